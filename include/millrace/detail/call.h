@@ -1,0 +1,158 @@
+/* The private side of a stage's call: how parts are named, and how outputs are recorded. */
+#ifndef MILLRACE_DETAIL_CALL_H
+#define MILLRACE_DETAIL_CALL_H
+
+#include "../setup.h"
+
+/* What a stage's hook returns. */
+enum mr_verdict {
+    MR_PASS = 1, /* with the outputs made; unchanged if none were */
+    MR_FILTER,
+    MR_FAIL,
+    MR_ABSORB = 5, /* passed, with only the outputs made, even if that is none */
+    MR_YIELD,      /* from mr_yield() */
+};
+
+/* Every input owns two areas until its verdict is released: its own bytes, and a room for what
+ * stages make of it. Each exists on the host and on the device, so an offset means the same on
+ * both sides, and a part that no stage rewrites never crosses the link a second time. */
+#define MR_IN_ROOM 0x80000000U   /* in mr_span.at: an offset into the room, not the input */
+#define MR_LAST_PART 0x80000000U /* in mr_span.size: the last part of its message */
+
+struct mr_span {
+    uint32_t at, size;
+};
+
+/* All that has become of one input: no part, one part, or a table of the parts of its outputs. */
+struct MR_ALIGNED(16) mr_result {
+    struct mr_span span; /* the part, or the table */
+    uint32_t word;
+    uint32_t parts : 28;
+    uint32_t status : 4; /* an mr_verdict */
+};
+
+/* A stage's unfinished work on one input. It is saved when the stage yields. */
+struct mr_draft {
+    uint64_t progress;           /* the stage's own */
+    struct mr_span last;         /* the newest output part */
+    uint32_t first_input;        /* the current message's first part */
+    uint32_t first_output;       /* and the first part made from it */
+    uint32_t parts, open_parts;  /* output parts: all, and those not yet emitted */
+    uint32_t used, written;      /* new bytes: with padding, and without */
+    uint32_t live_from, live_to; /* what outputs use of the room */
+    uint32_t slice, slices;
+    uint32_t word;
+    uint32_t stepped : 1; /* the current message has had its step */
+    uint32_t passed : 1;  /* some message has passed */
+    uint32_t kept : 1;    /* the only message has passed unchanged */
+    uint32_t failed : 1;
+    uint32_t verdict : 3; /* of the current message's step and slices so far */
+};
+
+/* One stage's share of a room. */
+struct mr_share {
+    uint32_t scratch_at, table_at, bytes_at, end;
+    uint32_t parts, bytes; /* the most that may be made */
+};
+
+/* Each thread of the group has its own copy, and all copies stay equal. */
+struct mr_call {
+    struct mr_group group;
+    uint8_t *input, *room;
+    struct mr_result result; /* as the stage before left it */
+    uint32_t part_count;     /* of the current message */
+    int32_t part;            /* the part= option; negative counts from the end */
+    uint32_t source;
+    bool writes; /* the stage may make outputs, here and now */
+    uint64_t sequence, tag, time_ns;
+    struct mr_share share;
+    struct mr_draft draft;
+    const void *options;
+    void *shared_state, *source_state, *workspace;
+    uint64_t *tally;
+    const uint64_t *ended; /* the newest launch that has been told to leave */
+    uint64_t launch, until_ns;
+};
+
+/* Whether the launch has been told to leave, or the time for this job (if any) is up. */
+MR_FN bool mr_is_due(struct mr_group group, const uint64_t *ended, uint64_t launch,
+                     uint64_t until_ns)
+{
+    return mr_group_any(group, group.lane == 0 && (mr_load_relaxed(ended) >= launch ||
+                                                   (until_ns && mr_clock_ns() > until_ns)));
+}
+
+MR_FN uint64_t mr_padded(uint64_t bytes)
+{
+    return (bytes + 15) & ~(uint64_t)15;
+}
+
+MR_FN uint8_t *mr_span_data(uint8_t *input, uint8_t *room, struct mr_span span)
+{
+    return span.at & MR_IN_ROOM ? room + (span.at & ~MR_IN_ROOM) : input + span.at;
+}
+
+MR_FN uint32_t mr_span_size(struct mr_span span)
+{
+    return span.size & ~MR_LAST_PART;
+}
+
+MR_FN struct mr_span mr_result_part(uint8_t *input, uint8_t *room, struct mr_result result,
+                                    uint32_t index)
+{
+    struct mr_span only = {result.span.at, result.span.size | MR_LAST_PART};
+    if (result.parts == 1)
+        return only;
+    return ((const struct mr_span *)mr_span_data(input, room, result.span))[index];
+}
+
+MR_FN struct mr_span mr_call_input(const struct mr_call *call, uint32_t index)
+{
+    return mr_result_part(call->input, call->room, call->result, call->draft.first_input + index);
+}
+
+MR_FN struct mr_span *mr_call_table(const struct mr_call *call)
+{
+    return (struct mr_span *)(call->room + call->share.table_at);
+}
+
+MR_FN void mr_draft_cover(struct mr_draft *draft, uint32_t from, uint32_t size)
+{
+    draft->live_from = (uint32_t)mr_min(draft->live_from, from);
+    draft->live_to = (uint32_t)mr_max(draft->live_to, from + size);
+}
+
+MR_FN void mr_call_record(struct mr_call *call)
+{
+    if (call->share.parts > 1 && call->group.lane == 0)
+        mr_call_table(call)[call->draft.parts - 1] = call->draft.last;
+}
+
+/* Adds a part to the open output. */
+MR_FN bool mr_call_put(struct mr_call *call, struct mr_span span)
+{
+    struct mr_draft *draft = &call->draft;
+    if (draft->parts == call->share.parts) {
+        draft->failed = true;
+        return false;
+    }
+    draft->last.at = span.at;
+    draft->last.size = mr_span_size(span);
+    draft->parts++;
+    draft->open_parts++;
+    if (span.at & MR_IN_ROOM)
+        mr_draft_cover(draft, span.at & ~MR_IN_ROOM, draft->last.size);
+    mr_call_record(call);
+    return true;
+}
+
+MR_FN void mr_call_close_output(struct mr_call *call)
+{
+    if (call->draft.open_parts == 0)
+        return;
+    call->draft.open_parts = 0;
+    call->draft.last.size |= MR_LAST_PART;
+    mr_call_record(call);
+}
+
+#endif

@@ -1,0 +1,133 @@
+/* The primitives of device.h on a GPU. Blocks are one-dimensional and made of whole warps. */
+#ifndef MILLRACE_DETAIL_DEVICE_CUDA_H
+#define MILLRACE_DETAIL_DEVICE_CUDA_H
+
+#define MR_WARP_WIDTH 32U
+#define MR_WARP_MASK 0xffffffffU
+
+MR_FN struct mr_group mr_group_within(struct mr_group block, uint32_t kind)
+{
+    uint32_t width = kind == MR_THREAD ? 1 : kind == MR_WARP ? MR_WARP_WIDTH : block.width;
+    struct mr_group group = {kind, block.lane % width, width, NULL};
+    return group;
+}
+
+MR_FN void mr_group_sync(struct mr_group group)
+{
+    if (group.kind == MR_BLOCK)
+        __syncthreads();
+    else if (group.kind == MR_WARP)
+        __syncwarp();
+}
+
+MR_FN bool mr_group_any(struct mr_group group, bool flag)
+{
+    if (group.kind == MR_BLOCK)
+        return __syncthreads_or(flag);
+    mr_group_sync(group);
+    return group.kind == MR_WARP ? __any_sync(MR_WARP_MASK, flag) : flag;
+}
+
+MR_FN uint64_t mr_group_share(struct mr_group group, uint64_t value)
+{
+    __shared__ uint64_t cell;
+    if (group.kind != MR_BLOCK)
+        return group.kind == MR_WARP ? __shfl_sync(MR_WARP_MASK, value, 0) : value;
+    if (group.lane == 0)
+        cell = value;
+    __syncthreads();
+    value = cell;
+    __syncthreads();
+    return value;
+}
+
+MR_FN uint64_t mr_group_reduce(struct mr_group group, enum mr_reduction how, uint64_t value)
+{
+    __shared__ uint64_t cells[MR_WARP_WIDTH];
+    if (group.kind == MR_THREAD)
+        return value;
+    for (uint32_t step = MR_WARP_WIDTH / 2; step; step /= 2)
+        value = mr_combine(how, value, __shfl_xor_sync(MR_WARP_MASK, value, step));
+    if (group.kind == MR_WARP)
+        return value;
+    if (group.lane % MR_WARP_WIDTH == 0)
+        cells[group.lane / MR_WARP_WIDTH] = value;
+    __syncthreads();
+    value = cells[0];
+    for (uint32_t warp = 1; warp < group.width / MR_WARP_WIDTH; warp++)
+        value = mr_combine(how, value, cells[warp]);
+    __syncthreads();
+    return value;
+}
+
+MR_FN uint64_t mr_clock_ns(void)
+{
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+MR_FN void mr_pause(uint32_t)
+{
+}
+
+#define MR_DEFINE_LOAD(name, instruction)                                                          \
+    MR_FN uint64_t name(const uint64_t *word)                                                      \
+    {                                                                                              \
+        uint64_t value;                                                                            \
+        asm volatile(instruction ".u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");           \
+        return value;                                                                              \
+    }
+
+#define MR_DEFINE_STORE(name, instruction)                                                         \
+    MR_FN void name(uint64_t *word, uint64_t value)                                                \
+    {                                                                                              \
+        asm volatile(instruction ".u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");           \
+    }
+
+MR_DEFINE_LOAD(mr_load_relaxed, "ld.relaxed.gpu")
+MR_DEFINE_LOAD(mr_load_acquire, "ld.acquire.gpu")
+MR_DEFINE_LOAD(mr_load_acquire_sys, "ld.acquire.sys")
+MR_DEFINE_STORE(mr_store_relaxed, "st.relaxed.gpu")
+MR_DEFINE_STORE(mr_store_relaxed_sys, "st.relaxed.sys")
+MR_DEFINE_STORE(mr_store_release, "st.release.gpu")
+MR_DEFINE_STORE(mr_store_release_sys, "st.release.sys")
+
+MR_FN uint64_t mr_atomic_add(uint64_t *word, uint64_t value)
+{
+    return atomicAdd((unsigned long long *)word, value);
+}
+
+MR_FN uint64_t mr_atomic_max(uint64_t *word, uint64_t value)
+{
+    return atomicMax((unsigned long long *)word, value);
+}
+
+MR_FN uint64_t mr_atomic_arrive(uint64_t *word)
+{
+    uint64_t old;
+    asm volatile("atom.acq_rel.gpu.add.u64 %0, [%1], 1;" : "=l"(old) : "l"(word) : "memory");
+    return old;
+}
+
+MR_FN bool mr_atomic_swap_if(uint64_t *word, uint64_t expected, uint64_t value)
+{
+    uint64_t old;
+    asm volatile("atom.acq_rel.gpu.cas.b64 %0, [%1], %2, %3;"
+                 : "=l"(old)
+                 : "l"(word), "l"(expected), "l"(value)
+                 : "memory");
+    return old == expected;
+}
+
+MR_FN struct mr_vector mr_load_fresh(const struct mr_vector *from)
+{
+    struct mr_vector value;
+    asm volatile("ld.global.cv.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(value.low), "=l"(value.high)
+                 : "l"(from)
+                 : "memory");
+    return value;
+}
+
+#endif

@@ -1,0 +1,112 @@
+/* The primitives that let one source run as a CUDA kernel and as host threads.
+ *
+ * A group is the set of threads that work on one thing together: a thread, a warp or a block.
+ * Every thread of a group must make the same mr_group_* calls in the same order.
+ * On the cpu back end a warp is a whole block, of mr_options.cpu_width threads. */
+#ifndef MILLRACE_DEVICE_H
+#define MILLRACE_DEVICE_H
+
+#ifdef __CUDACC_RTC__ /* NVRTC has no standard headers. */
+typedef signed char int8_t;
+typedef unsigned char uint8_t;
+typedef short int16_t;
+typedef unsigned short uint16_t;
+typedef int int32_t;
+typedef unsigned uint32_t;
+typedef long int64_t;
+typedef unsigned long uint64_t;
+typedef unsigned long uintptr_t;
+#define NULL nullptr
+#define UINT32_MAX 0xffffffffU
+#define UINT64_MAX 0xffffffffffffffffUL
+#else
+#include <math.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#endif
+
+#define MR_THREAD 1
+#define MR_WARP 2
+#define MR_BLOCK 3
+
+#ifdef __CUDACC__
+#define MR_FN static __device__ __forceinline__
+#else
+#define MR_FN static inline
+#endif
+
+#define MR_ALIGNED(bytes) __attribute__((aligned(bytes)))
+
+/* Sixteen aligned bytes: the widest access, and so the quickest way to walk a part. */
+struct MR_ALIGNED(16) __attribute__((may_alias)) mr_vector {
+    uint64_t low, high;
+};
+
+struct mr_team;
+
+struct mr_group {
+    uint32_t kind;        /* MR_THREAD, MR_WARP or MR_BLOCK */
+    uint32_t lane, width; /* this thread's place in the group, and the group's size */
+    struct mr_team *team; /* cpu back end only */
+};
+
+enum mr_reduction { MR_SUM, MR_MIN, MR_MAX, MR_XOR, MR_SUM_DOUBLE };
+
+MR_FN uint64_t mr_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+MR_FN uint64_t mr_max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+MR_FN uint64_t mr_double_bits(double value)
+{
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+MR_FN double mr_bits_double(uint64_t bits)
+{
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+MR_FN uint64_t mr_combine(enum mr_reduction how, uint64_t a, uint64_t b)
+{
+    switch (how) {
+    case MR_MIN: return mr_min(a, b);
+    case MR_MAX: return mr_max(a, b);
+    case MR_XOR: return a ^ b;
+    case MR_SUM_DOUBLE: return mr_double_bits(mr_bits_double(a) + mr_bits_double(b));
+    default: return a + b;
+    }
+}
+
+/* Each back end supplies:
+ *
+ *   mr_group_sync(group)                a barrier, which also orders the group's memory accesses
+ *   mr_group_any(group, flag)           a barrier; true if any thread's flag is
+ *   mr_group_share(group, value)        lane 0's value
+ *   mr_group_reduce(group, how, value)  all threads' values combined
+ *   mr_group_within(block, kind)        this thread's group inside a block
+ *   mr_clock_ns()                       a coarse clock, for deadlines
+ *   mr_pause(spins)                     called in every wait, with the number of rounds so far
+ *   mr_load_relaxed, mr_load_acquire, mr_store_relaxed, mr_store_release
+ *                                       on 8-byte words; the _sys forms reach the host too
+ *   mr_atomic_add, mr_atomic_max        relaxed; return the old value; device memory only
+ *   mr_atomic_arrive, mr_atomic_swap_if add one, compare and swap; both acquire and release
+ *   mr_load_fresh(vector)               reads host memory past every cache of the device */
+#ifdef __CUDACC__
+#include "detail/device_cuda.h"
+#else
+#include "detail/device_cpu.h"
+#endif
+
+#endif

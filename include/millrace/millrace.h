@@ -1,0 +1,230 @@
+/* Millrace: streams messages through GPU kernels that are already running.
+ *
+ * Errors. A call returns zero or a count on success and a negative MR_E* on failure.
+ * mr_last_error() then describes the failure.
+ *
+ * Time-outs are in milliseconds: 0 does not wait, MR_FOREVER waits without limit.
+ *
+ * Threads. Set a pipeline up from one thread. Once it has started, each writer and each reader
+ * belongs to one thread at a time, and calls marked "any thread" may overlap with everything but
+ * mr_pipeline_destroy. The library never prints, exits or installs a signal handler. */
+#ifndef MILLRACE_MILLRACE_H
+#define MILLRACE_MILLRACE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MR_API __attribute__((visibility("default")))
+
+#define MR_FOREVER (-1)
+#define MR_OFF UINT32_MAX /* for lease_us and idle_us */
+#define MR_ALL UINT32_MAX /* for blocks */
+
+typedef struct mr_pipeline mr_pipeline;
+typedef struct mr_writer mr_writer;
+typedef struct mr_reader mr_reader;
+struct mr_stage;
+
+/* ---- Errors ---- */
+
+enum mr_error {
+    MR_EINVAL = -1,    /* a wrong argument, spec or file */
+    MR_ENOMEM = -2,    /* out of host or GPU memory */
+    MR_EAGAIN = -3,    /* the time-out passed with nothing done */
+    MR_ECLOSED = -4,   /* the writer takes no more, or the reader has seen the end of the stream */
+    MR_ETOOBIG = -5,   /* the message is past a limit; it was refused and counted */
+    MR_ESTATE = -6,    /* the call is out of order */
+    MR_EIO = -7,       /* a file, a socket or a system call failed */
+    MR_EDEVICE = -8,   /* the GPU is missing or has failed */
+    MR_EDEADLINE = -9, /* a stop did not finish by its deadline */
+};
+
+/* Describes the calling thread's latest failure. Valid until that thread's next call. */
+MR_API const char *mr_last_error(void);
+
+/* The library's version, as "MAJOR.MINOR.PATCH". */
+MR_API const char *mr_version(void);
+
+/* ---- Pipelines ---- */
+
+enum mr_backend { MR_BACKEND_AUTO, MR_BACKEND_CUDA, MR_BACKEND_CPU };
+
+/* Zero picks the default of every field but struct_size. */
+struct mr_options {
+    uint32_t struct_size;       /* sizeof(struct mr_options) */
+    uint32_t backend;           /* an mr_backend; only AUTO falls back to the cpu */
+    uint32_t lease_us;          /* the longest life of one launch; 0: 10 ms; or MR_OFF */
+    uint32_t idle_us;           /* quiet time before the kernels park; 0: 100 ms; or MR_OFF */
+    uint32_t stop_timeout_ms;   /* the deadline of a stop; 0: 5 s */
+    uint32_t blocks;            /* blocks for each stage; 0: sized from the device; or MR_ALL */
+    uint32_t ring_bytes;        /* each source's ring, a power of two from 4 KiB; 0: 8 MiB */
+    uint32_t cpu_width;         /* threads in a cpu block, a power of two; 0: 1 */
+    uint64_t max_message_bytes; /* all parts together; 0: 128 MiB */
+    uint64_t memory_bytes;      /* the pool for large messages; 0: 512 MiB, or the largest one */
+    const char *cpus;           /* where the library's threads run, as "2,4-7"; NULL: anywhere */
+    /* Receives one-line notes (a missing peer, a stalled sink, a refused message) from any thread.
+     * It must not call the library. */
+    void (*log)(void *context, const char *note);
+    void *log_context;
+};
+
+/* Sets one option from text, as the command's flag of the same name does: "backend", "lease",
+ * "idle", "stop-timeout", "blocks", "ring", "cpu-width", "max-message", "memory" or "cpus".
+ * Times and sizes take units ("10ms", "64MiB"). For "cpus", `value` itself is stored. */
+MR_API int mr_options_set(struct mr_options *options, const char *name, const char *value);
+
+/* Makes an empty pipeline and picks its back end. `options` may be NULL, and is copied. */
+MR_API int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options);
+
+/* Each adds to a pipeline that has not started, from a spec: KIND[:ARGUMENT][,option[=value]]...
+ * Sockets are bound and inputs opened at once; an output file is left alone until the start.
+ * Sources merge, stages run in the order added, and every sink gets every result. */
+MR_API int mr_source_open(mr_pipeline *pipeline, const char *spec);
+MR_API int mr_stage_add(mr_pipeline *pipeline, const char *spec);
+MR_API int mr_sink_open(mr_pipeline *pipeline, const char *spec);
+
+/* Lets this pipeline's specs name a stage that millrace_add_stage() linked into the program. */
+MR_API int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage);
+
+/* Loads and launches the kernels, and blocks until they have answered. The pipeline needs a source
+ * or a writer, and a sink or a reader. After a failure it can only be destroyed. */
+MR_API int mr_pipeline_start(mr_pipeline *pipeline);
+
+enum mr_stop {
+    MR_DRAIN = 1, /* read sources until they are quiet, then finish all that was accepted */
+    MR_ABORT = 2, /* stop now, and count what is unfinished as dropped */
+};
+
+/* Asks for a stop and returns at once. Any thread; safe in a signal handler. */
+MR_API void mr_pipeline_stop(mr_pipeline *pipeline, enum mr_stop how);
+
+/* Waits until the pipeline has ended: after a stop, or when every source has ended and every writer
+ * has closed. Returns 0, MR_EAGAIN, or the first failure of the run. It waits for sinks but not for
+ * readers, which may collect what is left afterwards. Any thread. */
+MR_API int mr_pipeline_wait(mr_pipeline *pipeline, int timeout_ms);
+
+/* Aborts the pipeline if it still runs, and frees it with its writers and readers. Takes NULL. */
+MR_API void mr_pipeline_destroy(mr_pipeline *pipeline);
+
+/* "cuda" or "cpu", and a phrase that names the device or says why. The pipeline owns both. */
+MR_API const char *mr_pipeline_backend(const mr_pipeline *pipeline);
+MR_API const char *mr_pipeline_backend_detail(const mr_pipeline *pipeline);
+
+/* ---- Messages ---- */
+
+struct mr_part {
+    const void *data;
+    size_t size;
+};
+
+/* What a borrowed mr_message is: an output, or the verdict on an input. */
+enum mr_status { MR_OUTPUT, MR_PASSED, MR_FILTERED, MR_FAILED, MR_DROPPED };
+
+/* To write one, zero it and give either data and size, or parts and part_count.
+ * A borrowed output has both: data and size are those of its last part. A verdict has neither. */
+struct mr_message {
+    const void *data;
+    size_t size;
+    const struct mr_part *parts;
+    uint64_t tag;      /* yours; outputs and the verdict carry their input's */
+    uint64_t time_ns;  /* since the Unix epoch; 0 when writing: now */
+    uint64_t sequence; /* borrowed only: the input's number in its source, from 0 */
+    uint32_t part_count;
+    uint32_t word;   /* borrowed only: a value left by the stages */
+    uint16_t source; /* borrowed only: sources and writers count from 0 in the order opened */
+    uint16_t status; /* borrowed only: an mr_status */
+    uint32_t reserved;
+};
+
+/* ---- Writers ---- */
+
+/* Adds a source that the program feeds, before the start. The pipeline owns the writer. */
+MR_API int mr_writer_open(mr_pipeline *pipeline, mr_writer **out);
+
+/* Copies in one message of one part, waiting for space if need be. */
+MR_API int mr_writer_send(mr_writer *writer, const void *data, size_t size, int timeout_ms);
+
+/* Copies in a burst and returns how many were accepted. That is fewer than `count` when the next
+ * one timed out or cannot be accepted; an error is returned only for the first of a burst. */
+MR_API int mr_writer_write(mr_writer *writer, const struct mr_message *messages, size_t count,
+                           int timeout_ms);
+
+/* Lends `size` bytes, aligned to 16, to be filled before the next commit. Several may be reserved
+ * for one commit; while some are, a full ring gives MR_EAGAIN at once. */
+MR_API int mr_writer_reserve(mr_writer *writer, size_t size, uint64_t tag, void **data,
+                             int timeout_ms);
+
+/* Accepts all that is reserved and returns how many, or MR_ECLOSED and accepts none. */
+MR_API int mr_writer_commit(mr_writer *writer);
+
+/* A descriptor to poll for POLLIN. It is ready unless the latest call found the ring full and no
+ * space has been freed since. The writer owns it. */
+MR_API int mr_writer_fd(mr_writer *writer);
+
+/* Ends this source. Reservations that were not committed are forgotten. */
+MR_API void mr_writer_close(mr_writer *writer);
+
+/* ---- Readers ---- */
+
+enum mr_read {
+    MR_READ_OUTPUTS = 1,
+    MR_READ_VERDICTS = 2, /* one for each accepted input, after its outputs */
+};
+
+/* Adds a sink that the program drains, before the start. `what` is a set of mr_read; 0 means
+ * outputs. The pipeline owns the reader. A reader that is not read holds the sources back. */
+MR_API int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out);
+
+/* Lends up to `capacity` results in place, in order for each source, and returns how many. At the
+ * end of the stream it returns MR_ECLOSED, or the failure that ended the run. */
+MR_API int mr_reader_borrow(mr_reader *reader, struct mr_message *messages, size_t capacity,
+                            int timeout_ms);
+
+/* Gives back all that is borrowed, which frees its space for the sources. */
+MR_API void mr_reader_release(mr_reader *reader);
+
+/* A descriptor that is ready for POLLIN while there is something to borrow, or the stream has
+ * ended. It can be ready in vain, as when a message was filtered. The reader owns it. */
+MR_API int mr_reader_fd(mr_reader *reader);
+
+/* ---- Counters ---- */
+
+/* A verdict is counted when the first sink or reader reaches it. Once the pipeline has ended,
+ * accepted = passed + filtered + dropped + failed. */
+struct mr_counters {
+    uint32_t struct_size; /* set to sizeof(struct mr_counters) before the call */
+    uint32_t sink_count;  /* sinks and readers */
+    uint64_t accepted;
+    uint64_t passed;
+    uint64_t filtered;
+    uint64_t dropped;
+    uint64_t failed;
+    uint64_t refused;      /* taken from a source but never accepted: too big, or cut off */
+    uint64_t launches;     /* times that the kernels were launched */
+    uint64_t pinned_bytes; /* host memory held now, in rings and the pool */
+    uint64_t resident;     /* 1 while kernels are on the device */
+};
+
+struct mr_sink_counters {
+    uint32_t struct_size; /* set to sizeof(struct mr_sink_counters) before the call */
+    uint32_t reserved;
+    const char *name; /* its spec, or "reader"; the pipeline owns it */
+    uint64_t sent;    /* outputs handed to the transport, or borrowed */
+    uint64_t dropped; /* outputs that were not, for any reason */
+    uint64_t lost;    /* those of the dropped that its full= policy did not allow */
+};
+
+/* Neither blocks nor calls CUDA. Any thread. Sinks and readers count in the order opened. */
+MR_API int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out);
+MR_API int mr_sink_counters(const mr_pipeline *pipeline, unsigned index,
+                            struct mr_sink_counters *out);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

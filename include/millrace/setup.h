@@ -1,0 +1,38 @@
+/* What a stage's host code sees when it sets the stage up. Part of stage.h. */
+#ifndef MILLRACE_SETUP_H
+#define MILLRACE_SETUP_H
+
+#include "device.h"
+
+/* Bytes to read: an input part, a text option or a table. */
+struct mr_bytes {
+    const uint8_t *data;
+    uint64_t size;
+};
+
+/* The most that a stage makes of one input of `size` bytes. Space for it is set aside before the
+ * input is accepted, so no kernel ever waits for space. */
+struct mr_bound {
+    uint32_t growth_256; /* new bytes: size * growth_256 / 256 + extra_bytes */
+    uint32_t extra_bytes;
+    uint32_t outputs;          /* messages: outputs + size / bytes_per_output; 0: only filters */
+    uint32_t bytes_per_output; /* 0: the count does not depend on the size */
+    uint32_t extra_parts;      /* parts that an output has beyond those of its input */
+    uint32_t scratch_bytes;    /* for mr_scratch() */
+};
+
+struct mr_setup {
+    /* These start as the stage declared them, and may be changed to suit the options. */
+    struct mr_bound bound;
+    uint64_t shared_state_bytes;
+    uint64_t source_state_bytes;
+
+    /* Zeroed memory for a table, which the runtime copies to the device and frees. Or NULL. */
+    void *(*allocate)(struct mr_setup *setup, uint64_t bytes);
+    /* Says why the stage cannot start, and returns the value for the set-up to return. */
+    int (*fail)(struct mr_setup *setup, const char *format, ...);
+    /* Tells the user something that is no error. */
+    void (*note)(struct mr_setup *setup, const char *format, ...);
+};
+
+#endif

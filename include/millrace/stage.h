@@ -1,0 +1,272 @@
+/* The stage API: one C function that Millrace inlines into a resident kernel.
+ *
+ * A stage file defines the MR_STAGE_* settings that it needs, includes this header, and defines
+ *
+ *     MR_FN int mr_stage_run(struct mr_call *call);
+ *
+ * which returns MR_PASS, MR_FILTER, MR_FAIL, MR_ABSORB or the value of mr_yield().
+ * All threads of the stage's group run it together. They must make the same calls with the same
+ * arguments and return the same verdict. docs/stages.md describes the settings and the hooks. */
+#ifndef MILLRACE_STAGE_H
+#define MILLRACE_STAGE_H
+
+#include "detail/call.h"
+#include "detail/settings.h"
+
+/* Bytes to fill. When they are past the stage's bound, size is 0 and the message fails. */
+struct mr_buffer {
+    uint8_t *data;
+    uint64_t size;
+};
+
+/* ---- The group ---- */
+
+MR_FN uint32_t mr_lane(const struct mr_call *call)
+{
+    return call->group.lane;
+}
+
+MR_FN uint32_t mr_width(const struct mr_call *call)
+{
+    return call->group.width;
+}
+
+/* Waits for the group, and makes each thread's writes visible to the others. */
+MR_FN void mr_sync(const struct mr_call *call)
+{
+    mr_group_sync(call->group);
+}
+
+MR_FN bool mr_any(const struct mr_call *call, bool flag)
+{
+    return mr_group_any(call->group, flag);
+}
+
+MR_FN uint64_t mr_reduce(const struct mr_call *call, enum mr_reduction how, uint64_t value)
+{
+    return mr_group_reduce(call->group, how, value);
+}
+
+MR_FN double mr_sum(const struct mr_call *call, double value)
+{
+    return mr_bits_double(mr_reduce(call, MR_SUM_DOUBLE, mr_double_bits(value)));
+}
+
+/* ---- The input ---- */
+
+MR_FN uint32_t mr_part_count(const struct mr_call *call)
+{
+    return call->part_count;
+}
+
+/* Parts are aligned to 16, unless an earlier stage forwarded a piece of one. A part that the
+ * message does not have is empty. */
+MR_FN struct mr_bytes mr_part(const struct mr_call *call, uint32_t index)
+{
+    struct mr_bytes part = {call->input, 0};
+    if (index < call->part_count) {
+        struct mr_span span = mr_call_input(call, index);
+        part.data = mr_span_data(call->input, call->room, span);
+        part.size = mr_span_size(span);
+    }
+    return part;
+}
+
+/* The part that part= picks: by default the last. A message without it fails before any hook. */
+MR_FN uint32_t mr_input_index(const struct mr_call *call)
+{
+    return (uint32_t)call->part + (call->part < 0 ? call->part_count : 0);
+}
+
+MR_FN struct mr_bytes mr_input(const struct mr_call *call)
+{
+    return mr_part(call, mr_input_index(call));
+}
+
+MR_FN uint64_t mr_sequence(const struct mr_call *call)
+{
+    return call->sequence;
+}
+
+MR_FN uint32_t mr_source(const struct mr_call *call)
+{
+    return call->source;
+}
+
+MR_FN uint64_t mr_tag(const struct mr_call *call)
+{
+    return call->tag;
+}
+
+MR_FN uint64_t mr_time_ns(const struct mr_call *call)
+{
+    return call->time_ns;
+}
+
+/* The value of an option declared in MR_STAGE_OPTIONS. */
+#define mr_option(call, name) (((const struct mr_stage_options *)(call)->options)->name)
+
+/* ---- Outputs ---- */
+
+/* Adds a new part, aligned and padded to 16, to the open output. */
+MR_FN struct mr_buffer mr_append(struct mr_call *call, uint64_t size)
+{
+    struct mr_draft *draft = &call->draft;
+    struct mr_buffer buffer = {NULL, 0};
+    struct mr_span span = {MR_IN_ROOM | (call->share.bytes_at + draft->used), (uint32_t)size};
+    if (!call->writes || size > call->share.bytes - draft->written) {
+        draft->failed = true;
+    } else if (mr_call_put(call, span)) {
+        draft->used += (uint32_t)mr_padded(size);
+        draft->written += span.size;
+        buffer.data = mr_span_data(call->input, call->room, span);
+        buffer.size = size;
+    }
+    return buffer;
+}
+
+/* Adds `size` bytes at `offset` of an input part to the open output, without copying them. */
+MR_FN void mr_forward_range(struct mr_call *call, uint32_t index, uint64_t offset, uint64_t size)
+{
+    uint64_t whole = mr_part(call, index).size;
+    if (!call->writes || index >= call->part_count || offset > whole || size > whole - offset) {
+        call->draft.failed = true;
+        return;
+    }
+    struct mr_span span = {mr_call_input(call, index).at + (uint32_t)offset, (uint32_t)size};
+    mr_call_put(call, span);
+}
+
+MR_FN void mr_forward(struct mr_call *call, uint32_t index)
+{
+    mr_forward_range(call, index, 0, mr_part(call, index).size);
+}
+
+/* Ends the open output, so that the next part starts another. Returning ends it too. */
+MR_FN void mr_emit(struct mr_call *call)
+{
+    mr_call_close_output(call);
+}
+
+/* Emits the message with mr_input() replaced by `size` new bytes, and returns those. */
+MR_FN struct mr_buffer mr_rewrite(struct mr_call *call, uint64_t size)
+{
+    for (uint32_t i = 0; i < mr_input_index(call); i++)
+        mr_forward(call, i);
+    struct mr_buffer buffer = mr_append(call, size);
+    for (uint32_t i = mr_input_index(call) + 1; i < call->part_count; i++)
+        mr_forward(call, i);
+    mr_emit(call);
+    return buffer;
+}
+
+/* Finds a new part again, in a slice or after a yield. All parts made from this message count. */
+MR_FN struct mr_buffer mr_output(const struct mr_call *call, uint32_t index)
+{
+    struct mr_buffer buffer = {NULL, 0};
+    if (index >= call->draft.parts - call->draft.first_output)
+        return buffer;
+    struct mr_span span = call->draft.last;
+    if (call->share.parts > 1)
+        span = mr_call_table(call)[call->draft.first_output + index];
+    buffer.data = mr_span_data(call->input, call->room, span);
+    buffer.size = mr_span_size(span);
+    return buffer;
+}
+
+/* Likewise for the buffer that the nth mr_rewrite() of this message returned. */
+MR_FN struct mr_buffer mr_rewritten(const struct mr_call *call, uint32_t nth)
+{
+    return mr_output(call, nth * call->part_count + mr_input_index(call));
+}
+
+/* The word travels with the verdict. It starts as the stage before left it, or 0. */
+MR_FN uint32_t mr_word(const struct mr_call *call)
+{
+    return call->draft.word;
+}
+
+MR_FN void mr_set_word(struct mr_call *call, uint32_t word)
+{
+    call->draft.word = word;
+}
+
+/* ---- Memory ---- */
+
+/* MR_STAGE_SCRATCH_BYTES for this message, not cleared. Its step, slices and join share them. */
+MR_FN void *mr_scratch(const struct mr_call *call)
+{
+    return call->room + call->share.scratch_at;
+}
+
+/* MR_STAGE_WORKSPACE_BYTES of on-chip memory for this group, until the hook returns. */
+MR_FN void *mr_workspace(const struct mr_call *call)
+{
+    return call->workspace;
+}
+
+/* MR_STAGE_SHARED_STATE_BYTES, zero at first, that all blocks use at once: use atomics. */
+MR_FN void *mr_shared_state(const struct mr_call *call)
+{
+    return call->shared_state;
+}
+
+/* MR_STAGE_SOURCE_STATE_BYTES, zero at first, for the steps of this message's source. */
+MR_FN void *mr_source_state(const struct mr_call *call)
+{
+    return call->source_state;
+}
+
+/* ---- Slices ---- */
+
+/* In the step: has mr_stage_run() called `slices` times, on any blocks, instead of once.
+ * Slices fill the outputs that the step made; they cannot add any. */
+MR_FN void mr_cut(struct mr_call *call, uint32_t slices)
+{
+    call->draft.slices = slices;
+}
+
+MR_FN uint32_t mr_slice(const struct mr_call *call)
+{
+    return call->draft.slice;
+}
+
+MR_FN uint32_t mr_slice_count(const struct mr_call *call)
+{
+    return call->draft.slices;
+}
+
+/* Whether this message had a step, and so will have a join. */
+MR_FN bool mr_stepped(const struct mr_call *call)
+{
+    return call->draft.stepped;
+}
+
+/* A word, zero at the step, in which slices leave something for the join: use atomics. */
+MR_FN uint64_t *mr_tally(const struct mr_call *call)
+{
+    return call->tally;
+}
+
+/* ---- Long work ---- */
+
+/* True when the kernel has to leave. Costs one read of device memory. */
+MR_FN bool mr_should_yield(const struct mr_call *call)
+{
+    return mr_is_due(call->group, call->ended, call->launch, call->until_ns);
+}
+
+/* Return this from mr_stage_run() to be called again later, with outputs and scratch as left. */
+MR_FN int mr_yield(struct mr_call *call, uint64_t progress)
+{
+    call->draft.progress = progress;
+    return MR_YIELD;
+}
+
+/* What was given to mr_yield(), or 0 in the first call for a message or slice. */
+MR_FN uint64_t mr_progress(const struct mr_call *call)
+{
+    return call->draft.progress;
+}
+
+#endif

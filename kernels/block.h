@@ -1,0 +1,106 @@
+/* What one block of a resident kernel knows, and what the producer and the consumer each supply.
+ *
+ * Functions that take a block are called by all its threads together. Only lane 0 changes the
+ * block's memory, after a barrier that follows the others' last read and before one that precedes
+ * their next. */
+#ifndef MILLRACE_KERNELS_BLOCK_H
+#define MILLRACE_KERNELS_BLOCK_H
+
+#include "copy.h"
+#include "express.h"
+
+#define MR_JOB_WINDOW 32 /* the oldest jobs, which the leader watches */
+
+/* Places in the leader's list of watched words. */
+enum mr_watch {
+    MR_WATCH_RETIRE,
+    MR_WATCH_NEWEST,
+    MR_WATCH_ARRIVALS,
+    MR_WATCH_BATONS,
+    MR_WATCH_JOBS = 32,
+    MR_WATCH_BELLS = MR_WATCH_JOBS + MR_JOB_WINDOW,
+    MR_WATCH_COUNT = MR_WATCH_BELLS + MR_MAX_LANES * MR_BELL_WORDS,
+};
+
+/* On a GPU this is shared memory. */
+struct mr_block_memory {
+    struct mr_plan plan;
+    struct mr_job job; /* the one being cut or run */
+    uint64_t job_number;
+
+    /* The leader's alone: */
+    struct mr_ledger ledger;
+    const uint64_t *signals[MR_WATCH_JOBS];
+    const struct mr_bell *bells_in[MR_MAX_LANES];
+    struct mr_bell *bells_out[MR_MAX_LANES];
+    uint64_t seen[MR_WATCH_COUNT];
+    struct mr_item item; /* an express message, which stays on the chip */
+    struct mr_vector input[MR_EXPRESS_BUFFER_BYTES / 16 + 1];
+    struct mr_vector room[(MR_EXPRESS_ROOM_BYTES + MR_EXPRESS_BUFFER_BYTES) / 16];
+    struct mr_vector options[MR_MAX_OPTIONS + 1];
+};
+
+struct mr_block {
+    struct mr_group group;
+    struct mr_launch launch;
+    struct mr_hop *hop;
+    struct mr_block_memory *memory;
+    uint8_t *workspace;
+    uint64_t until_ns; /* when the current job must yield, or 0 */
+};
+
+MR_FN const uint64_t *mr_seen_bell(const struct mr_block *block, uint32_t lane)
+{
+    return &block->memory->seen[MR_WATCH_BELLS + lane * MR_BELL_WORDS];
+}
+
+MR_FN bool mr_is_last_hop(const struct mr_block *block)
+{
+    return block->launch.hop + 1 == block->memory->plan.hop_count;
+}
+
+MR_FN uint32_t mr_worker_count(const struct mr_block *block)
+{
+    return (uint32_t)mr_max(block->launch.blocks - 1, 1);
+}
+
+/* Enters memory->job in the ledger. `done` is what its lane has finished once it retires, or 0.
+ * Lane 0 only. */
+MR_FN void mr_ledger_add(const struct mr_block *block, uint64_t done)
+{
+    struct mr_ledger *ledger = &block->memory->ledger;
+    uint32_t slot = ledger->posted++ % MR_JOB_SLOTS;
+    ledger->job_done[slot] = done;
+    ledger->job_lane[slot] = (uint8_t)block->memory->job.lane;
+    block->hop->jobs[slot] = block->memory->job;
+}
+
+/* Writes a word of an express message. The lap numbers order it, so a GPU needs no fence. On the
+ * cpu a release is free, and shows a sanitizer the order that the host's release gave. */
+MR_FN void mr_ring_express(uint64_t *word, uint64_t value)
+{
+#ifdef __CUDACC__
+    mr_store_relaxed_sys(word, value);
+#else
+    mr_store_release_sys(word, value);
+#endif
+}
+
+/* ---- Supplied by each kernel ---- */
+
+/* Jobs that may be in flight at once. */
+MR_FN uint32_t mr_hop_job_limit(const struct mr_block *block);
+
+/* Takes the express message in this lane's bell, unless it is torn. */
+MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane);
+
+/* Makes the lane's next job, if there is one, with mr_ledger_add(). */
+MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t lane);
+
+/* Whether memory->job is so short that handing it to another block would cost more. */
+MR_FN bool mr_hop_job_is_small(const struct mr_block *block);
+
+/* Runs memory->job. Returns false if it yielded, with its progress in memory->job. */
+MR_FN bool mr_hop_run(const struct mr_block *block);
+
+#endif

@@ -1,0 +1,52 @@
+/* The consumer kernel, compiled once for each stage so that the stage is inlined and has its own
+ * registers. The build names the stage's file in MR_STAGE_FILE, and the stage in MR_STAGE_NAME. */
+#include MR_STAGE_FILE
+
+#define MR_KERNEL_THREADS MR_STAGE_THREADS
+
+#include "consumer_express.h"
+#include "consumer_run.h"
+#include "module.h"
+#include "resident.h"
+
+#define MR_OPTION_INFO(type, name, fallback, help) {#type, #name, fallback, help},
+
+#ifdef __CUDACC__
+extern "C" __device__
+#else
+static
+#endif
+    const struct mr_stage_info mr_stage_info = {
+        MR_LAYOUT_VERSION,
+        MR_STAGE_GROUP,
+        MR_STAGE_THREADS,
+        MR_STAGE_WORKSPACE_BYTES,
+        {(uint32_t)((MR_STAGE_GROWTH)*256.0 + 0.999), MR_STAGE_EXTRA_BYTES, MR_STAGE_OUTPUTS,
+         MR_STAGE_BYTES_PER_OUTPUT, MR_STAGE_EXTRA_PARTS, MR_STAGE_SCRATCH_BYTES},
+        MR_STAGE_SHARED_STATE_BYTES,
+        MR_STAGE_SOURCE_STATE_BYTES,
+        MR_STAGE_HELP,
+        MR_STAGE_ARGUMENT,
+        {MR_STAGE_OPTIONS(MR_OPTION_INFO){"", "", "", ""}},
+};
+
+#ifndef __CUDACC__
+
+#ifdef MR_STAGE_SETUP
+static int mr_stage_setup_any(struct mr_setup *setup, void *options)
+{
+    return mr_stage_setup(setup, options);
+}
+#else
+#define mr_stage_setup_any NULL
+#endif
+
+const struct mr_stage MR_STAGE_SYMBOL = {
+    MR_LAYOUT_VERSION,
+    MR_STAGE_NAME,
+    &mr_stage_info,
+    mr_stage_setup_any,
+    {mr_kernel_main, sizeof(struct mr_block_memory), MR_IMAGE},
+};
+
+#endif

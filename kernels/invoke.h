@@ -1,0 +1,234 @@
+/* Takes one item through the stage's hooks. Called by all threads of one of the stage's groups.
+ *
+ * An item holds several messages when an earlier stage emitted several. Everything here can stop
+ * between two hooks and go on from the draft, in another block or another launch. */
+#ifndef MILLRACE_KERNELS_INVOKE_H
+#define MILLRACE_KERNELS_INVOKE_H
+
+#include "block.h"
+#include "room.h"
+
+#ifdef MR_STAGE_STEP
+#define MR_HAS_STEP true
+#else
+#define MR_HAS_STEP false
+#define mr_stage_step(call) MR_PASS
+#endif
+
+#ifndef MR_STAGE_JOIN
+#define mr_stage_join(call) MR_PASS
+#endif
+
+MR_FN struct mr_group mr_stage_group(const struct mr_block *block)
+{
+    return mr_group_within(block->group, MR_STAGE_GROUP);
+}
+
+MR_FN uint32_t mr_group_count(const struct mr_block *block)
+{
+    return block->group.width / mr_stage_group(block).width;
+}
+
+MR_FN uint32_t mr_group_index(const struct mr_block *block)
+{
+    return block->group.lane / mr_stage_group(block).width;
+}
+
+MR_FN bool mr_size_needs_step(uint64_t bytes)
+{
+#ifdef MR_STAGE_STEP_ABOVE
+    return bytes > (MR_STAGE_STEP_ABOVE);
+#else
+    (void)bytes;
+    return MR_HAS_STEP;
+#endif
+}
+
+MR_FN struct mr_share mr_item_share(const struct mr_block *block, const struct mr_item *item)
+{
+    const struct mr_bound *bounds = block->memory->plan.bounds;
+    uint32_t stage = block->launch.hop - 1;
+    struct mr_shape shape = mr_shape_after(bounds, stage, item->size, item->parts);
+    return mr_shape_advance(&shape, &bounds[stage]);
+}
+
+MR_FN struct mr_call mr_call_open(const struct mr_block *block, struct mr_item *item, uint32_t lane,
+                                  uint64_t sequence, const void *options)
+{
+    const struct mr_launch *launch = &block->launch;
+    struct mr_draft fresh = {
+        0, {0, 0}, 0, 0, 0, 0, 0, 0, UINT32_MAX, 0, 0, 1, item->result.word, 0, 0, 0, 0, MR_PASS};
+    struct mr_call call;
+    call.group = mr_stage_group(block);
+    call.input = item->input;
+    call.room = item->room;
+    call.result = item->result;
+    call.part_count = 0;
+    call.part = launch->part;
+    call.source = lane;
+    call.writes = false;
+    call.sequence = sequence;
+    call.tag = item->tag;
+    call.time_ns = item->time_ns;
+    call.share = mr_item_share(block, item);
+    call.draft = fresh;
+    if (item->paused)
+        call.draft = item->draft;
+    call.options = options;
+    call.shared_state = launch->shared_state;
+    call.source_state = launch->source_states + (uint64_t)lane * launch->source_state_bytes;
+    call.workspace = block->workspace + mr_group_index(block) * mr_padded(MR_STAGE_WORKSPACE_BYTES);
+    call.tally = &item->tally;
+    call.ended = &block->hop->ended;
+    call.launch = launch->number;
+    call.until_ns = block->until_ns;
+    return call;
+}
+
+/* Finds the parts of the message at draft.first_input, and returns their total size. */
+MR_FN uint64_t mr_call_find_message(struct mr_call *call)
+{
+    uint64_t bytes = 0;
+    uint32_t left = call->result.parts - call->draft.first_input;
+    for (call->part_count = 0; call->part_count < left;) {
+        struct mr_span span = mr_call_input(call, call->part_count++);
+        bytes += mr_span_size(span);
+        if (span.size & MR_LAST_PART)
+            break;
+    }
+    call->writes = MR_STAGE_OUTPUTS || MR_STAGE_BYTES_PER_OUTPUT;
+    return bytes;
+}
+
+MR_FN bool mr_call_has_input(const struct mr_call *call)
+{
+    return mr_input_index(call) < call->part_count;
+}
+
+/* Folds in what a step, a slice or a join returned. */
+MR_FN void mr_call_judge(struct mr_call *call, int verdict)
+{
+    if (verdict != MR_PASS)
+        call->draft.verdict = verdict == MR_FILTER || verdict == MR_ABSORB ? verdict : MR_FAIL;
+}
+
+MR_FN bool mr_call_is_refused(const struct mr_call *call)
+{
+    return call->draft.failed || call->draft.verdict == MR_FILTER || call->draft.verdict == MR_FAIL;
+}
+
+MR_FN void mr_call_step(struct mr_call *call)
+{
+    if (call->group.lane == 0)
+        *call->tally = 0;
+    mr_sync(call);
+    call->draft.stepped = true;
+    mr_call_judge(call, mr_stage_step(call));
+    mr_sync(call);
+}
+
+/* Runs the slices that are left, one after another. Returns false if it has to yield. */
+MR_FN bool mr_call_run_slices(struct mr_call *call)
+{
+    struct mr_draft *draft = &call->draft;
+    bool writes = call->writes;
+    call->writes &= draft->slices == 1;
+    while (draft->slice < draft->slices && !mr_call_is_refused(call)) {
+        int verdict = mr_stage_run(call);
+        if (verdict == MR_YIELD)
+            return false;
+        mr_call_judge(call, verdict);
+        mr_sync(call);
+        draft->progress = 0;
+        if (++draft->slice < draft->slices && mr_should_yield(call))
+            return false;
+    }
+    call->writes = writes;
+    return true;
+}
+
+MR_FN void mr_call_end_message(struct mr_call *call)
+{
+    struct mr_draft *draft = &call->draft;
+    bool is_unchanged = draft->verdict == MR_PASS && draft->parts == draft->first_output;
+    if (mr_call_is_refused(call)) {
+        draft->failed |= draft->verdict == MR_FAIL;
+        draft->parts = draft->first_output;
+        draft->open_parts = 0;
+    } else {
+        draft->passed = true;
+        draft->kept = is_unchanged && call->part_count == call->result.parts;
+        for (uint32_t i = 0; is_unchanged && !draft->kept && i < call->part_count; i++)
+            mr_call_put(call, mr_call_input(call, i));
+        mr_call_close_output(call);
+    }
+    draft->first_input += call->part_count;
+    draft->first_output = draft->parts;
+    draft->stepped = false;
+    draft->verdict = MR_PASS;
+    draft->slice = 0;
+    draft->slices = 1;
+}
+
+/* Returns false if it has to yield. */
+MR_FN bool mr_call_run(struct mr_call *call)
+{
+    struct mr_draft *draft = &call->draft;
+    while (draft->first_input < call->result.parts && !draft->failed) {
+        uint64_t bytes = mr_call_find_message(call);
+        draft->failed = !mr_call_has_input(call);
+        if (!draft->failed && !draft->stepped && mr_size_needs_step(bytes))
+            mr_call_step(call);
+        if (!mr_call_run_slices(call))
+            return false;
+        if (MR_HAS_STEP && draft->stepped && !mr_call_is_refused(call))
+            mr_call_judge(call, mr_stage_join(call));
+        mr_call_end_message(call);
+        if (draft->first_input < call->result.parts && mr_should_yield(call))
+            return false;
+    }
+    return true;
+}
+
+/* Lane 0 only. */
+MR_FN void mr_call_write_result(const struct mr_call *call, struct mr_item *item)
+{
+    struct mr_draft draft = call->draft;
+    struct mr_result result = {{0, 0}, draft.word, 0, MR_PASS};
+    if (draft.failed || !draft.passed) {
+        result.status = draft.failed ? MR_FAIL : MR_FILTER;
+    } else if (draft.kept) {
+        item->result.word = draft.word;
+        return;
+    } else if (draft.parts == 1) {
+        result.span = call->share.parts > 1 ? mr_call_table(call)[0] : draft.last;
+        result.span.size = mr_span_size(result.span);
+        result.parts = 1;
+    } else if (draft.parts > 1) {
+        result.span.at = MR_IN_ROOM | call->share.table_at;
+        result.span.size = draft.parts * (uint32_t)sizeof(struct mr_span);
+        result.parts = draft.parts;
+        mr_draft_cover(&draft, call->share.table_at, result.span.size);
+    }
+    bool is_live = result.parts && draft.live_from < draft.live_to;
+    item->result = result;
+    item->live_from = is_live ? draft.live_from : 0;
+    item->live_to = is_live ? draft.live_to : 0;
+}
+
+MR_FN void mr_call_close(const struct mr_block *block, const struct mr_call *call,
+                         struct mr_item *item, bool finished)
+{
+    mr_sync(call);
+    if (call->group.lane != 0)
+        return;
+    item->paused = !finished;
+    if (!finished)
+        item->draft = call->draft;
+    else
+        item->hop = (uint8_t)block->launch.hop;
+    if (finished && call->result.parts)
+        mr_call_write_result(call, item);
+}
+
+#endif

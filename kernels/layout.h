@@ -1,0 +1,226 @@
+/* The memory that the host and the kernels share. docs/protocol.md explains how it is used.
+ *
+ * Hardware assumptions: an aligned 8-byte load or store is indivisible across the link, and nothing
+ * wider is; no read-modify-write is atomic across it. So every word that crosses has one writer,
+ * and sits 128 bytes from another writer's. */
+#ifndef MILLRACE_KERNELS_LAYOUT_H
+#define MILLRACE_KERNELS_LAYOUT_H
+
+#include <millrace/detail/call.h>
+
+/* Raise this with any change to kernels/ or include/millrace/detail/ that a compiled stage sees. */
+#define MR_LAYOUT_VERSION 1
+
+#define MR_MAX_LANES 64
+#define MR_MAX_STAGES 16
+#define MR_MAX_HOPS (MR_MAX_STAGES + 1) /* hop 0 is the producer */
+#define MR_MAX_PARTS 65536
+#define MR_MAX_OPTIONS 32
+#define MR_LARGE_SLOTS 128 /* large messages in flight in one lane */
+
+/* ---- Doorbells ---- */
+
+#define MR_BELL_WORDS 32
+
+/* Word 0 is the head; the rest carry an express message (express.h). */
+struct MR_ALIGNED(256) mr_bell {
+    uint64_t words[MR_BELL_WORDS];
+};
+
+/* A head packs four free-running counts, so that one load gives a consistent view:
+ * express laps (8 bits), large messages (8), messages (20) and 16-byte units of the ring (28). */
+#define MR_HEAD_MESSAGE_MASK 0xfffffU
+
+MR_FN uint64_t mr_head_make(uint32_t lap, uint32_t larges, uint64_t messages, uint32_t bytes)
+{
+    return lap | (larges & 0xffU) << 8 | (messages & MR_HEAD_MESSAGE_MASK) << 16 |
+           (uint64_t)(bytes / 16) << 36;
+}
+
+MR_FN uint32_t mr_head_lap(uint64_t head)
+{
+    return head & 0xff;
+}
+
+MR_FN uint32_t mr_head_larges_past(uint64_t head, uint32_t larges)
+{
+    return ((uint32_t)(head >> 8) - larges) & 0xff;
+}
+
+MR_FN uint32_t mr_head_messages_past(uint64_t head, uint64_t sequence)
+{
+    return (uint32_t)((head >> 16) - sequence) & MR_HEAD_MESSAGE_MASK;
+}
+
+MR_FN uint32_t mr_head_bytes_past(uint64_t head, uint32_t position)
+{
+    return (uint32_t)(head >> 36) * 16 - position;
+}
+
+/* ---- Lanes ---- */
+
+/* What a writer says of one message. With several parts, its bytes start with their table. */
+struct MR_ALIGNED(32) mr_descriptor {
+    uint64_t tag, time_ns;
+    uint32_t at, size; /* a free-running position in the ring, and the bytes there */
+    uint32_t room_at;  /* likewise in the ring of rooms; for a large message, its slot */
+    uint32_t parts : 31;
+    uint32_t large : 1;
+};
+
+/* A message too big for the ring. Its room follows its padded bytes, on both sides. */
+struct MR_ALIGNED(32) mr_large {
+    uint8_t *host, *device;
+    uint64_t sequence, size;
+};
+
+/* A message on the device. Each stage in turn replaces its result. */
+struct MR_ALIGNED(32) mr_item {
+    uint64_t tag, time_ns;
+    uint8_t *input, *room;
+    struct mr_result result;
+    uint32_t size, parts;        /* as accepted */
+    uint32_t live_from, live_to; /* what the result uses of the room */
+    uint8_t *host_room;
+    uint32_t at;
+    uint8_t large;
+    uint8_t hop;     /* the latest to have finished with it */
+    uint16_t paused; /* the next hop has begun, and left its draft */
+
+    struct mr_draft draft;
+    uint64_t tally, jobs_done, refusal; /* of its slices; refusal is their worst verdict */
+};
+
+/* One source's path, from its writer to the readers. Entry n of each array is message n. */
+struct mr_lane {
+    struct mr_bell *host_bells;   /* into hop 0, and out of the last hop */
+    struct mr_bell *device_bells; /* out of each hop but the last */
+    struct mr_descriptor *descriptors;
+    struct mr_large *larges;
+    struct mr_result *results;
+    struct mr_item *items;
+    uint8_t *host_bytes, *device_bytes; /* the ring, then the ring of rooms */
+    uint32_t entry_mask, ring_bytes;
+};
+
+MR_FN struct mr_item *mr_lane_item(const struct mr_lane *lane, uint64_t sequence)
+{
+    return &lane->items[sequence & lane->entry_mask];
+}
+
+MR_FN void mr_item_init(struct mr_item *item, uint64_t tag, uint64_t time_ns, uint32_t size,
+                        uint32_t parts)
+{
+    item->tag = tag;
+    item->time_ns = time_ns;
+    item->size = size;
+    item->parts = parts;
+    item->live_from = item->live_to = 0;
+    item->large = item->hop = 0;
+    item->paused = false;
+}
+
+MR_FN void mr_item_place(struct mr_item *item, const struct mr_lane *lane, uint32_t at,
+                         uint32_t room_at)
+{
+    uint32_t mask = lane->ring_bytes - 1;
+    item->input = lane->device_bytes + (at & mask);
+    item->room = lane->device_bytes + lane->ring_bytes + (room_at & mask);
+    item->host_room = lane->host_bytes + lane->ring_bytes + (room_at & mask);
+    item->at = at;
+}
+
+/* ---- Control ---- */
+
+/* Launch n uses side n % 2 of everything that two overlapping launches cannot share. */
+struct MR_ALIGNED(128) mr_presence {
+    uint64_t entered, left; /* the latest launch whose first block came, and whose last went */
+};
+
+struct mr_control {
+    uint64_t retire MR_ALIGNED(128); /* the control flag: launches up to this one must leave */
+    struct mr_presence presence[MR_MAX_HOPS][2];
+};
+
+/* ---- Hops ---- */
+
+#define MR_JOB_SLOTS 256
+
+/* A piece of work for one block. */
+struct MR_ALIGNED(16) mr_job {
+    uint64_t first; /* messages */
+    uint32_t count, lane;
+    const uint8_t *from; /* producer: bytes to fetch */
+    uint8_t *to;
+    uint32_t bytes; /* consumer: about how many its messages hold */
+    uint32_t phase; /* consumer: an mr_phase */
+    const void *options;
+    uint32_t first_slice, slices;
+    uint32_t shipped; /* bytes of a large result that have reached the host */
+    uint32_t resumed; /* slice_progress is valid */
+};
+
+/* A leader's place in one lane. */
+struct mr_track {
+    uint64_t cut;             /* messages put into jobs */
+    uint64_t done, published; /* those finished, and those announced downstream */
+    uint32_t lap_in, lap_out;
+    uint64_t goal; /* producer: the message count of the head being fetched */
+    uint32_t bytes_cut, bytes_left, larges_cut, larges_left, large_bytes_cut;
+    uint32_t slices_cut, slices; /* consumer: of the message being cut into slices */
+    const void *options;         /* those that its step saw */
+    uint64_t barrier;            /* nothing more is cut until this many jobs have retired */
+};
+
+/* All that a leader knows. It travels with the baton. */
+struct MR_ALIGNED(16) mr_ledger {
+    uint64_t posted, retired; /* jobs */
+    uint64_t next_lane;
+    uint64_t job_done[MR_JOB_SLOTS]; /* its lane's `done` once the job retires, or 0 */
+    uint8_t job_lane[MR_JOB_SLOTS];
+    struct mr_track tracks[MR_MAX_LANES];
+};
+
+struct MR_ALIGNED(128) mr_turnstile {
+    uint64_t arrivals, departures; /* blocks */
+    uint64_t tickets MR_ALIGNED(128);
+};
+
+/* One kernel's state in device memory, which outlives its launches. */
+struct mr_hop {
+    uint64_t baton MR_ALIGNED(128); /* the launch whose leader holds the ledger, or 0 */
+    uint64_t newest;                /* the latest launch to arrive */
+    uint64_t ended MR_ALIGNED(128); /* the latest whose workers must leave */
+    uint64_t retire;                /* the producer's copy of the control flag */
+    uint64_t retired MR_ALIGNED(128);
+    struct mr_turnstile turnstiles[2];
+    uint64_t job_states[MR_JOB_SLOTS];
+    struct mr_job jobs[MR_JOB_SLOTS];
+    struct mr_ledger ledger;
+};
+
+/* ---- Launches ---- */
+
+struct MR_ALIGNED(16) mr_plan {
+    struct mr_control *control;
+    struct mr_hop *hops;
+    uint32_t hop_count, lane_count;
+    struct mr_bound bounds[MR_MAX_STAGES];
+    struct mr_lane lanes[MR_MAX_LANES];
+};
+
+/* The argument of every kernel. */
+struct mr_launch {
+    const struct mr_plan *plan;
+    uint64_t number;      /* from 1 */
+    uint64_t lease_ns;    /* 0: until told */
+    uint64_t patience_ns; /* how long to stay while another hop is not running */
+    uint32_t hop, blocks;
+    int32_t part;
+    uint32_t source_state_bytes;
+    const void *options;
+    uint8_t *shared_state, *source_states;
+    uint64_t *slice_progress; /* for each job slot, a word for each thread */
+};
+
+#endif

@@ -1,0 +1,47 @@
+/* How a compiled kernel or stage presents itself to the runtime. */
+#ifndef MILLRACE_KERNELS_MODULE_H
+#define MILLRACE_KERNELS_MODULE_H
+
+#include "layout.h"
+
+/* These two hold no pointers, so that they can be read back from a GPU image too. */
+struct mr_option_info {
+    char type[12], name[36], fallback[96], help[112];
+};
+
+struct mr_stage_info {
+    uint32_t layout_version;
+    uint32_t group, threads, workspace_bytes;
+    struct mr_bound bound;
+    uint64_t shared_state_bytes, source_state_bytes;
+    char help[160];
+    char argument[36];                                 /* the option that KIND:ARGUMENT sets */
+    struct mr_option_info options[MR_MAX_OPTIONS + 1]; /* ended by an empty name */
+};
+
+#ifndef __CUDACC__
+
+struct mr_kernel {
+    void (*on_cpu)(const struct mr_launch *launch, struct mr_group group, void *memory);
+    size_t memory_bytes; /* for each block on the cpu, less the workspace */
+    const void *image;   /* for CUDA, or NULL */
+};
+
+struct mr_stage {
+    uint32_t layout_version; /* stays first in every layout */
+    const char *name;
+    const struct mr_stage_info *info;
+    int (*setup)(struct mr_setup *setup, void *options); /* or NULL */
+    struct mr_kernel kernel;
+};
+
+/* The build names the symbol of a kernel's GPU image, if it has one. */
+#ifdef MR_IMAGE
+extern const unsigned char MR_IMAGE[];
+#else
+#define MR_IMAGE NULL
+#endif
+
+#endif
+
+#endif

@@ -1,0 +1,174 @@
+/* The producer kernel: fetches messages across the link and checks them.
+ *
+ * The device ring mirrors the inbound ring offset for offset, so fetching is a plain copy of the
+ * bytes below the head, which any number of blocks can share. */
+#define MR_KERNEL_THREADS 512
+
+#include "module.h"
+#include "resident.h"
+#include "room.h"
+
+#define FETCH_BYTES 65536U
+#define FETCH_MESSAGES 1024U
+#define SMALL_BYTES 8192U
+
+MR_FN uint32_t mr_hop_job_limit(const struct mr_block *block)
+{
+    return (uint32_t)mr_min(8 * (uint64_t)mr_worker_count(block), MR_JOB_SLOTS);
+}
+
+MR_FN bool mr_hop_job_is_small(const struct mr_block *block)
+{
+    return block->memory->job.bytes <= SMALL_BYTES;
+}
+
+MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane)
+{
+    struct mr_group warp = mr_group_within(block->group, MR_WARP);
+    struct mr_track *track = &block->memory->ledger.tracks[lane];
+    const uint64_t *words = mr_seen_bell(block, lane);
+    bool is_whole = block->group.lane < warp.width && mr_express_is_whole(warp, words);
+    for (uint32_t i = warp.lane; is_whole && i < MR_BELL_WORDS; i += warp.width) {
+        uint64_t head = mr_head_make(mr_head_lap(words[0]), 0, track->cut + 1, 0);
+        mr_ring_express(&block->memory->bells_out[lane]->words[i], i ? words[i] : head);
+    }
+    mr_group_sync(block->group);
+    if (is_whole && block->group.lane == 0) {
+        struct mr_express express = mr_express_read_header(words);
+        track->lap_in = track->lap_out = mr_head_lap(words[0]);
+        track->goal = track->published = track->done = ++track->cut;
+        track->bytes_cut = express.at + (uint32_t)mr_padded(express.size);
+    }
+    mr_group_sync(block->group);
+}
+
+/* ---- Cutting: lane 0 only ---- */
+
+MR_FN bool has_goal(const struct mr_track *track)
+{
+    return track->cut < track->goal || track->bytes_left || track->larges_left;
+}
+
+MR_FN void set_goal(struct mr_track *track, uint64_t head)
+{
+    track->goal = track->cut + mr_head_messages_past(head, track->cut);
+    track->bytes_left = mr_head_bytes_past(head, track->bytes_cut);
+    track->larges_left = mr_head_larges_past(head, track->larges_cut);
+}
+
+MR_FN void cut_ring(const struct mr_lane *lane, struct mr_track *track, struct mr_job *job)
+{
+    uint32_t offset = track->bytes_cut & (lane->ring_bytes - 1);
+    job->count = (uint32_t)mr_min(track->goal - track->cut, FETCH_MESSAGES);
+    job->bytes =
+        (uint32_t)mr_min(mr_min(track->bytes_left, FETCH_BYTES), lane->ring_bytes - offset);
+    job->from = lane->host_bytes + offset;
+    job->to = lane->device_bytes + offset;
+    track->cut += job->count;
+    track->bytes_cut += job->bytes;
+    track->bytes_left -= job->bytes;
+}
+
+MR_FN void fetch_pair(void *to, const void *from)
+{
+    struct mr_vector pair[2] = {mr_load_fresh((const struct mr_vector *)from),
+                                mr_load_fresh((const struct mr_vector *)from + 1)};
+    memcpy(to, pair, sizeof pair);
+}
+
+/* Returns how many messages are whole once the job has retired, if it ends a large one. */
+MR_FN uint64_t cut_large(const struct mr_lane *lane, struct mr_track *track, struct mr_job *job)
+{
+    struct mr_large large;
+    fetch_pair(&large, &lane->larges[track->larges_cut % MR_LARGE_SLOTS]);
+    uint32_t left = (uint32_t)mr_padded(large.size) - track->large_bytes_cut;
+    job->count = 0;
+    job->bytes = (uint32_t)mr_min(left, 4 * (uint64_t)FETCH_BYTES);
+    job->from = large.host + track->large_bytes_cut;
+    job->to = large.device + track->large_bytes_cut;
+    track->large_bytes_cut += job->bytes;
+    if (job->bytes < left)
+        return 0;
+    track->large_bytes_cut = 0;
+    track->larges_cut++;
+    track->larges_left--;
+    return large.sequence + 1;
+}
+
+MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t index)
+{
+    const struct mr_lane *lane = &block->memory->plan.lanes[index];
+    struct mr_track *track = &block->memory->ledger.tracks[index];
+    struct mr_job *job = &block->memory->job;
+    uint64_t head = mr_seen_bell(block, index)[0], done = 0;
+    if (!has_goal(track) && !mr_head_messages_past(head, track->cut))
+        return false;
+    mr_group_sync(block->group);
+    if (block->group.lane == 0) {
+        if (!has_goal(track))
+            set_goal(track, head);
+        job->lane = index;
+        job->first = track->cut;
+        if (track->cut < track->goal || track->bytes_left)
+            cut_ring(lane, track, job);
+        else
+            done = cut_large(lane, track, job);
+        mr_ledger_add(block, has_goal(track) ? done : track->goal);
+    }
+    mr_group_sync(block->group);
+    return true;
+}
+
+/* ---- Fetching ---- */
+
+MR_FN bool is_sound(const struct mr_plan *plan, const struct mr_lane *lane,
+                    const struct mr_descriptor *message)
+{
+    uint32_t mask = lane->ring_bytes - 1, parts = message->parts;
+    if (parts == 0 || parts > MR_MAX_PARTS ||
+        (parts > 1 && message->size < parts * sizeof(struct mr_span)))
+        return false;
+    if (message->large)
+        return true;
+    struct mr_shape shape = mr_shape_after(plan->bounds, plan->hop_count - 1, message->size, parts);
+    return (message->at | message->room_at) % 16 == 0 &&
+           message->size <= lane->ring_bytes - (message->at & mask) &&
+           shape.room_bytes <= lane->ring_bytes - (message->room_at & mask);
+}
+
+MR_FN void fetch_message(const struct mr_plan *plan, const struct mr_lane *lane, uint64_t sequence)
+{
+    struct mr_descriptor message;
+    fetch_pair(&message, &lane->descriptors[sequence & lane->entry_mask]);
+    struct mr_result result = {{0, message.size}, 0, message.parts, MR_PASS};
+    struct mr_result unsound = {{0, 0}, 0, 0, MR_FAIL};
+    struct mr_item *item = mr_lane_item(lane, sequence);
+    mr_item_init(item, message.tag, message.time_ns, message.size, message.parts);
+    mr_item_place(item, lane, message.at, message.room_at);
+    item->result = is_sound(plan, lane, &message) ? result : unsound;
+    if (message.large) {
+        struct mr_large large;
+        fetch_pair(&large, &lane->larges[message.room_at % MR_LARGE_SLOTS]);
+        item->input = large.device;
+        item->room = large.device + mr_padded(message.size);
+        item->host_room = large.host + mr_padded(message.size);
+        item->large = true;
+    }
+}
+
+MR_FN bool mr_hop_run(const struct mr_block *block)
+{
+    struct mr_group group = block->group;
+    const struct mr_plan *plan = &block->memory->plan;
+    const struct mr_job *job = &block->memory->job;
+    /* The last threads take the descriptors, so a small job crosses the link once, not twice. */
+    for (uint32_t i = group.width - 1 - group.lane; i < job->count; i += group.width)
+        fetch_message(plan, &plan->lanes[job->lane], job->first + i);
+    mr_copy(group.lane, group.width, job->to, job->from, job->bytes, true);
+    return true;
+}
+
+#ifndef __CUDACC__
+const struct mr_kernel mr_producer_kernel = {mr_kernel_main, sizeof(struct mr_block_memory),
+                                             MR_IMAGE};
+#endif

@@ -1,0 +1,66 @@
+/* Lays out a message's room from the bounds of the stages. The writer and every consumer compute
+ * it from the same two numbers, the message's size and part count as accepted. */
+#ifndef MILLRACE_KERNELS_ROOM_H
+#define MILLRACE_KERNELS_ROOM_H
+
+#include "layout.h"
+
+#define MR_MAX_ROOM_BYTES 0x7ffffff0U
+
+/* The most that one input can have become. */
+struct mr_shape {
+    uint64_t bytes, messages, parts; /* parts of any one message */
+    uint64_t room_bytes;             /* used on the way */
+};
+
+MR_FN bool mr_bound_writes(const struct mr_bound *bound)
+{
+    return bound->outputs || bound->bytes_per_output;
+}
+
+/* Keeps products from overflowing. A room that holds a capped amount is too big to be accepted. */
+MR_FN uint64_t mr_capped(uint64_t value)
+{
+    return mr_min(value, MR_MAX_ROOM_BYTES + 16);
+}
+
+/* Takes the shape through one stage, and returns that stage's share of the room. */
+MR_FN struct mr_share mr_shape_advance(struct mr_shape *shape, const struct mr_bound *bound)
+{
+    uint64_t bytes = 0, padding = 0, parts = 0;
+    if (mr_bound_writes(bound)) {
+        bytes = mr_capped((shape->bytes * bound->growth_256 + 255) / 256 +
+                          shape->messages * bound->extra_bytes);
+        uint64_t by_size = bound->bytes_per_output ? shape->bytes / bound->bytes_per_output : 0;
+        shape->messages = mr_capped(shape->messages * bound->outputs + by_size);
+        shape->parts = mr_capped(shape->parts + bound->extra_parts);
+        shape->bytes =
+            mr_capped(bound->extra_parts ? shape->bytes + bytes : mr_max(shape->bytes, bytes));
+        parts = mr_capped(shape->messages * shape->parts);
+        padding = parts > 1 ? 16 * mr_min(parts - 1, bytes) : 0;
+    } else if (shape->messages > 1) {
+        parts = mr_capped(shape->messages * shape->parts);
+    }
+    uint64_t table_at = shape->room_bytes + mr_padded(bound->scratch_bytes);
+    uint64_t bytes_at = table_at + (parts > 1 ? mr_padded(parts * sizeof(struct mr_span)) : 0);
+    uint64_t end = bytes_at + mr_padded(bytes) + padding;
+    struct mr_share share = {(uint32_t)shape->room_bytes,
+                             (uint32_t)table_at,
+                             (uint32_t)bytes_at,
+                             (uint32_t)end,
+                             (uint32_t)parts,
+                             (uint32_t)bytes};
+    shape->room_bytes = end;
+    return share;
+}
+
+MR_FN struct mr_shape mr_shape_after(const struct mr_bound *bounds, uint32_t stages, uint32_t size,
+                                     uint32_t parts)
+{
+    struct mr_shape shape = {size, 1, parts, 0};
+    for (uint32_t i = 0; i < stages; i++)
+        mr_shape_advance(&shape, &bounds[i]);
+    return shape;
+}
+
+#endif
