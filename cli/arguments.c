@@ -1,0 +1,90 @@
+#include "cli.h"
+
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SETTING = SINK + 1, SUMMARY, HELP };
+
+static const struct option flags[] = {
+    {"in", required_argument, NULL, SOURCE},
+    {"stage", required_argument, NULL, STAGE},
+    {"out", required_argument, NULL, SINK},
+    {"backend", required_argument, NULL, SETTING},
+    {"summary", required_argument, NULL, SUMMARY},
+    {"lease", required_argument, NULL, SETTING},
+    {"idle", required_argument, NULL, SETTING},
+    {"stop-timeout", required_argument, NULL, SETTING},
+    {"max-message", required_argument, NULL, SETTING},
+    {"memory", required_argument, NULL, SETTING},
+    {"ring", required_argument, NULL, SETTING},
+    {"blocks", required_argument, NULL, SETTING},
+    {"cpus", required_argument, NULL, SETTING},
+    {"cpu-width", required_argument, NULL, SETTING},
+    {"help", no_argument, NULL, HELP},
+    {NULL, 0, NULL, 0},
+};
+
+static void name_unknown_flag(const char *word)
+{
+    char choices[512] = "";
+    for (const struct option *flag = flags; flag->name; flag++) {
+        size_t used = strlen(choices);
+        snprintf(choices + used, sizeof choices - used, "%s--%s", used ? ", " : "", flag->name);
+    }
+    say("unknown flag '%s'; the flags are %s", word, choices);
+}
+
+static bool take_flag(struct request *request, int code, const char *name, const char *word)
+{
+    switch (code) {
+    case SOURCE:
+    case STAGE:
+    case SINK: request->specs[request->spec_count++] = (struct spec){code, optarg}; return true;
+    case SUMMARY: request->summary_path = optarg; return true;
+    case 'h':
+    case HELP: request->wants_help = true; return true;
+    case SETTING:
+        if (mr_options_set(&request->options, name, optarg) == 0)
+            return true;
+        say("--%s", mr_last_error());
+        return false;
+    case ':': say("%s needs a value", word); return false;
+    default: name_unknown_flag(word); return false;
+    }
+}
+
+static void default_to_lines(struct request *request, enum role role)
+{
+    for (size_t i = 0; i < request->spec_count; i++)
+        if (request->specs[i].role == role)
+            return;
+    request->specs[request->spec_count++] = (struct spec){role, "lines:-"};
+}
+
+bool parse_request(int argc, char **argv, struct request *request)
+{
+    /* The command owns its process, so no other CUDA code waits for its kernels. */
+    *request = (struct request){
+        .options = {.struct_size = sizeof request->options, .lease_us = MR_OFF},
+        .specs = calloc((size_t)argc + 2, sizeof *request->specs),
+    };
+    if (!request->specs) {
+        say("no memory");
+        return false;
+    }
+    for (;;) {
+        int index = 0, word = optind, code = getopt_long(argc, argv, "+:h", flags, &index);
+        if (code == -1)
+            break;
+        if (!take_flag(request, code, flags[index].name, argv[word]))
+            return false;
+    }
+    if (optind < argc) {
+        say("'%s' is not a flag; put --in, --stage or --out before a spec", argv[optind]);
+        return false;
+    }
+    default_to_lines(request, SOURCE);
+    default_to_lines(request, SINK);
+    return true;
+}

@@ -1,0 +1,42 @@
+/* The parts of the command. */
+#ifndef MILLRACE_CLI_CLI_H
+#define MILLRACE_CLI_CLI_H
+
+#include <millrace/millrace.h>
+
+#include <stdbool.h>
+#include <stdio.h>
+
+enum status { CLEAN, FAILED, WRONG_CALL };
+
+enum role { SOURCE, STAGE, SINK };
+
+struct spec {
+    enum role role;
+    const char *text;
+};
+
+struct request {
+    struct mr_options options;
+    struct spec *specs; /* the caller frees it */
+    size_t spec_count;
+    const char *summary_path;
+    bool wants_help;
+};
+
+/* Writes one line to standard error. Control characters in users' text are shown, not obeyed. */
+void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+void print_help(FILE *to);
+
+/* `argv` starts at "run". */
+bool parse_request(int argc, char **argv, struct request *request);
+enum status run(const struct request *request);
+
+/* Checks, without changing it, that the summary's file can be written and is no input or output. */
+bool check_summary_path(const struct request *request);
+
+/* Reports on a pipeline that has ended. `failure` is its error, or NULL. */
+enum status summarise(const mr_pipeline *pipeline, const char *failure, const char *path);
+
+#endif

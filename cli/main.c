@@ -1,0 +1,68 @@
+#include "cli.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+void say(const char *format, ...)
+{
+    char text[8192], line[4 * sizeof text];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    char *end = line;
+    for (const char *c = text; *c; c++) {
+        if (iscntrl((unsigned char)*c) && *c != '\t')
+            end += sprintf(end, *c == '\n' ? "\n  " : "\\x%02x", *c);
+        else
+            *end++ = *c;
+    }
+    *end = '\0';
+    fprintf(stderr, "millrace: %s\n", line);
+}
+
+/* A closed standard stream's number would go to the next descriptor that is opened. */
+static void fill_standard_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
+            _exit(WRONG_CALL);
+}
+
+static enum status run_command(int argc, char **argv)
+{
+    struct request request;
+    enum status status = WRONG_CALL;
+    if (parse_request(argc, argv, &request)) {
+        if (request.wants_help)
+            print_help(stdout);
+        status = request.wants_help ? CLEAN : run(&request);
+    }
+    free(request.specs);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    fill_standard_streams();
+    if (argc < 2) {
+        print_help(stderr);
+        return WRONG_CALL;
+    }
+    const char *command = argv[1];
+    if (strcmp(command, "run") == 0)
+        return run_command(argc - 1, argv + 1);
+    if (strcmp(command, "--version") == 0) {
+        printf("millrace %s\n", mr_version());
+    } else if (!strcmp(command, "--help") || !strcmp(command, "-h") || !strcmp(command, "help")) {
+        print_help(stdout);
+    } else {
+        say("unknown command '%s'; the choices are run, --help, --version", command);
+        return WRONG_CALL;
+    }
+    return CLEAN;
+}

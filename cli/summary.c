@@ -1,0 +1,131 @@
+#include "cli.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <libgen.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SUMMARY_VERSION 1
+
+/* Whether the spec's argument names this file, or would once it is made. */
+static bool names_file(const char *spec, const char *path)
+{
+    char argument[PATH_MAX];
+    size_t length = 0;
+    const char *c = strchr(spec, ':');
+    for (c = c ? c + 1 : ""; *c && *c != ',' && length + 1 < sizeof argument; c++) {
+        c += c[0] == '\\' && c[1] == ',';
+        argument[length++] = *c;
+    }
+    argument[length] = '\0';
+    struct stat one, other;
+    if (stat(path, &one) < 0 || stat(argument, &other) < 0)
+        return strcmp(argument, path) == 0;
+    return S_ISREG(one.st_mode) && one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+}
+
+bool check_summary_path(const struct request *request)
+{
+    const char *path = request->summary_path;
+    if (!path)
+        return true;
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s", path);
+    struct stat file;
+    int error = access(path, W_OK) < 0 ? errno : 0;
+    if (error == ENOENT && *path)
+        error = access(dirname(folder), W_OK | X_OK) < 0 ? errno : 0;
+    else if (stat(path, &file) == 0 && S_ISDIR(file.st_mode))
+        error = EISDIR;
+    if (error) {
+        say("--summary: cannot write '%s': %s", path, strerror(error));
+        return false;
+    }
+    for (size_t i = 0; i < request->spec_count; i++) {
+        if (names_file(request->specs[i].text, path)) {
+            say("--summary: '%s' is also the file of %s", path, request->specs[i].text);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* JSON holds only Unicode, so bytes that are not UTF-8 are read as Latin-1. */
+static json_t *json_text(const char *text)
+{
+    json_t *string = json_string(text);
+    char wide[2 * PATH_MAX], *end = wide;
+    for (; !string && *text && end + 2 < wide + sizeof wide; text++) {
+        unsigned char byte = (unsigned char)*text;
+        if (byte >= 0x80)
+            *end++ = (char)(0xc0 | byte >> 6);
+        *end++ = (char)(byte >= 0x80 ? byte & 0xbf : byte);
+    }
+    return string ? string : json_stringn(wide, (size_t)(end - wide));
+}
+
+static void put_count(json_t *object, const char *key, uint64_t count)
+{
+    json_object_set_new(object, key, json_integer((json_int_t)count));
+}
+
+/* Returns whether any sink lost messages. */
+static bool report_sinks(const mr_pipeline *pipeline, json_t *summary)
+{
+    json_t *sinks = json_array();
+    bool has_lost = false;
+    struct mr_sink_counters sink = {.struct_size = sizeof sink};
+    for (unsigned i = 0; mr_sink_counters(pipeline, i, &sink) == 0; i++) {
+        say("%s: sent %" PRIu64 ", dropped %" PRIu64, sink.name, sink.sent, sink.dropped);
+        json_t *entry = json_pack("{s:o}", "spec", json_text(sink.name));
+        put_count(entry, "sent", sink.sent);
+        put_count(entry, "dropped", sink.dropped);
+        put_count(entry, "lost", sink.lost);
+        json_array_append_new(sinks, entry);
+        has_lost |= sink.lost > 0;
+    }
+    json_object_set_new(summary, "sinks", sinks);
+    return has_lost;
+}
+
+static bool write_summary(const json_t *summary, const char *path)
+{
+    FILE *file = fopen(path, "we");
+    bool is_written =
+        file && json_dumpf(summary, file, JSON_INDENT(2)) == 0 && fputc('\n', file) != EOF;
+    if (file && fclose(file) != 0)
+        is_written = false;
+    if (!is_written)
+        say("--summary: cannot write '%s': %s", path, strerror(errno));
+    return is_written;
+}
+
+enum status summarise(const mr_pipeline *pipeline, const char *failure, const char *path)
+{
+    struct mr_counters counts = {.struct_size = sizeof counts};
+    mr_pipeline_counters(pipeline, &counts);
+    if (failure)
+        say("%s", failure);
+    say("accepted %" PRIu64 ": passed %" PRIu64 ", filtered %" PRIu64 ", dropped %" PRIu64
+        ", failed %" PRIu64 "; refused %" PRIu64,
+        counts.accepted, counts.passed, counts.filtered, counts.dropped, counts.failed,
+        counts.refused);
+    json_t *summary = json_pack("{s:i,s:s}", "version", SUMMARY_VERSION, "backend",
+                                mr_pipeline_backend(pipeline));
+    put_count(summary, "accepted", counts.accepted);
+    put_count(summary, "passed", counts.passed);
+    put_count(summary, "filtered", counts.filtered);
+    put_count(summary, "dropped", counts.dropped);
+    put_count(summary, "failed", counts.failed);
+    put_count(summary, "refused", counts.refused);
+    bool has_lost = report_sinks(pipeline, summary);
+    json_object_set_new(summary, "error", failure ? json_text(failure) : json_null());
+    bool is_written = !path || write_summary(summary, path);
+    json_decref(summary);
+    bool is_clean = !failure && !has_lost && !counts.dropped && !counts.failed && !counts.refused;
+    return is_clean && is_written ? CLEAN : FAILED;
+}

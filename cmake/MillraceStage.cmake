@@ -1,0 +1,60 @@
+# Compiles kernels for both back ends. The caller sets:
+#   MILLRACE_NVCC                 the compiler, or a false value for the cpu back end alone
+#   MILLRACE_CUDA_ARCHITECTURES   such as "75;90"; PTX for the first is embedded too
+#   MILLRACE_INCLUDE_DIR, MILLRACE_KERNEL_DIR
+
+# Makes the object library `objects` from `source`, with its GPU image embedded.
+function(_millrace_kernel objects source)
+  set(defines ${ARGN})
+  add_library(${objects} OBJECT "${source}")
+  set_target_properties(${objects} PROPERTIES C_STANDARD 11 POSITION_INDEPENDENT_CODE ON)
+  target_include_directories(${objects} PRIVATE "${MILLRACE_INCLUDE_DIR}")
+  target_compile_definitions(${objects} PRIVATE _GNU_SOURCE ${defines})
+  if(NOT MILLRACE_NVCC)
+    return()
+  endif()
+
+  list(GET MILLRACE_CUDA_ARCHITECTURES 0 oldest)
+  set(codes "-gencode=arch=compute_${oldest},code=compute_${oldest}")
+  foreach(architecture IN LISTS MILLRACE_CUDA_ARCHITECTURES)
+    list(APPEND codes "-gencode=arch=compute_${architecture},code=sm_${architecture}")
+  endforeach()
+  list(TRANSFORM defines PREPEND -D)
+  set(image "${CMAKE_CURRENT_BINARY_DIR}/${objects}.fatbin")
+  add_custom_command(
+    OUTPUT "${image}"
+    COMMAND "${MILLRACE_NVCC}" -x cu -fatbin -std=c++17 -Xfatbin=-compress-all ${codes} ${defines}
+            ${MILLRACE_NVCC_FLAGS} "-I${MILLRACE_INCLUDE_DIR}" -MD -MF "${image}.d" -MT "${image}"
+            -o "${image}" "${source}"
+    DEPENDS "${source}"
+    DEPFILE "${image}.d"
+    COMMENT "Compiling ${objects} for the GPU"
+    VERBATIM)
+  # The image goes in through a file of its own, so that only this file depends on it.
+  set(wrapper "${CMAKE_CURRENT_BINARY_DIR}/${objects}_image.c")
+  file(CONFIGURE OUTPUT "${wrapper}" @ONLY CONTENT [=[
+__asm__(".pushsection .rodata\n"
+        ".global @objects@_image\n"
+        ".hidden @objects@_image\n"
+        ".balign 64\n"
+        "@objects@_image:\n"
+        ".incbin \"@image@\"\n"
+        ".popsection\n");
+]=])
+  set_source_files_properties("${wrapper}" PROPERTIES OBJECT_DEPENDS "${image}")
+  target_sources(${objects} PRIVATE "${wrapper}" "${image}")
+  target_compile_definitions(${objects} PRIVATE MR_IMAGE=${objects}_image)
+endfunction()
+
+# millrace_add_stage(TARGET NAME FILE)
+# Links the stage in FILE into TARGET, as `extern const struct mr_stage mr_stage_NAME`.
+function(millrace_add_stage target name file)
+  get_filename_component(file "${file}" ABSOLUTE)
+  set(objects mr_kernel_${name})
+  if(NOT TARGET ${objects})
+    _millrace_kernel(${objects} "${MILLRACE_KERNEL_DIR}/consumer.c" "MR_STAGE_FILE=\"${file}\""
+                     "MR_STAGE_NAME=\"${name}\"" MR_STAGE_SYMBOL=mr_stage_${name})
+  endif()
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
+  target_link_libraries(${target} PRIVATE m)
+endfunction()

@@ -1,0 +1,12 @@
+/* The list of sources. */
+#include <runtime/port.h>
+
+extern const struct mr_kind mr_lines_source, mr_pull_source, mr_sub_source;
+
+static const struct mr_kind *const kinds[] = {&mr_lines_source, &mr_pull_source, &mr_sub_source,
+                                              NULL};
+
+int mr_source_open(mr_pipeline *pipeline, const char *spec)
+{
+    return mr_port_open(pipeline, kinds, spec);
+}

@@ -1,0 +1,54 @@
+/* What the runtime needs of a device. Every operation may be called from any thread. */
+#ifndef MILLRACE_RUNTIME_BACKEND_H
+#define MILLRACE_RUNTIME_BACKEND_H
+
+#include "options.h"
+
+#include <kernels/module.h>
+
+enum mr_memory { MR_MAPPED, MR_ON_DEVICE };
+
+struct mr_device {
+    const struct mr_backend_ops *ops;
+    char name[128];
+    uint32_t processors; /* blocks that fill the device */
+    uint32_t producer_blocks, consumer_blocks;
+    bool has_watchdog;
+    bool shares_cores; /* its kernels run on the host's cores */
+};
+
+/* A loaded kernel, with a stream for each side. */
+struct mr_program;
+
+struct mr_program_request {
+    const struct mr_kernel *kernel;
+    uint32_t group, threads;
+    uint32_t workspace_bytes; /* for each group */
+    const struct mr_settings *settings;
+};
+
+/* Those marked "waits" may wait for every kernel on the device, so they need the keeper's hold. */
+struct mr_backend_ops {
+    const char *name;
+    int (*open)(struct mr_device *device);
+
+    /* Aligned to 256 and not cleared. Mapped memory has the same address on both sides. */
+    int (*allocate)(enum mr_memory kind, size_t bytes, void **out);
+    void (*release)(enum mr_memory kind, void *memory); /* waits */
+    /* Copies to device memory, or clears it if `from` is NULL. */
+    int (*upload)(void *to, const void *from, size_t bytes); /* waits */
+
+    /* Leaves nothing to be done lazily at a later launch. */
+    int (*load)(const struct mr_program_request *request, struct mr_program **out); /* waits */
+    void (*unload)(struct mr_program *program);                                     /* waits */
+
+    /* The launch's side must be idle. */
+    int (*launch)(struct mr_program *program, const struct mr_launch *launch);
+    /* Returns 1 while a launch is unfinished on this side, else 0, or a fault of the device. */
+    int (*is_running)(struct mr_program *program, unsigned side);
+};
+
+extern const struct mr_backend_ops mr_cpu_backend;
+extern const struct mr_backend_ops mr_cuda_backend;
+
+#endif

@@ -1,0 +1,82 @@
+/* Every count comes from the verdicts in host memory, so it survives a fault of the device. */
+#include "port.h"
+#include "reader.h"
+#include "steward.h"
+#include "writer.h"
+
+static struct mr_tally furthest_tally(const mr_pipeline *pipeline, uint32_t lane)
+{
+    struct mr_tally furthest = {0};
+    for (uint32_t i = 0; i < pipeline->reader_count; i++) {
+        struct mr_tally tally = mr_reader_tally(pipeline->readers[i], lane);
+        if (tally.sequence > furthest.sequence)
+            furthest = tally;
+    }
+    return furthest;
+}
+
+static void add_tally(struct mr_tally *sum, const struct mr_tally *tally)
+{
+    for (unsigned i = 0; i <= MR_DROPPED; i++)
+        sum->verdicts[i] += tally->verdicts[i];
+}
+
+void mr_counters_settle(mr_pipeline *pipeline)
+{
+    /* The lock keeps large messages in place while a reader releases them under the walk. */
+    pthread_mutex_lock(&pipeline->pool.mutex);
+    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
+        struct mr_cursor cursor;
+        mr_cursor_start(&cursor, &pipeline->writers[i]->lane, furthest_tally(pipeline, i));
+        while (mr_cursor_find(&cursor, true)) {
+            struct mr_entry entry = mr_cursor_entry(&cursor);
+            mr_cursor_advance(&cursor, &entry);
+        }
+        add_tally(&pipeline->final_tally, &cursor.tally);
+    }
+    pthread_mutex_unlock(&pipeline->pool.mutex);
+}
+
+int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
+{
+    enum mr_phase_of_life phase = pipeline->phase;
+    struct mr_counters counters = {.sink_count = pipeline->reader_count};
+    struct mr_tally sum = phase == MR_ENDED ? pipeline->final_tally : (struct mr_tally){0};
+    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
+        struct mr_tally tally = furthest_tally(pipeline, i);
+        if (phase != MR_ENDED)
+            add_tally(&sum, &tally);
+        counters.accepted += mr_lane_accepted(&pipeline->writers[i]->lane);
+    }
+    counters.passed = sum.verdicts[MR_PASSED];
+    counters.filtered = sum.verdicts[MR_FILTERED];
+    counters.dropped = sum.verdicts[MR_DROPPED];
+    counters.failed = sum.verdicts[MR_FAILED];
+    counters.refused = pipeline->refused;
+    counters.launches = pipeline->relay.number;
+    counters.pinned_bytes = pipeline->holdings.mapped_bytes + pipeline->pool.bytes;
+    counters.resident = phase != MR_CONFIGURING && mr_relay_is_resident(pipeline);
+    return mr_fill_sized(out, &counters, sizeof counters);
+}
+
+int mr_sink_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sink_counters *out)
+{
+    if (index >= pipeline->reader_count)
+        return mr_fail(MR_EINVAL, "there is no sink %u; the pipeline has %u", index,
+                       pipeline->reader_count);
+    const mr_reader *reader = pipeline->readers[index];
+    const struct mr_port *sink = reader->sink;
+    bool has_ended = pipeline->phase == MR_ENDED;
+    struct mr_sink_counters counters = {.name = "reader"};
+    if (sink) {
+        counters.name = sink->name;
+        counters.sent = sink->sent;
+        counters.dropped = sink->shed;
+        uint64_t outputs = has_ended ? pipeline->final_tally.verdicts[MR_OUTPUT] : 0;
+        counters.lost = outputs - mr_min(outputs, counters.sent + counters.dropped);
+        counters.dropped += counters.lost;
+    }
+    for (uint32_t i = 0; !sink && reader->what & MR_READ_OUTPUTS && i < pipeline->writer_count; i++)
+        counters.sent += mr_reader_tally(reader, i).verdicts[MR_OUTPUT];
+    return mr_fill_sized(out, &counters, sizeof counters);
+}

@@ -1,0 +1,73 @@
+#include "driver.h"
+
+#include <runtime/error.h>
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <string.h>
+
+#define QUOTE_EXPANDED(name) #name
+#define SYMBOL(name) {QUOTE_EXPANDED(name), offsetof(struct mr_driver, name)},
+
+struct mr_driver mr_driver;
+
+static const struct {
+    const char *name;
+    size_t offset;
+} symbols[] = {MR_DRIVER_CALLS(SYMBOL)};
+
+int mr_driver_check(CUresult result, const char *what)
+{
+    const char *text = NULL;
+    if (result == CUDA_SUCCESS)
+        return 0;
+    mr_driver.cuGetErrorString(result, &text);
+    return mr_fail(result == CUDA_ERROR_OUT_OF_MEMORY ? MR_ENOMEM : MR_EDEVICE,
+                   "cannot %s: %s (CUDA error %d)", what, text ? text : "unknown", (int)result);
+}
+
+static int connect_to_device(void)
+{
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return mr_fail(MR_EDEVICE, "no NVIDIA driver: libcuda.so.1 was not found");
+    for (size_t i = 0; i < sizeof symbols / sizeof *symbols; i++) {
+        void *address = dlsym(library, symbols[i].name);
+        if (!address)
+            return mr_fail(MR_EDEVICE, "the NVIDIA driver is too old: it lacks %s",
+                           symbols[i].name);
+        memcpy((char *)&mr_driver + symbols[i].offset, &address, sizeof address);
+    }
+    int rc = mr_driver_check(mr_driver.cuInit(0), "start CUDA");
+    if (rc == 0)
+        rc = mr_driver_check(mr_driver.cuDeviceGet(&mr_driver.device, 0), "find a GPU");
+    if (rc == 0)
+        rc = mr_driver_check(
+            mr_driver.cuDevicePrimaryCtxRetain(&mr_driver.context, mr_driver.device),
+            "make a context on the GPU");
+    return rc;
+}
+
+int mr_driver_open(void)
+{
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&mutex);
+    int rc = mr_driver.context ? 0 : connect_to_device();
+    pthread_mutex_unlock(&mutex);
+    return rc;
+}
+
+CUstreamCaptureMode mr_driver_enter(void)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    mr_driver.cuCtxPushCurrent(mr_driver.context);
+    mr_driver.cuThreadExchangeStreamCaptureMode(&mode);
+    return mode;
+}
+
+void mr_driver_leave(CUstreamCaptureMode before)
+{
+    CUcontext popped;
+    mr_driver.cuThreadExchangeStreamCaptureMode(&before);
+    mr_driver.cuCtxPopCurrent(&popped);
+}

@@ -1,0 +1,51 @@
+#include "cursor.h"
+
+_Static_assert((int)MR_PASS == MR_PASSED && (int)MR_FILTER == MR_FILTERED &&
+                   (int)MR_FAIL == MR_FAILED,
+               "a result's status is read as an mr_status");
+
+void mr_cursor_start(struct mr_cursor *cursor, const struct mr_host_lane *lane,
+                     struct mr_tally tally)
+{
+    *cursor = (struct mr_cursor){
+        .lane = lane, .tally = tally, .end = tally.sequence, .abandoned = UINT64_MAX};
+}
+
+static bool take_express(struct mr_cursor *cursor, uint64_t head)
+{
+    const struct mr_group self = {MR_THREAD, 0, 1, NULL};
+    const uint64_t *bell = cursor->lane->shared.host_bells[1].words;
+    uint64_t words[MR_BELL_WORDS] = {head, mr_load_relaxed(&bell[1])};
+    for (uint32_t i = 2; i < mr_express_length(words); i++)
+        words[i] = mr_load_relaxed(&bell[i]);
+    if (!mr_express_is_whole(self, words))
+        return false;
+    struct mr_express express = mr_express_read_header(words);
+    mr_express_read_payload(self, words, cursor->payload);
+    express.result.span.at = 0;
+    cursor->express =
+        (struct mr_entry){cursor->payload, NULL, express.result, express.tag, express.time_ns};
+    cursor->has_express = true;
+    return true;
+}
+
+bool mr_cursor_find(struct mr_cursor *cursor, bool is_sealed)
+{
+    const struct mr_host_lane *lane = cursor->lane;
+    uint64_t sequence = cursor->tally.sequence;
+    if (sequence < cursor->end || cursor->abandoned != UINT64_MAX)
+        return sequence < cursor->end;
+    uint64_t head = is_sealed ? lane->final_head : mr_lane_outbound_head(lane);
+    uint32_t count = mr_head_messages_past(head, sequence);
+    /* A kernel that overstayed a stop can have moved the live head past the final one. */
+    if (count > lane->shared.entry_mask + 1)
+        count = 0;
+    if (count && mr_head_lap(head) != cursor->tally.lap && !take_express(cursor, head))
+        count = 0;
+    cursor->end = sequence + count;
+    if (is_sealed) {
+        cursor->abandoned = cursor->end;
+        cursor->end = mr_lane_accepted(lane);
+    }
+    return sequence < cursor->end;
+}

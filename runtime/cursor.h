@@ -1,0 +1,80 @@
+/* Walks the verdicts of one lane in order, and counts them. */
+#ifndef MILLRACE_RUNTIME_CURSOR_H
+#define MILLRACE_RUNTIME_CURSOR_H
+
+#include "lane.h"
+
+#include <kernels/express.h>
+
+/* A place in a lane, and the counts of all before it. */
+struct mr_tally {
+    uint64_t sequence, lap;
+    uint64_t verdicts[MR_DROPPED + 1]; /* by mr_status; MR_OUTPUT counts output messages */
+};
+
+/* One input and what became of it. */
+struct mr_entry {
+    uint8_t *input, *room;
+    struct mr_result result;
+    uint64_t tag, time_ns;
+};
+
+struct mr_cursor {
+    const struct mr_host_lane *lane;
+    struct mr_tally tally;
+    uint64_t end;       /* entries below this can be read */
+    uint64_t abandoned; /* those from this one on never got a verdict */
+    uint32_t next_part; /* of the current entry */
+    bool has_express;   /* the current entry is `express` */
+    struct mr_entry express;
+    uint8_t payload[MR_EXPRESS_BUFFER_BYTES] MR_ALIGNED(16);
+};
+
+void mr_cursor_start(struct mr_cursor *cursor, const struct mr_host_lane *lane,
+                     struct mr_tally tally);
+
+/* Looks at the doorbell if need be, and returns whether there is a current entry. */
+bool mr_cursor_find(struct mr_cursor *cursor, bool is_sealed);
+
+static inline struct mr_entry mr_cursor_entry(const struct mr_cursor *cursor)
+{
+    if (cursor->has_express)
+        return cursor->express;
+    const struct mr_lane *lane = &cursor->lane->shared;
+    uint64_t sequence = cursor->tally.sequence;
+    uint32_t mask = lane->ring_bytes - 1;
+    const struct mr_descriptor *message = &lane->descriptors[sequence & lane->entry_mask];
+    struct mr_entry entry = {lane->host_bytes + (message->at & mask),
+                             lane->host_bytes + lane->ring_bytes + (message->room_at & mask),
+                             {.status = MR_DROPPED},
+                             message->tag,
+                             message->time_ns};
+    if (sequence < cursor->abandoned)
+        entry.result = lane->results[sequence & lane->entry_mask];
+    if (message->large) {
+        entry.input = lane->larges[message->room_at].host;
+        entry.room = entry.input + mr_padded(message->size);
+    }
+    return entry;
+}
+
+static inline struct mr_span mr_entry_part(const struct mr_entry *entry, uint32_t index)
+{
+    return mr_result_part(entry->input, entry->room, entry->result, index);
+}
+
+/* Counts the current entry, and moves past it. */
+static inline void mr_cursor_advance(struct mr_cursor *cursor, const struct mr_entry *entry)
+{
+    struct mr_tally *tally = &cursor->tally;
+    for (uint32_t i = 0; i < entry->result.parts; i++)
+        tally->verdicts[MR_OUTPUT] += (mr_entry_part(entry, i).size & MR_LAST_PART) != 0;
+    tally->verdicts[entry->result.status]++;
+    tally->sequence++;
+    if (cursor->has_express)
+        tally->lap = mr_express_next_lap((uint32_t)tally->lap);
+    cursor->has_express = false;
+    cursor->next_part = 0;
+}
+
+#endif

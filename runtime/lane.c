@@ -1,0 +1,58 @@
+#include "writer.h"
+
+#include <kernels/room.h>
+
+#define BYTES_PER_ENTRY 256
+#define MAX_ENTRIES (1U << 18) /* well inside a head's count */
+
+int mr_lane_allocate(struct mr_host_lane *host_lane, mr_pipeline *pipeline)
+{
+    struct mr_lane *lane = &host_lane->shared;
+    size_t ring_bytes = pipeline->settings.ring_bytes;
+    size_t entries = mr_min(ring_bytes / BYTES_PER_ENTRY, MAX_ENTRIES);
+    bool has_rooms = mr_shape_after(pipeline->bounds, pipeline->step_count, 1, 2).room_bytes > 0;
+    size_t bytes = has_rooms ? 2 * ring_bytes : ring_bytes;
+    size_t tables = entries * (sizeof *lane->descriptors + sizeof *lane->results) +
+                    MR_LARGE_SLOTS * sizeof *lane->larges + 2 * sizeof *lane->host_bells;
+    struct mr_holdings *holdings = &pipeline->holdings;
+    int rc =
+        mr_holdings_add(holdings, &pipeline->device, MR_MAPPED, bytes + tables, &lane->host_bytes);
+    if (rc == 0)
+        rc = mr_holdings_add(holdings, &pipeline->device, MR_ON_DEVICE,
+                             bytes + entries * sizeof *lane->items, &lane->device_bytes);
+    if (rc < 0)
+        return rc;
+    lane->items = (struct mr_item *)(lane->device_bytes + bytes);
+    lane->host_bells = memset(lane->host_bytes + bytes, 0, tables);
+    lane->larges = (struct mr_large *)(lane->host_bells + 2);
+    lane->descriptors = (struct mr_descriptor *)(lane->larges + MR_LARGE_SLOTS);
+    lane->results = (struct mr_result *)(lane->descriptors + entries);
+    lane->entry_mask = (uint32_t)entries - 1;
+    lane->ring_bytes = (uint32_t)ring_bytes;
+    return 0;
+}
+
+bool mr_lane_close(struct mr_host_lane *lane, mr_pipeline *pipeline)
+{
+    if (atomic_fetch_or(&lane->accepted, MR_LANE_CLOSED) & MR_LANE_CLOSED)
+        return false;
+    pipeline->open_lanes--;
+    mr_waker_wake(&pipeline->steward_waker);
+    return true;
+}
+
+uint64_t mr_lane_delivered(const struct mr_host_lane *lane)
+{
+    uint64_t head = mr_lane_outbound_head(lane), accepted = mr_lane_accepted(lane);
+    return accepted - (-mr_head_messages_past(head, accepted) & MR_HEAD_MESSAGE_MASK);
+}
+
+struct mr_progress mr_pipeline_progress(const mr_pipeline *pipeline)
+{
+    struct mr_progress progress = {0, 0};
+    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
+        progress.delivered += mr_lane_delivered(&pipeline->writers[i]->lane);
+        progress.accepted += mr_lane_accepted(&pipeline->writers[i]->lane);
+    }
+    return progress;
+}

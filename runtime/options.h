@@ -1,0 +1,32 @@
+/* A pipeline's options, checked and with the defaults filled in. */
+#ifndef MILLRACE_RUNTIME_OPTIONS_H
+#define MILLRACE_RUNTIME_OPTIONS_H
+
+#include "error.h"
+#include "sleep.h"
+
+#define MR_DEFAULT_LEASE_NS (10 * MR_MS)
+
+struct mr_settings {
+    enum mr_backend backend;
+    uint64_t lease_ns; /* 0: off */
+    uint64_t idle_ns;  /* MR_NEVER: off */
+    uint64_t stop_timeout_ns;
+    uint32_t blocks; /* 0 and MR_ALL are left for the device to settle */
+    uint32_t ring_bytes, cpu_width;
+    uint64_t max_message_bytes;
+    uint64_t memory_bytes; /* 0 is left for the stages' bounds to settle */
+    cpu_set_t cpus;
+    void (*log)(void *context, const char *note);
+    void *log_context;
+};
+
+int mr_settings_from(const struct mr_options *options, struct mr_settings *out);
+
+/* Gives a line to the application's log. Any thread. */
+void mr_note(const struct mr_settings *settings, const char *format, ...) MR_PRINTF(2);
+
+/* Fills a caller's struct that starts with its size, whichever release it was compiled for. */
+int mr_fill_sized(void *out, const void *whole, size_t whole_size);
+
+#endif

@@ -1,0 +1,254 @@
+/* The life cycle of a pipeline. */
+#include "keeper.h"
+#include "port.h"
+#include "reader.h"
+#include "step.h"
+#include "steward.h"
+#include "writer.h"
+
+#include <kernels/room.h>
+
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define DEFAULT_POOL_BYTES (UINT64_C(512) << 20)
+#define ANSWER_NS (60 * MR_SECOND) /* the application's own kernels may hold the device a while */
+
+static int open_device(mr_pipeline *pipeline, const struct mr_backend_ops *ops)
+{
+    pipeline->device = (struct mr_device){.ops = ops};
+    return ops->open(&pipeline->device);
+}
+
+static int choose_backend(mr_pipeline *pipeline)
+{
+    enum mr_backend asked = pipeline->settings.backend;
+    char *detail = pipeline->device_detail;
+    int rc = open_device(pipeline, asked == MR_BACKEND_CPU ? &mr_cpu_backend : &mr_cuda_backend);
+    if (rc < 0 && asked == MR_BACKEND_AUTO) {
+        snprintf(detail, sizeof pipeline->device_detail, "%s", mr_last_error());
+        return open_device(pipeline, &mr_cpu_backend);
+    }
+    snprintf(detail, sizeof pipeline->device_detail, "%s, %s", pipeline->device.name,
+             asked == MR_BACKEND_AUTO ? "the first GPU found" : "as asked");
+    return rc < 0 ? mr_fail_in(rc, "the cuda back end cannot start") : 0;
+}
+
+int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
+{
+    *out = NULL;
+    mr_pipeline *pipeline = mr_allocate_lines(sizeof *pipeline);
+    if (!pipeline)
+        return mr_fail(MR_ENOMEM, "no memory for a pipeline");
+    pthread_mutex_init(&pipeline->failure_mutex, NULL);
+    pthread_mutex_init(&pipeline->pool.mutex, NULL);
+    pipeline->stopping.fd = pipeline->halting.fd = pipeline->ended.fd = -1;
+    int rc = mr_waker_open(&pipeline->steward_waker);
+    rc = rc < 0 ? rc : mr_waker_open(&pipeline->stopping);
+    rc = rc < 0 ? rc : mr_waker_open(&pipeline->halting);
+    rc = rc < 0 ? rc : mr_waker_open(&pipeline->ended);
+    rc = rc < 0 ? rc : mr_settings_from(options, &pipeline->settings);
+    rc = rc < 0 ? rc : choose_backend(pipeline);
+    if (rc < 0) {
+        mr_pipeline_destroy(pipeline);
+        return rc;
+    }
+    *out = pipeline;
+    return 0;
+}
+
+const char *mr_pipeline_backend(const mr_pipeline *pipeline)
+{
+    return pipeline->device.ops->name;
+}
+
+const char *mr_pipeline_backend_detail(const mr_pipeline *pipeline)
+{
+    return pipeline->device_detail;
+}
+
+int mr_pipeline_require_unstarted(const mr_pipeline *pipeline, const char *what)
+{
+    return pipeline->keeper ? mr_fail(MR_ESTATE, "%s cannot follow the pipeline's start", what) : 0;
+}
+
+/* ---- Starting ---- */
+
+static uint64_t pool_limit(const mr_pipeline *pipeline)
+{
+    const struct mr_settings *settings = &pipeline->settings;
+    uint64_t largest = settings->max_message_bytes + (uint64_t)MR_MAX_PARTS * 32;
+    uint64_t room =
+        mr_shape_after(pipeline->bounds, pipeline->step_count, (uint32_t)largest, 16).room_bytes;
+    return settings->memory_bytes
+               ? settings->memory_bytes
+               : mr_max(DEFAULT_POOL_BYTES, largest + mr_min(room, MR_MAX_ROOM_BYTES));
+}
+
+static int allocate(mr_pipeline *pipeline)
+{
+    struct mr_control *control;
+    int rc = mr_holdings_add(&pipeline->holdings, &pipeline->device, MR_MAPPED, sizeof *control,
+                             &control);
+    if (rc < 0)
+        return rc;
+    pipeline->control = memset(control, 0, sizeof *control);
+    pipeline->relay.hop_count = pipeline->step_count + 1;
+    pipeline->pool.limit_bytes = pool_limit(pipeline);
+    for (uint32_t i = 0; rc == 0 && i < pipeline->writer_count; i++)
+        rc = mr_lane_allocate(&pipeline->writers[i]->lane, pipeline);
+    for (uint32_t i = 0; rc == 0 && i < pipeline->reader_count; i++)
+        mr_reader_attach(pipeline->readers[i]);
+    return rc;
+}
+
+static int load(mr_pipeline *pipeline)
+{
+    int rc = mr_keeper_hold(pipeline);
+    if (rc < 0)
+        return rc;
+    rc = mr_relay_prepare(pipeline);
+    if (rc == 0)
+        mr_keeper_attach(pipeline);
+    mr_keeper_resume(pipeline);
+    return rc;
+}
+
+static int await_kernels(mr_pipeline *pipeline)
+{
+    uint64_t deadline_ns = mr_clock_ns() + ANSWER_NS;
+    for (uint32_t hop = 0, spins = 0; hop < pipeline->relay.hop_count; spins++) {
+        if (pipeline->asked_phase >= MR_HALTING)
+            return mr_pipeline_failure(pipeline);
+        if (mr_clock_ns() > deadline_ns)
+            return mr_fail(MR_EDEVICE, "the kernels found no room on %s within a minute",
+                           pipeline->device.name);
+        if (mr_hop_has_answered(pipeline, hop))
+            hop++;
+        else
+            mr_pause(spins);
+    }
+    return 0;
+}
+
+static int start_threads(mr_pipeline *pipeline)
+{
+    pipeline->phase = MR_STREAMING;
+    int rc = mr_ports_start(pipeline);
+    if (rc == 0)
+        rc = mr_thread_start(&pipeline->steward, "mr-steward", &pipeline->settings.cpus,
+                             mr_steward_main, pipeline);
+    pipeline->has_steward = rc == 0;
+    if (rc < 0) {
+        mr_pipeline_fail(pipeline, rc, MR_HALTING);
+        mr_steward_main(pipeline);
+    }
+    return rc < 0 ? mr_pipeline_failure(pipeline) : 0;
+}
+
+int mr_pipeline_start(mr_pipeline *pipeline)
+{
+    int rc = mr_pipeline_require_unstarted(pipeline, "another start");
+    if (rc == 0 && (!pipeline->writer_count || !pipeline->reader_count))
+        return mr_fail(MR_ESTATE, "the pipeline has no %s",
+                       pipeline->writer_count ? "sink or reader" : "source or writer");
+    if (rc == 0 && pipeline->step_count == 0)
+        rc = mr_stage_add(pipeline, "pass");
+    rc = rc < 0 ? rc : mr_keeper_join(pipeline);
+    rc = rc < 0 ? rc : allocate(pipeline);
+    rc = rc < 0 ? rc : load(pipeline);
+    rc = rc < 0 ? rc : await_kernels(pipeline);
+    return rc < 0 ? rc : start_threads(pipeline);
+}
+
+/* ---- Stopping ---- */
+
+void mr_pipeline_ask(mr_pipeline *pipeline, enum mr_phase_of_life phase)
+{
+    uint32_t asked = pipeline->asked_phase;
+    while (asked < phase && !atomic_compare_exchange_weak(&pipeline->asked_phase, &asked, phase))
+        continue;
+    for (uint32_t i = 0; i < pipeline->writer_count; i++)
+        if (phase >= MR_HALTING || !pipeline->writers[i]->is_for_source)
+            mr_writer_shut(pipeline->writers[i]);
+    if (phase >= MR_HALTING && pipeline->control)
+        mr_relay_recall(pipeline, UINT64_MAX);
+    mr_waker_wake(&pipeline->steward_waker);
+}
+
+void mr_pipeline_stop(mr_pipeline *pipeline, enum mr_stop how)
+{
+    mr_pipeline_ask(pipeline, how == MR_ABORT ? MR_HALTING : MR_DRAINING);
+}
+
+void mr_pipeline_fail(mr_pipeline *pipeline, int code, enum mr_phase_of_life phase)
+{
+    pthread_mutex_lock(&pipeline->failure_mutex);
+    if (!pipeline->failure) {
+        pipeline->failure = code;
+        snprintf(pipeline->failure_text, sizeof pipeline->failure_text, "%s", mr_last_error());
+    }
+    pthread_mutex_unlock(&pipeline->failure_mutex);
+    mr_pipeline_ask(pipeline, phase);
+}
+
+int mr_pipeline_failure(mr_pipeline *pipeline)
+{
+    pthread_mutex_lock(&pipeline->failure_mutex);
+    int rc = pipeline->failure ? mr_fail(pipeline->failure, "%s", pipeline->failure_text) : 0;
+    pthread_mutex_unlock(&pipeline->failure_mutex);
+    return rc;
+}
+
+int mr_pipeline_wait(mr_pipeline *pipeline, int timeout_ms)
+{
+    if (pipeline->phase == MR_CONFIGURING)
+        return mr_fail(MR_ESTATE, "the pipeline has not started");
+    uint64_t deadline_ns = mr_deadline_ns(timeout_ms);
+    while (pipeline->phase != MR_ENDED) {
+        if (mr_clock_ns() >= deadline_ns)
+            return mr_fail_quickly(MR_EAGAIN, "the pipeline is still running");
+        mr_poll_until(pipeline->ended.fd, POLLIN, -1, deadline_ns);
+    }
+    return mr_pipeline_failure(pipeline);
+}
+
+/* Returns false if a kernel will not leave: then all that it can reach has to stay. */
+static bool leave_device(mr_pipeline *pipeline)
+{
+    if (mr_keeper_hold(pipeline) < 0)
+        return false;
+    mr_keeper_detach(pipeline);
+    mr_relay_unload(pipeline);
+    mr_steps_free(pipeline);
+    mr_pool_trim(pipeline, true);
+    mr_holdings_release(&pipeline->holdings, &pipeline->device);
+    mr_keeper_resume(pipeline);
+    mr_keeper_leave(pipeline);
+    return true;
+}
+
+void mr_pipeline_destroy(mr_pipeline *pipeline)
+{
+    if (!pipeline)
+        return;
+    mr_pipeline_ask(pipeline, MR_HALTING);
+    if (pipeline->has_steward)
+        pthread_join(pipeline->steward, NULL);
+    mr_ports_free(pipeline);
+    if (pipeline->keeper && !leave_device(pipeline))
+        return;
+    mr_steps_free(pipeline);
+    for (uint32_t i = 0; i < pipeline->writer_count; i++)
+        mr_writer_free(pipeline->writers[i]);
+    for (uint32_t i = 0; i < pipeline->reader_count; i++)
+        mr_reader_free(pipeline->readers[i]);
+    mr_waker_close(&pipeline->steward_waker);
+    mr_waker_close(&pipeline->stopping);
+    mr_waker_close(&pipeline->halting);
+    mr_waker_close(&pipeline->ended);
+    pthread_mutex_destroy(&pipeline->failure_mutex);
+    pthread_mutex_destroy(&pipeline->pool.mutex);
+    free(pipeline);
+}

@@ -1,0 +1,76 @@
+/* A pipeline, as the parts of the runtime share it. */
+#ifndef MILLRACE_RUNTIME_PIPELINE_H
+#define MILLRACE_RUNTIME_PIPELINE_H
+
+#include "cursor.h"
+#include "memory.h"
+#include "pool.h"
+#include "relay.h"
+
+#define MR_MAX_READERS 64
+
+/* A pipeline only ever moves down this list. Draining and closing are only ever asked for. */
+enum mr_phase_of_life {
+    MR_CONFIGURING,
+    MR_STREAMING,
+    MR_DRAINING, /* sources read until they are quiet */
+    MR_CLOSING,  /* sources read no more, but what was accepted is finished */
+    MR_HALTING,  /* the control flag is up */
+    MR_SEALED,   /* the kernels have left, and the lanes' final heads are fixed */
+    MR_ENDED,    /* so are the counters */
+};
+
+struct mr_pipeline {
+    /* Fixed once it has started: */
+    struct mr_settings settings;
+    struct mr_device device;
+    char device_detail[256];
+    struct mr_writer *writers[MR_MAX_LANES];
+    struct mr_reader *readers[MR_MAX_READERS];
+    struct mr_step *steps[MR_MAX_STAGES];
+    struct mr_bound bounds[MR_MAX_STAGES];
+    uint32_t writer_count, reader_count, step_count;
+    struct mr_port *ports; /* a list of sources and sinks */
+    struct mr_registration *registrations;
+    struct mr_keeper *keeper;
+    struct mr_control *_Atomic control; /* a stop may look for it during the start */
+    struct mr_holdings holdings;
+    bool has_steward;
+    pthread_t steward;
+
+    /* Seldom written: */
+    _Atomic uint32_t phase;
+    _Atomic uint32_t asked_phase; /* by a stop, which may come before the start */
+    _Atomic uint32_t open_lanes, busy_sinks;
+    atomic_bool is_parked; /* a commit has to wake the keeper */
+    struct mr_waker steward_waker;
+    struct mr_waker stopping, halting, ended; /* each is rung once, and stays readable */
+
+    pthread_mutex_t failure_mutex MR_ALIGNED(128);
+    int failure;
+    char failure_text[MR_ERROR_BYTES];
+    _Atomic uint64_t refused;
+    struct mr_tally final_tally;
+    struct mr_pool pool;
+    struct mr_relay relay;
+};
+
+/* Messages of all lanes together. */
+struct mr_progress {
+    uint64_t accepted, delivered; /* delivered: its verdict is in host memory */
+};
+
+struct mr_progress mr_pipeline_progress(const mr_pipeline *pipeline);
+
+int mr_pipeline_require_unstarted(const mr_pipeline *pipeline, const char *what);
+
+/* Asks the steward to move on to a later phase. Any thread; safe in a signal handler. */
+void mr_pipeline_ask(mr_pipeline *pipeline, enum mr_phase_of_life phase);
+
+/* Keeps the calling thread's latest error if it is the run's first, and asks for `phase`. */
+void mr_pipeline_fail(mr_pipeline *pipeline, int code, enum mr_phase_of_life phase);
+
+/* Returns the run's failure as the calling thread's, or 0. */
+int mr_pipeline_failure(mr_pipeline *pipeline);
+
+#endif

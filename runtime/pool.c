@@ -1,0 +1,161 @@
+#include "keeper.h"
+#include "writer.h"
+
+#include <stdlib.h>
+
+#define LEAST_BLOCK_BYTES 65536
+
+struct mr_pool_block {
+    struct mr_pool_block *next;
+    void *host, *device;
+    uint64_t bytes;
+    const mr_writer *writer; /* of the latest message to use it */
+    uint64_t sequence;
+};
+
+static bool is_spare(const struct mr_pool_block *block)
+{
+    return mr_writer_released(block->writer) > block->sequence;
+}
+
+/* Eight sizes to an octave, so that a stream of varying sizes reuses its blocks. */
+static uint64_t block_size(const struct mr_pool *pool, uint64_t bytes)
+{
+    uint64_t step = LEAST_BLOCK_BYTES;
+    while (step * 16 < bytes)
+        step *= 2;
+    return mr_min((bytes + step - 1) / step * step, pool->limit_bytes);
+}
+
+static struct mr_pool_block *smallest_spare(const struct mr_pool *pool, uint64_t bytes)
+{
+    struct mr_pool_block *best = NULL;
+    for (struct mr_pool_block *block = pool->blocks; block; block = block->next)
+        if (block->bytes >= bytes && (!best || block->bytes < best->bytes) && is_spare(block))
+            best = block;
+    return best;
+}
+
+static uint64_t spare_bytes(const struct mr_pool *pool)
+{
+    uint64_t bytes = 0;
+    for (const struct mr_pool_block *block = pool->blocks; block; block = block->next)
+        bytes += is_spare(block) ? block->bytes : 0;
+    return bytes;
+}
+
+static void free_block(const struct mr_backend_ops *ops, struct mr_pool_block *block)
+{
+    if (block->host)
+        ops->release(MR_MAPPED, block->host);
+    if (block->device)
+        ops->release(MR_ON_DEVICE, block->device);
+    free(block);
+}
+
+void mr_pool_trim(mr_pipeline *pipeline, bool all)
+{
+    struct mr_pool *pool = &pipeline->pool;
+    struct mr_pool_block *unwanted = NULL, *block;
+    pthread_mutex_lock(&pool->mutex);
+    for (struct mr_pool_block **link = &pool->blocks; (block = *link);) {
+        if (!all && !is_spare(block)) {
+            link = &block->next;
+            continue;
+        }
+        *link = block->next;
+        pool->bytes -= block->bytes;
+        block->next = unwanted;
+        unwanted = block;
+    }
+    pthread_mutex_unlock(&pool->mutex);
+    while ((block = unwanted)) {
+        unwanted = block->next;
+        free_block(pipeline->device.ops, block);
+    }
+}
+
+bool mr_pool_has_spare(struct mr_pool *pool)
+{
+    pthread_mutex_lock(&pool->mutex);
+    bool has_spare = spare_bytes(pool) > 0;
+    pthread_mutex_unlock(&pool->mutex);
+    return has_spare;
+}
+
+static void lend(struct mr_pool_block *block, const mr_writer *writer, struct mr_large *large)
+{
+    block->writer = writer;
+    block->sequence = large->sequence;
+    large->host = block->host;
+    large->device = block->device;
+}
+
+/* The caller has already counted `bytes` in the pool. */
+static int grow(mr_pipeline *pipeline, const mr_writer *writer, uint64_t bytes,
+                struct mr_large *large)
+{
+    struct mr_pool *pool = &pipeline->pool;
+    const struct mr_backend_ops *ops = pipeline->device.ops;
+    struct mr_pool_block *block = calloc(1, sizeof *block);
+    int rc = block ? ops->allocate(MR_MAPPED, bytes, &block->host)
+                   : mr_fail(MR_ENOMEM, "no memory for a large message");
+    rc = rc < 0 ? rc : ops->allocate(MR_ON_DEVICE, bytes, &block->device);
+    if (rc < 0) {
+        pool->bytes -= bytes;
+        bool is_held = block && block->host && mr_keeper_hold(pipeline) == 0;
+        if (is_held) {
+            free_block(ops, block);
+            mr_keeper_resume(pipeline);
+        } else {
+            free(block);
+        }
+        return rc;
+    }
+    block->bytes = bytes;
+    lend(block, writer, large);
+    pthread_mutex_lock(&pool->mutex);
+    block->next = pool->blocks;
+    pool->blocks = block;
+    pthread_mutex_unlock(&pool->mutex);
+    return 0;
+}
+
+enum outcome { LENT, MAY_GROW, MUST_TRIM, FULL };
+
+static enum outcome look_for_block(struct mr_pool *pool, const mr_writer *writer, uint64_t bytes,
+                                   struct mr_large *large)
+{
+    uint64_t size = block_size(pool, bytes);
+    bool may_grow = pool->bytes + size <= pool->limit_bytes;
+    struct mr_pool_block *block = smallest_spare(pool, bytes);
+    if (block && (block->bytes <= 2 * size || !may_grow)) {
+        lend(block, writer, large);
+        return LENT;
+    }
+    if (may_grow) {
+        pool->bytes += size;
+        return MAY_GROW;
+    }
+    return pool->bytes - spare_bytes(pool) + size <= pool->limit_bytes ? MUST_TRIM : FULL;
+}
+
+int mr_pool_take(mr_pipeline *pipeline, const mr_writer *writer, uint64_t bytes,
+                 struct mr_large *large)
+{
+    struct mr_pool *pool = &pipeline->pool;
+    for (;;) {
+        pthread_mutex_lock(&pool->mutex);
+        enum outcome outcome = look_for_block(pool, writer, bytes, large);
+        pthread_mutex_unlock(&pool->mutex);
+        if (outcome == MAY_GROW)
+            return grow(pipeline, writer, block_size(pool, bytes), large);
+        if (outcome != MUST_TRIM)
+            return outcome == LENT ? 0 : MR_EAGAIN;
+        int rc = mr_keeper_hold(pipeline);
+        if (rc < 0)
+            return rc;
+        mr_pool_trim(pipeline, false);
+        mr_keeper_resume(pipeline);
+    }
+}

@@ -1,0 +1,165 @@
+#include "port.h"
+
+#include "reader.h"
+#include "writer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define MAX_KIND_OPTIONS 32
+
+static const char *role(const struct mr_kind *kind)
+{
+    return kind->source ? "source" : "sink";
+}
+
+static int find_kind(const struct mr_kind *const *kinds, const char *name,
+                     const struct mr_kind **out)
+{
+    struct mr_word_list choices = {0};
+    for (const struct mr_kind *const *kind = kinds; *kind; kind++) {
+        *out = *kind;
+        if (strcmp((*kind)->name, name) == 0)
+            return 0;
+        mr_word_list_add(&choices, (*kind)->name);
+    }
+    return mr_fail(MR_EINVAL, "unknown %s '%s'; the %ss are %s", role(*out), name, role(*out),
+                   choices.text);
+}
+
+static int check_words(struct mr_port *port, const struct mr_spec *spec)
+{
+    const struct mr_kind *kind = port->kind;
+    const char *names[MAX_KIND_OPTIONS], *full = mr_spec_value(spec, "full");
+    size_t count = 0;
+    for (; kind->options[count]; count++)
+        names[count] = kind->options[count];
+    if (kind->sink)
+        names[count++] = "full";
+    if (!*spec->argument)
+        return mr_fail(MR_EINVAL, "write %s:%s", kind->name, kind->argument);
+    int rc = mr_spec_check(spec, names, count);
+    if (rc == 0 && full)
+        rc = mr_parse_choice("full", full, "block|drop|latest");
+    port->full = rc > 0 ? (enum mr_full)rc : MR_FULL_BLOCK;
+    return rc < 0 ? rc : 0;
+}
+
+int mr_port_check_file(const struct mr_port *port)
+{
+    for (const struct mr_port *other = port->pipeline->ports; other; other = other->next)
+        if (other != port && S_ISREG(port->file.st_mode) &&
+            port->file.st_ino == other->file.st_ino && port->file.st_dev == other->file.st_dev &&
+            (port->kind->sink || other->kind->sink))
+            return mr_fail(MR_EINVAL, "it is the same file as the %s %s", role(other->kind),
+                           other->name);
+    return 0;
+}
+
+static int open_port(struct mr_port *port, const struct mr_kind *const *kinds)
+{
+    struct mr_spec spec;
+    int rc = mr_spec_parse(port->name, &spec);
+    rc = rc < 0 ? rc : find_kind(kinds, spec.kind, &port->kind);
+    rc = rc < 0 ? rc : check_words(port, &spec);
+    rc = rc < 0 ? rc : port->kind->open(port, &spec);
+    mr_spec_free(&spec);
+    rc = rc < 0 ? rc : mr_port_check_file(port);
+    if (rc == 0)
+        rc = port->kind->source ? mr_writer_open(port->pipeline, &port->writer)
+                                : mr_reader_open(port->pipeline, MR_READ_OUTPUTS, &port->reader);
+    return rc < 0 && *port->name ? mr_fail_in(rc, port->name) : rc;
+}
+
+static void close_port(struct mr_port *port)
+{
+    if (port->self)
+        port->kind->close(port);
+    port->self = NULL;
+}
+
+static void free_port(struct mr_port *port)
+{
+    close_port(port);
+    free(port->name);
+    free(port);
+}
+
+int mr_port_open(mr_pipeline *pipeline, const struct mr_kind *const *kinds, const char *spec)
+{
+    int rc = mr_pipeline_require_unstarted(pipeline, kinds[0]->source ? "a source" : "a sink");
+    if (rc < 0)
+        return rc;
+    struct mr_port *port = calloc(1, sizeof *port), **link = &pipeline->ports;
+    if (!port)
+        return mr_fail(MR_ENOMEM, "no memory");
+    port->pipeline = pipeline;
+    port->name = strdup(spec ? spec : "");
+    rc = port->name ? open_port(port, kinds) : mr_fail(MR_ENOMEM, "no memory");
+    if (rc < 0) {
+        free_port(port);
+        return rc;
+    }
+    if (port->writer)
+        port->writer->is_for_source = true;
+    else
+        port->reader->sink = port;
+    while (*link)
+        link = &(*link)->next;
+    *link = port;
+    return 0;
+}
+
+int mr_ports_start(mr_pipeline *pipeline)
+{
+    for (struct mr_port *port = pipeline->ports; port; port = port->next) {
+        const struct mr_sink_ops *sink = port->kind->sink;
+        int rc = sink && sink->start ? sink->start(port) : 0;
+        if (rc < 0)
+            return mr_fail_in(rc, port->name);
+    }
+    for (struct mr_port *port = pipeline->ports; port; port = port->next) {
+        bool is_sink = port->kind->sink;
+        pipeline->busy_sinks += is_sink;
+        int rc = mr_thread_start(&port->thread, is_sink ? "mr-sink" : "mr-source",
+                                 &pipeline->settings.cpus, is_sink ? mr_sink_main : mr_source_main,
+                                 port);
+        if (rc < 0)
+            return rc;
+        port->has_thread = true;
+    }
+    return 0;
+}
+
+void mr_ports_join(mr_pipeline *pipeline)
+{
+    for (struct mr_port *port = pipeline->ports; port; port = port->next) {
+        if (port->has_thread)
+            pthread_join(port->thread, NULL);
+        port->has_thread = false;
+    }
+}
+
+void mr_ports_free(mr_pipeline *pipeline)
+{
+    while (pipeline->ports) {
+        struct mr_port *port = pipeline->ports;
+        pipeline->ports = port->next;
+        free_port(port);
+    }
+}
+
+void mr_port_note(const struct mr_port *port, const char *format, ...)
+{
+    char note[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note, sizeof note, format, arguments);
+    va_end(arguments);
+    mr_note(&port->pipeline->settings, "%s: %s", port->name, note);
+}
+
+void mr_port_fail(struct mr_port *port, int code)
+{
+    mr_pipeline_fail(port->pipeline, mr_fail_in(code, port->name), MR_CLOSING);
+}

@@ -1,0 +1,93 @@
+/* Sources and sinks, as the runtime knows them: a table of operations and a thread.
+ * The runtime's loops do the waiting, the draining and the counting, so no operation blocks. */
+#ifndef MILLRACE_RUNTIME_PORT_H
+#define MILLRACE_RUNTIME_PORT_H
+
+#include "pipeline.h"
+#include "spec.h"
+
+#include <sys/stat.h>
+
+enum mr_full { MR_FULL_BLOCK, MR_FULL_DROP, MR_FULL_LATEST };
+
+struct mr_port {
+    struct mr_port *next;
+    mr_pipeline *pipeline;
+    const struct mr_kind *kind;
+    char *name; /* its spec */
+    void *self;
+
+    /* Set by the kind's open: */
+    bool is_replayable; /* a source whose unread input stays where it is, so a drain skips it */
+    bool is_lossy;      /* a sink that may lose messages by its nature */
+    struct stat file;   /* of a regular file, so that no input is also an output */
+
+    mr_writer *writer; /* a source's */
+    uint64_t refusals;
+    mr_reader *reader; /* a sink's */
+    enum mr_full full;
+    _Atomic uint64_t sent, shed; /* shed: dropped as its policy allows */
+    atomic_bool is_stalled, is_done;
+
+    bool has_thread;
+    pthread_t thread;
+};
+
+struct mr_source_ops {
+    /* Delivers what is at hand. Returns 1 if anything came, 0 if not, MR_ECLOSED at the end. */
+    int (*read)(struct mr_port *port);
+    /* Called last, unless the source ended by itself. It may deliver. */
+    void (*interrupt)(struct mr_port *port, bool was_quiet);
+};
+
+struct mr_sink_ops {
+    /* Makes the changes that open() must not, once everything else has started. May be NULL. */
+    int (*start)(struct mr_port *port);
+    /* Returns 1 if it took the message, or 0 if it is full. */
+    int (*send)(struct mr_port *port, const struct mr_message *message);
+    /* Pushes on what it has taken, and returns how many of those messages have not left. */
+    int64_t (*flush)(struct mr_port *port);
+    /* Ends the output, by the deadline. Returns the same count, and any failure in *rc. */
+    uint64_t (*finish)(struct mr_port *port, uint64_t deadline_ns, int *rc);
+};
+
+struct mr_kind {
+    const char *name;
+    const char *argument;       /* how the argument is written, for errors */
+    const char *const *options; /* ended by NULL */
+    /* Sets port->self. close() is called even if this fails, once port->self is set. */
+    int (*open)(struct mr_port *port, const struct mr_spec *spec);
+    void (*close)(struct mr_port *port);
+    /* Sleeps until it can go on, `stop_fd` is readable, or the deadline. May return early. */
+    void (*wait)(struct mr_port *port, int stop_fd, uint64_t deadline_ns);
+    /* Says what it still waits for ("no peer has connected"), or NULL. May be NULL itself. */
+    const char *(*absence)(struct mr_port *port);
+    const struct mr_source_ops *source; /* one of these two */
+    const struct mr_sink_ops *sink;
+};
+
+/* `kinds` is ended by NULL. */
+int mr_port_open(mr_pipeline *pipeline, const struct mr_kind *const *kinds, const char *spec);
+
+/* Fails if port->file is written by one port and used by another. */
+int mr_port_check_file(const struct mr_port *port);
+
+int mr_ports_start(mr_pipeline *pipeline);
+void mr_ports_join(mr_pipeline *pipeline);
+void mr_ports_free(mr_pipeline *pipeline);
+
+void *mr_source_main(void *port);
+void *mr_sink_main(void *port);
+
+/* Writes messages to the source's lane, waiting for space. Counts and names any that it cannot. */
+void mr_source_deliver(struct mr_port *port, const struct mr_message *messages, size_t count);
+
+/* Counts and names input that will not be delivered. */
+void mr_source_refuse(struct mr_port *port, const char *format, ...) MR_PRINTF(2);
+
+void mr_port_note(const struct mr_port *port, const char *format, ...) MR_PRINTF(2);
+
+/* Makes the calling thread's latest error the run's, and has the rest finished. */
+void mr_port_fail(struct mr_port *port, int code);
+
+#endif

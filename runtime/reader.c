@@ -1,0 +1,248 @@
+#include "reader.h"
+
+#include "writer.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+/* Room for the parts on loan. Only the pages that are used take memory. */
+#define PART_CAPACITY (1U << 20)
+
+int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
+{
+    int rc = mr_pipeline_require_unstarted(pipeline, "a sink");
+    if (rc < 0)
+        return rc;
+    if (what > (MR_READ_OUTPUTS | MR_READ_VERDICTS))
+        return mr_fail(MR_EINVAL, "%u is not a set of mr_read", what);
+    if (pipeline->reader_count == MR_MAX_READERS)
+        return mr_fail(MR_EINVAL, "a pipeline takes at most %d sinks", MR_MAX_READERS);
+    mr_reader *reader = mr_allocate_lines(sizeof *reader);
+    if (!reader)
+        return mr_fail(MR_ENOMEM, "no memory for a reader");
+    rc = mr_waker_open(&reader->waker);
+    reader->parts = malloc(PART_CAPACITY * sizeof *reader->parts);
+    if (rc < 0 || !reader->parts) {
+        mr_reader_free(reader);
+        return rc < 0 ? rc : mr_fail(MR_ENOMEM, "no memory for a reader");
+    }
+    reader->pipeline = pipeline;
+    reader->what = what ? what : MR_READ_OUTPUTS;
+    pipeline->readers[pipeline->reader_count++] = reader;
+    *out = reader;
+    return 0;
+}
+
+void mr_reader_attach(mr_reader *reader)
+{
+    const mr_pipeline *pipeline = reader->pipeline;
+    for (uint32_t i = 0; i < pipeline->writer_count; i++)
+        mr_cursor_start(&reader->cursors[i], &pipeline->writers[i]->lane, (struct mr_tally){0});
+}
+
+void mr_reader_free(mr_reader *reader)
+{
+    mr_waker_close(&reader->waker);
+    free(reader->parts);
+    free(reader);
+}
+
+/* ---- Tallies: a sequence lock, so that reading them never holds up the stream ---- */
+
+static void post_tally(struct mr_post *post, const struct mr_tally *tally)
+{
+    uint64_t words[MR_TALLY_WORDS], version = mr_load_relaxed(&post->version);
+    memcpy(words, tally, sizeof words);
+    mr_store_relaxed(&post->version, version + 1);
+    for (size_t i = 0; i < MR_TALLY_WORDS; i++)
+        mr_store_release(&post->tally[i], words[i]);
+    mr_store_release(&post->version, version + 2);
+}
+
+struct mr_tally mr_reader_tally(const mr_reader *reader, uint32_t lane)
+{
+    const struct mr_post *post = &reader->posts[lane];
+    uint64_t words[MR_TALLY_WORDS];
+    for (uint32_t spins = 0;; spins++) {
+        uint64_t version = mr_load_acquire(&post->version);
+        for (size_t i = 0; i < MR_TALLY_WORDS; i++)
+            words[i] = mr_load_acquire(&post->tally[i]);
+        if (version % 2 == 0 && version == mr_load_acquire(&post->version))
+            break;
+        mr_pause(spins);
+    }
+    struct mr_tally tally;
+    memcpy(&tally, words, sizeof tally);
+    return tally;
+}
+
+/* ---- Lending ---- */
+
+void mr_reader_release(mr_reader *reader)
+{
+    mr_pipeline *pipeline = reader->pipeline;
+    reader->has_loans = false;
+    reader->parts_lent = 0;
+    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
+        _Atomic uint64_t *released = &reader->posts[i].released;
+        uint64_t sequence = reader->cursors[i].tally.sequence;
+        /* [release] Gives the messages' space back to the writer. */
+        if (atomic_load_explicit(released, memory_order_relaxed) != sequence)
+            atomic_store(released, sequence);
+    }
+    /* Any writer may be waiting for the pool, which all lanes share. */
+    for (uint32_t i = 0; i < pipeline->writer_count; i++)
+        mr_waker_wake(&pipeline->writers[i]->waker);
+}
+
+static struct mr_message heading(const mr_reader *reader, const struct mr_cursor *cursor,
+                                 const struct mr_entry *entry, uint16_t status)
+{
+    return (struct mr_message){
+        .tag = entry->tag,
+        .time_ns = entry->time_ns,
+        .sequence = cursor->tally.sequence,
+        .word = entry->result.word,
+        .source = (uint16_t)(cursor - reader->cursors),
+        .status = status,
+    };
+}
+
+/* Lends the entry's next output, unless its parts do not fit beside those on loan. */
+static inline bool lend_output(mr_reader *reader, struct mr_cursor *cursor,
+                               const struct mr_entry *entry, struct mr_message *out)
+{
+    struct mr_part *parts = reader->parts + reader->parts_lent;
+    uint32_t count = 0;
+    for (bool is_last = false; !is_last; count++) {
+        if (reader->parts_lent + count == PART_CAPACITY)
+            return false;
+        struct mr_span span = mr_entry_part(entry, cursor->next_part + count);
+        parts[count].data = mr_span_data(entry->input, entry->room, span);
+        parts[count].size = mr_span_size(span);
+        is_last = span.size & MR_LAST_PART;
+    }
+    *out = heading(reader, cursor, entry, MR_OUTPUT);
+    out->parts = parts;
+    out->part_count = count;
+    out->data = parts[count - 1].data;
+    out->size = parts[count - 1].size;
+    __builtin_prefetch(out->data);
+    reader->parts_lent += count;
+    cursor->next_part += count;
+    return true;
+}
+
+static size_t lend_from(mr_reader *reader, struct mr_cursor *cursor, struct mr_message *out,
+                        size_t capacity)
+{
+    size_t count = 0;
+    while (cursor->tally.sequence < cursor->end) {
+        struct mr_entry entry = mr_cursor_entry(cursor);
+        while (reader->what & MR_READ_OUTPUTS && cursor->next_part < entry.result.parts) {
+            if (count == capacity || !lend_output(reader, cursor, &entry, &out[count]))
+                return count;
+            count++;
+        }
+        if (reader->what & MR_READ_VERDICTS) {
+            if (count == capacity)
+                return count;
+            out[count++] = heading(reader, cursor, &entry, entry.result.status);
+        }
+        mr_cursor_advance(cursor, &entry);
+    }
+    return count;
+}
+
+static bool has_ended(const mr_reader *reader)
+{
+    const mr_pipeline *pipeline = reader->pipeline;
+    if (atomic_load(&pipeline->open_lanes))
+        return false;
+    for (uint32_t i = 0; i < pipeline->writer_count; i++)
+        if (reader->cursors[i].tally.sequence < mr_lane_accepted(reader->cursors[i].lane))
+            return false;
+    return true;
+}
+
+static int lend(mr_reader *reader, struct mr_message *out, size_t capacity)
+{
+    mr_pipeline *pipeline = reader->pipeline;
+    bool is_sealed = atomic_load(&pipeline->phase) >= MR_SEALED, has_found = false;
+    size_t count = 0;
+    for (uint32_t turn = 0; turn < pipeline->writer_count && count < capacity; turn++) {
+        uint32_t lane = reader->next_lane;
+        struct mr_cursor *cursor = &reader->cursors[lane];
+        reader->next_lane = lane + 1 == pipeline->writer_count ? 0 : lane + 1;
+        if (!mr_cursor_find(cursor, is_sealed))
+            continue;
+        has_found = true;
+        count += lend_from(reader, cursor, out + count, capacity - count);
+        post_tally(&reader->posts[lane], &cursor->tally);
+        if (count == 0 && cursor->tally.sequence < cursor->end)
+            return mr_fail(MR_ESTATE, "%u parts are on loan; release them first", PART_CAPACITY);
+    }
+    reader->has_loans |= count > 0;
+    if (count)
+        return (int)count;
+    if (has_found && !reader->has_loans)
+        mr_reader_release(reader);
+    if (!has_ended(reader))
+        return MR_EAGAIN;
+    int failure = mr_pipeline_failure(pipeline);
+    return failure ? failure : mr_fail_quickly(MR_ECLOSED, "the stream has ended");
+}
+
+/* ---- Sleeping ---- */
+
+/* Leaves the descriptor unready until there is news, which may be at once. */
+static void arm(mr_reader *reader)
+{
+    mr_pipeline *pipeline = reader->pipeline;
+    uint64_t seen = 0;
+    for (uint32_t i = 0; i < pipeline->writer_count; i++)
+        seen += reader->cursors[i].tally.sequence;
+    atomic_store(&reader->seen, seen);
+    mr_waker_arm(&reader->waker);
+    struct mr_progress progress = mr_pipeline_progress(pipeline);
+    if (progress.delivered > seen || has_ended(reader) || pipeline->phase >= MR_SEALED)
+        mr_waker_wake(&reader->waker);
+    else if (progress.accepted > seen)
+        mr_waker_wake(&pipeline->steward_waker);
+}
+
+int mr_reader_fd(mr_reader *reader)
+{
+    if (!reader->has_fd && reader->pipeline->phase == MR_CONFIGURING)
+        mr_waker_arm(&reader->waker);
+    else if (!reader->has_fd)
+        arm(reader);
+    reader->has_fd = true;
+    return reader->waker.fd;
+}
+
+int mr_reader_borrow(mr_reader *reader, struct mr_message *messages, size_t capacity,
+                     int timeout_ms)
+{
+    if (capacity == 0)
+        return mr_fail(MR_EINVAL, "a borrow needs room for at least one message");
+    if (atomic_load(&reader->pipeline->phase) == MR_CONFIGURING)
+        return mr_fail(MR_ESTATE, "start the pipeline before reading from it");
+    capacity = mr_min(capacity, INT_MAX);
+    int rc = lend(reader, messages, capacity);
+    uint64_t deadline_ns = rc == MR_EAGAIN && timeout_ms ? mr_deadline_ns(timeout_ms) : 0;
+    while (rc == MR_EAGAIN && deadline_ns) {
+        struct mr_spin spin = {.shares_cores = reader->pipeline->device.shares_cores};
+        while (rc == MR_EAGAIN && mr_spin(&spin))
+            rc = lend(reader, messages, capacity);
+        if (rc != MR_EAGAIN || mr_clock_ns() >= deadline_ns)
+            break;
+        arm(reader);
+        mr_waker_sleep(&reader->waker, deadline_ns);
+    }
+    if (reader->has_fd && (rc == MR_EAGAIN || (rc > 0 && (size_t)rc < capacity)))
+        arm(reader);
+    else if (reader->has_fd)
+        mr_waker_wake(&reader->waker);
+    return rc == MR_EAGAIN ? mr_fail_quickly(rc, "there is nothing to borrow yet") : rc;
+}

@@ -1,0 +1,49 @@
+/* A reader: the other end of all lanes. It merges them by taking from each in turn. */
+#ifndef MILLRACE_RUNTIME_READER_H
+#define MILLRACE_RUNTIME_READER_H
+
+#include "pipeline.h"
+
+#define MR_TALLY_WORDS (sizeof(struct mr_tally) / sizeof(uint64_t))
+
+/* What a reader tells other threads about one lane. */
+struct mr_post {
+    _Atomic uint64_t released MR_ALIGNED(128);
+    uint64_t version MR_ALIGNED(128); /* odd while the tally is being written */
+    uint64_t tally[MR_TALLY_WORDS];
+};
+
+struct mr_reader {
+    mr_pipeline *pipeline;
+    unsigned what;
+    struct mr_port *sink; /* or NULL */
+    struct mr_waker waker;
+    _Atomic uint64_t seen; /* messages of all lanes that it had passed when it armed the waker */
+    struct mr_post posts[MR_MAX_LANES];
+
+    /* The owning thread's alone: */
+    struct mr_cursor cursors[MR_MAX_LANES];
+    uint32_t next_lane;
+    struct mr_part *parts; /* of the messages on loan */
+    size_t parts_lent;
+    bool has_loans, has_fd;
+};
+
+/* How far the reader has come in a lane. Any thread. */
+struct mr_tally mr_reader_tally(const mr_reader *reader, uint32_t lane);
+
+/* Called after a commit. A GPU cannot signal a descriptor, so the steward has to watch the
+ * doorbells for any reader that sleeps. */
+static inline void mr_readers_expect_news(mr_pipeline *pipeline)
+{
+    for (uint32_t i = 0; i < pipeline->reader_count; i++)
+        if (atomic_load(&pipeline->readers[i]->waker.is_armed))
+            mr_waker_wake(&pipeline->steward_waker);
+}
+
+/* Points the cursors at the lanes, at the start. */
+void mr_reader_attach(mr_reader *reader);
+
+void mr_reader_free(mr_reader *reader);
+
+#endif

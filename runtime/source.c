@@ -1,0 +1,104 @@
+/* The thread of a source. */
+#include "port.h"
+#include "writer.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define ABSENCE_NS (2 * MR_SECOND)  /* before a missing peer is noted */
+#define QUIET_NS (15 * MR_MS)       /* the silence that ends a drain */
+#define BUSY_QUIET_NS (250 * MR_MS) /* the same, once the drain has met a peer that is sending */
+#define REFUSALS_NAMED 10
+
+void mr_source_refuse(struct mr_port *port, const char *format, ...)
+{
+    uint64_t count = ++port->refusals;
+    port->pipeline->refused++;
+    if (count > REFUSALS_NAMED && (count & (count - 1)) != 0)
+        return;
+    char reason[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(reason, sizeof reason, format, arguments);
+    va_end(arguments);
+    mr_port_note(port, "refused %s (%" PRIu64 " so far)", reason, count);
+}
+
+void mr_source_deliver(struct mr_port *port, const struct mr_message *messages, size_t count)
+{
+    mr_writer *writer = port->writer;
+    while (count) {
+        int rc = mr_writer_write(writer, messages, count, MR_FOREVER);
+        if (rc == MR_ETOOBIG) {
+            port->pipeline->refused--; /* the writer has counted it too */
+            mr_source_refuse(port, "message %" PRIu64 ": %s",
+                             writer->committed + port->refusals + 1, mr_last_error());
+            rc = 1;
+        } else if (rc < 0) {
+            if (rc != MR_ECLOSED)
+                mr_port_fail(port, rc);
+            port->pipeline->refused += count;
+            mr_port_note(port, "%zu messages were read but not accepted before the stop", count);
+            return;
+        }
+        messages += rc;
+        count -= (size_t)rc;
+    }
+}
+
+/* Reads until the source ends or fails (MR_ECLOSED or the failure), or is asked to stop (0). */
+static int stream(struct mr_port *port)
+{
+    mr_pipeline *pipeline = port->pipeline;
+    uint64_t check_ns = port->kind->absence ? mr_clock_ns() + ABSENCE_NS : MR_NEVER;
+    while (pipeline->asked_phase < MR_DRAINING) {
+        int rc = port->kind->source->read(port);
+        if (rc < 0)
+            return rc;
+        if (rc > 0)
+            continue;
+        port->kind->wait(port, pipeline->stopping.fd, check_ns);
+        if (check_ns == MR_NEVER || mr_clock_ns() < check_ns)
+            continue;
+        const char *absence = port->kind->absence(port);
+        if (absence && port->writer->committed == 0)
+            mr_port_note(port, "%s", absence);
+        check_ns = MR_NEVER;
+    }
+    return 0;
+}
+
+/* Reads until the source is quiet (1), ends or fails, or has to be cut off (0). */
+static int drain(struct mr_port *port)
+{
+    mr_pipeline *pipeline = port->pipeline;
+    uint64_t quiet_ns = mr_clock_ns() + QUIET_NS;
+    while (!port->is_replayable && pipeline->asked_phase < MR_CLOSING) {
+        bool is_last_look = mr_clock_ns() >= quiet_ns;
+        int rc = port->kind->source->read(port);
+        if (rc < 0)
+            return rc;
+        if (rc > 0)
+            quiet_ns = mr_clock_ns() + BUSY_QUIET_NS;
+        else if (is_last_look)
+            return 1;
+        else
+            port->kind->wait(port, -1, mr_min(quiet_ns, mr_clock_ns() + QUIET_NS));
+    }
+    return 0;
+}
+
+void *mr_source_main(void *argument)
+{
+    struct mr_port *port = argument;
+    int rc = stream(port);
+    rc = rc < 0 ? rc : drain(port);
+    if (rc >= 0)
+        port->kind->source->interrupt(port, rc == 1);
+    else if (rc != MR_ECLOSED)
+        mr_port_fail(port, rc);
+    port->kind->close(port);
+    port->self = NULL;
+    mr_writer_close(port->writer);
+    return NULL;
+}

@@ -1,0 +1,99 @@
+#include "step.h"
+
+#include "pipeline.h"
+
+#include <stdlib.h>
+
+struct mr_registration {
+    struct mr_registration *next;
+    const struct mr_stage *stage;
+};
+
+extern const struct mr_stage mr_stage_match, mr_stage_pass;
+
+static const struct mr_stage *const built_in[] = {&mr_stage_match, &mr_stage_pass, NULL};
+
+int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage)
+{
+    if (stage->layout_version != MR_LAYOUT_VERSION)
+        return mr_fail(MR_EINVAL,
+                       "the stage was compiled for layout %u, and Millrace " MR_VERSION
+                       " has layout %d; rebuild it",
+                       stage->layout_version, MR_LAYOUT_VERSION);
+    struct mr_registration *registration = malloc(sizeof *registration);
+    if (!registration)
+        return mr_fail(MR_ENOMEM, "no memory for a stage");
+    *registration = (struct mr_registration){pipeline->registrations, stage};
+    pipeline->registrations = registration;
+    return 0;
+}
+
+static int find_stage(const mr_pipeline *pipeline, const char *kind, const struct mr_stage **out)
+{
+    struct mr_word_list choices = {0};
+    for (const struct mr_registration *r = pipeline->registrations; r; r = r->next) {
+        *out = r->stage;
+        if (strcmp(r->stage->name, kind) == 0)
+            return 0;
+        mr_word_list_add(&choices, r->stage->name);
+    }
+    for (const struct mr_stage *const *stage = built_in; *stage; stage++) {
+        *out = *stage;
+        if (strcmp((*stage)->name, kind) == 0)
+            return 0;
+        mr_word_list_add(&choices, (*stage)->name);
+    }
+    return mr_fail(MR_EINVAL, "unknown stage '%s'; the stages are %s", kind, choices.text);
+}
+
+static void free_step(struct mr_step *step, const struct mr_device *device)
+{
+    mr_configuration_free(step->configuration, device);
+    free(step->name);
+    free(step);
+}
+
+static int fill_step(mr_pipeline *pipeline, struct mr_step *step)
+{
+    struct mr_spec spec;
+    int rc = mr_spec_parse(step->name, &spec);
+    rc = rc < 0 ? rc : find_stage(pipeline, spec.kind, &step->stage);
+    rc = rc < 0 ? rc : mr_spec_part(&spec, &step->part);
+    if (rc == 0)
+        rc = mr_configuration_make(step->stage, &spec, step->name, &pipeline->settings,
+                                   &step->configuration);
+    mr_spec_free(&spec);
+    return rc < 0 && *step->name ? mr_fail_in(rc, step->name) : rc;
+}
+
+int mr_stage_add(mr_pipeline *pipeline, const char *spec)
+{
+    int rc = mr_pipeline_require_unstarted(pipeline, "a stage");
+    if (rc < 0)
+        return rc;
+    if (pipeline->step_count == MR_MAX_STAGES)
+        return mr_fail(MR_EINVAL, "a pipeline takes at most %d stages", MR_MAX_STAGES);
+    struct mr_step *step = calloc(1, sizeof *step);
+    if (!step)
+        return mr_fail(MR_ENOMEM, "no memory for a stage");
+    step->name = strdup(spec ? spec : "");
+    rc = step->name ? fill_step(pipeline, step) : mr_fail(MR_ENOMEM, "no memory for a stage");
+    if (rc < 0) {
+        free_step(step, &pipeline->device);
+        return rc;
+    }
+    pipeline->bounds[pipeline->step_count] = step->configuration->setup.bound;
+    pipeline->steps[pipeline->step_count++] = step;
+    return 0;
+}
+
+void mr_steps_free(mr_pipeline *pipeline)
+{
+    while (pipeline->step_count)
+        free_step(pipeline->steps[--pipeline->step_count], &pipeline->device);
+    while (pipeline->registrations) {
+        struct mr_registration *registration = pipeline->registrations;
+        pipeline->registrations = registration->next;
+        free(registration);
+    }
+}

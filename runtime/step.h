@@ -1,0 +1,17 @@
+/* A step of a pipeline's chain: a stage, and the values that its spec gives it. */
+#ifndef MILLRACE_RUNTIME_STEP_H
+#define MILLRACE_RUNTIME_STEP_H
+
+#include "configuration.h"
+
+struct mr_step {
+    char *name; /* its spec */
+    const struct mr_stage *stage;
+    int32_t part;
+    struct mr_configuration *configuration;
+};
+
+/* Frees the steps and the registered stages. Needs the keeper's hold once the start has begun. */
+void mr_steps_free(mr_pipeline *pipeline);
+
+#endif

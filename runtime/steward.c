@@ -1,0 +1,181 @@
+#include "steward.h"
+
+#include "keeper.h"
+#include "port.h"
+#include "reader.h"
+#include "step.h"
+#include "writer.h"
+
+#include <inttypes.h>
+
+#define EAGER_NS (200 * MR_US) /* it spins this long after a change, then naps ever longer */
+#define MAX_NAP_NS MR_MS
+#define LEAST_GRACE_NS (500 * MR_MS) /* for kernels to leave, even after the deadline */
+
+struct steward {
+    mr_pipeline *pipeline;
+    uint64_t deadline_ns; /* of the stop, once one is asked for */
+    uint64_t changed_ns, delivered;
+};
+
+/* Wakes the readers that have news. Returns whether any that sleeps is owed a verdict. */
+static bool serve_readers(mr_pipeline *pipeline, struct mr_progress progress, bool is_over)
+{
+    bool is_owed = false;
+    for (uint32_t i = 0; i < pipeline->reader_count; i++) {
+        mr_reader *reader = pipeline->readers[i];
+        if (!atomic_load(&reader->waker.is_armed))
+            continue;
+        uint64_t seen = atomic_load(&reader->seen);
+        if (progress.delivered > seen || is_over)
+            mr_waker_wake(&reader->waker);
+        else
+            is_owed |= progress.accepted > seen;
+    }
+    return is_owed;
+}
+
+static void report_deadline(mr_pipeline *pipeline)
+{
+    const char *culprit = "the stages had not finished", *name = "";
+    for (const struct mr_port *port = pipeline->ports; port; port = port->next) {
+        if (port->reader && !port->is_done && (port->is_stalled || !*name)) {
+            culprit = "messages were still waiting for ";
+            name = port->name;
+        }
+    }
+    struct mr_progress progress = mr_pipeline_progress(pipeline);
+    if (progress.delivered == progress.accepted && pipeline->open_lanes && !*name)
+        culprit = "a source was still waiting for a reader to release its messages";
+    int rc = mr_fail(MR_EDEADLINE, "the drain met its deadline of %" PRIu64 " ms: %s%s",
+                     pipeline->settings.stop_timeout_ns / MR_MS, culprit, name);
+    mr_pipeline_fail(pipeline, rc, MR_HALTING);
+}
+
+/* Moves a stop along. Returns when it next needs a look. */
+static uint64_t follow_stop(struct steward *steward, uint64_t now)
+{
+    mr_pipeline *pipeline = steward->pipeline;
+    uint64_t timeout_ns = pipeline->settings.stop_timeout_ns;
+    if (pipeline->asked_phase < MR_DRAINING)
+        return MR_NEVER;
+    if (steward->deadline_ns == MR_NEVER) {
+        steward->deadline_ns = now + timeout_ns;
+        mr_waker_ring(&pipeline->stopping);
+    }
+    uint64_t closing_ns = steward->deadline_ns - timeout_ns / 2;
+    if (now >= steward->deadline_ns)
+        report_deadline(pipeline);
+    else if (now >= closing_ns && pipeline->asked_phase < MR_CLOSING)
+        mr_pipeline_ask(pipeline, MR_CLOSING);
+    return now < closing_ns ? closing_ns : steward->deadline_ns;
+}
+
+/* One look at everything. Returns when to look again: 0 at once, or MR_NEVER. */
+static uint64_t look(struct steward *steward, bool *is_finished)
+{
+    mr_pipeline *pipeline = steward->pipeline;
+    uint64_t now = mr_clock_ns();
+    bool is_closed = pipeline->open_lanes == 0;
+    struct mr_progress progress = mr_pipeline_progress(pipeline);
+    bool is_over = is_closed && progress.delivered == progress.accepted;
+    bool is_owed = serve_readers(pipeline, progress, is_over);
+    *is_finished = is_over && pipeline->busy_sinks == 0;
+    uint64_t next_ns = *is_finished ? now : follow_stop(steward, now);
+    *is_finished |= pipeline->asked_phase >= MR_HALTING;
+    if (progress.delivered != steward->delivered)
+        steward->changed_ns = now;
+    steward->delivered = progress.delivered;
+    if (!is_owed && (is_over || !is_closed))
+        return next_ns;
+    uint64_t still_ns = now - steward->changed_ns;
+    return still_ns < EAGER_NS ? 0 : mr_min(next_ns, now + mr_min(still_ns / 8, MAX_NAP_NS));
+}
+
+static void watch(struct steward *steward)
+{
+    struct mr_waker *waker = &steward->pipeline->steward_waker;
+    for (bool is_finished = false; !is_finished;) {
+        bool is_eager = mr_clock_ns() - steward->changed_ns < EAGER_NS;
+        if (!is_eager)
+            mr_waker_arm(waker);
+        uint64_t next_ns = look(steward, &is_finished);
+        if (is_eager || next_ns == 0 || is_finished) {
+            sched_yield();
+            continue;
+        }
+        mr_waker_sleep(waker, next_ns);
+        if (mr_clock_ns() < next_ns)
+            steward->changed_ns = mr_clock_ns();
+    }
+}
+
+static void report_stuck(mr_pipeline *pipeline)
+{
+    uint32_t hop = pipeline->relay.hop_count - 1, lane = 0;
+    while (hop && !mr_hop_is_resident(pipeline, hop))
+        hop--;
+    uint64_t sequence = 0;
+    for (uint32_t i = pipeline->writer_count; i--;) {
+        uint64_t delivered = mr_lane_delivered(&pipeline->writers[i]->lane);
+        if (delivered < mr_lane_accepted(&pipeline->writers[i]->lane)) {
+            lane = i;
+            sequence = delivered;
+        }
+    }
+    pthread_mutex_lock(&pipeline->failure_mutex);
+    if (pipeline->failure == MR_EDEADLINE)
+        pipeline->failure = 0; /* this is its cause */
+    pthread_mutex_unlock(&pipeline->failure_mutex);
+    int rc = mr_fail(MR_EDEADLINE,
+                     "%s did not return by the stop's deadline; the oldest message without a "
+                     "verdict is number %" PRIu64 " of source %u",
+                     hop ? pipeline->steps[hop - 1]->name : "the producer", sequence, lane);
+    mr_pipeline_fail(pipeline, rc, MR_HALTING);
+}
+
+/* Raises the control flag, and waits for the kernels to acknowledge it. */
+static void halt(struct steward *steward)
+{
+    mr_pipeline *pipeline = steward->pipeline;
+    mr_pipeline_ask(pipeline, MR_HALTING);
+    pipeline->phase = MR_HALTING;
+    mr_waker_ring(&pipeline->stopping);
+    mr_waker_ring(&pipeline->halting);
+    mr_keeper_wake(pipeline->keeper);
+    uint64_t now = mr_clock_ns();
+    uint64_t deadline_ns = mr_min(steward->deadline_ns, now + pipeline->settings.stop_timeout_ns);
+    deadline_ns = mr_max(deadline_ns, now + LEAST_GRACE_NS);
+    for (uint32_t spins = 0; mr_relay_is_resident(pipeline); spins++) {
+        if (mr_clock_ns() > deadline_ns) {
+            report_stuck(pipeline);
+            return;
+        }
+        mr_pause(spins);
+    }
+}
+
+static void seal(mr_pipeline *pipeline)
+{
+    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
+        struct mr_host_lane *lane = &pipeline->writers[i]->lane;
+        lane->final_head = mr_lane_outbound_head(lane);
+    }
+    pipeline->phase = MR_SEALED;
+    for (uint32_t i = 0; i < pipeline->reader_count; i++)
+        mr_waker_wake(&pipeline->readers[i]->waker);
+}
+
+void *mr_steward_main(void *argument)
+{
+    mr_pipeline *pipeline = argument;
+    struct steward steward = {.pipeline = pipeline, .deadline_ns = MR_NEVER};
+    watch(&steward);
+    halt(&steward);
+    seal(pipeline);
+    mr_ports_join(pipeline);
+    mr_counters_settle(pipeline);
+    pipeline->phase = MR_ENDED;
+    mr_waker_ring(&pipeline->ended);
+    return NULL;
+}

@@ -1,0 +1,40 @@
+/* A writer: the one thread's end of a lane. */
+#ifndef MILLRACE_RUNTIME_WRITER_H
+#define MILLRACE_RUNTIME_WRITER_H
+
+#include "lane.h"
+#include "pipeline.h"
+
+/* Places in a lane's rings. All run freely, and are masked at use. */
+struct mr_position {
+    uint64_t sequence;
+    uint32_t at, room_at;
+};
+
+struct mr_writer {
+    mr_pipeline *pipeline;
+    uint32_t index;
+    bool is_for_source; /* a drain leaves the closing to its source */
+    struct mr_waker waker;
+    struct mr_host_lane lane;
+
+    /* The owning thread's alone: */
+    struct mr_position next MR_ALIGNED(128);
+    struct mr_position freed; /* a cached copy of the slowest reader's */
+    uint64_t committed;
+    uint64_t time_ns, last_commit_ns;
+    uint32_t larges;
+    uint32_t lap, express_words; /* of the latest express message */
+    uint64_t last_size, last_parts, last_room_bytes;
+    bool has_fd;
+};
+
+/* How many of the lane's messages every reader has released. */
+uint64_t mr_writer_released(const mr_writer *writer);
+
+/* Closes the lane and wakes its writer. Any thread; safe in a signal handler. */
+void mr_writer_shut(mr_writer *writer);
+
+void mr_writer_free(mr_writer *writer);
+
+#endif
