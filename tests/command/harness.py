@@ -1,0 +1,115 @@
+"""Runs the command, and the independent programs that it is compared with."""
+
+import json
+import os
+import shlex
+import socket
+import subprocess
+import threading
+from pathlib import Path
+
+MILLRACE = os.path.abspath(os.environ.get("MILLRACE", "build/release/bin/millrace"))
+PATIENCE_S = 60  # only a failing test waits this long
+
+
+def run(*arguments, text=b""):
+    return subprocess.run(
+        [MILLRACE, *arguments], input=text, capture_output=True, timeout=PATIENCE_S
+    )
+
+
+def grep(patterns, text, *flags):
+    command = ["grep", "-aF", *flags, "-f", patterns]
+    done = subprocess.run(command, input=text, capture_output=True, env={"LC_ALL": "C"})
+    assert done.returncode in (0, 1), done.stderr
+    return done.stdout
+
+
+def join(lines):
+    return b"".join(line + b"\n" for line in lines)
+
+
+def split(text):
+    """Unlike splitlines, it leaves a CR alone."""
+    return text.split(b"\n")[:-1]
+
+
+def numbered(count, size=8):
+    return [(b"%d" % i).ljust(size, b".") for i in range(count)]
+
+
+def free_endpoints(count):
+    probes = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    endpoints = [f"tcp://127.0.0.1:{probe.getsockname()[1]}" for probe in probes]
+    for probe in probes:
+        probe.close()
+    return endpoints
+
+
+class Run:
+    """One `millrace run`. Its standard output goes to a file unless `stdout` says otherwise."""
+
+    def __init__(self, backend, arguments, env=None, **options):
+        command = [MILLRACE, "run", "--backend", backend, "--summary", "summary.json"]
+        command += ["--stop-timeout", f"{PATIENCE_S}s", *shlex.split(arguments)]
+        with open("stdout", "wb") as stdout:
+            options = {"stdin": subprocess.PIPE, "stdout": stdout, **options}
+            self.process = subprocess.Popen(
+                command, stderr=subprocess.PIPE, env={**os.environ, **(env or {})}, **options
+            )
+        self.notes = ""
+        self._has_ended = False
+        self._news = threading.Condition()
+        self._listener = threading.Thread(target=self._listen)
+        self._listener.start()
+
+    def _listen(self):
+        for line in self.process.stderr:
+            with self._news:
+                self.notes += line.decode(errors="replace")
+                self._news.notify_all()
+        with self._news:
+            self._has_ended = True
+            self._news.notify_all()
+
+    def expect(self, words):
+        """Waits for `words` on standard error."""
+        with self._news:
+            self._news.wait_for(lambda: words in self.notes or self._has_ended, PATIENCE_S)
+            assert words in self.notes
+
+    def feed(self, text):
+        self.process.stdin.write(text)
+        self.process.stdin.flush()
+
+    def finish(self, text=b"", *, signal=None, status=0):
+        """Ends standard input or sends a signal, checks the books, and returns the summary."""
+        if signal:
+            self.process.send_signal(signal)
+        elif self.process.stdin:
+            self.feed(text)
+            self.process.stdin.close()
+        return self.wait(status)
+
+    def wait(self, status=0):
+        self.process.wait(PATIENCE_S)
+        self._listener.join()
+        assert self.process.returncode == status
+        # A sanitizer's report can come with the very status that a test expects.
+        assert all(line.startswith("millrace: ") for line in self.notes.splitlines())
+        summary = json.loads(Path("summary.json").read_text())
+        verdicts = sum(summary[key] for key in ("passed", "filtered", "dropped", "failed"))
+        assert summary["accepted"] == verdicts
+        for sink in summary["sinks"]:
+            assert sink["sent"] + sink["dropped"] == summary["passed"]
+        return summary
+
+    @property
+    def output(self):
+        return Path("stdout").read_bytes()
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        self._listener.join()
+        print(self.notes)  # pytest shows it if the test failed

@@ -1,0 +1,124 @@
+"""The stage match:FILE, against grep."""
+
+import codecs
+import random
+from pathlib import Path
+from signal import SIGINT
+
+import pytest
+import zmq
+
+from harness import free_endpoints, grep, join, run, split
+
+
+def words(rng, alphabet, count, shortest, longest):
+    return [bytes(rng.choices(alphabet, k=rng.randint(shortest, longest))) for _ in range(count)]
+
+
+def test_real_logs_between_sockets_give_what_grep_gives(start, peer, real_logs):
+    Path("patterns.txt").write_bytes(b"WARN\nFailed\nblk_-1\nFound block rdd_2\nterminating\n")
+    inlet, outlet = free_endpoints(2)
+    millrace = start(f"--in pull:{inlet},bind --stage match:patterns.txt --out push:{outlet},bind")
+    sender, receiver = peer(zmq.PUSH, connect=inlet, sndhwm=0), peer(zmq.PULL, connect=outlet)
+    lines = [*split(real_logs), b"WARN: the last line"]
+    expected = split(grep("patterns.txt", join(lines)))
+    assert 100 < len(expected) < len(lines) / 2
+    for line in lines:
+        sender.send(line)
+    assert [receiver.recv() for _ in expected] == expected
+    summary = millrace.finish(signal=SIGINT)
+    assert (summary["accepted"], summary["passed"]) == (len(lines), len(expected))
+
+
+@pytest.mark.parametrize(
+    ("seed", "options", "flags", "settings"),
+    [
+        (1, "", [], ""),
+        (2, ",invert", ["-v"], "--cpu-width 4"),
+        (3, ",nocase", ["-i"], "--ring 4KiB --lease 200us"),
+        (4, ",nocase,invert", ["-iv"], "--blocks 3 --lease 1ms"),
+    ],
+)
+def test_random_text_gives_what_grep_gives(start, seed, options, flags, settings):
+    """A tiny alphabet makes patterns overlap, share prefixes and nearly match."""
+    rng = random.Random(seed)
+    alphabet = b"abAB\xc9\xe9"
+    patterns = words(rng, alphabet, 60, 5, 9)
+    lines = words(rng, alphabet, 3000, 0, 300)
+    for _ in range(60):
+        pattern = rng.choice(patterns)
+        edge = rng.choice([256, 8192, 16384, 24576, 40000]) - rng.randint(0, len(pattern))
+        planted = pattern[: rng.choice([-1, None])]
+        line = b"x" * edge + planted + b"x" * rng.choice([0, 1, 20000])
+        lines.insert(rng.randrange(len(lines)), line)
+    Path("patterns").write_bytes(join(patterns))
+    expected = grep("patterns", join(lines), *flags)
+    assert 30 < len(split(expected)) < len(lines) - 30
+    millrace = start(f"--stage match:patterns{options} {settings}")
+    millrace.finish(join(lines))
+    assert split(millrace.output) == split(expected)
+
+
+def test_a_hundred_thousand_patterns(start):
+    rng = random.Random(5)
+    patterns = [rng.randbytes(rng.randint(4, 10)).hex().encode() for _ in range(100_000)]
+    lines = [b"id=%s;" % rng.choice(patterns)[rng.randint(0, 1) :] for _ in range(5000)]
+    Path("patterns").write_bytes(join(patterns))
+    millrace = start("--stage match:patterns")
+    summary = millrace.finish(join(lines))
+    assert millrace.output == grep("patterns", join(lines))
+    assert min(summary["passed"], summary["filtered"]) > 2000
+
+
+def test_a_chain_gives_what_piped_greps_give(start):
+    text = join(words(random.Random(6), b"abcC", 5000, 0, 40))
+    expected = text
+    for name, patterns, flags in [("1", b"ab\n", []), ("2", b"aaa\n", ["-v"]), ("3", b"cc\n", ["-i"])]:
+        Path(name).write_bytes(patterns)
+        expected = grep(name, expected, *flags)
+    millrace = start("--stage match:1 --stage match:2,invert --stage match:3,nocase")
+    assert millrace.finish(text)["passed"] > 100
+    assert millrace.output == expected
+
+
+def test_any_part_can_match_but_no_match_spans_two(start, peer):
+    Path("patterns").write_bytes(b"needle\n")
+    hay = b"." * 30000
+    kept = [[b"needle", b"", b"x"], [b"", b"a needle"], [hay, hay + b"needle", hay], [b"needle"]]
+    filtered = [[b"nee", b"dle"], [b"", b""], [hay + b"nee", b"dle" + hay], [b"nee", b"", b"dle"]]
+    millrace = start("--in pull:ipc://in,bind --stage match:patterns --out push:ipc://out,bind")
+    sender, receiver = peer(zmq.PUSH, connect="ipc://in"), peer(zmq.PULL, connect="ipc://out")
+    for miss, hit in zip(filtered, kept, strict=True):
+        sender.send_multipart(miss)
+        sender.send_multipart(hit)
+    assert [receiver.recv_multipart() for _ in kept] == kept
+    assert millrace.finish(signal=SIGINT)["filtered"] == len(filtered)
+
+
+CLEAN = "first\nnaïve café\n last \n"
+SAVED_AS = {
+    "bom": codecs.BOM_UTF8 + CLEAN.encode(),
+    "crlf": CLEAN.replace("\n", "\r\n").encode(),
+    "cr": CLEAN.replace("\n", "\r").encode(),
+    "blank-lines": ("\n" + CLEAN.replace("\n", "\n\n \t\n")).encode(),
+    "no-final-newline": CLEAN[:-1].encode(),
+    "utf-16-le": codecs.BOM_UTF16_LE + CLEAN.replace("\n", "\r\n\r\n").encode("utf-16-le"),
+    "utf-16-be": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_pattern_file_means_the_same_however_it_was_saved(form):
+    """The host reads the file, so one back end is enough."""
+    Path("clean").write_bytes(CLEAN.encode())
+    Path("saved").write_bytes(SAVED_AS[form])
+    text = "the first\nno\n\na naïve café\nat last \nlast\n \t\n".encode()
+    done = run("run", "--backend", "cpu", "--stage", "match:saved", text=text)
+    assert (done.returncode, done.stdout) == (0, grep("clean", text))
+
+
+def test_a_file_with_no_patterns_matches_nothing_and_says_so(start):
+    Path("patterns").write_bytes(b"\n")
+    millrace = start("--stage match:patterns")
+    assert millrace.finish(b"a\n\nb\n")["filtered"] == 3
+    assert "no patterns" in millrace.notes
