@@ -1,0 +1,16 @@
+if(NOT MILLRACE_NVCC)
+  return()
+endif()
+
+_millrace_gpu_codes(codes)
+add_custom_command(
+  OUTPUT baselines.o
+  COMMAND "${MILLRACE_NVCC}" -c -O2 -std=c++17 -Xcompiler=-fPIC ${codes} ${MILLRACE_NVCC_FLAGS}
+          -o baselines.o "${CMAKE_CURRENT_SOURCE_DIR}/baselines.cu"
+  DEPENDS baselines.cu baselines.h
+  VERBATIM)
+
+add_executable(millrace-bench main.c rig.c latency.c throughput.c sockets.c idleness.c baselines.o)
+millrace_add_stage(millrace-bench flip flip.c)
+target_link_libraries(millrace-bench PRIVATE millrace PkgConfig::zmq PkgConfig::jansson
+                                             CUDA::cudart_static stdc++ Threads::Threads)

@@ -3,6 +3,15 @@
 #   MILLRACE_CUDA_ARCHITECTURES   such as "75;90"; PTX for the first is embedded too
 #   MILLRACE_INCLUDE_DIR, MILLRACE_KERNEL_DIR
 
+function(_millrace_gpu_codes out)
+  list(GET MILLRACE_CUDA_ARCHITECTURES 0 oldest)
+  set(codes "-gencode=arch=compute_${oldest},code=compute_${oldest}")
+  foreach(architecture IN LISTS MILLRACE_CUDA_ARCHITECTURES)
+    list(APPEND codes "-gencode=arch=compute_${architecture},code=sm_${architecture}")
+  endforeach()
+  set(${out} ${codes} PARENT_SCOPE)
+endfunction()
+
 # Makes the object library `objects` from `source`, with its GPU image embedded.
 function(_millrace_kernel objects source)
   set(defines ${ARGN})
@@ -14,11 +23,7 @@ function(_millrace_kernel objects source)
     return()
   endif()
 
-  list(GET MILLRACE_CUDA_ARCHITECTURES 0 oldest)
-  set(codes "-gencode=arch=compute_${oldest},code=compute_${oldest}")
-  foreach(architecture IN LISTS MILLRACE_CUDA_ARCHITECTURES)
-    list(APPEND codes "-gencode=arch=compute_${architecture},code=sm_${architecture}")
-  endforeach()
+  _millrace_gpu_codes(codes)
   list(TRANSFORM defines PREPEND -D)
   set(image "${CMAKE_CURRENT_BINARY_DIR}/${objects}.fatbin")
   add_custom_command(

@@ -134,6 +134,7 @@ MR_FN void mr_leader_look(const struct mr_block *block, struct mr_leader *leader
     struct mr_group group = block->group;
     uint32_t count = MR_WATCH_BELLS + block->memory->plan.lane_count * MR_BELL_WORDS;
     const uint64_t *mine = group.lane < count ? mr_watched_address(block, group.lane) : NULL;
+    mr_group_sync(group);
     for (uint32_t polls = leader->eager ? 1 : MR_POLLS_PER_ROUND; polls; polls--) {
         bool changed = mr_watch(block, group.lane, mine);
         for (uint32_t i = group.lane + group.width; i < count; i += group.width)

@@ -1,0 +1,24 @@
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+
+add_library(test_support STATIC support.c)
+target_include_directories(test_support PUBLIC "${PROJECT_SOURCE_DIR}")
+target_link_libraries(test_support PUBLIC millrace_static PkgConfig::cmocka Threads::Threads)
+foreach(stage endless fickle ordinal scramble sliced)
+  millrace_add_stage(test_support ${stage} stages/${stage}.c)
+endforeach()
+
+# Every program runs on both back ends. Without a GPU the cuda runs skip, unless the caller has
+# asked for cuda in MILLRACE_TEST_BACKEND.
+set(on_cuda [=[[ "$MILLRACE_TEST_BACKEND" = cuda ] || export MILLRACE_TEST_MAY_SKIP=1
+MILLRACE_TEST_BACKEND=cuda exec "$0"]=])
+file(GLOB programs CONFIGURE_DEPENDS test_*.c)
+foreach(source IN LISTS programs)
+  get_filename_component(program "${source}" NAME_WE)
+  add_executable(${program} "${source}")
+  target_link_libraries(${program} PRIVATE test_support)
+  add_test(NAME ${program}.cpu COMMAND env MILLRACE_TEST_BACKEND=cpu $<TARGET_FILE:${program}>)
+  add_test(NAME ${program}.cuda COMMAND sh -c "${on_cuda}" $<TARGET_FILE:${program}>)
+  set_tests_properties(${program}.cpu ${program}.cuda PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
+endforeach()
+
+add_subdirectory(command)

@@ -1,0 +1,55 @@
+/* What the parts of millrace-bench share. Any failure or wrong message ends the program. */
+#ifndef MILLRACE_BENCH_BENCH_H
+#define MILLRACE_BENCH_BENCH_H
+
+#include <millrace/millrace.h>
+
+#include <pthread.h>
+#include <stdbool.h>
+
+#define WAIT_MS 20000
+#define RUNS 5 /* a rate is the median of this many */
+#define WRITER_CPU 4
+#define READER_CPU 2
+
+/* Defaults, unless the command line changes them. */
+extern struct mr_options bench_options;
+
+_Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
+int must(int rc);
+double now_ns(void);
+double percentile(double *values, size_t count, double percent);
+
+/* `cpu` is a wish: a machine without it runs the thread anywhere. */
+pthread_t start_on(int cpu, void *(*main)(void *), void *argument);
+
+/* Both print the figure and keep it for the JSON. */
+double record(const char *name, double value);
+void headline(const char *name, double value);
+
+struct rig {
+    mr_pipeline *pipeline;
+    mr_writer *writer;
+    mr_reader *reader;
+};
+
+/* A pipeline that has the stage, but no ends. */
+mr_pipeline *pipeline_with(const char *stage);
+struct rig rig_start(const char *stage);
+void rig_end(struct rig rig);
+
+/* Message n is a fixed pattern with n in its first and last 8 bytes. `size` is a multiple of 8, up
+ * to 64 KiB. `mask` is what the stage has done to every word. */
+void message_fill(void *data, size_t size, uint64_t number);
+void message_stamp(void *data, size_t size, uint64_t number);
+void message_check(const void *data, size_t size, uint64_t number, uint64_t mask);
+void message_check_stamps(const void *data, size_t size, uint64_t number, uint64_t mask);
+
+#define FLIPPED UINT64_MAX
+
+void measure_latency(void);
+void measure_throughput(void);
+void measure_sockets(void);
+void measure_idleness(void);
+
+#endif

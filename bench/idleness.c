@@ -1,0 +1,50 @@
+/* What a pipeline costs while nothing happens, and how soon it starts and stops. */
+#include "bench.h"
+
+#include <time.h>
+#include <unistd.h>
+
+#define CYCLES 9
+
+static double cpu_ns(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return (double)used.tv_sec * 1e9 + (double)used.tv_nsec;
+}
+
+static void measure_start_and_stop(void)
+{
+    double starts_ms[CYCLES], stops_ms[CYCLES];
+    for (int i = 0; i < CYCLES; i++) {
+        double before_ns = now_ns();
+        struct rig rig = rig_start("flip");
+        double started_ns = now_ns();
+        mr_pipeline_stop(rig.pipeline, MR_DRAIN);
+        must(mr_pipeline_wait(rig.pipeline, WAIT_MS));
+        stops_ms[i] = (now_ns() - started_ns) / 1e6;
+        starts_ms[i] = (started_ns - before_ns) / 1e6;
+        rig_end(rig);
+    }
+    record("start_p50_ms", percentile(starts_ms, CYCLES, 50));
+    record("empty_stop_worst_ms", percentile(stops_ms, CYCLES, 100));
+}
+
+void measure_idleness(void)
+{
+    measure_start_and_stop();
+    struct rig rig = rig_start("flip");
+    struct mr_counters before = {.struct_size = sizeof before}, after = before;
+    struct mr_message none;
+    usleep(300000);
+    must(mr_pipeline_counters(rig.pipeline, &before));
+    double start_ns = now_ns(), start_cpu_ns = cpu_ns();
+    if (mr_reader_borrow(rig.reader, &none, 1, 1000) != MR_EAGAIN)
+        die("an idle pipeline gave a result");
+    record("idle_core_percent", 100 * (cpu_ns() - start_cpu_ns) / (now_ns() - start_ns));
+    must(mr_pipeline_counters(rig.pipeline, &after));
+    record("idle_launches", (double)(after.launches - before.launches));
+    record("idle_resident", (double)after.resident);
+    record("idle_pinned_mib", (double)after.pinned_bytes / (1 << 20));
+    rig_end(rig);
+}

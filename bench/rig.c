@@ -1,0 +1,136 @@
+#include "bench.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define PATTERN_WORDS 8192
+
+extern const struct mr_stage mr_stage_flip;
+
+static uint64_t pattern[PATTERN_WORDS];
+
+void die(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("millrace-bench: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    _exit(1);
+}
+
+int must(int rc)
+{
+    if (rc < 0)
+        die("%s", mr_last_error());
+    return rc;
+}
+
+double now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
+static int ascending(const void *left, const void *right)
+{
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+double percentile(double *values, size_t count, double percent)
+{
+    qsort(values, count, sizeof *values, ascending);
+    return values[(size_t)((double)(count - 1) * percent / 100 + 0.5)];
+}
+
+pthread_t start_on(int cpu, void *(*main)(void *), void *argument)
+{
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, main, argument) != 0)
+        die("cannot start a thread");
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    if (cpu >= 0) {
+        CPU_SET(cpu, &set);
+        pthread_setaffinity_np(thread, sizeof set, &set);
+    }
+    return thread;
+}
+
+mr_pipeline *pipeline_with(const char *stage)
+{
+    mr_pipeline *pipeline;
+    must(mr_pipeline_create(&pipeline, &bench_options));
+    must(mr_stage_register(pipeline, &mr_stage_flip));
+    must(mr_stage_add(pipeline, stage));
+    return pipeline;
+}
+
+struct rig rig_start(const char *stage)
+{
+    struct rig rig = {.pipeline = pipeline_with(stage)};
+    must(mr_writer_open(rig.pipeline, &rig.writer));
+    must(mr_reader_open(rig.pipeline, MR_READ_OUTPUTS, &rig.reader));
+    must(mr_pipeline_start(rig.pipeline));
+    return rig;
+}
+
+void rig_end(struct rig rig)
+{
+    mr_pipeline_stop(rig.pipeline, MR_DRAIN);
+    must(mr_pipeline_wait(rig.pipeline, WAIT_MS));
+    struct mr_counters counters = {.struct_size = sizeof counters};
+    must(mr_pipeline_counters(rig.pipeline, &counters));
+    if (counters.passed != counters.accepted)
+        die("%" PRIu64 " messages of %" PRIu64 " passed", counters.passed, counters.accepted);
+    mr_pipeline_destroy(rig.pipeline);
+}
+
+__attribute__((constructor)) static void make_pattern(void)
+{
+    for (uint64_t i = 0; i < PATTERN_WORDS; i++)
+        pattern[i] = (i + 1) * 0x9e3779b97f4a7c15;
+}
+
+void message_stamp(void *data, size_t size, uint64_t number)
+{
+    memcpy(data, &number, 8);
+    memcpy((char *)data + size - 8, &number, 8);
+}
+
+void message_fill(void *data, size_t size, uint64_t number)
+{
+    memcpy(data, pattern, size);
+    message_stamp(data, size, number);
+}
+
+static uint64_t word_at(const void *data, size_t index)
+{
+    uint64_t word;
+    memcpy(&word, (const char *)data + 8 * index, 8);
+    return word;
+}
+
+void message_check_stamps(const void *data, size_t size, uint64_t number, uint64_t mask)
+{
+    if ((word_at(data, 0) ^ mask) != number || (word_at(data, size / 8 - 1) ^ mask) != number)
+        die("message %" PRIu64 " came back with the wrong stamps", number);
+}
+
+void message_check(const void *data, size_t size, uint64_t number, uint64_t mask)
+{
+    uint64_t difference = 0;
+    for (size_t i = 1; i < size / 8 - 1; i++)
+        difference |= word_at(data, i) ^ mask ^ pattern[i];
+    if (difference)
+        die("message %" PRIu64 " came back with the wrong bytes", number);
+    message_check_stamps(data, size, number, mask);
+}

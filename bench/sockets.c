@@ -1,0 +1,138 @@
+/* Socket to socket over loopback TCP: Millrace, and zmq_proxy in its place. */
+#include "bench.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <zmq.h>
+
+#define WHOLE_CHECK_BYTES 1024 /* larger messages are checked whole only when not timed */
+
+/* A sender or a receiver, with a context of its own as another program would have. */
+struct peer {
+    void *context, *socket;
+    char endpoint[64];
+};
+
+struct route {
+    struct peer sender, receiver;
+    uint64_t mask;
+    size_t size;
+    uint64_t count;
+    void *proxy_context;
+};
+
+static struct peer peer_open(int type)
+{
+    struct peer peer = {.context = zmq_ctx_new()};
+    size_t size = sizeof peer.endpoint;
+    const int timeout_ms = WAIT_MS;
+    peer.socket = zmq_socket(peer.context, type);
+    if (zmq_setsockopt(peer.socket, ZMQ_RCVTIMEO, &timeout_ms, sizeof timeout_ms) < 0 ||
+        zmq_bind(peer.socket, "tcp://127.0.0.1:*") < 0 ||
+        zmq_getsockopt(peer.socket, ZMQ_LAST_ENDPOINT, peer.endpoint, &size) < 0)
+        die("cannot open a socket: %s", zmq_strerror(zmq_errno()));
+    return peer;
+}
+
+static void route_close(struct route *route)
+{
+    zmq_close(route->sender.socket);
+    zmq_close(route->receiver.socket);
+    zmq_ctx_term(route->sender.context);
+    zmq_ctx_term(route->receiver.context);
+}
+
+static void *send_all(void *argument)
+{
+    const struct route *route = argument;
+    static uint64_t body[8192];
+    message_fill(body, route->size, 0);
+    for (uint64_t number = 0; number < route->count; number++) {
+        message_stamp(body, route->size, number);
+        if (zmq_send(route->sender.socket, body, route->size, 0) < 0)
+            die("cannot send: %s", zmq_strerror(zmq_errno()));
+    }
+    return NULL;
+}
+
+static double messages_per_s(struct route *route, size_t size, uint64_t count, bool checks_whole)
+{
+    route->size = size;
+    route->count = count;
+    zmq_msg_t message;
+    zmq_msg_init(&message);
+    double start_ns = now_ns();
+    pthread_t sender = start_on(-1, send_all, route);
+    for (uint64_t number = 0; number < count; number++) {
+        if (zmq_msg_recv(&message, route->receiver.socket, 0) != (int)size)
+            die("a message of %zu bytes did not come back whole", size);
+        (checks_whole ? message_check : message_check_stamps)(zmq_msg_data(&message), size, number,
+                                                              route->mask);
+    }
+    double rate = (double)count * 1e9 / (now_ns() - start_ns);
+    pthread_join(sender, NULL);
+    zmq_msg_close(&message);
+    return rate;
+}
+
+static void *forward(void *argument)
+{
+    const struct route *route = argument;
+    void *in = zmq_socket(route->proxy_context, ZMQ_PULL);
+    void *out = zmq_socket(route->proxy_context, ZMQ_PUSH);
+    zmq_connect(in, route->sender.endpoint);
+    zmq_connect(out, route->receiver.endpoint);
+    zmq_proxy(in, out, NULL);
+    zmq_close(in);
+    zmq_close(out);
+    return NULL;
+}
+
+static mr_pipeline *start_pipeline(const struct route *route)
+{
+    char spec[96];
+    mr_pipeline *pipeline = pipeline_with("flip");
+    snprintf(spec, sizeof spec, "pull:%s", route->sender.endpoint);
+    must(mr_source_open(pipeline, spec));
+    snprintf(spec, sizeof spec, "push:%s", route->receiver.endpoint);
+    must(mr_sink_open(pipeline, spec));
+    must(mr_pipeline_start(pipeline));
+    return pipeline;
+}
+
+/* The two take turns, so that a slow spell of the machine falls on both. */
+static double compare(struct route *ours, struct route *proxy, const char *label, size_t size,
+                      uint64_t count)
+{
+    struct route *routes[] = {ours, proxy};
+    double rates[2][RUNS], medians[2];
+    for (int i = 0; i < 2; i++)
+        messages_per_s(routes[i], size, count / 4, true);
+    for (int run = 0; run < RUNS; run++)
+        for (int i = 0; i < 2; i++)
+            rates[i][run] = messages_per_s(routes[i], size, count, size <= WHOLE_CHECK_BYTES);
+    for (int i = 0; i < 2; i++) {
+        char name[64];
+        snprintf(name, sizeof name, "%s_%s_kmsg_per_s", i ? "proxy" : "zmq", label);
+        medians[i] = record(name, percentile(rates[i], RUNS, 50) / 1e3);
+    }
+    return medians[0] / medians[1];
+}
+
+void measure_sockets(void)
+{
+    struct route ours = {peer_open(ZMQ_PUSH), peer_open(ZMQ_PULL), .mask = FLIPPED};
+    struct route proxy = {peer_open(ZMQ_PUSH), peer_open(ZMQ_PULL), .proxy_context = zmq_ctx_new()};
+    mr_pipeline *pipeline = start_pipeline(&ours);
+    pthread_t forwarder = start_on(-1, forward, &proxy);
+    double worst = compare(&ours, &proxy, "64B", 64, 1000000);
+    worst = fmin(worst, compare(&ours, &proxy, "1KiB", 1024, 250000));
+    worst = fmin(worst, compare(&ours, &proxy, "64KiB", 65536, 10000));
+    rig_end((struct rig){.pipeline = pipeline});
+    zmq_ctx_term(proxy.proxy_context);
+    pthread_join(forwarder, NULL);
+    route_close(&ours);
+    route_close(&proxy);
+    headline("zmq_over_proxy", worst);
+}

@@ -1,0 +1,14 @@
+/* Never finishes a message whose tag is not 0, but yields whenever it is asked to. */
+#define MR_STAGE_OUTPUTS 0
+
+#include <millrace/stage.h>
+
+MR_FN int mr_stage_run(struct mr_call *call)
+{
+    for (uint32_t spins = 0; mr_tag(call); spins++) {
+        if (mr_should_yield(call))
+            return mr_yield(call, 0);
+        mr_pause(spins);
+    }
+    return MR_PASS;
+}

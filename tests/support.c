@@ -1,0 +1,231 @@
+#include "support.h"
+
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+extern const struct mr_stage mr_stage_endless, mr_stage_fickle, mr_stage_ordinal, mr_stage_scramble,
+    mr_stage_sliced;
+
+int checked(int rc, const char *file, int line)
+{
+    if (rc < 0) {
+        print_error("error %d: %s\n", rc, mr_last_error());
+        _fail(file, line);
+    }
+    return rc;
+}
+
+void check_failure(int rc, int code, const char *words, const char *file, int line)
+{
+    if (rc != code || !strstr(mr_last_error(), words)) {
+        print_error("wanted %d and '%s', but got %d: %s\n", code, words, rc, mr_last_error());
+        _fail(file, line);
+    }
+}
+
+static bool is_set_to(const char *name, const char *value)
+{
+    const char *text = getenv(name);
+    return text && strcmp(text, value) == 0;
+}
+
+bool is_cuda(void)
+{
+    return is_set_to("MILLRACE_TEST_BACKEND", "cuda");
+}
+
+bool is_launch_blocking(void)
+{
+    return is_cuda() && is_set_to("CUDA_LAUNCH_BLOCKING", "1");
+}
+
+static int create(mr_pipeline **out, struct mr_options options)
+{
+    options.struct_size = sizeof options;
+    options.backend = is_cuda() ? MR_BACKEND_CUDA : MR_BACKEND_CPU;
+    return mr_pipeline_create(out, &options);
+}
+
+bool backend_is_usable(void)
+{
+    mr_pipeline *pipeline;
+    if (create(&pipeline, (struct mr_options){0}) == 0) {
+        mr_pipeline_destroy(pipeline);
+        return true;
+    }
+    bool may_skip = is_set_to("MILLRACE_TEST_MAY_SKIP", "1");
+    printf("%s: %s\n", may_skip ? "SKIPPED" : "FAILED", mr_last_error());
+    if (!may_skip)
+        exit(1);
+    return false;
+}
+
+struct rig rig_make(struct mr_options options, const char *stages, unsigned what)
+{
+    const struct mr_stage *linked[] = {&mr_stage_endless, &mr_stage_fickle, &mr_stage_ordinal,
+                                       &mr_stage_scramble, &mr_stage_sliced};
+    struct rig rig;
+    ok(create(&rig.pipeline, options));
+    for (size_t i = 0; i < COUNT_OF(linked); i++)
+        ok(mr_stage_register(rig.pipeline, linked[i]));
+    char specs[1024], *rest = NULL;
+    snprintf(specs, sizeof specs, "%s", stages);
+    for (char *spec = strtok_r(specs, " ", &rest); spec; spec = strtok_r(NULL, " ", &rest))
+        ok(mr_stage_add(rig.pipeline, spec));
+    ok(mr_writer_open(rig.pipeline, &rig.writer));
+    ok(mr_reader_open(rig.pipeline, what, &rig.reader));
+    return rig;
+}
+
+struct rig rig_start(struct mr_options options, const char *stages, unsigned what)
+{
+    struct rig rig = rig_make(options, stages, what);
+    ok(mr_pipeline_start(rig.pipeline));
+    return rig;
+}
+
+struct mr_counters counters_of(const mr_pipeline *pipeline)
+{
+    struct mr_counters counters = {.struct_size = sizeof counters};
+    ok(mr_pipeline_counters(pipeline, &counters));
+    return counters;
+}
+
+struct mr_counters rig_end(struct rig rig)
+{
+    mr_pipeline_stop(rig.pipeline, MR_DRAIN);
+    ok(mr_pipeline_wait(rig.pipeline, WAIT_MS));
+    struct mr_counters counts = counters_of(rig.pipeline);
+    mr_pipeline_destroy(rig.pipeline);
+    assert_int_equal(counts.accepted,
+                     counts.passed + counts.filtered + counts.dropped + counts.failed);
+    return counts;
+}
+
+void nap_us(unsigned microseconds)
+{
+    const struct timespec nap = {microseconds / 1000000, microseconds % 1000000 * 1000L};
+    nanosleep(&nap, NULL);
+}
+
+/* Kernels are briefly absent between launches too, but then the count of launches moves. */
+void await_parking(const mr_pipeline *pipeline)
+{
+    uint64_t launches = 0;
+    for (int looks = 0, still = 0; still < 20; looks++) {
+        struct mr_counters counters = counters_of(pipeline);
+        still = counters.resident || counters.launches != launches ? 0 : still + 1;
+        launches = counters.launches;
+        assert_true(looks < WAIT_MS);
+        nap_us(1000);
+    }
+}
+
+void await_launches(const mr_pipeline *pipeline, uint64_t more)
+{
+    uint64_t wanted = counters_of(pipeline).launches + more;
+    for (int looks = 0; counters_of(pipeline).launches < wanted; looks++) {
+        assert_true(looks < WAIT_MS);
+        nap_us(1000);
+    }
+}
+
+struct mr_message borrow_one(mr_reader *reader)
+{
+    struct mr_message message;
+    assert_int_equal(ok(mr_reader_borrow(reader, &message, 1, WAIT_MS)), 1);
+    return message;
+}
+
+void round_trip(struct rig rig, const char *text, int add)
+{
+    ok(mr_writer_send(rig.writer, text, strlen(text), WAIT_MS));
+    struct mr_message answer = borrow_one(rig.reader);
+    assert_int_equal(answer.size, strlen(text));
+    for (size_t i = 0; i < answer.size; i++)
+        assert_int_equal(((const uint8_t *)answer.data)[i], (uint8_t)(text[i] + add));
+    mr_reader_release(rig.reader);
+}
+
+uint64_t next_random(uint64_t *state)
+{
+    uint64_t value = *state += 0x9e3779b97f4a7c15;
+    value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
+    value = (value ^ value >> 27) * 0x94d049bb133111eb;
+    return value ^ value >> 31;
+}
+
+void fill_random(void *data, size_t size, uint64_t seed)
+{
+    for (size_t at = 0; at < size; at += 8) {
+        uint64_t word = next_random(&seed);
+        memcpy((char *)data + at, &word, size - at < 8 ? size - at : 8);
+    }
+}
+
+struct numbered {
+    mr_writer *writer;
+    uint64_t count;
+    size_t max_size;
+    int rc;
+};
+
+static size_t numbered_size(uint64_t number, size_t max_size)
+{
+    return next_random(&number) % (max_size + 1);
+}
+
+static void *write_numbered(void *argument)
+{
+    struct numbered *stream = argument;
+    for (uint64_t number = 0; number < stream->count && stream->rc >= 0; number++) {
+        size_t size = numbered_size(number, stream->max_size);
+        void *data;
+        stream->rc = mr_writer_reserve(stream->writer, size, number, &data, WAIT_MS);
+        if (stream->rc == 0) {
+            fill_random(data, size, number);
+            stream->rc = mr_writer_commit(stream->writer);
+        }
+    }
+    return NULL;
+}
+
+void stream_numbered(struct rig rig, uint64_t count, size_t max_size, int add)
+{
+    struct numbered stream = {rig.writer, count, max_size, 0};
+    uint8_t *wanted = malloc(max_size + 1);
+    pthread_t writer;
+    assert_int_equal(pthread_create(&writer, NULL, write_numbered, &stream), 0);
+    for (uint64_t number = 0; number < count; number++) {
+        struct mr_message message = borrow_one(rig.reader);
+        assert_int_equal(message.tag, number);
+        assert_int_equal(message.size, numbered_size(number, max_size));
+        fill_random(wanted, message.size, number);
+        for (size_t i = 0; i < message.size; i++)
+            wanted[i] = (uint8_t)(wanted[i] + add);
+        assert_true(memcmp(message.data, wanted, message.size) == 0);
+        mr_reader_release(rig.reader);
+    }
+    pthread_join(writer, NULL);
+    assert_true(stream.rc >= 0);
+    free(wanted);
+}
+
+static char temporary_path[64];
+
+__attribute__((destructor)) static void remove_file(void)
+{
+    if (*temporary_path)
+        unlink(temporary_path);
+}
+
+const char *file_of(const void *contents, size_t size)
+{
+    remove_file();
+    snprintf(temporary_path, sizeof temporary_path, "/tmp/millrace-test-XXXXXX");
+    int fd = mkstemp(temporary_path);
+    assert_int_equal(write(fd, contents, size), size);
+    close(fd);
+    return temporary_path;
+}

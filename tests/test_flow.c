@@ -1,0 +1,149 @@
+/* Messages keep moving, exactly once and in order, in bounded memory. */
+#include "support.h"
+
+static const struct mr_options defaults = {0};
+
+static void a_lone_message_comes_out_with_no_other_behind_it(void **state)
+{
+    (void)state;
+    struct rig rig = rig_start((struct mr_options){.lease_us = MR_OFF, .idle_us = MR_OFF}, "", 0);
+    char long_text[3000] = "";
+    memset(long_text, 'x', sizeof long_text - 1);
+    round_trip(rig, "short", 0);
+    round_trip(rig, long_text, 0);
+    assert_int_equal(rig_end(rig).passed, 2);
+}
+
+static void numbered_messages_arrive_exactly_once_in_order(void **state)
+{
+    (void)state;
+    struct rig rig = rig_start((struct mr_options){.blocks = is_cuda() ? 0 : 3}, "scramble", 0);
+    /* On a GPU, enough for the counts in a doorbell to wrap. */
+    uint64_t count = is_cuda() ? 2200000 : 100000;
+    stream_numbered(rig, count, 100, 1);
+    assert_int_equal(rig_end(rig).passed, count);
+}
+
+static void a_tiny_ring_never_shows_stale_bytes(void **state)
+{
+    (void)state;
+    struct rig rig = rig_start((struct mr_options){.ring_bytes = 4096}, "sliced scramble", 0);
+    uint64_t count = is_cuda() && !is_launch_blocking() ? 50000 : 5000;
+    stream_numbered(rig, count, 700, 2);
+    assert_int_equal(rig_end(rig).passed, count);
+}
+
+static uint64_t fill(struct rig rig, const void *data, size_t size)
+{
+    uint64_t count = 0;
+    int rc;
+    while ((rc = mr_writer_send(rig.writer, data, size, 0)) == 0)
+        count++;
+    assert_int_equal(rc, MR_EAGAIN);
+    return count;
+}
+
+static void empty(struct rig rig, uint64_t count)
+{
+    for (; count; count--)
+        borrow_one(rig.reader);
+    mr_reader_release(rig.reader);
+}
+
+static void all_space_comes_back_after_idleness(void **state)
+{
+    (void)state;
+    struct rig rig = rig_start((struct mr_options){.ring_bytes = 65536, .idle_us = 1000}, "", 0);
+    static const char data[512];
+    for (int round = 0; round < 3; round++) {
+        uint64_t count = fill(rig, data, sizeof data);
+        assert_int_equal(count, 65536 / sizeof data);
+        await_parking(rig.pipeline);
+        empty(rig, count);
+        await_parking(rig.pipeline);
+    }
+    rig_end(rig);
+}
+
+static void a_merge_drains_every_source(void **state)
+{
+    (void)state;
+    struct rig rig = rig_make((struct mr_options){.ring_bytes = 4096}, "", 0);
+    mr_writer *others[63];
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        ok(mr_writer_open(rig.pipeline, &others[i]));
+    mr_writer *extra;
+    assert_fails(mr_writer_open(rig.pipeline, &extra), MR_EINVAL, "at most 64");
+    ok(mr_pipeline_start(rig.pipeline));
+    mr_writer_close(rig.writer);
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        ok(mr_writer_send(others[i], &i, sizeof i, WAIT_MS));
+        mr_writer_close(others[i]);
+        struct mr_message message = borrow_one(rig.reader);
+        assert_int_equal(message.source, i + 1);
+        assert_memory_equal(message.data, &i, sizeof i);
+    }
+    struct mr_message none;
+    assert_int_equal(mr_reader_borrow(rig.reader, &none, 1, WAIT_MS), MR_ECLOSED);
+    ok(mr_pipeline_wait(rig.pipeline, WAIT_MS));
+    assert_int_equal(rig_end(rig).passed, COUNT_OF(others));
+}
+
+static void large_messages_are_bounded_in_bytes_under_a_stalled_reader(void **state)
+{
+    (void)state;
+    struct rig rig = rig_start((struct mr_options){.memory_bytes = 64 * MIB}, "", 0);
+    uint64_t rings_bytes = counters_of(rig.pipeline).pinned_bytes;
+    char *data = calloc(40, MIB);
+    assert_int_equal(fill(rig, data, 10 * MIB), 6);
+    assert_true(counters_of(rig.pipeline).pinned_bytes <= rings_bytes + 64 * MIB);
+    empty(rig, 6);
+    /* The spare blocks are too small for this one, and have to make way. */
+    assert_int_equal(fill(rig, data, 40 * MIB), 1);
+    assert_true(counters_of(rig.pipeline).pinned_bytes <= rings_bytes + 64 * MIB);
+    free(data);
+    assert_int_equal(rig_end(rig).passed, 7);
+}
+
+static void sizes_from_nothing_to_128_mib_mix_and_the_memory_goes_back(void **state)
+{
+    (void)state;
+    static const size_t sizes[] = {0, 128 * MIB, 1, 2 * MIB, 2 * MIB + 1, 0, 77};
+    struct rig rig = rig_start(defaults, "sliced", 0);
+    uint8_t *data = malloc(128 * MIB + 1);
+    fill_random(data, 128 * MIB, 1);
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        ok(mr_writer_send(rig.writer, data, sizes[i], WAIT_MS));
+    assert_fails(mr_writer_send(rig.writer, data, 128 * MIB + 1, 0), MR_ETOOBIG, "134217729");
+    for (size_t at = 0; at < 128 * MIB; at++)
+        data[at]++;
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        struct mr_message message = borrow_one(rig.reader);
+        assert_int_equal(message.size, sizes[i]);
+        assert_true(memcmp(message.data, data, message.size) == 0);
+    }
+    free(data);
+    await_parking(rig.pipeline);
+    assert_true(counters_of(rig.pipeline).pinned_bytes > 128 * MIB);
+    mr_reader_release(rig.reader);
+    for (int looks = 0; counters_of(rig.pipeline).pinned_bytes >= 64 * MIB; looks++) {
+        assert_true(looks < WAIT_MS);
+        nap_us(1000);
+    }
+    round_trip(rig, "after", 1);
+    rig_end(rig);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_lone_message_comes_out_with_no_other_behind_it),
+        cmocka_unit_test(numbered_messages_arrive_exactly_once_in_order),
+        cmocka_unit_test(a_tiny_ring_never_shows_stale_bytes),
+        cmocka_unit_test(all_space_comes_back_after_idleness),
+        cmocka_unit_test(a_merge_drains_every_source),
+        cmocka_unit_test(large_messages_are_bounded_in_bytes_under_a_stalled_reader),
+        cmocka_unit_test(sizes_from_nothing_to_128_mib_mix_and_the_memory_goes_back),
+    };
+    return run_on_backend(tests);
+}
