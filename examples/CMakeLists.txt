@@ -1,0 +1,17 @@
+foreach(name embed epoll)
+  add_executable(example_${name} ${name}.c)
+  target_link_libraries(example_${name} PRIVATE millrace)
+endforeach()
+foreach(name publisher subscriber)
+  add_executable(demo_${name} demo/${name}.c)
+  target_link_libraries(demo_${name} PRIVATE PkgConfig::zmq)
+endforeach()
+
+add_test(NAME example_embed
+         COMMAND bash -o pipefail -c [[ "$0" | diff - <(printf '%s\n' "$@") ]]
+                 $<TARGET_FILE:example_embed> "ERROR disk on fire" "WARN too warm"
+         WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
+add_test(NAME example_epoll COMMAND example_epoll 300000)
+add_test(NAME example_demo
+         COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/demo/run" $<TARGET_FILE_DIR:millrace_command>)
+set_tests_properties(example_embed example_epoll example_demo PROPERTIES TIMEOUT 120)
