@@ -33,8 +33,9 @@ void print_help(FILE *to);
 bool parse_request(int argc, char **argv, struct request *request);
 enum status run(const struct request *request);
 
-/* Checks, without changing it, that the summary's file can be written and is no input or output. */
-bool check_summary_path(const struct request *request);
+/* Checks, touching nothing, that the summary can be written and that no output replaces an input.
+ */
+bool check_files(const struct request *request);
 
 /* Reports on a pipeline that has ended. `failure` is its error, or NULL. */
 enum status summarise(const mr_pipeline *pipeline, const char *failure, const char *path);

@@ -1,19 +1,36 @@
 #include "cli.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <string.h>
+#include <time.h>
 #include <unistd.h>
 
+/* timeout(1) signals its child and then its group. That is one request, not two. */
+#define ECHO_NS 20000000
+
 static mr_pipeline *_Atomic running;
-static atomic_uint signal_count;
+static _Atomic int64_t first_signal_ns;
+static atomic_int first_signal;
 
 static void on_signal(int number)
 {
-    (void)number;
+    static const char note[] = "millrace: draining; a second signal aborts\n";
     mr_pipeline *pipeline = running;
-    if (pipeline)
-        mr_pipeline_stop(pipeline, signal_count++ ? MR_ABORT : MR_DRAIN);
+    if (!pipeline)
+        return;
+    int saved_errno = errno;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    int64_t now_ns = now.tv_sec * INT64_C(1000000000) + now.tv_nsec, never = 0;
+    if (atomic_compare_exchange_strong(&first_signal_ns, &never, now_ns)) {
+        first_signal = number;
+        mr_pipeline_stop(pipeline, MR_DRAIN);
+        (void)!write(STDERR_FILENO, note, sizeof note - 1);
+    } else if (number != first_signal || now_ns - first_signal_ns > ECHO_NS) {
+        mr_pipeline_stop(pipeline, MR_ABORT);
+    }
+    errno = saved_errno;
 }
 
 static void catch_signals(mr_pipeline *pipeline)
@@ -65,7 +82,7 @@ enum status run(const struct request *request)
     options.log = on_note;
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    if (!check_summary_path(request))
+    if (!check_files(request))
         return WRONG_CALL;
     mr_pipeline *pipeline;
     int rc = mr_pipeline_create(&pipeline, &options);

@@ -3,56 +3,10 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <jansson.h>
-#include <libgen.h>
 #include <limits.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define SUMMARY_VERSION 1
-
-/* Whether the spec's argument names this file, or would once it is made. */
-static bool names_file(const char *spec, const char *path)
-{
-    char argument[PATH_MAX];
-    size_t length = 0;
-    const char *c = strchr(spec, ':');
-    for (c = c ? c + 1 : ""; *c && *c != ',' && length + 1 < sizeof argument; c++) {
-        c += c[0] == '\\' && c[1] == ',';
-        argument[length++] = *c;
-    }
-    argument[length] = '\0';
-    struct stat one, other;
-    if (stat(path, &one) < 0 || stat(argument, &other) < 0)
-        return strcmp(argument, path) == 0;
-    return S_ISREG(one.st_mode) && one.st_dev == other.st_dev && one.st_ino == other.st_ino;
-}
-
-bool check_summary_path(const struct request *request)
-{
-    const char *path = request->summary_path;
-    if (!path)
-        return true;
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s", path);
-    struct stat file;
-    int error = access(path, W_OK) < 0 ? errno : 0;
-    if (error == ENOENT && *path)
-        error = access(dirname(folder), W_OK | X_OK) < 0 ? errno : 0;
-    else if (stat(path, &file) == 0 && S_ISDIR(file.st_mode))
-        error = EISDIR;
-    if (error) {
-        say("--summary: cannot write '%s': %s", path, strerror(error));
-        return false;
-    }
-    for (size_t i = 0; i < request->spec_count; i++) {
-        if (names_file(request->specs[i].text, path)) {
-            say("--summary: '%s' is also the file of %s", path, request->specs[i].text);
-            return false;
-        }
-    }
-    return true;
-}
 
 /* JSON holds only Unicode, so bytes that are not UTF-8 are read as Latin-1. */
 static json_t *json_text(const char *text)

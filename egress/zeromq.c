@@ -9,13 +9,15 @@
 #define DEFAULT_QUEUE_BYTES (128U << 20)
 #define RECHECK_NS MR_MS /* libzmq gives no event when its queue shrinks */
 #define SENDS_PER_LOOK 4096
+#define MAX_SUBSCRIBERS 1024 /* to wait for */
 
 struct sender {
     struct mr_socket socket;
     struct mr_outbox outbox;
     uint64_t queue_limit_bytes;
-    bool is_pub, is_refused; /* by the socket, at the latest send */
-    int64_t subscribers_wanted, subscriptions;
+    bool is_pub, is_refused;                      /* by the socket, at the latest send */
+    int64_t subscribers_wanted, subscriber_count; /* wanted: 0 once they have come */
+    int subscriber_fds[MAX_SUBSCRIBERS];
     uint64_t departures_noted, sends;
     uint64_t pending_at_look; /* the most messages that can have gone with a peer since */
 };
@@ -34,7 +36,7 @@ static int set_up_pub(struct mr_port *port, const struct mr_spec *spec)
     struct sender *sender = port->self;
     const int on = 1, is_governed = mr_spec_value(spec, "full") != NULL;
     port->is_lossy = !is_governed;
-    int rc = mr_spec_integer(spec, "subscribers", 0, INT32_MAX, &sender->subscribers_wanted);
+    int rc = mr_spec_integer(spec, "subscribers", 0, MAX_SUBSCRIBERS, &sender->subscribers_wanted);
     rc = rc < 0 ? rc : mr_socket_set(&sender->socket, ZMQ_XPUB_VERBOSE, &on, sizeof on);
     return rc < 0 ? rc : mr_socket_set(&sender->socket, ZMQ_XPUB_NODROP, &is_governed, sizeof on);
 }
@@ -50,7 +52,7 @@ static int sender_open(struct mr_port *port, const struct mr_spec *spec)
     if (rc == 0)
         rc = mr_socket_open(&sender->socket, port, sender->is_pub ? ZMQ_XPUB : ZMQ_PUSH, spec);
     rc = rc == 0 && sender->is_pub ? set_up_pub(port, spec) : rc;
-    return rc < 0 ? rc : mr_socket_attach(&sender->socket, spec->argument);
+    return rc < 0 ? rc : mr_socket_attach(&sender->socket, port, spec->argument);
 }
 
 static int sender_start(struct mr_port *port)
@@ -61,21 +63,39 @@ static int sender_start(struct mr_port *port)
     return 0;
 }
 
+/* One subscriber may ask for several topics, so they are told apart by their connections. */
+static void note_subscriber(struct sender *sender, int fd)
+{
+    for (int64_t i = 0; i < sender->subscriber_count; i++)
+        if (sender->subscriber_fds[i] == fd && fd >= 0)
+            return;
+    if (sender->subscriber_count < sender->subscribers_wanted)
+        sender->subscriber_fds[sender->subscriber_count++] = fd;
+}
+
+static void take_subscriptions(struct sender *sender)
+{
+    zmq_msg_t request;
+    zmq_msg_init(&request);
+    while (zmq_msg_recv(&request, sender->socket.handle, ZMQ_DONTWAIT) >= 0)
+        if (zmq_msg_size(&request) && *(const uint8_t *)zmq_msg_data(&request) == 1)
+            note_subscriber(sender, zmq_msg_get(&request, ZMQ_SRCFD));
+    zmq_msg_close(&request);
+}
+
 /* Also lets the socket process its commands, which is when it frees a dead peer's queue. */
 static void look_at_peers(struct mr_port *port)
 {
     struct sender *sender = port->self;
-    uint8_t is_subscribe = 0;
     int events;
     size_t size = sizeof events;
     uint64_t pending = mr_outbox_pending(&sender->outbox);
     zmq_getsockopt(sender->socket.handle, ZMQ_EVENTS, &events, &size);
-    while (sender->is_pub && zmq_recv(sender->socket.handle, &is_subscribe, 1, ZMQ_DONTWAIT) >= 0)
-        sender->subscriptions += is_subscribe == 1;
+    if (sender->is_pub)
+        take_subscriptions(sender);
     mr_socket_count_peers(&sender->socket);
-    if (sender->subscribers_wanted &&
-        (int64_t)mr_min((uint64_t)sender->subscriptions, sender->socket.peers) >=
-            sender->subscribers_wanted)
+    if (sender->subscriber_count >= sender->subscribers_wanted &&
+        sender->socket.peers >= sender->subscribers_wanted)
         sender->subscribers_wanted = 0;
     if (sender->socket.departures > sender->departures_noted && !sender->is_pub &&
         (pending || sender->pending_at_look))

@@ -47,7 +47,7 @@ static int receiver_open(struct mr_port *port, const struct mr_spec *spec)
     bool is_sub = strcmp(spec->kind, "sub") == 0;
     int rc = mr_socket_open(&receiver->socket, port, is_sub ? ZMQ_SUB : ZMQ_PULL, spec);
     rc = rc == 0 && is_sub ? subscribe(&receiver->socket, spec) : rc;
-    return rc < 0 ? rc : mr_socket_attach(&receiver->socket, spec->argument);
+    return rc < 0 ? rc : mr_socket_attach(&receiver->socket, port, spec->argument);
 }
 
 static int grow(struct receiver *receiver)

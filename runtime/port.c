@@ -3,8 +3,10 @@
 #include "reader.h"
 #include "writer.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define MAX_KIND_OPTIONS 32
 
@@ -45,15 +47,36 @@ static int check_words(struct mr_port *port, const struct mr_spec *spec)
     return rc < 0 ? rc : 0;
 }
 
-int mr_port_check_file(const struct mr_port *port)
+static int check_claim(const struct mr_port *port)
 {
-    for (const struct mr_port *other = port->pipeline->ports; other; other = other->next)
-        if (other != port && S_ISREG(port->file.st_mode) &&
-            port->file.st_ino == other->file.st_ino && port->file.st_dev == other->file.st_dev &&
-            (port->kind->sink || other->kind->sink))
+    const struct mr_claim *ours = &port->claim;
+    for (const struct mr_port *other = port->pipeline->ports; other; other = other->next) {
+        const struct mr_claim *theirs = &other->claim;
+        if (other != port && ours->device == theirs->device && ours->inode == theirs->inode &&
+            strcmp(ours->entry, theirs->entry) == 0 && !(ours->is_shared && theirs->is_shared))
             return mr_fail(MR_EINVAL, "it is the same file as the %s %s", role(other->kind),
                            other->name);
+    }
     return 0;
+}
+
+int mr_port_claim_file(struct mr_port *port, const struct stat *file, bool is_shared)
+{
+    port->claim = (struct mr_claim){file->st_dev, file->st_ino, "", is_shared};
+    return check_claim(port);
+}
+
+int mr_port_claim_path(struct mr_port *port, const char *path)
+{
+    const char *slash = strrchr(path, '/'), *entry = slash ? slash + 1 : path;
+    char folder_path[PATH_MAX];
+    snprintf(folder_path, sizeof folder_path, "%.*s.", (int)(entry - path), path);
+    struct stat folder;
+    if (stat(folder_path, &folder) < 0 || eaccess(folder_path, W_OK | X_OK) < 0)
+        return mr_fail(MR_EINVAL, "cannot make '%s': %s", path, mr_strerror(errno));
+    port->claim = (struct mr_claim){.device = folder.st_dev, .inode = folder.st_ino};
+    snprintf(port->claim.entry, sizeof port->claim.entry, "%s", entry);
+    return check_claim(port);
 }
 
 static int open_port(struct mr_port *port, const struct mr_kind *const *kinds)
@@ -64,7 +87,6 @@ static int open_port(struct mr_port *port, const struct mr_kind *const *kinds)
     rc = rc < 0 ? rc : check_words(port, &spec);
     rc = rc < 0 ? rc : port->kind->open(port, &spec);
     mr_spec_free(&spec);
-    rc = rc < 0 ? rc : mr_port_check_file(port);
     if (rc == 0)
         rc = port->kind->source ? mr_writer_open(port->pipeline, &port->writer)
                                 : mr_reader_open(port->pipeline, MR_READ_OUTPUTS, &port->reader);

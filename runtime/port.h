@@ -6,9 +6,18 @@
 #include "pipeline.h"
 #include "spec.h"
 
+#include <limits.h>
 #include <sys/stat.h>
 
 enum mr_full { MR_FULL_BLOCK, MR_FULL_DROP, MR_FULL_LATEST };
+
+/* The file that a port uses, however its path was spelt. All zero for none. */
+struct mr_claim {
+    dev_t device;
+    ino_t inode;
+    char entry[NAME_MAX + 1]; /* for a file still to be made: its name in the folder `inode` */
+    bool is_shared;           /* other ports may read it too */
+};
 
 struct mr_port {
     struct mr_port *next;
@@ -20,7 +29,7 @@ struct mr_port {
     /* Set by the kind's open: */
     bool is_replayable; /* a source whose unread input stays where it is, so a drain skips it */
     bool is_lossy;      /* a sink that may lose messages by its nature */
-    struct stat file;   /* of a regular file, so that no input is also an output */
+    struct mr_claim claim;
 
     mr_writer *writer; /* a source's */
     uint64_t refusals;
@@ -69,8 +78,10 @@ struct mr_kind {
 /* `kinds` is ended by NULL. */
 int mr_port_open(mr_pipeline *pipeline, const struct mr_kind *const *kinds, const char *spec);
 
-/* Fails if port->file is written by one port and used by another. */
-int mr_port_check_file(const struct mr_port *port);
+/* For a kind's open: these fail if another port has the file, so that no input is also an output.
+ * The second is for a file that the port is going to make. */
+int mr_port_claim_file(struct mr_port *port, const struct stat *file, bool is_shared);
+int mr_port_claim_path(struct mr_port *port, const char *path);
 
 int mr_ports_start(mr_pipeline *pipeline);
 void mr_ports_join(mr_pipeline *pipeline);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -19,12 +18,20 @@ static int fail_on_path(const struct mr_channel *channel, int error)
                    channel->path, mr_strerror(error));
 }
 
-static int inspect(struct mr_channel *channel, struct stat *file)
+/* Devices and sockets are not claimed: a terminal is both input and output. */
+static int inspect(struct mr_channel *channel, struct mr_port *port)
 {
-    if (fstat(channel->fd, file) < 0)
+    struct stat file;
+    if ((channel->fd < 0 ? stat(channel->path, &file) : fstat(channel->fd, &file)) < 0)
         return fail_on_path(channel, errno);
-    channel->is_regular = S_ISREG(file->st_mode);
-    return S_ISDIR(file->st_mode) ? fail_on_path(channel, EISDIR) : 0;
+    if (S_ISDIR(file.st_mode))
+        return fail_on_path(channel, EISDIR);
+    channel->is_regular = S_ISREG(file.st_mode);
+    channel->is_pipe = S_ISFIFO(file.st_mode);
+    if (!channel->is_regular && !channel->is_pipe)
+        return channel->fd < 0 ? fail_on_path(channel, ENXIO) : 0;
+    bool is_shared = channel->is_regular && channel->is_ours && !channel->is_output;
+    return mr_port_claim_file(port, &file, is_shared);
 }
 
 /* Opening a named pipe would wait for its other end. Returns 0 or an errno. */
@@ -38,14 +45,6 @@ static int open_path(struct mr_channel *channel, int flags)
     return 0;
 }
 
-static int check_folder(const struct mr_channel *channel)
-{
-    char *copy = strdup(channel->path);
-    int error = !copy ? ENOMEM : eaccess(dirname(copy), W_OK | X_OK) < 0 ? errno : 0;
-    free(copy);
-    return error ? fail_on_path(channel, error) : 0;
-}
-
 int mr_channel_open(struct mr_channel *channel, struct mr_port *port, const char *path)
 {
     *channel = (struct mr_channel){.fd = -1, .path = strdup(path), .is_output = port->kind->sink};
@@ -53,22 +52,20 @@ int mr_channel_open(struct mr_channel *channel, struct mr_port *port, const char
         return mr_fail(MR_ENOMEM, "no memory");
     if (strcmp(path, "-") == 0) {
         channel->fd = channel->is_output ? STDOUT_FILENO : STDIN_FILENO;
-        return inspect(channel, &port->file);
+        return inspect(channel, port);
     }
     int error = open_path(channel, channel->is_output ? O_WRONLY : O_RDONLY);
     if (channel->is_output && error == ENOENT)
-        return check_folder(channel);
-    if (error == ENXIO && stat(path, &port->file) == 0 && S_ISFIFO(port->file.st_mode))
-        return 0;
-    return error ? fail_on_path(channel, error) : inspect(channel, &port->file);
+        return mr_port_claim_path(port, path);
+    bool lacks_reader = error == ENXIO;
+    return error && !lacks_reader ? fail_on_path(channel, error) : inspect(channel, port);
 }
 
 int mr_channel_create(struct mr_channel *channel, struct mr_port *port)
 {
-    if (channel->fd < 0 && !S_ISFIFO(port->file.st_mode)) {
+    if (channel->fd < 0 && !channel->is_pipe) {
         int error = open_path(channel, O_WRONLY | O_CREAT);
-        int rc = error ? fail_on_path(channel, error) : inspect(channel, &port->file);
-        rc = rc < 0 ? rc : mr_port_check_file(port);
+        int rc = error ? fail_on_path(channel, error) : inspect(channel, port);
         if (rc < 0)
             return rc;
     }
@@ -77,10 +74,14 @@ int mr_channel_create(struct mr_channel *channel, struct mr_port *port)
     return 0;
 }
 
-/* Made by the thread that uses it: requests die with the thread that submitted them. */
+/* Made by the thread that uses it: requests die with the thread that submitted them.
+ * io_uring neither locks a file's position nor advances it after a write that a full disk cut
+ * short. So our own files go by offset, and an inherited one, as in `>log 2>&1`, by plain calls. */
 static void try_ring(struct mr_channel *channel)
 {
     channel->has_tried_ring = true;
+    if (channel->is_regular && !channel->is_ours)
+        return;
     channel->has_ring = io_uring_queue_init(2, &channel->ring, 0) == 0;
     if (channel->has_ring && !(channel->ring.features & IORING_FEAT_RW_CUR_POS)) {
         io_uring_queue_exit(&channel->ring);
@@ -123,10 +124,11 @@ static int64_t reap(struct mr_channel *channel, bool waits)
 static int64_t submit(struct mr_channel *channel, void *data, size_t size)
 {
     struct io_uring_sqe *entry = io_uring_get_sqe(&channel->ring);
+    uint64_t offset = channel->is_regular ? channel->offset : UINT64_MAX;
     if (channel->is_output)
-        io_uring_prep_write(entry, channel->fd, data, (unsigned)size, UINT64_MAX);
+        io_uring_prep_write(entry, channel->fd, data, (unsigned)size, offset);
     else
-        io_uring_prep_read(entry, channel->fd, data, (unsigned)size, UINT64_MAX);
+        io_uring_prep_read(entry, channel->fd, data, (unsigned)size, offset);
     entry->user_data = TRANSFER;
     if (io_uring_submit(&channel->ring) == 1) {
         channel->is_submitted = true;
@@ -134,7 +136,8 @@ static int64_t submit(struct mr_channel *channel, void *data, size_t size)
     }
     io_uring_queue_exit(&channel->ring);
     channel->has_ring = false;
-    return -EAGAIN;
+    return channel->is_regular && lseek(channel->fd, (off_t)offset, SEEK_SET) < 0 ? -errno
+                                                                                  : -EAGAIN;
 }
 
 int64_t mr_channel_transfer(struct mr_channel *channel, void *data, size_t size)
@@ -155,6 +158,7 @@ int64_t mr_channel_transfer(struct mr_channel *channel, void *data, size_t size)
     if (moved < 0)
         return mr_fail(MR_EIO, "cannot %s: %s", channel->is_output ? "write" : "read",
                        mr_strerror((int)-moved));
+    channel->offset += (uint64_t)moved;
     return moved;
 }
 

@@ -11,14 +11,15 @@
 struct mr_channel {
     int fd; /* -1 until an output is created, or while a named pipe has no reader */
     char *path;
-    bool is_output, is_regular, is_ours;
+    bool is_output, is_regular, is_pipe, is_ours;
+    uint64_t offset; /* the bytes moved so far */
     bool has_tried_ring, has_ring;
     struct io_uring ring;
     bool is_submitted;
 };
 
 /* "-" is a standard stream. An output is only checked here: mr_channel_create() makes or empties
- * it. Both set port->file. */
+ * it. Both claim the file for the port. */
 int mr_channel_open(struct mr_channel *channel, struct mr_port *port, const char *path);
 int mr_channel_create(struct mr_channel *channel, struct mr_port *port);
 

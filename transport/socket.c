@@ -21,7 +21,9 @@ int mr_socket_set(struct mr_socket *socket, int option, const void *value, size_
 
 static int open_monitor(struct mr_socket *socket)
 {
-    const int events = ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED, unlimited = 0;
+    const int events = ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
+                       ZMQ_EVENT_DISCONNECTED;
+    const int unlimited = 0;
     if (zmq_socket_monitor(socket->handle, MONITOR_ENDPOINT, events) < 0)
         return mr_socket_fail(MR_EIO, "watch the socket");
     /* A full monitor would stop the I/O thread. */
@@ -62,7 +64,18 @@ static bool has_sound_port(const char *endpoint)
     return strcmp(port, "*") == 0 || (digits && !port[digits] && strtol(port, NULL, 10) <= 65535);
 }
 
-int mr_socket_attach(struct mr_socket *socket, const char *endpoint)
+/* libzmq deletes whatever is at the path that it binds. */
+static int claim_ipc(struct mr_port *port, const char *path)
+{
+    if (*path == '@' || *path == '*') /* an abstract name, or one that libzmq makes up */
+        return 0;
+    struct stat file;
+    if (stat(path, &file) == 0 && !S_ISSOCK(file.st_mode))
+        return mr_fail(MR_EINVAL, "'%s' exists and is not a socket; binding would delete it", path);
+    return mr_port_claim_path(port, path);
+}
+
+int mr_socket_attach(struct mr_socket *socket, struct mr_port *port, const char *endpoint)
 {
     if (!strstr(endpoint, "://"))
         return mr_fail(MR_EINVAL, "'%s' is not an endpoint; write tcp://HOST:PORT or ipc://PATH",
@@ -71,6 +84,9 @@ int mr_socket_attach(struct mr_socket *socket, const char *endpoint)
         return mr_fail(MR_EINVAL, "'inproc' can have no peer here; use tcp or ipc");
     if (strncmp(endpoint, "tcp:", 4) == 0 && !has_sound_port(endpoint))
         return mr_fail(MR_EINVAL, "'%s' does not end in a port from 0 to 65535", endpoint);
+    if (socket->is_bound && strncmp(endpoint, "ipc://", 6) == 0 &&
+        claim_ipc(port, endpoint + 6) < 0)
+        return MR_EINVAL;
     if ((socket->is_bound ? zmq_bind : zmq_connect)(socket->handle, endpoint) == 0)
         return 0;
     int error = zmq_errno();
@@ -91,10 +107,13 @@ void mr_socket_count_peers(struct mr_socket *socket)
         zmq_recv(socket->monitor, &endpoint, 0, 0);
         if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
             socket->peers++;
-        } else if (socket->peers) {
+        } else if (event == ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL) {
+            socket->strangers++;
+        } else if (socket->peers && !socket->strangers) {
             socket->peers--;
             socket->departures++;
         } else {
+            socket->strangers -= socket->strangers > 0;
             socket->has_met_stranger = true;
         }
     }

@@ -13,16 +13,16 @@ struct mr_socket {
     void *context, *handle, *monitor;
     bool is_bound;
     int64_t hwm;
-    unsigned peers;
+    unsigned peers, strangers; /* a stranger has failed to shake hands, and is about to leave */
     uint64_t departures;
-    bool has_met_stranger; /* something connected that did not shake hands */
+    bool has_met_stranger;
 };
 
 /* Makes the socket, from the spec's bind and hwm=. Set further options, then attach it. */
 int mr_socket_open(struct mr_socket *socket, const struct mr_port *port, int type,
                    const struct mr_spec *spec);
 int mr_socket_set(struct mr_socket *socket, int option, const void *value, size_t size);
-int mr_socket_attach(struct mr_socket *socket, const char *endpoint);
+int mr_socket_attach(struct mr_socket *socket, struct mr_port *port, const char *endpoint);
 
 /* Brings `peers` and `departures` up to date. */
 void mr_socket_count_peers(struct mr_socket *socket);
