@@ -14,7 +14,9 @@ struct sink {
     struct mr_port *port;
     const struct mr_sink_ops *ops;
     uint64_t sent;
-    uint64_t stalled_ns, hopeless_ns; /* since when, or 0 */
+    int64_t held;         /* taken but not yet gone, at the latest flush */
+    uint64_t stalled_ns;  /* since when, or 0 */
+    uint64_t hopeless_ns; /* the same, for a stall that may never end and is all that is left */
     uint64_t next_note_ns;
     struct mr_message *latest; /* under full=latest, a copy of the newest that found it full */
 };
@@ -35,37 +37,47 @@ static void note_progress(struct sink *sink)
     sink->port->is_stalled = false;
 }
 
-/* Notes a long stall. Once the sources have ended, it gives up on a peer that is not there. */
-static int watch_stall(struct sink *sink, uint64_t now)
+/* Once the sources have ended, only a peer that is there and is owed everything is waited for
+ * without limit. Returns MR_ECLOSED if the sink's policy lets it leave the rest unsent. */
+static int check_hope(struct sink *sink, const char *absence, uint64_t now)
+{
+    const struct mr_port *port = sink->port;
+    if (port->pipeline->open_lanes || !(absence || may_lose(port))) {
+        sink->hopeless_ns = 0;
+        return 0;
+    }
+    if (!sink->hopeless_ns)
+        sink->hopeless_ns = now;
+    bool may_leave = port->full != MR_FULL_BLOCK || !absence;
+    uint64_t patience_ns = port->pipeline->settings.stop_timeout_ns / (may_leave ? 4 : 1);
+    if (now - sink->hopeless_ns < patience_ns)
+        return 0;
+    return may_leave ? MR_ECLOSED
+                     : mr_fail(MR_EDEADLINE, "gave up %" PRIu64 " ms after the sources ended: %s",
+                               patience_ns / MR_MS, absence);
+}
+
+static int watch_stall(struct sink *sink)
 {
     struct mr_port *port = sink->port;
     const char *absence = port->kind->absence ? port->kind->absence(port) : NULL;
-    sink->stalled_ns = sink->stalled_ns ? sink->stalled_ns : now;
+    uint64_t now = mr_clock_ns();
+    if (!sink->stalled_ns)
+        sink->stalled_ns = now;
     port->is_stalled = true;
     if (now - sink->stalled_ns >= STALL_NS && now >= sink->next_note_ns) {
         mr_port_note(port, "stalled: %s", absence ? absence : "its reader is not keeping up");
         sink->next_note_ns = now + NOTE_GAP_NS;
     }
-    if (port->pipeline->open_lanes || !(absence || may_lose(port)))
-        sink->hopeless_ns = 0;
-    else if (!sink->hopeless_ns)
-        sink->hopeless_ns = now;
-    uint64_t timeout_ns = port->pipeline->settings.stop_timeout_ns;
-    if (!sink->hopeless_ns || now - sink->hopeless_ns < timeout_ns / (may_lose(port) ? 4 : 1))
-        return 0;
-    if (may_lose(port) && (!absence || port->full != MR_FULL_BLOCK))
-        return MR_ECLOSED;
-    return mr_fail(MR_EDEADLINE, "gave up %" PRIu64 " ms after the sources ended: %s",
-                   (now - sink->hopeless_ns) / MR_MS, absence);
+    return check_hope(sink, absence, now);
 }
 
 static int wait_for_space(struct sink *sink)
 {
     struct mr_port *port = sink->port;
-    uint64_t now = mr_clock_ns();
-    int rc = is_halting(sink) ? MR_ECLOSED : watch_stall(sink, now);
+    int rc = is_halting(sink) ? MR_ECLOSED : watch_stall(sink);
     if (rc == 0)
-        port->kind->wait(port, port->pipeline->halting.fd, now + LOOK_NS);
+        port->kind->wait(port, port->pipeline->halting.fd, mr_clock_ns() + LOOK_NS);
     return rc;
 }
 
@@ -125,85 +137,101 @@ static int send_batch(struct sink *sink, const struct mr_message *messages, int 
 {
     struct mr_port *port = sink->port;
     int rc = retry_latest(sink);
+    forget_latest(sink, false);
     for (int i = 0; i < count && rc >= 0; i++) {
-        if (port->full == MR_FULL_BLOCK) {
-            rc = send_waiting(sink, &messages[i]);
-            continue;
-        }
-        forget_latest(sink, false);
-        rc = try_send(sink, &messages[i]);
+        rc = (port->full == MR_FULL_BLOCK ? send_waiting : try_send)(sink, &messages[i]);
         if (rc == 0 && port->full == MR_FULL_LATEST && i == count - 1)
             sink->latest = copy_message(&messages[i]);
-        port->shed += rc == 0 && !sink->latest;
+        else if (rc == 0)
+            port->shed++;
     }
     port->sent = sink->sent;
     return rc;
 }
 
-/* Called while no messages come. Returns how long to wait for one, which grows while some are
- * stuck in the sink. */
-static int tend(struct sink *sink, int timeout_ms)
+/* Pushes on what the sink holds. Returns 1 if some is left. */
+static int flush(struct sink *sink)
 {
     int rc = retry_latest(sink);
-    int64_t pending = rc < 0 ? rc : sink->ops->flush(sink->port);
+    int64_t held = rc < 0 ? rc : sink->ops->flush(sink->port);
     sink->port->sent = sink->sent;
-    if (pending < 0)
-        return (int)pending;
-    if (pending == 0 && !sink->latest) {
+    if (held < 0)
+        return (int)held;
+    bool has_more = held || sink->latest;
+    if (held < sink->held || !has_more)
         note_progress(sink);
-        return INT32_MAX;
-    }
-    rc = timeout_ms >= MAX_FLUSH_GAP_MS && timeout_ms < INT32_MAX ? watch_stall(sink, mr_clock_ns())
-                                                                  : 0;
-    return rc < 0                    ? rc
-           : timeout_ms == INT32_MAX ? 1
-                                     : (int)mr_min(2 * (uint64_t)timeout_ms + 1, MAX_FLUSH_GAP_MS);
+    sink->held = held;
+    return has_more;
 }
 
-/* Returns 0 at the end of the stream. */
-static int stream(struct sink *sink)
+/* Called when no message came within *timeout_ms, which it sets for the next try. A thread cannot
+ * wait for its reader and its transport at once, so it looks in on held messages, ever less often.
+ */
+static int tend(struct sink *sink, int *timeout_ms)
 {
-    mr_reader *reader = sink->port->reader;
-    struct mr_message messages[BATCH];
-    for (int timeout_ms = 0; !is_halting(sink);) {
-        int count = mr_reader_borrow(reader, messages, BATCH, timeout_ms);
-        if (count < 0 && count != MR_EAGAIN)
-            return 0;
-        timeout_ms = count > 0 ? send_batch(sink, messages, count) : tend(sink, timeout_ms);
-        if (timeout_ms < 0)
-            return timeout_ms;
-        if (count > 0) {
-            mr_reader_release(reader);
-            timeout_ms = 0;
-        }
-    }
-    return MR_ECLOSED;
+    int rc = flush(sink);
+    if (rc <= 0)
+        *timeout_ms = MR_FOREVER;
+    else if (*timeout_ms < MAX_FLUSH_GAP_MS)
+        *timeout_ms = *timeout_ms > 0 ? 2 * *timeout_ms : 1;
+    else
+        rc = watch_stall(sink);
+    return rc;
 }
 
 static int flush_all(struct sink *sink)
 {
-    for (int64_t before = INT64_MAX;;) {
-        int rc = retry_latest(sink);
-        int64_t pending = rc < 0 ? rc : sink->ops->flush(sink->port);
-        if (pending < 0 || (pending == 0 && !sink->latest))
-            return (int)pending;
-        if (pending < before)
-            note_progress(sink);
-        before = pending;
-        rc = wait_for_space(sink);
-        if (rc < 0)
-            return rc;
+    int rc;
+    while ((rc = flush(sink)) > 0 && (rc = wait_for_space(sink)) == 0)
+        continue;
+    return rc;
+}
+
+/* Returns 0 once the whole stream has left, MR_ECLOSED if it stopped short, or a failure. */
+static int stream(struct sink *sink)
+{
+    mr_reader *reader = sink->port->reader;
+    struct mr_message messages[BATCH];
+    int rc = 0, timeout_ms = 0;
+    while (rc >= 0 && !is_halting(sink)) {
+        int count = mr_reader_borrow(reader, messages, BATCH, timeout_ms);
+        if (count > 0) {
+            rc = send_batch(sink, messages, count);
+            mr_reader_release(reader);
+            timeout_ms = 0;
+        } else if (count == MR_EAGAIN) {
+            rc = tend(sink, &timeout_ms);
+        } else {
+            return flush_all(sink);
+        }
     }
+    return rc < 0 ? rc : MR_ECLOSED;
+}
+
+/* Closes the transport, and takes back from `sent` what never left it. */
+static void finish(struct sink *sink, int rc)
+{
+    struct mr_port *port = sink->port;
+    uint64_t grace_ns = rc == 0 ? port->pipeline->settings.stop_timeout_ns / 2 : 0;
+    int closing_rc = 0;
+    uint64_t unsent = sink->ops->finish(port, mr_clock_ns() + grace_ns, &closing_rc);
+    if (closing_rc < 0 && rc == 0)
+        mr_port_fail(port, closing_rc);
+    port->sent = sink->sent - unsent;
+    if (may_lose(port) && (rc == 0 || rc == MR_ECLOSED))
+        port->shed += unsent;
+    forget_latest(sink, false);
+    port->kind->close(port);
+    port->self = NULL;
 }
 
 /* A sink that has stopped still releases, so that it holds up no other. */
 static void discard_the_rest(struct sink *sink)
 {
     struct mr_message messages[BATCH];
-    do
-        mr_reader_release(sink->port->reader);
     while (!is_halting(sink) &&
-           mr_reader_borrow(sink->port->reader, messages, BATCH, MR_FOREVER) > 0);
+           mr_reader_borrow(sink->port->reader, messages, BATCH, MR_FOREVER) > 0)
+        mr_reader_release(sink->port->reader);
 }
 
 void *mr_sink_main(void *argument)
@@ -211,19 +239,10 @@ void *mr_sink_main(void *argument)
     struct mr_port *port = argument;
     mr_pipeline *pipeline = port->pipeline;
     struct sink sink = {.port = port, .ops = port->kind->sink};
-    int rc = stream(&sink), closing_rc = 0;
-    rc = rc < 0 ? rc : flush_all(&sink);
+    int rc = stream(&sink);
     if (rc < 0 && rc != MR_ECLOSED)
         mr_port_fail(port, rc);
-    forget_latest(&sink, false);
-    uint64_t grace_ns = rc == 0 ? pipeline->settings.stop_timeout_ns / 2 : 0;
-    uint64_t unsent = sink.ops->finish(port, mr_clock_ns() + grace_ns, &closing_rc);
-    if (closing_rc < 0 && rc == 0)
-        mr_port_fail(port, closing_rc);
-    port->sent = sink.sent - unsent;
-    port->shed += may_lose(port) && (rc == 0 || rc == MR_ECLOSED) ? unsent : 0;
-    port->kind->close(port);
-    port->self = NULL;
+    finish(&sink, rc);
     discard_the_rest(&sink);
     port->is_done = true;
     pipeline->busy_sinks--;
