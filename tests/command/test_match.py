@@ -73,7 +73,11 @@ def test_a_hundred_thousand_patterns(start):
 def test_a_chain_gives_what_piped_greps_give(start):
     text = join(words(random.Random(6), b"abcC", 5000, 0, 40))
     expected = text
-    for name, patterns, flags in [("1", b"ab\n", []), ("2", b"aaa\n", ["-v"]), ("3", b"cc\n", ["-i"])]:
+    for name, patterns, flags in [
+        ("1", b"ab\n", []),
+        ("2", b"aaa\n", ["-v"]),
+        ("3", b"cc\n", ["-i"]),
+    ]:
         Path(name).write_bytes(patterns)
         expected = grep(name, expected, *flags)
     millrace = start("--stage match:1 --stage match:2,invert --stage match:3,nocase")
