@@ -157,7 +157,11 @@ static int64_t sender_flush(struct mr_port *port)
 static void sender_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
 {
     struct sender *sender = port->self;
-    short events = sender->is_pub ? ZMQ_POLLIN : sender->is_refused ? ZMQ_POLLOUT : 0;
+    short events = 0;
+    if (sender->is_pub)
+        events = ZMQ_POLLIN;
+    else if (sender->is_refused)
+        events = ZMQ_POLLOUT;
     if (events != ZMQ_POLLOUT && !sender->subscribers_wanted)
         deadline_ns = mr_min(deadline_ns, mr_clock_ns() + RECHECK_NS);
     mr_socket_wait(&sender->socket, events, stop_fd, deadline_ns);

@@ -87,8 +87,9 @@ int mr_ports_start(mr_pipeline *pipeline);
 void mr_ports_join(mr_pipeline *pipeline);
 void mr_ports_free(mr_pipeline *pipeline);
 
-void *mr_source_main(void *port);
-void *mr_sink_main(void *port);
+/* The threads. The argument is the port. */
+void *mr_source_main(void *argument);
+void *mr_sink_main(void *argument);
 
 /* Writes messages to the source's lane, waiting for space. Counts and names any that it cannot. */
 void mr_source_deliver(struct mr_port *port, const struct mr_message *messages, size_t count);
