@@ -34,8 +34,7 @@ struct mr_block_memory {
     const struct mr_bell *bells_in[MR_MAX_LANES];
     struct mr_bell *bells_out[MR_MAX_LANES];
     uint64_t seen[MR_WATCH_COUNT];
-    struct mr_item item; /* an express message, which stays on the chip */
-    struct mr_vector input[MR_EXPRESS_BUFFER_BYTES / 16 + 1];
+    struct mr_vector input[MR_EXPRESS_BUFFER_BYTES / 16 + 1]; /* of an express message */
     struct mr_vector room[(MR_EXPRESS_ROOM_BYTES + MR_EXPRESS_BUFFER_BYTES) / 16];
     struct mr_vector options[MR_MAX_OPTIONS + 1];
 };
@@ -90,6 +89,10 @@ MR_FN void mr_ring_express(uint64_t *word, uint64_t value)
 
 /* Jobs that may be in flight at once. */
 MR_FN uint32_t mr_hop_job_limit(const struct mr_block *block);
+
+/* Called by the one thread that has just seen this word of a bell change, before any barrier. */
+MR_FN void mr_hop_glimpse(const struct mr_block *block, uint32_t lane, uint32_t index,
+                          uint64_t word);
 
 /* Takes the express message in this lane's bell, unless it is torn. */
 MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane);

@@ -24,6 +24,7 @@ MR_FN bool mr_run_slice(const struct mr_block *block, struct mr_item *item)
     if (index >= job->slices || progress == MR_SLICE_DONE)
         return true;
     struct mr_call call = mr_call_open(block, item, job->lane, job->first, job->options);
+    mr_call_resume(&call, item);
     mr_call_find_message(&call);
     call.writes = false;
     call.draft.slice = job->first_slice + index;
@@ -66,8 +67,13 @@ MR_FN bool mr_run_messages(const struct mr_block *block)
         if (item->hop == block->launch.hop)
             continue;
         struct mr_call call = mr_call_open(block, item, job->lane, job->first + i, job->options);
-        bool finished = mr_call_run(&call);
-        mr_call_close(block, &call, item, finished);
+        bool finished;
+        if (mr_call_is_plain(&call) && !item->paused) {
+            finished = mr_call_close(block, &call, item, mr_call_run_plain(&call));
+        } else {
+            mr_call_resume(&call, item);
+            finished = mr_call_close(block, &call, item, mr_call_run(&call));
+        }
         yielded = !finished || (i + groups < job->count && mr_should_yield(&call));
     }
     return !mr_group_any(block->group, yielded);

@@ -12,6 +12,7 @@
 #define MR_EXPRESS_FIRST_PAYLOAD 6U
 #define MR_EXPRESS_MAX_BYTES ((MR_BELL_WORDS - MR_EXPRESS_FIRST_PAYLOAD) * 7)
 #define MR_EXPRESS_ROOM_BYTES 4096U
+#define MR_EXPRESS_NO_WORD 0x100U /* neither a cleared word nor a filled one */
 /* Payloads move a word at a time, so their buffers reach this far past them. */
 #define MR_EXPRESS_BUFFER_BYTES (MR_EXPRESS_MAX_BYTES + 10)
 
@@ -38,74 +39,89 @@ MR_FN uint32_t mr_express_words(uint32_t size)
     return MR_EXPRESS_FIRST_PAYLOAD + (size + 6) / 7;
 }
 
-MR_FN uint64_t mr_express_header(const struct mr_express *express, uint32_t index)
+/* The header's words, less their lap. A stage changes only the first two. */
+enum mr_express_field {
+    MR_EXPRESS_RESULT = 1, /* size (8 bits), offset (12), in the room, parts, status (4) */
+    MR_EXPRESS_WORD,       /* word (32), accepted size (8), and the top bytes of tag and time */
+    MR_EXPRESS_TAG,
+    MR_EXPRESS_TIME,
+    MR_EXPRESS_PLACES, /* at and room_at, in units of 16 bytes (28 each) */
+};
+
+MR_FN uint32_t mr_express_pack_result(struct mr_result result)
 {
-    struct mr_result result = express->result;
-    uint64_t summary = result.span.size | express->size << 8 | (result.span.at & 0xfff) << 16 |
-                       (result.span.at >> 31) << 28 | (uint64_t)result.parts << 29 |
-                       (uint64_t)result.status << 32 | (express->tag >> 56) << 40 |
-                       (express->time_ns >> 56) << 48;
-    uint64_t places = express->at / 16 | (uint64_t)(express->room_at / 16) << 28;
-    return index == 1   ? summary
-           : index == 2 ? express->tag
-           : index == 3 ? express->time_ns
-           : index == 4 ? places
-                        : result.word;
+    return result.span.size | (result.span.at & 0xfff) << 8 | (result.span.at >> 31) << 20 |
+           (uint32_t)result.parts << 21 | (uint32_t)result.status << 22;
 }
 
-/* Word `index` of the bell, from 1. */
-MR_FN uint64_t mr_express_word(const struct mr_express *express, const uint8_t *payload,
-                               uint32_t lap, uint32_t index)
+MR_FN struct mr_result mr_express_unpack_result(uint32_t packed, uint32_t word)
 {
-    uint32_t size = express->result.span.size, at = (index - MR_EXPRESS_FIRST_PAYLOAD) * 7;
-    if (index < MR_EXPRESS_FIRST_PAYLOAD)
-        return mr_express_header(express, index) << 8 | lap;
+    struct mr_result result = {{((packed >> 8) & 0xfff) | (packed >> 20) << 31, packed & 0xff},
+                               word,
+                               (packed >> 21) & 1,
+                               (packed >> 22) & 0xf};
+    return result;
+}
+
+MR_FN void mr_express_write_header(const struct mr_express *express, uint32_t lap, uint64_t *words)
+{
+    uint64_t rest = express->size | (express->tag >> 56) << 8 | (express->time_ns >> 56) << 16;
+    uint64_t places = express->at / 16 | (uint64_t)(express->room_at / 16) << 28;
+    words[MR_EXPRESS_RESULT] = (uint64_t)mr_express_pack_result(express->result) << 8 | lap;
+    words[MR_EXPRESS_WORD] = (express->result.word | rest << 32) << 8 | lap;
+    words[MR_EXPRESS_TAG] = express->tag << 8 | lap;
+    words[MR_EXPRESS_TIME] = express->time_ns << 8 | lap;
+    words[MR_EXPRESS_PLACES] = places << 8 | lap;
+}
+
+MR_FN struct mr_express mr_express_read_header(const uint64_t *words)
+{
+    uint64_t rest = words[MR_EXPRESS_WORD] >> 40;
+    struct mr_express express;
+    express.tag = words[MR_EXPRESS_TAG] >> 8 | (rest >> 8) << 56;
+    express.time_ns = words[MR_EXPRESS_TIME] >> 8 | (rest >> 16) << 56;
+    express.at = (uint32_t)(words[MR_EXPRESS_PLACES] >> 8) * 16;
+    express.room_at = (uint32_t)(words[MR_EXPRESS_PLACES] >> 36) * 16;
+    express.size = rest & 0xff;
+    express.result = mr_express_unpack_result((uint32_t)(words[MR_EXPRESS_RESULT] >> 8),
+                                              (uint32_t)(words[MR_EXPRESS_WORD] >> 8));
+    return express;
+}
+
+/* Word `index` of the bell, from MR_EXPRESS_FIRST_PAYLOAD. */
+MR_FN uint64_t mr_express_payload_word(const uint8_t *payload, uint32_t size, uint32_t lap,
+                                       uint32_t index)
+{
+    uint32_t at = (index - MR_EXPRESS_FIRST_PAYLOAD) * 7;
     if (at >= size)
         return 0;
     uint64_t bytes;
     memcpy(&bytes, payload + at, sizeof bytes);
-    if (size - at < 7)
-        bytes &= ((uint64_t)1 << 8 * (size - at)) - 1;
-    return bytes << 8 | lap;
+    uint32_t spare_bits = size - at < 7 ? 64 - 8 * (size - at) : 8;
+    return bytes << spare_bits >> (spare_bits - 8) | lap;
 }
 
-/* Words that the message in this copy of a bell claims to fill. */
-MR_FN uint32_t mr_express_length(const uint64_t *words)
+/* Whether the message in this copy of a bell fills word `index`. */
+MR_FN bool mr_express_fills(const uint64_t *words, uint32_t index)
 {
-    return (uint32_t)mr_min(mr_express_words((words[1] >> 8) & 0xff), MR_BELL_WORDS);
+    uint32_t size = (words[MR_EXPRESS_RESULT] >> 8) & 0xff;
+    return index * 7 < size + MR_EXPRESS_FIRST_PAYLOAD * 7;
 }
 
 MR_FN bool mr_express_is_whole(struct mr_group group, const uint64_t *words)
 {
     bool torn = false;
-    for (uint32_t i = group.lane; i < mr_express_length(words); i += group.width)
-        torn |= mr_head_lap(words[i]) != mr_head_lap(words[0]);
+    for (uint32_t i = group.lane; i < MR_BELL_WORDS; i += group.width)
+        torn |= mr_express_fills(words, i) & (mr_head_lap(words[i]) != mr_head_lap(words[0]));
     return !mr_group_any(group, torn);
-}
-
-MR_FN struct mr_express mr_express_read_header(const uint64_t *words)
-{
-    uint64_t summary = words[1] >> 8;
-    struct mr_express express;
-    express.tag = words[2] >> 8 | (summary >> 40) << 56;
-    express.time_ns = words[3] >> 8 | (summary >> 48) << 56;
-    express.at = (uint32_t)(words[4] >> 8) * 16;
-    express.room_at = (uint32_t)(words[4] >> 36) * 16;
-    express.size = (summary >> 8) & 0xff;
-    express.result.span.at = (uint32_t)((summary >> 16) & 0xfff) | (uint32_t)(summary >> 28) << 31;
-    express.result.span.size = summary & 0xff;
-    express.result.word = (uint32_t)(words[5] >> 8);
-    express.result.parts = (summary >> 29) & 1;
-    express.result.status = (summary >> 32) & 0xf;
-    return express;
 }
 
 MR_FN void mr_express_read_payload(struct mr_group group, const uint64_t *words, uint8_t *to)
 {
-    uint32_t length = mr_express_length(words);
-    for (uint32_t i = MR_EXPRESS_FIRST_PAYLOAD + group.lane; i < length; i += group.width) {
+    for (uint32_t i = group.lane; i < MR_BELL_WORDS; i += group.width) {
         uint64_t bytes = words[i] >> 8;
-        memcpy(to + (uint64_t)(i - MR_EXPRESS_FIRST_PAYLOAD) * 7, &bytes, 7);
+        if (i >= MR_EXPRESS_FIRST_PAYLOAD && mr_express_fills(words, i))
+            memcpy(to + (uint64_t)((i - MR_EXPRESS_FIRST_PAYLOAD) * 7), &bytes, 7);
     }
 }
 

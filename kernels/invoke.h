@@ -44,14 +44,39 @@ MR_FN bool mr_size_needs_step(uint64_t bytes)
 #endif
 }
 
-MR_FN struct mr_share mr_item_share(const struct mr_block *block, const struct mr_item *item)
+#define MR_DECLARED_BOUND                                                                          \
+    {                                                                                              \
+        (uint32_t)((MR_STAGE_GROWTH)*256.0 + 0.999), MR_STAGE_EXTRA_BYTES, MR_STAGE_OUTPUTS,       \
+            MR_STAGE_BYTES_PER_OUTPUT, MR_STAGE_EXTRA_PARTS, MR_STAGE_SCRATCH_BYTES                \
+    }
+
+#define MR_STAGE_WRITES (MR_STAGE_OUTPUTS || MR_STAGE_BYTES_PER_OUTPUT)
+
+/* A constant wherever that is possible, so that the arithmetic on it folds away. */
+MR_FN struct mr_bound mr_own_bound(const struct mr_block *block)
 {
-    const struct mr_bound *bounds = block->memory->plan.bounds;
-    uint32_t stage = block->launch.hop - 1;
-    struct mr_shape shape = mr_shape_after(bounds, stage, item->size, item->parts);
-    return mr_shape_advance(&shape, &bounds[stage]);
+    struct mr_bound bound = MR_DECLARED_BOUND;
+#ifdef MR_STAGE_SETUP
+    bound = block->memory->plan.bounds[block->launch.hop - 1];
+#endif
+    (void)block;
+    if (!MR_STAGE_WRITES)
+        bound.outputs = bound.bytes_per_output = 0;
+    return bound;
 }
 
+MR_FN struct mr_share mr_item_share(const struct mr_block *block, const struct mr_item *item)
+{
+    struct mr_bound bound = mr_own_bound(block);
+    struct mr_shape shape = {item->size, 1, 1, 0};
+    if (block->launch.hop == 1 && item->parts == 1)
+        return mr_shape_advance(&shape, &bound);
+    shape =
+        mr_shape_after(block->memory->plan.bounds, block->launch.hop - 1, item->size, item->parts);
+    return mr_shape_advance(&shape, &bound);
+}
+
+/* The call starts afresh; see mr_call_resume(). */
 MR_FN struct mr_call mr_call_open(const struct mr_block *block, struct mr_item *item, uint32_t lane,
                                   uint64_t sequence, const void *options)
 {
@@ -72,8 +97,6 @@ MR_FN struct mr_call mr_call_open(const struct mr_block *block, struct mr_item *
     call.time_ns = item->time_ns;
     call.share = mr_item_share(block, item);
     call.draft = fresh;
-    if (item->paused)
-        call.draft = item->draft;
     call.options = options;
     call.shared_state = launch->shared_state;
     call.source_state = launch->source_states + (uint64_t)lane * launch->source_state_bytes;
@@ -83,6 +106,12 @@ MR_FN struct mr_call mr_call_open(const struct mr_block *block, struct mr_item *
     call.launch = launch->number;
     call.until_ns = block->until_ns;
     return call;
+}
+
+MR_FN void mr_call_resume(struct mr_call *call, const struct mr_item *item)
+{
+    if (item->paused)
+        call->draft = item->draft;
 }
 
 /* Finds the parts of the message at draft.first_input, and returns their total size. */
@@ -96,7 +125,7 @@ MR_FN uint64_t mr_call_find_message(struct mr_call *call)
         if (span.size & MR_LAST_PART)
             break;
     }
-    call->writes = MR_STAGE_OUTPUTS || MR_STAGE_BYTES_PER_OUTPUT;
+    call->writes = MR_STAGE_WRITES;
     return bytes;
 }
 
@@ -190,45 +219,81 @@ MR_FN bool mr_call_run(struct mr_call *call)
     return true;
 }
 
-/* Lane 0 only. */
-MR_FN void mr_call_write_result(const struct mr_call *call, struct mr_item *item)
+/* The common case: one part in, at most one out, and no step. */
+MR_FN bool mr_call_is_plain(const struct mr_call *call)
 {
-    struct mr_draft draft = call->draft;
-    struct mr_result result = {{0, 0}, draft.word, 0, MR_PASS};
-    if (draft.failed || !draft.passed) {
-        result.status = draft.failed ? MR_FAIL : MR_FILTER;
-    } else if (draft.kept) {
-        item->result.word = draft.word;
-        return;
-    } else if (draft.parts == 1) {
-        result.span = call->share.parts > 1 ? mr_call_table(call)[0] : draft.last;
+    return call->result.parts == 1 && call->share.parts <= 1 && (uint32_t)call->part + 1 <= 1 &&
+           !mr_size_needs_step(call->result.span.size);
+}
+
+/* mr_call_run() for a fresh, plain call. Spelling out what is known lets the compiler drop the
+ * tables and the loops, which are four fifths of the work for a small message. */
+MR_FN bool mr_call_run_plain(struct mr_call *call)
+{
+    call->result.parts = call->part_count = 1;
+    call->part = 0;
+    call->writes = MR_STAGE_WRITES;
+    call->share.parts = MR_STAGE_WRITES;
+    int verdict = mr_stage_run(call);
+    if (verdict == MR_YIELD)
+        return false;
+    mr_call_judge(call, verdict);
+    mr_call_end_message(call);
+    return true;
+}
+
+/* The result of a finished call. A table is read only if there is one, and then by lane 0 only. */
+MR_FN struct mr_result mr_call_result(const struct mr_call *call)
+{
+    const struct mr_draft *draft = &call->draft;
+    struct mr_result result = {{0, 0}, 0, 0, MR_PASS};
+    if (draft->failed || !draft->passed) {
+        result.status = draft->failed ? MR_FAIL : MR_FILTER;
+    } else if (draft->kept) {
+        result = call->result;
+    } else if (draft->parts == 1) {
+        result.span = call->share.parts > 1 ? mr_call_table(call)[0] : draft->last;
         result.span.size = mr_span_size(result.span);
         result.parts = 1;
-    } else if (draft.parts > 1) {
+    } else if (call->share.parts > 1 && draft->parts > 1) {
         result.span.at = MR_IN_ROOM | call->share.table_at;
-        result.span.size = draft.parts * (uint32_t)sizeof(struct mr_span);
-        result.parts = draft.parts;
-        mr_draft_cover(&draft, call->share.table_at, result.span.size);
+        result.span.size = draft->parts * (uint32_t)sizeof(struct mr_span);
+        result.parts = draft->parts;
     }
+    result.word = draft->word;
+    return result;
+}
+
+/* Lane 0 only. */
+MR_FN void mr_call_save(const struct mr_block *block, const struct mr_call *call,
+                        struct mr_item *item, bool finished)
+{
+    item->paused = !finished;
+    if (!finished) {
+        item->draft = call->draft;
+        return;
+    }
+    item->hop = (uint8_t)block->launch.hop;
+    if (call->result.parts == 0)
+        return;
+    struct mr_draft draft = call->draft;
+    struct mr_result result = item->result = mr_call_result(call);
+    if (draft.kept)
+        return;
+    if (result.parts > 1)
+        mr_draft_cover(&draft, call->share.table_at, result.span.size);
     bool is_live = result.parts && draft.live_from < draft.live_to;
-    item->result = result;
     item->live_from = is_live ? draft.live_from : 0;
     item->live_to = is_live ? draft.live_to : 0;
 }
 
-MR_FN void mr_call_close(const struct mr_block *block, const struct mr_call *call,
+MR_FN bool mr_call_close(const struct mr_block *block, const struct mr_call *call,
                          struct mr_item *item, bool finished)
 {
     mr_sync(call);
-    if (call->group.lane != 0)
-        return;
-    item->paused = !finished;
-    if (!finished)
-        item->draft = call->draft;
-    else
-        item->hop = (uint8_t)block->launch.hop;
-    if (finished && call->result.parts)
-        mr_call_write_result(call, item);
+    if (call->group.lane == 0)
+        mr_call_save(block, call, item, finished);
+    return finished;
 }
 
 #endif

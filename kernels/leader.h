@@ -74,7 +74,7 @@ MR_FN void mr_leader_settle_in(const struct mr_block *block)
             mr_is_last_hop(block) ? &lane->host_bells[1] : &lane->device_bells[hop];
     }
     for (uint32_t i = group.lane; i < MR_WATCH_BELLS + lanes * MR_BELL_WORDS; i += group.width)
-        memory->seen[i] = 0;
+        memory->seen[i] = i < MR_WATCH_BELLS ? 0 : MR_EXPRESS_NO_WORD;
     if (block->launch.options)
         mr_copy_words(group, memory->options, block->launch.options, sizeof memory->options);
     mr_copy_words(group, &memory->ledger, &block->hop->ledger, mr_ledger_bytes(block));
@@ -122,9 +122,14 @@ MR_FN bool mr_watch(const struct mr_block *block, uint32_t index, const uint64_t
     if (!address)
         return false;
     /* [submit] [announce] Messages below a head are complete. [finish] So is a done job's work. */
-    uint64_t value = mr_load_acquire_sys(address), before = block->memory->seen[index];
+    uint64_t before = block->memory->seen[index], value = mr_load_acquire_sys(address);
+    if (value == before)
+        return false;
+    if (index >= MR_WATCH_BELLS)
+        mr_hop_glimpse(block, (index - MR_WATCH_BELLS) / MR_BELL_WORDS, index % MR_BELL_WORDS,
+                       value);
     block->memory->seen[index] = value;
-    return value != before;
+    return true;
 }
 
 /* Reads all watched words at once, a thread for each, so that a poll costs one crossing of the

@@ -22,17 +22,21 @@ MR_FN bool mr_hop_job_is_small(const struct mr_block *block)
     return block->memory->job.bytes <= SMALL_BYTES;
 }
 
+/* An express message goes on word by word, unchecked: the consumer tells when it is whole. */
+MR_FN void mr_hop_glimpse(const struct mr_block *block, uint32_t lane, uint32_t index,
+                          uint64_t word)
+{
+    const struct mr_track *track = &block->memory->ledger.tracks[lane];
+    uint64_t head = mr_head_make(mr_head_lap(word), 0, track->cut + 1, 0);
+    if (index || mr_head_lap(word) != track->lap_in)
+        mr_ring_express(&block->memory->bells_out[lane]->words[index], index ? word : head);
+}
+
 MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane)
 {
-    struct mr_group warp = mr_group_within(block->group, MR_WARP);
     struct mr_track *track = &block->memory->ledger.tracks[lane];
     const uint64_t *words = mr_seen_bell(block, lane);
-    bool is_whole = block->group.lane < warp.width && mr_express_is_whole(warp, words);
-    for (uint32_t i = warp.lane; is_whole && i < MR_BELL_WORDS; i += warp.width) {
-        uint64_t head = mr_head_make(mr_head_lap(words[0]), 0, track->cut + 1, 0);
-        mr_ring_express(&block->memory->bells_out[lane]->words[i], i ? words[i] : head);
-    }
-    mr_group_sync(block->group);
+    bool is_whole = mr_express_is_whole(block->group, words);
     if (is_whole && block->group.lane == 0) {
         struct mr_express express = mr_express_read_header(words);
         track->lap_in = track->lap_out = mr_head_lap(words[0]);

@@ -7,6 +7,12 @@
 
 #define MR_MAX_ROOM_BYTES 0x7ffffff0U
 
+#ifdef __CUDACC__
+#define MR_ROLLED _Pragma("unroll 1")
+#else
+#define MR_ROLLED
+#endif
+
 /* The most that one input can have become. */
 struct mr_shape {
     uint64_t bytes, messages, parts; /* parts of any one message */
@@ -32,7 +38,7 @@ MR_FN struct mr_share mr_shape_advance(struct mr_shape *shape, const struct mr_b
         bytes = mr_capped((shape->bytes * bound->growth_256 + 255) / 256 +
                           shape->messages * bound->extra_bytes);
         uint64_t by_size = bound->bytes_per_output ? shape->bytes / bound->bytes_per_output : 0;
-        shape->messages = mr_capped(shape->messages * bound->outputs + by_size);
+        shape->messages = mr_capped(shape->messages * mr_max(bound->outputs, 1) + by_size);
         shape->parts = mr_capped(shape->parts + bound->extra_parts);
         shape->bytes =
             mr_capped(bound->extra_parts ? shape->bytes + bytes : mr_max(shape->bytes, bytes));
@@ -58,6 +64,7 @@ MR_FN struct mr_shape mr_shape_after(const struct mr_bound *bounds, uint32_t sta
                                      uint32_t parts)
 {
     struct mr_shape shape = {size, 1, parts, 0};
+    MR_ROLLED
     for (uint32_t i = 0; i < stages; i++)
         mr_shape_advance(&shape, &bounds[i]);
     return shape;

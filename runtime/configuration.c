@@ -2,6 +2,8 @@
 
 #include "file.h"
 
+#include <kernels/room.h>
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -154,8 +156,8 @@ static int set_up(struct mr_configuration *configuration, const struct mr_stage 
         return MR_EINVAL;
     if (setup->source_state_bytes > MAX_SOURCE_STATE_BYTES)
         return mr_fail(MR_EINVAL, "its state for each source is over the limit of 1 GiB");
-    if (setup->bound.bytes_per_output && setup->bound.outputs == 0)
-        setup->bound.outputs = 1; /* for a message that passes unchanged */
+    if (mr_bound_writes(&setup->bound) != mr_bound_writes(&stage->info->bound))
+        return mr_fail(MR_EINVAL, "its set-up cannot change whether MR_STAGE_OUTPUTS is 0");
     return 0;
 }
 

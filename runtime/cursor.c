@@ -16,7 +16,7 @@ static bool take_express(struct mr_cursor *cursor, uint64_t head)
     const struct mr_group self = {MR_THREAD, 0, 1, NULL};
     const uint64_t *bell = cursor->lane->shared.host_bells[1].words;
     uint64_t words[MR_BELL_WORDS] = {head, mr_load_relaxed(&bell[1])};
-    for (uint32_t i = 2; i < mr_express_length(words); i++)
+    for (uint32_t i = 2; i < MR_BELL_WORDS && mr_express_fills(words, i); i++)
         words[i] = mr_load_relaxed(&bell[i]);
     if (!mr_express_is_whole(self, words))
         return false;

@@ -269,8 +269,9 @@ static void write_express(mr_writer *writer)
     writer->lap = mr_express_next_lap(writer->lap);
     /* Stores in one tight run: each poll that lands between two takes the line away again. */
     uint64_t words[MR_BELL_WORDS];
-    for (uint32_t i = 1; i < count; i++)
-        words[i] = mr_express_word(&express, payload, writer->lap, i);
+    mr_express_write_header(&express, writer->lap, words);
+    for (uint32_t i = MR_EXPRESS_FIRST_PAYLOAD; i < count; i++)
+        words[i] = mr_express_payload_word(payload, message->size, writer->lap, i);
     for (uint32_t i = count - 1; i > 0; i--)
         mr_store_relaxed(&lane->host_bells[0].words[i], words[i]);
 }
