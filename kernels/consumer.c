@@ -25,6 +25,7 @@ static
         MR_STAGE_SHARED_STATE_BYTES,
         MR_STAGE_SOURCE_STATE_BYTES,
         MR_STAGE_HELP,
+        MR_STAGE_REASONS,
         MR_STAGE_ARGUMENT,
         {MR_STAGE_OPTIONS(MR_OPTION_INFO){"", "", "", ""}},
 };

@@ -66,12 +66,13 @@ MR_FN struct mr_item *mr_express_spill(const struct mr_block *block, struct mr_g
 
 /* Runs the stage, and gives the whole team its result: packed, with its word in the upper half.
  * Returns 0 if it yielded or the result does not fit. */
-MR_FN uint64_t mr_express_run(struct mr_group team, struct mr_call *call, bool *finished)
+MR_FN uint64_t mr_express_run(const struct mr_block *block, struct mr_group team,
+                              struct mr_call *call, bool *finished)
 {
     uint64_t outcome = 0;
     if (team.lane < call->group.width) {
         *finished = mr_call_run_plain(call);
-        struct mr_result result = mr_call_result(call);
+        struct mr_result result = mr_call_result(call, block->launch.hop);
         if (*finished && mr_express_fits(result))
             outcome = (uint64_t)result.word << 32 | mr_express_pack_result(result);
     }
@@ -105,7 +106,7 @@ MR_FN bool mr_express_serve(const struct mr_block *block, struct mr_group team, 
         return false;
     }
     bool finished = false;
-    uint64_t outcome = mr_express_run(team, &call, &finished);
+    uint64_t outcome = mr_express_run(block, team, &call, &finished);
     if (outcome) {
         mr_express_ring(block, team, lane,
                         mr_express_unpack_result((uint32_t)outcome, (uint32_t)(outcome >> 32)));

@@ -34,7 +34,7 @@ MR_FN bool mr_run_slice(const struct mr_block *block, struct mr_item *item)
         mr_call_judge(&call, verdict);
     mr_sync(&call);
     if (call.group.lane == 0 && mr_call_is_refused(&call))
-        mr_atomic_max(&item->refusal, call.draft.failed ? MR_FAIL : (int)call.draft.verdict);
+        mr_atomic_max(&item->refusal, 8 * call.draft.failed + MR_FILTER);
     if (call.group.lane == 0)
         *saved = verdict == MR_YIELD ? call.draft.progress : MR_SLICE_DONE;
     return verdict != MR_YIELD;
@@ -50,8 +50,10 @@ MR_FN bool mr_slices_are_last(const struct mr_block *block, struct mr_item *item
         return false;
     uint64_t refusal = mr_load_relaxed(&item->refusal);
     item->draft.slice = item->draft.slices;
-    if (refusal)
-        item->draft.verdict = refusal & 7;
+    if (refusal) {
+        item->draft.verdict = MR_FILTER;
+        item->draft.failed = refusal / 8 & 127;
+    }
     block->memory->job.phase = MR_RUNNING;
     return true;
 }

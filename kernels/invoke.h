@@ -137,13 +137,15 @@ MR_FN bool mr_call_has_input(const struct mr_call *call)
 /* Folds in what a step, a slice or a join returned. */
 MR_FN void mr_call_judge(struct mr_call *call, int verdict)
 {
-    if (verdict != MR_PASS)
-        call->draft.verdict = verdict == MR_FILTER || verdict == MR_ABSORB ? verdict : MR_FAIL;
+    if (verdict == MR_FILTER || verdict == MR_ABSORB)
+        call->draft.verdict = verdict & 7;
+    else if (verdict != MR_PASS && !call->draft.failed)
+        call->draft.failed = MR_NO_REASON;
 }
 
 MR_FN bool mr_call_is_refused(const struct mr_call *call)
 {
-    return call->draft.failed || call->draft.verdict == MR_FILTER || call->draft.verdict == MR_FAIL;
+    return call->draft.failed || call->draft.verdict == MR_FILTER;
 }
 
 MR_FN void mr_call_step(struct mr_call *call)
@@ -181,7 +183,6 @@ MR_FN void mr_call_end_message(struct mr_call *call)
     struct mr_draft *draft = &call->draft;
     bool is_unchanged = draft->verdict == MR_PASS && draft->parts == draft->first_output;
     if (mr_call_is_refused(call)) {
-        draft->failed |= draft->verdict == MR_FAIL;
         draft->parts = draft->first_output;
         draft->open_parts = 0;
     } else {
@@ -205,7 +206,7 @@ MR_FN bool mr_call_run(struct mr_call *call)
     struct mr_draft *draft = &call->draft;
     while (draft->first_input < call->result.parts && !draft->failed) {
         uint64_t bytes = mr_call_find_message(call);
-        draft->failed = !mr_call_has_input(call);
+        draft->failed = mr_call_has_input(call) ? 0 : MR_LACKS_PART;
         if (!draft->failed && !draft->stepped && mr_size_needs_step(bytes))
             mr_call_step(call);
         if (!mr_call_run_slices(call))
@@ -243,12 +244,13 @@ MR_FN bool mr_call_run_plain(struct mr_call *call)
 }
 
 /* The result of a finished call. A table is read only if there is one, and then by lane 0 only. */
-MR_FN struct mr_result mr_call_result(const struct mr_call *call)
+MR_FN struct mr_result mr_call_result(const struct mr_call *call, uint32_t hop)
 {
     const struct mr_draft *draft = &call->draft;
     struct mr_result result = {{0, 0}, 0, 0, MR_PASS};
     if (draft->failed || !draft->passed) {
         result.status = draft->failed ? MR_FAIL : MR_FILTER;
+        result.span.at = hop + 32 * draft->failed;
     } else if (draft->kept) {
         result = call->result;
     } else if (draft->parts == 1) {
@@ -277,7 +279,7 @@ MR_FN void mr_call_save(const struct mr_block *block, const struct mr_call *call
     if (call->result.parts == 0)
         return;
     struct mr_draft draft = call->draft;
-    struct mr_result result = item->result = mr_call_result(call);
+    struct mr_result result = item->result = mr_call_result(call, block->launch.hop);
     if (draft.kept)
         return;
     if (result.parts > 1)

@@ -88,7 +88,7 @@ struct MR_ALIGNED(32) mr_item {
     uint16_t paused; /* the next hop has begun, and left its draft */
 
     struct mr_draft draft;
-    uint64_t tally, jobs_done, refusal; /* of its slices; refusal is their worst verdict */
+    uint64_t tally, jobs_done, refusal; /* of its slices; refusal is 8 * reason + MR_FILTER */
 };
 
 /* One source's path, from its writer to the readers. Entry n of each array is message n. */

@@ -145,7 +145,7 @@ MR_FN void fetch_message(const struct mr_plan *plan, const struct mr_lane *lane,
     struct mr_descriptor message;
     fetch_pair(&message, &lane->descriptors[sequence & lane->entry_mask]);
     struct mr_result result = {{0, message.size}, 0, message.parts, MR_PASS};
-    struct mr_result unsound = {{0, 0}, 0, 0, MR_FAIL};
+    struct mr_result unsound = {{32 * MR_UNSOUND, 0}, 0, 0, MR_FAIL};
     struct mr_item *item = mr_lane_item(lane, sequence);
     mr_item_init(item, message.tag, message.time_ns, message.size, message.parts);
     mr_item_place(item, lane, message.at, message.room_at);

@@ -22,7 +22,8 @@ static bool take_express(struct mr_cursor *cursor, uint64_t head)
         return false;
     struct mr_express express = mr_express_read_header(words);
     mr_express_read_payload(self, words, cursor->payload);
-    express.result.span.at = 0;
+    if (express.result.parts)
+        express.result.span.at = 0;
     cursor->express =
         (struct mr_entry){cursor->payload, NULL, express.result, express.tag, express.time_ns};
     cursor->has_express = true;

@@ -1,5 +1,6 @@
 #include "reader.h"
 
+#include "step.h"
 #include "writer.h"
 
 #include <limits.h>
@@ -149,6 +150,9 @@ static size_t lend_from(mr_reader *reader, struct mr_cursor *cursor, struct mr_m
                 return count;
             out[count++] = heading(reader, cursor, &entry, entry.result.status);
         }
+        if (entry.result.status == MR_FAILED && reader == reader->pipeline->readers[0])
+            mr_steps_explain(reader->pipeline, (uint32_t)(cursor - reader->cursors),
+                             cursor->tally.sequence, entry.result);
         mr_cursor_advance(cursor, &entry);
     }
     return count;

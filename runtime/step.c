@@ -2,6 +2,7 @@
 
 #include "pipeline.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 struct mr_registration {
@@ -85,6 +86,26 @@ int mr_stage_add(mr_pipeline *pipeline, const char *spec)
     pipeline->bounds[pipeline->step_count] = step->configuration->setup.bound;
     pipeline->steps[pipeline->step_count++] = step;
     return 0;
+}
+
+void mr_steps_explain(const mr_pipeline *pipeline, uint32_t source, uint64_t sequence,
+                      struct mr_result result)
+{
+    static const char *const common[MR_STAGE_REASON] = {
+        [MR_PAST_BOUND] = "its output is past the stage's declared bound",
+        [MR_LACKS_PART] = "it lacks the part that part= names",
+    };
+    uint32_t hop = result.span.at % 32, reason = result.span.at / 32 % MR_REASON_LIMIT;
+    struct mr_step *step = hop && hop <= pipeline->step_count ? pipeline->steps[hop - 1] : NULL;
+    if (!step || step->has_explained[reason])
+        return;
+    step->has_explained[reason] = true;
+    const char *text = reason < MR_STAGE_REASON ? common[reason] : step->stage->info->reasons;
+    for (uint32_t i = MR_STAGE_REASON; i < reason && text; i++)
+        text = strchr(text, '|') ? strchr(text, '|') + 1 : NULL;
+    text = text && *text ? text : "the stage gave no reason";
+    mr_note(&pipeline->settings, "%s: failed message %" PRIu64 " of source %u: %.*s", step->name,
+            sequence, source, (int)strcspn(text, "|"), text);
 }
 
 void mr_steps_free(mr_pipeline *pipeline)

@@ -9,7 +9,12 @@ struct mr_step {
     const struct mr_stage *stage;
     int32_t part;
     struct mr_configuration *configuration;
+    bool has_explained[MR_REASON_LIMIT]; /* the first reader's alone */
 };
+
+/* Notes why a message failed, the first time that a stage gives each reason. */
+void mr_steps_explain(const mr_pipeline *pipeline, uint32_t source, uint64_t sequence,
+                      struct mr_result result);
 
 /* Frees the steps and the registered stages. Needs the keeper's hold once the start has begun. */
 void mr_steps_free(mr_pipeline *pipeline);

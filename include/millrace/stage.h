@@ -115,7 +115,7 @@ MR_FN struct mr_buffer mr_append(struct mr_call *call, uint64_t size)
     struct mr_buffer buffer = {NULL, 0};
     struct mr_span span = {MR_IN_ROOM | (call->share.bytes_at + draft->used), (uint32_t)size};
     if (!call->writes || size > call->share.bytes - draft->written) {
-        draft->failed = true;
+        draft->failed = MR_PAST_BOUND;
     } else if (mr_call_put(call, span)) {
         draft->used += (uint32_t)mr_padded(size);
         draft->written += span.size;
@@ -130,7 +130,7 @@ MR_FN void mr_forward_range(struct mr_call *call, uint32_t index, uint64_t offse
 {
     uint64_t whole = mr_part(call, index).size;
     if (!call->writes || index >= call->part_count || offset > whole || size > whole - offset) {
-        call->draft.failed = true;
+        call->draft.failed = MR_PAST_BOUND;
         return;
     }
     struct mr_span span = {mr_call_input(call, index).at + (uint32_t)offset, (uint32_t)size};
@@ -189,6 +189,14 @@ MR_FN uint32_t mr_word(const struct mr_call *call)
 MR_FN void mr_set_word(struct mr_call *call, uint32_t word)
 {
     call->draft.word = word;
+}
+
+/* Return this instead of MR_FAIL to have the user told why: `reason` counts from 0 among the
+ * phrases of MR_STAGE_REASONS, which are joined by '|'. */
+MR_FN int mr_fail_for(struct mr_call *call, uint32_t reason)
+{
+    call->draft.failed = mr_min(MR_STAGE_REASON + (uint64_t)reason, MR_REASON_LIMIT - 1) & 127;
+    return MR_FAIL;
 }
 
 /* ---- Memory ---- */

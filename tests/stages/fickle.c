@@ -1,5 +1,6 @@
 /* A warp for each message, whose tag says what to do with it. */
 #define MR_STAGE_GROUP MR_WARP
+#define MR_STAGE_REASONS "unused|its tag says so"
 #define MR_STAGE_OUTPUTS 2
 #define MR_STAGE_EXTRA_PARTS 1
 
@@ -12,7 +13,7 @@ MR_FN int mr_stage_run(struct mr_call *call)
     struct mr_bytes in = mr_input(call);
     switch (mr_tag(call) % FICKLE_MOODS) {
     case FICKLE_FILTER: return MR_FILTER;
-    case FICKLE_FAIL: return MR_FAIL;
+    case FICKLE_FAIL: return mr_fail_for(call, 1);
     case FICKLE_ABSORB: return MR_ABSORB;
     case FICKLE_OVERRUN: mr_rewrite(call, (uint64_t)1 << 31); return MR_PASS;
     case FICKLE_HALVE:

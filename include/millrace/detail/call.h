@@ -13,6 +13,16 @@ enum mr_verdict {
     MR_YIELD,      /* from mr_yield() */
 };
 
+/* Why a message failed. A stage's own reasons follow these. */
+enum mr_reason {
+    MR_NO_REASON = 1,
+    MR_PAST_BOUND,
+    MR_LACKS_PART,
+    MR_UNSOUND,
+    MR_STAGE_REASON,
+    MR_REASON_LIMIT = 128,
+};
+
 /* Every input owns two areas until its verdict is released: its own bytes, and a room for what
  * stages make of it. Each exists on the host and on the device, so an offset means the same on
  * both sides, and a part that no stage rewrites never crosses the link a second time. */
@@ -25,7 +35,7 @@ struct mr_span {
 
 /* All that has become of one input: no part, one part, or a table of the parts of its outputs. */
 struct MR_ALIGNED(16) mr_result {
-    struct mr_span span; /* the part, or the table */
+    struct mr_span span; /* the part or the table; after a failure, hop + 32 * reason */
     uint32_t word;
     uint32_t parts : 28;
     uint32_t status : 4; /* an mr_verdict */
@@ -45,7 +55,7 @@ struct mr_draft {
     uint32_t stepped : 1; /* the current message has had its step */
     uint32_t passed : 1;  /* some message has passed */
     uint32_t kept : 1;    /* the only message has passed unchanged */
-    uint32_t failed : 1;
+    uint32_t failed : 7;  /* an mr_reason, or 0 */
     uint32_t verdict : 3; /* of the current message's step and slices so far */
 };
 
@@ -133,7 +143,7 @@ MR_FN bool mr_call_put(struct mr_call *call, struct mr_span span)
 {
     struct mr_draft *draft = &call->draft;
     if (draft->parts == call->share.parts) {
-        draft->failed = true;
+        draft->failed = MR_PAST_BOUND;
         return false;
     }
     draft->last.at = span.at;

@@ -7,6 +7,9 @@
 #ifndef MR_STAGE_HELP
 #define MR_STAGE_HELP ""
 #endif
+#ifndef MR_STAGE_REASONS
+#define MR_STAGE_REASONS ""
+#endif
 #ifndef MR_STAGE_GROUP
 #define MR_STAGE_GROUP MR_THREAD
 #endif
