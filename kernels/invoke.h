@@ -100,7 +100,7 @@ MR_FN struct mr_call mr_call_open(const struct mr_block *block, struct mr_item *
     call.options = options;
     call.shared_state = launch->shared_state;
     call.source_state = launch->source_states + (uint64_t)lane * launch->source_state_bytes;
-    call.workspace = block->workspace + mr_group_index(block) * mr_padded(MR_STAGE_WORKSPACE_BYTES);
+    call.workspace = block->workspace + (uint64_t)mr_group_index(block) * launch->workspace_bytes;
     call.tally = &item->tally;
     call.ended = &block->hop->ended;
     call.launch = launch->number;

@@ -218,6 +218,7 @@ struct mr_launch {
     uint32_t hop, blocks;
     int32_t part;
     uint32_t source_state_bytes;
+    uint32_t workspace_bytes; /* for each group */
     const void *options;
     uint8_t *shared_state, *source_states;
     uint64_t *slice_progress; /* for each job slot, a word for each thread */

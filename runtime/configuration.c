@@ -169,9 +169,13 @@ int mr_configuration_make(const struct mr_stage *stage, const struct mr_spec *sp
     struct mr_configuration *configuration = calloc(1, sizeof *configuration);
     if (!configuration)
         return mr_fail(MR_ENOMEM, "no memory for a stage's options");
-    configuration->setup = (struct mr_setup){
-        info->bound, info->shared_state_bytes, info->source_state_bytes, setup_allocate, setup_fail,
-        setup_note};
+    configuration->setup = (struct mr_setup){info->bound,
+                                             info->shared_state_bytes,
+                                             info->source_state_bytes,
+                                             info->workspace_bytes,
+                                             setup_allocate,
+                                             setup_fail,
+                                             setup_note};
     configuration->info = info;
     configuration->settings = settings;
     configuration->name = name;

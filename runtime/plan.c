@@ -47,11 +47,12 @@ static int prepare_consumer(mr_pipeline *pipeline, uint32_t hop)
     struct mr_step *step = pipeline->steps[hop - 1];
     const struct mr_stage_info *info = step->stage->info;
     struct mr_launch *launch = &pipeline->relay.launches[hop];
-    struct mr_program_request request = {&step->stage->kernel, info->group, info->threads,
-                                         info->workspace_bytes, &pipeline->settings};
     const struct mr_setup *setup = &step->configuration->setup;
+    struct mr_program_request request = {&step->stage->kernel, info->group, info->threads,
+                                         setup->workspace_bytes, &pipeline->settings};
     launch->blocks = consumer_blocks(pipeline);
     launch->part = step->part;
+    launch->workspace_bytes = (uint32_t)mr_padded(setup->workspace_bytes);
     launch->source_state_bytes = (uint32_t)mr_padded(setup->source_state_bytes);
     size_t states = (size_t)launch->source_state_bytes * pipeline->writer_count;
     int rc = pipeline->device.ops->load(&request, &pipeline->relay.programs[hop]);

@@ -26,6 +26,7 @@ struct mr_setup {
     struct mr_bound bound;
     uint64_t shared_state_bytes;
     uint64_t source_state_bytes;
+    uint32_t workspace_bytes;
 
     /* Zeroed memory for a table, which the runtime copies to the device and frees. Or NULL. */
     void *(*allocate)(struct mr_setup *setup, uint64_t bytes);
