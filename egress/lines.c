@@ -1,4 +1,4 @@
-/* The sink lines:PATH. It writes one part of each message, and a newline. */
+/* The sinks that write one part of each message: lines:PATH with a newline, raw:PATH without. */
 #include <transport/channel.h>
 
 #include <stdlib.h>
@@ -18,7 +18,7 @@ struct line_writer {
     struct mr_channel channel;
     int32_t part;
     struct page pages[2], *filling, *writing;
-    bool has_noted_part;
+    bool is_raw, has_noted_part;
 };
 
 static void lines_close(struct mr_port *port)
@@ -39,6 +39,14 @@ static int lines_open(struct mr_port *port, const struct mr_spec *spec)
     writer->writing = &writer->pages[1];
     int rc = mr_spec_part(spec, &writer->part);
     return rc < 0 ? rc : mr_channel_open(&writer->channel, port, spec->argument);
+}
+
+static int raw_open(struct mr_port *port, const struct mr_spec *spec)
+{
+    int rc = lines_open(port, spec);
+    if (rc == 0)
+        ((struct line_writer *)port->self)->is_raw = true;
+    return rc;
 }
 
 static int lines_start(struct mr_port *port)
@@ -105,8 +113,9 @@ static struct mr_part chosen_part(struct mr_port *port, const struct mr_message 
     if (index < message->part_count)
         return message->parts[index];
     if (!writer->has_noted_part)
-        mr_port_note(port, "a message of %u parts has no part %d; such messages give empty lines",
-                     message->part_count, writer->part);
+        mr_port_note(port, "a message of %u parts has no part %d; such messages give %s",
+                     message->part_count, writer->part,
+                     writer->is_raw ? "no bytes" : "empty lines");
     writer->has_noted_part = true;
     return (struct mr_part){"", 0};
 }
@@ -115,18 +124,22 @@ static int lines_send(struct mr_port *port, const struct mr_message *message)
 {
     struct line_writer *writer = port->self;
     struct mr_part part = chosen_part(port, message);
-    if (!has_space(writer->filling, part.size + 1)) {
+    size_t size = part.size + !writer->is_raw;
+    if (size == 0)
+        return 1;
+    if (!has_space(writer->filling, size)) {
         int64_t rc = lines_flush(port);
-        if (rc < 0 || !has_space(writer->filling, part.size + 1))
+        if (rc < 0 || !has_space(writer->filling, size))
             return rc < 0 ? (int)rc : 0;
     }
     struct page *page = writer->filling;
-    int rc = fit_page(page, part.size + 1);
+    int rc = fit_page(page, size);
     if (rc < 0)
         return rc;
     memcpy(page->data + page->size, part.data, part.size);
     page->size += part.size;
-    page->data[page->size++] = '\n';
+    if (!writer->is_raw)
+        page->data[page->size++] = '\n';
     page->ends[page->line_count++] = (uint32_t)page->size;
     return 1;
 }
@@ -156,6 +169,17 @@ const struct mr_kind mr_lines_sink = {
     .argument = "PATH, or lines:- for standard output",
     .options = (const char *const[]){"part", NULL},
     .open = lines_open,
+    .close = lines_close,
+    .wait = lines_wait,
+    .absence = lines_absence,
+    .sink = &(const struct mr_sink_ops){lines_start, lines_send, lines_flush, lines_finish},
+};
+
+const struct mr_kind mr_raw_sink = {
+    .name = "raw",
+    .argument = "PATH, or raw:- for standard output",
+    .options = (const char *const[]){"part", NULL},
+    .open = raw_open,
     .close = lines_close,
     .wait = lines_wait,
     .absence = lines_absence,

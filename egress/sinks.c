@@ -1,9 +1,10 @@
 /* The list of sinks. */
 #include <runtime/port.h>
 
-extern const struct mr_kind mr_lines_sink, mr_pub_sink, mr_push_sink;
+extern const struct mr_kind mr_lines_sink, mr_pub_sink, mr_push_sink, mr_raw_sink;
 
-static const struct mr_kind *const kinds[] = {&mr_lines_sink, &mr_pub_sink, &mr_push_sink, NULL};
+static const struct mr_kind *const kinds[] = {&mr_lines_sink, &mr_pub_sink, &mr_push_sink,
+                                              &mr_raw_sink, NULL};
 
 int mr_sink_open(mr_pipeline *pipeline, const char *spec)
 {

@@ -1,10 +1,10 @@
 /* The list of sources. */
 #include <runtime/port.h>
 
-extern const struct mr_kind mr_lines_source, mr_pull_source, mr_sub_source;
+extern const struct mr_kind mr_lines_source, mr_pull_source, mr_raw_source, mr_sub_source;
 
-static const struct mr_kind *const kinds[] = {&mr_lines_source, &mr_pull_source, &mr_sub_source,
-                                              NULL};
+static const struct mr_kind *const kinds[] = {&mr_lines_source, &mr_pull_source, &mr_raw_source,
+                                              &mr_sub_source, NULL};
 
 int mr_source_open(mr_pipeline *pipeline, const char *spec)
 {
