@@ -43,7 +43,7 @@ else()
 endif()
 _millrace_kernel(mr_producer "${MILLRACE_KERNEL_DIR}/producer.c")
 target_sources(millrace_static PRIVATE $<TARGET_OBJECTS:mr_producer>)
-foreach(stage match pass)
+foreach(stage fir match pass spectrum)
   millrace_add_stage(millrace_static ${stage} kernels/stages/${stage}/${stage}.c)
 endforeach()
 

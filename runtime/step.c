@@ -10,9 +10,10 @@ struct mr_registration {
     const struct mr_stage *stage;
 };
 
-extern const struct mr_stage mr_stage_match, mr_stage_pass;
+extern const struct mr_stage mr_stage_fir, mr_stage_match, mr_stage_pass, mr_stage_spectrum;
 
-static const struct mr_stage *const built_in[] = {&mr_stage_match, &mr_stage_pass, NULL};
+static const struct mr_stage *const built_in[] = {&mr_stage_fir, &mr_stage_match, &mr_stage_pass,
+                                                  &mr_stage_spectrum, NULL};
 
 int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage)
 {

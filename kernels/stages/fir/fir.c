@@ -1,0 +1,169 @@
+/* fir:TAPS_FILE filters a stream of samples, by overlap-save. Taps that would fill over half of a
+ * tile are cut into sections, whose outputs are added up. */
+#include "../signal/settings.h"
+
+#define MR_STAGE_HELP "filters a stream of samples with the taps in a file"
+#define MR_STAGE_ARGUMENT "taps"
+#define MR_STAGE_OPTIONS(X)                                                                        \
+    X(text_file, taps, "", "the filter's taps, as text")                                           \
+    X(int, decimate, "1", "keep one output in this many")                                          \
+    X(int, fft, "0", "points in each FFT; 0 picks 2048, or 4096 for over 512 taps")                \
+    SIGNAL_OPTIONS(X)                                                                              \
+    X(table, plan, "", "")                                                                         \
+    X(table, responses, "", "")
+
+#include "../signal/stream.h"
+
+#define MOST_TAPS 65536U
+#define SLICE_POINTS 32768U /* enough that handing out a slice costs little beside it */
+
+struct MR_ALIGNED(16) fir_plan {
+    uint32_t order, tap_count;
+    uint32_t sections, section_taps;
+    uint32_t tile_outputs, slice_tiles;
+    uint32_t output_bytes;
+};
+
+struct fir_state {
+    struct stream stream;
+    uint32_t keep; /* the most history that any taps have needed, so longer ones can come back */
+    struct cf32 ring[MOST_TAPS];
+};
+
+MR_FN uint32_t divided_up(uint32_t count, uint32_t each)
+{
+    return (count + each - 1) / each;
+}
+
+/* piece.phase is the first sample that has an output. */
+MR_FN uint32_t output_count(const struct mr_call *call, struct piece piece)
+{
+    if (piece.count <= piece.phase)
+        return 0;
+    return divided_up(piece.count - piece.phase, (uint32_t)mr_option(call, decimate));
+}
+
+MR_FN int mr_stage_step(struct mr_call *call)
+{
+    struct fir_plan plan = *(const struct fir_plan *)mr_option(call, plan).data;
+    struct fir_state *state = (struct fir_state *)mr_source_state(call);
+    struct stream stream = state->stream;
+    uint32_t keep = (uint32_t)mr_max(state->keep, plan.tap_count - 1);
+    uint64_t decimate = (uint64_t)mr_option(call, decimate);
+    if (stream_check(call) != MR_PASS)
+        return MR_FAIL;
+    struct piece piece = stream_measure(call, stream);
+    piece.phase = (uint32_t)(decimate - 1 - (stream.samples + decimate - 1) % decimate);
+    uint32_t outputs = output_count(call, piece);
+    piece.past = outputs ? (uint32_t)mr_min(stream.kept, plan.tap_count - 1) : 0;
+    stream_advance(call, &state->stream, stream, target_make(state->ring, MOST_TAPS - 1, false),
+                   piece, keep);
+    if (mr_lane(call) == 0)
+        state->keep = keep;
+    if (outputs == 0)
+        return MR_ABSORB;
+    mr_rewrite(call, (uint64_t)outputs * plan.output_bytes);
+    mr_cut(call, divided_up(divided_up(outputs, plan.tile_outputs), plan.slice_tiles));
+    return MR_PASS;
+}
+
+/* Writes or adds the tile's outputs. Each thread has the same ones in every section. */
+MR_FN void store_outputs(const struct mr_call *call, struct fir_plan plan, uint8_t *to,
+                         uint32_t count, bool adds)
+{
+    const struct cf32 *tile = (const struct cf32 *)mr_workspace(call);
+    uint32_t decimate = (uint32_t)mr_option(call, decimate);
+    for (uint32_t i = mr_lane(call); i < count; i += mr_width(call)) {
+        struct cf32 conjugate = tile[fft_place(plan.section_taps - 1 + i * decimate)];
+        if (plan.output_bytes == sizeof(float)) {
+            float *out = (float *)to + i;
+            *out = (adds ? *out : 0) + conjugate.re;
+        } else {
+            struct cf32 *out = (struct cf32 *)to + i, sum = adds ? *out : cf32_make(0, 0);
+            *out = cf32_make(sum.re + conjugate.re, sum.im - conjugate.im);
+        }
+    }
+}
+
+MR_FN int mr_stage_run(struct mr_call *call)
+{
+    struct fir_plan plan = *(const struct fir_plan *)mr_option(call, plan).data;
+    struct piece piece = *(const struct piece *)mr_scratch(call);
+    const struct cf32 *responses = (const struct cf32 *)mr_option(call, responses).data;
+    struct fft fft = {(struct cf32 *)mr_workspace(call),
+                      (const struct cf32 *)mr_option(call, twiddles).data, plan.order,
+                      1U << plan.order};
+    uint8_t *out = mr_rewritten(call, 0).data;
+    uint32_t decimate = (uint32_t)mr_option(call, decimate), outputs = output_count(call, piece);
+    uint32_t each = divided_up(divided_up(outputs, plan.tile_outputs), mr_slice_count(call));
+    uint32_t first = mr_slice(call) * each * plan.tile_outputs;
+    uint32_t end = (uint32_t)mr_min(first + (uint64_t)each * plan.tile_outputs, outputs);
+    for (; first < end; first += plan.tile_outputs) {
+        for (uint32_t section = 0; section < plan.sections; section++) {
+            uint32_t reach = (section + 1) * plan.section_taps - 1;
+            piece_load(call, piece, (int32_t)(piece.phase + first * decimate) - (int32_t)reach,
+                       target_make(fft.tile, UINT32_MAX, true), fft.points);
+            fft_convolve(call, fft, responses + (uint64_t)section * fft.points);
+            store_outputs(call, plan, out + (uint64_t)first * plan.output_bytes,
+                          (uint32_t)mr_min(end - first, plan.tile_outputs), section > 0);
+        }
+    }
+    return MR_PASS;
+}
+
+#ifndef __CUDACC__
+#include "../signal/tables.h"
+#include "taps.h"
+
+static struct fir_plan make_plan(const struct mr_stage_options *options, const struct taps *taps)
+{
+    /* The smaller tile fits in the shared memory of every GPU. */
+    uint32_t points = options->fft ? (uint32_t)options->fft : taps->count > 512 ? 4096 : 2048;
+    struct fir_plan plan = {.order = (uint32_t)__builtin_ctz(points), .tap_count = taps->count};
+    plan.sections = divided_up(taps->count, points / 2);
+    plan.section_taps = divided_up(taps->count, plan.sections);
+    plan.tile_outputs = divided_up(points - plan.section_taps + 1, (uint32_t)options->decimate);
+    plan.slice_tiles = divided_up(SLICE_POINTS / points, plan.sections);
+    plan.output_bytes = options->format == F32 && !taps->is_complex ? 4 : 8;
+    return plan;
+}
+
+static int make_responses(struct mr_setup *setup, struct fir_plan plan, const struct taps *taps,
+                          struct mr_bytes *table)
+{
+    size_t points = (size_t)1 << plan.order;
+    struct cf32 *responses = make_table(setup, table, plan.sections * points * sizeof *responses);
+    double complex *padded = setup->allocate(setup, points * sizeof *padded);
+    if (!responses || !padded)
+        return setup->fail(setup, "no memory for the filter");
+    for (size_t section = 0; section < plan.sections; section++) {
+        for (size_t i = 0, tap = section * plan.section_taps; i < points; i++, tap++)
+            padded[i] = i < plan.section_taps && tap < taps->count ? taps->values[tap] : 0;
+        fft_make_response(padded, (uint32_t)points, responses + section * points);
+    }
+    return 0;
+}
+
+static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *options)
+{
+    struct taps taps;
+    int rc = check_range(setup, "decimate", options->decimate, 1, 1 << 20);
+    rc = rc ? rc : check_range(setup, "skip", options->skip, 0, 1 << 30);
+    rc = rc || !options->fft ? rc : check_points(setup, "fft", options->fft);
+    rc = rc ? rc : taps_read(setup, options->taps, MOST_TAPS, &taps);
+    if (rc)
+        return rc;
+    struct fir_plan *plan = make_table(setup, &options->plan, sizeof *plan);
+    if (!plan)
+        return setup->fail(setup, "no memory for the filter");
+    *plan = make_plan(options, &taps);
+    uint32_t input_bytes = sample_bytes((uint32_t)options->format) * (uint32_t)options->decimate;
+    setup->bound.growth_256 = divided_up(256 * plan->output_bytes, input_bytes);
+    setup->bound.extra_bytes = plan->output_bytes;
+    setup->bound.scratch_bytes = piece_scratch_bytes(taps.count - 1);
+    setup->source_state_bytes = sizeof(struct fir_state);
+    setup->workspace_bytes = (uint32_t)sizeof(struct cf32) << plan->order;
+    rc = fft_make_twiddles(setup, 1U << plan->order, &options->twiddles);
+    return rc ? rc : make_responses(setup, *plan, &taps, &options->responses);
+}
+#endif
