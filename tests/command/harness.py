@@ -91,7 +91,8 @@ class Run:
             self.process.stdin.close()
         return self.wait(status)
 
-    def wait(self, status=0):
+    def wait(self, status=0, outputs=None):
+        """`outputs` is for stages that do not make one of each message that passes."""
         self.process.wait(PATIENCE_S)
         self._listener.join()
         assert self.process.returncode == status
@@ -101,7 +102,9 @@ class Run:
         verdicts = sum(summary[key] for key in ("passed", "filtered", "dropped", "failed"))
         assert summary["accepted"] == verdicts
         for sink in summary["sinks"]:
-            assert sink["sent"] + sink["dropped"] == summary["passed"]
+            assert sink["sent"] + sink["dropped"] == (
+                summary["passed"] if outputs is None else outputs
+            )
         return summary
 
     @property

@@ -31,6 +31,7 @@ struct taps_reader {
     const char *text, *at;
     const char *row, *wide_row; /* where this row starts, and the first with several numbers */
     int depth;                  /* of brackets, inside which a row may wrap */
+    uint32_t opened_at;         /* the count at the latest round bracket */
     bool saw_comma, saw_break;  /* since the last number */
     bool has_commas, has_blanks, has_rows, has_label;
 };
@@ -179,8 +180,11 @@ static int taps_take(struct taps_reader *reader)
     if (reader->depth < 0)
         return taps_refuse(reader, reader->at, "\n", "closes a bracket that was not opened");
     reader->saw_comma |= c == ',';
-    reader->saw_break |=
-        taps_is_one_of(c, ";)]}") || (c == '\n' && reader->depth == 0 && !reader->saw_comma);
+    /* Round brackets about a single number are how Python writes a complex one. */
+    reader->opened_at = c == '(' ? reader->taps->count : reader->opened_at;
+    reader->saw_break |= taps_is_one_of(c, ";]}") ||
+                         (c == ')' && reader->taps->count > reader->opened_at + 1) ||
+                         (c == '\n' && reader->depth == 0 && !reader->saw_comma);
     reader->at++;
     return 0;
 }
