@@ -14,3 +14,12 @@ add_executable(millrace-bench main.c rig.c latency.c throughput.c sockets.c idle
 millrace_add_stage(millrace-bench flip flip.c)
 target_link_libraries(millrace-bench PRIVATE millrace PkgConfig::zmq PkgConfig::jansson
                                              CUDA::cudart_static stdc++ Threads::Threads)
+
+pkg_check_modules(peers QUIET IMPORTED_TARGET fftw3f volk)
+if(peers_FOUND)
+  target_sources(millrace-bench PRIVATE signal.c signal_peers.c)
+  target_compile_definitions(millrace-bench PRIVATE HAS_SIGNAL_PEERS)
+  target_link_libraries(millrace-bench PRIVATE PkgConfig::peers)
+else()
+  message(STATUS "millrace-bench lacks its signal group, which needs FFTW and VOLK")
+endif()

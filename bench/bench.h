@@ -51,5 +51,6 @@ void measure_latency(void);
 void measure_throughput(void);
 void measure_sockets(void);
 void measure_idleness(void);
+void measure_signal(void);
 
 #endif

@@ -18,6 +18,9 @@ static const struct {
     {"throughput", measure_throughput},
     {"sockets", measure_sockets},
     {"idleness", measure_idleness},
+#ifdef HAS_SIGNAL_PEERS
+    {"signal", measure_signal},
+#endif
 };
 
 static json_t *figures, *headlines, *changed_options;
@@ -54,7 +57,7 @@ static json_t *describe_hardware(void)
 static _Noreturn void explain_usage(void)
 {
     fputs("Usage: millrace-bench [--json FILE] [--only GROUP] [--OPTION VALUE]...\n"
-          "  GROUP is latency, throughput, sockets or idleness.\n"
+          "  GROUP is latency, throughput, sockets, idleness or signal.\n"
           "  OPTION is one of those of millrace run, such as --lease or --blocks.\n",
           stderr);
     _exit(2);

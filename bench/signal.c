@@ -1,0 +1,225 @@
+/* fir and spectrum from host memory to host memory, beside the CPU's libraries. Each writer is a
+ * thread with a source of its own, and one reader takes all the results. */
+#include "bench.h"
+#include "signal_peers.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MESSAGE_BYTES (1U << 20)
+#define SMALL_MESSAGE_BYTES (64U << 10)
+#define RING_BYTES (16U << 20) /* whole periods, so a slot holds the same samples on every lap */
+#define PERIOD_BYTES (PERIOD * sizeof(float complex))
+#define MOST_WRITERS 8
+#define BURST 64
+#define SPOT_VALUES 16
+
+struct subject {
+    const char *name, *spec;
+    const struct workload *work;
+    const float *expected; /* one period of output */
+    size_t period_values;
+    size_t settling_values; /* at the start of a stream, where the peer had history */
+};
+
+struct feed {
+    struct trial *trial;
+    mr_writer *writer;
+    size_t values_read; /* the reader's */
+};
+
+struct trial {
+    const struct subject *subject;
+    size_t writers, message_bytes;
+    struct rig rig;
+    struct feed feeds[MOST_WRITERS];
+    float peak;
+    bool copies, checks_whole; /* else only each output's ends */
+    double until_ns;
+    atomic_size_t periods_written, writers_done;
+};
+
+static void write_period(const struct feed *feed)
+{
+    const struct trial *trial = feed->trial;
+    const char *samples = (const char *)trial->subject->work->samples;
+    for (size_t at = 0; at < PERIOD_BYTES; at += trial->message_bytes) {
+        void *data;
+        must(mr_writer_reserve(feed->writer, trial->message_bytes, 0, &data, WAIT_MS));
+        if (trial->copies)
+            memcpy(data, samples + at, trial->message_bytes);
+        must(mr_writer_commit(feed->writer));
+    }
+}
+
+static void *write_periods(void *argument)
+{
+    const struct feed *feed = argument;
+    struct trial *trial = feed->trial;
+    size_t periods = 0;
+    for (; periods < RING_BYTES / PERIOD_BYTES || now_ns() < trial->until_ns; periods++)
+        write_period(feed);
+    trial->periods_written += periods;
+    trial->writers_done++;
+    return NULL;
+}
+
+/* Returns the number of values. */
+static size_t check_output(struct trial *trial, const struct mr_message *message)
+{
+    const struct subject *subject = trial->subject;
+    struct feed *feed = &trial->feeds[message->source];
+    size_t count = message->size / sizeof(float), at = feed->values_read % subject->period_values;
+    size_t from = feed->values_read ? 0 : subject->settling_values, last = count - SPOT_VALUES;
+    if (count < from + SPOT_VALUES || at + count > subject->period_values)
+        die("an output of %s has %zu bytes", subject->name, message->size);
+    const float *got = message->data, *expected = subject->expected + at;
+    check_values(got + from, expected + from, trial->checks_whole ? count - from : SPOT_VALUES,
+                 trial->peak);
+    check_values(got + last, expected + last, SPOT_VALUES, trial->peak);
+    feed->values_read += count;
+    return count;
+}
+
+static void *read_periods(void *argument)
+{
+    struct trial *trial = argument;
+    struct mr_message messages[BURST];
+    double heard_ns = now_ns();
+    for (size_t values = 0; trial->writers_done < trial->writers ||
+                            values < trial->periods_written * trial->subject->period_values;) {
+        int count = mr_reader_borrow(trial->rig.reader, messages, BURST, 1);
+        if (count == MR_EAGAIN && now_ns() - heard_ns < WAIT_MS * 1e6)
+            continue;
+        for (int i = 0; i < must(count); i++)
+            values += check_output(trial, &messages[i]);
+        mr_reader_release(trial->rig.reader);
+        heard_ns = now_ns();
+    }
+    return NULL;
+}
+
+/* Writers go on for `run_ns`, and for a lap of the ring at least. */
+static double samples_per_ns(struct trial *trial, double run_ns)
+{
+    pthread_t writers[MOST_WRITERS];
+    size_t count = trial->writers;
+    double start_ns = now_ns();
+    trial->until_ns = start_ns + run_ns;
+    trial->periods_written = trial->writers_done = 0;
+    pthread_t reader = start_on(READER_CPU, read_periods, trial);
+    for (size_t i = 0; i < count; i++)
+        writers[i] = start_on(WRITER_CPU + (int)i, write_periods, &trial->feeds[i]);
+    for (size_t i = 0; i < count; i++)
+        pthread_join(writers[i], NULL);
+    pthread_join(reader, NULL);
+    return (double)trial->periods_written * PERIOD / (now_ns() - start_ns);
+}
+
+/* The blocks are named, so that the figure says what it used. They are an H100's default. */
+static struct mr_options trial_options(void)
+{
+    struct mr_options options = bench_options;
+    options.ring_bytes = RING_BYTES;
+    if (!options.blocks)
+        options.blocks = options.backend == MR_BACKEND_CPU ? 1 : 16;
+    return options;
+}
+
+static void trial_start(struct trial *trial)
+{
+    struct mr_options options = trial_options();
+    must(mr_pipeline_create(&trial->rig.pipeline, &options));
+    must(mr_stage_add(trial->rig.pipeline, trial->subject->spec));
+    for (size_t i = 0; i < trial->writers; i++) {
+        trial->feeds[i].trial = trial;
+        must(mr_writer_open(trial->rig.pipeline, &trial->feeds[i].writer));
+    }
+    must(mr_reader_open(trial->rig.pipeline, MR_READ_OUTPUTS, &trial->rig.reader));
+    must(mr_pipeline_start(trial->rig.pipeline));
+    trial->peak = peak_of(trial->subject->expected, trial->subject->period_values);
+}
+
+/* A lap before the timed runs fills every slot, and has every value of its output checked. */
+static double median_rate(const struct subject *subject, size_t writers, size_t message_bytes,
+                          bool copies)
+{
+    struct trial trial = {.subject = subject, .writers = writers, .message_bytes = message_bytes};
+    double rates[RUNS];
+    trial_start(&trial);
+    trial.copies = trial.checks_whole = true;
+    samples_per_ns(&trial, 0);
+    trial.copies = copies;
+    trial.checks_whole = false;
+    for (int run = 0; run < RUNS; run++)
+        rates[run] = samples_per_ns(&trial, RUN_NS);
+    rig_end(trial.rig);
+    return percentile(rates, RUNS, 50);
+}
+
+static void record_for(const struct subject *subject, const char *figure, double value)
+{
+    char name[64];
+    snprintf(name, sizeof name, "%s_%s", subject->name, figure);
+    record(name, value);
+}
+
+/* Returns the best rate of writers that copy every byte. */
+static double measure_pipeline(const struct subject *subject, struct peer_rates peer)
+{
+    size_t cores = (size_t)sysconf(_SC_NPROCESSORS_ONLN), best_writers = 1;
+    double best = median_rate(subject, 1, MESSAGE_BYTES, true);
+    record_for(subject, "one_writer_msample_per_s", 1e3 * best);
+    for (size_t writers = 2; writers <= MOST_WRITERS && writers <= cores; writers *= 2) {
+        double rate = median_rate(subject, writers, MESSAGE_BYTES, true);
+        best_writers = rate > best ? writers : best_writers;
+        best = rate > best ? rate : best;
+    }
+    record_for(subject, "copying_msample_per_s", 1e3 * best);
+    record_for(subject, "copying_writers", (double)best_writers);
+    record_for(subject, "over_all_cores", best / peer.all_cores);
+    record_for(subject, "prefilled_msample_per_s",
+               1e3 * median_rate(subject, 1, MESSAGE_BYTES, false));
+    record_for(subject, "prefilled_64k_msample_per_s",
+               1e3 * median_rate(subject, 1, SMALL_MESSAGE_BYTES, false));
+    return best;
+}
+
+static void measure_fir(const struct workload *work, float *expected)
+{
+    char spec[64];
+    FILE *file = tmpfile();
+    for (size_t i = 0; file && i < TAP_COUNT; i++)
+        fprintf(file, "%.9g\n", work->taps[i]);
+    if (!file || fflush(file) != 0)
+        die("cannot write the taps to a temporary file");
+    snprintf(spec, sizeof spec, "fir:/proc/self/fd/%d", fileno(file));
+    struct subject subject = {"fir", spec, work, expected, 2 * PERIOD, 2 * TAP_COUNT};
+    struct peer_rates peer = peer_fir(work, expected);
+    headline("fir_over_cpu_core", measure_pipeline(&subject, peer) / peer.one_core);
+    fclose(file);
+}
+
+static void measure_spectrum(const struct workload *work, float *expected)
+{
+    char spec[64];
+    snprintf(spec, sizeof spec, "spectrum:%d,average=%d", BIN_COUNT, AVERAGE);
+    struct subject subject = {"spectrum", spec, work, expected, PERIOD / AVERAGE, 0};
+    struct peer_rates peer = peer_spectrum(work, expected);
+    headline("spectrum_over_fftw_core", measure_pipeline(&subject, peer) / peer.one_core);
+}
+
+void measure_signal(void)
+{
+    static float expected[2 * PERIOD];
+    struct workload work;
+    workload_make(&work);
+    if (trial_options().blocks != MR_ALL)
+        record("signal_stage_blocks", trial_options().blocks);
+    measure_fir(&work, expected);
+    measure_spectrum(&work, expected);
+    workload_free(&work);
+}

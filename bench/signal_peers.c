@@ -1,0 +1,272 @@
+#include "signal_peers.h"
+
+#include "bench.h"
+
+#include <fftw3.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <volk/volk.h>
+
+#define LEAST_POINTS 2048U
+#define MOST_POINTS 32768U
+#define MARGIN MOST_POINTS /* samples before and after the period, which continue it */
+#define DIRECT_SAMPLES 8192U
+#define PLANNING_S 0.3
+
+struct worker;
+
+/* One way to do the work, which threads share. */
+struct method {
+    size_t (*lap)(const struct worker *worker); /* returns the samples that it took */
+    const struct workload *work;
+    unsigned points;
+    fftwf_plan forward, backward;
+    float complex *response;
+    float *weights; /* the window, or the reversed taps */
+};
+
+/* Each thread has a stream of its own, and shares only the input and the tables. */
+struct worker {
+    const struct method *method;
+    float complex *first, *second, *out;
+    double until_ns, samples;
+};
+
+static void *allocate(size_t bytes)
+{
+    void *data = aligned_alloc(64, bytes);
+    if (!data)
+        die("no memory for the signal peers");
+    return memset(data, 0, bytes);
+}
+
+void workload_make(struct workload *work)
+{
+    float complex *samples = allocate((PERIOD + 2 * MARGIN) * sizeof *samples);
+    for (uint64_t i = 0, state = 1; i < PERIOD; i++) {
+        state = state * 6364136223846793005U + 1442695040888963407U;
+        samples[i] = ((float)(int16_t)(state >> 48) + (float)(int16_t)(state >> 32) * I) / 32768;
+    }
+    memcpy(samples + PERIOD, samples, sizeof *samples * 2 * MARGIN);
+    work->samples = samples + MARGIN;
+    for (int i = 0; i < TAP_COUNT; i++) {
+        double t = i - (TAP_COUNT - 1) / 2.0;
+        work->taps[i] = (float)(sin(M_PI * t / 4) / (M_PI * t));
+    }
+}
+
+void workload_free(struct workload *work)
+{
+    free((float complex *)work->samples - MARGIN);
+}
+
+float peak_of(const float *values, size_t count)
+{
+    float peak = 0;
+    for (size_t i = 0; i < count; i++)
+        peak = fmaxf(peak, fabsf(values[i]));
+    return peak;
+}
+
+void check_values(const float *got, const float *expected, size_t count, float peak)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!(fabsf(got[i] - expected[i]) <= 1e-5F * peak))
+            die("an output is %g where FFTW's is %g", got[i], expected[i]);
+}
+
+/* Going backwards, each block overwrites the wrapped start of the one after it. So the transforms
+ * read the input and write the output in place, and nothing is copied. */
+static size_t lap_overlap_save(const struct worker *worker)
+{
+    const struct method *method = worker->method;
+    size_t hop = method->points - TAP_COUNT, blocks = (PERIOD + hop - 1) / hop;
+    float complex *in = (float complex *)method->work->samples - TAP_COUNT;
+    for (size_t block = blocks; block--;) {
+        fftwf_execute_dft(method->forward, in + block * hop, worker->first);
+        volk_32fc_x2_multiply_32fc(worker->first, worker->first, method->response, method->points);
+        fftwf_execute_dft(method->backward, worker->first, worker->out + block * hop);
+    }
+    return blocks * hop;
+}
+
+static size_t lap_direct(const struct worker *worker)
+{
+    const float complex *in = worker->method->work->samples - (TAP_COUNT - 1);
+    for (size_t i = 0; i < DIRECT_SAMPLES; i++)
+        volk_32fc_32f_dot_prod_32fc(worker->out + i, in + i, worker->method->weights, TAP_COUNT);
+    return DIRECT_SAMPLES;
+}
+
+static size_t lap_spectrum(const struct worker *worker)
+{
+    const struct method *method = worker->method;
+    for (size_t frame = 0; frame < PERIOD / BIN_COUNT; frame++) {
+        float *sums = (float *)worker->out + frame / AVERAGE * BIN_COUNT;
+        float *power = frame % AVERAGE ? (float *)worker->first : sums;
+        volk_32fc_32f_multiply_32fc(worker->first, method->work->samples + frame * BIN_COUNT,
+                                    method->weights, BIN_COUNT);
+        fftwf_execute_dft(method->forward, worker->first, worker->second);
+        volk_32fc_magnitude_squared_32f(power, worker->second, BIN_COUNT);
+        if (power != sums)
+            volk_32f_x2_add_32f(sums, sums, power, BIN_COUNT);
+    }
+    return PERIOD;
+}
+
+static struct worker worker_make(const struct method *method)
+{
+    size_t bytes = MOST_POINTS * sizeof(float complex);
+    return (struct worker){.method = method,
+                           .first = allocate(bytes),
+                           .second = allocate(bytes),
+                           .out = allocate((PERIOD + 2 * MARGIN) * sizeof(float complex))};
+}
+
+static void worker_free(struct worker *worker)
+{
+    free(worker->first);
+    free(worker->second);
+    free(worker->out);
+}
+
+static void *work_laps(void *argument)
+{
+    struct worker *worker = argument;
+    for (worker->samples = 0; now_ns() < worker->until_ns;)
+        worker->samples += (double)worker->method->lap(worker);
+    return NULL;
+}
+
+/* `bytes` of the output, from sample `at`, go to `out`. This also has VOLK pick its kernels. */
+static void take_output(const struct method *method, size_t at, float *out, size_t bytes)
+{
+    struct worker worker = worker_make(method);
+    method->lap(&worker);
+    memcpy(out, worker.out + at, bytes);
+    worker_free(&worker);
+}
+
+static double median_rate(const struct method *method, size_t threads)
+{
+    struct worker workers[CPU_SETSIZE];
+    pthread_t ids[CPU_SETSIZE];
+    double rates[RUNS] = {0};
+    for (size_t i = 0; i < threads; i++)
+        workers[i] = worker_make(method);
+    for (int run = 0; run < RUNS; run++) {
+        double start_ns = now_ns();
+        for (size_t i = 0; i < threads; i++) {
+            workers[i].until_ns = start_ns + RUN_NS;
+            ids[i] = start_on(threads == 1 ? WRITER_CPU : (int)i, work_laps, &workers[i]);
+        }
+        for (size_t i = 0; i < threads; i++) {
+            pthread_join(ids[i], NULL);
+            rates[run] += workers[i].samples;
+        }
+        rates[run] /= now_ns() - start_ns;
+    }
+    for (size_t i = 0; i < threads; i++)
+        worker_free(&workers[i]);
+    return percentile(rates, RUNS, 50);
+}
+
+static size_t core_count(void)
+{
+    cpu_set_t cpus;
+    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? (size_t)CPU_COUNT(&cpus) : 1;
+}
+
+static fftwf_plan make_plan(unsigned points, int sign)
+{
+    float complex *in = allocate(points * sizeof *in), *out = allocate(points * sizeof *out);
+    fftwf_set_timelimit(PLANNING_S);
+    fftwf_plan plan = fftwf_plan_dft_1d((int)points, in, out, sign, FFTW_MEASURE);
+    if (!plan)
+        die("FFTW cannot plan %u points", points);
+    free(in);
+    free(out);
+    return plan;
+}
+
+static void method_free(struct method *method)
+{
+    fftwf_destroy_plan(method->forward);
+    fftwf_destroy_plan(method->backward);
+    free(method->response);
+    free(method->weights);
+}
+
+static struct method overlap_save(const struct workload *work, unsigned points)
+{
+    struct method method = {.lap = lap_overlap_save, .work = work, .points = points};
+    method.forward = make_plan(points, FFTW_FORWARD);
+    method.backward = make_plan(points, FFTW_BACKWARD);
+    method.response = allocate(points * sizeof *method.response);
+    float complex *padded = allocate(points * sizeof *padded);
+    for (size_t i = 0; i < TAP_COUNT; i++)
+        padded[i] = work->taps[i] / (float)points;
+    fftwf_execute_dft(method.forward, padded, method.response);
+    free(padded);
+    return method;
+}
+
+/* Returns the best size, whose rate goes in *best_rate. */
+static struct method best_overlap_save(const struct workload *work, float *expected,
+                                       double *best_rate)
+{
+    struct method best = overlap_save(work, LEAST_POINTS);
+    take_output(&best, TAP_COUNT, expected, PERIOD * sizeof(float complex));
+    *best_rate = median_rate(&best, 1);
+    for (unsigned points = 2 * LEAST_POINTS; points <= MOST_POINTS; points *= 2) {
+        struct method method = overlap_save(work, points);
+        double rate = median_rate(&method, 1);
+        method_free(rate > *best_rate ? &best : &method);
+        if (rate > *best_rate) {
+            best = method;
+            *best_rate = rate;
+        }
+    }
+    take_output(&best, TAP_COUNT, expected, PERIOD * sizeof(float complex));
+    return best;
+}
+
+struct peer_rates peer_fir(const struct workload *work, float *expected)
+{
+    static float got[2 * DIRECT_SAMPLES];
+    double fftw_rate;
+    struct method fftw = best_overlap_save(work, expected, &fftw_rate);
+    struct method volk = {.lap = lap_direct, .work = work, .weights = allocate(sizeof work->taps)};
+    for (size_t i = 0; i < TAP_COUNT; i++)
+        volk.weights[i] = work->taps[TAP_COUNT - 1 - i];
+    take_output(&volk, 0, got, sizeof got);
+    check_values(got, expected, 2 * DIRECT_SAMPLES, peak_of(expected, 2 * DIRECT_SAMPLES));
+    double volk_rate = median_rate(&volk, 1);
+    struct peer_rates rates = {fmax(fftw_rate, volk_rate),
+                               median_rate(fftw_rate > volk_rate ? &fftw : &volk, core_count())};
+    record("fir_volk_core_msample_per_s", 1e3 * volk_rate);
+    record("fir_fftw_core_msample_per_s", 1e3 * fftw_rate);
+    record("fir_fftw_points", fftw.points);
+    record("fir_all_cores_msample_per_s", 1e3 * rates.all_cores);
+    method_free(&fftw);
+    free(volk.weights);
+    return rates;
+}
+
+struct peer_rates peer_spectrum(const struct workload *work, float *expected)
+{
+    struct method method = {.lap = lap_spectrum,
+                            .work = work,
+                            .forward = make_plan(BIN_COUNT, FFTW_FORWARD),
+                            .weights = allocate(BIN_COUNT * sizeof(float))};
+    for (int i = 0; i < BIN_COUNT; i++)
+        method.weights[i] =
+            (float)((1 - cos(2 * M_PI * i / BIN_COUNT)) / BIN_COUNT / sqrt(AVERAGE));
+    take_output(&method, 0, expected, PERIOD / AVERAGE * sizeof *expected);
+    struct peer_rates rates = {median_rate(&method, 1), median_rate(&method, core_count())};
+    record("spectrum_fftw_core_msample_per_s", 1e3 * rates.one_core);
+    record("spectrum_all_cores_msample_per_s", 1e3 * rates.all_cores);
+    method_free(&method);
+    return rates;
+}
