@@ -120,7 +120,7 @@ static struct fir_plan make_plan(const struct mr_stage_options *options, const s
     /* The smaller tile fits in the shared memory of every GPU. */
     uint32_t points = options->fft ? (uint32_t)options->fft : taps->count > 512 ? 4096 : 2048;
     struct fir_plan plan = {.order = (uint32_t)__builtin_ctz(points), .tap_count = taps->count};
-    plan.sections = divided_up(taps->count, points / 2);
+    plan.sections = (uint32_t)mr_max(divided_up(taps->count, points / 2), 1);
     plan.section_taps = divided_up(taps->count, plan.sections);
     plan.tile_outputs = divided_up(points - plan.section_taps + 1, (uint32_t)options->decimate);
     plan.slice_tiles = divided_up(SLICE_POINTS / points, plan.sections);

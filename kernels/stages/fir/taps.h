@@ -32,7 +32,8 @@ struct taps_reader {
     const char *row, *wide_row; /* where this row starts, and the first with several numbers */
     int depth;                  /* of brackets, inside which a row may wrap */
     uint32_t opened_at;         /* the count at the latest round bracket */
-    bool saw_comma, saw_break;  /* since the last number */
+    uint32_t commas;            /* since the last number */
+    bool saw_break;             /* likewise */
     bool has_commas, has_blanks, has_rows, has_label;
 };
 
@@ -95,19 +96,42 @@ static const char *taps_number(const struct taps_reader *reader, double *re, dou
 /* Notes how the number at reader->at is set off from the one before. */
 static int taps_check_shape(struct taps_reader *reader)
 {
+    if (reader->commas > (reader->taps->count > 0))
+        return taps_refuse(reader, reader->at, TAPS_ENDS, "follows an empty cell; fill it with 0");
     if (reader->taps->count == 0 || reader->saw_break) {
         reader->has_rows = reader->taps->count > 0;
         reader->row = reader->at;
     } else {
         reader->wide_row = reader->wide_row ? reader->wide_row : reader->row;
-        *(reader->saw_comma ? &reader->has_commas : &reader->has_blanks) = true;
+        *(reader->commas ? &reader->has_commas : &reader->has_blanks) = true;
     }
-    reader->saw_comma = reader->saw_break = false;
+    reader->commas = 0;
+    reader->saw_break = false;
     if (!reader->wide_row || !(reader->has_rows || (reader->has_commas && reader->has_blanks)))
         return 0;
     return taps_refuse(reader, reader->wide_row, "\n",
                        "could be several taps, columns or a decimal comma; write one row or one "
                        "column, with decimal points, and complex taps as 1+2j");
+}
+
+/* A spreadsheet's (0.25) is negative, and its "1,234.5" is one number. */
+static bool taps_is_formatted(const struct taps_reader *reader, const char *end)
+{
+    const char *at = reader->at;
+    if (at == reader->text)
+        return false;
+    if (at[-1] == '"')
+        return *end == ',' && taps_is_one_of(end[1], TAPS_DIGITS);
+    bool is_call = at - 1 > reader->text && taps_is_one_of(at[-2], TAPS_LETTERS TAPS_DIGITS);
+    return at[-1] == '(' && *end == ')' && !is_call && !taps_is_one_of(end[-1], "ij");
+}
+
+/* Such as #N/A and #DIV/0!, which would otherwise pass for comments. */
+static bool taps_is_error_cell(const char *at)
+{
+    size_t length = 1 + strspn(at + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ/0");
+    return taps_starts(at, "#N/A") ||
+           (*at == '#' && length > 3 && taps_is_one_of(at[length], "!?"));
 }
 
 static int taps_take_number(struct taps_reader *reader)
@@ -119,6 +143,9 @@ static int taps_take_number(struct taps_reader *reader)
         return taps_refuse(
             reader, reader->at, TAPS_ENDS,
             "is not a number; taps look like -1.5e-3 or 1+2j, and # starts a comment");
+    if (taps_is_formatted(reader, end))
+        return taps_refuse(reader, reader->at - 1, "\n",
+                           "has a spreadsheet's formatting; save plain numbers");
     if (fabs(re) > FLT_MAX || fabs(im) > FLT_MAX)
         return taps_refuse(reader, reader->at, TAPS_ENDS, "is too large for a 32-bit float");
     if (taps->count == reader->most)
@@ -130,16 +157,13 @@ static int taps_take_number(struct taps_reader *reader)
     return rc;
 }
 
-/* Passes over `array(`, `dtype=float32`, `shape=(9,)`, and a label such as `b =` or `Numerator:`.
- */
+/* Passes over `array(`, `dtype=float32`, and a label such as `b =` or `Numerator:`. */
 static int taps_take_word(struct taps_reader *reader)
 {
     const char *word = reader->at, *end = word + strspn(word, TAPS_LETTERS TAPS_DIGITS ".");
     const char *next = taps_past_blanks(end);
     if (taps_starts(word, "dtype="))
         reader->at += strcspn(word, ")\n");
-    else if (taps_starts(word, "shape=("))
-        reader->at += strcspn(word, ",\n");
     else if (*end == '(')
         reader->at = end;
     else if (*next != '=' && !(*next == ':' && *taps_past_blanks(next + 1) == '\n'))
@@ -156,7 +180,7 @@ static int taps_take_word(struct taps_reader *reader)
 static int taps_take_dots(struct taps_reader *reader)
 {
     const char *next = taps_past_blanks(reader->at + 3);
-    if (*next != '\n' || !(reader->saw_comma || reader->has_label))
+    if (*next != '\n' || !(reader->commas || reader->has_label))
         return taps_refuse(reader, reader->at, TAPS_ENDS,
                            "stands for taps that were left out; save them with numpy.savetxt");
     reader->at = next + 1;
@@ -166,6 +190,8 @@ static int taps_take_dots(struct taps_reader *reader)
 static int taps_take(struct taps_reader *reader)
 {
     char c = *reader->at;
+    if (taps_is_error_cell(reader->at))
+        return taps_refuse(reader, reader->at, ",\n", "is a spreadsheet's error, not a tap");
     if (c == '#' || c == '%' || taps_starts(reader->at, "//")) {
         reader->at += strcspn(reader->at, "\n");
         return 0;
@@ -179,12 +205,12 @@ static int taps_take(struct taps_reader *reader)
     reader->depth += taps_is_one_of(c, "([{") - taps_is_one_of(c, ")]}");
     if (reader->depth < 0)
         return taps_refuse(reader, reader->at, "\n", "closes a bracket that was not opened");
-    reader->saw_comma |= c == ',';
+    reader->commas += c == ',';
     /* Round brackets about a single number are how Python writes a complex one. */
     reader->opened_at = c == '(' ? reader->taps->count : reader->opened_at;
     reader->saw_break |= taps_is_one_of(c, ";]}") ||
                          (c == ')' && reader->taps->count > reader->opened_at + 1) ||
-                         (c == '\n' && reader->depth == 0 && !reader->saw_comma);
+                         (c == '\n' && reader->depth == 0 && !reader->commas);
     reader->at++;
     return 0;
 }
