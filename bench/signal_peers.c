@@ -216,20 +216,17 @@ static struct method overlap_save(const struct workload *work, unsigned points)
 static struct method best_overlap_save(const struct workload *work, float *expected,
                                        double *best_rate)
 {
-    struct method best = overlap_save(work, LEAST_POINTS);
-    take_output(&best, TAP_COUNT, expected, PERIOD * sizeof(float complex));
-    *best_rate = median_rate(&best, 1);
-    for (unsigned points = 2 * LEAST_POINTS; points <= MOST_POINTS; points *= 2) {
+    unsigned best = LEAST_POINTS;
+    *best_rate = 0;
+    for (unsigned points = LEAST_POINTS; points <= MOST_POINTS; points *= 2) {
         struct method method = overlap_save(work, points);
+        take_output(&method, TAP_COUNT, expected, PERIOD * sizeof(float complex));
         double rate = median_rate(&method, 1);
-        method_free(rate > *best_rate ? &best : &method);
-        if (rate > *best_rate) {
-            best = method;
-            *best_rate = rate;
-        }
+        method_free(&method);
+        best = rate > *best_rate ? points : best;
+        *best_rate = fmax(rate, *best_rate);
     }
-    take_output(&best, TAP_COUNT, expected, PERIOD * sizeof(float complex));
-    return best;
+    return overlap_save(work, best); /* FFTW remembers its plans */
 }
 
 struct peer_rates peer_fir(const struct workload *work, float *expected)
