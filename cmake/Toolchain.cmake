@@ -4,6 +4,9 @@ set(MILLRACE_KERNEL_DIR "${PROJECT_SOURCE_DIR}/kernels")
 
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_compile_options(-mprfchw) # prefetch for writing; harmless on every x86-64 processor
+endif()
 if(MILLRACE_WERROR)
   add_compile_options(-Werror)
   set(MILLRACE_NVCC_FLAGS -Werror=all-warnings)

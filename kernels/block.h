@@ -34,8 +34,9 @@ struct mr_block_memory {
     const struct mr_bell *bells_in[MR_MAX_LANES];
     struct mr_bell *bells_out[MR_MAX_LANES];
     uint64_t seen[MR_WATCH_COUNT];
-    struct mr_vector input[MR_EXPRESS_BUFFER_BYTES / 16 + 1]; /* of an express message */
-    struct mr_vector room[(MR_EXPRESS_ROOM_BYTES + MR_EXPRESS_BUFFER_BYTES) / 16];
+    /* An express message stays on the chip. Its payload may start anywhere in either. */
+    mr_word_t input[2 * MR_EXPRESS_BUFFER_WORDS] MR_ALIGNED(16);
+    mr_word_t room[MR_EXPRESS_ROOM_BYTES / 8 + MR_EXPRESS_BUFFER_WORDS] MR_ALIGNED(16);
     struct mr_vector options[MR_MAX_OPTIONS + 1];
 };
 
@@ -74,16 +75,16 @@ MR_FN void mr_ledger_add(const struct mr_block *block, uint64_t done)
     block->hop->jobs[slot] = block->memory->job;
 }
 
-/* Writes a word of an express message. The lap numbers order it, so a GPU needs no fence. On the
- * cpu a release is free, and shows a sanitizer the order that the host's release gave. */
-MR_FN void mr_ring_express(uint64_t *word, uint64_t value)
-{
+/* The words of an express message are ordered by their lap numbers, so a GPU needs no fence. On the
+ * cpu, release and acquire are free, and show a sanitizer the order that the host's release gave.
+ */
 #ifdef __CUDACC__
-    mr_store_relaxed_sys(word, value);
+#define mr_ring_express mr_store_relaxed_sys
+#define mr_hear_express mr_load_relaxed_sys
 #else
-    mr_store_release_sys(word, value);
+#define mr_ring_express mr_store_release
+#define mr_hear_express mr_load_acquire
 #endif
-}
 
 /* ---- Supplied by each kernel ---- */
 
@@ -94,8 +95,12 @@ MR_FN uint32_t mr_hop_job_limit(const struct mr_block *block);
 MR_FN void mr_hop_glimpse(const struct mr_block *block, uint32_t lane, uint32_t index,
                           uint64_t word);
 
-/* Takes the express message in this lane's bell, unless it is torn. */
-MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane);
+/* The threads that serve an express message. */
+MR_FN struct mr_group mr_hop_team(const struct mr_block *block);
+
+/* Takes the express message in this lane's bell, unless it is torn. Called by the team alone.
+ * `is_fresh` is a constant, and true only where the message is known to be as it was written. */
+MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane, bool is_fresh);
 
 /* Makes the lane's next job, if there is one, with mr_ledger_add(). */
 MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t lane);

@@ -26,6 +26,12 @@ MR_FN void mr_express_describe(const struct mr_block *block, const struct mr_exp
     }
 }
 
+MR_FN mr_word_t *mr_express_payload(const struct mr_block *block, struct mr_result result)
+{
+    uint32_t at = result.parts ? result.span.at : 0;
+    return (at & MR_IN_ROOM ? block->memory->room : block->memory->input) + (at & ~MR_IN_ROOM) / 8;
+}
+
 /* Rings the incoming header onward, with a new result. */
 MR_FN void mr_express_ring(const struct mr_block *block, struct mr_group team, uint32_t lane,
                            struct mr_result result)
@@ -33,16 +39,16 @@ MR_FN void mr_express_ring(const struct mr_block *block, struct mr_group team, u
     struct mr_block_memory *memory = block->memory;
     const struct mr_track *track = &memory->ledger.tracks[lane];
     uint32_t lap = mr_express_next_lap(track->lap_out);
-    const uint8_t *payload =
-        mr_span_data((uint8_t *)memory->input, (uint8_t *)memory->room, result.span);
-    for (uint32_t i = team.lane; i < MR_BELL_WORDS; i += team.width) {
+    const mr_word_t *payload = mr_express_payload(block, result);
+    MR_FOR_EACH (team, i, MR_BELL_WORDS) {
         uint64_t field = mr_seen_bell(block, lane)[i] >> 8;
+        field = i == 0 ? mr_head_make(0, 0, track->cut + 1, 0) >> 8 : field;
         field = i == MR_EXPRESS_RESULT ? mr_express_pack_result(result) : field;
         field = i == MR_EXPRESS_WORD ? field >> 32 << 32 | result.word : field;
-        uint64_t word = i == 0 ? mr_head_make(lap, 0, track->cut + 1, 0) : field << 8 | lap;
-        if (i >= MR_EXPRESS_FIRST_PAYLOAD)
-            word = mr_express_payload_word(payload, result.span.size, lap, i);
-        mr_ring_express(&memory->bells_out[lane]->words[i], word);
+        uint64_t bytes = mr_express_payload_word(payload, result.span.size, lap,
+                                                 (uint32_t)mr_max(i, MR_EXPRESS_FIRST_PAYLOAD));
+        mr_ring_express(&memory->bells_out[lane]->words[i],
+                        i < MR_EXPRESS_FIRST_PAYLOAD ? field << 8 | lap : bytes);
     }
 }
 
@@ -64,76 +70,94 @@ MR_FN struct mr_item *mr_express_spill(const struct mr_block *block, struct mr_g
     return item;
 }
 
-/* Runs the stage, and gives the whole team its result: packed, with its word in the upper half.
- * Returns 0 if it yielded or the result does not fit. */
-MR_FN uint64_t mr_express_run(const struct mr_block *block, struct mr_group team,
-                              struct mr_call *call, bool *finished)
+/* Gives the whole team the result of a call that only its first thread has made. */
+MR_FN struct mr_result mr_express_share(struct mr_group team, struct mr_result result, bool *fits)
 {
-    uint64_t outcome = 0;
+    uint64_t packed = (uint64_t)result.word << 32 | mr_express_pack_result(result);
+    packed = mr_group_share(team, *fits ? packed : 0);
+    *fits = packed != 0;
+    return mr_express_unpack_result((uint32_t)packed, (uint32_t)(packed >> 32));
+}
+
+/* Runs the stage, and rings its result onward if that fits. */
+MR_FN bool mr_express_run(const struct mr_block *block, struct mr_group team, struct mr_call *call)
+{
+    struct mr_result result = call->result;
+    bool finished = false, fits = false;
     if (team.lane < call->group.width) {
-        *finished = mr_call_run_plain(call);
-        struct mr_result result = mr_call_result(call, block->launch.hop);
-        if (*finished && mr_express_fits(result))
-            outcome = (uint64_t)result.word << 32 | mr_express_pack_result(result);
+        finished = mr_call_run_plain(call);
+        result = mr_call_result(call, block->launch.hop);
+        fits = finished && mr_express_fits(result);
     }
     mr_group_sync(team);
-    return MR_STAGE_GROUP == MR_THREAD ? mr_group_share(team, outcome) : outcome;
+    if (MR_STAGE_GROUP == MR_THREAD)
+        result = mr_express_share(team, result, &fits);
+    if (fits) {
+        mr_express_ring(block, team, call->source, result);
+        return true;
+    }
+    struct mr_item *item = mr_express_spill(block, team, call->source, call->share.end);
+    if (team.lane == 0)
+        mr_call_save(block, call, item, finished);
+    return false;
 }
 
 /* Returns whether the message went onward. */
-MR_FN bool mr_express_serve(const struct mr_block *block, struct mr_group team, uint32_t lane)
+MR_FN bool mr_express_serve(const struct mr_block *block, struct mr_group team, uint32_t lane,
+                            bool is_fresh)
 {
     struct mr_block_memory *memory = block->memory;
     const uint64_t *words = mr_seen_bell(block, lane);
     struct mr_express express = mr_express_read_header(words);
+    if (is_fresh) { /* constants, with which most of what follows folds away */
+        struct mr_result as_written = {{0, express.result.span.size}, 0, 1, MR_PASS};
+        express.result = as_written;
+        express.size = as_written.span.size;
+    }
     struct mr_item item;
     mr_express_describe(block, &express, &item);
     item.input = (uint8_t *)memory->input;
     item.room = (uint8_t *)memory->room;
-    mr_express_read_payload(team, words, mr_span_data(item.input, item.room, item.result.span));
+    mr_express_read_payload(team, words, mr_express_payload(block, item.result),
+                            MR_EXPRESS_PAYLOAD_WORDS);
     mr_group_sync(team);
 
     struct mr_call call =
         mr_call_open(block, &item, lane, memory->ledger.tracks[lane].cut, memory->options);
     call.tally = &memory->job_number; /* any word will do, as there are no slices */
     call.until_ns = 1;                /* long work belongs with the workers */
-    if (item.result.parts == 0) {
+    if (mr_call_is_plain(&call) && call.share.end <= MR_EXPRESS_ROOM_BYTES)
+        return mr_express_run(block, team, &call);
+    if (item.result.parts == 0)
         mr_express_ring(block, team, lane, item.result);
-        return true;
-    }
-    if (!mr_call_is_plain(&call) || call.share.end > MR_EXPRESS_ROOM_BYTES) {
+    else
         mr_express_spill(block, team, lane, (uint32_t)mr_padded(item.live_to));
-        return false;
-    }
-    bool finished = false;
-    uint64_t outcome = mr_express_run(block, team, &call, &finished);
-    if (outcome) {
-        mr_express_ring(block, team, lane,
-                        mr_express_unpack_result((uint32_t)outcome, (uint32_t)(outcome >> 32)));
-        return true;
-    }
-    struct mr_item *spilled = mr_express_spill(block, team, lane, call.share.end);
-    if (team.lane == 0)
-        mr_call_save(block, &call, spilled, finished);
-    return false;
+    return item.result.parts == 0;
 }
 
-MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane)
+MR_FN struct mr_group mr_hop_team(const struct mr_block *block)
 {
-    struct mr_group team =
-        mr_group_within(block->group, MR_STAGE_GROUP == MR_BLOCK ? MR_BLOCK : MR_WARP);
+    return mr_group_within(block->group, MR_STAGE_GROUP == MR_BLOCK ? MR_BLOCK : MR_WARP);
+}
+
+MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane, bool is_fresh)
+{
+    struct mr_group team = mr_hop_team(block);
     struct mr_track *track = &block->memory->ledger.tracks[lane];
-    const uint64_t *words = mr_seen_bell(block, lane);
-    bool is_whole = block->group.lane < team.width && mr_express_is_whole(team, words);
-    bool went_on = is_whole && mr_express_serve(block, team, lane);
-    mr_group_sync(block->group);
-    if (is_whole && block->group.lane == 0)
-        track->lap_in = mr_head_lap(words[0]);
-    if (went_on && block->group.lane == 0) {
+    uint32_t lap = mr_head_lap(mr_seen_bell(block, lane)[0]);
+    if (!mr_express_is_whole(team, mr_seen_bell(block, lane), lap))
+        return;
+    struct mr_block known = *block;
+    known.launch.hop = is_fresh ? 1 : block->launch.hop;
+    bool went_on = mr_express_serve(&known, team, lane, is_fresh);
+    mr_group_sync(team);
+    if (team.lane == 0)
+        track->lap_in = lap;
+    if (team.lane == 0 && went_on) {
         track->lap_out = mr_express_next_lap(track->lap_out);
         track->published = track->done = ++track->cut;
     }
-    mr_group_sync(block->group);
+    mr_group_sync(team);
 }
 
 #endif

@@ -150,16 +150,16 @@ MR_FN bool mr_ship(const struct mr_block *block)
 
 MR_FN bool mr_hop_run(const struct mr_block *block)
 {
-    struct mr_group group = block->group;
     struct mr_job *job = &block->memory->job;
-    if (MR_HAS_STEP && job->phase == MR_SLICING) {
+    bool is_first = block->group.lane == 0;
+    if (job->phase == MR_SLICING && mr_size_needs_step(UINT64_MAX)) {
         struct mr_item *item = mr_lane_item(mr_job_lane(block), job->first);
-        if (mr_group_any(group, !mr_run_slice(block, item))) {
-            if (group.lane == 0)
+        if (mr_group_any(block->group, !mr_run_slice(block, item))) {
+            if (is_first)
                 job->resumed = true;
             return false;
         }
-        if (!mr_group_any(group, group.lane == 0 && mr_slices_are_last(block, item)))
+        if (!mr_group_any(block->group, is_first && mr_slices_are_last(block, item)))
             return true;
     }
     if (job->phase == MR_RUNNING && !mr_run_messages(block))

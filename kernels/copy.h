@@ -29,9 +29,8 @@ MR_FN void mr_copy(uint32_t lane, uint32_t width, uint8_t *to, const uint8_t *fr
 /* Copies a struct that is aligned to 8, and waits for the group. */
 MR_FN void mr_copy_words(struct mr_group group, void *to, const void *from, uint64_t bytes)
 {
-    typedef uint64_t __attribute__((may_alias)) word;
     for (uint32_t i = group.lane; i < bytes / 8; i += group.width)
-        ((word *)to)[i] = ((const word *)from)[i];
+        ((mr_word_t *)to)[i] = ((const mr_word_t *)from)[i];
     mr_group_sync(group);
 }
 

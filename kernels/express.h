@@ -13,8 +13,9 @@
 #define MR_EXPRESS_MAX_BYTES ((MR_BELL_WORDS - MR_EXPRESS_FIRST_PAYLOAD) * 7)
 #define MR_EXPRESS_ROOM_BYTES 4096U
 #define MR_EXPRESS_NO_WORD 0x100U /* neither a cleared word nor a filled one */
-/* Payloads move a word at a time, so their buffers reach this far past them. */
-#define MR_EXPRESS_BUFFER_BYTES (MR_EXPRESS_MAX_BYTES + 10)
+/* Payloads move in whole words, so their buffers are aligned to 8 and are always this long. */
+#define MR_EXPRESS_PAYLOAD_WORDS ((MR_EXPRESS_MAX_BYTES + 7) / 8)
+#define MR_EXPRESS_BUFFER_WORDS (MR_EXPRESS_PAYLOAD_WORDS + 1)
 
 struct mr_express {
     uint64_t tag, time_ns;
@@ -25,7 +26,8 @@ struct mr_express {
 MR_FN bool mr_express_fits(struct mr_result result)
 {
     return result.parts <= 1 && result.span.size <= MR_EXPRESS_MAX_BYTES &&
-           (result.span.at & ~MR_IN_ROOM) < MR_EXPRESS_ROOM_BYTES;
+           (result.span.at & ~MR_IN_ROOM) < MR_EXPRESS_ROOM_BYTES &&
+           (result.span.at % 8 == 0 || result.parts == 0);
 }
 
 MR_FN uint32_t mr_express_next_lap(uint32_t lap)
@@ -88,17 +90,15 @@ MR_FN struct mr_express mr_express_read_header(const uint64_t *words)
     return express;
 }
 
-/* Word `index` of the bell, from MR_EXPRESS_FIRST_PAYLOAD. */
-MR_FN uint64_t mr_express_payload_word(const uint8_t *payload, uint32_t size, uint32_t lap,
+/* Word `index` of the bell, from MR_EXPRESS_FIRST_PAYLOAD. No branch: a GPU pays dearly for one. */
+MR_FN uint64_t mr_express_payload_word(const mr_word_t *payload, uint32_t size, uint32_t lap,
                                        uint32_t index)
 {
-    uint32_t at = (index - MR_EXPRESS_FIRST_PAYLOAD) * 7;
-    if (at >= size)
-        return 0;
-    uint64_t bytes;
-    memcpy(&bytes, payload + at, sizeof bytes);
-    uint32_t spare_bits = size - at < 7 ? 64 - 8 * (size - at) : 8;
-    return bytes << spare_bits >> (spare_bits - 8) | lap;
+    uint32_t at = (index - MR_EXPRESS_FIRST_PAYLOAD) * 7, shift = at % 8 * 8;
+    uint64_t bytes = payload[at / 8] >> shift | payload[at / 8 + 1] << 1 << (63 - shift);
+    uint32_t spare_bits = 64 - 8 * (size - at < 7 ? size - at : 7);
+    uint64_t word = bytes << spare_bits % 64 >> (spare_bits - 8) | lap;
+    return at < size ? word : 0;
 }
 
 /* Whether the message in this copy of a bell fills word `index`. */
@@ -108,20 +108,23 @@ MR_FN bool mr_express_fills(const uint64_t *words, uint32_t index)
     return index * 7 < size + MR_EXPRESS_FIRST_PAYLOAD * 7;
 }
 
-MR_FN bool mr_express_is_whole(struct mr_group group, const uint64_t *words)
+MR_FN bool mr_express_is_whole(struct mr_group group, const uint64_t *words, uint32_t lap)
 {
     bool torn = false;
-    for (uint32_t i = group.lane; i < MR_BELL_WORDS; i += group.width)
-        torn |= mr_express_fills(words, i) & (mr_head_lap(words[i]) != mr_head_lap(words[0]));
+    MR_FOR_EACH (group, i, MR_BELL_WORDS)
+        torn |= mr_express_fills(words, i) & (mr_head_lap(words[i]) != lap);
     return !mr_group_any(group, torn);
 }
 
-MR_FN void mr_express_read_payload(struct mr_group group, const uint64_t *words, uint8_t *to)
+/* Unpacks `count` words of payload. What lies past its size is rubbish. */
+MR_FN void mr_express_read_payload(struct mr_group group, const uint64_t *words, mr_word_t *to,
+                                   uint32_t count)
 {
-    for (uint32_t i = group.lane; i < MR_BELL_WORDS; i += group.width) {
-        uint64_t bytes = words[i] >> 8;
-        if (i >= MR_EXPRESS_FIRST_PAYLOAD && mr_express_fills(words, i))
-            memcpy(to + (uint64_t)((i - MR_EXPRESS_FIRST_PAYLOAD) * 7), &bytes, 7);
+    MR_FOR_EACH (group, i, count) {
+        const uint64_t *from = words + MR_EXPRESS_FIRST_PAYLOAD + i * 8 / 7;
+        uint32_t shift = i * 8 % 7 * 8;
+        uint64_t next = from[i + 1 < MR_EXPRESS_PAYLOAD_WORDS];
+        to[i] = from[0] >> 8 >> shift | next >> 8 << (56 - shift);
     }
 }
 

@@ -18,6 +18,18 @@
 #define MR_MAX_OPTIONS 32
 #define MR_LARGE_SLOTS 128 /* large messages in flight in one lane */
 
+typedef uint64_t __attribute__((may_alias)) mr_word_t;
+
+/* Shares out at most 32 things. A warp takes them in one pass, with no loop left in the code. */
+#ifdef __CUDACC__
+#define MR_FOR_EACH(group, i, count) if (uint32_t i = (group).lane; i < (count))
+#define MR_ROLLED _Pragma("unroll 1")
+#else
+#define MR_ROLLED
+#define MR_FOR_EACH(group, i, count)                                                               \
+    for (uint32_t i = (group).lane; (i) < (count); (i) += (group).width)
+#endif
+
 /* ---- Doorbells ---- */
 
 #define MR_BELL_WORDS 32
@@ -175,6 +187,7 @@ struct mr_track {
 /* All that a leader knows. It travels with the baton. */
 struct MR_ALIGNED(16) mr_ledger {
     uint64_t posted, retired; /* jobs */
+    uint64_t express_posted;  /* `posted` at the latest express message */
     uint64_t next_lane;
     uint64_t job_done[MR_JOB_SLOTS]; /* its lane's `done` once the job retires, or 0 */
     uint8_t job_lane[MR_JOB_SLOTS];

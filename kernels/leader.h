@@ -8,19 +8,21 @@
 #define MR_CUTS_PER_ROUND 16
 #define MR_OWN_JOB_NS 100000U /* a job may keep the leader from the doorbells this long */
 #define MR_ALONE_NS 5000000U  /* a busy kernel gives way to an absent peer after this */
+#define MR_VIGIL_NS 50000U
 #define MR_BATON_NS 20000000U
 
 #ifdef __CUDACC__
 #define MR_POLLS_PER_ROUND 64
 #else
-#define MR_POLLS_PER_ROUND 1
+#define MR_POLLS_PER_ROUND 2
 #endif
 
 struct mr_leader {
     uint64_t arrived_ns, accompanied_ns; /* lane 0 only */
     uint64_t first_retired;
     uint32_t quiet_rounds;
-    bool eager; /* there may be work that no change of a watched word will announce */
+    bool eager;    /* there may be work that no change of a watched word will announce */
+    bool is_brief; /* a vigil may have seen a change already */
     bool has_looked, is_leaving;
 };
 
@@ -140,7 +142,8 @@ MR_FN void mr_leader_look(const struct mr_block *block, struct mr_leader *leader
     uint32_t count = MR_WATCH_BELLS + block->memory->plan.lane_count * MR_BELL_WORDS;
     const uint64_t *mine = group.lane < count ? mr_watched_address(block, group.lane) : NULL;
     mr_group_sync(group);
-    for (uint32_t polls = leader->eager ? 1 : MR_POLLS_PER_ROUND; polls; polls--) {
+    uint32_t polls = leader->eager || leader->is_brief ? 1 : MR_POLLS_PER_ROUND;
+    for (leader->is_brief = false; polls; polls--) {
         bool changed = mr_watch(block, group.lane, mine);
         for (uint32_t i = group.lane + group.width; i < count; i += group.width)
             changed |= mr_watch(block, i, mr_watched_address(block, i));
@@ -158,6 +161,60 @@ MR_FN bool mr_has_express(const struct mr_block *block, uint32_t lane)
     return mr_head_lap(mr_seen_bell(block, lane)[0]) != block->memory->ledger.tracks[lane].lap_in;
 }
 
+MR_FN void mr_leader_take_express(const struct mr_block *block)
+{
+    if (block->group.lane < mr_hop_team(block).width)
+        for (uint32_t lane = 0; lane < block->memory->plan.lane_count; lane++)
+            if (mr_has_express(block, lane)) {
+                mr_hop_express(block, lane, false);
+                if (block->group.lane == 0)
+                    block->memory->ledger.express_posted = block->memory->ledger.posted;
+            }
+    mr_group_sync(block->group);
+}
+
+/* Returns when the head has moved, or the polls are used up. */
+MR_FN void mr_vigil_listen(const struct mr_block *block, struct mr_group team, uint32_t *polls)
+{
+    const struct mr_bell *bell = block->memory->bells_in[0];
+    for (bool has_moved = false; !has_moved && *polls; --*polls) {
+        MR_FOR_EACH (team, i, MR_BELL_WORDS) {
+            uint64_t *seen = &block->memory->seen[MR_WATCH_BELLS + i], before = *seen;
+            uint64_t word = *seen = mr_hear_express(&bell->words[i]);
+            if (word != before)
+                mr_hop_glimpse(block, 0, i, word);
+            has_moved |= i == 0 && word != before;
+        }
+        has_moved = mr_group_any(team, has_moved);
+    }
+}
+
+/* While a lone source sends one small message at a time, the team watches its bell and nothing
+ * else for a while. With no barrier, no fence and a known lane, that saves most of a microsecond.
+ */
+MR_FN void mr_leader_keep_vigil(const struct mr_block *block, struct mr_leader *leader)
+{
+    const struct mr_ledger *ledger = &block->memory->ledger;
+    struct mr_group team = mr_hop_team(block);
+    if (block->memory->plan.lane_count > 1 || block->launch.hop > 1 || !leader->has_looked ||
+        ledger->posted != ledger->retired || ledger->express_posted != ledger->posted ||
+        mr_has_express(block, 0))
+        return;
+    mr_group_sync(block->group);
+    uint64_t until_ns = mr_clock_ns() + MR_VIGIL_NS;
+    uint32_t polls = block->launch.hop == 0 ? MR_POLLS_PER_ROUND / 2 : 2 * MR_POLLS_PER_ROUND;
+    for (bool goes_on = block->group.lane < team.width; goes_on;) {
+        mr_vigil_listen(block, team, &polls);
+        if (!mr_has_express(block, 0))
+            break;
+        mr_hop_express(block, 0, true);
+        bool is_served = !mr_head_messages_past(mr_seen_bell(block, 0)[0], ledger->tracks[0].cut);
+        goes_on = !mr_group_any(team, !is_served || mr_clock_ns() > until_ns);
+    }
+    mr_group_sync(block->group);
+    leader->is_brief = true;
+}
+
 MR_FN bool mr_seen_job_is(const struct mr_block *block, uint64_t number, enum mr_job_state state)
 {
     return block->memory->seen[MR_WATCH_JOBS + number % MR_JOB_WINDOW] ==
@@ -173,10 +230,11 @@ MR_FN void mr_leader_announce(const struct mr_block *block, uint32_t lane)
     uint64_t *head = &block->memory->bells_out[lane]->words[0];
     uint64_t value = mr_head_make(track->lap_out, 0, track->done, 0);
     /* [announce] Publishes finished messages to the next hop. [deliver] Or to the readers. */
-    if (mr_is_last_hop(block))
+    if (mr_is_last_hop(block)) { /* NOLINT(bugprone-branch-clone): the cpu has one scope */
         mr_store_release_sys(head, value);
-    else
+    } else {
         mr_store_release(head, value);
+    }
 }
 
 MR_FN void mr_leader_retire(const struct mr_block *block)
@@ -250,6 +308,7 @@ MR_FN bool mr_leader_must_leave(const struct mr_block *block, struct mr_leader *
 
     /* A peer that is not running may be waiting for this kernel's place on the device. */
     bool is_alone = false;
+    MR_ROLLED
     for (uint32_t hop = 0; hop < memory->plan.hop_count; hop++)
         is_alone |= memory->seen[MR_WATCH_BATONS + hop] == 0;
     if (!is_alone)
@@ -289,11 +348,10 @@ MR_FN bool mr_leader_next(const struct mr_block *block, struct mr_leader *leader
         leader->is_leaving =
             mr_group_any(group, group.lane == 0 && mr_leader_must_leave(block, leader));
     while (!leader->is_leaving) {
+        mr_leader_keep_vigil(block, leader);
         mr_leader_look(block, leader);
         leader->has_looked = true;
-        for (uint32_t lane = 0; lane < block->memory->plan.lane_count; lane++)
-            if (mr_has_express(block, lane))
-                mr_hop_express(block, lane);
+        mr_leader_take_express(block);
         mr_leader_retire(block);
         if (mr_leader_is_recalled(block))
             return false;

@@ -9,6 +9,7 @@
 #include "room.h"
 
 #define FETCH_BYTES 65536U
+#define GOAL_BYTES (512U << 10)
 #define FETCH_MESSAGES 1024U
 #define SMALL_BYTES 8192U
 
@@ -32,18 +33,24 @@ MR_FN void mr_hop_glimpse(const struct mr_block *block, uint32_t lane, uint32_t 
         mr_ring_express(&block->memory->bells_out[lane]->words[index], index ? word : head);
 }
 
-MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane)
+MR_FN struct mr_group mr_hop_team(const struct mr_block *block)
 {
+    return mr_group_within(block->group, MR_WARP);
+}
+
+MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane, bool is_fresh)
+{
+    struct mr_group team = mr_hop_team(block);
     struct mr_track *track = &block->memory->ledger.tracks[lane];
     const uint64_t *words = mr_seen_bell(block, lane);
-    bool is_whole = mr_express_is_whole(block->group, words);
-    if (is_whole && block->group.lane == 0) {
+    (void)is_fresh;
+    if (mr_express_is_whole(team, words, mr_head_lap(words[0])) && team.lane == 0) {
         struct mr_express express = mr_express_read_header(words);
         track->lap_in = track->lap_out = mr_head_lap(words[0]);
         track->goal = track->published = track->done = ++track->cut;
         track->bytes_cut = express.at + (uint32_t)mr_padded(express.size);
     }
-    mr_group_sync(block->group);
+    mr_group_sync(team);
 }
 
 /* ---- Cutting: lane 0 only ---- */
@@ -53,11 +60,29 @@ MR_FN bool has_goal(const struct mr_track *track)
     return track->cut < track->goal || track->bytes_left || track->larges_left;
 }
 
-MR_FN void set_goal(struct mr_track *track, uint64_t head)
+MR_FN void fetch_pair(void *to, const void *from)
 {
-    track->goal = track->cut + mr_head_messages_past(head, track->cut);
+    struct mr_vector pair[2] = {mr_load_fresh((const struct mr_vector *)from),
+                                mr_load_fresh((const struct mr_vector *)from + 1)};
+    memcpy(to, pair, sizeof pair);
+}
+
+/* Nothing is announced before its goal is reached, so a long backlog is taken in several goals:
+ * otherwise the two directions of the link would take turns. */
+MR_FN void set_goal(const struct mr_lane *lane, struct mr_track *track, uint64_t head)
+{
+    uint32_t count = mr_head_messages_past(head, track->cut);
     track->bytes_left = mr_head_bytes_past(head, track->bytes_cut);
     track->larges_left = mr_head_larges_past(head, track->larges_cut);
+    uint32_t goals = track->larges_left ? 1 : track->bytes_left / GOAL_BYTES;
+    if (goals > 1 && count > 1) {
+        struct mr_descriptor last;
+        count = (count + goals - 1) / goals;
+        fetch_pair(&last, &lane->descriptors[(track->cut + count - 1) & lane->entry_mask]);
+        track->bytes_left = (uint32_t)mr_min(
+            last.at + (uint32_t)mr_padded(last.size) - track->bytes_cut, track->bytes_left);
+    }
+    track->goal = track->cut + count;
 }
 
 MR_FN void cut_ring(const struct mr_lane *lane, struct mr_track *track, struct mr_job *job)
@@ -71,13 +96,6 @@ MR_FN void cut_ring(const struct mr_lane *lane, struct mr_track *track, struct m
     track->cut += job->count;
     track->bytes_cut += job->bytes;
     track->bytes_left -= job->bytes;
-}
-
-MR_FN void fetch_pair(void *to, const void *from)
-{
-    struct mr_vector pair[2] = {mr_load_fresh((const struct mr_vector *)from),
-                                mr_load_fresh((const struct mr_vector *)from + 1)};
-    memcpy(to, pair, sizeof pair);
 }
 
 /* Returns how many messages are whole once the job has retired, if it ends a large one. */
@@ -110,7 +128,7 @@ MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t index)
     mr_group_sync(block->group);
     if (block->group.lane == 0) {
         if (!has_goal(track))
-            set_goal(track, head);
+            set_goal(lane, track, head);
         job->lane = index;
         job->first = track->cut;
         if (track->cut < track->goal || track->bytes_left)

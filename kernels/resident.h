@@ -60,7 +60,7 @@ MR_FN void mr_block_live(struct mr_block *block)
     mr_copy_words(group, &block->memory->plan, plan, sizeof *plan - unused_bytes);
     block->hop = &block->memory->plan.hops[block->launch.hop];
 
-    struct mr_leader leader = {0, 0, 0, 0, false, false, false};
+    struct mr_leader leader = {0, 0, 0, 0, false, false, false, false};
     bool leads = mr_group_any(group, group.lane == 0 && mr_block_enter(block));
     bool has_baton = leads && mr_leader_begin(block, &leader);
     if (has_baton || !leads)

@@ -7,12 +7,6 @@
 
 #define MR_MAX_ROOM_BYTES 0x7ffffff0U
 
-#ifdef __CUDACC__
-#define MR_ROLLED _Pragma("unroll 1")
-#else
-#define MR_ROLLED
-#endif
-
 /* The most that one input can have become. */
 struct mr_shape {
     uint64_t bytes, messages, parts; /* parts of any one message */

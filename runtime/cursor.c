@@ -18,14 +18,14 @@ static bool take_express(struct mr_cursor *cursor, uint64_t head)
     uint64_t words[MR_BELL_WORDS] = {head, mr_load_relaxed(&bell[1])};
     for (uint32_t i = 2; i < MR_BELL_WORDS && mr_express_fills(words, i); i++)
         words[i] = mr_load_relaxed(&bell[i]);
-    if (!mr_express_is_whole(self, words))
+    if (!mr_express_is_whole(self, words, mr_head_lap(head)))
         return false;
     struct mr_express express = mr_express_read_header(words);
-    mr_express_read_payload(self, words, cursor->payload);
+    mr_express_read_payload(self, words, cursor->payload, (express.result.span.size + 7) / 8);
     if (express.result.parts)
         express.result.span.at = 0;
-    cursor->express =
-        (struct mr_entry){cursor->payload, NULL, express.result, express.tag, express.time_ns};
+    cursor->express = (struct mr_entry){(uint8_t *)cursor->payload, NULL, express.result,
+                                        express.tag, express.time_ns};
     cursor->has_express = true;
     return true;
 }
@@ -36,6 +36,7 @@ bool mr_cursor_find(struct mr_cursor *cursor, bool is_sealed)
     uint64_t sequence = cursor->tally.sequence;
     if (sequence < cursor->end || cursor->abandoned != UINT64_MAX)
         return sequence < cursor->end;
+    __builtin_prefetch(&lane->shared.host_bells[1].words[8]); /* an express payload's next line */
     uint64_t head = is_sealed ? lane->final_head : mr_lane_outbound_head(lane);
     uint32_t count = mr_head_messages_past(head, sequence);
     /* A kernel that overstayed a stop can have moved the live head past the final one. */

@@ -27,7 +27,7 @@ struct mr_cursor {
     uint32_t next_part; /* of the current entry */
     bool has_express;   /* the current entry is `express` */
     struct mr_entry express;
-    uint8_t payload[MR_EXPRESS_BUFFER_BYTES] MR_ALIGNED(16);
+    mr_word_t payload[MR_EXPRESS_BUFFER_WORDS] MR_ALIGNED(16);
 };
 
 void mr_cursor_start(struct mr_cursor *cursor, const struct mr_host_lane *lane,

@@ -8,6 +8,7 @@
 
 /* Room for the parts on loan. Only the pages that are used take memory. */
 #define PART_CAPACITY (1U << 20)
+#define PREFETCH_ENTRIES 96
 
 int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
 {
@@ -134,11 +135,63 @@ static inline bool lend_output(mr_reader *reader, struct mr_cursor *cursor,
     return true;
 }
 
+/* The same for a run of entries that are in the ring, and passed with one part or were filtered.
+ * That is nearly all, and with everything in registers they take a quarter of the time. */
+static size_t lend_plain(mr_reader *reader, struct mr_cursor *cursor,
+                         struct mr_message *restrict out, size_t capacity)
+{
+    const struct mr_lane lane = cursor->lane->shared;
+    struct mr_part *restrict parts = reader->parts + reader->parts_lent;
+    uint64_t sequence = cursor->tally.sequence, end = mr_min(cursor->end, cursor->abandoned);
+    uint16_t source = (uint16_t)(cursor - reader->cursors);
+    size_t count = 0;
+    for (; sequence < end && count < capacity; sequence++) {
+        const struct mr_descriptor *input = &lane.descriptors[sequence & lane.entry_mask];
+        const struct mr_result *result = &lane.results[sequence & lane.entry_mask];
+        uint64_t ahead = mr_min(sequence + PREFETCH_ENTRIES, end - 1) & lane.entry_mask;
+        __builtin_prefetch(&lane.descriptors[ahead]);
+        __builtin_prefetch(&lane.results[ahead]);
+        if (result->status == MR_FILTERED)
+            continue;
+        if (result->parts != 1 || input->large)
+            break;
+        uint8_t *room =
+            lane.host_bytes + lane.ring_bytes + (input->room_at & (lane.ring_bytes - 1));
+        const void *data =
+            mr_span_data(lane.host_bytes + (input->at & (lane.ring_bytes - 1)), room, result->span);
+        __builtin_prefetch(data);
+        parts[count] = (struct mr_part){data, result->span.size};
+        out[count] = (struct mr_message){data,
+                                         result->span.size,
+                                         &parts[count],
+                                         input->tag,
+                                         input->time_ns,
+                                         sequence,
+                                         1,
+                                         result->word,
+                                         source,
+                                         MR_OUTPUT,
+                                         0};
+        count++;
+    }
+    cursor->tally.verdicts[MR_FILTERED] += sequence - cursor->tally.sequence - count;
+    cursor->tally.verdicts[MR_PASSED] += count;
+    cursor->tally.verdicts[MR_OUTPUT] += count;
+    cursor->tally.sequence = sequence;
+    reader->parts_lent += count;
+    return count;
+}
+
 static size_t lend_from(mr_reader *reader, struct mr_cursor *cursor, struct mr_message *out,
                         size_t capacity)
 {
     size_t count = 0;
     while (cursor->tally.sequence < cursor->end) {
+        if (reader->what == MR_READ_OUTPUTS && !cursor->has_express)
+            count += lend_plain(reader, cursor, out + count,
+                                mr_min(capacity - count, PART_CAPACITY - reader->parts_lent));
+        if (count == capacity || cursor->tally.sequence == cursor->end)
+            break;
         struct mr_entry entry = mr_cursor_entry(cursor);
         while (reader->what & MR_READ_OUTPUTS && cursor->next_part < entry.result.parts) {
             if (count == capacity || !lend_output(reader, cursor, &entry, &out[count]))

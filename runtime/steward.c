@@ -19,13 +19,15 @@ struct steward {
 };
 
 /* Wakes the readers that have news. Returns whether any that sleeps is owed a verdict. */
-static bool serve_readers(mr_pipeline *pipeline, struct mr_progress progress, bool is_over)
+static bool serve_readers(mr_pipeline *pipeline, struct mr_progress progress, bool is_over,
+                          bool *has_sleeper)
 {
     bool is_owed = false;
     for (uint32_t i = 0; i < pipeline->reader_count; i++) {
         mr_reader *reader = pipeline->readers[i];
         if (!atomic_load(&reader->waker.is_armed))
             continue;
+        *has_sleeper = true;
         uint64_t seen = atomic_load(&reader->seen);
         if (progress.delivered > seen || is_over)
             mr_waker_wake(&reader->waker);
@@ -79,11 +81,11 @@ static uint64_t look(struct steward *steward, bool *is_finished)
     bool is_closed = pipeline->open_lanes == 0;
     struct mr_progress progress = mr_pipeline_progress(pipeline);
     bool is_over = is_closed && progress.delivered == progress.accepted;
-    bool is_owed = serve_readers(pipeline, progress, is_over);
+    bool has_sleeper = false, is_owed = serve_readers(pipeline, progress, is_over, &has_sleeper);
     *is_finished = is_over && pipeline->busy_sinks == 0;
     uint64_t next_ns = *is_finished ? now : follow_stop(steward, now);
     *is_finished |= pipeline->asked_phase >= MR_HALTING;
-    if (progress.delivered != steward->delivered)
+    if (progress.delivered != steward->delivered && (has_sleeper || is_closed))
         steward->changed_ns = now;
     steward->delivered = progress.delivered;
     if (!is_owed && (is_over || !is_closed))

@@ -5,7 +5,7 @@
 
 #include "pipeline.h"
 
-void *mr_steward_main(void *pipeline);
+void *mr_steward_main(void *argument);
 
 /* Fixes the final counts of a sealed pipeline. */
 void mr_counters_settle(mr_pipeline *pipeline);

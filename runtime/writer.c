@@ -11,7 +11,9 @@
 #include <stdlib.h>
 
 #define COMMIT_BYTES (256U << 10) /* a long burst starts across the link before it ends */
-#define QUIET_NS 1000             /* no answer comes sooner, so a busier lane cannot be quiet */
+#define PREFETCH_BYTES 2048
+#define SHORT_BYTES 128
+#define QUIET_NS 1000 /* no answer comes sooner, so a busier lane cannot be quiet */
 
 /* What a message asks of a lane. Its span holds its parts, padded, and their table. */
 struct request {
@@ -153,6 +155,14 @@ static void describe(mr_writer *writer, const struct request *request, uint32_t 
     };
 }
 
+/* These lines were last read from another core, or across the link. */
+static inline void prefetch(const struct mr_lane *lane, struct mr_position next)
+{
+    __builtin_prefetch(&lane->descriptors[(next.sequence + PREFETCH_BYTES / 64) & lane->entry_mask],
+                       1);
+    __builtin_prefetch(lane->host_bytes + ((next.at + PREFETCH_BYTES) & (lane->ring_bytes - 1)), 1);
+}
+
 static int claim_large(mr_writer *writer, const struct request *request, uint64_t room,
                        uint8_t **data)
 {
@@ -206,6 +216,7 @@ static inline int claim(mr_writer *writer, const struct request *request, uint8_
     describe(writer, request, at, room_at, false);
     writer->next = end;
     *data = lane->host_bytes + (at & (lane->ring_bytes - 1));
+    prefetch(lane, end);
     return 0;
 }
 
@@ -262,7 +273,7 @@ static void write_express(mr_writer *writer)
         message->at,   message->room_at,
         message->size, {.span = {0, message->size}, .parts = 1, .status = MR_PASS},
     };
-    uint8_t payload[MR_EXPRESS_BUFFER_BYTES] = {0};
+    mr_word_t payload[MR_EXPRESS_BUFFER_WORDS] = {0};
     memcpy(payload, lane->host_bytes + (message->at & (lane->ring_bytes - 1)), message->size);
     uint32_t count = (uint32_t)mr_max(mr_express_words(message->size), writer->express_words);
     writer->express_words = mr_express_words(message->size);
@@ -296,9 +307,6 @@ static int commit(mr_writer *writer)
     writer->last_commit_ns = writer->time_ns;
     mr_keeper_rouse(writer->pipeline);
     mr_readers_expect_news(writer->pipeline);
-    /* The swap above waits for these lines next time. */
-    __builtin_prefetch(descriptor(writer, writer->committed + 1), 1);
-    __builtin_prefetch(lane->host_bytes + ((writer->next.at + 48) & (lane->ring_bytes - 1)), 1);
     return (int)(writer->committed - before);
 }
 
@@ -383,6 +391,55 @@ static void fill(uint8_t *data, const struct mr_message *message, uint64_t parts
     table[parts - 1].size |= MR_LAST_PART;
 }
 
+/* memcpy() spends longer choosing a method than a short copy takes. */
+static inline void copy_short(uint8_t *to, const uint8_t *from, size_t size)
+{
+    if (size < 16 || size > SHORT_BYTES) {
+        copy_bytes(to, from, size);
+        return;
+    }
+    for (size_t at = 0; at + 16 < size; at += 16)
+        memcpy(to + at, from + at, 16);
+    memcpy(to + size - 16, from + size - 16, 16);
+}
+
+/* Follows the latest message with those like it, as long as they need no wrap and no fresh look at
+ * the readers. With everything in registers, they take a third of the time. Returns how many. */
+static size_t put_alike(mr_writer *writer, const struct mr_message *restrict messages, size_t count)
+{
+    const struct mr_lane lane = writer->lane.shared;
+    const struct mr_position freed = writer->freed;
+    struct mr_position next = writer->next;
+    uint64_t size = writer->last_size, bytes = mr_padded(size), room = writer->last_room_bytes;
+    uint64_t time_ns = writer->time_ns, mask = lane.ring_bytes - 1;
+    if (writer->last_parts != 1 ||
+        mr_max(bytes, room) > mr_min(lane.ring_bytes / 4, PREFETCH_BYTES))
+        return 0;
+    uint64_t space = lane.ring_bytes - mr_max(next.at - freed.at, next.at & mask);
+    uint64_t room_space =
+        lane.ring_bytes - mr_max(next.room_at - freed.room_at, next.room_at & mask);
+    count = mr_min(count, lane.entry_mask + 1 - (next.sequence - freed.sequence));
+    size_t i = 0;
+    for (; i < count && bytes <= space && room <= room_space; i++) {
+        const struct mr_message *message = &messages[i];
+        if (message->size != size || message->parts)
+            break;
+        lane.descriptors[next.sequence++ & lane.entry_mask] =
+            (struct mr_descriptor){message->tag, message->time_ns ? message->time_ns : time_ns,
+                                   next.at,      (uint32_t)size,
+                                   next.room_at, 1,
+                                   false};
+        copy_short(lane.host_bytes + (next.at & mask), message->data, size);
+        next.at += (uint32_t)bytes;
+        next.room_at += (uint32_t)room;
+        space -= bytes;
+        room_space -= room;
+        prefetch(&lane, next);
+    }
+    writer->next = next;
+    return i;
+}
+
 /* `deadline_ns` is 0 until a message has had to wait. */
 static inline int put(mr_writer *writer, const struct mr_message *message, int timeout_ms,
                       uint64_t *deadline_ns)
@@ -411,8 +468,11 @@ int mr_writer_write(mr_writer *writer, const struct mr_message *messages, size_t
     int rc = check_open(writer);
     writer->time_ns = epoch_ns();
     uint32_t commit_at = writer->next.at, larges = writer->larges;
-    for (size_t i = 0; i < mr_min(count, INT_MAX) && rc >= 0; i++) {
+    count = mr_min(count, INT_MAX);
+    for (size_t i = 0; i < count && rc >= 0; i++) {
         rc = put(writer, &messages[i], timeout_ms, &deadline_ns);
+        if (rc == 0 && i + 1 < count)
+            i += put_alike(writer, &messages[i + 1], mr_min(count - i - 1, 256));
         if (rc == 0 && (writer->next.at - commit_at >= COMMIT_BYTES || writer->larges != larges)) {
             commit_at = writer->next.at;
             larges = writer->larges;

@@ -34,6 +34,7 @@ MR_FN void mr_store_release(uint64_t *word, uint64_t value)
     __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 
+#define mr_load_relaxed_sys mr_load_relaxed
 #define mr_load_acquire_sys mr_load_acquire
 #define mr_store_relaxed_sys mr_store_relaxed
 #define mr_store_release_sys mr_store_release

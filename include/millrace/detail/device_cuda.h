@@ -86,6 +86,7 @@ MR_FN void mr_pause(uint32_t)
     }
 
 MR_DEFINE_LOAD(mr_load_relaxed, "ld.relaxed.gpu")
+MR_DEFINE_LOAD(mr_load_relaxed_sys, "ld.relaxed.sys")
 MR_DEFINE_LOAD(mr_load_acquire, "ld.acquire.gpu")
 MR_DEFINE_LOAD(mr_load_acquire_sys, "ld.acquire.sys")
 MR_DEFINE_STORE(mr_store_relaxed, "st.relaxed.gpu")
