@@ -7,6 +7,7 @@
 
 #define BATCH 128
 #define BATCH_BYTES (128U << 10)
+#define COUNTING_NS (100 * MR_MS)
 #define SWOLLEN_QUEUE_BYTES (UINT64_C(1) << 30)
 
 struct receiver {
@@ -46,6 +47,8 @@ static int receiver_open(struct mr_port *port, const struct mr_spec *spec)
         return mr_fail(MR_ENOMEM, "no memory");
     bool is_sub = strcmp(spec->kind, "sub") == 0;
     int rc = mr_socket_open(&receiver->socket, port, is_sub ? ZMQ_SUB : ZMQ_PULL, spec);
+    if (rc == 0 && receiver->socket.hwm == 0)
+        mr_port_note(port, "with hwm=0, libzmq queues without limit if the pipeline falls behind");
     rc = rc == 0 && is_sub ? subscribe(&receiver->socket, spec) : rc;
     return rc < 0 ? rc : mr_socket_attach(&receiver->socket, port, spec->argument);
 }
@@ -147,11 +150,23 @@ static const char *receiver_absence(struct mr_port *port)
     return mr_socket_absence(&((struct receiver *)port->self)->socket);
 }
 
+/* What libzmq has already received can still be counted, though no longer accepted. */
 static void receiver_interrupt(struct mr_port *port, bool was_quiet)
 {
-    if (!was_quiet && !receiver_absence(port))
-        mr_port_note(port, "closed before it was quiet; what its peers had queued is lost, and "
-                           "cannot be counted");
+    struct receiver *receiver = port->self;
+    struct mr_message message;
+    uint64_t count = 0, deadline_ns = mr_clock_ns() + COUNTING_NS;
+    for (; !was_quiet && mr_clock_ns() < deadline_ns; count++) {
+        receiver->frame_count = 0;
+        if (receive(receiver, &message) <= 0)
+            break;
+    }
+    port->pipeline->refused += count;
+    if (count || (!was_quiet && !receiver_absence(port)))
+        mr_port_note(port,
+                     "closed before it was quiet: %" PRIu64 " waiting messages are refused, "
+                     "and any that its peers still had are lost uncounted",
+                     count);
 }
 
 static const struct mr_source_ops receiver_ops = {receiver_read, receiver_interrupt};

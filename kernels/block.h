@@ -22,6 +22,14 @@ enum mr_watch {
     MR_WATCH_COUNT = MR_WATCH_BELLS + MR_MAX_LANES * MR_BELL_WORDS,
 };
 
+#define MR_MAX_WAYPOINTS 32
+
+/* A place in a lane's backlog, at the end of a message. */
+struct mr_waypoint {
+    uint64_t messages;
+    uint32_t at;
+};
+
 /* On a GPU this is shared memory. */
 struct mr_block_memory {
     struct mr_plan plan;
@@ -34,6 +42,8 @@ struct mr_block_memory {
     const struct mr_bell *bells_in[MR_MAX_LANES];
     struct mr_bell *bells_out[MR_MAX_LANES];
     uint64_t seen[MR_WATCH_COUNT];
+    struct mr_waypoint waypoints[MR_MAX_WAYPOINTS]; /* the producer's */
+    uint32_t waypoint_lane, waypoint_count, waypoints_used;
     /* An express message stays on the chip. Its payload may start anywhere in either. */
     mr_word_t input[2 * MR_EXPRESS_BUFFER_WORDS] MR_ALIGNED(16);
     mr_word_t room[MR_EXPRESS_ROOM_BYTES / 8 + MR_EXPRESS_BUFFER_WORDS] MR_ALIGNED(16);

@@ -36,11 +36,13 @@ MR_FN bool mr_job_take(const struct mr_block *block, uint64_t number)
     return true;
 }
 
-/* Draws tickets until one leads to a job. Tickets belong to a launch, so one that is abandoned when
- * the launch ends is drawn again by the next. Lane 0 only. */
-MR_FN bool mr_job_await(const struct mr_block *block)
+/* Draws tickets until one leads to a job. A worker keeps its ticket until that job is done, even if
+ * it yields. Tickets belong to a launch, so one that is abandoned when the launch ends is drawn
+ * again by the next. Lane 0 only. */
+MR_FN bool mr_job_await(const struct mr_block *block, bool has_yielded)
 {
-    uint64_t ticket = mr_atomic_add(&mr_turnstile(block)->tickets, 1);
+    uint64_t ticket =
+        has_yielded ? block->memory->job_number : mr_atomic_add(&mr_turnstile(block)->tickets, 1);
     for (uint32_t spins = 0;; spins++) {
         uint64_t state = mr_load_relaxed(mr_job_state(block, ticket));
         if (mr_load_relaxed(&block->hop->ended) >= block->launch.number)

@@ -77,6 +77,8 @@ MR_FN void mr_leader_settle_in(const struct mr_block *block)
     }
     for (uint32_t i = group.lane; i < MR_WATCH_BELLS + lanes * MR_BELL_WORDS; i += group.width)
         memory->seen[i] = i < MR_WATCH_BELLS ? 0 : MR_EXPRESS_NO_WORD;
+    if (group.lane == 0)
+        memory->waypoint_lane = memory->waypoint_count = memory->waypoints_used = 0;
     if (block->launch.options)
         mr_copy_words(group, memory->options, block->launch.options, sizeof memory->options);
     mr_copy_words(group, &memory->ledger, &block->hop->ledger, mr_ledger_bytes(block));
@@ -177,8 +179,13 @@ MR_FN void mr_leader_take_express(const struct mr_block *block)
 MR_FN void mr_vigil_listen(const struct mr_block *block, struct mr_group team, uint32_t *polls)
 {
     const struct mr_bell *bell = block->memory->bells_in[0];
+    /* A second line costs the link a third of a microsecond, so expect a message like the last. */
+    uint32_t count = mr_express_fills(mr_seen_bell(block, 0), MR_BELL_WORDS / 2)
+                         ? MR_BELL_WORDS
+                         : MR_BELL_WORDS / 2;
+    mr_group_sync(team);
     for (bool has_moved = false; !has_moved && *polls; --*polls) {
-        MR_FOR_EACH (team, i, MR_BELL_WORDS) {
+        MR_FOR_EACH (team, i, count) {
             uint64_t *seen = &block->memory->seen[MR_WATCH_BELLS + i], before = *seen;
             uint64_t word = *seen = mr_hear_express(&bell->words[i]);
             if (word != before)

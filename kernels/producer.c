@@ -8,14 +8,15 @@
 #include "resident.h"
 #include "room.h"
 
-#define FETCH_BYTES 65536U
-#define GOAL_BYTES (512U << 10)
+#define FETCH_BYTES (128U << 10)
+#define GOAL_BYTES (256U << 10)
+#define LEAST_WAYPOINTS 4
 #define FETCH_MESSAGES 1024U
 #define SMALL_BYTES 8192U
 
 MR_FN uint32_t mr_hop_job_limit(const struct mr_block *block)
 {
-    return (uint32_t)mr_min(8 * (uint64_t)mr_worker_count(block), MR_JOB_SLOTS);
+    return (uint32_t)mr_min(4 * (uint64_t)mr_worker_count(block), MR_JOB_SLOTS);
 }
 
 MR_FN bool mr_hop_job_is_small(const struct mr_block *block)
@@ -67,22 +68,26 @@ MR_FN void fetch_pair(void *to, const void *from)
     memcpy(to, pair, sizeof pair);
 }
 
-/* Nothing is announced before its goal is reached, so a long backlog is taken in several goals:
- * otherwise the two directions of the link would take turns. */
-MR_FN void set_goal(const struct mr_lane *lane, struct mr_track *track, uint64_t head)
+/* The next waypoint of this lane, or NULL. */
+MR_FN const struct mr_waypoint *next_waypoint(const struct mr_block *block, uint32_t lane)
 {
-    uint32_t count = mr_head_messages_past(head, track->cut);
+    const struct mr_block_memory *memory = block->memory;
+    bool has_one = memory->waypoint_lane == lane && memory->waypoints_used < memory->waypoint_count;
+    return has_one ? &memory->waypoints[memory->waypoints_used] : NULL;
+}
+
+MR_FN void set_goal(const struct mr_block *block, uint32_t lane, uint64_t head)
+{
+    struct mr_track *track = &block->memory->ledger.tracks[lane];
+    const struct mr_waypoint *waypoint = next_waypoint(block, lane);
+    track->goal = track->cut + mr_head_messages_past(head, track->cut);
     track->bytes_left = mr_head_bytes_past(head, track->bytes_cut);
-    track->larges_left = mr_head_larges_past(head, track->larges_cut);
-    uint32_t goals = track->larges_left ? 1 : track->bytes_left / GOAL_BYTES;
-    if (goals > 1 && count > 1) {
-        struct mr_descriptor last;
-        count = (count + goals - 1) / goals;
-        fetch_pair(&last, &lane->descriptors[(track->cut + count - 1) & lane->entry_mask]);
-        track->bytes_left = (uint32_t)mr_min(
-            last.at + (uint32_t)mr_padded(last.size) - track->bytes_cut, track->bytes_left);
+    track->larges_left = waypoint ? 0 : mr_head_larges_past(head, track->larges_cut);
+    if (waypoint) {
+        block->memory->waypoints_used++;
+        track->goal = waypoint->messages;
+        track->bytes_left = (uint32_t)mr_min(waypoint->at - track->bytes_cut, track->bytes_left);
     }
-    track->goal = track->cut + count;
 }
 
 MR_FN void cut_ring(const struct mr_lane *lane, struct mr_track *track, struct mr_job *job)
@@ -105,7 +110,7 @@ MR_FN uint64_t cut_large(const struct mr_lane *lane, struct mr_track *track, str
     fetch_pair(&large, &lane->larges[track->larges_cut % MR_LARGE_SLOTS]);
     uint32_t left = (uint32_t)mr_padded(large.size) - track->large_bytes_cut;
     job->count = 0;
-    job->bytes = (uint32_t)mr_min(left, 4 * (uint64_t)FETCH_BYTES);
+    job->bytes = (uint32_t)mr_min(left, 2 * (uint64_t)FETCH_BYTES);
     job->from = large.host + track->large_bytes_cut;
     job->to = large.device + track->large_bytes_cut;
     track->large_bytes_cut += job->bytes;
@@ -117,6 +122,34 @@ MR_FN uint64_t cut_large(const struct mr_lane *lane, struct mr_track *track, str
     return large.sequence + 1;
 }
 
+/* Nothing is announced before its goal is reached, so a long backlog as one goal would have the two
+ * directions of the link take turns. One read of a few descriptors divides it. All threads. */
+MR_FN void find_waypoints(const struct mr_block *block, uint32_t index, uint64_t head)
+{
+    struct mr_block_memory *memory = block->memory;
+    const struct mr_lane *lane = &memory->plan.lanes[index];
+    const struct mr_track *track = &memory->ledger.tracks[index];
+    uint32_t messages = mr_head_messages_past(head, track->cut);
+    uint32_t count = (uint32_t)mr_min(mr_head_bytes_past(head, track->bytes_cut) / GOAL_BYTES,
+                                      mr_min(messages, MR_MAX_WAYPOINTS));
+    if (count < LEAST_WAYPOINTS || next_waypoint(block, index) ||
+        mr_head_larges_past(head, track->larges_cut))
+        return;
+    mr_group_sync(block->group);
+    MR_FOR_EACH (block->group, i, count) {
+        struct mr_descriptor last;
+        struct mr_waypoint *waypoint = &memory->waypoints[i];
+        waypoint->messages = track->cut + messages * (i + 1) / count;
+        fetch_pair(&last, &lane->descriptors[(waypoint->messages - 1) & lane->entry_mask]);
+        waypoint->at = last.at + (uint32_t)mr_padded(last.size);
+    }
+    if (block->group.lane == 0) {
+        memory->waypoint_lane = index;
+        memory->waypoint_count = count;
+        memory->waypoints_used = 0;
+    }
+}
+
 MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t index)
 {
     const struct mr_lane *lane = &block->memory->plan.lanes[index];
@@ -125,10 +158,12 @@ MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t index)
     uint64_t head = mr_seen_bell(block, index)[0], done = 0;
     if (!has_goal(track) && !mr_head_messages_past(head, track->cut))
         return false;
+    if (!has_goal(track))
+        find_waypoints(block, index, head);
     mr_group_sync(block->group);
     if (block->group.lane == 0) {
         if (!has_goal(track))
-            set_goal(lane, track, head);
+            set_goal(block, index, head);
         job->lane = index;
         job->first = track->cut;
         if (track->cut < track->goal || track->bytes_left)

@@ -37,10 +37,11 @@ MR_FN void mr_block_leave(const struct mr_block *block)
 MR_FN void mr_block_work(struct mr_block *block, bool leads, struct mr_leader *leader)
 {
     struct mr_group group = block->group;
+    bool finished = true;
     while (leads ? mr_leader_next(block, leader)
-                 : mr_group_any(group, group.lane == 0 && mr_job_await(block))) {
+                 : mr_group_any(group, group.lane == 0 && mr_job_await(block, !finished))) {
         block->until_ns = leads ? mr_clock_ns() + MR_OWN_JOB_NS : 0;
-        bool finished = mr_hop_run(block);
+        finished = mr_hop_run(block);
         mr_group_sync(group);
         if (group.lane == 0 && leads)
             mr_leader_put_down(block, finished);

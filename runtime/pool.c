@@ -140,14 +140,31 @@ static enum outcome look_for_block(struct mr_pool *pool, const mr_writer *writer
     return pool->bytes - spare_bytes(pool) + size <= pool->limit_bytes ? MUST_TRIM : FULL;
 }
 
+void mr_pool_stop_waiting(mr_pipeline *pipeline, const mr_writer *writer)
+{
+    const mr_writer *first = writer;
+    if (pipeline->pool.first_waiter != writer ||
+        !atomic_compare_exchange_strong(&pipeline->pool.first_waiter, &first, NULL))
+        return;
+    for (uint32_t i = 0; i < pipeline->writer_count; i++)
+        if (pipeline->writers[i] != writer)
+            mr_waker_wake(&pipeline->writers[i]->waker);
+}
+
 int mr_pool_take(mr_pipeline *pipeline, const mr_writer *writer, uint64_t bytes,
                  struct mr_large *large)
 {
     struct mr_pool *pool = &pipeline->pool;
     for (;;) {
         pthread_mutex_lock(&pool->mutex);
-        enum outcome outcome = look_for_block(pool, writer, bytes, large);
+        const mr_writer *first = pool->first_waiter;
+        bool must_queue = first && first != writer && !(first->lane.accepted & MR_LANE_CLOSED);
+        enum outcome outcome = must_queue ? FULL : look_for_block(pool, writer, bytes, large);
+        if (!must_queue && outcome == FULL)
+            pool->first_waiter = writer;
         pthread_mutex_unlock(&pool->mutex);
+        if (outcome == LENT || outcome == MAY_GROW)
+            mr_pool_stop_waiting(pipeline, writer);
         if (outcome == MAY_GROW)
             return grow(pipeline, writer, block_size(pool, bytes), large);
         if (outcome != MUST_TRIM)

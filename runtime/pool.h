@@ -10,12 +10,16 @@ struct mr_pool {
     struct mr_pool_block *blocks;
     uint64_t limit_bytes;
     _Atomic uint64_t bytes;
+    const mr_writer *_Atomic first_waiter; /* others wait behind it, lest a big message starve */
 };
 
 /* Sets large->host and large->device for the writer's message large->sequence.
  * Returns MR_EAGAIN while the pool is too full. */
 int mr_pool_take(mr_pipeline *pipeline, const mr_writer *writer, uint64_t bytes,
                  struct mr_large *large);
+
+/* Gives up the writer's place in the queue, if it has it. */
+void mr_pool_stop_waiting(mr_pipeline *pipeline, const mr_writer *writer);
 
 bool mr_pool_has_spare(struct mr_pool *pool);
 

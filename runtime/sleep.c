@@ -67,8 +67,9 @@ void mr_waker_arm(struct mr_waker *waker)
 
 void mr_waker_sleep(struct mr_waker *waker, uint64_t deadline_ns)
 {
+    /* A waker that is not armed must be readable, as the application may be polling it too. */
     mr_poll_until(waker->fd, POLLIN, -1, deadline_ns);
-    atomic_store(&waker->is_armed, false);
+    mr_waker_wake(waker);
 }
 
 void mr_waker_ring(struct mr_waker *waker)

@@ -230,12 +230,12 @@ static int claim_by(mr_writer *writer, const struct request *request, uint64_t d
     while (rc == MR_EAGAIN && (deadline_ns || writer->has_fd)) {
         mr_waker_arm(&writer->waker);
         rc = claim(writer, request, data);
-        if (rc != MR_EAGAIN && writer->has_fd)
-            mr_waker_wake(&writer->waker);
         if (rc != MR_EAGAIN || mr_clock_ns() >= deadline_ns)
             break;
         mr_waker_sleep(&writer->waker, deadline_ns);
     }
+    if (rc < 0)
+        mr_pool_stop_waiting(writer->pipeline, writer);
     return rc == MR_EAGAIN ? mr_fail_quickly(rc, "the pipeline is full") : rc;
 }
 
@@ -324,8 +324,11 @@ static uint64_t epoch_ns(void)
     return (uint64_t)now.tv_sec * MR_SECOND + (uint64_t)now.tv_nsec;
 }
 
-static int count_refusal(const mr_writer *writer, int rc)
+/* Ends a call that has claimed space, or tried to. */
+static int conclude(mr_writer *writer, int rc)
 {
+    if (rc != MR_EAGAIN)
+        mr_waker_wake(&writer->waker);
     if (rc == MR_ETOOBIG)
         writer->pipeline->refused++;
     return rc;
@@ -345,7 +348,7 @@ int mr_writer_reserve(mr_writer *writer, size_t size, uint64_t tag, void **data,
         rc = claim_by(writer, &request, is_first && timeout_ms ? mr_deadline_ns(timeout_ms) : 0,
                       &place);
     *data = place;
-    return count_refusal(writer, rc);
+    return conclude(writer, rc);
 }
 
 static struct request request_for(const mr_writer *writer, const struct mr_message *message)
@@ -481,8 +484,9 @@ int mr_writer_write(mr_writer *writer, const struct mr_message *messages, size_t
     }
     int last = commit(writer);
     if (writer->committed > first)
-        return (int)(writer->committed - first);
-    return last < 0 ? last : count_refusal(writer, rc);
+        return rc == MR_EAGAIN ? (int)(writer->committed - first)
+                               : conclude(writer, (int)(writer->committed - first));
+    return last < 0 ? last : conclude(writer, rc);
 }
 
 int mr_writer_send(mr_writer *writer, const void *data, size_t size, int timeout_ms)

@@ -105,6 +105,54 @@ static void large_messages_are_bounded_in_bytes_under_a_stalled_reader(void **st
     assert_int_equal(rig_end(rig).passed, 7);
 }
 
+static void *flood(void *writer)
+{
+    static const char data[100000];
+    while (mr_writer_send(writer, data, sizeof data, MR_FOREVER) == 0)
+        continue;
+    return NULL;
+}
+
+static void *send_a_big_one(void *writer)
+{
+    static const char data[900000];
+    mr_writer_send(writer, data, sizeof data, MR_FOREVER);
+    return NULL;
+}
+
+static void a_flood_of_large_messages_does_not_starve_a_larger_one(void **state)
+{
+    (void)state;
+    struct rig rig = rig_make((struct mr_options){.memory_bytes = MIB, .ring_bytes = 4096}, "", 0);
+    mr_writer *patient;
+    ok(mr_writer_open(rig.pipeline, &patient));
+    ok(mr_pipeline_start(rig.pipeline));
+    pthread_t threads[2];
+    assert_int_equal(pthread_create(&threads[0], NULL, flood, rig.writer), 0);
+    borrow_one(rig.reader);
+    assert_int_equal(pthread_create(&threads[1], NULL, send_a_big_one, patient), 0);
+    for (int others = 0; borrow_one(rig.reader).source == 0; others++) {
+        assert_true(others < 5000);
+        mr_reader_release(rig.reader);
+        nap_us(2000);
+    }
+    mr_pipeline_stop(rig.pipeline, MR_DRAIN);
+    pthread_join(threads[0], NULL);
+    pthread_join(threads[1], NULL);
+    rig_end(rig);
+}
+
+static void a_long_backlog_of_mixed_sizes_arrives_whole(void **state)
+{
+    (void)state;
+    struct rig rig = rig_start((struct mr_options){.idle_us = 1}, "sliced", 0);
+    for (int round = 0; round < 3; round++) {
+        await_parking(rig.pipeline);
+        stream_numbered(rig, 300, 100000, 1);
+    }
+    assert_int_equal(rig_end(rig).passed, 900);
+}
+
 static void sizes_from_nothing_to_128_mib_mix_and_the_memory_goes_back(void **state)
 {
     (void)state;
@@ -143,6 +191,8 @@ int main(void)
         cmocka_unit_test(all_space_comes_back_after_idleness),
         cmocka_unit_test(a_merge_drains_every_source),
         cmocka_unit_test(large_messages_are_bounded_in_bytes_under_a_stalled_reader),
+        cmocka_unit_test(a_flood_of_large_messages_does_not_starve_a_larger_one),
+        cmocka_unit_test(a_long_backlog_of_mixed_sizes_arrives_whole),
         cmocka_unit_test(sizes_from_nothing_to_128_mib_mix_and_the_memory_goes_back),
     };
     return run_on_backend(tests);

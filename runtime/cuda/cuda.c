@@ -34,8 +34,8 @@ static int cuda_open(struct mr_device *device)
         return mr_fail(MR_EDEVICE, "%s is sm_%d, and the kernels need sm_%d or later", device->name,
                        architecture, LEAST_ARCHITECTURE);
     device->processors = (uint32_t)attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-    device->producer_blocks = (uint32_t)mr_min(mr_max(device->processors / 16, 2), 8);
-    device->consumer_blocks = (uint32_t)mr_min(mr_max(device->processors / 8, 2), 16);
+    device->producer_blocks = device->consumer_blocks =
+        (uint32_t)mr_min(mr_max(device->processors / 8, 2), 16);
     device->has_watchdog = attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
     return 0;
 }

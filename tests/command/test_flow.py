@@ -109,3 +109,18 @@ def test_it_starts_however_cuda_loads_its_modules(start, loading):
     millrace = start("--stage match:patterns", env={"CUDA_MODULE_LOADING": loading})
     millrace.finish(b"a\nb\nc\n")
     assert millrace.output == b"b\n"
+
+
+def test_messages_that_a_drain_leaves_in_a_socket_are_counted(start, peer):
+    millrace = start(
+        "--in pull:ipc://in,bind,hwm=0 --ring 4KiB --memory 1MiB --stop-timeout 4s",
+        stdout=subprocess.PIPE,
+    )
+    millrace.expect("without limit")
+    sender = peer(zmq.PUSH, connect="ipc://in")
+    for _ in range(300):
+        sender.send(bytes(100_000))
+    sender.close(linger=-1)
+    millrace.expect("stalled")
+    summary = millrace.finish(signal=SIGINT, status=1)
+    assert summary["accepted"] + summary["refused"] == 300 and summary["refused"] > 200
