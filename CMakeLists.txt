@@ -1,11 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
 project(millrace VERSION 0.1.0 LANGUAGES C)
 
-option(MILLRACE_CUDA "Build the cuda back end if a toolkit is found" ON)
 option(MILLRACE_EXTRAS "Build the tests, the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(MILLRACE_WERROR "Treat warnings as errors" OFF)
 set(MILLRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
-set(MILLRACE_ARCHITECTURES "75;80;90;100;120" CACHE STRING "GPUs to build for, as nvcc allows")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -21,6 +19,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
 include(cmake/MillraceStage.cmake)
+include(cmake/EmbedSources.cmake)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -29,18 +28,21 @@ pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing>=2.2)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 
 # The static library also shows the tests the runtime's private functions.
-file(GLOB sources CONFIGURE_DEPENDS runtime/*.c runtime/cpu/*.c transport/*.c ingress/*.c egress/*.c)
+file(GLOB sources CONFIGURE_DEPENDS runtime/*.c runtime/cpu/*.c runtime/custom/*.c
+     transport/*.c ingress/*.c egress/*.c)
 add_library(millrace_static STATIC ${sources})
 target_include_directories(millrace_static PUBLIC include PRIVATE .)
 target_compile_definitions(millrace_static PRIVATE MR_VERSION="${PROJECT_VERSION}")
 target_link_libraries(millrace_static
                       PRIVATE PkgConfig::zmq PkgConfig::uring Threads::Threads ${CMAKE_DL_LIBS})
 if(MILLRACE_NVCC)
-  target_sources(millrace_static PRIVATE runtime/cuda/cuda.c runtime/cuda/driver.c)
+  target_sources(millrace_static PRIVATE runtime/cuda/cuda.c runtime/cuda/driver.c
+                 runtime/cuda/nvrtc.c)
   target_include_directories(millrace_static SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 else()
   target_sources(millrace_static PRIVATE runtime/cuda/absent.c)
 endif()
+millrace_embed_sources(millrace_static)
 _millrace_kernel(mr_producer "${MILLRACE_KERNEL_DIR}/producer.c")
 target_sources(millrace_static PRIVATE $<TARGET_OBJECTS:mr_producer>)
 foreach(stage fir match pass spectrum)
@@ -55,12 +57,15 @@ set_target_properties(millrace PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
 
 file(GLOB sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(millrace_command ${sources})
-target_link_libraries(millrace_command PRIVATE millrace PkgConfig::jansson)
+target_link_libraries(millrace_command PRIVATE millrace PkgConfig::jansson Threads::Threads)
 set_target_properties(millrace_command PROPERTIES OUTPUT_NAME millrace
                       INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 
 install(TARGETS millrace millrace_command)
 install(DIRECTORY include/millrace TYPE INCLUDE)
+file(GLOB consumer CONFIGURE_DEPENDS kernels/*.h kernels/consumer.c)
+install(FILES ${consumer} DESTINATION share/millrace/kernels)
+install(FILES cmake/MillraceStage.cmake DESTINATION share/millrace/cmake)
 
 if(MILLRACE_EXTRAS)
   enable_testing()

@@ -35,6 +35,9 @@ struct rig {
 
 /* A pipeline that has the stage, but no ends. */
 mr_pipeline *pipeline_with(const char *stage);
+/* The spec of a stage like flip, compiled at run time from a temporary file. */
+const char *custom_flip(void);
+
 struct rig rig_start(const char *stage);
 void rig_end(struct rig rig);
 

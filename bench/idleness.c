@@ -1,6 +1,7 @@
 /* What a pipeline costs while nothing happens, and how soon it starts and stops. */
 #include "bench.h"
 
+#include <math.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -13,21 +14,28 @@ static double cpu_ns(void)
     return (double)used.tv_sec * 1e9 + (double)used.tv_nsec;
 }
 
-static void measure_start_and_stop(void)
+static double median_start_ms(const char *stage, double *worst_stop_ms)
 {
-    double starts_ms[CYCLES], stops_ms[CYCLES];
+    double starts_ms[CYCLES];
     for (int i = 0; i < CYCLES; i++) {
         double before_ns = now_ns();
-        struct rig rig = rig_start("flip");
+        struct rig rig = rig_start(stage);
         double started_ns = now_ns();
         mr_pipeline_stop(rig.pipeline, MR_DRAIN);
         must(mr_pipeline_wait(rig.pipeline, WAIT_MS));
-        stops_ms[i] = (now_ns() - started_ns) / 1e6;
+        *worst_stop_ms = fmax(*worst_stop_ms, (now_ns() - started_ns) / 1e6);
         starts_ms[i] = (started_ns - before_ns) / 1e6;
         rig_end(rig);
     }
-    record("start_p50_ms", percentile(starts_ms, CYCLES, 50));
-    record("empty_stop_worst_ms", percentile(stops_ms, CYCLES, 100));
+    return percentile(starts_ms, CYCLES, 50);
+}
+
+static void measure_start_and_stop(void)
+{
+    double worst_stop_ms = 0;
+    record("start_p50_ms", median_start_ms("flip", &worst_stop_ms));
+    record("cached_custom_start_p50_ms", median_start_ms(custom_flip(), &worst_stop_ms));
+    record("empty_stop_worst_ms", worst_stop_ms);
 }
 
 void measure_idleness(void)

@@ -136,6 +136,12 @@ void measure_latency(void)
     close(epoll_fd);
     rig_end(rig);
 
+    rig = rig_start(custom_flip());
+    double custom_us =
+        run((struct trial){"custom_rtt", ROUNDS, by_blocking, .rig = rig, .size = 64});
+    rig_end(rig);
+
+    headline("custom_rtt_over_floor", custom_us / floor_us);
     headline("rtt_over_floor", rtt_us / floor_us);
     headline("graph_over_rtt", graph_us / rtt_us);
 }

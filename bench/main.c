@@ -14,10 +14,8 @@ static const struct {
     const char *name;
     void (*measure)(void);
 } groups[] = {
-    {"latency", measure_latency},
-    {"throughput", measure_throughput},
-    {"sockets", measure_sockets},
-    {"idleness", measure_idleness},
+    {"latency", measure_latency}, {"throughput", measure_throughput},
+    {"sockets", measure_sockets}, {"idleness", measure_idleness},
 #ifdef HAS_SIGNAL_PEERS
     {"signal", measure_signal},
 #endif

@@ -74,6 +74,34 @@ mr_pipeline *pipeline_with(const char *stage)
     return pipeline;
 }
 
+static char custom_spec[] = "custom:/tmp/millrace-bench-XXXXXX.c";
+
+static void remove_custom_flip(void)
+{
+    unlink(strchr(custom_spec, '/'));
+}
+
+const char *custom_flip(void)
+{
+    static const char source[] =
+        "#define MR_STAGE_GROUP MR_WARP\n"
+        "#include <millrace/stage.h>\n"
+        "MR_FN int mr_stage_run(struct mr_call *call) {\n"
+        "    struct mr_bytes in = mr_input(call);\n"
+        "    struct mr_buffer out = mr_rewrite(call, in.size);\n"
+        "    for (uint32_t i = mr_lane(call); i < out.size; i += mr_width(call))\n"
+        "        out.data[i] = ~in.data[i];\n"
+        "    return MR_PASS;\n"
+        "}\n";
+    if (!strstr(custom_spec, "XXXXXX"))
+        return custom_spec;
+    int fd = mkstemps(strchr(custom_spec, '/'), 2);
+    if (fd < 0 || write(fd, source, sizeof source - 1) != sizeof source - 1 || close(fd) < 0)
+        die("cannot write a stage to /tmp");
+    atexit(remove_custom_flip);
+    return custom_spec;
+}
+
 struct rig rig_start(const char *stage)
 {
     struct rig rig = {.pipeline = pipeline_with(stage)};

@@ -37,6 +37,11 @@ enum status run(const struct request *request);
  */
 bool check_files(const struct request *request);
 
+/* Prepare before any thread starts, and end before the pipeline is destroyed. */
+void reload_prepare(void);
+void reload_begin(mr_pipeline *pipeline, const struct request *request);
+void reload_end(void);
+
 /* Reports on a pipeline that has ended. `failure` is its error, or NULL. */
 enum status summarise(const mr_pipeline *pipeline, const char *failure, const char *path);
 

@@ -3,7 +3,7 @@
 void print_help(FILE *to)
 {
     fputs("Usage: millrace run [--in SPEC]... [--stage SPEC]... [--out SPEC]... [OPTION]...\n"
-          "       millrace --help | --version\n"
+          "       millrace list | --help | --version\n"
           "\n"
           "Streams messages from the sources, through the stages on the GPU, to every sink.\n"
           "A SPEC is KIND[:ARGUMENT][,option[=value]]..., with \\, for a literal comma.\n"
@@ -14,7 +14,8 @@ void print_help(FILE *to)
           "  lines:PATH      a message for each line; - is standard input\n"
           "  raw:PATH        [,size=SIZE]  a message for every SIZE bytes (64KiB)\n"
           "\n"
-          "Stages (--stage; run in the order given)\n"
+          "Stages (--stage; run in the order given; SIGHUP has them reread their files)\n"
+          "  custom:FILE     [,include=DIR] [,define=NAME[=VALUE]] [,OPTION=VALUE]...  your own\n"
           "  match:FILE      [,invert] [,nocase]  keep messages that hold any line of FILE\n"
           "  fir:TAPS_FILE   [,decimate=N] [,fft=N]  filter a stream of samples\n"
           "  spectrum:N      [,average=N] [,shift]  power spectra of N bins\n"

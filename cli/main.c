@@ -56,12 +56,18 @@ int main(int argc, char **argv)
     const char *command = argv[1];
     if (strcmp(command, "run") == 0)
         return run_command(argc - 1, argv + 1);
+    if (strcmp(command, "list") == 0) {
+        char *text = mr_describe_kinds();
+        bool is_written = text && fputs(text, stdout) != EOF;
+        free(text);
+        return is_written ? CLEAN : FAILED;
+    }
     if (strcmp(command, "--version") == 0) {
         printf("millrace %s\n", mr_version());
     } else if (!strcmp(command, "--help") || !strcmp(command, "-h") || !strcmp(command, "help")) {
         print_help(stdout);
     } else {
-        say("unknown command '%s'; the choices are run, --help, --version", command);
+        say("unknown command '%s'; the choices are run, list, --help, --version", command);
         return WRONG_CALL;
     }
     return CLEAN;

@@ -64,6 +64,7 @@ static int assemble(mr_pipeline *pipeline, const struct request *request)
 
 static enum status see_through(mr_pipeline *pipeline, const struct request *request)
 {
+    reload_begin(pipeline, request);
     say("ready on %s (%s)", mr_pipeline_backend(pipeline), mr_pipeline_backend_detail(pipeline));
     char failure[4096] = "";
     if (mr_pipeline_wait(pipeline, MR_FOREVER) < 0)
@@ -73,6 +74,7 @@ static enum status see_through(mr_pipeline *pipeline, const struct request *requ
     /* Only the end of the process removes a stage that never returns. */
     if (*failure && mr_pipeline_counters(pipeline, &counters) == 0 && counters.resident)
         _exit(status);
+    reload_end();
     return status;
 }
 
@@ -80,6 +82,7 @@ enum status run(const struct request *request)
 {
     struct mr_options options = request->options;
     options.log = on_note;
+    reload_prepare();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     if (!check_files(request))

@@ -1,7 +1,32 @@
-# Compiles kernels for both back ends. The caller sets:
-#   MILLRACE_NVCC                 the compiler, or a false value for the cpu back end alone
-#   MILLRACE_CUDA_ARCHITECTURES   such as "75;90"; PTX for the first is embedded too
-#   MILLRACE_INCLUDE_DIR, MILLRACE_KERNEL_DIR
+# Compiles stages ahead of time, for both back ends. Installed as share/millrace/cmake/, where any
+# project may include it.
+option(MILLRACE_CUDA "Build the cuda back end if a toolkit is found" ON)
+set(MILLRACE_ARCHITECTURES "75;80;90;100;120" CACHE STRING "GPUs to build for, as nvcc allows")
+
+get_filename_component(MILLRACE_KERNEL_DIR "${CMAKE_CURRENT_LIST_DIR}/../kernels" ABSOLUTE)
+find_path(MILLRACE_INCLUDE_DIR millrace/stage.h REQUIRED NO_DEFAULT_PATH
+          PATHS "${CMAKE_CURRENT_LIST_DIR}/../include" "${CMAKE_CURRENT_LIST_DIR}/../../../include")
+
+set(MILLRACE_NVCC "")
+if(MILLRACE_CUDA)
+  find_package(CUDAToolkit 11.4 QUIET)
+endif()
+if(CUDAToolkit_FOUND AND EXISTS "${CUDAToolkit_NVCC_EXECUTABLE}")
+  set(MILLRACE_NVCC "${CUDAToolkit_NVCC_EXECUTABLE}")
+  execute_process(COMMAND "${MILLRACE_NVCC}" --list-gpu-code OUTPUT_VARIABLE known)
+  set(MILLRACE_CUDA_ARCHITECTURES "")
+  foreach(architecture IN LISTS MILLRACE_ARCHITECTURES)
+    if(known MATCHES "sm_${architecture}\n")
+      list(APPEND MILLRACE_CUDA_ARCHITECTURES ${architecture})
+    endif()
+  endforeach()
+  if(NOT MILLRACE_CUDA_ARCHITECTURES)
+    message(FATAL_ERROR "${MILLRACE_NVCC} builds for none of: ${MILLRACE_ARCHITECTURES}")
+  endif()
+  message(STATUS "Back ends: cpu, and cuda for ${MILLRACE_CUDA_ARCHITECTURES}")
+else()
+  message(STATUS "Back ends: cpu alone, since no CUDA toolkit is in use")
+endif()
 
 function(_millrace_gpu_codes out)
   list(GET MILLRACE_CUDA_ARCHITECTURES 0 oldest)
@@ -62,4 +87,16 @@ function(millrace_add_stage target name file)
   endif()
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
   target_link_libraries(${target} PRIVATE m)
+endfunction()
+
+# millrace_add_stage_module(NAME FILE)
+# Makes the target NAME, which builds the stage in FILE into NAME.so, for custom:NAME.so.
+function(millrace_add_stage_module name file)
+  get_filename_component(file "${file}" ABSOLUTE)
+  _millrace_kernel(mr_module_${name} "${MILLRACE_KERNEL_DIR}/consumer.c" "MR_STAGE_FILE=\"${file}\""
+                   "MR_STAGE_NAME=\"${name}\"" MR_STAGE_SYMBOL=mr_stage_module)
+  set_target_properties(mr_module_${name} PROPERTIES C_VISIBILITY_PRESET default)
+  add_library(${name} MODULE $<TARGET_OBJECTS:mr_module_${name}>)
+  set_target_properties(${name} PROPERTIES PREFIX "" LINKER_LANGUAGE C)
+  target_link_libraries(${name} PRIVATE m)
 endfunction()

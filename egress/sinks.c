@@ -3,10 +3,10 @@
 
 extern const struct mr_kind mr_lines_sink, mr_pub_sink, mr_push_sink, mr_raw_sink;
 
-static const struct mr_kind *const kinds[] = {&mr_lines_sink, &mr_pub_sink, &mr_push_sink,
-                                              &mr_raw_sink, NULL};
+const struct mr_kind *const mr_sink_kinds[] = {&mr_lines_sink, &mr_pub_sink, &mr_push_sink,
+                                               &mr_raw_sink, NULL};
 
 int mr_sink_open(mr_pipeline *pipeline, const char *spec)
 {
-    return mr_port_open(pipeline, kinds, spec);
+    return mr_port_open(pipeline, mr_sink_kinds, spec);
 }

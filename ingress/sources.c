@@ -3,10 +3,10 @@
 
 extern const struct mr_kind mr_lines_source, mr_pull_source, mr_raw_source, mr_sub_source;
 
-static const struct mr_kind *const kinds[] = {&mr_lines_source, &mr_pull_source, &mr_raw_source,
-                                              &mr_sub_source, NULL};
+const struct mr_kind *const mr_source_kinds[] = {&mr_lines_source, &mr_pull_source, &mr_raw_source,
+                                                 &mr_sub_source, NULL};
 
 int mr_source_open(mr_pipeline *pipeline, const char *spec)
 {
-    return mr_port_open(pipeline, kinds, spec);
+    return mr_port_open(pipeline, mr_source_kinds, spec);
 }

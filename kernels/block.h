@@ -9,6 +9,7 @@
 #include "copy.h"
 #include "express.h"
 
+#define MR_BATCH_MESSAGES 512U
 #define MR_JOB_WINDOW 32 /* the oldest jobs, which the leader watches */
 
 /* Places in the leader's list of watched words. */
@@ -35,9 +36,11 @@ struct mr_block_memory {
     struct mr_plan plan;
     struct mr_job job; /* the one being cut or run */
     uint64_t job_number;
+    uint64_t cancelled[MR_MAX_LANES];
 
     /* The leader's alone: */
     struct mr_ledger ledger;
+    uint32_t key_cells[MR_BATCH_MESSAGES];
     const uint64_t *signals[MR_WATCH_JOBS];
     const struct mr_bell *bells_in[MR_MAX_LANES];
     struct mr_bell *bells_out[MR_MAX_LANES];

@@ -9,6 +9,12 @@
 #include "module.h"
 #include "resident.h"
 
+#ifdef MR_STAGE_SETUP
+#define MR_HAS_SETUP true
+#else
+#define MR_HAS_SETUP false
+#endif
+
 #define MR_OPTION_INFO(type, name, fallback, help) {#type, #name, fallback, help},
 
 #ifdef __CUDACC__
@@ -24,6 +30,9 @@ static
         MR_DECLARED_BOUND,
         MR_STAGE_SHARED_STATE_BYTES,
         MR_STAGE_SOURCE_STATE_BYTES,
+        MR_HAS_KEYS ? (MR_KEY_CELLS + 2) * MR_KEY_CELL_BYTES : 0,
+        MR_HAS_SETUP,
+        MR_HAS_FLUSH,
         MR_STAGE_HELP,
         MR_STAGE_REASONS,
         MR_STAGE_ARGUMENT,

@@ -4,7 +4,6 @@
 
 #include "invoke.h"
 
-#define MR_BATCH_MESSAGES 512U
 #define MR_BATCH_BYTES 65536U
 #define MR_BATCH_GROUP_BYTES 16384U
 #define MR_SMALL_BATCH_BYTES 8192U
@@ -13,6 +12,8 @@ enum mr_phase { MR_SLICING, MR_RUNNING, MR_SHIPPING };
 
 MR_FN uint32_t mr_hop_job_limit(const struct mr_block *block)
 {
+    if (MR_HAS_KEYS && block->launch.is_serial)
+        return 1;
     return (uint32_t)mr_min(2 * (uint64_t)mr_worker_count(block) + 2, MR_JOB_SLOTS);
 }
 
@@ -42,12 +43,12 @@ MR_FN uint32_t mr_batch_count(const struct mr_block *block, const struct mr_lane
     uint64_t byte_limit =
         mr_min(mr_max(MR_BATCH_BYTES, groups * MR_BATCH_GROUP_BYTES), lane->ring_bytes / 8);
     uint64_t count = mr_min(waiting, share);
-    if (count == 1)
+    if (count == 1 || (MR_HAS_KEYS && block->launch.is_serial))
         return 1;
     uint32_t start = mr_lane_item(lane, first)->at;
     for (uint32_t i = block->group.lane; i < count; i += block->group.width) {
         const struct mr_item *item = mr_lane_item(lane, first + i);
-        if (item->large || item->at - start + item->size > byte_limit ||
+        if (item->large || item->paused || item->at - start + item->size > byte_limit ||
             mr_item_may_need_step(block, item))
             count = mr_max(i, 1);
     }
@@ -76,6 +77,35 @@ MR_FN void mr_cut_step(const struct mr_block *block, uint32_t lane, struct mr_it
         track->slices = call.draft.slices;
         track->slices_cut = 0;
     }
+}
+
+/* Gives each message of a batch its key's cell, and its turn there. */
+MR_FN void mr_cut_keys(const struct mr_block *block, uint32_t index, uint32_t count)
+{
+    struct mr_group group = block->group;
+    const struct mr_lane *lane = &block->memory->plan.lanes[index];
+    uint64_t first = block->memory->ledger.tracks[index].cut;
+    uint32_t *cells = block->memory->key_cells;
+    for (uint32_t i = group.lane; i < count; i += group.width) {
+        struct mr_item *item = mr_lane_item(lane, first + i);
+        struct mr_call call = mr_call_open(block, item, index, first + i, block->launch.options);
+        mr_call_find_message(&call);
+        item->key_cell = cells[i] =
+            mr_call_has_input(&call) ? mr_key_find(block, call) : MR_NO_CELL;
+    }
+    mr_group_sync(group);
+    for (uint32_t i = group.lane; i < count; i += group.width) {
+        uint32_t turn = 0;
+        for (uint32_t j = 0; j < i; j++)
+            turn += cells[j] == cells[i];
+        if (cells[i] != MR_NO_CELL)
+            mr_lane_item(lane, first + i)->key_turn =
+                turn + (uint32_t)mr_load_relaxed(&mr_key_cell(block, cells[i])->issued);
+    }
+    mr_group_sync(group);
+    for (uint32_t i = group.lane; i < count; i += group.width)
+        if (cells[i] != MR_NO_CELL)
+            mr_atomic_add(&mr_key_cell(block, cells[i])->issued, 1);
 }
 
 /* Lane 0 only. */
@@ -110,19 +140,26 @@ MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t index)
     if (!waiting || track->barrier > block->memory->ledger.retired)
         return false;
     bool is_slicing = track->slices_cut < track->slices;
+    bool is_cancelled = mr_is_cancelled(block, index, track->cut);
+    /* An ordinary job drops a cancelled message, once its slices have left it alone. */
+    if (is_slicing && is_cancelled && block->memory->ledger.posted > block->memory->ledger.retired)
+        return false;
     uint32_t count = is_slicing ? 1 : mr_batch_count(block, lane, track->cut, waiting);
     struct mr_item *first = mr_lane_item(lane, track->cut);
     const struct mr_item *last = mr_lane_item(lane, track->cut + count - 1);
     uint32_t bytes = last->at - first->at + last->size;
-    bool needs_step = MR_HAS_STEP && !is_slicing && mr_item_may_need_step(block, first);
+    bool needs_step = !is_slicing && !is_cancelled && mr_item_may_need_step(block, first);
+    bool has_begun = is_slicing || first->paused;
     mr_group_sync(block->group);
     if (needs_step && mr_group_index(block) == 0)
         mr_cut_step(block, index, first);
-    if (needs_step)
+    if (MR_HAS_KEYS && !block->launch.is_serial)
+        mr_cut_keys(block, index, count);
+    if (needs_step || MR_HAS_KEYS)
         mr_group_sync(block->group);
     if (block->group.lane == 0) {
-        if (!is_slicing)
-            track->options = block->launch.options;
+        track->options = has_begun ? track->options : block->launch.options;
+        track->slices = is_cancelled ? track->slices_cut : track->slices;
         mr_cut_job(block, index, count, bytes);
     }
     mr_group_sync(block->group);

@@ -151,8 +151,10 @@ MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane, bool is_f
     known.launch.hop = is_fresh ? 1 : block->launch.hop;
     bool went_on = mr_express_serve(&known, team, lane, is_fresh);
     mr_group_sync(team);
-    if (team.lane == 0)
+    if (team.lane == 0) {
         track->lap_in = lap;
+        track->options = block->launch.options;
+    }
     if (team.lane == 0 && went_on) {
         track->lap_out = mr_express_next_lap(track->lap_out);
         track->published = track->done = ++track->cut;

@@ -21,7 +21,8 @@ MR_FN bool mr_run_slice(const struct mr_block *block, struct mr_item *item)
     uint32_t index = mr_group_index(block);
     uint64_t *saved = &block->launch.slice_progress[slot * mr_group_count(block) + index];
     uint64_t progress = job->resumed ? *saved : 0;
-    if (index >= job->slices || progress == MR_SLICE_DONE)
+    if (index >= job->slices || progress == MR_SLICE_DONE ||
+        mr_is_cancelled(block, job->lane, job->first))
         return true;
     struct mr_call call = mr_call_open(block, item, job->lane, job->first, job->options);
     mr_call_resume(&call, item);
@@ -58,6 +59,22 @@ MR_FN bool mr_slices_are_last(const struct mr_block *block, struct mr_item *item
     return true;
 }
 
+/* Returns false if it yielded. */
+MR_FN bool mr_run_item(const struct mr_block *block, struct mr_call *call, struct mr_item *item)
+{
+    if (!mr_key_await_turn(block, call, item))
+        return false;
+    if (mr_is_cancelled(block, block->memory->job.lane, call->sequence) && call->result.parts) {
+        mr_call_abandon(block, call, item);
+        return true;
+    }
+    if (mr_call_is_plain(call) && !item->paused)
+        return mr_call_close(block, call, item, mr_call_run_plain(call));
+    mr_call_resume(call, item);
+    return mr_call_close(block, call, item,
+                         mr_call_run(block, call, MR_HAS_KEYS ? item->key_cell : 0));
+}
+
 /* Returns false if some group yielded. */
 MR_FN bool mr_run_messages(const struct mr_block *block)
 {
@@ -69,13 +86,7 @@ MR_FN bool mr_run_messages(const struct mr_block *block)
         if (item->hop == block->launch.hop)
             continue;
         struct mr_call call = mr_call_open(block, item, job->lane, job->first + i, job->options);
-        bool finished;
-        if (mr_call_is_plain(&call) && !item->paused) {
-            finished = mr_call_close(block, &call, item, mr_call_run_plain(&call));
-        } else {
-            mr_call_resume(&call, item);
-            finished = mr_call_close(block, &call, item, mr_call_run(&call));
-        }
+        bool finished = mr_run_item(block, &call, item);
         yielded = !finished || (i + groups < job->count && mr_should_yield(&call));
     }
     return !mr_group_any(block->group, yielded);

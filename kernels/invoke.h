@@ -5,7 +5,7 @@
 #ifndef MILLRACE_KERNELS_INVOKE_H
 #define MILLRACE_KERNELS_INVOKE_H
 
-#include "block.h"
+#include "keys.h"
 #include "room.h"
 
 #ifdef MR_STAGE_STEP
@@ -13,6 +13,13 @@
 #else
 #define MR_HAS_STEP false
 #define mr_stage_step(call) MR_PASS
+#endif
+
+#ifdef MR_STAGE_FLUSH
+#define MR_HAS_FLUSH true
+#else
+#define MR_HAS_FLUSH false
+#define mr_stage_flush(call) MR_PASS
 #endif
 
 #ifndef MR_STAGE_JOIN
@@ -68,7 +75,7 @@ MR_FN struct mr_bound mr_own_bound(const struct mr_block *block)
 MR_FN struct mr_share mr_item_share(const struct mr_block *block, const struct mr_item *item)
 {
     struct mr_bound bound = mr_own_bound(block);
-    struct mr_shape shape = {item->size, 1, 1, 0};
+    struct mr_shape shape = {item->size, 1, 1, 0, 0};
     if (block->launch.hop == 1 && item->parts == 1)
         return mr_shape_advance(&shape, &bound);
     shape =
@@ -81,8 +88,12 @@ MR_FN struct mr_call mr_call_open(const struct mr_block *block, struct mr_item *
                                   uint64_t sequence, const void *options)
 {
     const struct mr_launch *launch = &block->launch;
-    struct mr_draft fresh = {
-        0, {0, 0}, 0, 0, 0, 0, 0, 0, UINT32_MAX, 0, 0, 1, item->result.word, 0, 0, 0, 0, MR_PASS};
+    struct mr_draft fresh;
+    memset(&fresh, 0, sizeof fresh);
+    fresh.live_from = UINT32_MAX;
+    fresh.slices = 1;
+    fresh.word = item->result.word;
+    fresh.verdict = MR_PASS;
     struct mr_call call;
     call.group = mr_stage_group(block);
     call.input = item->input;
@@ -90,7 +101,8 @@ MR_FN struct mr_call mr_call_open(const struct mr_block *block, struct mr_item *
     call.result = item->result;
     call.part_count = 0;
     call.part = launch->part;
-    call.source = lane;
+    call.source = item->parts ? lane : (uint32_t)item->tag;
+    call.flushes = MR_HAS_FLUSH && !item->parts && item->result.status != MR_FAIL;
     call.writes = false;
     call.sequence = sequence;
     call.tag = item->tag;
@@ -99,7 +111,8 @@ MR_FN struct mr_call mr_call_open(const struct mr_block *block, struct mr_item *
     call.draft = fresh;
     call.options = options;
     call.shared_state = launch->shared_state;
-    call.source_state = launch->source_states + (uint64_t)lane * launch->source_state_bytes;
+    call.source_state = launch->source_states + (uint64_t)call.source * launch->source_state_bytes;
+    call.key_state = NULL;
     call.workspace = block->workspace + (uint64_t)mr_group_index(block) * launch->workspace_bytes;
     call.tally = &item->tally;
     call.ended = &block->hop->ended;
@@ -187,7 +200,7 @@ MR_FN void mr_call_end_message(struct mr_call *call)
         draft->open_parts = 0;
     } else {
         draft->passed = true;
-        draft->kept = is_unchanged && call->part_count == call->result.parts;
+        draft->kept = is_unchanged && call->part_count == call->result.parts && !call->flushes;
         for (uint32_t i = 0; is_unchanged && !draft->kept && i < call->part_count; i++)
             mr_call_put(call, mr_call_input(call, i));
         mr_call_close_output(call);
@@ -201,12 +214,27 @@ MR_FN void mr_call_end_message(struct mr_call *call)
 }
 
 /* Returns false if it has to yield. */
-MR_FN bool mr_call_run(struct mr_call *call)
+MR_FN bool mr_call_flush(struct mr_call *call)
+{
+    call->part_count = 0;
+    call->writes = MR_STAGE_WRITES;
+    int verdict = mr_stage_flush(call);
+    if (verdict == MR_YIELD)
+        return false;
+    mr_call_judge(call, verdict == MR_PASS ? MR_ABSORB : verdict);
+    mr_call_end_message(call);
+    return true;
+}
+
+/* Returns false if it has to yield. */
+MR_FN bool mr_call_run(const struct mr_block *block, struct mr_call *call, uint32_t key_cell)
 {
     struct mr_draft *draft = &call->draft;
     while (draft->first_input < call->result.parts && !draft->failed) {
         uint64_t bytes = mr_call_find_message(call);
         draft->failed = mr_call_has_input(call) ? 0 : MR_LACKS_PART;
+        if (MR_HAS_KEYS && !draft->failed)
+            mr_key_attach(block, call, key_cell);
         if (!draft->failed && !draft->stepped && mr_size_needs_step(bytes))
             mr_call_step(call);
         if (!mr_call_run_slices(call))
@@ -217,14 +245,14 @@ MR_FN bool mr_call_run(struct mr_call *call)
         if (draft->first_input < call->result.parts && mr_should_yield(call))
             return false;
     }
-    return true;
+    return !call->flushes || draft->failed || mr_call_flush(call);
 }
 
 /* The common case: one part in, at most one out, and no step. */
 MR_FN bool mr_call_is_plain(const struct mr_call *call)
 {
-    return call->result.parts == 1 && call->share.parts <= 1 && (uint32_t)call->part + 1 <= 1 &&
-           !mr_size_needs_step(call->result.span.size);
+    return !MR_HAS_KEYS && !call->flushes && call->result.parts == 1 && call->share.parts <= 1 &&
+           (uint32_t)call->part + 1 <= 1 && !mr_size_needs_step(call->result.span.size);
 }
 
 /* mr_call_run() for a fresh, plain call. Spelling out what is known lets the compiler drop the
@@ -234,7 +262,7 @@ MR_FN bool mr_call_run_plain(struct mr_call *call)
     call->result.parts = call->part_count = 1;
     call->part = 0;
     call->writes = MR_STAGE_WRITES;
-    call->share.parts = MR_STAGE_WRITES;
+    call->share.parts = call->share.outputs = MR_STAGE_WRITES;
     int verdict = mr_stage_run(call);
     if (verdict == MR_YIELD)
         return false;
@@ -276,7 +304,7 @@ MR_FN void mr_call_save(const struct mr_block *block, const struct mr_call *call
         return;
     }
     item->hop = (uint8_t)block->launch.hop;
-    if (call->result.parts == 0)
+    if (call->result.parts == 0 && !call->flushes)
         return;
     struct mr_draft draft = call->draft;
     struct mr_result result = item->result = mr_call_result(call, block->launch.hop);
@@ -289,12 +317,32 @@ MR_FN void mr_call_save(const struct mr_block *block, const struct mr_call *call
     item->live_to = is_live ? draft.live_to : 0;
 }
 
+MR_FN bool mr_is_cancelled(const struct mr_block *block, uint32_t lane, uint64_t sequence)
+{
+    return sequence < block->memory->cancelled[lane];
+}
+
+MR_FN void mr_call_abandon(const struct mr_block *block, const struct mr_call *call,
+                           struct mr_item *item)
+{
+    struct mr_result cancelled = {{0, 0}, 0, 0, MR_CANCELLED};
+    mr_sync(call);
+    if (call->group.lane != 0)
+        return;
+    mr_key_pass_turn(block, call, item);
+    item->result = cancelled;
+    item->hop = (uint8_t)block->launch.hop;
+    item->live_from = item->live_to = item->paused = 0;
+}
+
 MR_FN bool mr_call_close(const struct mr_block *block, const struct mr_call *call,
                          struct mr_item *item, bool finished)
 {
     mr_sync(call);
     if (call->group.lane == 0)
         mr_call_save(block, call, item, finished);
+    if (call->group.lane == 0 && finished)
+        mr_key_pass_turn(block, call, item);
     return finished;
 }
 

@@ -71,7 +71,8 @@ MR_FN uint32_t mr_head_bytes_past(uint64_t head, uint32_t position)
 
 /* ---- Lanes ---- */
 
-/* What a writer says of one message. With several parts, its bytes start with their table. */
+/* What a writer says of one message. With several parts, its bytes start with their table.
+ * With none, it marks the end of the source named by its tag. */
 struct MR_ALIGNED(32) mr_descriptor {
     uint64_t tag, time_ns;
     uint32_t at, size; /* a free-running position in the ring, and the bytes there */
@@ -99,6 +100,7 @@ struct MR_ALIGNED(32) mr_item {
     uint8_t hop;     /* the latest to have finished with it */
     uint16_t paused; /* the next hop has begun, and left its draft */
 
+    uint32_t key_cell, key_turn;
     struct mr_draft draft;
     uint64_t tally, jobs_done, refusal; /* of its slices; refusal is 8 * reason + MR_FILTER */
 };
@@ -150,7 +152,8 @@ struct MR_ALIGNED(128) mr_presence {
 };
 
 struct mr_control {
-    uint64_t retire MR_ALIGNED(128); /* the control flag: launches up to this one must leave */
+    uint64_t retire MR_ALIGNED(128);  /* the control flag: launches up to this one must leave */
+    uint64_t cancelled[MR_MAX_LANES]; /* messages below these counts are abandoned */
     struct mr_presence presence[MR_MAX_HOPS][2];
 };
 
@@ -180,7 +183,7 @@ struct mr_track {
     uint64_t goal; /* producer: the message count of the head being fetched */
     uint32_t bytes_cut, bytes_left, larges_cut, larges_left, large_bytes_cut;
     uint32_t slices_cut, slices; /* consumer: of the message being cut into slices */
-    const void *options;         /* those that its step saw */
+    const void *options;         /* those under which the next message has begun */
     uint64_t barrier;            /* nothing more is cut until this many jobs have retired */
 };
 
@@ -233,7 +236,8 @@ struct mr_launch {
     uint32_t source_state_bytes;
     uint32_t workspace_bytes; /* for each group */
     const void *options;
-    uint8_t *shared_state, *source_states;
+    uint32_t is_serial; /* one item at a time, since an item may hold several keys */
+    uint8_t *shared_state, *source_states, *keys;
     uint64_t *slice_progress; /* for each job slot, a word for each thread */
 };
 

@@ -182,7 +182,7 @@ MR_FN bool is_sound(const struct mr_plan *plan, const struct mr_lane *lane,
                     const struct mr_descriptor *message)
 {
     uint32_t mask = lane->ring_bytes - 1, parts = message->parts;
-    if (parts == 0 || parts > MR_MAX_PARTS ||
+    if ((parts == 0 && message->tag >= plan->lane_count) || parts > MR_MAX_PARTS ||
         (parts > 1 && message->size < parts * sizeof(struct mr_span)))
         return false;
     if (message->large)

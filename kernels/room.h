@@ -10,6 +10,7 @@
 /* The most that one input can have become. */
 struct mr_shape {
     uint64_t bytes, messages, parts; /* parts of any one message */
+    uint64_t flushes;                /* 1 at the end of a stream, where every stage may add */
     uint64_t room_bytes;             /* used on the way */
 };
 
@@ -29,6 +30,7 @@ MR_FN struct mr_share mr_shape_advance(struct mr_shape *shape, const struct mr_b
 {
     uint64_t bytes = 0, padding = 0, parts = 0;
     if (mr_bound_writes(bound)) {
+        shape->messages += shape->flushes;
         bytes = mr_capped((shape->bytes * bound->growth_256 + 255) / 256 +
                           shape->messages * bound->extra_bytes);
         uint64_t by_size = bound->bytes_per_output ? shape->bytes / bound->bytes_per_output : 0;
@@ -44,12 +46,9 @@ MR_FN struct mr_share mr_shape_advance(struct mr_shape *shape, const struct mr_b
     uint64_t table_at = shape->room_bytes + mr_padded(bound->scratch_bytes);
     uint64_t bytes_at = table_at + (parts > 1 ? mr_padded(parts * sizeof(struct mr_span)) : 0);
     uint64_t end = bytes_at + mr_padded(bytes) + padding;
-    struct mr_share share = {(uint32_t)shape->room_bytes,
-                             (uint32_t)table_at,
-                             (uint32_t)bytes_at,
-                             (uint32_t)end,
-                             (uint32_t)parts,
-                             (uint32_t)bytes};
+    struct mr_share share = {
+        (uint32_t)shape->room_bytes, (uint32_t)table_at, (uint32_t)bytes_at, (uint32_t)end,
+        (uint32_t)shape->messages,   (uint32_t)parts,    (uint32_t)bytes};
     shape->room_bytes = end;
     return share;
 }
@@ -57,7 +56,7 @@ MR_FN struct mr_share mr_shape_advance(struct mr_shape *shape, const struct mr_b
 MR_FN struct mr_shape mr_shape_after(const struct mr_bound *bounds, uint32_t stages, uint32_t size,
                                      uint32_t parts)
 {
-    struct mr_shape shape = {size, 1, parts, 0};
+    struct mr_shape shape = {size, parts > 0, mr_max(parts, 1), parts == 0, 0};
     MR_ROLLED
     for (uint32_t i = 0; i < stages; i++)
         mr_shape_advance(&shape, &bounds[i]);

@@ -209,9 +209,11 @@ int mr_configuration_upload(struct mr_configuration *configuration, const struct
 
 void mr_configuration_free(struct mr_configuration *configuration, const struct mr_device *device)
 {
-    if (!configuration)
-        return;
-    free_tables(configuration);
-    mr_holdings_release(&configuration->holdings, device);
-    free(configuration);
+    while (configuration) {
+        struct mr_configuration *older = configuration->older;
+        free_tables(configuration);
+        mr_holdings_release(&configuration->holdings, device);
+        free(configuration);
+        configuration = older;
+    }
 }

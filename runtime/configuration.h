@@ -21,6 +21,8 @@ struct mr_configuration {
     union mr_option_value values[MR_MAX_OPTIONS + 1];
     struct mr_host_table *tables; /* the host memory that the values point to */
     struct mr_holdings holdings;
+    struct mr_configuration *older;     /* versions that messages in flight may still use */
+    uint64_t replaced_at[MR_MAX_LANES]; /* messages accepted by then */
 };
 
 /* `name` and `settings` must outlive it. */
@@ -32,6 +34,7 @@ int mr_configuration_make(const struct mr_stage *stage, const struct mr_spec *sp
 int mr_configuration_upload(struct mr_configuration *configuration, const struct mr_device *device,
                             const void **options);
 
+/* Frees the older versions too. Takes NULL. */
 void mr_configuration_free(struct mr_configuration *configuration, const struct mr_device *device);
 
 #endif

@@ -15,9 +15,10 @@ static struct mr_tally furthest_tally(const mr_pipeline *pipeline, uint32_t lane
     return furthest;
 }
 
-static void add_tally(struct mr_tally *sum, const struct mr_tally *tally)
+/* A flush has outputs, but is no input. */
+static void add_tally(struct mr_tally *sum, const struct mr_tally *tally, bool is_flush)
 {
-    for (unsigned i = 0; i <= MR_DROPPED; i++)
+    for (unsigned i = 0; i <= (is_flush ? MR_OUTPUT : MR_DROPPED); i++)
         sum->verdicts[i] += tally->verdicts[i];
 }
 
@@ -32,7 +33,7 @@ void mr_counters_settle(mr_pipeline *pipeline)
             struct mr_entry entry = mr_cursor_entry(&cursor);
             mr_cursor_advance(&cursor, &entry);
         }
-        add_tally(&pipeline->final_tally, &cursor.tally);
+        add_tally(&pipeline->final_tally, &cursor.tally, i == pipeline->source_count);
     }
     pthread_mutex_unlock(&pipeline->pool.mutex);
 }
@@ -42,10 +43,10 @@ int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
     enum mr_phase_of_life phase = pipeline->phase;
     struct mr_counters counters = {.sink_count = pipeline->reader_count};
     struct mr_tally sum = phase == MR_ENDED ? pipeline->final_tally : (struct mr_tally){0};
-    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
+    for (uint32_t i = 0; phase != MR_CONFIGURING && i < pipeline->source_count; i++) {
         struct mr_tally tally = furthest_tally(pipeline, i);
         if (phase != MR_ENDED)
-            add_tally(&sum, &tally);
+            add_tally(&sum, &tally, false);
         counters.accepted += mr_lane_accepted(&pipeline->writers[i]->lane);
     }
     counters.passed = sum.verdicts[MR_PASSED];

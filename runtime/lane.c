@@ -8,7 +8,7 @@
 int mr_lane_allocate(struct mr_host_lane *host_lane, mr_pipeline *pipeline)
 {
     struct mr_lane *lane = &host_lane->shared;
-    size_t ring_bytes = pipeline->settings.ring_bytes;
+    size_t ring_bytes = lane->ring_bytes;
     size_t entries = mr_min(ring_bytes / BYTES_PER_ENTRY, MAX_ENTRIES);
     bool has_rooms = mr_shape_after(pipeline->bounds, pipeline->step_count, 1, 2).room_bytes > 0;
     size_t bytes = has_rooms ? 2 * ring_bytes : ring_bytes;
@@ -28,7 +28,6 @@ int mr_lane_allocate(struct mr_host_lane *host_lane, mr_pipeline *pipeline)
     lane->descriptors = (struct mr_descriptor *)(lane->larges + MR_LARGE_SLOTS);
     lane->results = (struct mr_result *)(lane->descriptors + entries);
     lane->entry_mask = (uint32_t)entries - 1;
-    lane->ring_bytes = (uint32_t)ring_bytes;
     return 0;
 }
 

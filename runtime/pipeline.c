@@ -155,6 +155,7 @@ int mr_pipeline_start(mr_pipeline *pipeline)
                        pipeline->writer_count ? "sink or reader" : "source or writer");
     if (rc == 0 && pipeline->step_count == 0)
         rc = mr_stage_add(pipeline, "pass");
+    rc = rc < 0 ? rc : mr_flush_prepare(pipeline);
     rc = rc < 0 ? rc : mr_keeper_join(pipeline);
     rc = rc < 0 ? rc : allocate(pipeline);
     rc = rc < 0 ? rc : load(pipeline);

@@ -30,6 +30,7 @@ struct mr_pipeline {
     struct mr_step *steps[MR_MAX_STAGES];
     struct mr_bound bounds[MR_MAX_STAGES];
     uint32_t writer_count, reader_count, step_count;
+    uint32_t source_count; /* lanes but the flush lane, which is the last if there is one */
     struct mr_port *ports; /* a list of sources and sinks */
     struct mr_registration *registrations;
     struct mr_keeper *keeper;

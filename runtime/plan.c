@@ -42,6 +42,16 @@ static int write_plan(mr_pipeline *pipeline, const struct mr_plan **out)
     return rc < 0 ? rc : upload(pipeline, &plan, sizeof plan, out);
 }
 
+/* Whether the first `stages` can make more than one message of an input. */
+static bool may_emit_several(const mr_pipeline *pipeline, uint32_t stages)
+{
+    for (uint32_t i = 0; i < stages; i++)
+        if (pipeline->bounds[i].outputs > 1 || pipeline->bounds[i].bytes_per_output ||
+            pipeline->steps[i]->stage->info->has_flush)
+            return true;
+    return false;
+}
+
 static int prepare_consumer(mr_pipeline *pipeline, uint32_t hop)
 {
     struct mr_step *step = pipeline->steps[hop - 1];
@@ -51,12 +61,14 @@ static int prepare_consumer(mr_pipeline *pipeline, uint32_t hop)
     struct mr_program_request request = {&step->stage->kernel, info->group, info->threads,
                                          setup->workspace_bytes, &pipeline->settings};
     launch->blocks = consumer_blocks(pipeline);
+    launch->is_serial = info->key_table_bytes && may_emit_several(pipeline, hop - 1);
     launch->part = step->part;
     launch->workspace_bytes = (uint32_t)mr_padded(setup->workspace_bytes);
     launch->source_state_bytes = (uint32_t)mr_padded(setup->source_state_bytes);
     size_t states = (size_t)launch->source_state_bytes * pipeline->writer_count;
     int rc = pipeline->device.ops->load(&request, &pipeline->relay.programs[hop]);
     rc = rc < 0 ? rc : upload(pipeline, NULL, setup->shared_state_bytes, &launch->shared_state);
+    rc = rc < 0 ? rc : upload(pipeline, NULL, info->key_table_bytes, &launch->keys);
     rc = rc < 0 ? rc : upload(pipeline, NULL, states, &launch->source_states);
     if (rc == 0)
         rc = mr_holdings_add(&pipeline->holdings, &pipeline->device, MR_ON_DEVICE,

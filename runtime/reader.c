@@ -97,17 +97,35 @@ void mr_reader_release(mr_reader *reader)
         mr_waker_wake(&pipeline->writers[i]->waker);
 }
 
+static bool is_flush(const mr_reader *reader, const struct mr_cursor *cursor)
+{
+    return cursor == &reader->cursors[reader->pipeline->source_count];
+}
+
 static struct mr_message heading(const mr_reader *reader, const struct mr_cursor *cursor,
                                  const struct mr_entry *entry, uint16_t status)
 {
+    bool is_end = is_flush(reader, cursor);
+    uint64_t source = is_end ? entry->tag : (uint64_t)(cursor - reader->cursors);
     return (struct mr_message){
-        .tag = entry->tag,
+        .tag = is_end ? 0 : entry->tag,
         .time_ns = entry->time_ns,
-        .sequence = cursor->tally.sequence,
+        .sequence = is_end ? reader->cursors[source].tally.sequence : cursor->tally.sequence,
         .word = entry->result.word,
-        .source = (uint16_t)(cursor - reader->cursors),
+        .source = (uint16_t)source,
         .status = status,
     };
+}
+
+static void report_failure(const mr_reader *reader, const struct mr_cursor *cursor,
+                           const struct mr_entry *entry)
+{
+    struct mr_message failed = heading(reader, cursor, entry, MR_FAILED);
+    mr_steps_explain(reader->pipeline, failed.source, failed.sequence, entry->result);
+    if (is_flush(reader, cursor))
+        mr_pipeline_fail(reader->pipeline,
+                         mr_fail(MR_EINVAL, "a stage failed to flush source %u", failed.source),
+                         MR_DRAINING);
 }
 
 /* Lends the entry's next output, unless its parts do not fit beside those on loan. */
@@ -187,7 +205,7 @@ static size_t lend_from(mr_reader *reader, struct mr_cursor *cursor, struct mr_m
 {
     size_t count = 0;
     while (cursor->tally.sequence < cursor->end) {
-        if (reader->what == MR_READ_OUTPUTS && !cursor->has_express)
+        if (reader->what == MR_READ_OUTPUTS && !cursor->has_express && !is_flush(reader, cursor))
             count += lend_plain(reader, cursor, out + count,
                                 mr_min(capacity - count, PART_CAPACITY - reader->parts_lent));
         if (count == capacity || cursor->tally.sequence == cursor->end)
@@ -198,28 +216,30 @@ static size_t lend_from(mr_reader *reader, struct mr_cursor *cursor, struct mr_m
                 return count;
             count++;
         }
-        if (reader->what & MR_READ_VERDICTS) {
+        if (reader->what & MR_READ_VERDICTS && !is_flush(reader, cursor)) {
             if (count == capacity)
                 return count;
             out[count++] = heading(reader, cursor, &entry, entry.result.status);
         }
         if (entry.result.status == MR_FAILED && reader == reader->pipeline->readers[0])
-            mr_steps_explain(reader->pipeline, (uint32_t)(cursor - reader->cursors),
-                             cursor->tally.sequence, entry.result);
+            report_failure(reader, cursor, &entry);
         mr_cursor_advance(cursor, &entry);
     }
     return count;
 }
 
-static bool has_ended(const mr_reader *reader)
+/* Whether it has passed all that the first `lanes` have accepted. */
+static bool has_passed(const mr_reader *reader, uint32_t lanes)
 {
-    const mr_pipeline *pipeline = reader->pipeline;
-    if (atomic_load(&pipeline->open_lanes))
-        return false;
-    for (uint32_t i = 0; i < pipeline->writer_count; i++)
+    for (uint32_t i = 0; i < lanes; i++)
         if (reader->cursors[i].tally.sequence < mr_lane_accepted(reader->cursors[i].lane))
             return false;
     return true;
+}
+
+static bool has_ended(const mr_reader *reader)
+{
+    return reader->pipeline->open_lanes == 0 && has_passed(reader, reader->pipeline->writer_count);
 }
 
 static int lend(mr_reader *reader, struct mr_message *out, size_t capacity)
@@ -231,7 +251,8 @@ static int lend(mr_reader *reader, struct mr_message *out, size_t capacity)
         uint32_t lane = reader->next_lane;
         struct mr_cursor *cursor = &reader->cursors[lane];
         reader->next_lane = lane + 1 == pipeline->writer_count ? 0 : lane + 1;
-        if (!mr_cursor_find(cursor, is_sealed))
+        if (!mr_cursor_find(cursor, is_sealed) ||
+            (is_flush(reader, cursor) && !has_passed(reader, lane)))
             continue;
         has_found = true;
         count += lend_from(reader, cursor, out + count, capacity - count);

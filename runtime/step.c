@@ -12,16 +12,13 @@ struct mr_registration {
 
 extern const struct mr_stage mr_stage_fir, mr_stage_match, mr_stage_pass, mr_stage_spectrum;
 
-static const struct mr_stage *const built_in[] = {&mr_stage_fir, &mr_stage_match, &mr_stage_pass,
-                                                  &mr_stage_spectrum, NULL};
+const struct mr_stage *const mr_built_in_stages[] = {&mr_stage_fir, &mr_stage_match, &mr_stage_pass,
+                                                     &mr_stage_spectrum, NULL};
 
 int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage)
 {
-    if (stage->layout_version != MR_LAYOUT_VERSION)
-        return mr_fail(MR_EINVAL,
-                       "the stage was compiled for layout %u, and Millrace " MR_VERSION
-                       " has layout %d; rebuild it",
-                       stage->layout_version, MR_LAYOUT_VERSION);
+    if (mr_stage_check_layout(stage->layout_version) < 0)
+        return MR_EINVAL;
     struct mr_registration *registration = malloc(sizeof *registration);
     if (!registration)
         return mr_fail(MR_ENOMEM, "no memory for a stage");
@@ -32,14 +29,14 @@ int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage)
 
 static int find_stage(const mr_pipeline *pipeline, const char *kind, const struct mr_stage **out)
 {
-    struct mr_word_list choices = {0};
+    struct mr_word_list choices = {"custom"};
     for (const struct mr_registration *r = pipeline->registrations; r; r = r->next) {
         *out = r->stage;
         if (strcmp(r->stage->name, kind) == 0)
             return 0;
         mr_word_list_add(&choices, r->stage->name);
     }
-    for (const struct mr_stage *const *stage = built_in; *stage; stage++) {
+    for (const struct mr_stage *const *stage = mr_built_in_stages; *stage; stage++) {
         *out = *stage;
         if (strcmp((*stage)->name, kind) == 0)
             return 0;
@@ -51,15 +48,28 @@ static int find_stage(const mr_pipeline *pipeline, const char *kind, const struc
 static void free_step(struct mr_step *step, const struct mr_device *device)
 {
     mr_configuration_free(step->configuration, device);
+    mr_custom_close(step->custom);
+    free(step->latest_spec);
     free(step->name);
     free(step);
+}
+
+static int load_stage(const mr_pipeline *pipeline, struct mr_step *step, struct mr_spec *spec)
+{
+    if (strcmp(spec->kind, "custom") != 0)
+        return find_stage(pipeline, spec->kind, &step->stage);
+    int rc = mr_custom_open(spec, !pipeline->device.shares_cores, &step->custom);
+    if (rc == 0)
+        step->stage = &step->custom->stage;
+    mr_custom_strip(spec);
+    return rc;
 }
 
 static int fill_step(mr_pipeline *pipeline, struct mr_step *step)
 {
     struct mr_spec spec;
     int rc = mr_spec_parse(step->name, &spec);
-    rc = rc < 0 ? rc : find_stage(pipeline, spec.kind, &step->stage);
+    rc = rc < 0 ? rc : load_stage(pipeline, step, &spec);
     rc = rc < 0 ? rc : mr_spec_part(&spec, &step->part);
     if (rc == 0)
         rc = mr_configuration_make(step->stage, &spec, step->name, &pipeline->settings,
@@ -84,6 +94,7 @@ int mr_stage_add(mr_pipeline *pipeline, const char *spec)
         free_step(step, &pipeline->device);
         return rc;
     }
+    step->first_setup = step->configuration->setup;
     pipeline->bounds[pipeline->step_count] = step->configuration->setup.bound;
     pipeline->steps[pipeline->step_count++] = step;
     return 0;
@@ -94,6 +105,7 @@ void mr_steps_explain(const mr_pipeline *pipeline, uint32_t source, uint64_t seq
 {
     static const char *const common[MR_STAGE_REASON] = {
         [MR_PAST_BOUND] = "its output is past the stage's declared bound",
+        [MR_TOO_MANY_KEYS] = "its key is one more than MR_STAGE_KEYS allows",
         [MR_LACKS_PART] = "it lacks the part that part= names",
     };
     uint32_t hop = result.span.at % 32, reason = result.span.at / 32 % MR_REASON_LIMIT;

@@ -3,14 +3,26 @@
 #define MILLRACE_RUNTIME_STEP_H
 
 #include "configuration.h"
+#include "custom/custom.h"
 
 struct mr_step {
     char *name; /* its spec */
     const struct mr_stage *stage;
     int32_t part;
+    struct mr_custom *custom;    /* owns `stage`, or is NULL */
+    struct mr_setup first_setup; /* what the rings and the device were sized for */
+    char *latest_spec;           /* after an update */
     struct mr_configuration *configuration;
     bool has_explained[MR_REASON_LIMIT]; /* the first reader's alone */
 };
+
+extern const struct mr_stage *const mr_built_in_stages[]; /* ended by NULL */
+
+/* Adds the lane for the end of the stream, if a stage flushes, and fixes source_count. */
+int mr_flush_prepare(mr_pipeline *pipeline);
+
+/* Whether only the flush keeps the stream open. Sends it once all else is delivered. */
+bool mr_flush_is_awaited(mr_pipeline *pipeline);
 
 /* Notes why a message failed, the first time that a stage gives each reason. */
 void mr_steps_explain(const mr_pipeline *pipeline, uint32_t source, uint64_t sequence,

@@ -80,15 +80,16 @@ static uint64_t look(struct steward *steward, bool *is_finished)
     uint64_t now = mr_clock_ns();
     bool is_closed = pipeline->open_lanes == 0;
     struct mr_progress progress = mr_pipeline_progress(pipeline);
+    bool is_ending = is_closed || mr_flush_is_awaited(pipeline);
     bool is_over = is_closed && progress.delivered == progress.accepted;
     bool has_sleeper = false, is_owed = serve_readers(pipeline, progress, is_over, &has_sleeper);
     *is_finished = is_over && pipeline->busy_sinks == 0;
     uint64_t next_ns = *is_finished ? now : follow_stop(steward, now);
     *is_finished |= pipeline->asked_phase >= MR_HALTING;
-    if (progress.delivered != steward->delivered && (has_sleeper || is_closed))
+    if (progress.delivered != steward->delivered && (has_sleeper || is_ending))
         steward->changed_ns = now;
     steward->delivered = progress.delivered;
-    if (!is_owed && (is_over || !is_closed))
+    if (!is_owed && (is_over || !is_ending))
         return next_ns;
     uint64_t still_ns = now - steward->changed_ns;
     return still_ns < EAGER_NS ? 0 : mr_min(next_ns, now + mr_min(still_ns / 8, MAX_NAP_NS));

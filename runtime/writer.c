@@ -37,6 +37,8 @@ int mr_writer_open(mr_pipeline *pipeline, mr_writer **out)
         return rc;
     }
     writer->pipeline = pipeline;
+    writer->lane.shared.ring_bytes = pipeline->settings.ring_bytes;
+    writer->last_parts = UINT64_MAX;
     writer->index = pipeline->writer_count;
     pipeline->writers[pipeline->writer_count++] = writer;
     pipeline->open_lanes++;
@@ -315,14 +317,22 @@ int mr_writer_commit(mr_writer *writer)
     return commit(writer);
 }
 
-/* ---- Writing ---- */
-
 static uint64_t epoch_ns(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     return (uint64_t)now.tv_sec * MR_SECOND + (uint64_t)now.tv_nsec;
 }
+
+void mr_writer_mark_end(mr_writer *writer, uint32_t source)
+{
+    const struct request marker = {.tag = source, .time_ns = epoch_ns()};
+    uint8_t *data;
+    if (claim(writer, &marker, &data) == 0)
+        commit(writer);
+}
+
+/* ---- Writing ---- */
 
 /* Ends a call that has claimed space, or tried to. */
 static int conclude(mr_writer *writer, int rc)

@@ -35,6 +35,9 @@ uint64_t mr_writer_released(const mr_writer *writer);
 /* Closes the lane and wakes its writer. Any thread; safe in a signal handler. */
 void mr_writer_shut(mr_writer *writer);
 
+/* Commits a message of no parts, which has the stages flush `source`. The lane must have room. */
+void mr_writer_mark_end(mr_writer *writer, uint32_t source);
+
 void mr_writer_free(mr_writer *writer);
 
 #endif

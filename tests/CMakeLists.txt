@@ -3,7 +3,7 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 add_library(test_support STATIC support.c)
 target_include_directories(test_support PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC millrace_static PkgConfig::cmocka Threads::Threads)
-foreach(stage endless fickle ordinal scramble sliced)
+foreach(stage endless fickle keyed ordinal scramble sliced total)
   millrace_add_stage(test_support ${stage} stages/${stage}.c)
 endforeach()
 

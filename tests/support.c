@@ -4,8 +4,8 @@
 #include <time.h>
 #include <unistd.h>
 
-extern const struct mr_stage mr_stage_endless, mr_stage_fickle, mr_stage_ordinal, mr_stage_scramble,
-    mr_stage_sliced;
+extern const struct mr_stage mr_stage_endless, mr_stage_fickle, mr_stage_keyed, mr_stage_total,
+    mr_stage_ordinal, mr_stage_scramble, mr_stage_sliced;
 
 int checked(int rc, const char *file, int line)
 {
@@ -63,8 +63,9 @@ bool backend_is_usable(void)
 
 struct rig rig_make(struct mr_options options, const char *stages, unsigned what)
 {
-    const struct mr_stage *linked[] = {&mr_stage_endless, &mr_stage_fickle, &mr_stage_ordinal,
-                                       &mr_stage_scramble, &mr_stage_sliced};
+    const struct mr_stage *linked[] = {&mr_stage_endless, &mr_stage_fickle,  &mr_stage_keyed,
+                                       &mr_stage_total,   &mr_stage_ordinal, &mr_stage_scramble,
+                                       &mr_stage_sliced};
     struct rig rig;
     ok(create(&rig.pipeline, options));
     for (size_t i = 0; i < COUNT_OF(linked); i++)

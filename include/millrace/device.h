@@ -16,7 +16,9 @@ typedef unsigned uint32_t;
 typedef long int64_t;
 typedef unsigned long uint64_t;
 typedef unsigned long uintptr_t;
+#ifndef NULL
 #define NULL nullptr
+#endif
 #define UINT32_MAX 0xffffffffU
 #define UINT64_MAX 0xffffffffffffffffUL
 #else

@@ -90,9 +90,22 @@ MR_API int mr_sink_open(mr_pipeline *pipeline, const char *spec);
 /* Lets this pipeline's specs name a stage that millrace_add_stage() linked into the program. */
 MR_API int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage);
 
+/* Describes every built-in source, stage and sink, for people to read. Free it with free(). */
+MR_API char *mr_describe_kinds(void);
+
 /* Loads and launches the kernels, and blocks until they have answered. The pipeline needs a source
  * or a writer, and a sink or a reader. After a failure it can only be destroyed. */
 MR_API int mr_pipeline_start(mr_pipeline *pipeline);
+
+/* Gives the stage at `index`, from 0, new options and tables while it streams. `spec` is a whole
+ * spec of the same stage; NULL rereads the files of the latest. Each message sees one version, and
+ * those written after the call see the new. After a failure the old stays in force. It blocks, and
+ * briefly retires the device's kernels. Any thread, but one at a time for each pipeline. */
+MR_API int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec);
+
+/* Abandons the messages accepted so far that a stage has not finished. They count as dropped, and
+ * the pipeline goes on. Returns at once. Any thread; safe in a signal handler. */
+MR_API void mr_pipeline_cancel(mr_pipeline *pipeline);
 
 enum mr_stop {
     MR_DRAIN = 1, /* read sources until they are quiet, then finish all that was accepted */

@@ -225,6 +225,13 @@ MR_FN void *mr_source_state(const struct mr_call *call)
     return call->source_state;
 }
 
+/* MR_STAGE_KEY_STATE_BYTES, zero at first, for the key that mr_stage_key() gave this message.
+ * Messages with equal keys run one after another, in order for each source. */
+MR_FN void *mr_key_state(const struct mr_call *call)
+{
+    return call->key_state;
+}
+
 /* ---- Slices ---- */
 
 /* In the step: has mr_stage_run() called `slices` times, on any blocks, instead of once.

@@ -97,9 +97,10 @@ static int cpu_load(const struct mr_program_request *request, struct mr_program 
     program->cpus = request->settings->cpus;
     program->width = (uint32_t)mr_min(request->settings->cpu_width, request->threads);
     program->resident_blocks = (uint32_t)mr_max(core_count(), LEAST_RESIDENT_BLOCKS);
-    program->block_bytes = rounded(sizeof(struct mr_team)) +
-                           rounded(program->kernel.memory_bytes +
-                                   program->width * mr_padded(request->workspace_bytes));
+    program->block_bytes =
+        rounded(sizeof(struct mr_team)) +
+        rounded(program->kernel.memory_bytes + (request->group == MR_THREAD ? program->width : 1) *
+                                                   mr_padded(request->workspace_bytes));
     for (struct grid *grid = program->sides; grid < program->sides + 2; grid++) {
         grid->program = program;
         grid->members =

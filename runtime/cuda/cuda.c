@@ -15,28 +15,20 @@ struct mr_program {
     uint32_t threads, workspace_bytes;
 };
 
-static int attribute(CUdevice_attribute which)
-{
-    int value = 0;
-    mr_driver.cuDeviceGetAttribute(&value, which, mr_driver.device);
-    return value;
-}
-
 static int cuda_open(struct mr_device *device)
 {
     int rc = mr_driver_open();
     if (rc < 0)
         return rc;
     mr_driver.cuDeviceGetName(device->name, sizeof device->name, mr_driver.device);
-    int architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                       attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    int architecture = mr_driver_architecture();
     if (architecture < LEAST_ARCHITECTURE)
         return mr_fail(MR_EDEVICE, "%s is sm_%d, and the kernels need sm_%d or later", device->name,
                        architecture, LEAST_ARCHITECTURE);
-    device->processors = (uint32_t)attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    device->processors = (uint32_t)mr_driver_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     device->producer_blocks = device->consumer_blocks =
         (uint32_t)mr_min(mr_max(device->processors / 8, 2), 16);
-    device->has_watchdog = attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
+    device->has_watchdog = mr_driver_attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
     return 0;
 }
 

@@ -11,10 +11,17 @@
 
 struct mr_driver mr_driver;
 
-static const struct {
-    const char *name;
-    size_t offset;
-} symbols[] = {MR_DRIVER_CALLS(SYMBOL)};
+int mr_bind_symbols(void *library, const char *title, const struct mr_symbol *symbols, size_t count,
+                    void *table)
+{
+    for (size_t i = 0; i < count; i++) {
+        void *address = dlsym(library, symbols[i].name);
+        if (!address)
+            return mr_fail(MR_EDEVICE, "%s is too old: it lacks %s", title, symbols[i].name);
+        memcpy((char *)table + symbols[i].offset, &address, sizeof address);
+    }
+    return 0;
+}
 
 int mr_driver_check(CUresult result, const char *what)
 {
@@ -31,14 +38,11 @@ static int connect_to_device(void)
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return mr_fail(MR_EDEVICE, "no NVIDIA driver: libcuda.so.1 was not found");
-    for (size_t i = 0; i < sizeof symbols / sizeof *symbols; i++) {
-        void *address = dlsym(library, symbols[i].name);
-        if (!address)
-            return mr_fail(MR_EDEVICE, "the NVIDIA driver is too old: it lacks %s",
-                           symbols[i].name);
-        memcpy((char *)&mr_driver + symbols[i].offset, &address, sizeof address);
-    }
-    int rc = mr_driver_check(mr_driver.cuInit(0), "start CUDA");
+    static const struct mr_symbol symbols[] = { MR_DRIVER_CALLS(SYMBOL) };
+    int rc = mr_bind_symbols(library, "the NVIDIA driver", symbols,
+                             sizeof symbols / sizeof *symbols, &mr_driver);
+    if (rc == 0)
+        rc = mr_driver_check(mr_driver.cuInit(0), "start CUDA");
     if (rc == 0)
         rc = mr_driver_check(mr_driver.cuDeviceGet(&mr_driver.device, 0), "find a GPU");
     if (rc == 0)
@@ -70,4 +74,17 @@ void mr_driver_leave(CUstreamCaptureMode before)
     CUcontext popped;
     mr_driver.cuThreadExchangeStreamCaptureMode(&before);
     mr_driver.cuCtxPopCurrent(&popped);
+}
+
+int mr_driver_attribute(CUdevice_attribute which)
+{
+    int value = 0;
+    mr_driver.cuDeviceGetAttribute(&value, which, mr_driver.device);
+    return value;
+}
+
+int mr_driver_architecture(void)
+{
+    return 10 * mr_driver_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+           mr_driver_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }

@@ -45,6 +45,18 @@ extern struct mr_driver mr_driver;
 
 int mr_driver_open(void);
 
+/* Such as 90 for sm_90. */
+int mr_driver_architecture(void);
+int mr_driver_attribute(CUdevice_attribute which);
+
+struct mr_symbol {
+    const char *name;
+    size_t offset; /* of its pointer in a table */
+};
+
+int mr_bind_symbols(void *library, const char *title, const struct mr_symbol *symbols, size_t count,
+                    void *table);
+
 /* Makes the context current, and keeps this thread's calls from breaking a graph capture that
  * another thread has begun. mr_driver_leave() puts both back. */
 CUstreamCaptureMode mr_driver_enter(void);

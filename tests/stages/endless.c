@@ -1,7 +1,15 @@
-/* Never finishes a message whose tag is not 0, but yields whenever it is asked to. */
+/* Never finishes a message whose tag is not 0, but yields whenever it is asked to.
+ * One of over 8 bytes is cut into more slices than any device has threads. */
 #define MR_STAGE_OUTPUTS 0
+#define MR_STAGE_STEP_ABOVE 8
 
 #include <millrace/stage.h>
+
+MR_FN int mr_stage_step(struct mr_call *call)
+{
+    mr_cut(call, 100000000);
+    return MR_PASS;
+}
 
 MR_FN int mr_stage_run(struct mr_call *call)
 {

@@ -9,8 +9,9 @@ enum mr_verdict {
     MR_PASS = 1, /* with the outputs made; unchanged if none were */
     MR_FILTER,
     MR_FAIL,
-    MR_ABSORB = 5, /* passed, with only the outputs made, even if that is none */
-    MR_YIELD,      /* from mr_yield() */
+    MR_CANCELLED, /* not for hooks */
+    MR_ABSORB,    /* passed, with only the outputs made, even if that is none */
+    MR_YIELD,     /* from mr_yield() */
 };
 
 /* Why a message failed. A stage's own reasons follow these. */
@@ -18,6 +19,7 @@ enum mr_reason {
     MR_NO_REASON = 1,
     MR_PAST_BOUND,
     MR_LACKS_PART,
+    MR_TOO_MANY_KEYS,
     MR_UNSOUND,
     MR_STAGE_REASON,
     MR_REASON_LIMIT = 128,
@@ -48,6 +50,7 @@ struct mr_draft {
     uint32_t first_input;        /* the current message's first part */
     uint32_t first_output;       /* and the first part made from it */
     uint32_t parts, open_parts;  /* output parts: all, and those not yet emitted */
+    uint32_t outputs;            /* begun */
     uint32_t used, written;      /* new bytes: with padding, and without */
     uint32_t live_from, live_to; /* what outputs use of the room */
     uint32_t slice, slices;
@@ -62,7 +65,7 @@ struct mr_draft {
 /* One stage's share of a room. */
 struct mr_share {
     uint32_t scratch_at, table_at, bytes_at, end;
-    uint32_t parts, bytes; /* the most that may be made */
+    uint32_t outputs, parts, bytes; /* the most that may be made */
 };
 
 /* Each thread of the group has its own copy, and all copies stay equal. */
@@ -73,12 +76,13 @@ struct mr_call {
     uint32_t part_count;     /* of the current message */
     int32_t part;            /* the part= option; negative counts from the end */
     uint32_t source;
-    bool writes; /* the stage may make outputs, here and now */
+    bool flushes; /* after these messages, the stage flushes its source */
+    bool writes;  /* the stage may make outputs, here and now */
     uint64_t sequence, tag, time_ns;
     struct mr_share share;
     struct mr_draft draft;
     const void *options;
-    void *shared_state, *source_state, *workspace;
+    void *shared_state, *source_state, *key_state, *workspace;
     uint64_t *tally;
     const uint64_t *ended; /* the newest launch that has been told to leave */
     uint64_t launch, until_ns;
@@ -142,7 +146,8 @@ MR_FN void mr_call_record(struct mr_call *call)
 MR_FN bool mr_call_put(struct mr_call *call, struct mr_span span)
 {
     struct mr_draft *draft = &call->draft;
-    if (draft->parts == call->share.parts) {
+    draft->outputs += draft->open_parts == 0;
+    if (draft->parts == call->share.parts || draft->outputs > call->share.outputs) {
         draft->failed = MR_PAST_BOUND;
         return false;
     }

@@ -50,6 +50,17 @@
 #define MR_STAGE_STEP
 #endif
 
+#ifndef MR_STAGE_KEY_STATE_BYTES
+#define MR_STAGE_KEY_STATE_BYTES 0
+#endif
+
+#if defined(MR_STAGE_KEYS) && defined(MR_STAGE_STEP)
+#error "a stage cannot have both keys and a step"
+#endif
+#if MR_STAGE_THREADS < 32 || MR_STAGE_THREADS > 1024 || (MR_STAGE_THREADS & (MR_STAGE_THREADS - 1))
+#error "MR_STAGE_THREADS must be a power of two from 32 to 1024"
+#endif
+
 #ifndef MR_STAGE_OPTIONS
 #define MR_STAGE_OPTIONS(X)
 #endif

@@ -3,8 +3,9 @@
 #define MILLRACE_STAGES_SIGNAL_SETTINGS_H
 
 #define MR_STAGE_GROUP MR_BLOCK
-#define MR_STAGE_THREADS 256 /* one for each 16 of 4,096 points, with 255 registers to hold them   \
-                              */
+#define MR_STAGE_THREADS                                                                           \
+    256 /* one for each 16 of 4,096 points, with 255 registers to hold them                        \
+         */
 #define MR_STAGE_STEP
 #define MR_STAGE_SETUP
 

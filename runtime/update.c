@@ -1,0 +1,126 @@
+/* Changes to a pipeline that is streaming. Both work by retiring the kernels and launching anew. */
+#include "keeper.h"
+#include "step.h"
+#include "writer.h"
+
+#include <stdlib.h>
+
+static int check_fit(const struct mr_setup *first, const struct mr_setup *next)
+{
+    const struct mr_bound *was = &first->bound, *now = &next->bound;
+    bool has_more_outputs =
+        now->outputs > was->outputs ||
+        (now->bytes_per_output &&
+         (!was->bytes_per_output || now->bytes_per_output < was->bytes_per_output));
+    const char *need = NULL;
+    if (now->growth_256 > was->growth_256 || now->extra_bytes > was->extra_bytes ||
+        now->extra_parts > was->extra_parts || has_more_outputs)
+        need = "room for output";
+    else if (now->scratch_bytes > was->scratch_bytes ||
+             next->workspace_bytes > first->workspace_bytes)
+        need = "working memory";
+    else if (next->shared_state_bytes > first->shared_state_bytes ||
+             next->source_state_bytes > first->source_state_bytes)
+        need = "state";
+    return need ? mr_fail(MR_EINVAL, "it needs more %s than at the start, which takes a restart",
+                          need)
+                : 0;
+}
+
+static int make_version(mr_pipeline *pipeline, const struct mr_step *step, const char *text,
+                        struct mr_configuration **out)
+{
+    struct mr_spec spec, first = {0};
+    int32_t part = step->part;
+    int rc = mr_spec_parse(text, &spec);
+    rc = rc < 0 ? rc : mr_spec_parse(step->name, &first);
+    rc = rc < 0 ? rc : mr_spec_part(&spec, &part);
+    if (rc == 0 && (strcmp(spec.kind, first.kind) != 0 || part != step->part ||
+                    (step->custom && strcmp(spec.argument, first.argument) != 0)))
+        rc = mr_fail(MR_EINVAL,
+                     "an update of %s keeps its kind, its code and its part=", step->name);
+    if (step->custom)
+        mr_custom_strip(&spec);
+    rc = rc < 0 ? rc
+                : mr_configuration_make(step->stage, &spec, step->name, &pipeline->settings, out);
+    mr_spec_free(&spec);
+    mr_spec_free(&first);
+    return rc < 0 ? rc : check_fit(&step->first_setup, &(*out)->setup);
+}
+
+/* A message that began under an old version finishes under it. */
+static bool is_in_use(const mr_pipeline *pipeline, const struct mr_configuration *version)
+{
+    for (uint32_t i = 0; i < pipeline->writer_count; i++)
+        if (mr_lane_delivered(&pipeline->writers[i]->lane) < version->replaced_at[i])
+            return true;
+    return false;
+}
+
+/* Needs the keeper's hold. */
+static void install(mr_pipeline *pipeline, struct mr_step *step, struct mr_configuration *version)
+{
+    for (uint32_t i = 0; i < pipeline->writer_count; i++)
+        step->configuration->replaced_at[i] = mr_lane_accepted(&pipeline->writers[i]->lane);
+    version->older = step->configuration;
+    step->configuration = version;
+    while (version->older && is_in_use(pipeline, version->older))
+        version = version->older;
+    mr_configuration_free(version->older, &pipeline->device);
+    version->older = NULL;
+}
+
+static int replace(mr_pipeline *pipeline, unsigned index, struct mr_configuration *version)
+{
+    const void *options;
+    int rc = mr_keeper_hold(pipeline);
+    if (rc < 0) {
+        mr_configuration_free(version, &pipeline->device);
+        return rc;
+    }
+    rc = mr_configuration_upload(version, &pipeline->device, &options);
+    if (rc == 0) {
+        pipeline->relay.launches[index + 1].options = options;
+        install(pipeline, pipeline->steps[index], version);
+    } else {
+        mr_configuration_free(version, &pipeline->device);
+    }
+    mr_keeper_resume(pipeline);
+    return rc;
+}
+
+int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
+{
+    if (pipeline->phase == MR_CONFIGURING)
+        return mr_fail(MR_ESTATE, "start the pipeline before updating a stage");
+    if (index >= pipeline->step_count)
+        return mr_fail(MR_EINVAL, "there is no stage %u; the pipeline has %u", index,
+                       pipeline->step_count);
+    struct mr_step *step = pipeline->steps[index];
+    char *text = strdup(spec ? spec : step->latest_spec ? step->latest_spec : step->name);
+    if (!text)
+        return mr_fail(MR_ENOMEM, "no memory for a spec");
+    struct mr_configuration *version = NULL;
+    int rc = make_version(pipeline, step, text, &version);
+    if (rc < 0)
+        mr_configuration_free(version, &pipeline->device);
+    else
+        rc = replace(pipeline, index, version);
+    if (rc < 0)
+        mr_describe_failure("%s: %s; the old version stays in force", text, mr_last_error());
+    free(rc < 0 ? text : step->latest_spec);
+    step->latest_spec = rc < 0 ? step->latest_spec : text;
+    return rc;
+}
+
+void mr_pipeline_cancel(mr_pipeline *pipeline)
+{
+    if (pipeline->phase == MR_CONFIGURING)
+        return;
+    for (uint32_t i = 0; i < pipeline->source_count; i++)
+        mr_atomic_max(&pipeline->control->cancelled[i],
+                      mr_lane_accepted(&pipeline->writers[i]->lane));
+    /* Any launch with a later number reads the counts above. The addition orders this read. */
+    mr_relay_recall(pipeline, atomic_fetch_add(&pipeline->relay.number, 0));
+    mr_keeper_wake(pipeline->keeper);
+}
