@@ -7,6 +7,9 @@ foreach(stage endless fickle keyed ordinal scramble sliced total)
   millrace_add_stage(test_support ${stage} stages/${stage}.c)
 endforeach()
 
+millrace_add_stage_module(scramble_module stages/scramble.c)
+set_target_properties(scramble_module PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+
 # Every program runs on both back ends. Without a GPU the cuda runs skip, unless the caller has
 # asked for cuda in MILLRACE_TEST_BACKEND.
 set(on_cuda [=[[ "$MILLRACE_TEST_BACKEND" = cuda ] || export MILLRACE_TEST_MAY_SKIP=1

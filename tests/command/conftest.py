@@ -29,6 +29,7 @@ def pytest_sessionstart(session):
 def scratch(tmp_path, monkeypatch):
     """Relative names keep specs short, and ipc:// paths under their length limit."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MILLRACE_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture

@@ -1,0 +1,147 @@
+"""Users' own stages: compiling, caching, live update, and one that never returns."""
+
+import os
+from pathlib import Path
+from signal import SIGHUP, SIGINT
+
+import numpy as np
+import pytest
+import scipy.signal
+import zmq
+
+from harness import MILLRACE, run
+
+SHIFT = """\
+#define MR_STAGE_OPTIONS(X) X(float, gain, "1", "what to multiply by")
+#include <stdint.h>
+#include <millrace/stage.h>
+#include "offset.h"
+
+MR_FN int mr_stage_run(struct mr_call *call)
+{
+    struct mr_bytes in = mr_input(call);
+    struct mr_buffer out = mr_rewrite(call, in.size);
+    for (uint64_t i = 0; i < out.size; i++)
+        out.data[i] = (uint8_t)(in.data[i] + OFFSET * mr_option(call, gain));
+    return MR_PASS;
+}
+"""
+
+STUCK = """\
+#include <millrace/stage.h>
+MR_FN int mr_stage_run(struct mr_call *call)
+{
+    for (uint32_t spins = 0; mr_input(call).size == 5 && mr_clock_ns(); spins++)
+        mr_pause(spins);
+    return MR_PASS;
+}
+"""
+
+
+def cache():
+    return sorted(path for path in Path("cache/stages").iterdir() if path.is_file())
+
+
+def test_a_stage_is_compiled_once_and_again_when_a_header_changes(start):
+    def shifted(options=""):
+        millrace = start(f"--stage 'custom:my stage.c,include=headers,define=STEP=1{options}'")
+        millrace.finish(b"abc\n")
+        return millrace.output
+
+    Path("my stage.c").write_bytes(b"\xef\xbb\xbf" + SHIFT.replace("\n", "\r\n").encode())
+    Path("headers").mkdir()
+    Path("headers/offset.h").write_text('#include "deeper.h"\n')
+    Path("headers/deeper.h").write_text("#define OFFSET STEP\n")
+    assert shifted() == b"bcd\n"
+    (compiled,) = cache()
+    inode = compiled.stat().st_ino
+    assert shifted(",gain=2.5") == b"cde\n"
+    assert cache() == [compiled] and compiled.stat().st_ino == inode
+    Path("headers/deeper.h").write_text("#define OFFSET (3 * STEP)\n")
+    assert shifted() == b"def\n"
+
+
+def test_a_compile_error_names_the_file_and_line(backend):
+    Path("broken.c").write_text(STUCK.replace("return MR_PASS", "return MR_PAS"))
+    result = run("run", "--backend", backend, "--stage", "custom:broken.c", "--out", "lines:out")
+    assert result.returncode == 2 and not Path("out").exists()
+    assert b"broken.c:6:" in result.stderr or b"broken.c(6)" in result.stderr
+
+
+def test_cuda_cpp_runs_on_cuda_alone(backend):
+    Path("odd.cu").write_text(
+        "#include <millrace/stage.h>\n"
+        "template <class T> __device__ bool is_odd(T n) { return __popc(n) % 2; }\n"
+        "MR_FN int mr_stage_run(mr_call *call)\n"
+        "{ return is_odd(mr_input(call).size) ? MR_PASS : MR_FILTER; }\n"
+    )
+    result = run("run", "--backend", backend, "--stage", "custom:odd.cu", text=b"a\nabc\nabcd\n")
+    if backend == "cuda":
+        assert (result.returncode, result.stdout) == (0, b"a\nabcd\n")
+    else:
+        assert result.returncode == 2 and b"needs the cuda back end" in result.stderr
+
+
+def test_a_stage_compiled_ahead_of_time_needs_no_compiler(start):
+    Path("scramble.so").symlink_to(Path(MILLRACE).with_name("scramble_module.so"))
+    millrace = start("--stage custom:scramble.so,add=2", env={"CC": "false"})
+    millrace.finish(b"abc\n")
+    assert millrace.output == b"cde\n" and not Path("cache").exists()
+
+
+def test_a_stage_that_never_returns_is_named_and_the_command_exits(start, peer):
+    Path("stuck.c").write_text(STUCK)
+    millrace = start("--stage custom:stuck.c --stop-timeout 500ms --out push:ipc://out,bind")
+    millrace.feed(b"fine\n")
+    assert peer(zmq.PULL, connect="ipc://out").recv() == b"fine"
+    millrace.feed(b"stuck\n")
+    summary = millrace.finish(signal=SIGINT, status=1)
+    assert "custom:stuck.c did not return" in summary["error"]
+    assert "number 1 of source 0" in summary["error"] and summary["dropped"] == 1
+
+
+def test_sighup_rereads_files_and_a_bad_one_leaves_the_old_in_force(start, peer):
+    Path("patterns").write_text("old\n")
+    millrace = start("--stage match:patterns --out push:ipc://out,bind")
+    receiver = peer(zmq.PULL, connect="ipc://out")
+    os.remove("patterns")
+    millrace.process.send_signal(SIGHUP)
+    millrace.expect("the old version stays in force")
+    millrace.feed(b"new 1\nold 1\n")
+    assert receiver.recv() == b"old 1"
+    Path("patterns").write_text("new\n")
+    millrace.process.send_signal(SIGHUP)
+    millrace.expect("match:patterns: updated")
+    millrace.feed(b"old 2\nnew 2\n")
+    assert receiver.recv() == b"new 2"
+    assert millrace.finish()["accepted"] == 4
+
+
+def test_new_taps_carry_on_from_the_same_history(start, peer):
+    random = np.random.default_rng(1)
+    samples = random.standard_normal(6000).astype(np.float32)
+    taps = [random.standard_normal(count) for count in (300, 200)]
+    np.savetxt("taps", taps[0])
+    millrace = start(
+        "--in pull:ipc://in,bind --stage fir:taps,format=f32 --out push:ipc://out,bind"
+    )
+    sender, receiver = peer(zmq.PUSH, connect="ipc://in"), peer(zmq.PULL, connect="ipc://out")
+    for half, current in enumerate(taps):
+        if half:
+            np.savetxt("taps", current)
+            millrace.process.send_signal(SIGHUP)
+            millrace.expect("updated")
+        span = slice(3000 * half, 3000 * (half + 1))
+        sender.send(samples[span].tobytes())
+        wanted = scipy.signal.lfilter(current, 1, samples.astype(float))[span]
+        np.testing.assert_allclose(np.frombuffer(receiver.recv(), np.float32), wanted, atol=1e-3)
+    np.savetxt("taps", random.standard_normal(3000))
+    millrace.process.send_signal(SIGHUP)
+    millrace.expect("takes a restart")
+    millrace.finish(signal=SIGINT)
+
+
+def test_list_shows_every_kind_with_its_options():
+    text = run("list").stdout.decode()
+    for word in ("pull:", "topic", "custom:", "match:", "nocase", "decimate", "subscribers"):
+        assert word in text
