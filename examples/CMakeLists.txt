@@ -1,4 +1,4 @@
-foreach(name embed epoll)
+foreach(name embed epoll search)
   add_executable(example_${name} ${name}.c)
   target_link_libraries(example_${name} PRIVATE millrace)
 endforeach()
@@ -12,6 +12,10 @@ add_test(NAME example_embed
                  $<TARGET_FILE:example_embed> "ERROR disk on fire" "WARN too warm"
          WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
 add_test(NAME example_epoll COMMAND example_epoll 300000)
+add_test(NAME example_search
+         COMMAND bash -o pipefail -c [[ "$0" "$1" | grep ' [1-9][0-9]* cancelled$' ]]
+                 $<TARGET_FILE:example_search> stages/search.c
+         WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
 add_test(NAME example_demo
          COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/demo/run" $<TARGET_FILE_DIR:millrace_command>)
-set_tests_properties(example_embed example_epoll example_demo PROPERTIES TIMEOUT 120)
+set_tests_properties(example_embed example_epoll example_search example_demo PROPERTIES TIMEOUT 120)
