@@ -29,6 +29,11 @@ struct mr_writer {
     bool has_fd;
 };
 
+static inline struct mr_descriptor *mr_writer_descriptor(const mr_writer *writer, uint64_t sequence)
+{
+    return &writer->lane.shared.descriptors[sequence & writer->lane.shared.entry_mask];
+}
+
 /* How many of the lane's messages every reader has released. */
 uint64_t mr_writer_released(const mr_writer *writer);
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from signal import SIGHUP, SIGINT
 
 import numpy as np
-import pytest
 import scipy.signal
 import zmq
 

@@ -1,0 +1,164 @@
+#include "claim.h"
+
+#include <kernels/room.h>
+
+#include <inttypes.h>
+
+int mr_claim_check_open(const mr_writer *writer)
+{
+    if (atomic_load(&writer->lane.accepted) & MR_LANE_CLOSED)
+        return mr_fail_quickly(MR_ECLOSED, "the writer is closed, or the pipeline is stopping");
+    if (atomic_load(&writer->pipeline->phase) == MR_CONFIGURING)
+        return mr_fail_quickly(MR_ESTATE, "start the pipeline before writing to it");
+    return 0;
+}
+
+/* Space freed after a close is not used, since the final count may still be reading it. */
+static int learn_what_is_freed(mr_writer *writer)
+{
+    uint64_t released = mr_writer_released(writer);
+    int rc = mr_claim_check_open(writer);
+    if (rc < 0 || released == writer->freed.sequence)
+        return rc;
+    const struct mr_descriptor *last = mr_writer_descriptor(writer, released - 1);
+    writer->freed.sequence = released;
+    writer->freed.at = last->at + (last->large ? 0 : (uint32_t)mr_padded(last->size));
+    if (released == writer->next.sequence)
+        writer->freed.room_at = writer->next.room_at;
+    else if (!last->large)
+        writer->freed.room_at = last->room_at;
+    return 0;
+}
+
+static uint64_t room_bytes(mr_writer *writer, const struct mr_request *request)
+{
+    const mr_pipeline *pipeline = writer->pipeline;
+    if (request->span_bytes != writer->last_size || request->parts != writer->last_parts) {
+        writer->last_size = request->span_bytes;
+        writer->last_parts = request->parts;
+        writer->last_room_bytes =
+            mr_shape_after(pipeline->bounds, pipeline->step_count, (uint32_t)request->span_bytes,
+                           (uint32_t)request->parts)
+                .room_bytes;
+    }
+    return writer->last_room_bytes;
+}
+
+/* A message never wraps: it skips to the start of the ring instead. */
+static uint32_t unwrapped(uint32_t at, uint32_t bytes, uint32_t ring_bytes)
+{
+    uint32_t left = ring_bytes - (at & (ring_bytes - 1));
+    return bytes <= left ? at : at + left;
+}
+
+static bool fits(const mr_writer *writer, struct mr_position end)
+{
+    const struct mr_lane *lane = &writer->lane.shared;
+    return end.sequence - writer->freed.sequence <= (uint64_t)lane->entry_mask + 1 &&
+           end.at - writer->freed.at <= lane->ring_bytes &&
+           end.room_at - writer->freed.room_at <= lane->ring_bytes;
+}
+
+static void describe(mr_writer *writer, const struct mr_request *request, uint32_t at,
+                     uint32_t room_at, bool large)
+{
+    *mr_writer_descriptor(writer, writer->next.sequence) = (struct mr_descriptor){
+        .tag = request->tag,
+        .time_ns = request->time_ns,
+        .at = at,
+        .size = (uint32_t)request->span_bytes,
+        .room_at = room_at,
+        .parts = request->parts & 0x7fffffff,
+        .large = large,
+    };
+}
+
+static int claim_large(mr_writer *writer, const struct mr_request *request, uint64_t room,
+                       uint8_t **data)
+{
+    mr_pipeline *pipeline = writer->pipeline;
+    uint64_t bytes = mr_padded(request->span_bytes) + room;
+    if (room > MR_MAX_ROOM_BYTES)
+        return mr_fail(MR_ETOOBIG,
+                       "the stages could make over 2 GiB of a message of %" PRIu64 " bytes",
+                       request->payload_bytes);
+    if (bytes > pipeline->pool.limit_bytes)
+        return mr_fail(MR_ETOOBIG,
+                       "a message of %" PRIu64 " bytes needs %" PRIu64
+                       " of the pool, which has %" PRIu64 "; raise the memory option",
+                       request->payload_bytes, bytes, pipeline->pool.limit_bytes);
+    uint32_t slot = writer->larges % MR_LARGE_SLOTS;
+    struct mr_large *large = &writer->lane.shared.larges[slot];
+    struct mr_large taken = {.sequence = writer->next.sequence, .size = request->span_bytes};
+    struct mr_position end = {taken.sequence + 1, writer->next.at, writer->next.room_at};
+    int rc = learn_what_is_freed(writer);
+    if (rc == 0 &&
+        (!fits(writer, end) || (large->host && large->sequence >= writer->freed.sequence)))
+        return MR_EAGAIN;
+    rc = rc < 0 ? rc : mr_pool_take(pipeline, writer, bytes, &taken);
+    rc = rc < 0 ? rc : mr_claim_check_open(writer);
+    if (rc < 0)
+        return rc;
+    *large = taken;
+    describe(writer, request, end.at, slot, true);
+    writer->next = end;
+    writer->larges++;
+    *data = taken.host;
+    return 0;
+}
+
+/* Takes space for a message and for all that the stages may make of it. */
+int mr_claim(mr_writer *writer, const struct mr_request *request, uint8_t **data)
+{
+    const struct mr_lane *lane = &writer->lane.shared;
+    uint64_t bytes = mr_padded(request->span_bytes), room = room_bytes(writer, request);
+    if (mr_max(bytes, room) > lane->ring_bytes / 4)
+        return claim_large(writer, request, room, data);
+    uint32_t at = unwrapped(writer->next.at, (uint32_t)bytes, lane->ring_bytes);
+    uint32_t room_at = unwrapped(writer->next.room_at, (uint32_t)room, lane->ring_bytes);
+    struct mr_position end = {writer->next.sequence + 1, at + (uint32_t)bytes,
+                              room_at + (uint32_t)room};
+    if (!fits(writer, end)) {
+        int rc = learn_what_is_freed(writer);
+        if (rc < 0 || !fits(writer, end))
+            return rc < 0 ? rc : MR_EAGAIN;
+    }
+    describe(writer, request, at, room_at, false);
+    writer->next = end;
+    *data = lane->host_bytes + (at & (lane->ring_bytes - 1));
+    mr_claim_prefetch(lane, end);
+    return 0;
+}
+
+int mr_claim_by(mr_writer *writer, const struct mr_request *request, uint64_t deadline_ns,
+                uint8_t **data)
+{
+    struct mr_spin spin = {.shares_cores = writer->pipeline->device.shares_cores};
+    int rc = MR_EAGAIN;
+    while (rc == MR_EAGAIN && deadline_ns && mr_spin(&spin))
+        rc = mr_claim(writer, request, data);
+    while (rc == MR_EAGAIN && (deadline_ns || writer->has_fd)) {
+        mr_waker_arm(&writer->waker);
+        rc = mr_claim(writer, request, data);
+        if (rc != MR_EAGAIN || mr_clock_ns() >= deadline_ns)
+            break;
+        mr_waker_sleep(&writer->waker, deadline_ns);
+    }
+    if (rc < 0)
+        mr_pool_stop_waiting(writer->pipeline, writer);
+    return rc == MR_EAGAIN ? mr_fail_quickly(rc, "the pipeline is full") : rc;
+}
+
+int mr_claim_check_limits(const mr_writer *writer, const struct mr_request *request)
+{
+    uint64_t limit = writer->pipeline->settings.max_message_bytes;
+    if (request->parts > MR_MAX_PARTS)
+        return mr_fail(MR_ETOOBIG, "a message of %" PRIu64 " parts is over the limit of %d",
+                       request->parts, MR_MAX_PARTS);
+    if (request->payload_bytes > limit)
+        return mr_fail(MR_ETOOBIG,
+                       "a message of %" PRIu64 " bytes is over the limit of %" PRIu64
+                       "; raise the max-message option",
+                       request->payload_bytes, limit);
+    return 0;
+}

@@ -1,0 +1,34 @@
+/* How a writer finds space for a message, in its rings or in the pool. */
+#ifndef MILLRACE_RUNTIME_CLAIM_H
+#define MILLRACE_RUNTIME_CLAIM_H
+
+#include "writer.h"
+
+#define MR_PREFETCH_BYTES 2048
+
+/* What a message asks of a lane. Its span holds its parts, padded, and their table. */
+struct mr_request {
+    uint64_t payload_bytes, span_bytes, parts;
+    uint64_t tag, time_ns;
+};
+
+int mr_claim_check_open(const mr_writer *writer);
+int mr_claim_check_limits(const mr_writer *writer, const struct mr_request *request);
+
+/* Describes the writer's next message, and gives the place for its bytes. Or MR_EAGAIN. */
+int mr_claim(mr_writer *writer, const struct mr_request *request, uint8_t **data);
+
+/* Goes on trying after MR_EAGAIN. With a deadline of 0 it only arms the writer's descriptor. */
+int mr_claim_by(mr_writer *writer, const struct mr_request *request, uint64_t deadline_ns,
+                uint8_t **data);
+
+/* These lines were last read from another core, or across the link. */
+static inline void mr_claim_prefetch(const struct mr_lane *lane, struct mr_position next)
+{
+    __builtin_prefetch(
+        &lane->descriptors[(next.sequence + MR_PREFETCH_BYTES / 64) & lane->entry_mask], 1);
+    __builtin_prefetch(lane->host_bytes + ((next.at + MR_PREFETCH_BYTES) & (lane->ring_bytes - 1)),
+                       1);
+}
+
+#endif

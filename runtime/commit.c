@@ -1,0 +1,63 @@
+/* How a writer accepts what it has filled, and rings the producer's bell. */
+#include "claim.h"
+#include "keeper.h"
+#include "reader.h"
+
+#include <kernels/express.h>
+
+#define QUIET_NS 1000 /* no answer comes sooner, so a busier lane cannot be quiet */
+
+static bool may_go_express(const mr_writer *writer)
+{
+    const struct mr_descriptor *message = mr_writer_descriptor(writer, writer->committed);
+    return writer->next.sequence == writer->committed + 1 &&
+           writer->time_ns - writer->last_commit_ns >= QUIET_NS && message->parts == 1 &&
+           !message->large && message->size <= MR_EXPRESS_MAX_BYTES &&
+           mr_writer_released(writer) == writer->committed;
+}
+
+static void write_express(mr_writer *writer)
+{
+    const struct mr_lane *lane = &writer->lane.shared;
+    const struct mr_descriptor *message = mr_writer_descriptor(writer, writer->committed);
+    const struct mr_express express = {
+        message->tag,  message->time_ns,
+        message->at,   message->room_at,
+        message->size, {.span = {0, message->size}, .parts = 1, .status = MR_PASS},
+    };
+    mr_word_t payload[MR_EXPRESS_BUFFER_WORDS] = {0};
+    memcpy(payload, lane->host_bytes + (message->at & (lane->ring_bytes - 1)), message->size);
+    uint32_t count = (uint32_t)mr_max(mr_express_words(message->size), writer->express_words);
+    writer->express_words = mr_express_words(message->size);
+    writer->lap = mr_express_next_lap(writer->lap);
+    /* Stores in one tight run: each poll that lands between two takes the line away again. */
+    uint64_t words[MR_BELL_WORDS];
+    mr_express_write_header(&express, writer->lap, words);
+    for (uint32_t i = MR_EXPRESS_FIRST_PAYLOAD; i < count; i++)
+        words[i] = mr_express_payload_word(payload, message->size, writer->lap, i);
+    for (uint32_t i = count - 1; i > 0; i--)
+        mr_store_relaxed(&lane->host_bells[0].words[i], words[i]);
+}
+
+int mr_writer_commit(mr_writer *writer)
+{
+    const struct mr_lane *lane = &writer->lane.shared;
+    uint64_t before = writer->committed;
+    if (writer->next.sequence == before)
+        return 0;
+    if (!atomic_compare_exchange_strong(&writer->lane.accepted, &before, writer->next.sequence)) {
+        writer->next.sequence = writer->committed;
+        return mr_claim_check_open(writer);
+    }
+    if (may_go_express(writer))
+        write_express(writer);
+    /* [submit] Publishes the filled slots to the producer. */
+    mr_store_release(
+        &lane->host_bells[0].words[0],
+        mr_head_make(writer->lap, writer->larges, writer->next.sequence, writer->next.at));
+    writer->committed = writer->next.sequence;
+    writer->last_commit_ns = writer->time_ns;
+    mr_keeper_rouse(writer->pipeline);
+    mr_readers_expect_news(writer->pipeline);
+    return (int)(writer->committed - before);
+}
