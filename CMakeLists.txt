@@ -25,6 +25,8 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq>=4.3)
 pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing>=2.2)
+pkg_check_modules(pcap REQUIRED IMPORTED_TARGET libpcap)
+pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 
 # The static library also shows the tests the runtime's private functions.
@@ -33,8 +35,8 @@ file(GLOB sources CONFIGURE_DEPENDS runtime/*.c runtime/cpu/*.c runtime/custom/*
 add_library(millrace_static STATIC ${sources})
 target_include_directories(millrace_static PUBLIC include PRIVATE .)
 target_compile_definitions(millrace_static PRIVATE MR_VERSION="${PROJECT_VERSION}")
-target_link_libraries(millrace_static
-                      PRIVATE PkgConfig::zmq PkgConfig::uring Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(millrace_static PRIVATE PkgConfig::zmq PkgConfig::uring PkgConfig::pcap
+                      PkgConfig::zlib Threads::Threads ${CMAKE_DL_LIBS})
 if(MILLRACE_NVCC)
   target_sources(millrace_static PRIVATE runtime/cuda/cuda.c runtime/cuda/driver.c
                  runtime/cuda/nvrtc.c)
@@ -45,8 +47,10 @@ endif()
 millrace_embed_sources(millrace_static)
 _millrace_kernel(mr_producer "${MILLRACE_KERNEL_DIR}/producer.c")
 target_sources(millrace_static PRIVATE $<TARGET_OBJECTS:mr_producer>)
-foreach(stage fir match pass spectrum)
-  millrace_add_stage(millrace_static ${stage} kernels/stages/${stage}/${stage}.c)
+file(GLOB stages CONFIGURE_DEPENDS kernels/stages/*/*.c)
+foreach(source IN LISTS stages)
+  get_filename_component(stage "${source}" NAME_WE)
+  millrace_add_stage(millrace_static ${stage} "${source}")
 endforeach()
 
 file(CONFIGURE OUTPUT empty.c CONTENT "typedef int mr_nothing;\n")

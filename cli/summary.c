@@ -27,6 +27,27 @@ static void put_count(json_t *object, const char *key, uint64_t count)
     json_object_set_new(object, key, json_integer((json_int_t)count));
 }
 
+/* Returns whether any source lost messages. */
+static bool report_sources(const mr_pipeline *pipeline, json_t *summary)
+{
+    json_t *sources = json_array();
+    bool has_lost = false;
+    struct mr_source_counters source = {.struct_size = sizeof source};
+    for (unsigned i = 0; mr_source_counters(pipeline, i, &source) == 0; i++) {
+        if (source.dropped)
+            say("%s: dropped %" PRIu64 " before they were accepted", source.name, source.dropped);
+        json_t *entry = json_pack("{s:o}", "spec", json_text(source.name));
+        put_count(entry, "accepted", source.accepted);
+        put_count(entry, "refused", source.refused);
+        put_count(entry, "dropped", source.dropped);
+        put_count(entry, "lost", source.lost);
+        json_array_append_new(sources, entry);
+        has_lost |= source.lost > 0;
+    }
+    json_object_set_new(summary, "sources", sources);
+    return has_lost;
+}
+
 /* Returns whether any sink lost messages. */
 static bool report_sinks(const mr_pipeline *pipeline, json_t *summary)
 {
@@ -76,7 +97,8 @@ enum status summarise(const mr_pipeline *pipeline, const char *failure, const ch
     put_count(summary, "dropped", counts.dropped);
     put_count(summary, "failed", counts.failed);
     put_count(summary, "refused", counts.refused);
-    bool has_lost = report_sinks(pipeline, summary);
+    bool has_lost = report_sources(pipeline, summary);
+    has_lost |= report_sinks(pipeline, summary);
     json_object_set_new(summary, "error", failure ? json_text(failure) : json_null());
     bool is_written = !path || write_summary(summary, path);
     json_decref(summary);

@@ -14,11 +14,9 @@ static void describe_ports(FILE *out, const char *heading, const struct mr_kind 
         struct mr_word_list options = {0};
         for (const char *const *option = (*kinds)->options; *option; option++)
             mr_word_list_add(&options, *option);
-        if ((*kinds)->sink)
-            mr_word_list_add(&options, "full");
+        mr_word_list_add(&options, "full");
         fprintf(out, "  %s:%s\n", (*kinds)->name, (*kinds)->argument);
-        if (*options.text)
-            fprintf(out, "      options: %s\n", options.text);
+        fprintf(out, "      options: %s\n", options.text);
     }
 }
 

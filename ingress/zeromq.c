@@ -1,4 +1,5 @@
 /* The sources pull:ENDPOINT and sub:ENDPOINT. */
+#include <runtime/writer.h>
 #include <transport/socket.h>
 
 #include <errno.h>
@@ -161,7 +162,7 @@ static void receiver_interrupt(struct mr_port *port, bool was_quiet)
         if (receive(receiver, &message) <= 0)
             break;
     }
-    port->pipeline->refused += count;
+    port->writer->refused += count;
     if (count || (!was_quiet && !receiver_absence(port)))
         mr_port_note(port,
                      "closed before it was quiet: %" PRIu64 " waiting messages are refused, "

@@ -35,6 +35,9 @@ void mr_counters_settle(mr_pipeline *pipeline)
         }
         add_tally(&pipeline->final_tally, &cursor.tally, i == pipeline->source_count);
     }
+    for (struct mr_port *port = pipeline->ports; port; port = port->next)
+        if (port->kind->sink)
+            port->owed = pipeline->final_tally.verdicts[MR_OUTPUT];
     pthread_mutex_unlock(&pipeline->pool.mutex);
 }
 
@@ -48,15 +51,35 @@ int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
         if (phase != MR_ENDED)
             add_tally(&sum, &tally, false);
         counters.accepted += mr_lane_accepted(&pipeline->writers[i]->lane);
+        counters.refused += pipeline->writers[i]->refused;
     }
     counters.passed = sum.verdicts[MR_PASSED];
     counters.filtered = sum.verdicts[MR_FILTERED];
     counters.dropped = sum.verdicts[MR_DROPPED];
     counters.failed = sum.verdicts[MR_FAILED];
-    counters.refused = pipeline->refused;
     counters.launches = pipeline->relay.number;
     counters.pinned_bytes = pipeline->holdings.mapped_bytes + pipeline->pool.bytes;
     counters.resident = phase != MR_CONFIGURING && mr_relay_is_resident(pipeline);
+    return mr_fill_sized(out, &counters, sizeof counters);
+}
+
+int mr_source_counters(const mr_pipeline *pipeline, unsigned index, struct mr_source_counters *out)
+{
+    uint32_t count = pipeline->keeper ? pipeline->source_count : pipeline->writer_count;
+    if (index >= count)
+        return mr_fail(MR_EINVAL, "there is no source %u; the pipeline has %u", index, count);
+    const mr_writer *writer = pipeline->writers[index];
+    const struct mr_port *source = writer->source;
+    struct mr_source_counters counters = {
+        .name = "writer", .accepted = mr_lane_accepted(&writer->lane), .refused = writer->refused};
+    if (source) {
+        uint64_t missed = source->missed;
+        counters.name = source->name;
+        counters.dropped = missed + (source->reader ? 0 : source->shed);
+        counters.lost = source->full == MR_FULL_BLOCK ? missed : 0;
+        counters.read_bytes = source->read_bytes;
+        counters.total_bytes = source->total_bytes;
+    }
     return mr_fill_sized(out, &counters, sizeof counters);
 }
 
@@ -73,7 +96,7 @@ int mr_sink_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sink
         counters.name = sink->name;
         counters.sent = sink->sent;
         counters.dropped = sink->shed;
-        uint64_t outputs = has_ended ? pipeline->final_tally.verdicts[MR_OUTPUT] : 0;
+        uint64_t outputs = has_ended ? sink->owed : 0;
         counters.lost = outputs - mr_min(outputs, counters.sent + counters.dropped);
         counters.dropped += counters.lost;
     }

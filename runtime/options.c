@@ -159,6 +159,7 @@ int mr_settings_from(const struct mr_options *options, struct mr_settings *out)
         .memory_bytes = given.memory_bytes,
         .log = given.log,
         .log_context = given.log_context,
+        .zmq_context = given.zmq_context,
     };
     rc = given.cpus ? check_cpus(given.cpus, &out->cpus) : 0;
     return rc < 0 ? rc : check(out);

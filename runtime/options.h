@@ -19,6 +19,7 @@ struct mr_settings {
     cpu_set_t cpus;
     void (*log)(void *context, const char *note);
     void *log_context;
+    void *zmq_context; /* the application's, or NULL */
 };
 
 int mr_settings_from(const struct mr_options *options, struct mr_settings *out);

@@ -50,7 +50,6 @@ struct mr_pipeline {
     pthread_mutex_t failure_mutex MR_ALIGNED(128);
     int failure;
     char failure_text[MR_ERROR_BYTES];
-    _Atomic uint64_t refused;
     struct mr_tally final_tally;
     struct mr_pool pool;
     struct mr_relay relay;

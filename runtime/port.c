@@ -36,8 +36,7 @@ static int check_words(struct mr_port *port, const struct mr_spec *spec)
     size_t count = 0;
     for (; kind->options[count]; count++)
         names[count] = kind->options[count];
-    if (kind->sink)
-        names[count++] = "full";
+    names[count++] = "full";
     if (!*spec->argument)
         return mr_fail(MR_EINVAL, "write %s:%s", kind->name, kind->argument);
     int rc = mr_spec_check(spec, names, count);
@@ -107,29 +106,41 @@ static void free_port(struct mr_port *port)
     free(port);
 }
 
-int mr_port_open(mr_pipeline *pipeline, const struct mr_kind *const *kinds, const char *spec)
+/* Sets *first, unless it is set. */
+static int add_port(mr_pipeline *pipeline, const struct mr_kind *const *kinds, const char *spec,
+                    struct mr_port **first)
 {
-    int rc = mr_pipeline_require_unstarted(pipeline, kinds[0]->source ? "a source" : "a sink");
-    if (rc < 0)
-        return rc;
     struct mr_port *port = calloc(1, sizeof *port), **link = &pipeline->ports;
     if (!port)
         return mr_fail(MR_ENOMEM, "no memory");
     port->pipeline = pipeline;
+    port->first = *first;
     port->name = strdup(spec ? spec : "");
-    rc = port->name ? open_port(port, kinds) : mr_fail(MR_ENOMEM, "no memory");
+    int rc = port->name ? open_port(port, kinds) : mr_fail(MR_ENOMEM, "no memory");
     if (rc < 0) {
         free_port(port);
         return rc;
     }
-    if (port->writer)
+    if (port->writer) {
         port->writer->is_for_source = true;
-    else
+        port->writer->source = port;
+    }
+    if (port->reader)
         port->reader->sink = port;
     while (*link)
         link = &(*link)->next;
     *link = port;
+    *first = *first ? *first : port;
     return 0;
+}
+
+int mr_port_open(mr_pipeline *pipeline, const struct mr_kind *const *kinds, const char *spec)
+{
+    struct mr_port *first = NULL;
+    int rc = mr_pipeline_require_unstarted(pipeline, kinds[0]->source ? "a source" : "a sink");
+    for (uint32_t i = 0; rc == 0 && (!first || i < first->threads); i++)
+        rc = add_port(pipeline, kinds, spec, &first);
+    return rc;
 }
 
 int mr_ports_start(mr_pipeline *pipeline)

@@ -30,12 +30,22 @@ struct mr_port {
     bool is_replayable; /* a source whose unread input stays where it is, so a drain skips it */
     bool is_lossy;      /* a sink that may lose messages by its nature */
     struct mr_claim claim;
+    uint32_t threads; /* a source that wants several is opened again for each, with `first` set */
+    struct mr_port *first;
 
-    mr_writer *writer; /* a source's */
-    uint64_t refusals;
-    mr_reader *reader; /* a sink's */
     enum mr_full full;
-    _Atomic uint64_t sent, shed; /* shed: dropped as its policy allows */
+    _Atomic uint64_t shed; /* dropped as its policy allows */
+
+    /* A source's: */
+    mr_writer *writer;
+    _Atomic uint64_t missed;                  /* dropped by the kernel; set by the kind */
+    _Atomic uint64_t read_bytes, total_bytes; /* of a file; set by the kind */
+    struct mr_message *latest; /* under full=latest, a copy of the newest that found no space */
+
+    /* A sink's: */
+    mr_reader *reader;
+    _Atomic uint64_t sent;
+    uint64_t owed; /* outputs, once the pipeline has ended */
     atomic_bool is_stalled, is_done;
 
     bool has_thread;
@@ -91,7 +101,8 @@ void mr_ports_free(mr_pipeline *pipeline);
 void *mr_source_main(void *argument);
 void *mr_sink_main(void *argument);
 
-/* Writes messages to the source's lane, waiting for space. Counts and names any that it cannot. */
+/* Writes messages to the source's lane, and waits or drops as its full= policy says. Counts and
+ * names any that it cannot write. */
 void mr_source_deliver(struct mr_port *port, const struct mr_message *messages, size_t count);
 
 /* Counts and names input that will not be delivered. */

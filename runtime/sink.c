@@ -1,4 +1,5 @@
 /* The thread of a sink. */
+#include "message.h"
 #include "port.h"
 
 #include <inttypes.h>
@@ -98,26 +99,6 @@ static int send_waiting(struct sink *sink, const struct mr_message *message)
     return rc;
 }
 
-static struct mr_message *copy_message(const struct mr_message *message)
-{
-    size_t bytes = sizeof *message + message->part_count * sizeof *message->parts;
-    for (uint32_t i = 0; i < message->part_count; i++)
-        bytes += message->parts[i].size;
-    struct mr_message *copy = malloc(bytes);
-    if (!copy)
-        return NULL;
-    struct mr_part *parts = (struct mr_part *)(copy + 1);
-    uint8_t *data = (uint8_t *)(parts + message->part_count);
-    *copy = *message;
-    copy->parts = parts;
-    for (uint32_t i = 0; i < message->part_count; data += copy->size, i++) {
-        copy->size = message->parts[i].size;
-        copy->data = memcpy(data, message->parts[i].data, copy->size);
-        parts[i] = (struct mr_part){copy->data, copy->size};
-    }
-    return copy;
-}
-
 static void forget_latest(struct sink *sink, bool was_sent)
 {
     sink->port->shed += sink->latest && !was_sent;
@@ -141,7 +122,7 @@ static int send_batch(struct sink *sink, const struct mr_message *messages, int 
     for (int i = 0; i < count && rc >= 0; i++) {
         rc = (port->full == MR_FULL_BLOCK ? send_waiting : try_send)(sink, &messages[i]);
         if (rc == 0 && port->full == MR_FULL_LATEST && i == count - 1)
-            sink->latest = copy_message(&messages[i]);
+            sink->latest = mr_message_copy(&messages[i]);
         else if (rc == 0)
             port->shed++;
     }

@@ -1,19 +1,21 @@
 /* The thread of a source. */
+#include "message.h"
 #include "port.h"
 #include "writer.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #define ABSENCE_NS (2 * MR_SECOND)  /* before a missing peer is noted */
 #define QUIET_NS (15 * MR_MS)       /* the silence that ends a drain */
 #define BUSY_QUIET_NS (250 * MR_MS) /* the same, once the drain has met a peer that is sending */
+#define RETRY_NS MR_MS              /* between tries of the message that full=latest holds */
 #define REFUSALS_NAMED 10
 
 void mr_source_refuse(struct mr_port *port, const char *format, ...)
 {
-    uint64_t count = ++port->refusals;
-    port->pipeline->refused++;
+    uint64_t count = ++port->writer->refused;
     if (count > REFUSALS_NAMED && (count & (count - 1)) != 0)
         return;
     char reason[512];
@@ -24,26 +26,52 @@ void mr_source_refuse(struct mr_port *port, const char *format, ...)
     mr_port_note(port, "refused %s (%" PRIu64 " so far)", reason, count);
 }
 
-void mr_source_deliver(struct mr_port *port, const struct mr_message *messages, size_t count)
+/* Returns how many of the last found no space in time. */
+static size_t write_all(struct mr_port *port, const struct mr_message *messages, size_t count,
+                        int timeout_ms)
 {
     mr_writer *writer = port->writer;
     while (count) {
-        int rc = mr_writer_write(writer, messages, count, MR_FOREVER);
+        int rc = mr_writer_write(writer, messages, count, timeout_ms);
+        if (rc == MR_EAGAIN)
+            return count;
         if (rc == MR_ETOOBIG) {
-            port->pipeline->refused--; /* the writer has counted it too */
-            mr_source_refuse(port, "message %" PRIu64 ": %s",
-                             writer->committed + port->refusals + 1, mr_last_error());
+            uint64_t number = writer->committed + port->shed + writer->refused--; /* recounted */
+            mr_source_refuse(port, "message %" PRIu64 ": %s", number, mr_last_error());
             rc = 1;
         } else if (rc < 0) {
             if (rc != MR_ECLOSED)
                 mr_port_fail(port, rc);
-            port->pipeline->refused += count;
+            writer->refused += count;
             mr_port_note(port, "%zu messages were read but not accepted before the stop", count);
-            return;
+            return 0;
         }
         messages += rc;
         count -= (size_t)rc;
     }
+    return 0;
+}
+
+static void retry_latest(struct mr_port *port, int timeout_ms, bool is_last_try)
+{
+    size_t left = write_all(port, port->latest, port->latest != NULL, timeout_ms);
+    if (left && !is_last_try)
+        return;
+    port->shed += left;
+    free(port->latest);
+    port->latest = NULL;
+}
+
+void mr_source_deliver(struct mr_port *port, const struct mr_message *messages, size_t count)
+{
+    if (count && port->latest)
+        retry_latest(port, 0, true);
+    size_t left = write_all(port, messages, count, port->full == MR_FULL_BLOCK ? MR_FOREVER : 0);
+    if (!left)
+        return;
+    if (port->full == MR_FULL_LATEST)
+        port->latest = mr_message_copy(&messages[count - 1]);
+    port->shed += left - (port->latest != NULL);
 }
 
 /* Reads until the source ends or fails (MR_ECLOSED or the failure), or is asked to stop (0). */
@@ -57,7 +85,9 @@ static int stream(struct mr_port *port)
             return rc;
         if (rc > 0)
             continue;
-        port->kind->wait(port, pipeline->stopping.fd, check_ns);
+        retry_latest(port, 0, false);
+        port->kind->wait(port, pipeline->stopping.fd,
+                         port->latest ? mr_clock_ns() + RETRY_NS : check_ns);
         if (check_ns == MR_NEVER || mr_clock_ns() < check_ns)
             continue;
         const char *absence = port->kind->absence(port);
@@ -97,6 +127,7 @@ void *mr_source_main(void *argument)
         port->kind->source->interrupt(port, rc == 1);
     else if (rc != MR_ECLOSED)
         mr_port_fail(port, rc);
+    retry_latest(port, MR_FOREVER, true);
     port->kind->close(port);
     port->self = NULL;
     mr_writer_close(port->writer);

@@ -90,7 +90,7 @@ static int conclude(mr_writer *writer, int rc)
     if (rc != MR_EAGAIN)
         mr_waker_wake(&writer->waker);
     if (rc == MR_ETOOBIG)
-        writer->pipeline->refused++;
+        writer->refused++;
     return rc;
 }
 

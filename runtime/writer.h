@@ -15,6 +15,8 @@ struct mr_writer {
     mr_pipeline *pipeline;
     uint32_t index;
     bool is_for_source; /* a drain leaves the closing to its source */
+    struct mr_port *source; /* or NULL */
+    _Atomic uint64_t refused;
     struct mr_waker waker;
     struct mr_host_lane lane;
 

@@ -2,7 +2,8 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
 add_library(test_support STATIC support.c)
 target_include_directories(test_support PUBLIC "${PROJECT_SOURCE_DIR}")
-target_link_libraries(test_support PUBLIC millrace_static PkgConfig::cmocka Threads::Threads)
+target_link_libraries(test_support PUBLIC millrace_static PkgConfig::cmocka PkgConfig::zmq
+                      Threads::Threads)
 foreach(stage endless fickle keyed ordinal scramble sliced total)
   millrace_add_stage(test_support ${stage} stages/${stage}.c)
 endforeach()
@@ -25,3 +26,4 @@ foreach(source IN LISTS programs)
 endforeach()
 
 add_subdirectory(command)
+add_subdirectory(fuzz)

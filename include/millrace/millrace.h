@@ -70,6 +70,9 @@ struct mr_options {
      * It must not call the library. */
     void (*log)(void *context, const char *note);
     void *log_context;
+    /* The application's ZeroMQ context, for inproc:// endpoints. It must come from the same copy of
+     * libzmq, and outlive the pipeline. The library never terminates it. */
+    void *zmq_context;
 };
 
 /* Sets one option from text, as the command's flag of the same name does: "backend", "lease",
@@ -222,6 +225,17 @@ struct mr_counters {
     uint64_t resident;     /* 1 while kernels are on the device */
 };
 
+struct mr_source_counters {
+    uint32_t struct_size; /* set to sizeof(struct mr_source_counters) before the call */
+    uint32_t reserved;
+    const char *name; /* its spec, or "writer"; the pipeline owns it */
+    uint64_t accepted;
+    uint64_t refused; /* too big, malformed or cut off */
+    uint64_t dropped; /* never accepted, for want of space here or in the kernel's socket buffer */
+    uint64_t lost;    /* those of the dropped that its full= policy did not allow */
+    uint64_t read_bytes, total_bytes; /* of a file as stored; 0 where unknown */
+};
+
 struct mr_sink_counters {
     uint32_t struct_size; /* set to sizeof(struct mr_sink_counters) before the call */
     uint32_t reserved;
@@ -231,8 +245,11 @@ struct mr_sink_counters {
     uint64_t lost;    /* those of the dropped that its full= policy did not allow */
 };
 
-/* Neither blocks nor calls CUDA. Any thread. Sinks and readers count in the order opened. */
+/* Neither blocks nor calls CUDA. Any thread. An index counts in the order opened, and past the
+ * last the call fails. */
 MR_API int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out);
+MR_API int mr_source_counters(const mr_pipeline *pipeline, unsigned index,
+                              struct mr_source_counters *out);
 MR_API int mr_sink_counters(const mr_pipeline *pipeline, unsigned index,
                             struct mr_sink_counters *out);
 

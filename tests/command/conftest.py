@@ -1,12 +1,11 @@
 """Picks the back end, and gives each test a scratch folder, the command and ZeroMQ peers."""
 
 import os
-from pathlib import Path
 
 import pytest
 import zmq
 
-from harness import PATIENCE_S, Run, run
+from harness import DATA, PATIENCE_S, Run, run
 
 SKIPPED = 77
 
@@ -76,9 +75,7 @@ def peer():
 
 @pytest.fixture
 def real_logs():
-    beside_checkout = Path(__file__).parent / "../../../shared/data"
-    folder = Path(os.environ.get("MILLRACE_TEST_DATA", beside_checkout))
-    logs = sorted(folder.glob("*.log"))
+    logs = sorted(DATA.glob("*.log"))
     if not logs:
-        pytest.skip(f"no logs in {folder}; set MILLRACE_TEST_DATA")
+        pytest.skip(f"no logs in {DATA}; set MILLRACE_TEST_DATA")
     return b"".join(log.read_bytes().removesuffix(b"\n") + b"\n" for log in logs)

@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 
 MILLRACE = os.path.abspath(os.environ.get("MILLRACE", "build/release/bin/millrace"))
+DATA = Path(os.environ.get("MILLRACE_TEST_DATA", Path(__file__).parent / "../../../shared/data"))
 PATIENCE_S = 60  # only a failing test waits this long
 
 

@@ -101,6 +101,7 @@ def test_the_summary_gives_every_count(start, backend):
         "dropped": 0,
         "failed": 0,
         "refused": 0,
+        "sources": [{"spec": "lines:-", "accepted": 3, "refused": 0, "dropped": 0, "lost": 0}],
         "sinks": [{"spec": "lines:-", "sent": 1, "dropped": 0, "lost": 0}],
         "error": None,
     }

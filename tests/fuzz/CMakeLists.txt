@@ -1,0 +1,14 @@
+# Each fuzz_NAME.c is a libFuzzer target, with an optional dictionary NAME.dict. Without
+# MILLRACE_SANITIZE=fuzzer-no-link,... they are compiled but not linked.
+file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
+foreach(source IN LISTS targets)
+  get_filename_component(target "${source}" NAME_WE)
+  if(MILLRACE_SANITIZE MATCHES fuzzer)
+    add_executable(${target} "${source}")
+    target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${target} OBJECT "${source}")
+  endif()
+  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(${target} PRIVATE millrace_static)
+endforeach()
