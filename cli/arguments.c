@@ -9,6 +9,7 @@ enum { SETTING = SINK + 1, SUMMARY, HELP };
 static const struct option flags[] = {
     {"in", required_argument, NULL, SOURCE},
     {"stage", required_argument, NULL, STAGE},
+    {"branch", required_argument, NULL, BRANCH},
     {"out", required_argument, NULL, SINK},
     {"backend", required_argument, NULL, SETTING},
     {"summary", required_argument, NULL, SUMMARY},
@@ -40,6 +41,7 @@ static bool take_flag(struct request *request, int code, const char *name, const
     switch (code) {
     case SOURCE:
     case STAGE:
+    case BRANCH:
     case SINK: request->specs[request->spec_count++] = (struct spec){code, optarg}; return true;
     case SUMMARY: request->summary_path = optarg; return true;
     case 'h':
@@ -59,7 +61,9 @@ static void default_to_lines(struct request *request, enum role role)
     for (size_t i = 0; i < request->spec_count; i++)
         if (request->specs[i].role == role)
             return;
-    request->specs[request->spec_count++] = (struct spec){role, "lines:-"};
+    /* First, so that it belongs to no branch. */
+    memmove(request->specs + 1, request->specs, request->spec_count++ * sizeof *request->specs);
+    request->specs[0] = (struct spec){role, "lines:-"};
 }
 
 bool parse_request(int argc, char **argv, struct request *request)

@@ -9,12 +9,17 @@
 
 enum status { CLEAN, FAILED, WRONG_CALL };
 
-enum role { SOURCE, STAGE, SINK };
+enum role { SOURCE, STAGE, BRANCH, SINK };
 
 struct spec {
     enum role role;
     const char *text;
 };
+
+static inline bool is_stage(struct spec spec)
+{
+    return spec.role == STAGE || spec.role == BRANCH;
+}
 
 struct request {
     struct mr_options options;

@@ -69,7 +69,7 @@ static bool check_sink(const struct request *request, const struct spec *sink)
     struct path written = argument_of(sink);
     for (size_t i = 0; i < request->spec_count; i++) {
         struct path used = argument_of(&request->specs[i]);
-        if (request->specs[i].role == STAGE && is_same_file(written.text, used.text)) {
+        if (is_stage(request->specs[i]) && is_same_file(written.text, used.text)) {
             say("%s: it is the same file as the stage %s", sink->text, request->specs[i].text);
             return false;
         }

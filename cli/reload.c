@@ -20,7 +20,7 @@ static void *reload_on_signals(void *unused)
         unsigned index = 0;
         for (size_t i = 0; i < reloader.request->spec_count; i++) {
             struct spec spec = reloader.request->specs[i];
-            if (spec.role != STAGE)
+            if (!is_stage(spec))
                 continue;
             if (mr_stage_update(reloader.pipeline, index++, NULL) < 0)
                 say("%s", mr_last_error());

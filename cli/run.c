@@ -47,18 +47,20 @@ static void on_note(void *context, const char *note)
     say("%s", note);
 }
 
-/* Stages go first, so that a wrong one is found before any socket has taken a message. */
+/* Sources go last, so that a wrong stage or sink is found before any socket has taken a message. */
 static int assemble(mr_pipeline *pipeline, const struct request *request)
 {
-    static const struct {
-        enum role role;
-        int (*add)(mr_pipeline *, const char *);
-    } order[] = {{STAGE, mr_stage_add}, {SINK, mr_sink_open}, {SOURCE, mr_source_open}};
+    static int (*const add[])(mr_pipeline *, const char *) = {
+        [SOURCE] = mr_source_open,
+        [STAGE] = mr_stage_add,
+        [BRANCH] = mr_branch_add,
+        [SINK] = mr_sink_open,
+    };
     int rc = 0;
-    for (size_t step = 0; step < sizeof order / sizeof *order; step++)
+    for (int takes_sources = false; takes_sources <= true; takes_sources++)
         for (size_t i = 0; i < request->spec_count && rc == 0; i++)
-            if (request->specs[i].role == order[step].role)
-                rc = order[step].add(pipeline, request->specs[i].text);
+            if ((request->specs[i].role == SOURCE) == takes_sources)
+                rc = add[request->specs[i].role](pipeline, request->specs[i].text);
     return rc;
 }
 

@@ -30,7 +30,7 @@ MR_FN bool mr_item_may_need_step(const struct mr_block *block, const struct mr_i
                          ? item->result.span.size
                          : (uint64_t)item->size + item->live_to - item->live_from;
     return item->result.parts && item->hop < block->launch.hop && !item->paused &&
-           mr_size_needs_step(bytes);
+           mr_item_is_ours(block, item) && mr_size_needs_step(bytes);
 }
 
 /* A batch takes one worker's share of what waits, so batches grow with the load. A message that is

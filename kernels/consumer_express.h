@@ -86,7 +86,7 @@ MR_FN bool mr_express_run(const struct mr_block *block, struct mr_group team, st
     bool finished = false, fits = false;
     if (team.lane < call->group.width) {
         finished = mr_call_run_plain(call);
-        result = mr_call_result(call, block->launch.hop);
+        result = mr_call_result(block, call);
         fits = finished && mr_express_fits(result);
     }
     mr_group_sync(team);
@@ -110,7 +110,7 @@ MR_FN bool mr_express_serve(const struct mr_block *block, struct mr_group team, 
     const uint64_t *words = mr_seen_bell(block, lane);
     struct mr_express express = mr_express_read_header(words);
     if (is_fresh) { /* constants, with which most of what follows folds away */
-        struct mr_result as_written = {{0, express.result.span.size}, 0, 1, MR_PASS};
+        struct mr_result as_written = {{0, express.result.span.size}, 0, 1, MR_PASS, 0};
         express.result = as_written;
         express.size = as_written.span.size;
     }
@@ -128,11 +128,11 @@ MR_FN bool mr_express_serve(const struct mr_block *block, struct mr_group team, 
     call.until_ns = 1;                /* long work belongs with the workers */
     if (mr_call_is_plain(&call) && call.share.end <= MR_EXPRESS_ROOM_BYTES)
         return mr_express_run(block, team, &call);
-    if (item.result.parts == 0)
+    if (call.result.parts == 0)
         mr_express_ring(block, team, lane, item.result);
     else
         mr_express_spill(block, team, lane, (uint32_t)mr_padded(item.live_to));
-    return item.result.parts == 0;
+    return call.result.parts == 0;
 }
 
 MR_FN struct mr_group mr_hop_team(const struct mr_block *block)

@@ -43,7 +43,7 @@ MR_FN uint32_t mr_express_words(uint32_t size)
 
 /* The header's words, less their lap. A stage changes only the first two. */
 enum mr_express_field {
-    MR_EXPRESS_RESULT = 1, /* size (8 bits), offset (12), in the room, parts, status (4) */
+    MR_EXPRESS_RESULT = 1, /* size (8 bits), offset (12), in the room, parts, status (3), branch */
     MR_EXPRESS_WORD,       /* word (32), accepted size (8), and the top bytes of tag and time */
     MR_EXPRESS_TAG,
     MR_EXPRESS_TIME,
@@ -53,7 +53,8 @@ enum mr_express_field {
 MR_FN uint32_t mr_express_pack_result(struct mr_result result)
 {
     return result.span.size | (result.span.at & 0xfff) << 8 | (result.span.at >> 31) << 20 |
-           (uint32_t)result.parts << 21 | (uint32_t)result.status << 22;
+           (uint32_t)result.parts << 21 | (uint32_t)result.status << 22 |
+           (uint32_t)result.branch << 25;
 }
 
 MR_FN struct mr_result mr_express_unpack_result(uint32_t packed, uint32_t word)
@@ -61,7 +62,8 @@ MR_FN struct mr_result mr_express_unpack_result(uint32_t packed, uint32_t word)
     struct mr_result result = {{((packed >> 8) & 0xfff) | (packed >> 20) << 31, packed & 0xff},
                                word,
                                (packed >> 21) & 1,
-                               (packed >> 22) & 0xf};
+                               (packed >> 22) & 7,
+                               (packed >> 25) & 31};
     return result;
 }
 

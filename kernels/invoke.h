@@ -54,7 +54,8 @@ MR_FN bool mr_size_needs_step(uint64_t bytes)
 #define MR_DECLARED_BOUND                                                                          \
     {                                                                                              \
         (uint32_t)((MR_STAGE_GROWTH)*256.0 + 0.999), MR_STAGE_EXTRA_BYTES, MR_STAGE_OUTPUTS,       \
-            MR_STAGE_BYTES_PER_OUTPUT, MR_STAGE_EXTRA_PARTS, MR_STAGE_SCRATCH_BYTES                \
+            MR_STAGE_BYTES_PER_OUTPUT, MR_STAGE_EXTRA_PARTS, MR_STAGE_SCRATCH_BYTES,               \
+            MR_STAGE_FLUSH_BYTES, MR_STAGE_FLUSH_OUTPUTS                                           \
     }
 
 #define MR_STAGE_WRITES (MR_STAGE_OUTPUTS || MR_STAGE_BYTES_PER_OUTPUT)
@@ -64,7 +65,7 @@ MR_FN struct mr_bound mr_own_bound(const struct mr_block *block)
 {
     struct mr_bound bound = MR_DECLARED_BOUND;
 #ifdef MR_STAGE_SETUP
-    bound = block->memory->plan.bounds[block->launch.hop - 1];
+    bound = block->memory->plan.chain.bounds[block->launch.hop - 1];
 #endif
     (void)block;
     if (!MR_STAGE_WRITES)
@@ -76,11 +77,24 @@ MR_FN struct mr_share mr_item_share(const struct mr_block *block, const struct m
 {
     struct mr_bound bound = mr_own_bound(block);
     struct mr_shape shape = {item->size, 1, 1, 0, 0};
-    if (block->launch.hop == 1 && item->parts == 1)
-        return mr_shape_advance(&shape, &bound);
-    shape =
-        mr_shape_after(block->memory->plan.bounds, block->launch.hop - 1, item->size, item->parts);
+    if (block->launch.hop > 1 || item->parts != 1)
+        mr_shape_before(&block->memory->plan.chain, block->launch.hop - 1, item->size, item->parts,
+                        &shape);
     return mr_shape_advance(&shape, &bound);
+}
+
+/* Whether the item is for this stage to work on, and not for another branch. */
+MR_FN bool mr_item_is_ours(const struct mr_block *block, const struct mr_item *item)
+{
+    return item->result.branch == block->launch.branch ||
+           (block->launch.routing && !item->result.branch);
+}
+
+MR_FN bool mr_item_asks_for_flush(const struct mr_block *block, const struct mr_item *item)
+{
+    uint32_t hop = MR_MARKER_HOP(item->tag);
+    return !item->parts && item->result.status != MR_FAIL && mr_item_is_ours(block, item) &&
+           (hop == 0 || hop == block->launch.hop);
 }
 
 /* The call starts afresh; see mr_call_resume(). */
@@ -99,10 +113,12 @@ MR_FN struct mr_call mr_call_open(const struct mr_block *block, struct mr_item *
     call.input = item->input;
     call.room = item->room;
     call.result = item->result;
+    call.result.parts = mr_item_is_ours(block, item) ? item->result.parts : 0;
     call.part_count = 0;
     call.part = launch->part;
-    call.source = item->parts ? lane : (uint32_t)item->tag;
-    call.flushes = MR_HAS_FLUSH && !item->parts && item->result.status != MR_FAIL;
+    call.source = item->parts ? lane : MR_MARKER_SOURCE(item->tag);
+    call.flushes = MR_HAS_FLUSH && mr_item_asks_for_flush(block, item);
+    call.is_last_flush = call.flushes && !MR_MARKER_HOP(item->tag);
     call.writes = false;
     call.sequence = sequence;
     call.tag = item->tag;
@@ -271,14 +287,23 @@ MR_FN bool mr_call_run_plain(struct mr_call *call)
     return true;
 }
 
+/* Whether a finished call leaves its item as it was, for the next branch's test. */
+MR_FN bool mr_call_declines(const struct mr_block *block, const struct mr_call *call)
+{
+    return block->launch.routing == MR_TEST && !call->result.branch && !call->draft.failed &&
+           !call->draft.passed;
+}
+
 /* The result of a finished call. A table is read only if there is one, and then by lane 0 only. */
-MR_FN struct mr_result mr_call_result(const struct mr_call *call, uint32_t hop)
+MR_FN struct mr_result mr_call_result(const struct mr_block *block, const struct mr_call *call)
 {
     const struct mr_draft *draft = &call->draft;
-    struct mr_result result = {{0, 0}, 0, 0, MR_PASS};
+    if (mr_call_declines(block, call))
+        return call->result;
+    struct mr_result result = {{0, 0}, 0, 0, MR_PASS, 0};
     if (draft->failed || !draft->passed) {
         result.status = draft->failed ? MR_FAIL : MR_FILTER;
-        result.span.at = hop + 32 * draft->failed;
+        result.span.at = block->launch.hop + 32 * draft->failed;
     } else if (draft->kept) {
         result = call->result;
     } else if (draft->parts == 1) {
@@ -291,6 +316,8 @@ MR_FN struct mr_result mr_call_result(const struct mr_call *call, uint32_t hop)
         result.parts = draft->parts;
     }
     result.word = draft->word;
+    result.branch =
+        draft->passed || draft->failed ? block->launch.branch & 31 : call->result.branch;
     return result;
 }
 
@@ -304,10 +331,10 @@ MR_FN void mr_call_save(const struct mr_block *block, const struct mr_call *call
         return;
     }
     item->hop = (uint8_t)block->launch.hop;
-    if (call->result.parts == 0 && !call->flushes)
+    if ((call->result.parts == 0 && !call->flushes) || mr_call_declines(block, call))
         return;
     struct mr_draft draft = call->draft;
-    struct mr_result result = item->result = mr_call_result(call, block->launch.hop);
+    struct mr_result result = item->result = mr_call_result(block, call);
     if (draft.kept)
         return;
     if (result.parts > 1)
@@ -325,7 +352,7 @@ MR_FN bool mr_is_cancelled(const struct mr_block *block, uint32_t lane, uint64_t
 MR_FN void mr_call_abandon(const struct mr_block *block, const struct mr_call *call,
                            struct mr_item *item)
 {
-    struct mr_result cancelled = {{0, 0}, 0, 0, MR_CANCELLED};
+    struct mr_result cancelled = {{0, 0}, 0, 0, MR_CANCELLED, call->result.branch};
     mr_sync(call);
     if (call->group.lane != 0)
         return;

@@ -72,7 +72,7 @@ MR_FN uint32_t mr_head_bytes_past(uint64_t head, uint32_t position)
 /* ---- Lanes ---- */
 
 /* What a writer says of one message. With several parts, its bytes start with their table.
- * With none, it marks the end of the source named by its tag. */
+ * With none, it asks for a flush, and its tag is a marker. */
 struct MR_ALIGNED(32) mr_descriptor {
     uint64_t tag, time_ns;
     uint32_t at, size; /* a free-running position in the ring, and the bytes there */
@@ -80,6 +80,16 @@ struct MR_ALIGNED(32) mr_descriptor {
     uint32_t parts : 31;
     uint32_t large : 1;
 };
+
+/* `hop` is the one stage to flush, or 0 at the end of the stream. */
+MR_FN uint64_t mr_marker_make(uint32_t source, uint32_t branch, uint32_t hop)
+{
+    return source | (uint64_t)branch << 32 | (uint64_t)hop << 40;
+}
+
+#define MR_MARKER_SOURCE(tag) ((uint32_t)(tag))
+#define MR_MARKER_BRANCH(tag) ((uint32_t)((tag) >> 32) & 31)
+#define MR_MARKER_HOP(tag) ((uint32_t)((tag) >> 40))
 
 /* A message too big for the ring. Its room follows its padded bytes, on both sides. */
 struct MR_ALIGNED(32) mr_large {
@@ -217,13 +227,24 @@ struct mr_hop {
 
 /* ---- Launches ---- */
 
+/* The stages in the order added: the trunk's, then those of each branch. */
+struct mr_chain {
+    uint32_t count;
+    uint32_t tests; /* a bit for each stage that begins a branch */
+    struct mr_bound bounds[MR_MAX_STAGES];
+};
+
 struct MR_ALIGNED(16) mr_plan {
     struct mr_control *control;
     struct mr_hop *hops;
     uint32_t hop_count, lane_count;
-    struct mr_bound bounds[MR_MAX_STAGES];
-    struct mr_lane lanes[MR_MAX_LANES];
+    struct mr_chain chain MR_ALIGNED(16);
+    struct mr_lane lanes[MR_MAX_LANES] MR_ALIGNED(16);
 };
+
+/* A test sees the messages that no branch has taken, and takes those that it passes. It leaves the
+ * others for the next test, or filters them if it is the last. */
+enum mr_routing { MR_NO_TEST, MR_TEST, MR_LAST_TEST };
 
 /* The argument of every kernel. */
 struct mr_launch {
@@ -232,6 +253,8 @@ struct mr_launch {
     uint64_t lease_ns;    /* 0: until told */
     uint64_t patience_ns; /* how long to stay while another hop is not running */
     uint32_t hop, blocks;
+    uint32_t branch;  /* from 1; 0 is the trunk */
+    uint32_t routing; /* an mr_routing */
     int32_t part;
     uint32_t source_state_bytes;
     uint32_t workspace_bytes; /* for each group */

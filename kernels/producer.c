@@ -182,23 +182,27 @@ MR_FN bool is_sound(const struct mr_plan *plan, const struct mr_lane *lane,
                     const struct mr_descriptor *message)
 {
     uint32_t mask = lane->ring_bytes - 1, parts = message->parts;
-    if ((parts == 0 && message->tag >= plan->lane_count) || parts > MR_MAX_PARTS ||
-        (parts > 1 && message->size < parts * sizeof(struct mr_span)))
+    if ((parts == 0 && MR_MARKER_SOURCE(message->tag) >= plan->lane_count) ||
+        parts > MR_MAX_PARTS || (parts > 1 && message->size < parts * sizeof(struct mr_span)))
         return false;
     if (message->large)
         return true;
-    struct mr_shape shape = mr_shape_after(plan->bounds, plan->hop_count - 1, message->size, parts);
     return (message->at | message->room_at) % 16 == 0 &&
            message->size <= lane->ring_bytes - (message->at & mask) &&
-           shape.room_bytes <= lane->ring_bytes - (message->room_at & mask);
+           mr_room_bytes(&plan->chain, message->size, parts) <=
+               lane->ring_bytes - (message->room_at & mask);
 }
 
 MR_FN void fetch_message(const struct mr_plan *plan, const struct mr_lane *lane, uint64_t sequence)
 {
     struct mr_descriptor message;
     fetch_pair(&message, &lane->descriptors[sequence & lane->entry_mask]);
-    struct mr_result result = {{0, message.size}, 0, message.parts, MR_PASS};
-    struct mr_result unsound = {{32 * MR_UNSOUND, 0}, 0, 0, MR_FAIL};
+    struct mr_result result = {{0, message.size},
+                               0,
+                               message.parts & MR_MAX_RESULT_PARTS,
+                               MR_PASS,
+                               message.parts ? 0 : MR_MARKER_BRANCH(message.tag)};
+    struct mr_result unsound = {{32 * MR_UNSOUND, 0}, 0, 0, MR_FAIL, 0};
     struct mr_item *item = mr_lane_item(lane, sequence);
     mr_item_init(item, message.tag, message.time_ns, message.size, message.parts);
     mr_item_place(item, lane, message.at, message.room_at);

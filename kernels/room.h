@@ -10,7 +10,7 @@
 /* The most that one input can have become. */
 struct mr_shape {
     uint64_t bytes, messages, parts; /* parts of any one message */
-    uint64_t flushes;                /* 1 at the end of a stream, where every stage may add */
+    uint64_t flushes;                /* 1 for a flush, where every stage may add */
     uint64_t room_bytes;             /* used on the way */
 };
 
@@ -31,10 +31,12 @@ MR_FN struct mr_share mr_shape_advance(struct mr_shape *shape, const struct mr_b
     uint64_t bytes = 0, padding = 0, parts = 0;
     if (mr_bound_writes(bound)) {
         shape->messages += shape->flushes;
-        bytes = mr_capped((shape->bytes * bound->growth_256 + 255) / 256 +
-                          shape->messages * bound->extra_bytes);
+        bytes =
+            mr_capped((shape->bytes * bound->growth_256 + 255) / 256 +
+                      shape->messages * bound->extra_bytes + shape->flushes * bound->flush_bytes);
         uint64_t by_size = bound->bytes_per_output ? shape->bytes / bound->bytes_per_output : 0;
-        shape->messages = mr_capped(shape->messages * mr_max(bound->outputs, 1) + by_size);
+        shape->messages = mr_capped(shape->messages * mr_max(bound->outputs, 1) + by_size +
+                                    shape->flushes * bound->flush_outputs);
         shape->parts = mr_capped(shape->parts + bound->extra_parts);
         shape->bytes =
             mr_capped(bound->extra_parts ? shape->bytes + bytes : mr_max(shape->bytes, bytes));
@@ -46,21 +48,41 @@ MR_FN struct mr_share mr_shape_advance(struct mr_shape *shape, const struct mr_b
     uint64_t table_at = shape->room_bytes + mr_padded(bound->scratch_bytes);
     uint64_t bytes_at = table_at + (parts > 1 ? mr_padded(parts * sizeof(struct mr_span)) : 0);
     uint64_t end = bytes_at + mr_padded(bytes) + padding;
-    struct mr_share share = {
-        (uint32_t)shape->room_bytes, (uint32_t)table_at, (uint32_t)bytes_at, (uint32_t)end,
-        (uint32_t)shape->messages,   (uint32_t)parts,    (uint32_t)bytes};
+    struct mr_share share = {(uint32_t)shape->room_bytes,
+                             (uint32_t)table_at,
+                             (uint32_t)bytes_at,
+                             (uint32_t)end,
+                             (uint32_t)shape->messages,
+                             (uint32_t)mr_min(parts, MR_MAX_RESULT_PARTS),
+                             (uint32_t)bytes};
     shape->room_bytes = end;
     return share;
 }
 
-MR_FN struct mr_shape mr_shape_after(const struct mr_bound *bounds, uint32_t stages, uint32_t size,
-                                     uint32_t parts)
+/* Takes a message up to a stage, and returns the most room used on any path so far. A message takes
+ * one branch, so each starts from the trunk's shape, and they share the same part of the room. */
+MR_FN uint64_t mr_shape_before(const struct mr_chain *chain, uint32_t stage, uint32_t size,
+                               uint32_t parts, struct mr_shape *shape)
 {
-    struct mr_shape shape = {size, parts > 0, mr_max(parts, 1), parts == 0, 0};
+    struct mr_shape trunk = {size, parts > 0, mr_max(parts, 1), parts == 0, 0};
+    uint64_t most = 0;
+    *shape = trunk;
     MR_ROLLED
-    for (uint32_t i = 0; i < stages; i++)
-        mr_shape_advance(&shape, &bounds[i]);
-    return shape;
+    for (uint32_t i = 0; i < stage; i++) {
+        mr_shape_advance(shape, &chain->bounds[i]);
+        most = mr_max(most, shape->room_bytes);
+        if (!(chain->tests << (31 - i)))
+            trunk = *shape;
+        if (chain->tests >> (i + 1) & 1)
+            *shape = trunk;
+    }
+    return most;
+}
+
+MR_FN uint64_t mr_room_bytes(const struct mr_chain *chain, uint32_t size, uint32_t parts)
+{
+    struct mr_shape shape;
+    return mr_shape_before(chain, chain->count, size, parts, &shape);
 }
 
 #endif

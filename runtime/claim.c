@@ -36,10 +36,8 @@ static uint64_t room_bytes(mr_writer *writer, const struct mr_request *request)
     if (request->span_bytes != writer->last_size || request->parts != writer->last_parts) {
         writer->last_size = request->span_bytes;
         writer->last_parts = request->parts;
-        writer->last_room_bytes =
-            mr_shape_after(pipeline->bounds, pipeline->step_count, (uint32_t)request->span_bytes,
-                           (uint32_t)request->parts)
-                .room_bytes;
+        writer->last_room_bytes = mr_room_bytes(&pipeline->chain, (uint32_t)request->span_bytes,
+                                                (uint32_t)request->parts);
     }
     return writer->last_room_bytes;
 }

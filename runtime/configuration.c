@@ -173,6 +173,7 @@ int mr_configuration_make(const struct mr_stage *stage, const struct mr_spec *sp
                                              info->shared_state_bytes,
                                              info->source_state_bytes,
                                              info->workspace_bytes,
+                                             0,
                                              setup_allocate,
                                              setup_fail,
                                              setup_note};

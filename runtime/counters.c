@@ -15,29 +15,35 @@ static struct mr_tally furthest_tally(const mr_pipeline *pipeline, uint32_t lane
     return furthest;
 }
 
-/* A flush has outputs, but is no input. */
-static void add_tally(struct mr_tally *sum, const struct mr_tally *tally, bool is_flush)
+static void add_verdicts(struct mr_tally *sum, struct mr_tally tally)
 {
-    for (unsigned i = 0; i <= (is_flush ? MR_OUTPUT : MR_DROPPED); i++)
-        sum->verdicts[i] += tally->verdicts[i];
+    for (unsigned i = MR_PASSED; i <= MR_DROPPED; i++)
+        sum->verdicts[i] += tally.verdicts[i];
+}
+
+static struct mr_tally count_to_end(const mr_writer *writer, struct mr_tally from, uint32_t branch)
+{
+    struct mr_cursor cursor;
+    mr_cursor_start(&cursor, &writer->lane, from, branch);
+    while (mr_cursor_find(&cursor, true)) {
+        struct mr_entry entry = mr_cursor_entry(&cursor);
+        mr_cursor_advance(&cursor, &entry);
+    }
+    return cursor.tally;
 }
 
 void mr_counters_settle(mr_pipeline *pipeline)
 {
     /* The lock keeps large messages in place while a reader releases them under the walk. */
     pthread_mutex_lock(&pipeline->pool.mutex);
-    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
-        struct mr_cursor cursor;
-        mr_cursor_start(&cursor, &pipeline->writers[i]->lane, furthest_tally(pipeline, i));
-        while (mr_cursor_find(&cursor, true)) {
-            struct mr_entry entry = mr_cursor_entry(&cursor);
-            mr_cursor_advance(&cursor, &entry);
-        }
-        add_tally(&pipeline->final_tally, &cursor.tally, i == pipeline->source_count);
-    }
+    for (uint32_t i = 0; i < pipeline->source_count; i++)
+        add_verdicts(&pipeline->final_tally,
+                     count_to_end(pipeline->writers[i], furthest_tally(pipeline, i), 0));
     for (struct mr_port *port = pipeline->ports; port; port = port->next)
-        if (port->kind->sink)
-            port->owed = pipeline->final_tally.verdicts[MR_OUTPUT];
+        for (uint32_t i = 0; port->kind->sink && i < pipeline->writer_count; i++)
+            port->owed += count_to_end(pipeline->writers[i], mr_reader_tally(port->reader, i),
+                                       port->reader->branch)
+                              .verdicts[MR_OUTPUT];
     pthread_mutex_unlock(&pipeline->pool.mutex);
 }
 
@@ -47,9 +53,8 @@ int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
     struct mr_counters counters = {.sink_count = pipeline->reader_count};
     struct mr_tally sum = phase == MR_ENDED ? pipeline->final_tally : (struct mr_tally){0};
     for (uint32_t i = 0; phase != MR_CONFIGURING && i < pipeline->source_count; i++) {
-        struct mr_tally tally = furthest_tally(pipeline, i);
         if (phase != MR_ENDED)
-            add_tally(&sum, &tally, false);
+            add_verdicts(&sum, furthest_tally(pipeline, i));
         counters.accepted += mr_lane_accepted(&pipeline->writers[i]->lane);
         counters.refused += pipeline->writers[i]->refused;
     }

@@ -5,10 +5,13 @@ _Static_assert((int)MR_PASS == MR_PASSED && (int)MR_FILTER == MR_FILTERED &&
                "a result's status is read as an mr_status");
 
 void mr_cursor_start(struct mr_cursor *cursor, const struct mr_host_lane *lane,
-                     struct mr_tally tally)
+                     struct mr_tally tally, uint32_t branch)
 {
-    *cursor = (struct mr_cursor){
-        .lane = lane, .tally = tally, .end = tally.sequence, .abandoned = UINT64_MAX};
+    *cursor = (struct mr_cursor){.lane = lane,
+                                 .tally = tally,
+                                 .end = tally.sequence,
+                                 .abandoned = UINT64_MAX,
+                                 .branch = branch};
 }
 
 static bool take_express(struct mr_cursor *cursor, uint64_t head)

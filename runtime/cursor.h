@@ -24,6 +24,7 @@ struct mr_cursor {
     struct mr_tally tally;
     uint64_t end;       /* entries below this can be read */
     uint64_t abandoned; /* those from this one on never got a verdict */
+    uint32_t branch;    /* the only one whose outputs it sees, or 0 */
     uint32_t next_part; /* of the current entry */
     bool has_express;   /* the current entry is `express` */
     struct mr_entry express;
@@ -31,12 +32,12 @@ struct mr_cursor {
 };
 
 void mr_cursor_start(struct mr_cursor *cursor, const struct mr_host_lane *lane,
-                     struct mr_tally tally);
+                     struct mr_tally tally, uint32_t branch);
 
 /* Looks at the doorbell if need be, and returns whether there is a current entry. */
 bool mr_cursor_find(struct mr_cursor *cursor, bool is_sealed);
 
-static inline struct mr_entry mr_cursor_entry(const struct mr_cursor *cursor)
+static inline struct mr_entry mr_cursor_whole_entry(const struct mr_cursor *cursor)
 {
     if (cursor->has_express)
         return cursor->express;
@@ -55,6 +56,19 @@ static inline struct mr_entry mr_cursor_entry(const struct mr_cursor *cursor)
         entry.input = lane->larges[message->room_at].host;
         entry.room = entry.input + mr_padded(message->size);
     }
+    return entry;
+}
+
+static inline bool mr_cursor_follows(const struct mr_cursor *cursor, struct mr_result result)
+{
+    return !cursor->branch || cursor->branch == result.branch;
+}
+
+static inline struct mr_entry mr_cursor_entry(const struct mr_cursor *cursor)
+{
+    struct mr_entry entry = mr_cursor_whole_entry(cursor);
+    if (!mr_cursor_follows(cursor, entry.result))
+        entry.result.parts = 0;
     return entry;
 }
 

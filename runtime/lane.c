@@ -10,7 +10,8 @@ int mr_lane_allocate(struct mr_host_lane *host_lane, mr_pipeline *pipeline)
     struct mr_lane *lane = &host_lane->shared;
     size_t ring_bytes = lane->ring_bytes;
     size_t entries = mr_min(ring_bytes / BYTES_PER_ENTRY, MAX_ENTRIES);
-    bool has_rooms = mr_shape_after(pipeline->bounds, pipeline->step_count, 1, 2).room_bytes > 0;
+    bool has_rooms = mr_room_bytes(&pipeline->chain, 1, 2) > 0 ||
+                     (pipeline->flusher.writer && host_lane == &pipeline->flusher.writer->lane);
     size_t bytes = has_rooms ? 2 * ring_bytes : ring_bytes;
     size_t tables = entries * (sizeof *lane->descriptors + sizeof *lane->results) +
                     MR_LARGE_SLOTS * sizeof *lane->larges + 2 * sizeof *lane->host_bells;

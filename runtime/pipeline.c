@@ -43,6 +43,7 @@ int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
         return mr_fail(MR_ENOMEM, "no memory for a pipeline");
     pthread_mutex_init(&pipeline->failure_mutex, NULL);
     pthread_mutex_init(&pipeline->pool.mutex, NULL);
+    pipeline->flusher.ender.fd = -1;
     pipeline->stopping.fd = pipeline->halting.fd = pipeline->ended.fd = -1;
     int rc = mr_waker_open(&pipeline->steward_waker);
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->stopping);
@@ -79,8 +80,8 @@ static uint64_t pool_limit(const mr_pipeline *pipeline)
 {
     const struct mr_settings *settings = &pipeline->settings;
     uint64_t largest = settings->max_message_bytes + (uint64_t)MR_MAX_PARTS * 32;
-    uint64_t room =
-        mr_shape_after(pipeline->bounds, pipeline->step_count, (uint32_t)largest, 16).room_bytes;
+    uint64_t room = mr_max(mr_room_bytes(&pipeline->chain, (uint32_t)largest, 16),
+                           mr_room_bytes(&pipeline->chain, 0, 0));
     return settings->memory_bytes
                ? settings->memory_bytes
                : mr_max(DEFAULT_POOL_BYTES, largest + mr_min(room, MR_MAX_ROOM_BYTES));
@@ -94,7 +95,7 @@ static int allocate(mr_pipeline *pipeline)
     if (rc < 0)
         return rc;
     pipeline->control = memset(control, 0, sizeof *control);
-    pipeline->relay.hop_count = pipeline->step_count + 1;
+    pipeline->relay.hop_count = pipeline->chain.count + 1;
     pipeline->pool.limit_bytes = pool_limit(pipeline);
     for (uint32_t i = 0; rc == 0 && i < pipeline->writer_count; i++)
         rc = mr_lane_allocate(&pipeline->writers[i]->lane, pipeline);
@@ -136,6 +137,7 @@ static int start_threads(mr_pipeline *pipeline)
 {
     pipeline->phase = MR_STREAMING;
     int rc = mr_ports_start(pipeline);
+    rc = rc < 0 ? rc : mr_flush_start(pipeline);
     if (rc == 0)
         rc = mr_thread_start(&pipeline->steward, "mr-steward", &pipeline->settings.cpus,
                              mr_steward_main, pipeline);
@@ -153,8 +155,9 @@ int mr_pipeline_start(mr_pipeline *pipeline)
     if (rc == 0 && (!pipeline->writer_count || !pipeline->reader_count))
         return mr_fail(MR_ESTATE, "the pipeline has no %s",
                        pipeline->writer_count ? "sink or reader" : "source or writer");
-    if (rc == 0 && pipeline->step_count == 0)
+    if (rc == 0 && pipeline->chain.count == 0)
         rc = mr_stage_add(pipeline, "pass");
+    rc = rc < 0 ? rc : mr_branches_check(pipeline);
     rc = rc < 0 ? rc : mr_flush_prepare(pipeline);
     rc = rc < 0 ? rc : mr_keeper_join(pipeline);
     rc = rc < 0 ? rc : allocate(pipeline);
@@ -249,6 +252,7 @@ void mr_pipeline_destroy(mr_pipeline *pipeline)
     mr_waker_close(&pipeline->stopping);
     mr_waker_close(&pipeline->halting);
     mr_waker_close(&pipeline->ended);
+    mr_waker_close(&pipeline->flusher.ender);
     pthread_mutex_destroy(&pipeline->failure_mutex);
     pthread_mutex_destroy(&pipeline->pool.mutex);
     free(pipeline);

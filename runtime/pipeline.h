@@ -3,6 +3,7 @@
 #define MILLRACE_RUNTIME_PIPELINE_H
 
 #include "cursor.h"
+#include "flush.h"
 #include "memory.h"
 #include "pool.h"
 #include "relay.h"
@@ -28,8 +29,8 @@ struct mr_pipeline {
     struct mr_writer *writers[MR_MAX_LANES];
     struct mr_reader *readers[MR_MAX_READERS];
     struct mr_step *steps[MR_MAX_STAGES];
-    struct mr_bound bounds[MR_MAX_STAGES];
-    uint32_t writer_count, reader_count, step_count;
+    struct mr_chain chain;
+    uint32_t writer_count, reader_count, branch_count;
     uint32_t source_count; /* lanes but the flush lane, which is the last if there is one */
     struct mr_port *ports; /* a list of sources and sinks */
     struct mr_registration *registrations;
@@ -51,6 +52,7 @@ struct mr_pipeline {
     int failure;
     char failure_text[MR_ERROR_BYTES];
     struct mr_tally final_tally;
+    struct mr_flusher flusher;
     struct mr_pool pool;
     struct mr_relay relay;
 };

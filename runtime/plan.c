@@ -17,7 +17,7 @@ static int upload(mr_pipeline *pipeline, const void *from, size_t bytes, void *o
 static uint32_t consumer_blocks(const mr_pipeline *pipeline)
 {
     const struct mr_device *device = &pipeline->device;
-    uint32_t asked = pipeline->settings.blocks, stages = pipeline->step_count;
+    uint32_t asked = pipeline->settings.blocks, stages = pipeline->chain.count;
     uint32_t usable =
         asked == MR_ALL || device->shares_cores ? device->processors : device->processors / 2;
     uint64_t each = mr_max((usable - mr_min(usable, device->producer_blocks)) / stages, 1);
@@ -29,9 +29,10 @@ static uint32_t consumer_blocks(const mr_pipeline *pipeline)
 static int write_plan(mr_pipeline *pipeline, const struct mr_plan **out)
 {
     uint32_t hops = pipeline->relay.hop_count;
-    struct mr_plan plan = {
-        .control = pipeline->control, .hop_count = hops, .lane_count = pipeline->writer_count};
-    memcpy(plan.bounds, pipeline->bounds, sizeof plan.bounds);
+    struct mr_plan plan = {.control = pipeline->control,
+                           .hop_count = hops,
+                           .lane_count = pipeline->writer_count,
+                           .chain = pipeline->chain};
     struct mr_bell *bells = NULL;
     int rc = upload(pipeline, NULL, hops * sizeof *plan.hops, &plan.hops);
     rc = rc < 0 ? rc : upload(pipeline, NULL, sizeof *bells * hops * plan.lane_count, &bells);
@@ -42,12 +43,12 @@ static int write_plan(mr_pipeline *pipeline, const struct mr_plan **out)
     return rc < 0 ? rc : upload(pipeline, &plan, sizeof plan, out);
 }
 
-/* Whether the first `stages` can make more than one message of an input. */
-static bool may_emit_several(const mr_pipeline *pipeline, uint32_t stages)
+/* Whether an item may hold several messages when it reaches this stage. */
+static bool may_get_several(const mr_pipeline *pipeline, uint32_t stage)
 {
-    for (uint32_t i = 0; i < stages; i++)
-        if (pipeline->bounds[i].outputs > 1 || pipeline->bounds[i].bytes_per_output ||
-            pipeline->steps[i]->stage->info->has_flush)
+    for (uint32_t i = 0; i < stage; i++)
+        if (pipeline->steps[i]->branch == pipeline->steps[stage]->branch &&
+            mr_step_may_emit_several(pipeline->steps[i]))
             return true;
     return false;
 }
@@ -61,7 +62,10 @@ static int prepare_consumer(mr_pipeline *pipeline, uint32_t hop)
     struct mr_program_request request = {&step->stage->kernel, info->group, info->threads,
                                          setup->workspace_bytes, &pipeline->settings};
     launch->blocks = consumer_blocks(pipeline);
-    launch->is_serial = info->key_table_bytes && may_emit_several(pipeline, hop - 1);
+    launch->is_serial = info->key_table_bytes && may_get_several(pipeline, hop - 1);
+    launch->branch = step->branch;
+    if (pipeline->chain.tests >> (hop - 1) & 1)
+        launch->routing = step->branch == pipeline->branch_count ? MR_LAST_TEST : MR_TEST;
     launch->part = step->part;
     launch->workspace_bytes = (uint32_t)mr_padded(setup->workspace_bytes);
     launch->source_state_bytes = (uint32_t)mr_padded(setup->source_state_bytes);

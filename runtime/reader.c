@@ -29,6 +29,7 @@ int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
         return rc < 0 ? rc : mr_fail(MR_ENOMEM, "no memory for a reader");
     }
     reader->pipeline = pipeline;
+    reader->branch = pipeline->branch_count;
     reader->what = what ? what : MR_READ_OUTPUTS;
     pipeline->readers[pipeline->reader_count++] = reader;
     *out = reader;
@@ -39,7 +40,8 @@ void mr_reader_attach(mr_reader *reader)
 {
     const mr_pipeline *pipeline = reader->pipeline;
     for (uint32_t i = 0; i < pipeline->writer_count; i++)
-        mr_cursor_start(&reader->cursors[i], &pipeline->writers[i]->lane, (struct mr_tally){0});
+        mr_cursor_start(&reader->cursors[i], &pipeline->writers[i]->lane, (struct mr_tally){0},
+                        reader->branch);
 }
 
 void mr_reader_free(mr_reader *reader)
@@ -106,7 +108,7 @@ static struct mr_message heading(const mr_reader *reader, const struct mr_cursor
                                  const struct mr_entry *entry, uint16_t status)
 {
     bool is_end = is_flush(reader, cursor);
-    uint64_t source = is_end ? entry->tag : (uint64_t)(cursor - reader->cursors);
+    uint64_t source = is_end ? MR_MARKER_SOURCE(entry->tag) : (uint64_t)(cursor - reader->cursors);
     return (struct mr_message){
         .tag = is_end ? 0 : entry->tag,
         .time_ns = entry->time_ns,
@@ -171,7 +173,7 @@ static size_t lend_plain(mr_reader *reader, struct mr_cursor *cursor,
         __builtin_prefetch(&lane.results[ahead]);
         if (result->status == MR_FILTERED)
             continue;
-        if (result->parts != 1 || input->large)
+        if (result->parts != 1 || input->large || !mr_cursor_follows(cursor, *result))
             break;
         uint8_t *room =
             lane.host_bytes + lane.ring_bytes + (input->room_at & (lane.ring_bytes - 1));
@@ -216,7 +218,8 @@ static size_t lend_from(mr_reader *reader, struct mr_cursor *cursor, struct mr_m
                 return count;
             count++;
         }
-        if (reader->what & MR_READ_VERDICTS && !is_flush(reader, cursor)) {
+        if (reader->what & MR_READ_VERDICTS && !is_flush(reader, cursor) &&
+            mr_cursor_follows(cursor, entry.result)) {
             if (count == capacity)
                 return count;
             out[count++] = heading(reader, cursor, &entry, entry.result.status);
@@ -237,6 +240,13 @@ static bool has_passed(const mr_reader *reader, uint32_t lanes)
     return true;
 }
 
+/* The last flush comes after all else. A periodic one cannot wait for a stream that goes on. */
+static bool must_wait_its_turn(const mr_reader *reader, uint32_t lane)
+{
+    const mr_pipeline *pipeline = reader->pipeline;
+    return lane == pipeline->source_count && pipeline->open_lanes <= 1 && !has_passed(reader, lane);
+}
+
 static bool has_ended(const mr_reader *reader)
 {
     return reader->pipeline->open_lanes == 0 && has_passed(reader, reader->pipeline->writer_count);
@@ -251,8 +261,7 @@ static int lend(mr_reader *reader, struct mr_message *out, size_t capacity)
         uint32_t lane = reader->next_lane;
         struct mr_cursor *cursor = &reader->cursors[lane];
         reader->next_lane = lane + 1 == pipeline->writer_count ? 0 : lane + 1;
-        if (!mr_cursor_find(cursor, is_sealed) ||
-            (is_flush(reader, cursor) && !has_passed(reader, lane)))
+        if (!mr_cursor_find(cursor, is_sealed) || must_wait_its_turn(reader, lane))
             continue;
         has_found = true;
         count += lend_from(reader, cursor, out + count, capacity - count);

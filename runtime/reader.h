@@ -16,6 +16,7 @@ struct mr_post {
 struct mr_reader {
     mr_pipeline *pipeline;
     unsigned what;
+    uint32_t branch;      /* or 0, for all results */
     struct mr_port *sink; /* or NULL */
     struct mr_waker waker;
     _Atomic uint64_t seen; /* messages of all lanes that it had passed when it armed the waker */

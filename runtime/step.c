@@ -83,7 +83,7 @@ int mr_stage_add(mr_pipeline *pipeline, const char *spec)
     int rc = mr_pipeline_require_unstarted(pipeline, "a stage");
     if (rc < 0)
         return rc;
-    if (pipeline->step_count == MR_MAX_STAGES)
+    if (pipeline->chain.count == MR_MAX_STAGES)
         return mr_fail(MR_EINVAL, "a pipeline takes at most %d stages", MR_MAX_STAGES);
     struct mr_step *step = calloc(1, sizeof *step);
     if (!step)
@@ -94,10 +94,17 @@ int mr_stage_add(mr_pipeline *pipeline, const char *spec)
         free_step(step, &pipeline->device);
         return rc;
     }
+    step->branch = pipeline->branch_count;
     step->first_setup = step->configuration->setup;
-    pipeline->bounds[pipeline->step_count] = step->configuration->setup.bound;
-    pipeline->steps[pipeline->step_count++] = step;
+    pipeline->chain.bounds[pipeline->chain.count] = step->configuration->setup.bound;
+    pipeline->steps[pipeline->chain.count++] = step;
     return 0;
+}
+
+bool mr_step_may_emit_several(const struct mr_step *step)
+{
+    const struct mr_bound *bound = &step->first_setup.bound;
+    return bound->outputs > 1 || bound->bytes_per_output || step->stage->info->has_flush;
 }
 
 void mr_steps_explain(const mr_pipeline *pipeline, uint32_t source, uint64_t sequence,
@@ -109,7 +116,7 @@ void mr_steps_explain(const mr_pipeline *pipeline, uint32_t source, uint64_t seq
         [MR_LACKS_PART] = "it lacks the part that part= names",
     };
     uint32_t hop = result.span.at % 32, reason = result.span.at / 32 % MR_REASON_LIMIT;
-    struct mr_step *step = hop && hop <= pipeline->step_count ? pipeline->steps[hop - 1] : NULL;
+    struct mr_step *step = hop && hop <= pipeline->chain.count ? pipeline->steps[hop - 1] : NULL;
     if (!step || step->has_explained[reason])
         return;
     step->has_explained[reason] = true;
@@ -123,8 +130,8 @@ void mr_steps_explain(const mr_pipeline *pipeline, uint32_t source, uint64_t seq
 
 void mr_steps_free(mr_pipeline *pipeline)
 {
-    while (pipeline->step_count)
-        free_step(pipeline->steps[--pipeline->step_count], &pipeline->device);
+    while (pipeline->chain.count)
+        free_step(pipeline->steps[--pipeline->chain.count], &pipeline->device);
     while (pipeline->registrations) {
         struct mr_registration *registration = pipeline->registrations;
         pipeline->registrations = registration->next;

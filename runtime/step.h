@@ -9,6 +9,7 @@ struct mr_step {
     char *name; /* its spec */
     const struct mr_stage *stage;
     int32_t part;
+    uint32_t branch;             /* from 1; 0 is the trunk */
     struct mr_custom *custom;    /* owns `stage`, or is NULL */
     struct mr_setup first_setup; /* what the rings and the device were sized for */
     char *latest_spec;           /* after an update */
@@ -18,11 +19,11 @@ struct mr_step {
 
 extern const struct mr_stage *const mr_built_in_stages[]; /* ended by NULL */
 
-/* Adds the lane for the end of the stream, if a stage flushes, and fixes source_count. */
-int mr_flush_prepare(mr_pipeline *pipeline);
+/* Whether the stage can make more than one message of an input. */
+bool mr_step_may_emit_several(const struct mr_step *step);
 
-/* Whether only the flush keeps the stream open. Sends it once all else is delivered. */
-bool mr_flush_is_awaited(mr_pipeline *pipeline);
+/* Fails if the results of some branch would reach no sink. */
+int mr_branches_check(const mr_pipeline *pipeline);
 
 /* Notes why a message failed, the first time that a stage gives each reason. */
 void mr_steps_explain(const mr_pipeline *pipeline, uint32_t source, uint64_t sequence,

@@ -177,6 +177,7 @@ void *mr_steward_main(void *argument)
     halt(&steward);
     seal(pipeline);
     mr_ports_join(pipeline);
+    mr_flush_join(pipeline);
     mr_counters_settle(pipeline);
     pipeline->phase = MR_ENDED;
     mr_waker_ring(&pipeline->ended);

@@ -14,7 +14,8 @@ static int check_fit(const struct mr_setup *first, const struct mr_setup *next)
          (!was->bytes_per_output || now->bytes_per_output < was->bytes_per_output));
     const char *need = NULL;
     if (now->growth_256 > was->growth_256 || now->extra_bytes > was->extra_bytes ||
-        now->extra_parts > was->extra_parts || has_more_outputs)
+        now->extra_parts > was->extra_parts || has_more_outputs ||
+        now->flush_bytes > was->flush_bytes || now->flush_outputs > was->flush_outputs)
         need = "room for output";
     else if (now->scratch_bytes > was->scratch_bytes ||
              next->workspace_bytes > first->workspace_bytes)
@@ -22,6 +23,8 @@ static int check_fit(const struct mr_setup *first, const struct mr_setup *next)
     else if (next->shared_state_bytes > first->shared_state_bytes ||
              next->source_state_bytes > first->source_state_bytes)
         need = "state";
+    if (next->flush_period_ns != first->flush_period_ns)
+        return mr_fail(MR_EINVAL, "another period for its flushes takes a restart");
     return need ? mr_fail(MR_EINVAL, "it needs more %s than at the start, which takes a restart",
                           need)
                 : 0;
@@ -93,9 +96,9 @@ int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
 {
     if (pipeline->phase == MR_CONFIGURING)
         return mr_fail(MR_ESTATE, "start the pipeline before updating a stage");
-    if (index >= pipeline->step_count)
+    if (index >= pipeline->chain.count)
         return mr_fail(MR_EINVAL, "there is no stage %u; the pipeline has %u", index,
-                       pipeline->step_count);
+                       pipeline->chain.count);
     struct mr_step *step = pipeline->steps[index];
     char *text = strdup(spec ? spec : step->latest_spec ? step->latest_spec : step->name);
     if (!text)

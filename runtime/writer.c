@@ -74,12 +74,13 @@ static uint64_t epoch_ns(void)
     return (uint64_t)now.tv_sec * MR_SECOND + (uint64_t)now.tv_nsec;
 }
 
-void mr_writer_mark_end(mr_writer *writer, uint32_t source)
+int mr_writer_mark(mr_writer *writer, uint64_t marker)
 {
-    const struct mr_request marker = {.tag = source, .time_ns = epoch_ns()};
+    const struct mr_request request = {.tag = marker, .time_ns = epoch_ns()};
     uint8_t *data;
-    if (mr_claim(writer, &marker, &data) == 0)
-        mr_writer_commit(writer);
+    int rc = mr_claim(writer, &request, &data);
+    rc = rc == MR_EAGAIN ? mr_claim_by(writer, &request, MR_NEVER, &data) : rc;
+    return rc < 0 ? rc : mr_writer_commit(writer);
 }
 
 /* ---- Writing ---- */

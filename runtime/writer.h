@@ -14,7 +14,7 @@ struct mr_position {
 struct mr_writer {
     mr_pipeline *pipeline;
     uint32_t index;
-    bool is_for_source; /* a drain leaves the closing to its source */
+    bool is_for_source;     /* a drain leaves the closing to its source */
     struct mr_port *source; /* or NULL */
     _Atomic uint64_t refused;
     struct mr_waker waker;
@@ -42,8 +42,8 @@ uint64_t mr_writer_released(const mr_writer *writer);
 /* Closes the lane and wakes its writer. Any thread; safe in a signal handler. */
 void mr_writer_shut(mr_writer *writer);
 
-/* Commits a message of no parts, which has the stages flush `source`. The lane must have room. */
-void mr_writer_mark_end(mr_writer *writer, uint32_t source);
+/* Commits a message of no parts, which asks for a flush. It waits for space. */
+int mr_writer_mark(mr_writer *writer, uint64_t marker);
 
 void mr_writer_free(mr_writer *writer);
 

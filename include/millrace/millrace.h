@@ -90,6 +90,12 @@ MR_API int mr_source_open(mr_pipeline *pipeline, const char *spec);
 MR_API int mr_stage_add(mr_pipeline *pipeline, const char *spec);
 MR_API int mr_sink_open(mr_pipeline *pipeline, const char *spec);
 
+/* Begins a branch. `test` is a stage's spec, and counts as a stage. A message takes the first
+ * branch whose test passes it, and is filtered if none does. The stages, sinks and readers added
+ * from here to the next branch see only this one's messages. Those added before any branch see all.
+ */
+MR_API int mr_branch_add(mr_pipeline *pipeline, const char *test);
+
 /* Lets this pipeline's specs name a stage that millrace_add_stage() linked into the program. */
 MR_API int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage);
 

@@ -19,6 +19,8 @@ struct mr_bound {
     uint32_t bytes_per_output; /* 0: the count does not depend on the size */
     uint32_t extra_parts;      /* parts that an output has beyond those of its input */
     uint32_t scratch_bytes;    /* for mr_scratch() */
+    uint32_t flush_bytes;      /* what a flush may make, beyond extra_bytes and outputs */
+    uint32_t flush_outputs;
 };
 
 struct mr_setup {
@@ -27,6 +29,7 @@ struct mr_setup {
     uint64_t shared_state_bytes;
     uint64_t source_state_bytes;
     uint32_t workspace_bytes;
+    uint64_t flush_period_ns; /* between flushes while messages come; 0: only at the end */
 
     /* Zeroed memory for a table, which the runtime copies to the device and frees. Or NULL. */
     void *(*allocate)(struct mr_setup *setup, uint64_t bytes);

@@ -103,6 +103,13 @@ MR_FN uint64_t mr_time_ns(const struct mr_call *call)
     return call->time_ns;
 }
 
+/* In a flush: true at the end of the stream, when no message is left. A periodic flush runs beside
+ * messages, and beside the flushes of other sources. */
+MR_FN bool mr_is_last_flush(const struct mr_call *call)
+{
+    return call->is_last_flush;
+}
+
 /* The value of an option declared in MR_STAGE_OPTIONS. */
 #define mr_option(call, name) (((const struct mr_stage_options *)(call)->options)->name)
 

@@ -93,7 +93,10 @@ class Run:
         return self.wait(status)
 
     def wait(self, status=0, outputs=None):
-        """`outputs` is for stages that do not make one of each message that passes."""
+        """`outputs` is for stages that do not make one of each message that passes.
+
+        It is a count, or a list of one for each sink.
+        """
         self.process.wait(PATIENCE_S)
         self._listener.join()
         assert self.process.returncode == status
@@ -102,10 +105,10 @@ class Run:
         summary = json.loads(Path("summary.json").read_text())
         verdicts = sum(summary[key] for key in ("passed", "filtered", "dropped", "failed"))
         assert summary["accepted"] == verdicts
-        for sink in summary["sinks"]:
-            assert sink["sent"] + sink["dropped"] == (
-                summary["passed"] if outputs is None else outputs
-            )
+        owed = summary["passed"] if outputs is None else outputs
+        for index, sink in enumerate(summary["sinks"]):
+            expected = owed[index] if isinstance(owed, list) else owed
+            assert sink["sent"] + sink["dropped"] == expected
         return summary
 
     @property

@@ -39,9 +39,12 @@ struct mr_span {
 struct MR_ALIGNED(16) mr_result {
     struct mr_span span; /* the part or the table; after a failure, hop + 32 * reason */
     uint32_t word;
-    uint32_t parts : 28;
-    uint32_t status : 4; /* an mr_verdict */
+    uint32_t parts : 24;
+    uint32_t status : 3; /* an mr_verdict */
+    uint32_t branch : 5; /* the one that has taken it, or 0 */
 };
+
+#define MR_MAX_RESULT_PARTS 0xffffffU
 
 /* A stage's unfinished work on one input. It is saved when the stage yields. */
 struct mr_draft {
@@ -77,7 +80,8 @@ struct mr_call {
     int32_t part;            /* the part= option; negative counts from the end */
     uint32_t source;
     bool flushes; /* after these messages, the stage flushes its source */
-    bool writes;  /* the stage may make outputs, here and now */
+    bool is_last_flush;
+    bool writes; /* the stage may make outputs, here and now */
     uint64_t sequence, tag, time_ns;
     struct mr_share share;
     struct mr_draft draft;
