@@ -67,24 +67,40 @@ static int save(const struct nvrtc *nvrtc, nvrtcProgram program, const char *out
     return rc;
 }
 
+/* NVRTC has no C library, and device.h gives what a stage may use of these. */
+static const char *const stand_ins[] = {"math.h", "stdbool.h", "stddef.h", "stdint.h", "string.h"};
+
+static int create(const struct nvrtc *nvrtc, const struct mr_build *build, nvrtcProgram *program)
+{
+    size_t own = build->has_mark ? build->file_count : 0;
+    size_t count = own + sizeof stand_ins / sizeof *stand_ins;
+    const char **names = calloc(2 * count, sizeof *names);
+    if (!names)
+        return mr_fail(MR_ENOMEM, "no memory");
+    const char **texts = names + count;
+    for (size_t i = 0; i < count; i++) {
+        names[i] = i < own ? build->files[i].name : stand_ins[i - own];
+        texts[i] = i < own ? build->files[i].text : "#include <millrace/device.h>\n";
+    }
+    char unit[PATH_MAX];
+    snprintf(unit, sizeof unit, "#include \"%s/kernels/consumer.c\"\n", build->root);
+    nvrtcResult result =
+        nvrtc->nvrtcCreateProgram(program, unit, "stage", (int)count, texts, names);
+    free(names);
+    return result == NVRTC_SUCCESS ? 0 : mr_fail(MR_ENOMEM, "NVRTC cannot start");
+}
+
 static int compile(const struct mr_build *build, const char *architecture, const char *output)
 {
-    /* NVRTC has no C library, and device.h gives what a stage may use of these. */
-    static const char *const names[] = {"math.h", "stdbool.h", "stddef.h", "stdint.h", "string.h"};
-    const char *stand_in = "#include <millrace/device.h>\n";
-    const char *const texts[] = {stand_in, stand_in, stand_in, stand_in, stand_in};
     const char *words[MR_BUILD_MAX_WORDS + 5] = {architecture, "-std=c++17", "-default-device",
                                                  "-w", "-Drestrict=__restrict__"};
     memcpy(words + 5, build->words, build->word_count * sizeof *words);
-    char unit[PATH_MAX];
-    snprintf(unit, sizeof unit, "#include \"%s/kernels/consumer.c\"\n", build->root);
     struct nvrtc nvrtc;
     nvrtcProgram program;
     int rc = open_nvrtc(&nvrtc);
+    rc = rc < 0 ? rc : create(&nvrtc, build, &program);
     if (rc < 0)
         return rc;
-    if (nvrtc.nvrtcCreateProgram(&program, unit, "stage", 5, texts, names) != NVRTC_SUCCESS)
-        return mr_fail(MR_ENOMEM, "NVRTC cannot start");
     if (nvrtc.nvrtcCompileProgram(program, (int)build->word_count + 5, words) == NVRTC_SUCCESS)
         rc = save(&nvrtc, program, output);
     else

@@ -71,6 +71,11 @@ void mr_build_end(struct mr_build *build)
 {
     while (build->word_count)
         free(build->words[--build->word_count]);
+    while (build->file_count--) {
+        free(build->files[build->file_count].name);
+        free(build->files[build->file_count].text);
+    }
+    free(build->files);
     if (build->is_cache_temporary)
         nftw(build->cache, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }

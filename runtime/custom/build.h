@@ -9,6 +9,12 @@
 
 #define MR_BUILD_MAX_WORDS 160
 
+/* One of the user's files. NVRTC does not skip a byte order mark, so it may be given these. */
+struct mr_included_file {
+    char *name; /* as it is included */
+    char *text; /* without any mark */
+};
+
 struct mr_build {
     char source[PATH_MAX]; /* absolute */
     char cache[PATH_MAX / 2];
@@ -17,6 +23,9 @@ struct mr_build {
     char *words[MR_BUILD_MAX_WORDS]; /* the flags that both compilers take */
     size_t word_count;
     uint64_t key[2]; /* of the words, and of every file that the source may include */
+    struct mr_included_file *files;
+    size_t file_count;
+    bool has_mark;
 };
 
 /* mr_build_end() is due whatever this returns. */

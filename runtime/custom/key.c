@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 
 struct file_list {
+    struct mr_build *build;
     char **paths;
     size_t count;
 };
@@ -25,6 +26,25 @@ void mr_key_add(uint64_t key[2], const void *data, size_t size)
     }
 }
 
+static void keep_text(struct mr_build *build, const char *path, const char *name)
+{
+    struct mr_contents file;
+    for (size_t i = 0; i < build->file_count; i++)
+        if (strcmp(build->files[i].name, name) == 0)
+            return;
+    if (mr_file_read(path, &file) < 0)
+        return;
+    size_t mark = file.size >= 3 && memcmp(file.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    struct mr_included_file *files = realloc(build->files, (build->file_count + 1) * sizeof *files);
+    if (files) {
+        build->files = files;
+        build->has_mark |= mark > 0;
+        files[build->file_count++] = (struct mr_included_file){
+            strdup(name), strndup((char *)file.data + mark, file.size - mark)};
+    }
+    free(file.data);
+}
+
 /* Adds FOLDER/NAME if it is a file that the list lacks. */
 static void consider(struct file_list *list, const char *folder, int folder_length,
                      const char *name)
@@ -34,6 +54,8 @@ static void consider(struct file_list *list, const char *folder, int folder_leng
     snprintf(path, sizeof path, "%.*s/%s", *name == '/' ? 0 : folder_length, folder, name);
     char *real = stat(path, &file) == 0 && S_ISREG(file.st_mode) ? realpath(path, NULL) : NULL;
     bool is_new = real;
+    if (real)
+        keep_text(list->build, real, name);
     for (size_t i = 0; is_new && i < list->count; i++)
         is_new = strcmp(list->paths[i], real) != 0;
     char **paths = is_new ? realloc(list->paths, (list->count + 1) * sizeof *paths) : NULL;
@@ -46,9 +68,9 @@ static void consider(struct file_list *list, const char *folder, int folder_leng
 }
 
 /* Every quoted or bracketed name on a directive's line counts, so a #define of a name does too. */
-static void follow(const struct mr_build *build, struct file_list *list, const char *from,
-                   char *line)
+static void follow(struct file_list *list, const char *from, char *line)
 {
+    const struct mr_build *build = list->build;
     for (char *name = line; (name = strpbrk(name, "\"<"));) {
         char *end = strchr(name + 1, *name == '<' ? '>' : '"');
         if (!end)
@@ -64,12 +86,12 @@ static void follow(const struct mr_build *build, struct file_list *list, const c
 
 void mr_key_add_source(struct mr_build *build)
 {
-    struct file_list list = {0};
+    struct file_list list = {.build = build};
     consider(&list, "", 0, build->source);
     for (size_t i = 0; i < build->word_count; i++) {
         char word[PATH_MAX];
         snprintf(word, sizeof word, "%s", build->words[i]);
-        follow(build, &list, build->source, word);
+        follow(&list, build->source, word);
     }
     for (size_t i = 0; i < list.count; i++) {
         struct mr_contents text;
@@ -80,7 +102,7 @@ void mr_key_add_source(struct mr_build *build)
         char *rest = NULL, *line = strtok_r((char *)text.data, "\n", &rest);
         for (; line; line = strtok_r(NULL, "\n", &rest))
             if (line[strspn(line, " \t")] == '#')
-                follow(build, &list, list.paths[i], line);
+                follow(&list, list.paths[i], line);
         free(text.data);
     }
     while (list.count)

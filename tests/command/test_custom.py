@@ -49,7 +49,7 @@ def test_a_stage_is_compiled_once_and_again_when_a_header_changes(start):
 
     Path("my stage.c").write_bytes(b"\xef\xbb\xbf" + SHIFT.replace("\n", "\r\n").encode())
     Path("headers").mkdir()
-    Path("headers/offset.h").write_text('#include "deeper.h"\n')
+    Path("headers/offset.h").write_text('#include "deeper.h"\n', "utf-8-sig")
     Path("headers/deeper.h").write_text("#define OFFSET STEP\n")
     assert shifted() == b"bcd\n"
     (compiled,) = cache()
