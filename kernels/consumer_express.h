@@ -118,8 +118,7 @@ MR_FN bool mr_express_serve(const struct mr_block *block, struct mr_group team, 
     mr_express_describe(block, &express, &item);
     item.input = (uint8_t *)memory->input;
     item.room = (uint8_t *)memory->room;
-    mr_express_read_payload(team, words, mr_express_payload(block, item.result),
-                            MR_EXPRESS_PAYLOAD_WORDS);
+    mr_express_read_payload(team, words, mr_express_payload(block, item.result));
     mr_group_sync(team);
 
     struct mr_call call =

@@ -118,11 +118,10 @@ MR_FN bool mr_express_is_whole(struct mr_group group, const uint64_t *words, uin
     return !mr_group_any(group, torn);
 }
 
-/* Unpacks `count` words of payload. What lies past its size is rubbish. */
-MR_FN void mr_express_read_payload(struct mr_group group, const uint64_t *words, mr_word_t *to,
-                                   uint32_t count)
+/* Unpacks the payload. What lies past its size is rubbish. */
+MR_FN void mr_express_read_payload(struct mr_group group, const uint64_t *words, mr_word_t *to)
 {
-    MR_FOR_EACH (group, i, count) {
+    MR_FOR_EACH (group, i, MR_EXPRESS_PAYLOAD_WORDS) {
         const uint64_t *from = words + MR_EXPRESS_FIRST_PAYLOAD + i * 8 / 7;
         uint32_t shift = i * 8 % 7 * 8;
         uint64_t next = from[i + 1 < MR_EXPRESS_PAYLOAD_WORDS];

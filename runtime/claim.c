@@ -124,7 +124,7 @@ int mr_claim(mr_writer *writer, const struct mr_request *request, uint8_t **data
     describe(writer, request, at, room_at, false);
     writer->next = end;
     *data = lane->host_bytes + (at & (lane->ring_bytes - 1));
-    mr_claim_prefetch(lane, end);
+    mr_claim_prefetch(mr_writer_descriptor(writer, end.sequence), *data + bytes);
     return 0;
 }
 

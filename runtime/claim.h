@@ -23,12 +23,10 @@ int mr_claim_by(mr_writer *writer, const struct mr_request *request, uint64_t de
                 uint8_t **data);
 
 /* These lines were last read from another core, or across the link. */
-static inline void mr_claim_prefetch(const struct mr_lane *lane, struct mr_position next)
+static inline void mr_claim_prefetch(const struct mr_descriptor *descriptor, const uint8_t *bytes)
 {
-    __builtin_prefetch(
-        &lane->descriptors[(next.sequence + MR_PREFETCH_BYTES / 64) & lane->entry_mask], 1);
-    __builtin_prefetch(lane->host_bytes + ((next.at + MR_PREFETCH_BYTES) & (lane->ring_bytes - 1)),
-                       1);
+    __builtin_prefetch(descriptor + MR_PREFETCH_BYTES / 64, 1);
+    __builtin_prefetch(bytes + MR_PREFETCH_BYTES, 1);
 }
 
 #endif

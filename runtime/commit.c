@@ -25,18 +25,22 @@ static void write_express(mr_writer *writer)
         message->at,   message->room_at,
         message->size, {.span = {0, message->size}, .parts = 1, .status = MR_PASS},
     };
-    mr_word_t payload[MR_EXPRESS_BUFFER_WORDS] = {0};
-    memcpy(payload, lane->host_bytes + (message->at & (lane->ring_bytes - 1)), message->size);
-    uint32_t count = (uint32_t)mr_max(mr_express_words(message->size), writer->express_words);
-    writer->express_words = mr_express_words(message->size);
-    writer->lap = mr_express_next_lap(writer->lap);
+    const uint8_t *payload = lane->host_bytes + (message->at & (lane->ring_bytes - 1));
+    uint64_t *bell = lane->host_bells[0].words, header[MR_EXPRESS_FIRST_PAYLOAD];
+    uint32_t count = mr_express_words(message->size), stale = writer->express_words;
+    uint32_t lap = writer->lap = mr_express_next_lap(writer->lap);
+    writer->express_words = count;
+    mr_express_write_header(&express, lap, header);
     /* Stores in one tight run: each poll that lands between two takes the line away again. */
-    uint64_t words[MR_BELL_WORDS];
-    mr_express_write_header(&express, writer->lap, words);
-    for (uint32_t i = MR_EXPRESS_FIRST_PAYLOAD; i < count; i++)
-        words[i] = mr_express_payload_word(payload, message->size, writer->lap, i);
-    for (uint32_t i = count - 1; i > 0; i--)
-        mr_store_relaxed(&lane->host_bells[0].words[i], words[i]);
+    for (uint32_t i = count; i < stale; i++)
+        mr_store_relaxed(&bell[i], 0);
+    for (uint32_t i = count - 1; i >= MR_EXPRESS_FIRST_PAYLOAD; i--) {
+        uint64_t bytes; /* the last may run past the payload, but not past the lane's memory */
+        memcpy(&bytes, payload + (size_t)7 * (i - MR_EXPRESS_FIRST_PAYLOAD), sizeof bytes);
+        mr_store_relaxed(&bell[i], bytes << 8 | lap);
+    }
+    for (uint32_t i = MR_EXPRESS_FIRST_PAYLOAD - 1; i > 0; i--)
+        mr_store_relaxed(&bell[i], header[i]);
 }
 
 int mr_writer_commit(mr_writer *writer)

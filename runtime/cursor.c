@@ -16,15 +16,20 @@ void mr_cursor_start(struct mr_cursor *cursor, const struct mr_host_lane *lane,
 
 static bool take_express(struct mr_cursor *cursor, uint64_t head)
 {
-    const struct mr_group self = {MR_THREAD, 0, 1, NULL};
     const uint64_t *bell = cursor->lane->shared.host_bells[1].words;
-    uint64_t words[MR_BELL_WORDS] = {head, mr_load_relaxed(&bell[1])};
-    for (uint32_t i = 2; i < MR_BELL_WORDS && mr_express_fills(words, i); i++)
-        words[i] = mr_load_relaxed(&bell[i]);
-    if (!mr_express_is_whole(self, words, mr_head_lap(head)))
+    uint64_t header[MR_EXPRESS_FIRST_PAYLOAD] = {head}, torn = 0;
+    for (uint32_t i = 1; i < MR_EXPRESS_FIRST_PAYLOAD; i++)
+        torn |= (header[i] = mr_load_relaxed(&bell[i])) ^ head;
+    struct mr_express express = mr_express_read_header(header);
+    uint8_t *to = (uint8_t *)cursor->payload;
+    const uint8_t *end = to + mr_min(express.result.span.size, MR_EXPRESS_MAX_BYTES);
+    for (bell += MR_EXPRESS_FIRST_PAYLOAD; to < end; to += 7) {
+        uint64_t word = mr_load_relaxed(bell++), bytes = word >> 8;
+        torn |= word ^ head;
+        memcpy(to, &bytes, sizeof bytes);
+    }
+    if (mr_head_lap(torn))
         return false;
-    struct mr_express express = mr_express_read_header(words);
-    mr_express_read_payload(self, words, cursor->payload, (express.result.span.size + 7) / 8);
     if (express.result.parts)
         express.result.span.at = 0;
     cursor->express = (struct mr_entry){(uint8_t *)cursor->payload, NULL, express.result,

@@ -112,10 +112,15 @@ int mr_writer_reserve(mr_writer *writer, size_t size, uint64_t tag, void **data,
     return conclude(writer, rc);
 }
 
+static inline uint64_t time_of(const struct mr_message *message, uint64_t now_ns)
+{
+    return message->time_ns == MR_TIME_ZERO ? 0 : message->time_ns ? message->time_ns : now_ns;
+}
+
 static struct mr_request request_for(const mr_writer *writer, const struct mr_message *message)
 {
     struct mr_request request = {message->size, message->size, 1, message->tag,
-                                 message->time_ns ? message->time_ns : writer->time_ns};
+                                 time_of(message, writer->time_ns)};
     if (!message->parts || message->part_count == 0)
         return request;
     request.parts = message->part_count;
@@ -158,50 +163,83 @@ static void fill(uint8_t *data, const struct mr_message *message, uint64_t parts
 /* memcpy() spends longer choosing a method than a short copy takes. */
 static inline void copy_short(uint8_t *to, const uint8_t *from, size_t size)
 {
-    if (size < 16 || size > SHORT_BYTES) {
-        copy_bytes(to, from, size);
-        return;
-    }
     for (size_t at = 0; at + 16 < size; at += 16)
         memcpy(to + at, from + at, 16);
     memcpy(to + size - 16, from + size - 16, 16);
 }
 
-/* Follows the latest message with those like it, as long as they need no wrap and no fresh look at
- * the readers. With everything in registers, they take a third of the time. Returns how many. */
-static size_t put_alike(mr_writer *writer, const struct mr_message *restrict messages, size_t count)
+/* How many of `count` pieces of `bytes` fit from `at`, before the ring's end and what is in use. */
+static size_t fitting(size_t count, uint32_t bytes, uint32_t at, uint32_t freed, uint32_t ring)
 {
-    const struct mr_lane lane = writer->lane.shared;
-    const struct mr_position freed = writer->freed;
-    struct mr_position next = writer->next;
-    uint64_t size = writer->last_size, bytes = mr_padded(size), room = writer->last_room_bytes;
-    uint64_t time_ns = writer->time_ns, mask = lane.ring_bytes - 1;
-    if (writer->last_parts != 1 ||
-        mr_max(bytes, room) > mr_min(lane.ring_bytes / 4, MR_PREFETCH_BYTES))
-        return 0;
-    uint64_t space = lane.ring_bytes - mr_max(next.at - freed.at, next.at & mask);
-    uint64_t room_space =
-        lane.ring_bytes - mr_max(next.room_at - freed.room_at, next.room_at & mask);
-    count = mr_min(count, lane.entry_mask + 1 - (next.sequence - freed.sequence));
+    uint32_t space = ring - (uint32_t)mr_max(at - freed, at & (ring - 1));
+    return count * bytes <= space ? count : space / bytes;
+}
+
+/* Each of these two loops keeps its addresses in registers. Where a processor does not speculate
+ * past stores, as under some hypervisors, an address that is loaded holds up every later load. */
+__attribute__((noinline)) static size_t
+describe_alike(const mr_writer *writer, const struct mr_message *messages, size_t count)
+{
+    struct mr_descriptor *restrict to = mr_writer_descriptor(writer, writer->next.sequence);
+    uint32_t size = (uint32_t)writer->last_size, room = (uint32_t)writer->last_room_bytes;
+    uint32_t at = writer->next.at, room_at = writer->next.room_at;
+    uint64_t now_ns = writer->time_ns;
     size_t i = 0;
-    for (; i < count && bytes <= space && room <= room_space; i++) {
-        const struct mr_message *message = &messages[i];
-        if (message->size != size || message->parts)
-            break;
-        lane.descriptors[next.sequence++ & lane.entry_mask] =
-            (struct mr_descriptor){message->tag, message->time_ns ? message->time_ns : time_ns,
-                                   next.at,      (uint32_t)size,
-                                   next.room_at, 1,
-                                   false};
-        copy_short(lane.host_bytes + (next.at & mask), message->data, size);
-        next.at += (uint32_t)bytes;
-        next.room_at += (uint32_t)room;
-        space -= bytes;
-        room_space -= room;
-        mr_claim_prefetch(&lane, next);
+    for (; i < count && messages[i].size == size && !messages[i].parts; i++) {
+        to[i] = (struct mr_descriptor){
+            messages[i].tag, time_of(&messages[i], now_ns), at, size, room_at, 1, false};
+        at += (uint32_t)mr_padded(size);
+        room_at += room;
     }
-    writer->next = next;
     return i;
+}
+
+__attribute__((noinline)) static void copy_alike(const struct mr_descriptor *descriptors,
+                                                 uint8_t *restrict to, size_t size,
+                                                 const struct mr_message *restrict messages,
+                                                 size_t count)
+{
+    size_t i = 0;
+    for (; i < count && size >= 16 && size <= SHORT_BYTES; i++, to += mr_padded(size)) {
+        copy_short(to, messages[i].data, size);
+        mr_claim_prefetch(&descriptors[i], to);
+    }
+    for (; i < count; i++, to += mr_padded(size)) {
+        copy_bytes(to, messages[i].data, size);
+        mr_claim_prefetch(&descriptors[i], to);
+    }
+}
+
+/* Follows the latest message with those like it, as long as they need no wrap and no fresh look at
+ * the readers. That takes a third of the time. Returns how many. */
+static size_t put_alike(mr_writer *writer, const struct mr_message *messages, size_t count)
+{
+    const struct mr_lane *lane = &writer->lane.shared;
+    struct mr_position *next = &writer->next, freed = writer->freed;
+    uint32_t size = (uint32_t)writer->last_size, bytes = (uint32_t)mr_padded(size);
+    uint32_t room = (uint32_t)writer->last_room_bytes, ring = lane->ring_bytes;
+    if (writer->last_parts != 1 || messages->size != size ||
+        mr_max(bytes, writer->last_room_bytes) > mr_min(ring / 4, MR_PREFETCH_BYTES))
+        return 0;
+    count =
+        fitting(count, 1, (uint32_t)next->sequence, (uint32_t)freed.sequence, lane->entry_mask + 1);
+    count = fitting(count, bytes, next->at, freed.at, ring);
+    count = fitting(count, room, next->room_at, freed.room_at, ring);
+    count = describe_alike(writer, messages, count);
+    copy_alike(mr_writer_descriptor(writer, next->sequence),
+               lane->host_bytes + (next->at & (ring - 1)), size, messages, count);
+    next->sequence += count;
+    next->at += (uint32_t)count * bytes;
+    next->room_at += (uint32_t)count * room;
+    return count;
+}
+
+/* The GPU's polls take these lines away. Asking now hides that miss behind the rest of the call. */
+static void prefetch_bell(const mr_writer *writer)
+{
+    const struct mr_bell *bell = writer->lane.shared.host_bells;
+    __builtin_prefetch(&bell->words[0], 1);
+    __builtin_prefetch(&bell->words[8], 1);
 }
 
 /* `deadline_ns` is 0 until a message has had to wait. */
@@ -230,6 +268,8 @@ int mr_writer_write(mr_writer *writer, const struct mr_message *messages, size_t
     if (writer->next.sequence != first)
         return mr_fail(MR_ESTATE, "commit what is reserved before writing more");
     int rc = mr_claim_check_open(writer);
+    if (rc == 0)
+        prefetch_bell(writer);
     writer->time_ns = epoch_ns();
     uint32_t commit_at = writer->next.at, larges = writer->larges;
     count = mr_min(count, INT_MAX);

@@ -21,8 +21,9 @@ extern "C" {
 #define MR_API __attribute__((visibility("default")))
 
 #define MR_FOREVER (-1)
-#define MR_OFF UINT32_MAX /* for lease_us and idle_us */
-#define MR_ALL UINT32_MAX /* for blocks */
+#define MR_OFF UINT32_MAX       /* for lease_us and idle_us */
+#define MR_ALL UINT32_MAX       /* for blocks */
+#define MR_TIME_ZERO UINT64_MAX /* for time_ns when writing: the epoch itself */
 
 typedef struct mr_pipeline mr_pipeline;
 typedef struct mr_writer mr_writer;
