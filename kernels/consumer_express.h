@@ -147,7 +147,10 @@ MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane, bool is_f
     if (!mr_express_is_whole(team, mr_seen_bell(block, lane), lap))
         return;
     struct mr_block known = *block;
-    known.launch.hop = is_fresh ? 1 : block->launch.hop;
+    if (is_fresh) {
+        known.launch.hop = 1;
+        known.launch.branch = known.launch.routing = 0;
+    }
     bool went_on = mr_express_serve(&known, team, lane, is_fresh);
     mr_group_sync(team);
     if (team.lane == 0) {

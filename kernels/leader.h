@@ -203,9 +203,9 @@ MR_FN void mr_leader_keep_vigil(const struct mr_block *block, struct mr_leader *
 {
     const struct mr_ledger *ledger = &block->memory->ledger;
     struct mr_group team = mr_hop_team(block);
-    if (block->memory->plan.lane_count > 1 || block->launch.hop > 1 || !leader->has_looked ||
-        ledger->posted != ledger->retired || ledger->express_posted != ledger->posted ||
-        mr_has_express(block, 0))
+    if (block->memory->plan.lane_count > 1 || block->launch.hop > 1 || block->launch.branch ||
+        !leader->has_looked || ledger->posted != ledger->retired ||
+        ledger->express_posted != ledger->posted || mr_has_express(block, 0))
         return;
     mr_group_sync(block->group);
     uint64_t until_ns = mr_clock_ns() + MR_VIGIL_NS;
