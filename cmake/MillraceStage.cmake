@@ -39,10 +39,17 @@ endfunction()
 
 # Makes the object library `objects` from `source`, with its GPU image embedded.
 function(_millrace_kernel objects source)
-  set(defines ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 2 given "" "" "DEFINES;INCLUDES")
+  set(defines ${given_UNPARSED_ARGUMENTS} ${given_DEFINES})
+  set(folders "${MILLRACE_INCLUDE_DIR}")
+  foreach(folder IN LISTS given_INCLUDES)
+    get_filename_component(folder "${folder}" ABSOLUTE)
+    list(APPEND folders "${folder}")
+  endforeach()
+  string(MAKE_C_IDENTIFIER "${objects}_image" symbol)
   add_library(${objects} OBJECT "${source}")
   set_target_properties(${objects} PROPERTIES C_STANDARD 11 POSITION_INDEPENDENT_CODE ON)
-  target_include_directories(${objects} PRIVATE "${MILLRACE_INCLUDE_DIR}")
+  target_include_directories(${objects} PRIVATE ${folders})
   target_compile_definitions(${objects} PRIVATE _GNU_SOURCE ${defines})
   if(NOT MILLRACE_NVCC)
     return()
@@ -50,11 +57,12 @@ function(_millrace_kernel objects source)
 
   _millrace_gpu_codes(codes)
   list(TRANSFORM defines PREPEND -D)
+  list(TRANSFORM folders PREPEND -I)
   set(image "${CMAKE_CURRENT_BINARY_DIR}/${objects}.fatbin")
   add_custom_command(
     OUTPUT "${image}"
     COMMAND "${MILLRACE_NVCC}" -x cu -fatbin -std=c++17 -Xfatbin=-compress-all ${codes} ${defines}
-            ${MILLRACE_NVCC_FLAGS} "-I${MILLRACE_INCLUDE_DIR}" -MD -MF "${image}.d" -MT "${image}"
+            ${MILLRACE_NVCC_FLAGS} ${folders} -MD -MF "${image}.d" -MT "${image}"
             -o "${image}" "${source}"
     DEPENDS "${source}"
     DEPFILE "${image}.d"
@@ -64,37 +72,37 @@ function(_millrace_kernel objects source)
   set(wrapper "${CMAKE_CURRENT_BINARY_DIR}/${objects}_image.c")
   file(CONFIGURE OUTPUT "${wrapper}" @ONLY CONTENT [=[
 __asm__(".pushsection .rodata\n"
-        ".global @objects@_image\n"
-        ".hidden @objects@_image\n"
+        ".global @symbol@\n"
+        ".hidden @symbol@\n"
         ".balign 64\n"
-        "@objects@_image:\n"
+        "@symbol@:\n"
         ".incbin \"@image@\"\n"
         ".popsection\n");
 ]=])
   set_source_files_properties("${wrapper}" PROPERTIES OBJECT_DEPENDS "${image}")
   target_sources(${objects} PRIVATE "${wrapper}" "${image}")
-  target_compile_definitions(${objects} PRIVATE MR_IMAGE=${objects}_image)
+  target_compile_definitions(${objects} PRIVATE MR_IMAGE=${symbol})
 endfunction()
 
-# millrace_add_stage(TARGET NAME FILE)
+# millrace_add_stage(TARGET NAME FILE [DEFINES NAME[=VALUE]...] [INCLUDES FOLDER...])
 # Links the stage in FILE into TARGET, as `extern const struct mr_stage mr_stage_NAME`.
 function(millrace_add_stage target name file)
   get_filename_component(file "${file}" ABSOLUTE)
   set(objects mr_kernel_${name})
   if(NOT TARGET ${objects})
     _millrace_kernel(${objects} "${MILLRACE_KERNEL_DIR}/consumer.c" "MR_STAGE_FILE=\"${file}\""
-                     "MR_STAGE_NAME=\"${name}\"" MR_STAGE_SYMBOL=mr_stage_${name})
+                     "MR_STAGE_NAME=\"${name}\"" MR_STAGE_SYMBOL=mr_stage_${name} ${ARGN})
   endif()
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
   target_link_libraries(${target} PRIVATE m)
 endfunction()
 
-# millrace_add_stage_module(NAME FILE)
+# millrace_add_stage_module(NAME FILE [DEFINES NAME[=VALUE]...] [INCLUDES FOLDER...])
 # Makes the target NAME, which builds the stage in FILE into NAME.so, for custom:NAME.so.
 function(millrace_add_stage_module name file)
   get_filename_component(file "${file}" ABSOLUTE)
   _millrace_kernel(mr_module_${name} "${MILLRACE_KERNEL_DIR}/consumer.c" "MR_STAGE_FILE=\"${file}\""
-                   "MR_STAGE_NAME=\"${name}\"" MR_STAGE_SYMBOL=mr_stage_module)
+                   "MR_STAGE_NAME=\"${name}\"" MR_STAGE_SYMBOL=mr_stage_module ${ARGN})
   set_target_properties(mr_module_${name} PROPERTIES C_VISIBILITY_PRESET default)
   add_library(${name} MODULE $<TARGET_OBJECTS:mr_module_${name}>)
   set_target_properties(${name} PROPERTIES PREFIX "" LINKER_LANGUAGE C)

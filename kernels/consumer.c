@@ -17,6 +17,17 @@
 
 #define MR_OPTION_INFO(type, name, fallback, help) {#type, #name, fallback, help},
 
+#ifndef __cplusplus /* which refuses a string that is too long by itself */
+#define MR_FITS(text, owner, field)                                                                \
+    _Static_assert(sizeof(text) <= sizeof((struct owner *)0)->field, "too long: " text);
+#define MR_OPTION_FITS(type, word, value, text)                                                    \
+    MR_FITS(#word, mr_option_info, name)                                                           \
+    MR_FITS(value, mr_option_info, fallback) MR_FITS(text, mr_option_info, help)
+MR_STAGE_OPTIONS(MR_OPTION_FITS)
+MR_FITS(MR_STAGE_HELP, mr_stage_info, help)
+MR_FITS(MR_STAGE_REASONS, mr_stage_info, reasons)
+#endif
+
 #ifdef __CUDACC__
 extern "C" __device__
 #else

@@ -6,7 +6,8 @@
 #include "consumer_cut.h"
 
 #define MR_SLICE_DONE UINT64_MAX
-#define MR_SHIP_BYTES (1U << 20) /* of a large result, between looks at the lease */
+#define MR_SLICE_SKIPPED UINT64_MAX /* as a refusal */
+#define MR_SHIP_BYTES (1U << 20)    /* of a large result, between looks at the lease */
 
 MR_FN const struct mr_lane *mr_job_lane(const struct mr_block *block)
 {
@@ -21,9 +22,13 @@ MR_FN bool mr_run_slice(const struct mr_block *block, struct mr_item *item)
     uint32_t index = mr_group_index(block);
     uint64_t *saved = &block->launch.slice_progress[slot * mr_group_count(block) + index];
     uint64_t progress = job->resumed ? *saved : 0;
-    if (index >= job->slices || progress == MR_SLICE_DONE ||
-        mr_is_cancelled(block, job->lane, job->first))
+    if (index >= job->slices || progress == MR_SLICE_DONE)
         return true;
+    /* A block of an older launch may come to the join without having heard of the cancel. */
+    if (mr_is_cancelled(block, job->lane, job->first)) {
+        mr_atomic_max(&item->refusal, MR_SLICE_SKIPPED);
+        return true;
+    }
     struct mr_call call = mr_call_open(block, item, job->lane, job->first, job->options);
     mr_call_resume(&call, item);
     mr_call_find_message(&call);
@@ -51,7 +56,10 @@ MR_FN bool mr_slices_are_last(const struct mr_block *block, struct mr_item *item
         return false;
     uint64_t refusal = mr_load_relaxed(&item->refusal);
     item->draft.slice = item->draft.slices;
-    if (refusal) {
+    if (refusal == MR_SLICE_SKIPPED) {
+        uint64_t *cancelled = &block->memory->cancelled[block->memory->job.lane];
+        *cancelled = mr_max(*cancelled, block->memory->job.first + 1);
+    } else if (refusal) {
         item->draft.verdict = MR_FILTER;
         item->draft.failed = refusal / 8 & 127;
     }

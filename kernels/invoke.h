@@ -12,6 +12,7 @@
 #define MR_HAS_STEP true
 #else
 #define MR_HAS_STEP false
+enum { mr_stage_step };  /* this hook needs MR_STAGE_STEP */
 #define mr_stage_step(call) MR_PASS
 #endif
 
@@ -19,10 +20,12 @@
 #define MR_HAS_FLUSH true
 #else
 #define MR_HAS_FLUSH false
+enum { mr_stage_flush }; /* this hook needs MR_STAGE_FLUSH */
 #define mr_stage_flush(call) MR_PASS
 #endif
 
 #ifndef MR_STAGE_JOIN
+enum { mr_stage_join }; /* this hook needs MR_STAGE_JOIN */
 #define mr_stage_join(call) MR_PASS
 #endif
 
@@ -216,7 +219,8 @@ MR_FN void mr_call_end_message(struct mr_call *call)
         draft->open_parts = 0;
     } else {
         draft->passed = true;
-        draft->kept = is_unchanged && call->part_count == call->result.parts && !call->flushes;
+        draft->kept = is_unchanged && call->part_count == call->result.parts &&
+                      !(call->flushes && MR_STAGE_WRITES);
         for (uint32_t i = 0; is_unchanged && !draft->kept && i < call->part_count; i++)
             mr_call_put(call, mr_call_input(call, i));
         mr_call_close_output(call);
@@ -238,7 +242,8 @@ MR_FN bool mr_call_flush(struct mr_call *call)
     if (verdict == MR_YIELD)
         return false;
     mr_call_judge(call, verdict == MR_PASS ? MR_ABSORB : verdict);
-    mr_call_end_message(call);
+    if (MR_STAGE_WRITES)
+        mr_call_end_message(call);
     return true;
 }
 

@@ -10,6 +10,7 @@
 #else
 #define MR_HAS_KEYS false
 #define MR_STAGE_KEYS 0
+enum { mr_stage_key }; /* this hook needs MR_STAGE_KEYS */
 #define mr_stage_key(call) ((void)(call), 0)
 #endif
 

@@ -57,12 +57,20 @@ static int mark(mr_pipeline *pipeline, uint32_t branch, uint32_t hop)
     return rc;
 }
 
+static bool is_flushing(const mr_pipeline *pipeline)
+{
+    const struct mr_host_lane *lane = &pipeline->flusher.writer->lane;
+    return mr_lane_delivered(lane) < mr_lane_accepted(lane);
+}
+
 struct timer {
     uint64_t due_ns;
-    uint64_t delivered; /* at the latest flush */
+    uint64_t delivered; /* by the sources' lanes, at the latest flush */
+    uint64_t marked;    /* markers up to the latest flush's */
 };
 
-/* A stage that has seen nothing new is left alone, so that an idle pipeline stays parked. */
+/* A stage that has seen nothing new is left alone, so that an idle pipeline stays parked. So is
+ * one whose latest flush is not finished. */
 static int serve_timer(mr_pipeline *pipeline, uint32_t index, struct timer *timer)
 {
     const struct mr_step *step = pipeline->steps[index];
@@ -73,10 +81,12 @@ static int serve_timer(mr_pipeline *pipeline, uint32_t index, struct timer *time
     timer->due_ns = period_ns ? now + mr_min(period_ns, MR_NEVER / 2) : MR_NEVER;
     for (uint32_t i = 0; period_ns && i < pipeline->source_count; i++)
         delivered += mr_lane_delivered(&pipeline->writers[i]->lane);
-    if (delivered == timer->delivered)
+    const mr_writer *writer = pipeline->flusher.writer;
+    if (delivered == timer->delivered || mr_lane_delivered(&writer->lane) < timer->marked)
         return 0;
-    timer->delivered = delivered;
-    return mark(pipeline, step->branch, index + 1);
+    int rc = mark(pipeline, step->branch, index + 1);
+    *timer = (struct timer){timer->due_ns, delivered, writer->committed};
+    return rc;
 }
 
 /* Returns when the last flush is due or the pipeline halts, or with a failure. */
@@ -103,9 +113,7 @@ static void *flusher_main(void *argument)
     mr_pipeline *pipeline = argument;
     int rc = flush_periodically(pipeline);
     /* The last flush runs alone: a periodic one must not be left working beside it. */
-    const struct mr_host_lane *lane = &pipeline->flusher.writer->lane;
-    for (uint32_t spins = 0;
-         mr_lane_delivered(lane) < mr_lane_accepted(lane) && pipeline->phase < MR_HALTING; spins++)
+    for (uint32_t spins = 0; is_flushing(pipeline) && pipeline->phase < MR_HALTING; spins++)
         mr_pause(spins);
     for (uint32_t branch = 0; rc >= 0 && branch <= pipeline->branch_count; branch++)
         rc = has_flush(pipeline, branch) ? mark(pipeline, branch, 0) : 0;

@@ -194,7 +194,8 @@ void mr_pipeline_fail(mr_pipeline *pipeline, int code, enum mr_phase_of_life pha
         snprintf(pipeline->failure_text, sizeof pipeline->failure_text, "%s", mr_last_error());
     }
     pthread_mutex_unlock(&pipeline->failure_mutex);
-    mr_pipeline_ask(pipeline, phase);
+    if (phase > MR_STREAMING)
+        mr_pipeline_ask(pipeline, phase);
 }
 
 int mr_pipeline_failure(mr_pipeline *pipeline)

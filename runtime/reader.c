@@ -127,7 +127,7 @@ static void report_failure(const mr_reader *reader, const struct mr_cursor *curs
     if (is_flush(reader, cursor))
         mr_pipeline_fail(reader->pipeline,
                          mr_fail(MR_EINVAL, "a stage failed to flush source %u", failed.source),
-                         MR_DRAINING);
+                         MR_STREAMING);
 }
 
 /* Lends the entry's next output, unless its parts do not fit beside those on loan. */

@@ -7,6 +7,7 @@
 #include "writer.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #define EAGER_NS (200 * MR_US) /* it spins this long after a change, then naps ever longer */
 #define MAX_NAP_NS MR_MS
@@ -113,27 +114,38 @@ static void watch(struct steward *steward)
     }
 }
 
+/* Names the messages with no verdict in the lane that has waited longest. */
+static void name_suspects(const mr_pipeline *pipeline, char *text, size_t size)
+{
+    uint64_t oldest_ns = UINT64_MAX;
+    for (uint32_t i = pipeline->source_count; i--;) {
+        const mr_writer *writer = pipeline->writers[i];
+        uint64_t first = mr_lane_delivered(&writer->lane), end = mr_lane_accepted(&writer->lane);
+        if (first == end || mr_writer_descriptor(writer, first)->time_ns > oldest_ns)
+            continue;
+        oldest_ns = mr_writer_descriptor(writer, first)->time_ns;
+        if (first + 1 == end)
+            snprintf(text, size, "message number %" PRIu64 " of source %u", first, i);
+        else
+            snprintf(text, size, "one of the messages %" PRIu64 " to %" PRIu64 " of source %u",
+                     first, end - 1, i);
+    }
+}
+
 static void report_stuck(mr_pipeline *pipeline)
 {
-    uint32_t hop = pipeline->relay.hop_count - 1, lane = 0;
+    uint32_t hop = pipeline->relay.hop_count - 1;
     while (hop && !mr_hop_is_resident(pipeline, hop))
         hop--;
-    uint64_t sequence = 0;
-    for (uint32_t i = pipeline->writer_count; i--;) {
-        uint64_t delivered = mr_lane_delivered(&pipeline->writers[i]->lane);
-        if (delivered < mr_lane_accepted(&pipeline->writers[i]->lane)) {
-            lane = i;
-            sequence = delivered;
-        }
-    }
+    char suspects[128] = "a flush";
+    name_suspects(pipeline, suspects, sizeof suspects);
     pthread_mutex_lock(&pipeline->failure_mutex);
     if (pipeline->failure == MR_EDEADLINE)
         pipeline->failure = 0; /* this is its cause */
     pthread_mutex_unlock(&pipeline->failure_mutex);
     int rc = mr_fail(MR_EDEADLINE,
-                     "%s did not return by the stop's deadline; the oldest message without a "
-                     "verdict is number %" PRIu64 " of source %u",
-                     hop ? pipeline->steps[hop - 1]->name : "the producer", sequence, lane);
+                     "%s did not return by the stop's deadline; what has waited longest is %s",
+                     hop ? pipeline->steps[hop - 1]->name : "the producer", suspects);
     mr_pipeline_fail(pipeline, rc, MR_HALTING);
 }
 

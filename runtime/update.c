@@ -4,6 +4,7 @@
 #include "writer.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
 static int check_fit(const struct mr_setup *first, const struct mr_setup *next)
 {
@@ -30,6 +31,21 @@ static int check_fit(const struct mr_setup *first, const struct mr_setup *next)
                 : 0;
 }
 
+/* A pipe would give nothing the second time, or wait for ever for a writer. */
+static int check_rereadable(const struct mr_stage_info *info, const struct mr_spec *spec)
+{
+    for (const struct mr_option_info *option = info->options; *option->name; option++) {
+        const char *path = mr_spec_value(spec, option->name);
+        struct stat file;
+        if (!path)
+            path = strcmp(option->name, info->argument) == 0 ? spec->argument : option->fallback;
+        if (strstr(option->type, "file") && stat(path, &file) == 0 && !S_ISREG(file.st_mode))
+            return mr_fail(MR_EINVAL, "'%s' is not a regular file, so it cannot be read again",
+                           path);
+    }
+    return 0;
+}
+
 static int make_version(mr_pipeline *pipeline, const struct mr_step *step, const char *text,
                         struct mr_configuration **out)
 {
@@ -44,6 +60,7 @@ static int make_version(mr_pipeline *pipeline, const struct mr_step *step, const
                      "an update of %s keeps its kind, its code and its part=", step->name);
     if (step->custom)
         mr_custom_strip(&spec);
+    rc = rc < 0 ? rc : check_rereadable(step->stage->info, &spec);
     rc = rc < 0 ? rc
                 : mr_configuration_make(step->stage, &spec, step->name, &pipeline->settings, out);
     mr_spec_free(&spec);

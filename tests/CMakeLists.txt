@@ -4,7 +4,7 @@ add_library(test_support STATIC support.c)
 target_include_directories(test_support PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC millrace_static PkgConfig::cmocka PkgConfig::zmq
                       Threads::Threads)
-foreach(stage census endless fickle has_bit keyed ordinal scramble sliced total)
+foreach(stage census endless fickle has_bit keyed laggard ordinal scramble sliced total)
   millrace_add_stage(test_support ${stage} stages/${stage}.c)
 endforeach()
 

@@ -5,7 +5,8 @@
 #include <unistd.h>
 
 extern const struct mr_stage mr_stage_endless, mr_stage_fickle, mr_stage_keyed, mr_stage_total,
-    mr_stage_census, mr_stage_has_bit, mr_stage_ordinal, mr_stage_scramble, mr_stage_sliced;
+    mr_stage_census, mr_stage_has_bit, mr_stage_laggard, mr_stage_ordinal, mr_stage_scramble,
+    mr_stage_sliced;
 
 int checked(int rc, const char *file, int line)
 {
@@ -65,7 +66,8 @@ struct rig rig_make(struct mr_options options, const char *stages, unsigned what
 {
     const struct mr_stage *linked[] = {&mr_stage_endless, &mr_stage_fickle,  &mr_stage_keyed,
                                        &mr_stage_total,   &mr_stage_ordinal, &mr_stage_scramble,
-                                       &mr_stage_sliced,  &mr_stage_census,  &mr_stage_has_bit};
+                                       &mr_stage_sliced,  &mr_stage_census,  &mr_stage_has_bit,
+                                       &mr_stage_laggard};
     struct rig rig;
     ok(create(&rig.pipeline, options));
     for (size_t i = 0; i < COUNT_OF(linked); i++)

@@ -162,6 +162,20 @@ static void a_cancel_drops_long_work_and_the_stream_goes_on(void **state)
     check_cancel((struct mr_options){.blocks = MR_ALL}, 16);
 }
 
+static void a_cancel_never_lets_a_half_done_message_pass(void **state)
+{
+    (void)state;
+    struct rig rig = rig_start((struct mr_options){.blocks = 3}, "laggard", MR_READ_VERDICTS);
+    for (int round = 0; round < 8; round++) {
+        ok(mr_writer_send(rig.writer, "", 0, WAIT_MS));
+        nap_us(10000);
+        mr_pipeline_cancel(rig.pipeline);
+        assert_int_equal(borrow_one(rig.reader).status, MR_DROPPED);
+        mr_reader_release(rig.reader);
+    }
+    rig_end(rig);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -172,6 +186,7 @@ int main(void)
         cmocka_unit_test(a_flush_has_no_verdict),
         cmocka_unit_test(each_message_sees_one_version_of_an_updated_stage),
         cmocka_unit_test(a_cancel_drops_long_work_and_the_stream_goes_on),
+        cmocka_unit_test(a_cancel_never_lets_a_half_done_message_pass),
     };
     return run_on_backend(tests);
 }

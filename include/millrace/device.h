@@ -6,37 +6,19 @@
 #ifndef MILLRACE_DEVICE_H
 #define MILLRACE_DEVICE_H
 
-#ifdef __CUDACC_RTC__ /* NVRTC has no standard headers. */
-typedef signed char int8_t;
-typedef unsigned char uint8_t;
-typedef short int16_t;
-typedef unsigned short uint16_t;
-typedef int int32_t;
-typedef unsigned uint32_t;
-typedef long int64_t;
-typedef unsigned long uint64_t;
-typedef unsigned long uintptr_t;
-#ifndef NULL
-#define NULL nullptr
-#endif
-#define UINT32_MAX 0xffffffffU
-#define UINT64_MAX 0xffffffffffffffffUL
-#else
-#include <math.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <string.h>
-#endif
+#include "detail/standard.h"
 
 #define MR_THREAD 1
 #define MR_WARP 2
 #define MR_BLOCK 3
 
+/* For functions, and for tables at file scope. */
 #ifdef __CUDACC__
 #define MR_FN static __device__ __forceinline__
+#define MR_CONSTANT static __device__ const
 #else
 #define MR_FN static inline
+#define MR_CONSTANT static const
 #endif
 
 #define MR_ALIGNED(bytes) __attribute__((aligned(bytes)))

@@ -68,7 +68,8 @@ static int save(const struct nvrtc *nvrtc, nvrtcProgram program, const char *out
 }
 
 /* NVRTC has no C library, and device.h gives what a stage may use of these. */
-static const char *const stand_ins[] = {"math.h", "stdbool.h", "stddef.h", "stdint.h", "string.h"};
+static const char *const stand_ins[] = {"limits.h", "math.h",   "stdbool.h",
+                                        "stddef.h", "stdint.h", "string.h"};
 
 static int create(const struct nvrtc *nvrtc, const struct mr_build *build, nvrtcProgram *program)
 {

@@ -106,7 +106,9 @@ int mr_custom_open(const struct mr_spec *spec, bool for_cuda, struct mr_custom *
     struct mr_build build;
     int rc = mr_build_begin(&build, spec);
     if (rc == 0 && ends_with(spec->argument, ".so"))
-        rc = load_library(custom, build.source);
+        rc = build.word_count
+                 ? mr_fail(MR_EINVAL, "it is compiled already, so it takes no include= or define=")
+                 : load_library(custom, build.source);
     else if (rc == 0)
         rc = compile(custom, &build, for_cuda);
     mr_build_end(&build);

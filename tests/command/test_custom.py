@@ -1,6 +1,7 @@
 """Users' own stages: compiling, caching, live update, and one that never returns."""
 
 import os
+import threading
 from pathlib import Path
 from signal import SIGHUP, SIGINT
 
@@ -34,6 +35,30 @@ MR_FN int mr_stage_run(struct mr_call *call)
         mr_pause(spins);
     return MR_PASS;
 }
+"""
+
+DIGITS = """\
+#define MR_STAGE_FLUSH
+#define MR_STAGE_FLUSH_BYTES 2
+#include <math.h>
+#include <millrace/stage.h>
+MR_CONSTANT uint8_t digits[] = "0123456789";
+MR_FN int mr_stage_run(struct mr_call *call) { return MR_PASS; }
+MR_FN int mr_stage_flush(struct mr_call *call)
+{
+    struct mr_buffer out = mr_rewrite(call, 2);
+    out.data[0] = digits[mr_source(call) + (int)fminf(M_PI, INFINITY)];
+    out.data[1] = digits[mr_source(call) + INT16_MAX % UINT64_C(10)];
+    return MR_PASS;
+}
+"""
+
+WATCH = """\
+#define MR_STAGE_OUTPUTS 0
+#define MR_STAGE_FLUSH
+#include <millrace/stage.h>
+MR_FN int mr_stage_run(struct mr_call *call) { return MR_PASS; }
+MR_FN int mr_stage_flush(struct mr_call *call) { return MR_PASS; }
 """
 
 
@@ -114,6 +139,32 @@ def test_sighup_rereads_files_and_a_bad_one_leaves_the_old_in_force(start, peer)
     millrace.feed(b"old 2\nnew 2\n")
     assert receiver.recv() == b"new 2"
     assert millrace.finish()["accepted"] == 4
+
+
+def test_sighup_leaves_a_table_that_came_from_a_pipe(start):
+    os.mkfifo("patterns")
+    threading.Thread(target=Path("patterns").write_text, args=["old\n"]).start()
+    millrace = start("--stage match:patterns")
+    millrace.process.send_signal(SIGHUP)
+    millrace.expect("not a regular file")
+    millrace.finish(b"new\nold\n")
+    assert millrace.output == b"old\n"
+
+
+def test_constants_and_tables_work_on_both_back_ends_and_in_a_flush(start):
+    Path("digits.c").write_text(DIGITS)
+    Path("watch.c").write_text(WATCH)
+    millrace = start("--stage custom:digits.c --stage custom:watch.c")
+    millrace.feed(b"a\n")
+    millrace.process.stdin.close()
+    millrace.wait(outputs=2)
+    assert millrace.output == b"a\n37\n"
+
+
+def test_a_hook_without_its_setting_is_refused(backend):
+    Path("watch.c").write_text(WATCH.replace("#define MR_STAGE_FLUSH", ""))
+    result = run("run", "--backend", backend, "--stage", "custom:watch.c")
+    assert result.returncode == 2 and b"needs MR_STAGE_FLUSH" in result.stderr
 
 
 def test_new_taps_carry_on_from_the_same_history(start, peer):
