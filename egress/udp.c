@@ -1,0 +1,225 @@
+/* The sink udp:HOST:PORT. One part of each message is a datagram.
+ * The socket is not connected, so no ICMP error ever reaches it. */
+#include "part.h"
+
+#include <transport/multicast.h>
+#include <transport/uring.h>
+
+#include <errno.h>
+#include <inttypes.h>
+#include <netinet/udp.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define PAGE_BYTES (256U << 10)
+#define PAGE_DATAGRAMS 1024
+#define BATCH 64
+#define MAX_SEGMENTS 64
+#define MAX_V4_BYTES 65507
+#define MAX_V6_BYTES 65527
+
+/* Datagrams that leave in one send, which GSO cuts up: all of one size, but for a shorter last. */
+struct train {
+    uint32_t count;
+    struct iovec bytes;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(uint16_t))];
+};
+
+struct udp_sink {
+    int fd;
+    struct mr_address address;
+    struct mr_uring uring;
+    struct mr_part_choice part;
+    size_t max_segment_bytes; /* that GSO may take; it falls when the route refuses a size */
+    uint64_t failed;
+
+    /* Datagram i of the page lies from starts[i] to starts[i + 1]. */
+    uint32_t starts[PAGE_DATAGRAMS + 1], first, end;
+    uint8_t page[PAGE_BYTES];
+    struct train trains[BATCH];
+    struct mmsghdr headers[BATCH];
+};
+
+static void udp_close(struct mr_port *port)
+{
+    struct udp_sink *sink = port->self;
+    mr_uring_close(&sink->uring);
+    if (sink->fd >= 0)
+        close(sink->fd);
+    free(sink);
+}
+
+static int udp_open(struct mr_port *port, const struct mr_spec *spec)
+{
+    struct udp_sink *sink = port->self = calloc(1, sizeof *sink);
+    if (!sink)
+        return mr_fail(MR_ENOMEM, "no memory");
+    struct mr_addresses addresses;
+    bool wants_gso = true;
+    int rc = mr_spec_part(spec, &sink->part.index);
+    rc = rc < 0 ? rc : mr_spec_flag(spec, "gso", &wants_gso);
+    rc = rc < 0 ? rc : mr_address_resolve(spec->argument, false, &addresses);
+    sink->fd = rc < 0 ? rc : mr_address_socket(&addresses.each[0], SOCK_DGRAM);
+    if (sink->fd < 0)
+        return sink->fd;
+    sink->address = addresses.each[0];
+    mr_set_option(sink->fd, SOL_SOCKET, SO_BROADCAST, true);
+    if (wants_gso && mr_set_option(sink->fd, SOL_UDP, UDP_SEGMENT, 0))
+        sink->max_segment_bytes = MAX_V4_BYTES;
+    mr_uring_open(&sink->uring, BATCH, 0);
+    return mr_multicast_aim(sink->fd, &sink->address, spec);
+}
+
+static uint32_t size_of(const struct udp_sink *sink, uint32_t datagram)
+{
+    return sink->starts[datagram + 1] - sink->starts[datagram];
+}
+
+static uint32_t train_length(const struct udp_sink *sink, uint32_t first)
+{
+    uint32_t size = size_of(sink, first), count = 1;
+    if (size == 0 || size > sink->max_segment_bytes)
+        return 1;
+    uint64_t most = mr_min(mr_min(MAX_SEGMENTS, MAX_V4_BYTES / size), sink->end - first);
+    while (count < most && size_of(sink, first + count) == size)
+        count++;
+    uint32_t last_size = count < most ? size_of(sink, first + count) : 0;
+    return count + (last_size && last_size < size);
+}
+
+static struct msghdr form_train(struct udp_sink *sink, uint32_t first, struct train *train)
+{
+    train->count = train_length(sink, first);
+    train->bytes = (struct iovec){sink->page + sink->starts[first],
+                                  sink->starts[first + train->count] - sink->starts[first]};
+    uint16_t segment_bytes = (uint16_t)size_of(sink, first);
+    struct cmsghdr *control = (struct cmsghdr *)train->control;
+    *control = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof segment_bytes),
+                                .cmsg_level = SOL_UDP,
+                                .cmsg_type = UDP_SEGMENT};
+    memcpy(CMSG_DATA(control), &segment_bytes, sizeof segment_bytes);
+    return (struct msghdr){.msg_name = &sink->address.any,
+                           .msg_namelen = sink->address.size,
+                           .msg_iov = &train->bytes,
+                           .msg_iovlen = 1,
+                           .msg_control = control,
+                           .msg_controllen = train->count > 1 ? sizeof train->control : 0};
+}
+
+/* These return how many trains left, or the first one's negative errno. */
+static int send_plainly(struct udp_sink *sink, unsigned count)
+{
+    int sent = sendmmsg(sink->fd, sink->headers, count, MSG_DONTWAIT);
+    return sent < 0 ? -errno : sent;
+}
+
+/* The links keep the order, and cancel all that follow a failure. No request waits. */
+static int send_by_uring(struct udp_sink *sink, unsigned count)
+{
+    struct io_uring *ring = &sink->uring.ring;
+    for (unsigned i = 0; i < count; i++) {
+        struct io_uring_sqe *entry = io_uring_get_sqe(ring);
+        io_uring_prep_sendmsg(entry, sink->fd, &sink->headers[i].msg_hdr, MSG_DONTWAIT);
+        entry->flags |= i + 1 < count ? IOSQE_IO_LINK : 0;
+        entry->user_data = i;
+    }
+    int submitted = io_uring_submit_and_wait(ring, count), sent = 0, first_result = -EINTR;
+    for (int reaped = 0; reaped < submitted;) {
+        struct io_uring_cqe *completion;
+        int rc = io_uring_wait_cqe(ring, &completion);
+        if (rc == -EINTR)
+            continue;
+        if (rc < 0)
+            break;
+        sent += completion->res >= 0;
+        first_result = completion->user_data == 0 ? completion->res : first_result;
+        io_uring_cqe_seen(ring, completion);
+        reaped++;
+    }
+    if (submitted != (int)count)
+        mr_uring_close(&sink->uring);
+    return sent ? sent : first_result;
+}
+
+/* A train is tried again as single datagrams, since GSO cannot fragment. A datagram is lost. */
+static void give_up(struct mr_port *port, int error)
+{
+    struct udp_sink *sink = port->self;
+    uint32_t size = size_of(sink, sink->first);
+    if (sink->trains[0].count > 1 && (error == EINVAL || error == EMSGSIZE || error == EIO)) {
+        sink->max_segment_bytes = error == EIO ? 0 : size - 1;
+        return;
+    }
+    sink->first++;
+    if (mr_is_worth_a_note(++sink->failed))
+        mr_port_note(port, "lost a datagram of %u bytes: %s (%" PRIu64 " so far)", size,
+                     mr_strerror(error), sink->failed);
+}
+
+static int64_t udp_flush(struct mr_port *port)
+{
+    struct udp_sink *sink = port->self;
+    for (unsigned batch = BATCH; sink->first < sink->end;) {
+        unsigned count = 0;
+        for (uint32_t at = sink->first; at < sink->end && count < batch; count++) {
+            sink->headers[count].msg_hdr = form_train(sink, at, &sink->trains[count]);
+            at += sink->trains[count].count;
+        }
+        int sent = (sink->uring.is_open ? send_by_uring : send_plainly)(sink, count);
+        if (sent == -EAGAIN)
+            return sink->end - sink->first;
+        if (sent < 0 && sent != -EINTR)
+            give_up(port, -sent);
+        for (int i = 0; i < sent; i++)
+            sink->first += sink->trains[i].count;
+        batch = sent < 0 ? 1 : BATCH;
+    }
+    sink->first = sink->end = 0;
+    return 0;
+}
+
+static int udp_send(struct mr_port *port, const struct mr_message *message)
+{
+    struct udp_sink *sink = port->self;
+    struct mr_part part = mr_choose_part(&sink->part, port, message);
+    size_t limit = mr_address_is_v6(&sink->address) ? MAX_V6_BYTES : MAX_V4_BYTES;
+    if (part.size > limit) {
+        if (mr_is_worth_a_note(++sink->failed))
+            mr_port_note(port,
+                         "lost message %" PRIu64 ": its %zu bytes are over the %zu that a datagram "
+                         "holds (%" PRIu64 " so far)",
+                         message->sequence, part.size, limit, sink->failed);
+        return 1;
+    }
+    bool is_full = sink->end == PAGE_DATAGRAMS || sink->starts[sink->end] + part.size > PAGE_BYTES;
+    if (is_full && udp_flush(port) > 0)
+        return 0;
+    uint32_t start = sink->starts[sink->end];
+    memcpy(sink->page + start, part.data, part.size);
+    sink->starts[++sink->end] = start + (uint32_t)part.size;
+    return 1;
+}
+
+static void udp_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
+{
+    mr_poll_until(((struct udp_sink *)port->self)->fd, POLLOUT, stop_fd, deadline_ns);
+}
+
+static uint64_t udp_finish(struct mr_port *port, uint64_t deadline_ns, int *rc)
+{
+    (void)deadline_ns;
+    const struct udp_sink *sink = port->self;
+    *rc = 0;
+    return sink->failed + sink->end - sink->first;
+}
+
+const struct mr_kind mr_udp_sink = {
+    .name = "udp",
+    .argument = MR_ADDRESS_ARGUMENT,
+    .options = (const char *const[]){"part", "gso", "interface", "ttl", NULL},
+    .open = udp_open,
+    .close = udp_close,
+    .wait = udp_wait,
+    .sink = &(const struct mr_sink_ops){NULL, udp_send, udp_flush, udp_finish},
+};

@@ -1,0 +1,54 @@
+/* What the UDP and TCP sources and sinks share: addresses, and sockets for them. */
+#ifndef MILLRACE_TRANSPORT_ADDRESS_H
+#define MILLRACE_TRANSPORT_ADDRESS_H
+
+#include <runtime/port.h>
+
+#include <netinet/in.h>
+
+#define MR_ADDRESS_ARGUMENT "HOST:PORT, such as 127.0.0.1:5000 or [::1]:5000"
+#define MR_MAX_ADDRESSES 8
+
+struct mr_address {
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    };
+    socklen_t size;
+};
+
+/* Those of one host, IPv4 first. */
+struct mr_addresses {
+    struct mr_address each[MR_MAX_ADDRESSES];
+    size_t count;
+};
+
+struct mr_address_text {
+    char text[80];
+};
+
+/* Reads HOST:PORT, and may block to look a name up. Only one that is to be bound may have * for
+ * every address, or port 0 for any. */
+int mr_address_resolve(const char *text, bool is_to_bind, struct mr_addresses *out);
+
+struct mr_address_text mr_address_text(const struct mr_address *address);
+bool mr_address_is_v6(const struct mr_address *address);
+
+/* Returns a socket that does not block, or a failure. */
+int mr_address_socket(const struct mr_address *address, int type);
+
+/* For port 0, it stores the port that the kernel chose, and notes it. */
+int mr_address_bind(struct mr_address *address, int fd, const struct mr_port *port);
+
+/* setsockopt() for an int. Returns whether the kernel took it. */
+bool mr_set_option(int fd, int level, int option, int value);
+
+/* Whether the count-th of a trouble that peers can repeat gets a note: the first ten, and then
+ * ever fewer. */
+static inline bool mr_is_worth_a_note(uint64_t count)
+{
+    return count <= 10 || (count & (count - 1)) == 0;
+}
+
+#endif

@@ -1,0 +1,18 @@
+#include "uring.h"
+
+void mr_uring_open(struct mr_uring *uring, unsigned entries, unsigned flags)
+{
+    uring->is_open = io_uring_queue_init(entries, &uring->ring, flags) == 0;
+    /* Without fast poll, each waiting socket takes a kernel thread. A filter may let a ring be made
+     * and forbid entering it. */
+    if (uring->is_open &&
+        (!(uring->ring.features & IORING_FEAT_FAST_POLL) || io_uring_get_events(&uring->ring) < 0))
+        mr_uring_close(uring);
+}
+
+void mr_uring_close(struct mr_uring *uring)
+{
+    if (uring->is_open)
+        io_uring_queue_exit(&uring->ring);
+    uring->is_open = false;
+}
