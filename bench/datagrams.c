@@ -14,7 +14,7 @@
 
 #define DATAGRAM_BYTES 1024
 #define BURST 32 /* datagrams in one send */
-#define BATCH 128
+#define BATCH 256
 #define MAX_SENDERS 6
 #define MAX_LOSS 1e-4
 #define TRIAL_NS 100e6
@@ -169,8 +169,9 @@ static void *read_and_check(void *argument)
     struct receiver *receiver = argument;
     mr_reader *reader = receiver->rig.reader;
     struct mr_message messages[BATCH];
-    while (receiver->trial) {
-        int count = mr_reader_borrow(reader, messages, BATCH, 1);
+    int count;
+    while (receiver->trial &&
+           (count = mr_reader_borrow(reader, messages, BATCH, 1)) != MR_ECLOSED) {
         if (count == MR_EAGAIN)
             continue;
         uint64_t trial = receiver->trial, current = 0;
@@ -259,10 +260,10 @@ static struct outcome offer(struct receiver *receiver, double rate, double span_
     double start_ns = now_ns() + 1e6, end_ns = start_ns + span_ns;
     uint64_t before = receiver->count;
     double sent = (double)send_all(receiver, rate, start_ns, end_ns);
-    double count = (double)(receiver->count - before);
-    for (; count < sent && now_ns() < fmax(end_ns, receiver->last_ns) + QUIET_NS;
-         count = (double)(receiver->count - before))
+    while ((double)(receiver->count - before) < sent &&
+           now_ns() < fmax(end_ns, receiver->last_ns) + QUIET_NS)
         usleep(200);
+    double count = (double)(receiver->count - before);
     return (struct outcome){sent * 1e9 / span_ns,
                             count * 1e9 / (fmax(end_ns, receiver->last_ns) - start_ns),
                             count > sent * (1 - MAX_LOSS)};
@@ -329,10 +330,14 @@ static void conclude(struct receiver *receiver)
     record_rate(receiver, "", receiver->best);
     record_rate(receiver, "flooded_", receiver->flooded);
     record_rate(receiver, "offered_", receiver->offered);
-    if (receiver->options)
-        rig_end(receiver->rig);
-    else
+    if (!receiver->options) {
         close(receiver->fd);
+        return;
+    }
+    receiver->trial = UINT64_MAX;
+    mr_pipeline_stop(receiver->rig.pipeline, MR_DRAIN);
+    read_and_check(receiver);
+    rig_end(receiver->rig);
 }
 
 /* The baseline is the better of a loop that sleeps and one that never does. */

@@ -237,15 +237,17 @@ static int tcp_send(struct mr_port *port, const struct mr_message *message)
     return 1;
 }
 
-/* Once the sources have ended, stragglers are left to tcp_finish(), which lets the others go. */
+/* The thread sleeps when nothing is held, so a missing connection counts as one message. Once the
+ * sources have ended, stragglers are left to tcp_finish(), which lets the other peers go first. */
 static int64_t tcp_flush(struct mr_port *port)
 {
     struct tcp_sink *sink = port->self;
     look(sink);
-    bool counts_stragglers = sink->waits_for_all || port->pipeline->open_lanes;
-    struct mr_mark done =
-        counts_stragglers ? mr_backlog_mark(&sink->backlog, sink->trail) : sink->left;
-    return (int64_t)(sink->backlog.end.messages - done.messages);
+    bool has_sources = port->pipeline->open_lanes;
+    bool is_connecting = has_sources && !sink->hub.is_bound && !sink->hub.peers;
+    uint64_t offset = has_sources || sink->waits_for_all ? sink->trail : sink->left.offset;
+    uint64_t held = sink->backlog.end.messages - mr_backlog_mark(&sink->backlog, offset).messages;
+    return (int64_t)mr_max(held, is_connecting);
 }
 
 static void tcp_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)

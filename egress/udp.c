@@ -67,7 +67,6 @@ static int udp_open(struct mr_port *port, const struct mr_spec *spec)
     mr_set_option(sink->fd, SOL_SOCKET, SO_BROADCAST, true);
     if (wants_gso && mr_set_option(sink->fd, SOL_UDP, UDP_SEGMENT, 0))
         sink->max_segment_bytes = MAX_V4_BYTES;
-    mr_uring_open(&sink->uring, BATCH, 0);
     return mr_multicast_aim(sink->fd, &sink->address, spec);
 }
 
@@ -166,7 +165,8 @@ static int64_t udp_flush(struct mr_port *port)
             sink->headers[count].msg_hdr = form_train(sink, at, &sink->trains[count]);
             at += sink->trains[count].count;
         }
-        int sent = (sink->uring.is_open ? send_by_uring : send_plainly)(sink, count);
+        int sent =
+            (mr_uring_try(&sink->uring, BATCH, 0) ? send_by_uring : send_plainly)(sink, count);
         if (sent == -EAGAIN)
             return sink->end - sink->first;
         if (sent < 0 && sent != -EINTR)

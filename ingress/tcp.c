@@ -157,30 +157,33 @@ static int serve(struct tcp_source *source, struct sender *sender)
     return rc;
 }
 
-static void admit(struct tcp_source *source)
+/* Returns whether any came. */
+static bool admit(struct tcp_source *source)
 {
     struct sender *sender;
-    for (int i = 0; i < ADMISSIONS && (sender = mr_hub_admit(&source->hub, sizeof *sender)); i++) {
+    int count = 0;
+    for (; count < ADMISSIONS && (sender = mr_hub_admit(&source->hub, sizeof *sender)); count++) {
         sender->framer.framing = source->hub.framing;
         sender->framer.limit_bytes = source->hub.port->pipeline->settings.max_message_bytes;
         sender->frame = 1;
         listen_to(source, sender);
     }
+    return count > 0;
 }
 
 /* A drain does not connect again: a server that greets each connection would never be quiet. */
 static int tcp_read(struct mr_port *port)
 {
     struct tcp_source *source = port->self;
-    if (source->hub.is_bound || port->pipeline->asked_phase < MR_DRAINING)
-        admit(source);
-    else if (!source->hub.peers)
+    if (port->pipeline->asked_phase >= MR_DRAINING && !source->hub.is_bound && !source->hub.peers &&
+        !mr_hub_expects_peer(&source->hub))
         return MR_ECLOSED;
+    bool has_newcomer = admit(source);
     size_t count = mr_loop_turn(&source->hub.loop);
     int rc = 0;
     for (size_t i = 0; i < count && rc == 0; i++)
         rc = serve(source, (struct sender *)mr_loop_take(&source->hub.loop));
-    return rc < 0 ? rc : count > 0;
+    return rc < 0 ? rc : count > 0 || has_newcomer;
 }
 
 static void tcp_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
@@ -196,8 +199,9 @@ static const char *tcp_absence(struct mr_port *port)
 static void tcp_interrupt(struct mr_port *port, bool was_quiet)
 {
     struct tcp_source *source = port->self;
-    if (!was_quiet && source->hub.peers)
-        mr_port_note(port, "closed before it was quiet: what its peers had not yet got through is "
+    bool has_unheard = source->hub.is_bound && mr_hub_expects_peer(&source->hub);
+    if (has_unheard || (!was_quiet && source->hub.peers))
+        mr_port_note(port, "closed before it was quiet: whatever its peers still had is "
                            "lost uncounted");
     while (source->hub.peers) {
         struct sender *sender = (struct sender *)source->hub.peers;

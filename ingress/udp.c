@@ -18,6 +18,7 @@
 #define DEFAULT_RCVBUF_BYTES (16U << 20)
 #define MAX_RCVBUF_BYTES (INT_MAX / 2) /* the kernel doubles it for its own use */
 #define LOOK_NS (10 * MR_MS)           /* between looks at the kernel's drops, while busy */
+#define COUNTING_NS (100 * MR_MS)
 
 struct udp_source {
     int fd;
@@ -211,7 +212,8 @@ static void udp_interrupt(struct mr_port *port, bool was_quiet)
     count_drops(port);
     bool is_shut =
         setsockopt(source->fd, SOL_SOCKET, SO_ATTACH_FILTER, &nothing, sizeof nothing) == 0;
-    uint64_t refused = 0, deadline_ns = is_shut ? MR_NEVER : mr_clock_ns() + LOOK_NS;
+    uint64_t patience_ns = is_shut ? port->pipeline->settings.stop_timeout_ns : 0;
+    uint64_t refused = 0, deadline_ns = mr_clock_ns() + patience_ns + COUNTING_NS;
     while (mr_clock_ns() < deadline_ns && mr_poll_until(source->fd, POLLIN, -1, 0)) {
         int count = mr_intake_receive(&source->intake);
         if (count < 0)
@@ -222,11 +224,10 @@ static void udp_interrupt(struct mr_port *port, bool was_quiet)
             refused += datagrams_in(source->intake.arrivals, count);
     }
     port->writer->refused += refused;
+    if (refused)
+        mr_port_note(port, "refused %" PRIu64 " datagrams that were waiting at the stop", refused);
     if (!was_quiet)
-        mr_port_note(port,
-                     "closed before it was quiet: %" PRIu64 " waiting datagrams are refused, "
-                     "and later ones are not counted",
-                     refused);
+        mr_port_note(port, "closed before it was quiet: later datagrams are not counted");
 }
 
 const struct mr_kind mr_udp_source = {

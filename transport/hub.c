@@ -148,6 +148,11 @@ void *mr_hub_admit(struct mr_hub *hub, size_t bytes)
     return peer;
 }
 
+bool mr_hub_expects_peer(const struct mr_hub *hub)
+{
+    return hub->is_bound ? mr_poll_until(hub->fd, POLLIN, -1, 0) : hub->fd >= 0;
+}
+
 void mr_hub_remove(struct mr_hub *hub, struct mr_peer *peer)
 {
     mr_loop_cancel(&hub->loop, &peer->transfer);
@@ -168,7 +173,7 @@ void mr_hub_wait(struct mr_hub *hub, int stop_fd, uint64_t deadline_ns)
     struct pollfd fds[] = {
         {.fd = hub->is_bound && hub->timer_ns ? -1 : hub->fd,
          .events = hub->is_bound ? POLLIN : POLLOUT},
-        {.fd = hub->loop.fd, .events = POLLIN},
+        {.fd = mr_loop_fd(&hub->loop), .events = POLLIN},
         {.fd = stop_fd, .events = POLLIN},
     };
     deadline_ns = mr_min(deadline_ns, hub->timer_ns ? hub->timer_ns : MR_NEVER);

@@ -39,6 +39,9 @@ void mr_hub_close(struct mr_hub *hub);
 /* Returns a newly connected peer, at the front of `bytes` zeroed bytes, or NULL for now. */
 void *mr_hub_admit(struct mr_hub *hub, size_t bytes);
 
+/* Whether a connection is being made, or a client waits to be accepted. */
+bool mr_hub_expects_peer(const struct mr_hub *hub);
+
 /* Cancels its transfer, closes and frees it. */
 void mr_hub_remove(struct mr_hub *hub, struct mr_peer *peer);
 

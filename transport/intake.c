@@ -77,17 +77,19 @@ static int receive_plainly(struct mr_intake *intake)
 
 /* ---- Through io_uring ---- */
 
-static struct io_uring_recvmsg_out *header_of(const struct mr_intake *intake, size_t buffer)
+/* recvmsg takes a tenth longer than recv, so it is used only where GRO needs its control data. */
+static size_t prefix_bytes(const struct mr_intake *intake)
 {
-    return (struct io_uring_recvmsg_out *)(payload_of(intake, buffer) - intake->control_bytes) - 1;
+    return intake->control_bytes ? sizeof(struct io_uring_recvmsg_out) + intake->control_bytes : 0;
 }
 
 static void provide_what_was_lent(struct mr_intake *intake)
 {
-    size_t size = sizeof(struct io_uring_recvmsg_out) + intake->control_bytes + intake->capacity;
+    size_t prefix = prefix_bytes(intake);
     for (unsigned i = 0; i < intake->lent_count; i++)
-        io_uring_buf_ring_add(intake->provided, header_of(intake, intake->lent[i]), (unsigned)size,
-                              intake->lent[i], io_uring_buf_ring_mask(MR_INTAKE_BATCH), (int)i);
+        io_uring_buf_ring_add(intake->provided, payload_of(intake, intake->lent[i]) - prefix,
+                              (unsigned)(prefix + intake->capacity), intake->lent[i],
+                              io_uring_buf_ring_mask(MR_INTAKE_BATCH), (int)i);
     io_uring_buf_ring_advance(intake->provided, (int)intake->lent_count);
     intake->lent_count = 0;
 }
@@ -96,54 +98,65 @@ static void provide_what_was_lent(struct mr_intake *intake)
 static void try_uring(struct mr_intake *intake)
 {
     size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
-    intake->has_tried_uring = true;
-    intake->provided = aligned_alloc(page_bytes, page_bytes);
-    if (!intake->provided)
+    if (!mr_uring_try(&intake->uring, MR_INTAKE_BATCH, SETUP_FLAGS))
         return;
-    memset(intake->provided, 0, page_bytes);
-    mr_uring_open(&intake->uring, MR_INTAKE_BATCH, SETUP_FLAGS);
+    intake->provided = aligned_alloc(page_bytes, page_bytes);
+    if (intake->provided)
+        memset(intake->provided, 0, page_bytes);
     struct io_uring_buf_reg registration = {.ring_addr = (uintptr_t)intake->provided,
                                             .ring_entries = MR_INTAKE_BATCH};
-    if (intake->uring.is_open && io_uring_register_buf_ring(&intake->uring.ring, &registration, 0))
+    if (!intake->provided || io_uring_register_buf_ring(&intake->uring.ring, &registration, 0))
         mr_uring_close(&intake->uring);
     for (uint16_t i = 0; i < MR_INTAKE_BATCH; i++)
         intake->lent[intake->lent_count++] = i;
 }
 
+/* With MSG_TRUNC, a result is the datagram's size as sent. */
 static void arm(struct mr_intake *intake)
 {
     struct io_uring_sqe *entry = io_uring_get_sqe(&intake->uring.ring);
-    io_uring_prep_recvmsg_multishot(entry, intake->fd, &intake->layout, MSG_TRUNC);
+    if (intake->control_bytes)
+        io_uring_prep_recvmsg_multishot(entry, intake->fd, &intake->layout, MSG_TRUNC);
+    else
+        io_uring_prep_recv_multishot(entry, intake->fd, NULL, 0, MSG_TRUNC);
     entry->flags |= IOSQE_BUFFER_SELECT;
     entry->buf_group = 0;
     entry->user_data = RECEIVE;
     intake->is_armed = true;
 }
 
-/* The request ends when the buffers run out, and at an empty datagram. Returns any other cause. */
-static int reap(struct mr_intake *intake)
+/* An empty datagram needs a buffer to be free, but may not keep it. */
+static struct mr_arrival arrival_of(struct mr_intake *intake, const struct io_uring_cqe *completion)
+{
+    uint16_t buffer = (uint16_t)(completion->flags >> IORING_CQE_BUFFER_SHIFT);
+    if (completion->flags & IORING_CQE_F_BUFFER)
+        intake->lent[intake->lent_count++] = buffer;
+    if (!intake->control_bytes || completion->res == 0)
+        return arrival_in(intake, buffer, (size_t)completion->res, 0);
+    const struct io_uring_recvmsg_out *header =
+        (const void *)(payload_of(intake, buffer) - prefix_bytes(intake));
+    return arrival_in(intake, buffer, header->payloadlen, header->controllen);
+}
+
+/* Adds to *count. The request ends when the buffers run out, and at an empty datagram; this returns
+ * whether it has ended for any other cause. */
+static bool reap(struct mr_intake *intake, int *count)
 {
     struct io_uring_cqe *completion;
-    unsigned head, count = 0;
-    int error = 0;
+    unsigned head, seen = 0;
+    bool has_failed = false;
     io_uring_for_each_cqe(&intake->uring.ring, head, completion)
     {
-        count++;
+        seen++;
         if (completion->user_data != RECEIVE)
             continue;
         intake->is_armed = completion->flags & IORING_CQE_F_MORE;
-        if (completion->res < 0 && completion->res != -ENOBUFS)
-            error = -completion->res;
-        if (completion->res < 0 || !(completion->flags & IORING_CQE_F_BUFFER))
-            continue;
-        uint16_t buffer = (uint16_t)(completion->flags >> IORING_CQE_BUFFER_SHIFT);
-        const struct io_uring_recvmsg_out *header = header_of(intake, buffer);
-        intake->arrivals[intake->lent_count] =
-            arrival_in(intake, buffer, header->payloadlen, header->controllen);
-        intake->lent[intake->lent_count++] = buffer;
+        has_failed = completion->res < 0 && completion->res != -ENOBUFS;
+        if (completion->res >= 0)
+            intake->arrivals[(*count)++] = arrival_of(intake, completion);
     }
-    io_uring_cq_advance(&intake->uring.ring, count);
-    return error;
+    io_uring_cq_advance(&intake->uring.ring, seen);
+    return has_failed;
 }
 
 /* The request holds the socket, and so its port, until it has been cancelled and reaped. */
@@ -155,26 +168,26 @@ static void leave_uring(struct mr_intake *intake)
         entry->user_data = CANCEL;
     }
     while (intake->is_armed && io_uring_submit_and_wait(&intake->uring.ring, 1) >= 0)
-        reap(intake);
+        reap(intake, &(int){0});
     mr_uring_close(&intake->uring);
 }
 
 int mr_intake_receive(struct mr_intake *intake)
 {
-    if (!intake->has_tried_uring)
+    if (!intake->uring.is_tried)
         try_uring(intake);
     if (!intake->uring.is_open)
         return receive_plainly(intake);
     provide_what_was_lent(intake);
     if (!intake->is_armed)
         arm(intake);
-    int rc = io_uring_submit_and_get_events(&intake->uring.ring);
+    int rc = io_uring_submit_and_get_events(&intake->uring.ring), count = 0;
     if (rc < 0)
         return fail_unless_passing(-rc);
     /* If the fault is the socket's and not a missing feature, the plain call meets it too. */
-    if (reap(intake))
+    if (reap(intake, &count))
         leave_uring(intake);
-    return (int)intake->lent_count;
+    return count;
 }
 
 void mr_intake_close(struct mr_intake *intake)

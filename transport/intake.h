@@ -8,7 +8,7 @@
 
 #include <millrace/millrace.h>
 
-#define MR_INTAKE_BATCH 128
+#define MR_INTAKE_BATCH 256 /* their list for the kernel fills a page */
 
 struct mr_arrival {
     const uint8_t *data;
@@ -24,7 +24,7 @@ struct mr_intake {
 
     struct mr_uring uring;
     struct io_uring_buf_ring *provided;
-    bool has_tried_uring, is_armed;
+    bool is_armed;
     struct msghdr layout;
     uint16_t lent[MR_INTAKE_BATCH]; /* the buffers of the latest batch */
     unsigned lent_count;

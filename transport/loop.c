@@ -11,17 +11,17 @@
 int mr_loop_open(struct mr_loop *loop)
 {
     TAILQ_INIT(&loop->done);
-    mr_uring_open(&loop->uring, ENTRIES, 0);
-    loop->fd = loop->uring.is_open ? loop->uring.ring.ring_fd : epoll_create1(EPOLL_CLOEXEC);
-    return loop->fd < 0 ? mr_fail(MR_EIO, "cannot make an epoll: %s", mr_strerror(errno)) : 0;
+    loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    if (loop->epoll_fd < 0)
+        return mr_fail(MR_EIO, "cannot make an epoll: %s", mr_strerror(errno));
+    return 0;
 }
 
 void mr_loop_close(struct mr_loop *loop)
 {
-    if (loop->uring.is_open)
-        mr_uring_close(&loop->uring);
-    else if (loop->fd >= 0)
-        close(loop->fd);
+    mr_uring_close(&loop->uring);
+    if (loop->epoll_fd >= 0)
+        close(loop->epoll_fd);
 }
 
 static void complete(struct mr_loop *loop, struct mr_transfer *transfer, int result)
@@ -46,8 +46,8 @@ static bool watch_once(const struct mr_loop *loop, struct mr_transfer *transfer)
 {
     struct epoll_event event = {EPOLLONESHOT | (transfer->is_send ? EPOLLOUT : EPOLLIN),
                                 {transfer}};
-    return epoll_ctl(loop->fd, EPOLL_CTL_MOD, transfer->fd, &event) == 0 ||
-           epoll_ctl(loop->fd, EPOLL_CTL_ADD, transfer->fd, &event) == 0;
+    return epoll_ctl(loop->epoll_fd, EPOLL_CTL_MOD, transfer->fd, &event) == 0 ||
+           epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, transfer->fd, &event) == 0;
 }
 
 static void attempt(struct mr_loop *loop, struct mr_transfer *transfer)
@@ -63,7 +63,7 @@ static void attempt(struct mr_loop *loop, struct mr_transfer *transfer)
 static void turn_plainly(struct mr_loop *loop)
 {
     struct epoll_event events[ENTRIES];
-    int count = epoll_wait(loop->fd, events, ENTRIES, 0);
+    int count = epoll_wait(loop->epoll_fd, events, ENTRIES, 0);
     for (int i = 0; i < count; i++)
         attempt(loop, events[i].data.ptr);
 }
@@ -119,13 +119,18 @@ void mr_loop_begin(struct mr_loop *loop, struct mr_transfer *transfer, void *dat
     transfer->data = data;
     transfer->size = size;
     transfer->state = MR_TRANSFER_BUSY;
-    (loop->uring.is_open ? queue : attempt)(loop, transfer);
+    (mr_uring_try(&loop->uring, ENTRIES, 0) ? queue : attempt)(loop, transfer);
 }
 
 size_t mr_loop_turn(struct mr_loop *loop)
 {
     (loop->uring.is_open ? turn_uring : turn_plainly)(loop);
     return loop->done_count;
+}
+
+int mr_loop_fd(const struct mr_loop *loop)
+{
+    return loop->uring.is_open ? loop->uring.ring.ring_fd : loop->epoll_fd;
 }
 
 struct mr_transfer *mr_loop_take(struct mr_loop *loop)
@@ -140,7 +145,7 @@ size_t mr_loop_cancel(struct mr_loop *loop, struct mr_transfer *transfer)
     if (transfer->state == MR_TRANSFER_BUSY && loop->uring.is_open) {
         cancel_in_uring(loop, transfer);
     } else if (transfer->state == MR_TRANSFER_BUSY) {
-        epoll_ctl(loop->fd, EPOLL_CTL_DEL, transfer->fd, NULL);
+        epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, transfer->fd, NULL);
         complete(loop, transfer, -ECANCELED);
     }
     release(loop, transfer);

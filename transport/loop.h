@@ -22,7 +22,7 @@ struct mr_transfer {
 
 struct mr_loop {
     struct mr_uring uring;
-    int fd; /* readable when a turn may find something */
+    int epoll_fd;
     TAILQ_HEAD(, mr_transfer) done;
     size_t done_count;
 };
@@ -36,8 +36,11 @@ void mr_loop_close(struct mr_loop *loop);
 /* The transfer and its bytes are the loop's until it is taken or cancelled. */
 void mr_loop_begin(struct mr_loop *loop, struct mr_transfer *transfer, void *data, size_t size);
 
-/* Moves transfers along, and returns how many can be taken. Call it before sleeping on `fd`. */
+/* Moves transfers along, and returns how many can be taken. */
 size_t mr_loop_turn(struct mr_loop *loop);
+
+/* After a turn that found nothing, this is readable when the next may find something. */
+int mr_loop_fd(const struct mr_loop *loop);
 
 /* Takes the transfer that has been done for longest, so that every socket gets its turn. */
 struct mr_transfer *mr_loop_take(struct mr_loop *loop);

@@ -1,13 +1,17 @@
 #include "uring.h"
 
-void mr_uring_open(struct mr_uring *uring, unsigned entries, unsigned flags)
+bool mr_uring_try(struct mr_uring *uring, unsigned entries, unsigned flags)
 {
+    if (uring->is_tried)
+        return uring->is_open;
+    uring->is_tried = true;
     uring->is_open = io_uring_queue_init(entries, &uring->ring, flags) == 0;
     /* Without fast poll, each waiting socket takes a kernel thread. A filter may let a ring be made
      * and forbid entering it. */
     if (uring->is_open &&
         (!(uring->ring.features & IORING_FEAT_FAST_POLL) || io_uring_get_events(&uring->ring) < 0))
         mr_uring_close(uring);
+    return uring->is_open;
 }
 
 void mr_uring_close(struct mr_uring *uring)

@@ -7,11 +7,13 @@
 
 struct mr_uring {
     struct io_uring ring;
-    bool is_open; /* if not, plain system calls do the work */
+    bool is_tried, is_open; /* unless it is open, plain system calls do the work */
 };
 
-/* Leaves it closed if io_uring is forbidden, lacks the IORING_SETUP_ `flags`, or is too old. */
-void mr_uring_open(struct mr_uring *uring, unsigned entries, unsigned flags);
+/* Returns whether it is open. The first call opens it, unless io_uring is forbidden, is too old or
+ * lacks the IORING_SETUP_ `flags`. Call it from the port's thread and never the application's: the
+ * end of a ring interrupts the thread that made it. */
+bool mr_uring_try(struct mr_uring *uring, unsigned entries, unsigned flags);
 
 /* No request may be in flight. It may be called twice. */
 void mr_uring_close(struct mr_uring *uring);

@@ -35,13 +35,17 @@ def forbid(call):
     return guard
 
 
-either_way = pytest.mark.parametrize("guard", [None, forbid(IO_URING_SETUP)], ids=["uring", "plain"])
+either_way = pytest.mark.parametrize(
+    "guard", [None, forbid(IO_URING_SETUP)], ids=["uring", "plain"]
+)
 
 
 def require_io_uring():
     """Skips unless the kernel has all that the sockets use."""
     single_issuer_and_defer_taskrun = 1 << 12 | 1 << 13
-    parameters = ctypes.create_string_buffer(struct.pack("8xI", single_issuer_and_defer_taskrun), 120)
+    parameters = ctypes.create_string_buffer(
+        struct.pack("8xI", single_issuer_and_defer_taskrun), 120
+    )
     fd = libc.syscall(IO_URING_SETUP, 1, parameters)
     if fd < 0:
         pytest.skip(f"no io_uring of Linux 6.1: {os.strerror(ctypes.get_errno())}")

@@ -7,7 +7,6 @@ import resource
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from signal import SIGINT, SIGTERM
 
@@ -110,6 +109,15 @@ def test_io_uring_is_used_where_the_kernel_allows(start, client, call, rings):
     assert ring_count(millrace) == rings
 
 
+def test_real_logs_pass_from_run_to_run(start, real_logs):
+    receiver = start(f"--in {BOUND}")
+    Path("logs").write_bytes(real_logs)
+    sink = f"tcp:{LOOPBACK}:{ports(receiver)[0]}"
+    assert run("run", "--backend", "cpu", "--in", "lines:logs", "--out", sink).returncode == 0
+    receiver.finish(signal=SIGTERM)
+    assert receiver.output == real_logs
+
+
 def test_ipv6_and_names(start, client, server, own):
     network.require_ipv6()
     server.listen()
@@ -149,7 +157,9 @@ def test_many_clients_merge_each_in_its_own_order(start, client, guard):
             each.sendall(piece % index)
     millrace.finish(signal=SIGTERM)
     by_client = sorted(split(millrace.output), key=lambda line: line[:3])
-    assert by_client == [b"%03d %s" % (i, word) for i in range(600) for word in (b"first", b"second")]
+    assert by_client == [
+        b"%03d %s" % (i, word) for i in range(600) for word in (b"first", b"second")
+    ]
 
 
 @either_way
@@ -352,13 +362,15 @@ def test_a_frame_that_a_disconnect_cut_is_sent_again_whole(start, server, own, g
 
 def test_a_server_that_answers_does_not_stall_the_sink(start, server, own):
     text = large_text()
+    server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
     server.listen()
     millrace = start(f"--in lines:text --out tcp:{spell(server.getsockname())}")
-    connection, echoed = own(server.accept()[0]), 14_000_000
+    connection, echoed = own(server.accept()[0]), 12_000_000
     for at in range(0, echoed, 100_000):
-        assert (piece := receive(connection, 100_000)) == text[at : at + 100_000]
-        with suppress(ConnectionError):
-            connection.sendall(piece)
+        piece = receive(connection, 100_000)
+        assert piece == text[at : at + 100_000]
+        connection.sendall(piece)
+    assert receive(connection, len(text) - echoed) == text[echoed:]
     assert millrace.wait()["sinks"][0]["sent"] == 1600
 
 
@@ -372,6 +384,15 @@ def test_an_abort_counts_as_sent_only_what_has_arrived(start, client, guard):
     millrace.expect("draining")
     sink = millrace.finish(signal=SIGINT, status=1)["sinks"][0]
     assert sink["sent"] <= 15 and sink["lost"] > 0
+
+
+def test_the_sink_keeps_trying_its_server_before_any_message(start, server, own):
+    millrace = start(f"--out tcp:{spell(server.getsockname())}")
+    millrace.expect("cannot connect yet")
+    server.listen()
+    connection = own(server.accept()[0])
+    millrace.finish()
+    assert connection.recv(1) == b""
 
 
 def test_a_missing_server_is_named_and_waited_for_until_the_deadline(start, server):

@@ -83,7 +83,7 @@ def test_io_uring_is_used_as_far_as_the_kernel_allows(start, udp, call, rings):
     sender = udp(*ports(millrace))
     for lap in range(3):
         freeze(millrace)  # so that more are waiting than the ring has buffers
-        burst = [b"", *numbered(150 + lap)]
+        burst = [*numbered(254 + lap), b"", b"", *numbered(9)]
         for datagram in burst:
             sender.send(datagram)
         millrace.process.send_signal(SIGCONT)
@@ -214,7 +214,9 @@ def test_the_sink_sends_like_datagrams_as_one_train(start, udp, guard, option, i
     require_option(socket.SOL_UDP, UDP_GRO, "GRO")
     receiver, lines = udp(), numbered(150, 100)
     receiver.setsockopt(socket.SOL_UDP, UDP_GRO, 1)
-    start(f"--out udp:{spell(receiver.getsockname())}{option}", preexec_fn=guard).finish(join(lines))
+    start(f"--out udp:{spell(receiver.getsockname())}{option}", preexec_fn=guard).finish(
+        join(lines)
+    )
     trains = []
     while sum(map(len, trains)) < 15000:
         trains.append(receiver.recv(1 << 16))
