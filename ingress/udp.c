@@ -26,6 +26,7 @@ struct udp_source {
     struct mr_intake intake;
     uint32_t drops; /* the kernel's count, which wraps */
     uint64_t next_look_ns;
+    bool has_gro;
     bool is_busy; /* the latest read found something */
 };
 
@@ -41,8 +42,10 @@ static bool count_drops(struct mr_port *port)
         return false;
     uint32_t added = figures[SK_MEMINFO_DROPS] - source->drops;
     if (added && !port->missed)
-        mr_port_note(port, "the kernel is dropping datagrams; a larger rcvbuf= rides out bursts, "
-                           "and threads= shares out several senders");
+        mr_port_note(port,
+                     "the kernel is dropping datagrams; a larger rcvbuf= rides out bursts, "
+                     "and threads= shares out several senders%s",
+                     source->has_gro ? "; with gro, a whole train counts as one drop" : "");
     source->drops += added;
     port->missed += added;
     return true;
@@ -134,11 +137,12 @@ static int udp_open(struct mr_port *port, const struct mr_spec *spec)
     rc = rc < 0 ? rc : open_socket(port, spec);
     if (rc < 0)
         return rc;
+    source->has_gro = wants_gro && mr_set_option(source->fd, SOL_UDP, UDP_GRO, true);
     if (!count_drops(port) && !port->first)
         mr_port_note(port, "this kernel does not tell what it drops, so that goes uncounted");
-    bool has_gro = wants_gro && mr_set_option(source->fd, SOL_UDP, UDP_GRO, true);
-    uint64_t limit = has_gro ? UINT64_MAX : port->pipeline->settings.max_message_bytes;
-    return mr_intake_open(&source->intake, source->fd, mr_min(limit, DATAGRAM_BYTES), has_gro);
+    uint64_t limit = source->has_gro ? UINT64_MAX : port->pipeline->settings.max_message_bytes;
+    return mr_intake_open(&source->intake, source->fd, mr_min(limit, DATAGRAM_BYTES),
+                          source->has_gro);
 }
 
 /* ---- Reading ---- */

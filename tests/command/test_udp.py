@@ -129,6 +129,20 @@ def test_the_kernels_drops_are_counted_though_nothing_follows(start, udp, guard,
     assert "the kernel is dropping datagrams" in millrace.notes
 
 
+def test_each_datagram_of_a_dropped_train_is_counted(start, udp):
+    require_option(socket.SOL_SOCKET, SO_MEMINFO, "SO_MEMINFO")
+    require_option(socket.SOL_UDP, UDP_SEGMENT, "GSO")
+    millrace = start(f"--in udp:{LOOPBACK}:0,rcvbuf=16KiB")
+    sender = udp(*ports(millrace))
+    sender.setsockopt(socket.SOL_UDP, UDP_SEGMENT, 1000)
+    freeze(millrace)
+    for _ in range(10):
+        sender.send(b"x" * 50_000)
+    millrace.process.send_signal(SIGTERM)
+    source = millrace.finish(signal=SIGCONT, status=1)["sources"][0]
+    assert source["accepted"] + source["dropped"] == 500
+
+
 @either_way
 def test_an_abort_counts_what_was_waiting_in_the_socket(start, udp, guard):
     require_option(socket.SOL_SOCKET, SO_MEMINFO, "SO_MEMINFO")
