@@ -53,6 +53,7 @@ void message_check_stamps(const void *data, size_t size, uint64_t number, uint64
 void measure_latency(void);
 void measure_throughput(void);
 void measure_sockets(void);
+void measure_datagrams(void);
 void measure_idleness(void);
 void measure_signal(void);
 

@@ -1,10 +1,11 @@
 /* The list of sinks. */
 #include <runtime/port.h>
 
-extern const struct mr_kind mr_lines_sink, mr_pub_sink, mr_push_sink, mr_raw_sink;
+extern const struct mr_kind mr_lines_sink, mr_pub_sink, mr_push_sink, mr_raw_sink, mr_tcp_sink,
+    mr_udp_sink;
 
-const struct mr_kind *const mr_sink_kinds[] = {&mr_lines_sink, &mr_pub_sink, &mr_push_sink,
-                                               &mr_raw_sink, NULL};
+const struct mr_kind *const mr_sink_kinds[] = {
+    &mr_lines_sink, &mr_pub_sink, &mr_push_sink, &mr_raw_sink, &mr_tcp_sink, &mr_udp_sink, NULL};
 
 int mr_sink_open(mr_pipeline *pipeline, const char *spec)
 {
