@@ -1,11 +1,11 @@
-/* Describes every kind of source, stage and sink, from the tables that specs are checked against.
- */
+/* Describes every kind of port and stage, from the tables that specs are checked against. */
 #include <runtime/port.h>
 #include <runtime/step.h>
 
 #include <stdio.h>
 
-extern const struct mr_kind *const mr_source_kinds[], *const mr_sink_kinds[];
+extern const struct mr_kind *const mr_source_kinds[], *const mr_sink_kinds[],
+                                                          *const mr_server_kinds[];
 
 static void describe_ports(FILE *out, const char *heading, const struct mr_kind *const *kinds)
 {
@@ -47,6 +47,7 @@ char *mr_describe_kinds(void)
     for (const struct mr_stage *const *stage = mr_built_in_stages; *stage; stage++)
         describe_stage(out, *stage);
     describe_ports(out, "\nSinks", mr_sink_kinds);
+    describe_ports(out, "\nServers", mr_server_kinds);
     fclose(out);
     return text;
 }

@@ -1,8 +1,6 @@
 /* The sinks push:ENDPOINT and pub:ENDPOINT. */
 #include <transport/outbox.h>
-#include <transport/socket.h>
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -15,10 +13,13 @@ struct sender {
     struct mr_socket socket;
     struct mr_outbox outbox;
     uint64_t queue_limit_bytes;
-    bool is_pub, is_refused;                      /* by the socket, at the latest send */
-    int64_t subscribers_wanted, subscriber_count; /* wanted: 0 once they have come */
+    bool is_pub, has_warned;
+    bool is_refused;      /* by the socket, at the latest send */
+    bool needs_peer;      /* libzmq would queue for a peer to come, and discard all if that fails */
+    struct mr_part topic; /* sent ahead of each message, unless its data is NULL */
+    int64_t subscribers_wanted, subscriber_count;
     int subscriber_fds[MAX_SUBSCRIBERS];
-    uint64_t departures_noted, sends;
+    uint64_t departures_noted, tries, sends;
     uint64_t pending_at_look; /* the most messages that can have gone with a peer since */
 };
 
@@ -27,6 +28,7 @@ static void sender_close(struct mr_port *port)
     struct sender *sender = port->self;
     mr_socket_close(&sender->socket, 0);
     mr_outbox_close(&sender->outbox);
+    free((void *)sender->topic.data);
     free(sender);
 }
 
@@ -34,11 +36,16 @@ static void sender_close(struct mr_port *port)
 static int set_up_pub(struct mr_port *port, const struct mr_spec *spec)
 {
     struct sender *sender = port->self;
-    const int on = 1, is_governed = mr_spec_value(spec, "full") != NULL;
-    port->is_lossy = !is_governed;
+    const char *topic = mr_spec_value(spec, "topic");
+    if (topic)
+        sender->topic = (struct mr_part){strdup(topic), strlen(topic)};
+    if (topic && !sender->topic.data)
+        return mr_fail(MR_ENOMEM, "no memory");
+    port->is_lossy = !mr_spec_value(spec, "full");
     int rc = mr_spec_integer(spec, "subscribers", 0, MAX_SUBSCRIBERS, &sender->subscribers_wanted);
-    rc = rc < 0 ? rc : mr_socket_set(&sender->socket, ZMQ_XPUB_VERBOSE, &on, sizeof on);
-    return rc < 0 ? rc : mr_socket_set(&sender->socket, ZMQ_XPUB_NODROP, &is_governed, sizeof on);
+    port->awaits_peers = sender->subscribers_wanted > 0;
+    rc = rc < 0 ? rc : mr_socket_set_int(&sender->socket, ZMQ_XPUB_VERBOSE, 1);
+    return rc < 0 ? rc : mr_socket_set_int(&sender->socket, ZMQ_XPUB_NODROP, !port->is_lossy);
 }
 
 static int sender_open(struct mr_port *port, const struct mr_spec *spec)
@@ -46,13 +53,18 @@ static int sender_open(struct mr_port *port, const struct mr_spec *spec)
     struct sender *sender = port->self = mr_allocate_lines(sizeof *sender);
     if (!sender)
         return mr_fail(MR_ENOMEM, "no memory");
+    struct mr_socket *socket = &sender->socket;
     sender->is_pub = strcmp(spec->kind, "pub") == 0;
     sender->queue_limit_bytes = DEFAULT_QUEUE_BYTES;
     int rc = mr_spec_size(spec, "queue", &sender->queue_limit_bytes);
     if (rc == 0)
-        rc = mr_socket_open(&sender->socket, port, sender->is_pub ? ZMQ_XPUB : ZMQ_PUSH, spec);
+        rc = mr_socket_open(socket, port, sender->is_pub ? ZMQ_XPUB : ZMQ_PUSH, spec);
     rc = rc == 0 && sender->is_pub ? set_up_pub(port, spec) : rc;
-    return rc < 0 ? rc : mr_socket_attach(&sender->socket, port, spec->argument);
+    if (rc == 0 && socket->endpoint_count > 1) /* so that one that is down collects no messages */
+        rc = mr_socket_set_int(socket, ZMQ_IMMEDIATE, 1);
+    sender->needs_peer =
+        !sender->is_pub && !socket->is_bound && !socket->is_inproc && port->full == MR_FULL_BLOCK;
+    return rc < 0 ? rc : mr_socket_attach(socket, port);
 }
 
 static int sender_start(struct mr_port *port)
@@ -83,20 +95,17 @@ static void take_subscriptions(struct sender *sender)
     zmq_msg_close(&request);
 }
 
-/* Also lets the socket process its commands, which is when it frees a dead peer's queue. */
 static void look_at_peers(struct mr_port *port)
 {
     struct sender *sender = port->self;
-    int events;
-    size_t size = sizeof events;
     uint64_t pending = mr_outbox_pending(&sender->outbox);
-    zmq_getsockopt(sender->socket.handle, ZMQ_EVENTS, &events, &size);
+    mr_socket_events(&sender->socket);
     if (sender->is_pub)
         take_subscriptions(sender);
     mr_socket_count_peers(&sender->socket);
     if (sender->subscriber_count >= sender->subscribers_wanted &&
-        sender->socket.peers >= sender->subscribers_wanted)
-        sender->subscribers_wanted = 0;
+        (sender->socket.is_inproc || sender->socket.peers >= sender->subscribers_wanted))
+        port->awaits_peers = false;
     if (sender->socket.departures > sender->departures_noted && !sender->is_pub &&
         (pending || sender->pending_at_look))
         mr_port_note(port, "a peer has gone; messages on their way to it are lost, and count as "
@@ -105,52 +114,50 @@ static void look_at_peers(struct mr_port *port)
     sender->pending_at_look = pending;
 }
 
-static bool has_space(const struct sender *sender, const struct mr_message *message)
+static bool lacks_peers(const struct mr_port *port)
 {
-    uint64_t bytes = sender->outbox.bytes;
-    for (uint32_t i = 0; i < message->part_count; i++)
-        bytes += message->parts[i].size;
-    return bytes <= sender->queue_limit_bytes || mr_outbox_pending(&sender->outbox) == 0;
+    const struct sender *sender = port->self;
+    return port->awaits_peers || (sender->needs_peer && !sender->socket.peers);
 }
 
-/* Once a message's first frame is taken, libzmq takes the rest. */
-static int send_frames(struct sender *sender, const struct mr_message *message)
+static bool has_room(struct mr_port *port, const struct mr_message *message)
 {
-    for (uint32_t i = 0; i < message->part_count; i++) {
-        bool is_last = i + 1 == message->part_count;
-        zmq_msg_t frame;
-        int rc = mr_outbox_wrap(&sender->outbox, message->parts[i], is_last, &frame);
-        if (rc < 0)
-            return rc;
-        int flags = ZMQ_DONTWAIT | (is_last ? 0 : ZMQ_SNDMORE);
-        while ((rc = zmq_msg_send(&frame, sender->socket.handle, flags)) < 0 && errno == EINTR)
-            continue;
-        if (rc < 0) {
-            sender->is_refused = zmq_errno() == EAGAIN;
-            rc = sender->is_refused ? 0 : mr_socket_fail(MR_EIO, "send");
-            zmq_msg_close(&frame);
-            return rc;
-        }
-    }
-    return 1;
+    struct sender *sender = port->self;
+    if (mr_outbox_has_room(&sender->outbox, message->parts, message->part_count,
+                           sender->queue_limit_bytes))
+        return true;
+    if (port->is_lossy && !sender->has_warned)
+        mr_port_note(port, "queue= has filled before hwm=, so a slow subscriber holds back the "
+                           "rest; lower hwm= or raise queue=");
+    sender->has_warned = true;
+    return false;
 }
 
 static int sender_send(struct mr_port *port, const struct mr_message *message)
 {
     struct sender *sender = port->self;
-    if (sender->subscribers_wanted || ++sender->sends % SENDS_PER_LOOK == 0)
+    if (lacks_peers(port) || ++sender->tries % SENDS_PER_LOOK == 0)
         look_at_peers(port);
     sender->is_refused = false;
-    if (sender->subscribers_wanted || !has_space(sender, message))
+    if (lacks_peers(port) || !has_room(port, message))
         return 0;
-    return send_frames(sender, message);
+    int rc = mr_outbox_send(&sender->outbox, &sender->socket, &sender->topic,
+                            sender->topic.data != NULL, false);
+    if (rc > 0)
+        rc = mr_outbox_send(&sender->outbox, &sender->socket, message->parts, message->part_count,
+                            true);
+    sender->is_refused = rc == 0;
+    sender->sends += rc > 0;
+    return rc;
 }
 
 static int64_t sender_flush(struct mr_port *port)
 {
     struct sender *sender = port->self;
     look_at_peers(port);
-    return (int64_t)mr_outbox_pending(&sender->outbox);
+    uint64_t pending = mr_outbox_pending(&sender->outbox);
+    bool is_ending = port->pipeline->open_lanes == 0;
+    return (int64_t)(is_ending ? mr_socket_backlog(&sender->socket, pending) : pending);
 }
 
 /* An XPUB always polls as writable, so only a PUSH can sleep until it has space. */
@@ -162,9 +169,9 @@ static void sender_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
         events = ZMQ_POLLIN;
     else if (sender->is_refused)
         events = ZMQ_POLLOUT;
-    if (events != ZMQ_POLLOUT && !sender->subscribers_wanted)
+    if (events != ZMQ_POLLOUT && !lacks_peers(port))
         deadline_ns = mr_min(deadline_ns, mr_clock_ns() + RECHECK_NS);
-    mr_socket_wait(&sender->socket, events, stop_fd, deadline_ns);
+    mr_socket_wait(&sender->socket, events, &stop_fd, 1, deadline_ns);
     sender->is_refused = false;
     look_at_peers(port);
 }
@@ -173,7 +180,9 @@ static const char *sender_absence(struct mr_port *port)
 {
     struct sender *sender = port->self;
     const char *absence = mr_socket_absence(&sender->socket);
-    return !absence && sender->subscribers_wanted ? "too few subscribers have come yet" : absence;
+    if (!absence && port->awaits_peers)
+        return "too few subscribers have come yet";
+    return sender->socket.is_inproc && !sender->sends ? "no peer has connected yet" : absence;
 }
 
 /* By now libzmq has taken every message off its queue. Closing any earlier can lose its last,
@@ -181,11 +190,13 @@ static const char *sender_absence(struct mr_port *port)
 static uint64_t sender_finish(struct mr_port *port, uint64_t deadline_ns, int *rc)
 {
     struct sender *sender = port->self;
-    uint64_t unsent = mr_outbox_pending(&sender->outbox);
+    struct mr_socket *socket = &sender->socket;
+    mr_socket_count_peers(socket);
+    bool was_heard = sender->is_pub || socket->is_inproc || socket->peers || socket->departures;
+    uint64_t unsent = was_heard ? mr_outbox_pending(&sender->outbox) : sender->sends;
     uint64_t linger_ms = (deadline_ns - mr_min(deadline_ns, mr_clock_ns())) / MR_MS;
-    uint64_t expiry_ns = mr_clock_ns() + linger_ms * MR_MS;
-    mr_socket_close(&sender->socket, (int)mr_min(linger_ms, INT32_MAX));
-    if (linger_ms && mr_clock_ns() + MR_MS >= expiry_ns && !port->is_lossy)
+    mr_socket_close(socket, deadline_ns);
+    if (linger_ms && mr_clock_ns() + MR_MS >= deadline_ns && !port->is_lossy)
         *rc = mr_fail(MR_EDEADLINE,
                       "its peer had not taken the last few kilobytes after %" PRIu64
                       " ms; the messages in them count as sent",
@@ -204,5 +215,6 @@ static const struct mr_sink_ops sender_ops = {sender_start, sender_send, sender_
         .sink = &sender_ops,                                                                       \
     }
 
-const struct mr_kind mr_push_sink = SENDER("push", "bind", "hwm", "queue");
-const struct mr_kind mr_pub_sink = SENDER("pub", "bind", "hwm", "queue", "subscribers");
+const struct mr_kind mr_push_sink = SENDER("push", MR_SOCKET_OPTIONS, "queue");
+const struct mr_kind mr_pub_sink =
+    SENDER("pub", MR_SOCKET_OPTIONS, "queue", "subscribers", "topic");

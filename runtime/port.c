@@ -1,6 +1,7 @@
 #include "port.h"
 
 #include "reader.h"
+#include "redact.h"
 #include "writer.h"
 
 #include <errno.h>
@@ -12,6 +13,8 @@
 
 static const char *role(const struct mr_kind *kind)
 {
+    if (kind->server)
+        return "server";
     return kind->source ? "source" : "sink";
 }
 
@@ -46,16 +49,38 @@ static int check_words(struct mr_port *port, const struct mr_spec *spec)
     return rc < 0 ? rc : 0;
 }
 
+static bool is_in_conflict(const struct mr_claim *ours, const struct mr_claim *theirs)
+{
+    return ours->device == theirs->device && ours->inode == theirs->inode &&
+           strcmp(ours->entry, theirs->entry) == 0 && !(ours->is_shared && theirs->is_shared);
+}
+
+static bool has_kept(const struct mr_port *port, const struct mr_claim *claim)
+{
+    for (size_t i = 0; i < port->kept_claim_count; i++)
+        if (is_in_conflict(claim, &port->kept_claims[i]))
+            return true;
+    return false;
+}
+
 static int check_claim(const struct mr_port *port)
 {
     const struct mr_claim *ours = &port->claim;
-    for (const struct mr_port *other = port->pipeline->ports; other; other = other->next) {
-        const struct mr_claim *theirs = &other->claim;
-        if (other != port && ours->device == theirs->device && ours->inode == theirs->inode &&
-            strcmp(ours->entry, theirs->entry) == 0 && !(ours->is_shared && theirs->is_shared))
+    for (const struct mr_port *other = port->pipeline->ports; other; other = other->next)
+        if (other != port && (is_in_conflict(ours, &other->claim) || has_kept(other, ours)))
             return mr_fail(MR_EINVAL, "it is the same file as the %s %s", role(other->kind),
                            other->name);
-    }
+    return has_kept(port, ours) ? mr_fail(MR_EINVAL, "it names the same file twice") : 0;
+}
+
+int mr_port_keep_claim(struct mr_port *port)
+{
+    struct mr_claim *kept =
+        reallocarray(port->kept_claims, port->kept_claim_count + 1, sizeof *kept);
+    if (!kept)
+        return mr_fail(MR_ENOMEM, "no memory");
+    kept[port->kept_claim_count++] = port->claim;
+    port->kept_claims = kept;
     return 0;
 }
 
@@ -78,6 +103,21 @@ int mr_port_claim_path(struct mr_port *port, const char *path)
     return check_claim(port);
 }
 
+/* A server gets both ends or neither: a reader that nobody reads would hold the sources back. */
+static int open_ends(struct mr_port *port)
+{
+    mr_pipeline *pipeline = port->pipeline;
+    const struct mr_kind *kind = port->kind;
+    unsigned what = MR_READ_OUTPUTS | (kind->server ? MR_READ_VERDICTS : 0);
+    int rc = kind->source ? 0 : mr_reader_open(pipeline, what, &port->reader);
+    if (rc < 0 || kind->sink)
+        return rc;
+    rc = mr_writer_open(pipeline, &port->writer);
+    if (rc < 0 && port->reader)
+        mr_reader_free(pipeline->readers[--pipeline->reader_count]);
+    return rc;
+}
+
 static int open_port(struct mr_port *port, const struct mr_kind *const *kinds)
 {
     struct mr_spec spec;
@@ -86,9 +126,7 @@ static int open_port(struct mr_port *port, const struct mr_kind *const *kinds)
     rc = rc < 0 ? rc : check_words(port, &spec);
     rc = rc < 0 ? rc : port->kind->open(port, &spec);
     mr_spec_free(&spec);
-    if (rc == 0)
-        rc = port->kind->source ? mr_writer_open(port->pipeline, &port->writer)
-                                : mr_reader_open(port->pipeline, MR_READ_OUTPUTS, &port->reader);
+    rc = rc < 0 ? rc : open_ends(port);
     return rc < 0 && *port->name ? mr_fail_in(rc, port->name) : rc;
 }
 
@@ -102,6 +140,7 @@ static void close_port(struct mr_port *port)
 static void free_port(struct mr_port *port)
 {
     close_port(port);
+    free(port->kept_claims);
     free(port->name);
     free(port);
 }
@@ -115,7 +154,7 @@ static int add_port(mr_pipeline *pipeline, const struct mr_kind *const *kinds, c
         return mr_fail(MR_ENOMEM, "no memory");
     port->pipeline = pipeline;
     port->first = *first;
-    port->name = strdup(spec ? spec : "");
+    port->name = mr_redact_keys(spec ? spec : "", kinds);
     int rc = port->name ? open_port(port, kinds) : mr_fail(MR_ENOMEM, "no memory");
     if (rc < 0) {
         free_port(port);
@@ -137,10 +176,22 @@ static int add_port(mr_pipeline *pipeline, const struct mr_kind *const *kinds, c
 int mr_port_open(mr_pipeline *pipeline, const struct mr_kind *const *kinds, const char *spec)
 {
     struct mr_port *first = NULL;
-    int rc = mr_pipeline_require_unstarted(pipeline, kinds[0]->source ? "a source" : "a sink");
+    char what[16];
+    snprintf(what, sizeof what, "a %s", role(kinds[0]));
+    int rc = mr_pipeline_require_unstarted(pipeline, what);
     for (uint32_t i = 0; rc == 0 && (!first || i < first->threads); i++)
         rc = add_port(pipeline, kinds, spec, &first);
     return rc;
+}
+
+static int start_thread(struct mr_port *port)
+{
+    const cpu_set_t *cpus = &port->pipeline->settings.cpus;
+    if (port->kind->source)
+        return mr_thread_start(&port->thread, "mr-source", cpus, mr_source_main, port);
+    if (port->kind->sink)
+        return mr_thread_start(&port->thread, "mr-sink", cpus, mr_sink_main, port);
+    return mr_thread_start(&port->thread, "mr-server", cpus, mr_server_main, port);
 }
 
 int mr_ports_start(mr_pipeline *pipeline)
@@ -152,11 +203,8 @@ int mr_ports_start(mr_pipeline *pipeline)
             return mr_fail_in(rc, port->name);
     }
     for (struct mr_port *port = pipeline->ports; port; port = port->next) {
-        bool is_sink = port->kind->sink;
-        pipeline->busy_sinks += is_sink;
-        int rc = mr_thread_start(&port->thread, is_sink ? "mr-sink" : "mr-source",
-                                 &pipeline->settings.cpus, is_sink ? mr_sink_main : mr_source_main,
-                                 port);
+        pipeline->busy_sinks += port->reader != NULL;
+        int rc = start_thread(port);
         if (rc < 0)
             return rc;
         port->has_thread = true;

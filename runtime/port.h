@@ -1,4 +1,4 @@
-/* Sources and sinks, as the runtime knows them: a table of operations and a thread.
+/* Sources, sinks and servers, as the runtime knows them: a table of operations and a thread.
  * The runtime's loops do the waiting, the draining and the counting, so no operation blocks. */
 #ifndef MILLRACE_RUNTIME_PORT_H
 #define MILLRACE_RUNTIME_PORT_H
@@ -8,6 +8,12 @@
 
 #include <limits.h>
 #include <sys/stat.h>
+
+#define MR_ABSENCE_NS (2 * MR_SECOND) /* before a missing peer is noted */
+#define MR_QUIET_NS (15 * MR_MS)      /* the silence that ends a drain */
+#define MR_BUSY_QUIET_NS                                                                           \
+    (250 * MR_MS) /* the same, once the drain has met a peer that is sending                       \
+                   */
 
 enum mr_full { MR_FULL_BLOCK, MR_FULL_DROP, MR_FULL_LATEST };
 
@@ -19,6 +25,8 @@ struct mr_claim {
     bool is_shared;           /* other ports may read it too */
 };
 
+/* A server is both a source and a sink. It counts the requests that it drops in `missed`, and its
+ * replies in `owed`, `sent` and `shed`. */
 struct mr_port {
     struct mr_port *next;
     mr_pipeline *pipeline;
@@ -29,7 +37,8 @@ struct mr_port {
     /* Set by the kind's open: */
     bool is_replayable; /* a source whose unread input stays where it is, so a drain skips it */
     bool is_lossy;      /* a sink that may lose messages by its nature */
-    struct mr_claim claim;
+    struct mr_claim claim, *kept_claims;
+    size_t kept_claim_count;
     uint32_t threads; /* a source that wants several is opened again for each, with `first` set */
     struct mr_port *first;
 
@@ -47,6 +56,7 @@ struct mr_port {
     _Atomic uint64_t sent;
     uint64_t owed; /* outputs, once the pipeline has ended */
     atomic_bool is_stalled, is_done;
+    bool awaits_peers; /* set by the kind: until they have come, it drops nothing */
 
     bool has_thread;
     pthread_t thread;
@@ -70,6 +80,19 @@ struct mr_sink_ops {
     uint64_t (*finish)(struct mr_port *port, uint64_t deadline_ns, int *rc);
 };
 
+struct mr_server_ops {
+    /* Writes the requests at hand, or refuses them unless `is_open`. Returns 1 if it did any, 0 if
+     * there are none, or MR_EAGAIN if they wait for space. */
+    int (*read)(struct mr_port *port, bool is_open);
+    /* Answers the oldest accepted request that has no answer, with the parts of all its outputs. */
+    int (*answer)(struct mr_port *port, enum mr_status verdict, const struct mr_part *parts,
+                  size_t count);
+    /* Returns a measure of what has not left, or 0 once all has. */
+    uint64_t (*flush)(struct mr_port *port);
+    /* Ends the output, by the deadline. Returns how many replies had not left. */
+    uint64_t (*finish)(struct mr_port *port, uint64_t deadline_ns);
+};
+
 struct mr_kind {
     const char *name;
     const char *argument;       /* how the argument is written, for errors */
@@ -77,12 +100,14 @@ struct mr_kind {
     /* Sets port->self. close() is called even if this fails, once port->self is set. */
     int (*open)(struct mr_port *port, const struct mr_spec *spec);
     void (*close)(struct mr_port *port);
-    /* Sleeps until it can go on, `stop_fd` is readable, or the deadline. May return early. */
+    /* Sleeps until it can go on, `stop_fd` is readable, or the deadline. May return early.
+     * A server can also go on when its reader has news. */
     void (*wait)(struct mr_port *port, int stop_fd, uint64_t deadline_ns);
     /* Says what it still waits for ("no peer has connected"), or NULL. May be NULL itself. */
     const char *(*absence)(struct mr_port *port);
-    const struct mr_source_ops *source; /* one of these two */
+    const struct mr_source_ops *source; /* one of these three */
     const struct mr_sink_ops *sink;
+    const struct mr_server_ops *server;
 };
 
 /* `kinds` is ended by NULL. */
@@ -93,6 +118,9 @@ int mr_port_open(mr_pipeline *pipeline, const struct mr_kind *const *kinds, cons
 int mr_port_claim_file(struct mr_port *port, const struct stat *file, bool is_shared);
 int mr_port_claim_path(struct mr_port *port, const char *path);
 
+/* Keeps the latest claim in force when the next is made, for a port that has several files. */
+int mr_port_keep_claim(struct mr_port *port);
+
 int mr_ports_start(mr_pipeline *pipeline);
 void mr_ports_join(mr_pipeline *pipeline);
 void mr_ports_free(mr_pipeline *pipeline);
@@ -100,15 +128,29 @@ void mr_ports_free(mr_pipeline *pipeline);
 /* The threads. The argument is the port. */
 void *mr_source_main(void *argument);
 void *mr_sink_main(void *argument);
+void *mr_server_main(void *argument);
+
+/* Ends the thread of a port that has a reader. Until the stream ends it goes on releasing, so that
+ * it holds up no other. */
+void mr_sink_retire(struct mr_port *port);
 
 /* Writes messages to the source's lane, and waits or drops as its full= policy says. Counts and
  * names any that it cannot write. */
 void mr_source_deliver(struct mr_port *port, const struct mr_message *messages, size_t count);
 
+/* Once *check_ns has come, notes a peer that never has, and sets it to MR_NEVER. */
+void mr_source_check_presence(struct mr_port *port, uint64_t *check_ns);
+
 /* Counts and names input that will not be delivered. */
 void mr_source_refuse(struct mr_port *port, const char *format, ...) MR_PRINTF(2);
 
 void mr_port_note(const struct mr_port *port, const char *format, ...) MR_PRINTF(2);
+
+/* Whether to note something that has now happened `count` times: at first, then ever less often. */
+static inline bool mr_is_worth_noting(uint64_t count)
+{
+    return count <= 10 || (count & (count - 1)) == 0;
+}
 
 /* Makes the calling thread's latest error the run's, and has the rest finished. */
 void mr_port_fail(struct mr_port *port, int code);

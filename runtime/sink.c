@@ -120,7 +120,8 @@ static int send_batch(struct sink *sink, const struct mr_message *messages, int 
     int rc = retry_latest(sink);
     forget_latest(sink, false);
     for (int i = 0; i < count && rc >= 0; i++) {
-        rc = (port->full == MR_FULL_BLOCK ? send_waiting : try_send)(sink, &messages[i]);
+        bool must_wait = port->full == MR_FULL_BLOCK || port->awaits_peers;
+        rc = (must_wait ? send_waiting : try_send)(sink, &messages[i]);
         if (rc == 0 && port->full == MR_FULL_LATEST && i == count - 1)
             sink->latest = mr_message_copy(&messages[i]);
         else if (rc == 0)
@@ -206,27 +207,27 @@ static void finish(struct sink *sink, int rc)
     port->self = NULL;
 }
 
-/* A sink that has stopped still releases, so that it holds up no other. */
-static void discard_the_rest(struct sink *sink)
+void mr_sink_retire(struct mr_port *port)
 {
+    mr_pipeline *pipeline = port->pipeline;
     struct mr_message messages[BATCH];
-    while (!is_halting(sink) &&
-           mr_reader_borrow(sink->port->reader, messages, BATCH, MR_FOREVER) > 0)
-        mr_reader_release(sink->port->reader);
+    mr_reader_release(port->reader);
+    while (pipeline->phase < MR_HALTING &&
+           mr_reader_borrow(port->reader, messages, BATCH, MR_FOREVER) > 0)
+        mr_reader_release(port->reader);
+    port->is_done = true;
+    pipeline->busy_sinks--;
+    mr_waker_wake(&pipeline->steward_waker);
 }
 
 void *mr_sink_main(void *argument)
 {
     struct mr_port *port = argument;
-    mr_pipeline *pipeline = port->pipeline;
     struct sink sink = {.port = port, .ops = port->kind->sink};
     int rc = stream(&sink);
     if (rc < 0 && rc != MR_ECLOSED)
         mr_port_fail(port, rc);
     finish(&sink, rc);
-    discard_the_rest(&sink);
-    port->is_done = true;
-    pipeline->busy_sinks--;
-    mr_waker_wake(&pipeline->steward_waker);
+    mr_sink_retire(port);
     return NULL;
 }

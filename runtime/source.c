@@ -7,16 +7,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define ABSENCE_NS (2 * MR_SECOND)  /* before a missing peer is noted */
-#define QUIET_NS (15 * MR_MS)       /* the silence that ends a drain */
-#define BUSY_QUIET_NS (250 * MR_MS) /* the same, once the drain has met a peer that is sending */
-#define RETRY_NS MR_MS              /* between tries of the message that full=latest holds */
-#define REFUSALS_NAMED 10
+#define RETRY_NS MR_MS /* between tries of the message that full=latest holds */
 
 void mr_source_refuse(struct mr_port *port, const char *format, ...)
 {
     uint64_t count = ++port->writer->refused;
-    if (count > REFUSALS_NAMED && (count & (count - 1)) != 0)
+    if (!mr_is_worth_noting(count))
         return;
     char reason[512];
     va_list arguments;
@@ -74,11 +70,21 @@ void mr_source_deliver(struct mr_port *port, const struct mr_message *messages, 
     port->shed += left - (port->latest != NULL);
 }
 
+void mr_source_check_presence(struct mr_port *port, uint64_t *check_ns)
+{
+    if (*check_ns == MR_NEVER || mr_clock_ns() < *check_ns)
+        return;
+    const char *absence = port->kind->absence ? port->kind->absence(port) : NULL;
+    if (absence && port->writer->committed == 0)
+        mr_port_note(port, "%s", absence);
+    *check_ns = MR_NEVER;
+}
+
 /* Reads until the source ends or fails (MR_ECLOSED or the failure), or is asked to stop (0). */
 static int stream(struct mr_port *port)
 {
     mr_pipeline *pipeline = port->pipeline;
-    uint64_t check_ns = port->kind->absence ? mr_clock_ns() + ABSENCE_NS : MR_NEVER;
+    uint64_t check_ns = mr_clock_ns() + MR_ABSENCE_NS;
     while (pipeline->asked_phase < MR_DRAINING) {
         int rc = port->kind->source->read(port);
         if (rc < 0)
@@ -88,12 +94,7 @@ static int stream(struct mr_port *port)
         retry_latest(port, 0, false);
         port->kind->wait(port, pipeline->stopping.fd,
                          port->latest ? mr_clock_ns() + RETRY_NS : check_ns);
-        if (check_ns == MR_NEVER || mr_clock_ns() < check_ns)
-            continue;
-        const char *absence = port->kind->absence(port);
-        if (absence && port->writer->committed == 0)
-            mr_port_note(port, "%s", absence);
-        check_ns = MR_NEVER;
+        mr_source_check_presence(port, &check_ns);
     }
     return 0;
 }
@@ -102,18 +103,18 @@ static int stream(struct mr_port *port)
 static int drain(struct mr_port *port)
 {
     mr_pipeline *pipeline = port->pipeline;
-    uint64_t quiet_ns = mr_clock_ns() + QUIET_NS;
+    uint64_t quiet_ns = mr_clock_ns() + MR_QUIET_NS;
     while (!port->is_replayable && pipeline->asked_phase < MR_CLOSING) {
         bool is_last_look = mr_clock_ns() >= quiet_ns;
         int rc = port->kind->source->read(port);
         if (rc < 0)
             return rc;
         if (rc > 0)
-            quiet_ns = mr_clock_ns() + BUSY_QUIET_NS;
+            quiet_ns = mr_clock_ns() + MR_BUSY_QUIET_NS;
         else if (is_last_look)
             return 1;
         else
-            port->kind->wait(port, -1, mr_min(quiet_ns, mr_clock_ns() + QUIET_NS));
+            port->kind->wait(port, -1, mr_min(quiet_ns, mr_clock_ns() + MR_QUIET_NS));
     }
     return 0;
 }

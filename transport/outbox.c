@@ -1,10 +1,11 @@
 #include "outbox.h"
 
-#include <runtime/error.h>
-
+#include <errno.h>
 #include <stdlib.h>
 
 #define CHUNK_BYTES 65536
+#define INLINE_BYTES 32    /* libzmq keeps so few in the frame itself */
+#define OVERHEAD_BYTES 128 /* what it adds to a queued message */
 
 struct mr_chunk {
     struct mr_outbox *outbox;
@@ -53,7 +54,8 @@ static struct mr_chunk *new_chunk(struct mr_outbox *outbox, size_t size)
     return chunk;
 }
 
-int mr_outbox_wrap(struct mr_outbox *outbox, struct mr_part part, bool is_last, zmq_msg_t *frame)
+/* Makes a frame of a copy of `part`. A message counts as gone when its last frame is. */
+static int lend(struct mr_outbox *outbox, struct mr_part part, bool is_last, zmq_msg_t *frame)
 {
     bool is_shared = part.size <= CHUNK_BYTES / 4;
     if (is_shared && (!outbox->chunk || outbox->chunk->used + part.size > CHUNK_BYTES)) {
@@ -73,4 +75,51 @@ int mr_outbox_wrap(struct mr_outbox *outbox, struct mr_part part, bool is_last, 
     }
     outbox->wrapped += rc == 0 && is_last;
     return rc < 0 ? mr_fail(MR_ENOMEM, "no memory to queue %zu bytes", part.size) : 0;
+}
+
+static int copy_plainly(struct mr_part part, zmq_msg_t *frame)
+{
+    if (zmq_msg_init_size(frame, part.size) < 0)
+        return mr_fail(MR_ENOMEM, "no memory to queue %zu bytes", part.size);
+    memcpy(zmq_msg_data(frame), part.data, part.size);
+    return 0;
+}
+
+static int send_frame(struct mr_socket *socket, zmq_msg_t *frame, bool is_last)
+{
+    int rc, flags = ZMQ_DONTWAIT | (is_last ? 0 : ZMQ_SNDMORE);
+    while ((rc = zmq_msg_send(frame, socket->handle, flags)) < 0 && errno == EINTR)
+        continue;
+    if (rc >= 0)
+        return 1;
+    int error = errno;
+    zmq_msg_close(frame);
+    errno = error;
+    return error == EAGAIN || error == EHOSTUNREACH ? 0 : mr_socket_fail(MR_EIO, "send");
+}
+
+int mr_outbox_send(struct mr_outbox *outbox, struct mr_socket *socket, const struct mr_part *parts,
+                   size_t count, bool is_end)
+{
+    int rc = 1;
+    socket->was_all_out = false;
+    for (size_t i = 0; rc > 0 && i < count; i++) {
+        bool is_last = is_end && i + 1 == count;
+        zmq_msg_t frame;
+        if (socket->is_inproc || (!is_last && parts[i].size <= INLINE_BYTES))
+            rc = copy_plainly(parts[i], &frame);
+        else
+            rc = lend(outbox, parts[i], is_last, &frame);
+        rc = rc < 0 ? rc : send_frame(socket, &frame, is_last);
+    }
+    return rc;
+}
+
+bool mr_outbox_has_room(const struct mr_outbox *outbox, const struct mr_part *parts, size_t count,
+                        uint64_t limit_bytes)
+{
+    uint64_t pending = mr_outbox_pending(outbox), bytes = outbox->bytes + pending * OVERHEAD_BYTES;
+    for (size_t i = 0; i < count; i++)
+        bytes += parts[i].size;
+    return bytes <= limit_bytes || pending == 0;
 }

@@ -1,14 +1,11 @@
 /* Copies of the messages that a ZeroMQ socket has queued. libzmq bounds its queues in messages and
  * never says when one has left; lending it these copies gives a bound in bytes and an exact count.
- * Small copies share chunks, so a message costs no allocation here. */
+ * Small copies share chunks, so a message costs no allocation here.
+ * An inproc peer gets plain copies, which have left at once: it may keep them after we are gone. */
 #ifndef MILLRACE_TRANSPORT_OUTBOX_H
 #define MILLRACE_TRANSPORT_OUTBOX_H
 
-#include <runtime/sleep.h>
-
-#include <millrace/millrace.h>
-
-#include <zmq.h>
+#include "socket.h"
 
 /* Start it zeroed. Close the socket's context before the outbox goes. */
 struct mr_outbox {
@@ -18,8 +15,15 @@ struct mr_outbox {
     _Atomic uint64_t returned; /* by libzmq: written out, or discarded */
 };
 
-/* Makes a frame of a copy of `part`. A message counts as gone when its last frame is. */
-int mr_outbox_wrap(struct mr_outbox *outbox, struct mr_part part, bool is_last, zmq_msg_t *frame);
+/* Sends copies of some parts of a message, which `is_end` ends. Returns 1, or 0 if the socket will
+ * not start the message; zmq_errno() then says why. Once it has taken one part, it takes the rest.
+ */
+int mr_outbox_send(struct mr_outbox *outbox, struct mr_socket *socket, const struct mr_part *parts,
+                   size_t count, bool is_end);
+
+/* Whether these parts would leave it within `limit_bytes`. An empty one has room for anything. */
+bool mr_outbox_has_room(const struct mr_outbox *outbox, const struct mr_part *parts, size_t count,
+                        uint64_t limit_bytes);
 
 static inline uint64_t mr_outbox_pending(const struct mr_outbox *outbox)
 {

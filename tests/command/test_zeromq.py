@@ -1,5 +1,7 @@
 """The ZeroMQ sources and sinks, against pyzmq."""
 
+import itertools
+import json
 import random
 import socket
 import time
@@ -9,7 +11,7 @@ from signal import SIGINT
 import pytest
 import zmq
 
-from harness import free_endpoints, join, numbered
+from harness import PATIENCE_S, free_endpoints, join, numbered, run
 
 THROUGH = "--in pull:ipc://in,bind --out push:ipc://out,bind"
 
@@ -107,6 +109,19 @@ def test_a_slow_receiver_gets_the_tail(start, peer):
     assert millrace.wait()["sinks"][0]["sent"] == len(lines)
 
 
+def test_a_slow_ipc_receiver_gets_the_tail(start, peer):
+    """These fit in the kernel's buffer, which a full receiver gives up once the sender closes."""
+    lines = numbered(100, 500)
+    receiver = peer(zmq.PULL, bind="ipc://out", rcvhwm=1)
+    millrace = start("--out push:ipc://out")
+    millrace.feed(join(lines))
+    millrace.process.stdin.close()
+    for line in lines:
+        time.sleep(0.002)  # the slowness under test
+        assert receiver.recv() == line
+    assert millrace.wait()["sinks"][0]["sent"] == len(lines)
+
+
 def test_a_health_check_is_not_taken_for_the_peer_leaving(start, peer):
     (outlet,) = free_endpoints(1)
     millrace = start(f"--out push:{outlet},bind,hwm=1")
@@ -128,3 +143,186 @@ def test_large_messages_bring_a_warning_about_hwm(start, peer):
     millrace.finish(signal=SIGINT)
     (warning,) = [line for line in millrace.notes.splitlines() if "lower hwm=" in line]
     assert "pull:ipc://in,bind:" in warning and "9.8 GiB" in warning
+
+
+def test_a_detector_stream_passes_unchanged_with_default_options(start, peer):
+    rng = random.Random(2)
+
+    def note(**fields):
+        return json.dumps(fields).encode()
+
+    table = note(htype="dtable", shape=[3110, 3269])
+    flat_field, mask = (rng.randbytes(4 * 3110) * 3269 for _ in range(2))
+    messages = [[note(htype="dheader"), note(), table, flat_field, table, mask, table, bytes(8000)]]
+    for frame in range(30):
+        image = rng.randbytes(rng.randint(900_000, 1_100_000))
+        messages.append([note(frame=frame), note(size=len(image)), image, note(time=frame)])
+    messages.append([note(htype="dseries_end")])
+    assert sum(map(len, messages[0])) > 81_000_000
+    inlet, outlet = free_endpoints(2)
+    detector, receiver = peer(zmq.PUSH, bind=inlet), peer(zmq.PULL, bind=outlet)
+    millrace = start(f"--in pull:{inlet} --out push:{outlet}")
+    for message in messages:
+        detector.send_multipart(message, copy=False)
+    for number, message in enumerate(messages):
+        is_same = receiver.recv_multipart() == message
+        assert is_same, f"message {number}"
+    assert millrace.finish(signal=SIGINT)["passed"] == len(messages)
+
+
+def test_one_socket_binds_and_connects_to_several_endpoints(start, peer):
+    (inlet,) = free_endpoints(1)
+    subscribers = [peer(zmq.SUB, bind=f"ipc://{name}", subscribe=b"") for name in "cd"]
+    millrace = start(
+        f"--in pull:ipc://a,also={inlet},also=ipc://b,bind"
+        " --out pub:ipc://c,also=ipc://d,subscribers=2"
+    )
+    for endpoint in ("ipc://a", inlet, "ipc://b"):
+        peer(zmq.PUSH, connect=endpoint).send_string(endpoint)
+        zmq.select(subscribers, [], [], PATIENCE_S)  # a bound SUB subscribes only within a call
+        assert [each.recv_string() for each in subscribers] == [endpoint] * 2
+    assert millrace.finish(signal=SIGINT)["accepted"] == 3
+
+
+def test_push_keeps_nothing_for_an_endpoint_that_is_down(start, peer):
+    receiver = peer(zmq.PULL, bind="ipc://up")
+    millrace = start("--out push:ipc://down,also=ipc://up")
+    assert millrace.finish(join(numbered(100)))["sinks"][0]["sent"] == 100
+    assert [receiver.recv() for _ in range(100)] == numbered(100)
+
+
+def test_threads_and_buffers_are_set_and_a_capped_buffer_is_noted(start, peer):
+    def io_threads(millrace):
+        names = Path(f"/proc/{millrace.process.pid}/task").glob("*/comm")
+        return sum(name.read_text().startswith("ZMQbg/IO") for name in names)
+
+    (inlet,) = free_endpoints(1)
+    millrace = start(
+        f"--in pull:{inlet},bind,io_threads=3,rcvbuf=512MiB --out push:ipc://out,sndbuf=32KiB"
+    )
+    peer(zmq.PUSH, connect=inlet).send(b"hello")
+    assert peer(zmq.PULL, bind="ipc://out").recv() == b"hello"
+    deadline = time.monotonic() + PATIENCE_S
+    while io_threads(millrace) != 3 + 1:  # each names itself once it runs
+        assert time.monotonic() < deadline
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 512 << 20)
+        is_capped = probe.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) < 1024 << 20
+    assert ("net.core.rmem_max=536870912" in millrace.notes) == is_capped
+    assert "wmem_max" not in millrace.notes
+    millrace.finish(signal=SIGINT)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--in pull:inproc://in", "application's context"),
+        ("--in pull:ipc://in,also=inproc://in", "cannot share a socket"),
+        ("--in pull:ipc://in,also=nowhere", "'nowhere' is not an endpoint"),
+        ("--in pull:ipc://in,also=tcp://127.0.0.1:70000", "65535"),
+        ("--in pull:ipc://a,also=ipc://./a,bind", "same file twice"),
+        (
+            "--out push:ipc://a,also=ipc://b,bind --serve router:ipc://a,bind",
+            "same file as the sink",
+        ),
+        ("--in pull:ipc://in,io_threads=0", "io_threads"),
+        ("--out push:ipc://out,sndbuf=4GiB", "512MiB"),
+        ("--serve rep:ipc://in", "the servers are router"),
+    ],
+)
+def test_a_wrong_socket_is_a_wrong_call(arguments, words):
+    done = run("run", "--backend", "cpu", *arguments.split())
+    assert done.returncode == 2 and words in done.stderr.decode()
+
+
+def restart(peer, old, kind, **options):
+    """Closing is asynchronous, so a bound peer may have to wait for its own address."""
+    old.close(linger=0)
+    deadline = time.monotonic() + PATIENCE_S
+    while True:
+        try:
+            return peer(kind, **options)
+        except zmq.ZMQError:
+            assert time.monotonic() < deadline
+
+
+def facing(mode, endpoint):
+    return {"connect" if mode else "bind": endpoint}
+
+
+@pytest.mark.parametrize("mode", ["", ",bind"])
+@pytest.mark.parametrize(("source", "kind"), [("pull", zmq.PUSH), ("sub", zmq.XPUB)])
+def test_a_source_goes_on_when_its_peer_restarts(start, peer, source, kind, mode):
+    (inlet,) = free_endpoints(1)
+    sender, receiver = peer(kind, **facing(mode, inlet)), peer(zmq.PULL, bind="ipc://out")
+    millrace = start(f"--in {source}:{inlet}{mode} --out push:ipc://out")
+    for life in (b"first", b"second", b"third"):
+        assert source == "pull" or sender.recv() == b"\1"
+        sender.send(life)
+        assert receiver.recv() == life
+        sender = restart(peer, sender, kind, **facing(mode, inlet))
+    assert millrace.finish(signal=SIGINT)["accepted"] == 3
+
+
+@pytest.mark.parametrize("mode", ["", ",bind"])
+@pytest.mark.parametrize(("sink", "kind"), [("push", zmq.PULL), ("pub", zmq.SUB)])
+def test_a_sink_goes_on_when_its_peer_restarts(start, peer, sink, kind, mode):
+    """What is sent before the sink has seen the change may be lost, so it is fed until heard."""
+    (outlet,) = free_endpoints(1)
+    options = facing(mode, outlet) | ({"subscribe": b""} if sink == "pub" else {})
+    receiver = peer(kind, **options)
+    millrace = start(f"--out {sink}:{outlet}{mode}")
+    numbers = itertools.count()
+    for life in range(3):
+        receiver = restart(peer, receiver, kind, **options) if life else receiver
+        while not receiver.poll(20):
+            assert (last := next(numbers)) < PATIENCE_S * 50
+            millrace.feed(b"%d\n" % last)
+        millrace.feed(b"%d\n" % (last := next(numbers)))
+        heard = [int(receiver.recv())]
+        while heard[-1] != last:
+            heard.append(int(receiver.recv()))
+        assert heard == list(range(heard[0], last + 1))
+    millrace.finish()
+
+
+@pytest.mark.parametrize("mode", ["", ",bind"])
+def test_a_server_goes_on_when_its_client_restarts(start, peer, mode):
+    (endpoint,) = free_endpoints(1)
+    options = facing(mode, endpoint) | {"routing_id": b"the same name"}
+    client = peer(zmq.REQ, **options)
+    millrace = start(f"--serve router:{endpoint}{mode}")
+    for life in (b"first", b"second", b"third"):
+        client.send(life)
+        assert client.recv() == life
+        client = restart(peer, client, zmq.REQ, **options)
+    assert millrace.finish(signal=SIGINT)["sinks"][0]["sent"] == 3
+
+
+@pytest.mark.parametrize(("policy", "status"), [("block", 1), ("drop", 0)])
+def test_messages_for_a_peer_of_the_wrong_type_do_not_count_as_sent(start, peer, policy, status):
+    peer(zmq.SUB, bind="ipc://out")
+    millrace = start(f"--out push:ipc://out,full={policy} --stop-timeout 500ms")
+    assert millrace.finish(join(numbered(10)), status=status)["sinks"][0]["sent"] == 0
+
+
+def test_pub_puts_its_topic_ahead_of_the_parts(start, peer):
+    millrace = start("--in pull:ipc://in,bind --out pub:ipc://out,bind,topic=news,subscribers=2")
+    wanted = peer(zmq.SUB, connect="ipc://out", subscribe=b"new")
+    other = peer(zmq.XSUB, connect="ipc://out")
+    other.send(b"\1body")
+    peer(zmq.PUSH, connect="ipc://in").send_multipart([b"body", b""])
+    assert wanted.recv_multipart() == [b"news", b"body", b""]
+    millrace.finish(signal=SIGINT)
+    assert not other.poll(0)
+
+
+def test_a_pub_that_may_drop_still_waits_for_its_subscribers(start, peer):
+    witness = peer(zmq.PULL, bind="ipc://witness")
+    millrace = start("--out pub:ipc://out,bind,subscribers=1,full=drop --out push:ipc://witness")
+    lines = numbered(100)
+    millrace.feed(join(lines))
+    assert [witness.recv() for _ in lines] == lines
+    subscriber = peer(zmq.SUB, connect="ipc://out", subscribe=b"")
+    assert [subscriber.recv() for _ in lines] == lines
+    assert millrace.finish()["sinks"][0]["dropped"] == 0

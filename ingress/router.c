@@ -1,0 +1,267 @@
+/* The server router:ENDPOINT. Every request gets one reply, and a client's come in its order. */
+#include "askers.h"
+
+#include <runtime/writer.h>
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define DEFAULT_QUEUE_BYTES (64U << 20)
+#define MAX_ID_BYTES 255
+#define UP_TO_DELIMITER (-1)
+
+/* A reply with no outputs is all of one of these. A status part is what follows the mark. */
+#define MARK "millrace:"
+#define REFUSED MARK "refused"
+static const char *const outcomes[] = {[MR_PASSED] = MARK "passed",
+                                       [MR_FILTERED] = MARK "filtered",
+                                       [MR_FAILED] = MARK "failed",
+                                       [MR_DROPPED] = MARK "dropped"};
+
+struct router {
+    struct mr_socket socket;
+    struct mr_askers askers;
+    uint64_t queue_limit_bytes; /* for each client */
+    int64_t envelope_parts;     /* after the client's id, or UP_TO_DELIMITER */
+    bool has_status;
+
+    struct mr_inbox inbox;
+    struct mr_message bodies[MR_INBOX_MESSAGES]; /* the inbox's requests, less their envelopes */
+    size_t next;                                 /* the first of them that is not yet settled */
+};
+
+static void router_close(struct mr_port *port)
+{
+    struct router *router = port->self;
+    mr_inbox_free(&router->inbox);
+    mr_socket_close(&router->socket, 0);
+    mr_askers_free(&router->askers);
+    free(router);
+}
+
+static int router_open(struct mr_port *port, const struct mr_spec *spec)
+{
+    struct router *router = port->self = calloc(1, sizeof *router);
+    if (!router)
+        return mr_fail(MR_ENOMEM, "no memory");
+    struct mr_socket *socket = &router->socket;
+    router->queue_limit_bytes = DEFAULT_QUEUE_BYTES;
+    router->envelope_parts = UP_TO_DELIMITER;
+    int rc = mr_spec_size(spec, "queue", &router->queue_limit_bytes);
+    rc = rc < 0 ? rc : mr_spec_flag(spec, "status", &router->has_status);
+    if (rc == 0)
+        rc = mr_spec_integer(spec, "envelope", 0, MR_MAX_ENVELOPE_PARTS, &router->envelope_parts);
+    rc = rc < 0 ? rc : mr_socket_open(socket, port, ZMQ_ROUTER, spec);
+    rc = rc < 0 ? rc : mr_socket_set_int(socket, ZMQ_ROUTER_MANDATORY, 1);
+    /* A client that restarts under its old name may be back before the old connection has ended. */
+    rc = rc < 0 ? rc : mr_socket_set_int(socket, ZMQ_ROUTER_HANDOVER, 1);
+    /* A burst of replies passes any count before even a quick client can read, so bytes rule. */
+    if (rc == 0 && !socket->is_inproc)
+        rc = mr_socket_set_int(socket, ZMQ_SNDHWM, 0);
+    return rc < 0 ? rc : mr_socket_attach(socket, port);
+}
+
+/* ---- Replies ---- */
+
+static int drop_reply(struct mr_port *port, const char *reason)
+{
+    uint64_t count = ++port->shed;
+    if (mr_is_worth_noting(count))
+        mr_port_note(port, "dropped a reply: its client %s (%" PRIu64 " so far)", reason, count);
+    return 0;
+}
+
+static int reply(struct mr_port *port, const struct mr_asker *asker, const struct mr_part *parts,
+                 size_t count)
+{
+    struct router *router = port->self;
+    struct mr_socket *socket = &router->socket;
+    struct mr_outbox *outbox = &asker->client->outbox;
+    const char *word = asker->outcome + (router->has_status ? strlen(MARK) : 0);
+    const struct mr_part status = {word, strlen(word)};
+    if (!mr_outbox_has_room(outbox, parts, count, router->queue_limit_bytes))
+        return drop_reply(port, "is not reading");
+    int rc = mr_outbox_send(outbox, socket, asker->envelope, asker->envelope_parts, false);
+    if (rc == 0)
+        return drop_reply(port, zmq_errno() == EAGAIN ? "is not reading" : "has gone");
+    if (rc > 0 && (router->has_status || !count))
+        rc = mr_outbox_send(outbox, socket, &status, 1, !count);
+    rc = rc <= 0 ? rc : mr_outbox_send(outbox, socket, parts, count, true);
+    port->sent += rc > 0;
+    return rc < 0 ? rc : 0;
+}
+
+static int router_answer(struct mr_port *port, enum mr_status verdict, const struct mr_part *parts,
+                         size_t count)
+{
+    struct mr_askers *askers = &((struct router *)port->self)->askers;
+    struct mr_asker asker = mr_askers_pop(askers);
+    asker.outcome = outcomes[verdict];
+    int rc = reply(port, &asker, parts, count);
+    while (rc == 0 && mr_askers_have_outcome(askers)) {
+        asker = mr_askers_pop(askers);
+        rc = reply(port, &asker, NULL, 0);
+    }
+    return rc;
+}
+
+/* ---- Requests ---- */
+
+/* An envelope is short ids up to an empty part, with a body after it. Without that, it is only the
+ * id that the socket has put in front. */
+static uint32_t measure_envelope(const struct router *router, const struct mr_message *request)
+{
+    if (router->envelope_parts != UP_TO_DELIMITER)
+        return (uint32_t)mr_min(1 + (uint64_t)router->envelope_parts, request->part_count);
+    for (uint32_t i = 1; i + 1 < request->part_count && i <= MR_MAX_ENVELOPE_PARTS; i++) {
+        if (request->parts[i].size > MAX_ID_BYTES)
+            break;
+        if (request->parts[i].size == 0)
+            return i + 1;
+    }
+    return 1;
+}
+
+static int receive(struct mr_port *port)
+{
+    struct router *router = port->self;
+    int rc = mr_inbox_fill(&router->inbox, &router->socket, port);
+    router->next = 0;
+    port->owed += router->inbox.count;
+    for (size_t i = 0; i < router->inbox.count; i++) {
+        const struct mr_message *request = &router->inbox.messages[i];
+        uint32_t skipped = measure_envelope(router, request);
+        router->bodies[i] = (struct mr_message){.parts = request->parts + skipped,
+                                                .part_count = request->part_count - skipped};
+    }
+    return rc;
+}
+
+static size_t unsettled(const struct router *router)
+{
+    return router->inbox.count - router->next;
+}
+
+/* Moves past the next request. `outcome` is NULL if it was accepted. Any other is sent at once,
+ * unless it would overtake a reply to the same client. */
+static int settle(struct mr_port *port, const char *outcome)
+{
+    struct router *router = port->self;
+    const struct mr_message *request = &router->inbox.messages[router->next];
+    uint32_t envelope_parts = request->part_count - router->bodies[router->next++].part_count;
+    struct mr_asker asker = {NULL, outcome, request->parts, envelope_parts};
+    int rc = mr_askers_find(&router->askers, request->parts[0], &asker.client);
+    if (rc < 0)
+        return rc;
+    return outcome && !asker.client->waiting ? reply(port, &asker, NULL, 0)
+                                             : mr_askers_push(&router->askers, &asker);
+}
+
+static int refuse(struct mr_port *port, const char *reason)
+{
+    mr_source_refuse(port, "a request: %s", reason);
+    return settle(port, REFUSED);
+}
+
+/* Settles at least one request, or returns MR_EAGAIN. */
+static int write_some(struct mr_port *port)
+{
+    struct router *router = port->self;
+    const struct mr_message *bodies = &router->bodies[router->next];
+    size_t count = 0;
+    while (count < unsettled(router) && bodies[count].part_count)
+        count++;
+    if (count == 0)
+        return refuse(port, "it has no part after those of envelope=");
+    int written = mr_writer_write(port->writer, bodies, count, 0), rc = 0;
+    if (written == MR_EAGAIN)
+        return written;
+    port->writer->refused -= written == MR_ETOOBIG; /* recounted */
+    if (written < 0)
+        return refuse(port, mr_last_error());
+    for (int i = 0; rc == 0 && i < written; i++)
+        rc = settle(port, NULL);
+    return rc;
+}
+
+static int drop_all_but(struct mr_port *port, size_t kept)
+{
+    int rc = 0;
+    while (rc == 0 && unsettled(port->self) > kept) {
+        port->missed++;
+        rc = settle(port, outcomes[MR_DROPPED]);
+    }
+    return rc;
+}
+
+/* Under full=latest, the newest request waits for space until a newer one has come. */
+static int apply_policy(struct mr_port *port)
+{
+    struct router *router = port->self;
+    if (port->full == MR_FULL_BLOCK)
+        return 0;
+    bool is_newest = !(mr_socket_events(&router->socket) & ZMQ_POLLIN);
+    return drop_all_but(port, port->full == MR_FULL_LATEST && is_newest);
+}
+
+static int router_read(struct mr_port *port, bool is_open)
+{
+    struct router *router = port->self;
+    if (!unsettled(router) && mr_askers_are_full(&router->askers))
+        return MR_EAGAIN;
+    int rc = unsettled(router) ? 0 : receive(port);
+    size_t before = unsettled(router);
+    while (rc >= 0 && unsettled(router))
+        rc = is_open ? write_some(port) : refuse(port, "the pipeline is stopping");
+    rc = rc == MR_EAGAIN ? apply_policy(port) : rc;
+    if (rc < 0 || !before)
+        return rc;
+    return unsettled(router) < before ? 1 : MR_EAGAIN;
+}
+
+static void router_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
+{
+    struct router *router = port->self;
+    bool is_deaf =
+        unsettled(router) ? port->full == MR_FULL_BLOCK : mr_askers_are_full(&router->askers);
+    const int fds[] = {stop_fd, mr_reader_fd(port->reader),
+                       unsettled(router) ? mr_writer_fd(port->writer) : -1};
+    mr_socket_wait(&router->socket, is_deaf ? 0 : ZMQ_POLLIN, fds, sizeof fds / sizeof *fds,
+                   deadline_ns);
+}
+
+static uint64_t router_flush(struct mr_port *port)
+{
+    struct router *router = port->self;
+    mr_socket_events(&router->socket);
+    return mr_socket_backlog(&router->socket, mr_askers_unsent(&router->askers));
+}
+
+static uint64_t router_finish(struct mr_port *port, uint64_t deadline_ns)
+{
+    struct router *router = port->self;
+    uint64_t unsent = mr_askers_unsent(&router->askers);
+    mr_socket_close(&router->socket, deadline_ns);
+    return unsent;
+}
+
+static const char *router_absence(struct mr_port *port)
+{
+    struct mr_socket *socket = &((struct router *)port->self)->socket;
+    return socket->is_bound ? NULL : mr_socket_absence(socket);
+}
+
+static const struct mr_server_ops router_ops = {router_read, router_answer, router_flush,
+                                                router_finish};
+
+const struct mr_kind mr_router_server = {
+    .name = "router",
+    .argument = MR_SOCKET_ARGUMENT,
+    .options = (const char *const[]){MR_SOCKET_OPTIONS, "queue", "envelope", "status", NULL},
+    .open = router_open,
+    .close = router_close,
+    .wait = router_wait,
+    .absence = router_absence,
+    .server = &router_ops,
+};

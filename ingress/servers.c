@@ -1,0 +1,11 @@
+/* The list of servers. */
+#include <runtime/port.h>
+
+extern const struct mr_kind mr_router_server;
+
+const struct mr_kind *const mr_server_kinds[] = {&mr_router_server, NULL};
+
+int mr_serve_open(mr_pipeline *pipeline, const char *spec)
+{
+    return mr_port_open(pipeline, mr_server_kinds, spec);
+}

@@ -1,0 +1,52 @@
+#include "redact.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#define TELLING_DIGITS 30 /* of a key's 40, since a paste may be cut short */
+#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyz_-"
+
+static bool may_be_key(const char *text)
+{
+    if (strstr(text, ".key") || access(text, F_OK) == 0)
+        return false;
+    for (; *text; text++)
+        if (strspn(text, MR_Z85_DIGITS) >= TELLING_DIGITS)
+            return true;
+    return false;
+}
+
+static bool takes_any_text(const char *name, size_t length, const struct mr_kind *const *kinds)
+{
+    for (; *kinds; kinds++)
+        for (const char *const *option = (*kinds)->options; *option; option++)
+            if (strncmp(*option, name, length) == 0 && !(*option)[length])
+                return strncmp(name, "curve_", 6) != 0;
+    return false;
+}
+
+/* Returns the comma that ends the field, or the end of the spec. */
+static char *end_of(char *field)
+{
+    for (; *field && *field != ','; field++)
+        field += field[0] == '\\' && field[1] == ',';
+    return field;
+}
+
+char *mr_redact_keys(const char *spec, const struct mr_kind *const *kinds)
+{
+    char *copy = strdup(spec);
+    for (char *end = copy ? end_of(copy) : NULL; end && *end;) {
+        char *name = end + 1;
+        size_t length = strspn(name, NAME_LETTERS);
+        char *value = name[length] == '=' ? name + length + 1 : name;
+        end = end_of(name);
+        char comma = *end;
+        *end = '\0';
+        bool must_hide = !takes_any_text(name, length, kinds) && may_be_key(value);
+        *end = comma;
+        if (must_hide)
+            end = memmove(mempcpy(value, MR_REDACTED, strlen(MR_REDACTED)), end, strlen(end) + 1);
+    }
+    return copy;
+}
