@@ -5,7 +5,8 @@
 #include <stdlib.h>
 
 #define DEFAULT_QUEUE_BYTES (128U << 20)
-#define RECHECK_NS MR_MS /* libzmq gives no event when its queue shrinks */
+#define LOSSY_QUEUE_BYTES (1U << 30) /* so that a stalled subscriber meets its hwm first */
+#define RECHECK_NS MR_MS             /* libzmq gives no event when its queue shrinks */
 #define SENDS_PER_LOOK 4096
 #define MAX_SUBSCRIBERS 1024 /* to wait for */
 
@@ -41,7 +42,6 @@ static int set_up_pub(struct mr_port *port, const struct mr_spec *spec)
         sender->topic = (struct mr_part){strdup(topic), strlen(topic)};
     if (topic && !sender->topic.data)
         return mr_fail(MR_ENOMEM, "no memory");
-    port->is_lossy = !mr_spec_value(spec, "full");
     int rc = mr_spec_integer(spec, "subscribers", 0, MAX_SUBSCRIBERS, &sender->subscribers_wanted);
     port->awaits_peers = sender->subscribers_wanted > 0;
     rc = rc < 0 ? rc : mr_socket_set_int(&sender->socket, ZMQ_XPUB_VERBOSE, 1);
@@ -55,7 +55,8 @@ static int sender_open(struct mr_port *port, const struct mr_spec *spec)
         return mr_fail(MR_ENOMEM, "no memory");
     struct mr_socket *socket = &sender->socket;
     sender->is_pub = strcmp(spec->kind, "pub") == 0;
-    sender->queue_limit_bytes = DEFAULT_QUEUE_BYTES;
+    port->is_lossy = sender->is_pub && !mr_spec_value(spec, "full");
+    sender->queue_limit_bytes = port->is_lossy ? LOSSY_QUEUE_BYTES : DEFAULT_QUEUE_BYTES;
     int rc = mr_spec_size(spec, "queue", &sender->queue_limit_bytes);
     if (rc == 0)
         rc = mr_socket_open(socket, port, sender->is_pub ? ZMQ_XPUB : ZMQ_PUSH, spec);

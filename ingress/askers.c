@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #define FULL_QUEUE_BYTES (16U << 20)
-#define LEAST_SWEEP_COUNT 64
+#define LEAST_SWEEP_COUNT 256
 
 /* ---- Clients ---- */
 

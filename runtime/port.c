@@ -22,12 +22,12 @@ static int find_kind(const struct mr_kind *const *kinds, const char *name,
                      const struct mr_kind **out)
 {
     struct mr_word_list choices = {0};
-    for (const struct mr_kind *const *kind = kinds; *kind; kind++) {
-        *out = *kind;
-        if (strcmp((*kind)->name, name) == 0)
+    do {
+        *out = *kinds;
+        if (strcmp((*out)->name, name) == 0)
             return 0;
-        mr_word_list_add(&choices, (*kind)->name);
-    }
+        mr_word_list_add(&choices, (*out)->name);
+    } while (*++kinds);
     return mr_fail(MR_EINVAL, "unknown %s '%s'; the %ss are %s", role(*out), name, role(*out),
                    choices.text);
 }

@@ -84,7 +84,7 @@ def test_an_unlisted_key_is_refused_and_so_is_a_client_with_none(start, peer, ke
     millrace = start(f"--in pull:{inlet},bind,{SERVER} --out push:ipc://out")
     receiver = peer(zmq.PULL, bind="ipc://out")
     for options in ({}, as_client(keys, keys.stranger)):
-        intruder = peer(zmq.PUSH, bind="inproc://unused%d" % len(options), **options)
+        intruder = peer(zmq.PUSH, bind=f"inproc://unused{len(options)}", **options)
         with intruder.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
             intruder.connect(inlet)
             intruder.send(b"intruder")

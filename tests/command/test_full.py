@@ -124,6 +124,15 @@ def test_a_plain_pub_drops_for_its_slow_subscriber_alone(start, peer):
     assert millrace.finish()["sinks"][0]["dropped"] == 0 and "uncounted" in millrace.notes
 
 
+def test_a_plain_pub_says_when_its_bound_in_bytes_holds_it_back(start, peer):
+    millrace, quick, slow = start_publisher(start, peer, ",queue=1MiB")
+    lines = numbered(8, 400_000)
+    millrace.feed(join(lines))
+    millrace.expect("lower hwm= or raise queue=")
+    assert [slow.recv() for _ in lines] == [quick.recv() for _ in lines] == lines
+    millrace.finish()
+
+
 def test_with_a_policy_the_slowest_subscriber_governs_all(start, peer):
     millrace, quick, slow = start_publisher(start, peer, ",full=drop")
     millrace.feed(join(numbered(1000, 10_000)))

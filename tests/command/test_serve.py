@@ -163,12 +163,12 @@ def test_clients_may_ask_far_ahead_of_reading(start, peer):
 def test_many_clients_come_and_go(start, peer):
     millrace = start(SERVE)
     regular = peer(zmq.REQ, connect="ipc://server")
-    for request in numbered(200):
+    for request in numbered(300):
         regular.send(b"regular " + request)
         with peer(zmq.REQ, connect="ipc://server") as visitor:
             assert ask(visitor, request) == [request]
         assert regular.recv() == b"regular " + request
-    assert millrace.finish(signal=SIGINT)["sinks"][0]["sent"] == 400
+    assert millrace.finish(signal=SIGINT)["sinks"][0]["sent"] == 600
 
 
 def test_a_client_that_does_not_read_holds_up_no_other(start, peer):

@@ -276,7 +276,8 @@ def test_a_sink_goes_on_when_its_peer_restarts(start, peer, sink, kind, mode):
     for life in range(3):
         receiver = restart(peer, receiver, kind, **options) if life else receiver
         while not receiver.poll(20):
-            assert (last := next(numbers)) < PATIENCE_S * 50
+            last = next(numbers)
+            assert last < PATIENCE_S * 50
             millrace.feed(b"%d\n" % last)
         millrace.feed(b"%d\n" % (last := next(numbers)))
         heard = [int(receiver.recv())]
