@@ -7,7 +7,7 @@
 #define DEFAULT_QUEUE_BYTES (128U << 20)
 #define LOSSY_QUEUE_BYTES (1U << 30) /* so that a stalled subscriber meets its hwm first */
 #define RECHECK_NS MR_MS             /* libzmq gives no event when its queue shrinks */
-#define SENDS_PER_LOOK 4096
+#define MAX_TRIES_PER_LOOK 4096
 #define MAX_SUBSCRIBERS 1024 /* to wait for */
 
 struct sender {
@@ -20,7 +20,8 @@ struct sender {
     struct mr_part topic; /* sent ahead of each message, unless its data is NULL */
     int64_t subscribers_wanted, subscriber_count;
     int subscriber_fds[MAX_SUBSCRIBERS];
-    uint64_t departures_noted, tries, sends;
+    uint64_t departures_noted, sends;
+    uint64_t tries;           /* to send, since the latest look */
     uint64_t pending_at_look; /* the most messages that can have gone with a peer since */
 };
 
@@ -100,6 +101,7 @@ static void look_at_peers(struct mr_port *port)
 {
     struct sender *sender = port->self;
     uint64_t pending = mr_outbox_pending(&sender->outbox);
+    sender->tries = 0;
     mr_socket_events(&sender->socket);
     if (sender->is_pub)
         take_subscriptions(sender);
@@ -113,6 +115,14 @@ static void look_at_peers(struct mr_port *port)
                            "sent");
     sender->departures_noted = sender->socket.departures;
     sender->pending_at_look = pending;
+}
+
+/* Between looks, libzmq learns only once a millisecond that a queue has shrunk, and so would take a
+ * quick peer for a full one. */
+static bool is_look_due(struct sender *sender)
+{
+    uint64_t hwm = (uint64_t)sender->socket.hwm;
+    return ++sender->tries >= (hwm ? mr_min(hwm / 4, MAX_TRIES_PER_LOOK) : MAX_TRIES_PER_LOOK);
 }
 
 static bool lacks_peers(const struct mr_port *port)
@@ -137,7 +147,7 @@ static bool has_room(struct mr_port *port, const struct mr_message *message)
 static int sender_send(struct mr_port *port, const struct mr_message *message)
 {
     struct sender *sender = port->self;
-    if (lacks_peers(port) || ++sender->tries % SENDS_PER_LOOK == 0)
+    if (lacks_peers(port) || is_look_due(sender))
         look_at_peers(port);
     sender->is_refused = false;
     if (lacks_peers(port) || !has_room(port, message))

@@ -101,7 +101,7 @@ def test_a_pipe_that_nobody_reads_holds_up_no_other_sink(start, peer, policy):
 
 
 def start_publisher(start, peer, options):
-    millrace = start(f"--out pub:ipc://out,bind,subscribers=2,hwm=10{options} --ring 64KiB")
+    millrace = start(f"--out pub:ipc://out,bind,subscribers=2,hwm=20{options} --ring 64KiB")
     quick, slow = (peer(zmq.SUB, connect="ipc://out", rcvhwm=hwm, subscribe=b"") for hwm in (0, 1))
     millrace.feed(b"hello\n")
     assert quick.recv() == slow.recv() == b"hello"

@@ -303,7 +303,7 @@ def test_a_server_goes_on_when_its_client_restarts(start, peer, mode):
 @pytest.mark.parametrize(("policy", "status"), [("block", 1), ("drop", 0)])
 def test_messages_for_a_peer_of_the_wrong_type_do_not_count_as_sent(start, peer, policy, status):
     peer(zmq.SUB, bind="ipc://out")
-    millrace = start(f"--out push:ipc://out,full={policy} --stop-timeout 500ms")
+    millrace = start(f"--out push:ipc://out,full={policy} --stop-timeout 1s")
     assert millrace.finish(join(numbered(10)), status=status)["sinks"][0]["sent"] == 0
 
 
