@@ -10,7 +10,8 @@ add_custom_command(
   DEPENDS baselines.cu baselines.h
   VERBATIM)
 
-add_executable(millrace-bench main.c rig.c latency.c throughput.c sockets.c datagrams.c idleness.c baselines.o)
+add_executable(millrace-bench main.c rig.c latency.c throughput.c sockets.c datagrams.c
+               detector.c idleness.c baselines.o)
 millrace_add_stage(millrace-bench flip flip.c)
 target_link_libraries(millrace-bench PRIVATE millrace PkgConfig::zmq PkgConfig::jansson
                                              CUDA::cudart_static stdc++ Threads::Threads)

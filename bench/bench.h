@@ -54,6 +54,7 @@ void measure_latency(void);
 void measure_throughput(void);
 void measure_sockets(void);
 void measure_datagrams(void);
+void measure_detector(void);
 void measure_idleness(void);
 void measure_signal(void);
 

@@ -16,7 +16,7 @@ static const struct {
 } groups[] = {
     {"latency", measure_latency},   {"throughput", measure_throughput},
     {"sockets", measure_sockets},   {"datagrams", measure_datagrams},
-    {"idleness", measure_idleness},
+    {"detector", measure_detector}, {"idleness", measure_idleness},
 #ifdef HAS_SIGNAL_PEERS
     {"signal", measure_signal},
 #endif
@@ -56,7 +56,7 @@ static json_t *describe_hardware(void)
 static _Noreturn void explain_usage(void)
 {
     fputs("Usage: millrace-bench [--json FILE] [--only GROUP] [--OPTION VALUE]...\n"
-          "  GROUP is latency, throughput, sockets, datagrams, idleness or signal.\n"
+          "  GROUP is latency, throughput, sockets, datagrams, detector, idleness or signal.\n"
           "  OPTION is one of those of millrace run, such as --lease or --blocks.\n",
           stderr);
     _exit(2);

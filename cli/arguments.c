@@ -11,6 +11,7 @@ static const struct option flags[] = {
     {"stage", required_argument, NULL, STAGE},
     {"branch", required_argument, NULL, BRANCH},
     {"out", required_argument, NULL, SINK},
+    {"serve", required_argument, NULL, SERVER},
     {"backend", required_argument, NULL, SETTING},
     {"summary", required_argument, NULL, SUMMARY},
     {"lease", required_argument, NULL, SETTING},
@@ -42,6 +43,7 @@ static bool take_flag(struct request *request, int code, const char *name, const
     case SOURCE:
     case STAGE:
     case BRANCH:
+    case SERVER:
     case SINK: request->specs[request->spec_count++] = (struct spec){code, optarg}; return true;
     case SUMMARY: request->summary_path = optarg; return true;
     case 'h':
@@ -59,7 +61,7 @@ static bool take_flag(struct request *request, int code, const char *name, const
 static void default_to_lines(struct request *request, enum role role)
 {
     for (size_t i = 0; i < request->spec_count; i++)
-        if (request->specs[i].role == role)
+        if (request->specs[i].role == role || request->specs[i].role == SERVER)
             return;
     /* First, so that it belongs to no branch. */
     memmove(request->specs + 1, request->specs, request->spec_count++ * sizeof *request->specs);

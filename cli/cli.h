@@ -9,7 +9,7 @@
 
 enum status { CLEAN, FAILED, WRONG_CALL };
 
-enum role { SOURCE, STAGE, BRANCH, SINK };
+enum role { SOURCE, STAGE, BRANCH, SERVER, SINK };
 
 struct spec {
     enum role role;
@@ -19,6 +19,11 @@ struct spec {
 static inline bool is_stage(struct spec spec)
 {
     return spec.role == STAGE || spec.role == BRANCH;
+}
+
+static inline bool takes_messages_in(struct spec spec)
+{
+    return spec.role == SOURCE || spec.role == SERVER;
 }
 
 struct request {

@@ -51,15 +51,13 @@ static void on_note(void *context, const char *note)
 static int assemble(mr_pipeline *pipeline, const struct request *request)
 {
     static int (*const add[])(mr_pipeline *, const char *) = {
-        [SOURCE] = mr_source_open,
-        [STAGE] = mr_stage_add,
-        [BRANCH] = mr_branch_add,
-        [SINK] = mr_sink_open,
+        [SOURCE] = mr_source_open, [STAGE] = mr_stage_add, [BRANCH] = mr_branch_add,
+        [SERVER] = mr_serve_open,  [SINK] = mr_sink_open,
     };
     int rc = 0;
     for (int takes_sources = false; takes_sources <= true; takes_sources++)
         for (size_t i = 0; i < request->spec_count && rc == 0; i++)
-            if ((request->specs[i].role == SOURCE) == takes_sources)
+            if (takes_messages_in(request->specs[i]) == takes_sources)
                 rc = add[request->specs[i].role](pipeline, request->specs[i].text);
     return rc;
 }

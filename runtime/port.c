@@ -112,6 +112,8 @@ static int open_ends(struct mr_port *port)
     int rc = kind->source ? 0 : mr_reader_open(pipeline, what, &port->reader);
     if (rc < 0 || kind->sink)
         return rc;
+    if (kind->server)
+        port->reader->branch = 0; /* a request is answered whichever branch it takes */
     rc = mr_writer_open(pipeline, &port->writer);
     if (rc < 0 && port->reader)
         mr_reader_free(pipeline->readers[--pipeline->reader_count]);

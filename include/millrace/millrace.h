@@ -97,6 +97,10 @@ MR_API int mr_sink_open(mr_pipeline *pipeline, const char *spec);
  */
 MR_API int mr_branch_add(mr_pipeline *pipeline, const char *test);
 
+/* Adds a server, such as "router:tcp://127.0.0.1:5555,bind", in the same way. It is both a source
+ * and a sink: each request becomes a message, whose outputs or verdict go back to its asker. */
+MR_API int mr_serve_open(mr_pipeline *pipeline, const char *spec);
+
 /* Lets this pipeline's specs name a stage that millrace_add_stage() linked into the program. */
 MR_API int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage);
 

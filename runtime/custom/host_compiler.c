@@ -22,6 +22,9 @@ static const char *const flags[] = {
     "-Werror=return-type",
     "-DMR_STAGE_NAME=\"custom\"",
     "-DMR_STAGE_SYMBOL=mr_stage_module",
+#ifdef __SANITIZE_THREAD__ /* or it would not see the order that the stage's loop gives */
+    "-fsanitize=thread",
+#endif
     "-lm",
 };
 

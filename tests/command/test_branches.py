@@ -1,6 +1,9 @@
 """Branches on the command line, against grep."""
 
 from pathlib import Path
+from signal import SIGINT
+
+import zmq
 
 from harness import grep, run
 
@@ -35,3 +38,15 @@ def test_a_branch_with_no_sink_is_refused(backend):
     result = run("run", "--backend", backend, *branches)
     assert result.returncode == 2 and b"the branch match:a.txt has no sink" in result.stderr
     assert not Path("rest").exists()
+
+
+def test_a_server_answers_from_every_branch(start, peer):
+    Path("a.txt").write_text("a\n")
+    Path("b.txt").write_text("b\n")
+    millrace = start("--branch match:a.txt --branch match:b.txt --serve router:ipc://s,bind")
+    client = peer(zmq.REQ, connect="ipc://s")
+    for request, reply in ((b"a", b"a"), (b"b", b"b"), (b"c", b"millrace:filtered")):
+        client.send(request)
+        assert client.recv() == reply
+    millrace.process.send_signal(SIGINT)
+    millrace.wait(outputs=3)
