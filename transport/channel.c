@@ -18,6 +18,12 @@ static int fail_on_path(const struct mr_channel *channel, int error)
                    channel->path, mr_strerror(error));
 }
 
+/* An inherited file need not be at its start. */
+static off_t position(const struct mr_channel *channel)
+{
+    return lseek(channel->fd, 0, SEEK_CUR);
+}
+
 /* Devices and sockets are not claimed: a terminal is both input and output. */
 static int inspect(struct mr_channel *channel, struct mr_port *port)
 {
@@ -30,6 +36,8 @@ static int inspect(struct mr_channel *channel, struct mr_port *port)
     channel->is_pipe = S_ISFIFO(file.st_mode);
     if (!channel->is_regular && !channel->is_pipe)
         return channel->fd < 0 ? fail_on_path(channel, ENXIO) : 0;
+    if (channel->is_regular)
+        channel->total_bytes = (uint64_t)file.st_size - mr_min(file.st_size, position(channel));
     bool is_shared = channel->is_regular && channel->is_ours && !channel->is_output;
     return mr_port_claim_file(port, &file, is_shared);
 }
@@ -72,6 +80,13 @@ int mr_channel_create(struct mr_channel *channel, struct mr_port *port)
     if (channel->is_ours && channel->is_regular && ftruncate(channel->fd, 0) < 0)
         return fail_on_path(channel, errno);
     return 0;
+}
+
+/* The files of /proc have no size, and some lose what is read from them. */
+size_t mr_channel_peek(const struct mr_channel *channel, void *data, size_t size)
+{
+    ssize_t got = channel->total_bytes ? pread(channel->fd, data, size, position(channel)) : 0;
+    return got > 0 ? (size_t)got : 0;
 }
 
 /* Made by the thread that uses it: requests die with the thread that submitted them.

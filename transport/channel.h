@@ -12,7 +12,8 @@ struct mr_channel {
     int fd; /* -1 until an output is created, or while a named pipe has no reader */
     char *path;
     bool is_output, is_regular, is_pipe, is_ours;
-    uint64_t offset; /* the bytes moved so far */
+    uint64_t offset;      /* the bytes moved so far */
+    uint64_t total_bytes; /* what a regular file had left when it was opened */
     bool has_tried_ring, has_ring;
     struct io_uring ring;
     bool is_submitted;
@@ -22,6 +23,9 @@ struct mr_channel {
  * it. Both claim the file for the port. */
 int mr_channel_open(struct mr_channel *channel, struct mr_port *port, const char *path);
 int mr_channel_create(struct mr_channel *channel, struct mr_port *port);
+
+/* Before the first transfer, copies the start of a regular file. Returns 0 for anything else. */
+size_t mr_channel_peek(const struct mr_channel *channel, void *data, size_t size);
 
 /* Goes on with the transfer in flight, or begins this one. Returns the bytes moved (0 at the end of
  * an input), or MR_EAGAIN: then the buffer is in use, and the call must be repeated as it was. */

@@ -1,0 +1,60 @@
+/* What the sources that read a file or a pipe share: the buffer, gzip, progress and batching.
+ * Their port->self begins with a struct mr_input. */
+#ifndef MILLRACE_INGRESS_INPUT_H
+#define MILLRACE_INGRESS_INPUT_H
+
+#include <transport/channel.h>
+#include <transport/gzip.h>
+
+#define MR_INPUT_BATCH 256
+
+/* The bytes that these are given have been decompressed. */
+struct mr_input_format {
+    const char *unit; /* what a message is called */
+    /* Fails if a file that begins so is of the wrong kind. It is given a few dozen bytes, or all
+     * that the file has, before the start. Pipes cannot be checked then. May be NULL. */
+    int (*check)(const uint8_t *bytes, size_t size);
+    /* Adds the whole messages, and returns the bytes that it has no more use for. The rest come
+     * again, with more behind them. */
+    int64_t (*take)(struct mr_port *port, const uint8_t *bytes, size_t size);
+    /* Adds what is left at the end, or fails. */
+    int (*end)(struct mr_port *port, const uint8_t *bytes, size_t size);
+};
+
+struct mr_input {
+    const struct mr_input_format *format;
+    struct mr_channel channel;
+    bool is_verbatim, may_be_gzip;
+    struct mr_gzip gzip;
+    uint8_t *packed; /* what was read, if that is gzip; else NULL */
+    uint8_t *buffer; /* starts with the unfinished message */
+    size_t capacity, filled;
+    uint64_t count; /* messages added or refused */
+    size_t batch_count;
+    struct mr_message batch[MR_INPUT_BATCH];
+};
+
+/* Makes port->self, of `self_bytes` that are zero past the input. It heeds the option verbatim. */
+int mr_input_open(struct mr_port *port, const struct mr_spec *spec,
+                  const struct mr_input_format *format, size_t self_bytes);
+void mr_input_close(struct mr_port *port);
+void mr_input_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns);
+
+extern const struct mr_source_ops mr_input_ops;
+
+/* Delivers the batch, which also happens after each take() and end(). */
+void mr_input_deliver(struct mr_port *port);
+
+static inline void mr_input_add(struct mr_port *port, struct mr_message message)
+{
+    struct mr_input *input = port->self;
+    input->count++;
+    input->batch[input->batch_count++] = message;
+    if (input->batch_count == MR_INPUT_BATCH)
+        mr_input_deliver(port);
+}
+
+/* Counts and names the next message, which is over the max-message option. */
+void mr_input_refuse(struct mr_port *port, uint64_t size);
+
+#endif

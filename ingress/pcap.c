@@ -1,0 +1,64 @@
+/* The source pcap:PATH, which reads pcap and pcapng. */
+#include "input.h"
+
+#include <transport/capture.h>
+#include <transport/magic.h>
+
+struct capture_reader {
+    struct mr_input input;
+    struct mr_capture_parser parser;
+};
+
+static int capture_check(const uint8_t *bytes, size_t size)
+{
+    struct mr_capture_parser parser = {0};
+    struct mr_message packet;
+    int64_t rc = size < MR_MAGIC_BYTES ? mr_capture_end(&parser, bytes, size)
+                                       : mr_capture_parse(&parser, bytes, size, &packet);
+    mr_capture_parser_free(&parser);
+    return rc < 0 ? (int)rc : 0;
+}
+
+static int64_t capture_take(struct mr_port *port, const uint8_t *bytes, size_t size)
+{
+    struct capture_reader *reader = port->self;
+    for (size_t at = 0;;) {
+        struct mr_message packet;
+        int64_t used = mr_capture_parse(&reader->parser, bytes + at, size - at, &packet);
+        if (used <= 0)
+            return used < 0 ? used : (int64_t)at;
+        at += (size_t)used;
+        if (packet.data && packet.size > port->pipeline->settings.max_message_bytes)
+            mr_input_refuse(port, packet.size);
+        else if (packet.data)
+            mr_input_add(port, packet);
+    }
+}
+
+static int capture_end(struct mr_port *port, const uint8_t *bytes, size_t size)
+{
+    return mr_capture_end(&((struct capture_reader *)port->self)->parser, bytes, size);
+}
+
+static int capture_open(struct mr_port *port, const struct mr_spec *spec)
+{
+    static const struct mr_input_format format = {"packet", capture_check, capture_take,
+                                                  capture_end};
+    return mr_input_open(port, spec, &format, sizeof(struct capture_reader));
+}
+
+static void capture_close(struct mr_port *port)
+{
+    mr_capture_parser_free(&((struct capture_reader *)port->self)->parser);
+    mr_input_close(port);
+}
+
+const struct mr_kind mr_pcap_source = {
+    .name = "pcap",
+    .argument = "PATH, or pcap:- for standard input",
+    .options = (const char *const[]){NULL},
+    .open = capture_open,
+    .close = capture_close,
+    .wait = mr_input_wait,
+    .source = &mr_input_ops,
+};

@@ -1,0 +1,65 @@
+/* The source record:PATH, which replays what the sink of that name saved. */
+#include "input.h"
+
+#include <transport/record.h>
+
+struct record_reader {
+    struct mr_input input;
+    struct mr_record_parser parser;
+    struct mr_part parts[2 * MR_MAX_PARTS]; /* those of the batch, and space for any message */
+};
+
+static int record_check(const uint8_t *bytes, size_t size)
+{
+    struct mr_record_parser parser = {0};
+    struct mr_message message;
+    int64_t rc = mr_record_parse(&parser, bytes, size, NULL, &message);
+    return rc == 0 ? mr_record_end(&parser, bytes, size) : rc < 0 ? (int)rc : 0;
+}
+
+static int64_t record_take(struct mr_port *port, const uint8_t *bytes, size_t size)
+{
+    struct record_reader *reader = port->self;
+    for (size_t at = 0, part_count = 0;;) {
+        struct mr_message message;
+        int64_t used = mr_record_parse(&reader->parser, bytes + at, size - at,
+                                       reader->parts + part_count, &message);
+        if (used <= 0)
+            return used < 0 ? used : (int64_t)at;
+        at += (size_t)used;
+        if (message.part_count)
+            mr_input_add(port, message);
+        else if (message.size)
+            mr_input_refuse(port, message.size);
+        part_count += message.part_count;
+        if (part_count > MR_MAX_PARTS) {
+            mr_input_deliver(port);
+            part_count = 0;
+        }
+    }
+}
+
+static int record_end(struct mr_port *port, const uint8_t *bytes, size_t size)
+{
+    return mr_record_end(&((struct record_reader *)port->self)->parser, bytes, size);
+}
+
+static int record_open(struct mr_port *port, const struct mr_spec *spec)
+{
+    static const struct mr_input_format format = {"message", record_check, record_take, record_end};
+    int rc = mr_input_open(port, spec, &format, sizeof(struct record_reader));
+    if (rc == 0)
+        ((struct record_reader *)port->self)->parser.limit_bytes =
+            port->pipeline->settings.max_message_bytes;
+    return rc;
+}
+
+const struct mr_kind mr_record_source = {
+    .name = "record",
+    .argument = "PATH, or record:- for standard input",
+    .options = (const char *const[]){NULL},
+    .open = record_open,
+    .close = mr_input_close,
+    .wait = mr_input_wait,
+    .source = &mr_input_ops,
+};

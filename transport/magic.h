@@ -1,0 +1,16 @@
+/* Tells kinds of file from their first bytes, so that an error can say what it was given. */
+#ifndef MILLRACE_TRANSPORT_MAGIC_H
+#define MILLRACE_TRANSPORT_MAGIC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define MR_MAGIC_BYTES 16 /* no more are looked at */
+
+/* Names a binary format and the way to read it, or returns NULL. */
+const char *mr_magic_describe(const uint8_t *bytes, size_t size);
+
+/* Fails, saying that the file is not `wanted` ("a capture") and what it looks like. */
+int mr_magic_refuse(const char *wanted, const uint8_t *bytes, size_t size);
+
+#endif

@@ -1,0 +1,44 @@
+/* Recordings, in the format that docs/files.md describes. This code only turns bytes into messages
+ * and back. */
+#ifndef MILLRACE_TRANSPORT_RECORD_H
+#define MILLRACE_TRANSPORT_RECORD_H
+
+#include <millrace/millrace.h>
+
+#include <stdbool.h>
+
+#define MR_RECORD_MAGIC "\x89MRREC\r\n"
+#define MR_RECORD_HEADER_BYTES 16
+#define MR_RECORD_HEAD_BYTES 32 /* of each entry, and all of the last */
+
+/* ---- Reading ---- */
+
+/* Start it zeroed, but for limit_bytes. A file is a row of units: headers and entries. */
+struct mr_record_parser {
+    uint64_t limit_bytes; /* a larger message is passed over, not held */
+    uint64_t offset, messages;
+    bool is_open;              /* between a header and its last entry */
+    uint64_t earlier_messages; /* of the recordings that this one is joined to */
+    uint64_t skip_bytes;       /* still to be passed over */
+};
+
+/* Parses the unit that `bytes` begin with, and returns its size, or 0 if it is not all there.
+ * `parts` has space for MR_MAX_PARTS. If the unit is no message, part_count is 0; then `size` is
+ * that of a message over the limit, or 0. */
+int64_t mr_record_parse(struct mr_record_parser *parser, const uint8_t *bytes, size_t size,
+                        struct mr_part *parts, struct mr_message *message);
+
+/* Fails if the file may not end here, with these bytes left over. */
+int mr_record_end(const struct mr_record_parser *parser, const uint8_t *bytes, size_t size);
+
+/* ---- Writing ---- */
+
+void mr_record_put_header(uint8_t *to);
+
+/* These take a message as a reader lends it. */
+size_t mr_record_message_bytes(const struct mr_message *message);
+void mr_record_put_message(uint8_t *to, const struct mr_message *message);
+
+void mr_record_put_end(uint8_t *to, uint64_t message_count);
+
+#endif
