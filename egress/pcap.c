@@ -1,7 +1,6 @@
 /* The sink pcap:PATH, which writes pcap or pcapng. The first packet decides the file's header. */
 #include "output.h"
 
-#include <millrace/packet.h>
 #include <transport/capture.h>
 #include <transport/link.h>
 
@@ -109,7 +108,7 @@ static struct mr_packet packet_of(struct mr_port *port, const struct mr_message 
     return (struct mr_packet){.data = part.data,
                               .size = (uint32_t)mr_min(part.size, writer->snap_bytes),
                               .length = (uint32_t)mr_max(part.size, length),
-                              .time_ns = message->time_ns};
+                              .ticks = message->time_ns};
 }
 
 /* The first of a section writes the section's header too. */

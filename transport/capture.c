@@ -3,7 +3,6 @@
 
 #include "magic.h"
 
-#include <millrace/packet.h>
 #include <runtime/sleep.h>
 
 #include <inttypes.h>
@@ -102,9 +101,8 @@ struct mr_message mr_capture_message(const struct mr_capture_parser *parser,
     return (struct mr_message){
         .data = packet.data,
         .size = packet.size,
-        .tag = MR_PACKET_TAG(packet.length, interface->link_type, number) |
-               (parser->order == MR_BIG_ENDIAN ? MR_PACKET_BIG_ENDIAN : 0),
-        .time_ns = message_time_ns(interface, packet.time_ns),
+        .tag = mr_capture_tag(packet.length, interface->link_type, number, parser->order),
+        .time_ns = message_time_ns(interface, packet.ticks),
     };
 }
 

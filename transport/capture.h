@@ -5,6 +5,7 @@
 
 #include "bytes.h"
 
+#include <millrace/packet.h>
 #include <runtime/error.h>
 #include <runtime/spec.h>
 
@@ -19,6 +20,13 @@ struct mr_interface {
     uint64_t ticks_per_second;
     int64_t offset_s;
 };
+
+static inline uint64_t mr_capture_tag(uint32_t length, uint16_t link_type, uint32_t interface,
+                                      enum mr_order order)
+{
+    return MR_PACKET_TAG(length, link_type, interface) |
+           (order == MR_BIG_ENDIAN ? MR_PACKET_BIG_ENDIAN : 0);
+}
 
 /* Reads the option snaplen=, which is MR_CAPTURE_SNAP_BYTES if it is absent or 0. */
 int mr_capture_snaplen(const struct mr_spec *spec, uint32_t most_bytes, uint32_t *out_bytes);
@@ -50,8 +58,8 @@ void mr_capture_parser_free(struct mr_capture_parser *parser);
 struct mr_packet {
     const void *data;
     uint32_t size, length; /* as captured, and on the wire */
-    uint64_t time_ns;
-    uint32_t interface; /* its place in the section */
+    uint64_t ticks;        /* of its interface's clock, which counts nanoseconds in what we write */
+    uint32_t interface;    /* its place in the section */
 };
 
 /* Each function fills the bytes that its size says, and returns the place after them. */
@@ -80,7 +88,6 @@ int64_t mr_pcapng_parse(struct mr_capture_parser *parser, const uint8_t *bytes, 
 
 int mr_capture_add_interface(struct mr_capture_parser *parser, struct mr_interface interface);
 
-/* Makes a message of a packet whose time_ns is still in its interface's ticks. */
 struct mr_message mr_capture_message(const struct mr_capture_parser *parser,
                                      struct mr_packet packet);
 

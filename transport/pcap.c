@@ -108,8 +108,8 @@ static uint8_t *put_interface(enum mr_order order, uint8_t *to, uint16_t link_ty
 
 static uint8_t *put_packet(enum mr_order order, uint8_t *to, const struct mr_packet *packet)
 {
-    to = mr_put32(order, to, (uint32_t)(packet->time_ns / MR_SECOND));
-    to = mr_put32(order, to, (uint32_t)(packet->time_ns % MR_SECOND));
+    to = mr_put32(order, to, (uint32_t)(packet->ticks / MR_SECOND));
+    to = mr_put32(order, to, (uint32_t)(packet->ticks % MR_SECOND));
     to = mr_put32(order, to, packet->size);
     to = mr_put32(order, to, packet->length);
     return mempcpy(to, packet->data, packet->size);

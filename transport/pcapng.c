@@ -115,7 +115,7 @@ static int parse_packet(const struct mr_capture_parser *parser, struct block blo
     const uint8_t *body = block.body;
     struct mr_packet packet = {
         .interface = block.type == PACKET ? mr_get32(order, body) : mr_get16(order, body),
-        .time_ns = (uint64_t)mr_get32(order, body + 4) << 32 | mr_get32(order, body + 8),
+        .ticks = (uint64_t)mr_get32(order, body + 4) << 32 | mr_get32(order, body + 8),
         .size = mr_get32(order, body + 12),
         .length = mr_get32(order, body + 16),
         .data = body + PACKET_FIELDS,
@@ -227,8 +227,8 @@ static uint8_t *put_packet(enum mr_order order, uint8_t *to, const struct mr_pac
     uint32_t total = (uint32_t)packet_bytes(packet->size);
     to = begin_block(order, to, PACKET, total);
     to = mr_put32(order, to, packet->interface);
-    to = mr_put32(order, to, (uint32_t)(packet->time_ns >> 32));
-    to = mr_put32(order, to, (uint32_t)packet->time_ns);
+    to = mr_put32(order, to, (uint32_t)(packet->ticks >> 32));
+    to = mr_put32(order, to, (uint32_t)packet->ticks);
     to = mr_put32(order, to, packet->size);
     to = mr_put32(order, to, packet->length);
     mr_put32(order, mempcpy(to, packet->data, packet->size), 0); /* the size covers what is spare */

@@ -1,0 +1,221 @@
+/* The source live:INTERFACE, which captures packets through libpcap. */
+#include <runtime/port.h>
+#include <runtime/writer.h>
+#include <transport/capture.h>
+#include <transport/link.h>
+
+#include <inttypes.h>
+#include <linux/filter.h>
+#include <pcap/pcap.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#define BATCH 256
+#define BATCH_BYTES (4 * MR_CAPTURE_SNAP_BYTES)
+#define DEFAULT_BUFFER_BYTES (32U << 20)
+#define MIN_BUFFER_BYTES (64U << 10)
+#define BATCHING_MS 1
+#define COUNTING_NS MR_SECOND
+#define LOOK_NS (100 * MR_MS) /* between looks at the drops, and at an interface that is down */
+
+struct sniffer {
+    pcap_t *handle;
+    uint16_t link_type;
+    uint64_t tick_ns;
+    unsigned drops; /* libpcap's count, which wraps */
+    uint64_t next_look_ns;
+    bool is_sealed;
+    size_t count, filled;
+    struct mr_message packets[BATCH];
+    uint8_t bytes[BATCH_BYTES]; /* libpcap lends a packet only for the length of a call */
+};
+
+static void sniffer_close(struct mr_port *port)
+{
+    struct sniffer *sniffer = port->self;
+    if (sniffer->handle)
+        pcap_close(sniffer->handle);
+    free(sniffer);
+}
+
+/* libpcap's setters fail only once it is active, or on a precision that it lacks. */
+static int configure(pcap_t *handle, const struct mr_spec *spec)
+{
+    bool is_promiscuous = false, is_batched = false;
+    uint32_t snap_bytes;
+    uint64_t buffer_bytes = DEFAULT_BUFFER_BYTES;
+    int rc = mr_capture_snaplen(spec, MR_CAPTURE_SNAP_BYTES, &snap_bytes);
+    rc = rc < 0 ? rc : mr_spec_flag(spec, "promisc", &is_promiscuous);
+    rc = rc < 0 ? rc : mr_spec_flag(spec, "batch", &is_batched);
+    rc = rc < 0 ? rc : mr_spec_size(spec, "buffer", &buffer_bytes);
+    if (rc < 0)
+        return rc;
+    if (buffer_bytes < MIN_BUFFER_BYTES || buffer_bytes > 1U << 30)
+        return mr_fail(MR_EINVAL, "buffer: %" PRIu64 " is not from 64KiB to 1GiB", buffer_bytes);
+    pcap_set_snaplen(handle, (int)snap_bytes);
+    pcap_set_promisc(handle, is_promiscuous);
+    pcap_set_immediate_mode(handle, !is_batched);
+    pcap_set_timeout(handle, BATCHING_MS);
+    pcap_set_buffer_size(handle, (int)buffer_bytes);
+    pcap_set_tstamp_precision(handle, PCAP_TSTAMP_PRECISION_NANO);
+    return 0;
+}
+
+static int fail_on_name(void)
+{
+    char error[PCAP_ERRBUF_SIZE];
+    struct mr_word_list names = {0};
+    pcap_if_t *interfaces = NULL;
+    if (pcap_findalldevs(&interfaces, error) < 0 || !interfaces)
+        return mr_fail(MR_EINVAL, "there is no such interface");
+    for (const pcap_if_t *each = interfaces; each; each = each->next)
+        mr_word_list_add(&names, each->name);
+    pcap_freealldevs(interfaces);
+    return mr_fail(MR_EINVAL, "there is no such interface; the choices are %s", names.text);
+}
+
+static int activate(struct mr_port *port, pcap_t *handle)
+{
+    int status = pcap_activate(handle);
+    const char *detail = *pcap_geterr(handle) ? pcap_geterr(handle) : pcap_statustostr(status);
+    if (status == PCAP_ERROR_NO_SUCH_DEVICE)
+        return fail_on_name();
+    if (status == PCAP_ERROR_PERM_DENIED || status == PCAP_ERROR_PROMISC_PERM_DENIED)
+        return mr_fail(MR_EINVAL,
+                       "capturing needs root or the capability CAP_NET_RAW, which `setcap "
+                       "cap_net_raw+ep PROGRAM` grants (%s)",
+                       detail);
+    if (status < 0)
+        return mr_fail(MR_EINVAL, "cannot capture: %s", detail);
+    if (status > 0)
+        mr_port_note(port, "%s", detail);
+    return 0;
+}
+
+static int sniffer_open(struct mr_port *port, const struct mr_spec *spec)
+{
+    char error[PCAP_ERRBUF_SIZE];
+    struct sniffer *sniffer = port->self = calloc(1, sizeof *sniffer);
+    if (!sniffer)
+        return mr_fail(MR_ENOMEM, "no memory");
+    pcap_t *handle = sniffer->handle = pcap_create(spec->argument, error);
+    if (!handle)
+        return mr_fail(MR_EINVAL, "cannot capture: %s", error);
+    int rc = configure(handle, spec);
+    rc = rc < 0 ? rc : activate(port, handle);
+    if (rc < 0)
+        return rc;
+    if (pcap_setnonblock(handle, 1, error) < 0)
+        return mr_fail(MR_EINVAL, "cannot capture without blocking: %s", error);
+    sniffer->link_type = mr_link_from_dlt(pcap_datalink(handle));
+    sniffer->tick_ns = pcap_get_tstamp_precision(handle) == PCAP_TSTAMP_PRECISION_NANO ? 1 : MR_US;
+    return 0;
+}
+
+static void deliver(struct mr_port *port)
+{
+    struct sniffer *sniffer = port->self;
+    mr_source_deliver(port, sniffer->packets, sniffer->count);
+    sniffer->count = sniffer->filled = 0;
+}
+
+static void add_packet(u_char *argument, const struct pcap_pkthdr *header, const u_char *data)
+{
+    struct mr_port *port = (struct mr_port *)argument;
+    struct sniffer *sniffer = port->self;
+    size_t size = mr_min(header->caplen, MR_CAPTURE_SNAP_BYTES);
+    if (sniffer->count == BATCH || sniffer->filled + size > sizeof sniffer->bytes)
+        deliver(port);
+    sniffer->packets[sniffer->count++] = (struct mr_message){
+        .data = memcpy(sniffer->bytes + sniffer->filled, data, size),
+        .size = size,
+        .tag = mr_capture_tag(header->len, sniffer->link_type, 0, MR_HOST_ORDER),
+        .time_ns = (uint64_t)header->ts.tv_sec * MR_SECOND +
+                   (uint64_t)header->ts.tv_usec * sniffer->tick_ns,
+    };
+    sniffer->filled += size;
+}
+
+static void count_drops(struct mr_port *port)
+{
+    struct sniffer *sniffer = port->self;
+    struct pcap_stat counts;
+    if (pcap_stats(sniffer->handle, &counts) < 0)
+        return;
+    if (counts.ps_drop && !port->missed)
+        mr_port_note(port, "the kernel is dropping packets; raise buffer=, lower snaplen= or add "
+                           "batch");
+    port->missed += counts.ps_drop - sniffer->drops;
+    sniffer->drops = counts.ps_drop;
+}
+
+/* A network never falls quiet, so a stop has the kernel capture no more. pcap_setfilter() would
+ * also discard what is waiting. */
+static void seal(struct sniffer *sniffer)
+{
+    struct sock_filter refuse = BPF_STMT(BPF_RET | BPF_K, 0);
+    struct sock_fprog program = {1, &refuse};
+    if (!sniffer->is_sealed)
+        setsockopt(pcap_fileno(sniffer->handle), SOL_SOCKET, SO_ATTACH_FILTER, &program,
+                   sizeof program);
+    sniffer->is_sealed = true;
+}
+
+static int sniffer_read(struct mr_port *port)
+{
+    struct sniffer *sniffer = port->self;
+    if (port->pipeline->asked_phase >= MR_DRAINING)
+        seal(sniffer);
+    int count = pcap_dispatch(sniffer->handle, BATCH, add_packet, (u_char *)port);
+    deliver(port);
+    uint64_t now = mr_clock_ns();
+    if (count < 0 || now >= sniffer->next_look_ns) {
+        count_drops(port);
+        sniffer->next_look_ns = now + LOOK_NS;
+    }
+    return count < 0 ? mr_fail(MR_EIO, "cannot capture: %s", pcap_geterr(sniffer->handle))
+                     : count > 0;
+}
+
+/* While an interface is down, only asking tells whether it has gone. */
+static void sniffer_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
+{
+    pcap_t *handle = ((struct sniffer *)port->self)->handle;
+    if (pcap_get_required_select_timeout(handle))
+        deadline_ns = mr_min(deadline_ns, mr_clock_ns() + LOOK_NS);
+    mr_poll_until(pcap_get_selectable_fd(handle), POLLIN, stop_fd, deadline_ns);
+}
+
+static void count_packet(u_char *argument, const struct pcap_pkthdr *header, const u_char *data)
+{
+    (void)header;
+    (void)data;
+    ++*(uint64_t *)argument;
+}
+
+/* What the kernel has already captured can still be counted, though no longer accepted. */
+static void sniffer_interrupt(struct mr_port *port, bool was_quiet)
+{
+    struct sniffer *sniffer = port->self;
+    seal(sniffer);
+    count_drops(port);
+    uint64_t count = 0, deadline_ns = mr_clock_ns() + COUNTING_NS;
+    while (!was_quiet && mr_clock_ns() < deadline_ns &&
+           pcap_dispatch(sniffer->handle, BATCH, count_packet, (u_char *)&count) > 0)
+        continue;
+    port->writer->refused += count;
+    if (count)
+        mr_port_note(port, "%" PRIu64 " packets were captured but not accepted before the stop",
+                     count);
+}
+
+const struct mr_kind mr_live_source = {
+    .name = "live",
+    .argument = "INTERFACE, such as eth0 or any",
+    .options = (const char *const[]){"snaplen", "promisc", "buffer", "batch", NULL},
+    .open = sniffer_open,
+    .close = sniffer_close,
+    .wait = sniffer_wait,
+    .source = &(const struct mr_source_ops){sniffer_read, sniffer_interrupt},
+};
