@@ -103,18 +103,29 @@ uint64_t mr_output_finish(struct mr_port *port, uint64_t deadline_ns, int *rc)
     return unwritten_messages(output);
 }
 
-/* A disk is given a moment even in an abort, so that the file is left whole. */
+/* A disk is given a moment even in an abort, so that the file is left whole. A slow reader that has
+ * been waited for so far is waited for to the end. */
+static uint64_t ending_deadline_ns(const struct mr_port *port, uint64_t deadline_ns)
+{
+    const struct mr_channel *channel = &((const struct mr_output *)port->self)->channel;
+    uint64_t now = mr_clock_ns();
+    if (channel->fd >= 0 && port->full == MR_FULL_BLOCK && deadline_ns > now)
+        return MR_NEVER;
+    return channel->is_regular ? mr_max(deadline_ns, now + DISK_GRACE_NS) : deadline_ns;
+}
+
 static int write_pages_by(struct mr_port *port, uint64_t deadline_ns)
 {
     struct mr_output *output = port->self;
-    bool is_disk = output->channel.is_regular;
-    if (is_disk)
-        deadline_ns = mr_max(deadline_ns, mr_clock_ns() + DISK_GRACE_NS);
+    bool heeds_halt = !output->channel.is_regular || deadline_ns == MR_NEVER;
     int rc;
     while ((rc = write_pages(output)) == MR_EAGAIN) {
-        if (mr_clock_ns() >= deadline_ns || (!is_disk && port->pipeline->phase >= MR_HALTING))
-            return mr_fail(MR_EDEADLINE, "the end of the file was not read in time");
-        mr_output_wait(port, is_disk ? -1 : port->pipeline->halting.fd, deadline_ns);
+        if (mr_clock_ns() >= deadline_ns || (heeds_halt && port->pipeline->phase >= MR_HALTING)) {
+            const char *absence = mr_output_absence(port);
+            return mr_fail(MR_EDEADLINE, "cannot end the file: %s",
+                           absence ? absence : "its reader is not keeping up");
+        }
+        mr_output_wait(port, heeds_halt ? port->pipeline->halting.fd : -1, deadline_ns);
     }
     return rc;
 }
@@ -123,6 +134,7 @@ uint64_t mr_output_finish_with(struct mr_port *port, const void *bytes, size_t s
                                uint64_t deadline_ns, int *rc)
 {
     const struct mr_output *output = port->self;
+    deadline_ns = ending_deadline_ns(port, deadline_ns);
     int ending_rc = output->has_failed ? MR_EIO : write_pages_by(port, deadline_ns);
     ending_rc = ending_rc < 0 ? ending_rc : mr_output_put(port, bytes, size);
     ending_rc = ending_rc < 0 ? ending_rc : write_pages_by(port, deadline_ns);

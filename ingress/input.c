@@ -1,5 +1,7 @@
 #include "input.h"
 
+#include <runtime/claim.h>
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -8,11 +10,6 @@
 #define CHECK_BYTES 64
 
 /* ---- Opening ---- */
-
-static int check(const struct mr_input *input, const uint8_t *bytes, size_t size)
-{
-    return input->format->check ? input->format->check(bytes, size) : 0;
-}
 
 /* Damage is left for the run to find, which first delivers what is whole. */
 static int check_gzip(const struct mr_input *input, const uint8_t *packed, size_t size)
@@ -25,7 +22,7 @@ static int check_gzip(const struct mr_input *input, const uint8_t *packed, size_
     mr_gzip_feed(&gzip, packed, size);
     int64_t got = mr_gzip_read(&gzip, bytes, sizeof bytes);
     if (got == CHECK_BYTES || (size < PEEK_BYTES && !gzip.is_in_member))
-        rc = check(input, bytes, (size_t)got);
+        rc = input->format->check(bytes, (size_t)got);
     mr_gzip_close(&gzip);
     return rc;
 }
@@ -33,13 +30,13 @@ static int check_gzip(const struct mr_input *input, const uint8_t *packed, size_
 /* A wrong file is found before any output is touched. */
 static int check_ahead(const struct mr_input *input)
 {
+    if (!input->channel.is_regular || !input->format->check || input->is_verbatim)
+        return 0;
     uint8_t bytes[PEEK_BYTES];
     size_t size = mr_channel_peek(&input->channel, bytes, sizeof bytes);
-    enum mr_gzip_guess guess = mr_gzip_guess(bytes, size);
-    if (input->is_verbatim || guess == MR_GZIP_MAYBE)
-        return 0;
-    return guess == MR_GZIP_YES ? check_gzip(input, bytes, size)
-                                : check(input, bytes, mr_min(size, CHECK_BYTES));
+    if (mr_gzip_guess(bytes, size) == MR_GZIP_YES)
+        return check_gzip(input, bytes, size);
+    return input->format->check(bytes, mr_min(size, CHECK_BYTES));
 }
 
 static int resize(struct mr_input *input)
@@ -73,6 +70,9 @@ int mr_input_open(struct mr_port *port, const struct mr_spec *spec,
 void mr_input_close(struct mr_port *port)
 {
     struct mr_input *input = port->self;
+    if (input->late_count)
+        mr_port_note(port, "%" PRIu64 " messages that had been read were refused after the stop",
+                     input->late_count);
     mr_channel_close(&input->channel);
     mr_gzip_close(&input->gzip);
     free(input->packed);
@@ -82,10 +82,16 @@ void mr_input_close(struct mr_port *port)
 
 /* ---- Handing bytes to the format ---- */
 
+/* An abort can leave hundreds of batches in the buffer, which get one note between them. */
 void mr_input_deliver(struct mr_port *port)
 {
     struct mr_input *input = port->self;
-    mr_source_deliver(port, input->batch, input->batch_count);
+    if (mr_claim_check_open(port->writer) == 0) {
+        mr_source_deliver(port, input->batch, input->batch_count);
+    } else {
+        port->writer->refused += input->batch_count;
+        input->late_count += input->batch_count;
+    }
     input->batch_count = 0;
 }
 

@@ -29,7 +29,8 @@ struct mr_input {
     uint8_t *packed; /* what was read, if that is gzip; else NULL */
     uint8_t *buffer; /* starts with the unfinished message */
     size_t capacity, filled;
-    uint64_t count; /* messages added or refused */
+    uint64_t count;      /* messages added or refused */
+    uint64_t late_count; /* of those, added once the writer was closed */
     size_t batch_count;
     struct mr_message batch[MR_INPUT_BATCH];
 };
