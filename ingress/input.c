@@ -3,6 +3,7 @@
 #include <runtime/claim.h>
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define BUFFER_BYTES (1U << 20)
@@ -105,13 +106,14 @@ void mr_input_refuse(struct mr_port *port, uint64_t size)
                      port->pipeline->settings.max_message_bytes);
 }
 
-/* Ends a call of the format, whose offsets are not those of a compressed file. */
+/* Ends a call of the format. Delivery may replace its error, whose offsets are not those of a
+ * compressed file. */
 static int conclude(struct mr_port *port, int64_t rc)
 {
     const struct mr_input *input = port->self;
     char reason[MR_ERROR_BYTES];
     if (rc < 0)
-        strcpy(reason, mr_last_error());
+        snprintf(reason, sizeof reason, "%s", mr_last_error());
     mr_input_deliver(port);
     return rc < 0 ? mr_fail((int)rc, "%s%s", input->packed ? "once decompressed, " : "", reason)
                   : 0;

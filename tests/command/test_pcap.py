@@ -193,7 +193,8 @@ def test_a_lone_packet_crosses_pipes_at_once(start, guard, form):
     millrace.feed(capture[:-9])
     output = b""
     while FRAME not in output:
-        assert (more := millrace.process.stdout.read1())
+        more = millrace.process.stdout.read1()
+        assert more
         output += more
     assert millrace.finish(capture[-9:])["passed"] == 2
     Path("in").write_bytes(capture)

@@ -19,6 +19,7 @@ THREE = [Message([b"one"], 1, 10), Message([b"t", b"", b"wo"], 2, 20), Message([
 SECOND_AT = len(header() + entry(*THREE[0]))
 THIRD_AT = SECOND_AT + len(entry(*THREE[1]))
 END_AT = THIRD_AT + len(entry(*THREE[2]))
+FIELDS_AT = {"count": 0, "size": 4, "time": 8, "tag": 16, "table": 32, "data": 45}
 
 
 def replay(start, recording, options="", status=0):
@@ -105,10 +106,10 @@ def test_a_file_cut_short_yields_its_whole_messages(start, size, whole):
     assert f"cut short at offset {size}, after {whole} whole messages" in notes
 
 
-@pytest.mark.parametrize("at", [0, 4, 8, 16, 32, 45], ids="count size time tag table data".split())
-def test_a_flipped_bit_is_found_and_not_replayed(start, at):
+@pytest.mark.parametrize("field", FIELDS_AT)
+def test_a_flipped_bit_is_found_and_not_replayed(start, field):
     recording = bytearray(encode(THREE))
-    recording[SECOND_AT + at] ^= 1
+    recording[SECOND_AT + FIELDS_AT[field]] ^= 1
     messages, notes = replay(start, recording, status=1)
     assert messages == THREE[:1]
     assert f"damaged at offset {SECOND_AT}, after 1 messages" in notes
