@@ -103,29 +103,35 @@ uint64_t mr_output_finish(struct mr_port *port, uint64_t deadline_ns, int *rc)
     return unwritten_messages(output);
 }
 
-/* A disk is given a moment even in an abort, so that the file is left whole. A slow reader that has
- * been waited for so far is waited for to the end. */
+/* A disk is given a moment even in an abort, so that the file is left whole. */
+static uint64_t soonest_deadline_ns(const struct mr_output *output)
+{
+    return mr_clock_ns() + (output->channel.is_regular ? DISK_GRACE_NS : 0);
+}
+
+/* A slow reader that has been waited for so far is waited for to the end. */
 static uint64_t ending_deadline_ns(const struct mr_port *port, uint64_t deadline_ns)
 {
-    const struct mr_channel *channel = &((const struct mr_output *)port->self)->channel;
-    uint64_t now = mr_clock_ns();
-    if (channel->fd >= 0 && port->full == MR_FULL_BLOCK && deadline_ns > now)
+    const struct mr_output *output = port->self;
+    if (output->channel.fd >= 0 && port->full == MR_FULL_BLOCK && deadline_ns > mr_clock_ns())
         return MR_NEVER;
-    return channel->is_regular ? mr_max(deadline_ns, now + DISK_GRACE_NS) : deadline_ns;
+    return mr_max(deadline_ns, soonest_deadline_ns(output));
 }
 
 static int write_pages_by(struct mr_port *port, uint64_t deadline_ns)
 {
     struct mr_output *output = port->self;
-    bool heeds_halt = !output->channel.is_regular || deadline_ns == MR_NEVER;
     int rc;
     while ((rc = write_pages(output)) == MR_EAGAIN) {
-        if (mr_clock_ns() >= deadline_ns || (heeds_halt && port->pipeline->phase >= MR_HALTING)) {
+        bool is_halting = port->pipeline->phase >= MR_HALTING;
+        if (is_halting)
+            deadline_ns = mr_min(deadline_ns, soonest_deadline_ns(output));
+        if (mr_clock_ns() >= deadline_ns) {
             const char *absence = mr_output_absence(port);
             return mr_fail(MR_EDEADLINE, "cannot end the file: %s",
-                           absence ? absence : "its reader is not keeping up");
+                           absence ? absence : "its last bytes were not taken in time");
         }
-        mr_output_wait(port, heeds_halt ? port->pipeline->halting.fd : -1, deadline_ns);
+        mr_output_wait(port, is_halting ? -1 : port->pipeline->halting.fd, deadline_ns);
     }
     return rc;
 }
