@@ -31,7 +31,7 @@ pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 
 # The static library also shows the tests the runtime's private functions.
 file(GLOB sources CONFIGURE_DEPENDS runtime/*.c runtime/cpu/*.c runtime/custom/*.c
-     transport/*.c ingress/*.c egress/*.c)
+     transport/*/*.c ingress/*.c egress/*.c)
 add_library(millrace_static STATIC ${sources})
 target_include_directories(millrace_static PUBLIC include PRIVATE .)
 target_compile_definitions(millrace_static PRIVATE MR_VERSION="${PROJECT_VERSION}")

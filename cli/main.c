@@ -1,4 +1,5 @@
 #include "cli.h"
+#include "progress.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -22,7 +23,10 @@ void say(const char *format, ...)
             *end++ = *c;
     }
     *end = '\0';
+    flockfile(stderr);
+    progress_erase();
     fprintf(stderr, "millrace: %s\n", line);
+    funlockfile(stderr);
 }
 
 /* A closed standard stream's number would go to the next descriptor that is opened. */

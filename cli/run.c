@@ -1,4 +1,5 @@
 #include "cli.h"
+#include "progress.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -26,6 +27,7 @@ static void on_signal(int number)
     if (atomic_compare_exchange_strong(&first_signal_ns, &never, now_ns)) {
         first_signal = number;
         mr_pipeline_stop(pipeline, MR_DRAIN);
+        progress_erase();
         (void)!write(STDERR_FILENO, note, sizeof note - 1);
     } else if (number != first_signal || now_ns - first_signal_ns > ECHO_NS) {
         mr_pipeline_stop(pipeline, MR_ABORT);
@@ -67,7 +69,7 @@ static enum status see_through(mr_pipeline *pipeline, const struct request *requ
     reload_begin(pipeline, request);
     say("ready on %s (%s)", mr_pipeline_backend(pipeline), mr_pipeline_backend_detail(pipeline));
     char failure[4096] = "";
-    if (mr_pipeline_wait(pipeline, MR_FOREVER) < 0)
+    if (progress_wait(pipeline) < 0)
         snprintf(failure, sizeof failure, "%s", mr_last_error());
     enum status status = summarise(pipeline, *failure ? failure : NULL, request->summary_path);
     struct mr_counters counters = {.struct_size = sizeof counters};

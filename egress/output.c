@@ -20,7 +20,7 @@ int mr_output_open(struct mr_port *port, const struct mr_spec *spec, size_t self
         return mr_fail(MR_ENOMEM, "no memory");
     output->filling = &output->pages[0];
     output->writing = &output->pages[1];
-    int rc = mr_spec_part(spec, &output->part);
+    int rc = mr_spec_part(spec, &output->part.index);
     return rc < 0 ? rc : mr_channel_open(&output->channel, port, spec->argument);
 }
 
@@ -200,12 +200,5 @@ int mr_output_put(struct mr_port *port, const void *bytes, size_t size)
 struct mr_part mr_output_part(struct mr_port *port, const struct mr_message *message)
 {
     struct mr_output *output = port->self;
-    uint32_t index = (uint32_t)output->part + (output->part < 0 ? message->part_count : 0);
-    if (index < message->part_count)
-        return message->parts[index];
-    if (!output->has_noted_part)
-        mr_port_note(port, "a message of %u parts has no part %d; such a part counts as empty",
-                     message->part_count, output->part);
-    output->has_noted_part = true;
-    return (struct mr_part){"", 0};
+    return mr_choose_part(&output->part, port, message);
 }

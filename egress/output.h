@@ -4,7 +4,9 @@
 #ifndef MILLRACE_EGRESS_OUTPUT_H
 #define MILLRACE_EGRESS_OUTPUT_H
 
-#include <transport/channel.h>
+#include "part.h"
+
+#include <transport/file/channel.h>
 
 #define MR_PAGE_MESSAGES 8192
 
@@ -19,8 +21,8 @@ struct mr_page {
 struct mr_output {
     struct mr_channel channel;
     struct mr_page pages[2], *filling, *writing;
-    int32_t part;
-    bool has_noted_part, has_failed;
+    struct mr_part_choice part;
+    bool has_failed;
 };
 
 /* Makes port->self, of `self_bytes` that are zero past the output. It heeds the option part. */

@@ -1,8 +1,8 @@
 /* The sink pcap:PATH, which writes pcap or pcapng. The first packet decides the file's header. */
 #include "output.h"
 
-#include <transport/capture.h>
-#include <transport/link.h>
+#include <transport/file/capture.h>
+#include <transport/file/link.h>
 
 #include <inttypes.h>
 

@@ -1,7 +1,7 @@
 /* The sink record:PATH, which saves whole messages for the source of that name. */
 #include "output.h"
 
-#include <transport/record.h>
+#include <transport/file/record.h>
 
 struct record_writer {
     struct mr_output output;

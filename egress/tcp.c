@@ -4,8 +4,8 @@
  * that has not. So a write to a peer that has already gone loses nothing. */
 #include "part.h"
 
-#include <transport/backlog.h>
-#include <transport/hub.h>
+#include <transport/net/backlog.h>
+#include <transport/net/hub.h>
 
 #include <errno.h>
 #include <inttypes.h>
@@ -112,7 +112,7 @@ static uint64_t reset(struct tcp_sink *sink, struct recipient *recipient)
 
 static void see_off(struct tcp_sink *sink, struct recipient *recipient, int error)
 {
-    if (mr_is_worth_a_note(++sink->departures))
+    if (mr_is_worth_noting(++sink->departures))
         mr_port_note(sink->hub.port,
                      "%s has gone: %s; what it received counts as sent, read or not",
                      recipient->peer.name.text, mr_strerror(error));

@@ -2,8 +2,8 @@
  * The socket is not connected, so no ICMP error ever reaches it. */
 #include "part.h"
 
-#include <transport/multicast.h>
-#include <transport/uring.h>
+#include <transport/net/multicast.h>
+#include <transport/net/uring.h>
 
 #include <errno.h>
 #include <inttypes.h>
@@ -151,7 +151,7 @@ static void give_up(struct mr_port *port, int error)
         return;
     }
     sink->first++;
-    if (mr_is_worth_a_note(++sink->failed))
+    if (mr_is_worth_noting(++sink->failed))
         mr_port_note(port, "lost a datagram of %u bytes: %s (%" PRIu64 " so far)", size,
                      mr_strerror(error), sink->failed);
 }
@@ -185,7 +185,7 @@ static int udp_send(struct mr_port *port, const struct mr_message *message)
     struct mr_part part = mr_choose_part(&sink->part, port, message);
     size_t limit = mr_address_is_v6(&sink->address) ? MAX_V6_BYTES : MAX_V4_BYTES;
     if (part.size > limit) {
-        if (mr_is_worth_a_note(++sink->failed))
+        if (mr_is_worth_noting(++sink->failed))
             mr_port_note(port,
                          "lost message %" PRIu64 ": its %zu bytes are over the %zu that a datagram "
                          "holds (%" PRIu64 " so far)",

@@ -1,5 +1,5 @@
 /* The sinks push:ENDPOINT and pub:ENDPOINT. */
-#include <transport/outbox.h>
+#include <transport/zeromq/outbox.h>
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -3,8 +3,8 @@
 #ifndef MILLRACE_INGRESS_ASKERS_H
 #define MILLRACE_INGRESS_ASKERS_H
 
-#include <transport/inbox.h>
-#include <transport/outbox.h>
+#include <transport/zeromq/inbox.h>
+#include <transport/zeromq/outbox.h>
 
 struct mr_client {
     struct mr_part id; /* first, so that it can stand for the client in a search */

@@ -3,8 +3,8 @@
 #ifndef MILLRACE_INGRESS_INPUT_H
 #define MILLRACE_INGRESS_INPUT_H
 
-#include <transport/channel.h>
-#include <transport/gzip.h>
+#include <transport/file/channel.h>
+#include <transport/file/gzip.h>
 
 #define MR_INPUT_BATCH 256
 

@@ -2,7 +2,7 @@
  * is one, and so is what is left at the end. */
 #include "input.h"
 
-#include <transport/magic.h>
+#include <transport/file/magic.h>
 
 #include <inttypes.h>
 

@@ -1,8 +1,8 @@
 /* The source live:INTERFACE, which captures packets through libpcap. */
 #include <runtime/port.h>
 #include <runtime/writer.h>
-#include <transport/capture.h>
-#include <transport/link.h>
+#include <transport/file/capture.h>
+#include <transport/file/link.h>
 
 #include <inttypes.h>
 #include <linux/filter.h>

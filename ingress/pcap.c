@@ -1,8 +1,8 @@
 /* The source pcap:PATH, which reads pcap and pcapng. */
 #include "input.h"
 
-#include <transport/capture.h>
-#include <transport/magic.h>
+#include <transport/file/capture.h>
+#include <transport/file/magic.h>
 
 struct capture_reader {
     struct mr_input input;

@@ -1,7 +1,7 @@
 /* The source record:PATH, which replays what the sink of that name saved. */
 #include "input.h"
 
-#include <transport/record.h>
+#include <transport/file/record.h>
 
 struct record_reader {
     struct mr_input input;

@@ -1,5 +1,5 @@
 /* The source tcp:HOST:PORT. Each frame is a message, and each peer has a framer of its own. */
-#include <transport/hub.h>
+#include <transport/net/hub.h>
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -134,7 +134,7 @@ static int see_off(struct tcp_source *source, struct sender *sender, int error)
         rc = take(source, sender, 1);
     }
     const char *cause = error ? mr_strerror(error) : "it closed the connection";
-    if ((error || !source->hub.is_bound) && mr_is_worth_a_note(++source->troubles))
+    if ((error || !source->hub.is_bound) && mr_is_worth_noting(++source->troubles))
         mr_port_note(source->hub.port, "%s has gone: %s%s", sender->peer.name.text, cause,
                      source->hub.is_bound ? "" : "; connecting again");
     cut_off(source, sender, cause);

@@ -1,7 +1,7 @@
 /* The source udp:HOST:PORT. Each datagram is a message. */
 #include <runtime/writer.h>
-#include <transport/intake.h>
-#include <transport/multicast.h>
+#include <transport/net/intake.h>
+#include <transport/net/multicast.h>
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 /* The sources pull:ENDPOINT and sub:ENDPOINT. */
 #include <runtime/writer.h>
-#include <transport/inbox.h>
+#include <transport/zeromq/inbox.h>
 
 #include <inttypes.h>
 #include <stdlib.h>

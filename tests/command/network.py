@@ -1,4 +1,4 @@
-"""What the tests of udp: and tcp: share."""
+"""What the tests of sockets, and of io_uring and its fallbacks, share."""
 
 import ctypes
 import errno

@@ -11,8 +11,8 @@ import pytest
 from harness import run
 
 WRONG_CALLS = {
-    "--in pul:tcp://127.0.0.1:1": ["'pul'", "lines, pull, raw, sub"],
-    "--in push:tcp://127.0.0.1:1": ["'push'", "lines, pull, raw, sub"],
+    "--in pul:tcp://127.0.0.1:1": ["'pul'", "pull, raw, record, sub"],
+    "--in push:tcp://127.0.0.1:1": ["'push'", "pull, raw, record, sub"],
     "--out pull:tcp://127.0.0.1:1": ["'pull'", "lines, p"],
     "--stage macth:patterns": ["'macth'", "match"],
     "--stage match:patterns,nocas": ["'nocas'", "invert", "nocase"],

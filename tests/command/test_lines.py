@@ -1,11 +1,8 @@
 """The source and the sink lines:PATH, with io_uring and without."""
 
-import ctypes
-import errno
 import os
 import random
 import resource
-import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,30 +12,9 @@ import pytest
 import zmq
 
 from harness import join, numbered
+from network import either_way
 
 AWKWARD = b"plain\ncr\r\n\n\r\n\0nul\0\n\xff\xfe\n" + b"long" * 1_000_000 + b"\nno final newline"
-
-
-def forbid_io_uring():
-    """Has the kernel refuse io_uring_setup, as Docker's seccomp profile does."""
-    load, jump_if_equal, answer = 0x20, 0x15, 0x06
-    allow, refuse = 0x7FFF0000, 0x00050000 | errno.EPERM
-    set_no_new_privileges, set_seccomp, filter_mode, io_uring_setup = 38, 22, 2, 425
-    steps = [
-        (load, 0, 0, 0),
-        (jump_if_equal, 0, 1, io_uring_setup),
-        (answer, 0, 0, refuse),
-        (answer, 0, 0, allow),
-    ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    libc, long = ctypes.CDLL(None, use_errno=True), ctypes.c_long
-    assert libc.prctl(set_no_new_privileges, long(1), long(0), long(0), long(0)) == 0
-    assert libc.prctl(set_seccomp, long(filter_mode), program) == 0
-    assert libc.syscall(io_uring_setup, 1, None) == -1 and ctypes.get_errno() == errno.EPERM
-
-
-either_way = pytest.mark.parametrize("guard", [None, forbid_io_uring], ids=["uring", "plain"])
 
 
 @either_way

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from harness import DATA, PATIENCE_S, run
+from network import either_way
 from recordings import Message, decode, encode, packet_tag
-from test_lines import either_way
 
 NULL, ETHERNET, RAW = 0, 1, 101
 MICRO, NANO, MODIFIED = 0xA1B2C3D4, 0xA1B23C4D, 0xA1B2CD34

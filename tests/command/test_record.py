@@ -12,8 +12,8 @@ import pytest
 import zmq
 
 from harness import run
+from network import either_way
 from recordings import Message, decode, encode, entry, header, sealed
-from test_lines import either_way
 
 THREE = [Message([b"one"], 1, 10), Message([b"t", b"", b"wo"], 2, 20), Message([b"three"], 3, 30)]
 SECOND_AT = len(header() + entry(*THREE[0]))

@@ -2,7 +2,7 @@
  * closing size of each pcapng block, which chance would seldom get right. */
 #include "pieces.h"
 
-#include <transport/capture.h>
+#include <transport/file/capture.h>
 
 #define MEND 0x80
 

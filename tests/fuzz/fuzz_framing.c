@@ -1,6 +1,6 @@
 /* However a stream is cut, the framer must find what a plain reading of the whole finds.
  * An input is a byte of flags, the limit, the sizes of the pieces, and then the stream. */
-#include <transport/framing.h>
+#include <transport/net/framing.h>
 
 #include <stdlib.h>
 #include <string.h>

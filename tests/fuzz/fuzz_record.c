@@ -3,8 +3,8 @@
 #include "pieces.h"
 
 #include <kernels/layout.h>
-#include <transport/bytes.h>
-#include <transport/record.h>
+#include <transport/file/bytes.h>
+#include <transport/file/record.h>
 
 #define MEND 0x80
 #define LIMIT_BYTES 100

@@ -44,11 +44,4 @@ int mr_address_bind(struct mr_address *address, int fd, const struct mr_port *po
 /* setsockopt() for an int. Returns whether the kernel took it. */
 bool mr_set_option(int fd, int level, int option, int value);
 
-/* Whether the count-th of a trouble that peers can repeat gets a note: the first ten, and then
- * ever fewer. */
-static inline bool mr_is_worth_a_note(uint64_t count)
-{
-    return count <= 10 || (count & (count - 1)) == 0;
-}
-
 #endif
