@@ -1,0 +1,141 @@
+/* Compiles an expression for every link type, since a stream names its own only as it comes. */
+#ifndef MILLRACE_STAGES_BPF_COMPILE_H
+#define MILLRACE_STAGES_BPF_COMPILE_H
+
+#include "machine.h"
+
+#include <endian.h>
+#include <pcap/pcap.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+_Static_assert(sizeof(struct bpf_insn) == sizeof(struct filter_instruction), "they are copied");
+
+struct filter_outcome {
+    struct bpf_program program;   /* for pcap_freecode(); empty after an error */
+    char error[PCAP_ERRBUF_SIZE]; /* libpcap's */
+};
+
+/* libpcap makes the code that `tcpdump -r` runs only for a handle on a file. So this opens the
+ * header of one, which also has libpcap turn the file's number for the link type into its own. */
+static pcap_t *filter_open(uint32_t link_type, bool is_big_endian, char *error)
+{
+    uint32_t header[] = {0xa1b2c3d4, is_big_endian ? 0x00020004 : 0x00040002, 0, 0, 0, link_type};
+    for (size_t i = 0; i < sizeof header / sizeof *header; i++)
+        header[i] = is_big_endian ? htobe32(header[i]) : htole32(header[i]);
+    snprintf(error, PCAP_ERRBUF_SIZE, "no memory");
+    FILE *file = fmemopen(NULL, 2 * sizeof header, "w+");
+    if (!file)
+        return NULL;
+    fwrite(header, sizeof header, 1, file);
+    fseek(file, 0, SEEK_SET);
+    pcap_t *handle = pcap_fopen_offline(file, error);
+    if (!handle)
+        fclose(file);
+    return handle;
+}
+
+/* The netmask is 0, as for `tcpdump -r`. Optimising is part of the meaning: it can drop a load that
+ * would have been past the packet's end. */
+static struct filter_outcome filter_compile(const char *expression, uint32_t link_type,
+                                            bool is_big_endian, bool optimises)
+{
+    struct filter_outcome outcome = {0};
+    pcap_t *handle = filter_open(link_type, is_big_endian, outcome.error);
+    if (!handle)
+        return outcome;
+    bool is_made = pcap_compile(handle, &outcome.program, expression, optimises, 0) == 0;
+    snprintf(outcome.error, sizeof outcome.error, "%s", is_made ? "" : pcap_geterr(handle));
+    if (!is_made)
+        outcome.program = (struct bpf_program){0};
+    pcap_close(handle);
+    return outcome;
+}
+
+/* Null, PF log and IPsec headers name their protocol in the capturing host's byte order. */
+static bool filter_minds_byte_order(uint32_t link_type)
+{
+    return link_type == DLT_NULL || link_type == DLT_PFLOG || link_type == DLT_ENC;
+}
+
+/* libpcap's optimiser takes seconds over a few hundred terms, and does so for each link type. */
+#define FILTER_LONG_BYTES 512
+
+static bool filter_is_common(uint32_t link_type)
+{
+    return link_type == MR_LINK_NULL || link_type == MR_LINK_ETHERNET || link_type == MR_LINK_RAW ||
+           link_type == MR_LINK_SLL || link_type == MR_LINK_SLL2;
+}
+
+struct filter_builder {
+    const char *expression;
+    uint32_t usual_type; /* from link= */
+    char usual_error[PCAP_ERRBUF_SIZE];
+    bool can_accept;
+    struct filter_table table;
+    FILE *instructions;
+    uint32_t count;
+};
+
+static struct filter_program filter_add(struct filter_builder *builder, uint32_t link_type,
+                                        bool is_big_endian)
+{
+    struct filter_outcome outcome =
+        filter_compile(builder->expression, link_type, is_big_endian, true);
+    struct bpf_program code = outcome.program;
+    builder->can_accept |= code.bf_len > 0;
+    if (link_type == builder->usual_type)
+        memcpy(builder->usual_error, outcome.error, sizeof outcome.error);
+    /* To libpcap, `arp` on raw IP is an error. In a mixed capture it only selects nothing there. */
+    struct bpf_insn reject = BPF_STMT(BPF_RET | BPF_K, 0);
+    if (strstr(outcome.error, "rejects all packets"))
+        code = (struct bpf_program){1, &reject};
+    struct filter_program program = {builder->count, code.bf_len};
+    if (code.bf_len)
+        fwrite(code.bf_insns, sizeof *code.bf_insns, code.bf_len, builder->instructions);
+    builder->count += code.bf_len;
+    pcap_freecode(&outcome.program);
+    return program;
+}
+
+static void filter_add_all(struct filter_builder *builder)
+{
+    bool is_long = strlen(builder->expression) > FILTER_LONG_BYTES;
+    for (uint32_t type = 0; type < FILTER_LINK_TYPES; type++) {
+        if (is_long && type != builder->usual_type && !filter_is_common(type))
+            continue;
+        struct filter_program *pair = builder->table.programs[type];
+        pair[0] = pair[1] = filter_add(builder, type, false);
+        if (filter_minds_byte_order(type))
+            pair[1] = filter_add(builder, type, true);
+    }
+}
+
+/* An expression that suits no link type is wrong. One that does not suit the usual one may be. */
+static int filter_compile_all(struct mr_setup *setup, const char *expression, uint32_t usual_type,
+                              struct mr_bytes *out)
+{
+    char *instructions = NULL;
+    size_t bytes = 0;
+    struct filter_builder builder = {expression, usual_type, "libpcap does not know the link type",
+                                     .instructions = open_memstream(&instructions, &bytes)};
+    if (!builder.instructions)
+        return setup->fail(setup, "no memory for the programs");
+    filter_add_all(&builder);
+    bool is_whole =
+        fclose(builder.instructions) == 0 && bytes == builder.count * sizeof(struct bpf_insn);
+    struct filter_table *table = is_whole ? setup->allocate(setup, sizeof *table + bytes) : NULL;
+    if (table) {
+        *table = builder.table;
+        memcpy(table + 1, instructions, bytes);
+        *out = (struct mr_bytes){(const uint8_t *)table, sizeof *table + bytes};
+    }
+    free(instructions);
+    if (!table || !builder.can_accept)
+        return setup->fail(setup, "%s", table ? builder.usual_error : "no memory for the programs");
+    if (*builder.usual_error)
+        setup->note(setup, "for link type %u: %s", usual_type, builder.usual_error);
+    return 0;
+}
+
+#endif
