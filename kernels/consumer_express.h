@@ -118,8 +118,7 @@ MR_FN bool mr_express_serve(const struct mr_block *block, struct mr_group team, 
     mr_express_describe(block, &express, &item);
     item.input = (uint8_t *)memory->input;
     item.room = (uint8_t *)memory->room;
-    mr_express_read_payload(team, words, mr_express_payload(block, item.result),
-                            MR_EXPRESS_PAYLOAD_WORDS);
+    mr_express_read_payload(team, words, mr_express_payload(block, item.result));
     mr_group_sync(team);
 
     struct mr_call call =
@@ -148,7 +147,10 @@ MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane, bool is_f
     if (!mr_express_is_whole(team, mr_seen_bell(block, lane), lap))
         return;
     struct mr_block known = *block;
-    known.launch.hop = is_fresh ? 1 : block->launch.hop;
+    if (is_fresh) {
+        known.launch.hop = 1;
+        known.launch.branch = known.launch.routing = 0;
+    }
     bool went_on = mr_express_serve(&known, team, lane, is_fresh);
     mr_group_sync(team);
     if (team.lane == 0) {
