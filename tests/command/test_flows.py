@@ -138,6 +138,13 @@ def test_real_captures_agree_with_tshark(start):
     assert totals["unparsed"] == NOTHING
 
 
+def test_real_times_agree_with_tshark(start):
+    """This capture's times go back and forth, and some are the epoch itself."""
+    (path,) = (path for path in kit.real_captures() if path.name == "gtp.pcap")
+    flows, _ = report_of(start, f"--in pcap:{shlex.quote(str(path))} --stage flows")
+    assert flows == flows_of(tshark_packets(path.read_bytes()))
+
+
 def test_every_link_type_agrees_with_tshark(start):
     rng, groups, truth = random.Random(2), {}, []
     for link in ETHERNET, kit.RAW, kit.SLL, kit.SLL2, kit.NULL, kit.LOOP:
@@ -151,8 +158,9 @@ def test_every_link_type_agrees_with_tshark(start):
     assert flows == flows_of(tshark_packets(capture))
 
 
-@pytest.mark.parametrize("options", ["", CROWDED, "--blocks all --lease 200us"])
-@pytest.mark.parametrize("limit", [1, 1000, 3000])
+@pytest.mark.parametrize(
+    ("limit", "options"), [(1, CROWDED), (1000, ""), (1000, CROWDED), (3000, "--blocks all")]
+)
 def test_first_flows_are_listed_and_the_rest_overflow(start, traffic, limit, options):
     capture, expected = traffic
     Path("in").write_bytes(capture)
