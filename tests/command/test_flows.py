@@ -285,6 +285,12 @@ def test_periodic_reports_count_each_packet_once(start, peer):
     service.finish()
 
 
+def test_reports_that_outlast_the_interval_leave_nothing_behind(start, peer):
+    service = Service(start, peer, "max=20000")
+    assert service.count(range(20000)) == Counter(range(20000))
+    service.finish()
+
+
 def test_each_report_gives_the_table_back(start, peer):
     service = Service(start, peer, "max=2")
     for port in range(0, 12, 2):

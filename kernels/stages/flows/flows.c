@@ -68,7 +68,7 @@ MR_FN int mr_stage_flush(struct mr_call *call)
         memcpy(&progress, &place, sizeof progress);
         if (mr_should_yield(call))
             return mr_yield(call, progress);
-        if (place.phase == DRAINING)
+        if (place.phase <= DRAINING)
             mr_pause(spins);
     }
     return MR_PASS;

@@ -22,18 +22,29 @@ struct report {
     struct rank *ranks;
 };
 
-/* Returns false if another report is under way. One thread. */
-MR_FN bool report_open(struct flows_state *state)
+/* Even, and greater for each later flush. */
+MR_FN uint64_t report_turn(const struct mr_call *call)
 {
+    return 2 * (mr_sequence(call) + 1);
+}
+
+/* Returns the next phase. Flushes can overlap. One waits for an earlier one, which is ahead of it
+ * in the stream, and gives way to a later one, which covers all that it would have. One thread. */
+MR_FN enum report_phase report_open(const struct mr_call *call)
+{
+    struct flows_state *state = flows_state(call);
+    uint64_t latest = mr_load_relaxed(&state->reporter);
+    if (latest > report_turn(call))
+        return CLOSED;
     /* [report] The report before has emptied its table. */
-    if (!mr_atomic_swap_if(&state->is_reporting, 0, 1))
-        return false;
+    if (latest % 2 || !mr_atomic_swap_if(&state->reporter, latest, report_turn(call) - 1))
+        return OPENING;
     /* [gate] Passes that on to the packets that enter after the turn. */
     mr_atomic_arrive(&state->gate);
     uint64_t gate = mr_atomic_add(&state->gate, SECOND_TABLE);
     state->entered = (gate - state->closed_gate - 1) % SECOND_TABLE;
     state->closed_gate = gate;
-    return true;
+    return DRAINING;
 }
 
 /* A packet never yields inside a table, so those still there are running, and about to leave. */
@@ -109,7 +120,7 @@ MR_FN void report_close(struct mr_call *call, const struct report *report)
     state->reports += is_told;
     memset(head, 0, sizeof *head);
     /* [report] Publishes the empty table. */
-    mr_store_release(&state->is_reporting, 0);
+    mr_store_release(&state->reporter, report_turn(call));
 }
 
 /* The items in one pass of a phase: flows, or pairs of ranks. */
@@ -156,14 +167,12 @@ MR_FN struct report_place report_work(struct mr_call *call, struct report_place 
     return end < size ? place : report_next_pass(&report, place);
 }
 
-/* When a report is still under way, the next leaves its packets to the one after. The last flush
- * runs alone, and so never meets one. */
 MR_FN struct report_place report_advance(struct mr_call *call, struct report_place place)
 {
     struct flows_state *state = flows_state(call);
     bool is_first = mr_lane(call) == 0;
     if (place.phase == OPENING)
-        place.phase = mr_any(call, is_first && report_open(state)) ? DRAINING : CLOSED;
+        place.phase = (uint16_t)mr_reduce(call, MR_MAX, is_first ? report_open(call) : 0);
     else if (place.phase == DRAINING)
         place.phase = mr_any(call, is_first && report_is_drained(state)) ? RANKING : DRAINING;
     else

@@ -43,7 +43,7 @@ struct MR_ALIGNED(16) rank {
 struct MR_ALIGNED(16) flows_state {
     uint64_t gate; /* the table in use, and how many have ever entered either */
     uint64_t capacity, seed;
-    uint64_t is_reporting;
+    uint64_t reporter; /* see report_turn(); 1 less while that report is under way */
     uint64_t reports, closed_gate, entered; /* for the report under way */
     struct table_head heads[2];
 };
