@@ -23,6 +23,8 @@ void print_help(FILE *to)
           "Stages (--stage; run in the order given; SIGHUP has them reread their files)\n"
           "  custom:FILE     [,include=DIR] [,define=NAME[=VALUE]] [,OPTION=VALUE]...  your own\n"
           "  match:FILE      [,invert] [,nocase]  keep messages that hold any line of FILE\n"
+          "  bpf:EXPRESSION  [,link=TYPE] [,unsupported=fail|filter]  keep what tcpdump would\n"
+          "  flows           [,max=N] [,interval=TIME] [,link=TYPE]  count 5-tuples, as JSON\n"
           "  fir:TAPS_FILE   [,decimate=N] [,fft=N]  filter a stream of samples\n"
           "  spectrum:N      [,average=N] [,shift]  power spectra of N bins\n"
           "                  [,window=hann|rect|hamming|blackman|blackmanharris]\n"
@@ -68,6 +70,7 @@ void print_help(FILE *to)
           "  millrace run --stage match:patterns.txt < app.log\n"
           "  millrace run --in pull:tcp://127.0.0.1:5555,bind --stage match:patterns.txt \\\n"
           "               --out push:tcp://127.0.0.1:5556,bind\n"
+          "  millrace run --in pcap:day.pcapng.gz --stage 'bpf:udp port 53' --out pcap:dns.pcap\n"
           "  millrace run --in sub:tcp://feed:5556,topic=logs --stage match:noise.txt,invert \\\n"
           "               --out lines:kept.log --summary counts.json\n",
           to);

@@ -15,8 +15,8 @@ struct mr_host_table {
 };
 
 /* In the order of TYPE_NAMES. Those from TEXT on are bytes. */
-enum type { FLAG, INT, CHOICE, FLOAT, DOUBLE, TEXT, BINARY_FILE, TEXT_FILE, TABLE };
-#define TYPE_NAMES "flag|int|choice|float|double|text|file|text_file|table"
+enum type { FLAG, INT, CHOICE, FLOAT, DOUBLE, DURATION, TEXT, BINARY_FILE, TEXT_FILE, TABLE };
+#define TYPE_NAMES "flag|int|choice|float|double|duration|text|file|text_file|table"
 
 static int type_of(const struct mr_option_info *option)
 {
@@ -111,6 +111,7 @@ static int read_value(struct mr_configuration *configuration, const struct mr_op
         value->single = (float)real;
         return rc;
     case DOUBLE: return mr_parse_real(option->name, text, &value->real);
+    case DURATION: return mr_parse_duration(option->name, text, (uint64_t *)&value->integer);
     default: return type < 0 ? type : read_bytes(configuration, type, text, &value->bytes);
     }
 }

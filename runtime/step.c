@@ -10,10 +10,12 @@ struct mr_registration {
     const struct mr_stage *stage;
 };
 
-extern const struct mr_stage mr_stage_fir, mr_stage_match, mr_stage_pass, mr_stage_spectrum;
+extern const struct mr_stage mr_stage_bpf, mr_stage_fir, mr_stage_flows, mr_stage_match,
+    mr_stage_pass, mr_stage_spectrum;
 
-const struct mr_stage *const mr_built_in_stages[] = {&mr_stage_fir, &mr_stage_match, &mr_stage_pass,
-                                                     &mr_stage_spectrum, NULL};
+const struct mr_stage *const mr_built_in_stages[] = {
+    &mr_stage_bpf,      &mr_stage_fir, &mr_stage_flows, &mr_stage_match, &mr_stage_pass,
+    &mr_stage_spectrum, NULL};
 
 int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage)
 {

@@ -48,7 +48,7 @@ WRONG_CALLS = {
     "--max-message lots": ["'lots'"],
     "--ring 5000": ["5000", "power of two"],
     "--cpus 1-": ["'1-'"],
-    "--inn lines:-": ["'--inn'", "--in, --stage, --out"],
+    "--inn lines:-": ["'--inn'", "--in, --stage, --branch, --out"],
     "match:patterns": ["'match:patterns'", "--stage"],
     "--stage": ["--stage needs a value"],
 }

@@ -7,6 +7,7 @@ import resource
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from signal import SIGINT, SIGTERM
 
@@ -218,9 +219,10 @@ def test_unfinished_frames_cannot_hold_more_than_the_memory_option(start, client
 def source_sleeps(millrace):
     """How often the source's thread has gone to sleep. One that spins does not."""
     for task in Path(f"/proc/{millrace.process.pid}/task").iterdir():
-        status = (task / "status").read_text()
-        if "mr-source" in status:
-            return int(re.search(r"^voluntary_ctxt_switches:\s*(\d+)", status, re.M)[1])
+        with suppress(FileNotFoundError, ProcessLookupError):  # the cpu back end's come and go
+            status = (task / "status").read_text()
+            if "mr-source" in status:
+                return int(re.search(r"^voluntary_ctxt_switches:\s*(\d+)", status, re.M)[1])
     pytest.skip("the kernel does not name threads")
 
 
