@@ -1,4 +1,4 @@
-/* What the test programs share. MILLRACE_TEST_BACKEND picks the back end (default: cpu).
+/* What the suites share. MILLRACE_TEST_BACKEND picks the back end (default: cpu).
  * Asking for cuda where it cannot start is a failure, unless MILLRACE_TEST_MAY_SKIP is set. */
 #ifndef MILLRACE_TESTS_SUPPORT_H
 #define MILLRACE_TESTS_SUPPORT_H

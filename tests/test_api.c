@@ -216,7 +216,7 @@ static void options_take_units(void **state)
     assert_fails(mr_pipeline_create(&pipeline, &options), MR_EINVAL, "power of two");
 }
 
-int main(void)
+int test_api_main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_small_size_survives_alone),

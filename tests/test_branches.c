@@ -143,7 +143,7 @@ static void a_periodic_flush_follows_traffic_and_lets_the_pipeline_park(void **s
     check_periodic_flushes(20 * MIB);
 }
 
-int main(void)
+int test_branches_main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_message_takes_the_first_branch_that_passes_it),

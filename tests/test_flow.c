@@ -182,7 +182,7 @@ static void sizes_from_nothing_to_128_mib_mix_and_the_memory_goes_back(void **st
     rig_end(rig);
 }
 
-int main(void)
+int test_flow_main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_lone_message_comes_out_with_no_other_behind_it),

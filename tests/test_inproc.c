@@ -156,7 +156,7 @@ static int end_context(void **state)
 
 #define with_context(test) cmocka_unit_test_setup_teardown(test, make_context, end_context)
 
-int main(void)
+int test_inproc_main(void)
 {
     const struct CMUnitTest tests[] = {
         with_context(results_outlive_the_pipeline_and_its_names_are_free_at_once),

@@ -231,7 +231,7 @@ static void random_pipelines_match_their_model(void **state)
         run_seed(seed);
 }
 
-int main(void)
+int test_property_main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(random_pipelines_match_their_model)};
     return run_on_backend(tests);

@@ -210,7 +210,7 @@ static void a_thousand_starts_and_stops_leak_nothing(void **state)
     assert_true(entries_in("/proc/self/task") < threads + 10);
 }
 
-int main(void)
+int test_residency_main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_that_only_take_turns_give_the_same_results),

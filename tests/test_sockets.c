@@ -81,7 +81,7 @@ static void a_port_is_free_as_soon_as_its_pipeline_is_destroyed(void **state)
     cycle("tcp", SOCK_STREAM, "bind");
 }
 
-int main(void)
+int test_sockets_main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(datagrams_dropped_before_the_start_are_counted),

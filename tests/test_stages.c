@@ -176,7 +176,7 @@ static void a_cancel_never_lets_a_half_done_message_pass(void **state)
     rig_end(rig);
 }
 
-int main(void)
+int test_stages_main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(equal_keys_run_in_order_with_their_own_state),

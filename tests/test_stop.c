@@ -186,7 +186,7 @@ static void every_write_that_races_a_stop_is_refused_or_gets_a_verdict(void **st
     }
 }
 
-int main(void)
+int test_stop_main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(frees_return_in_the_middle_of_a_128_mib_match),

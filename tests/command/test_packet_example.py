@@ -17,7 +17,7 @@ from harness import MILLRACE, PATIENCE_S
 from packet_kit import ICMP, ICMPV6, TCP, UDP, frame, ip, tcp, udp
 from test_examples import EXAMPLES
 
-SCRIPT = (Path(__file__).parent / "../../examples/packets/run").resolve()
+SCRIPT = EXAMPLES.parent / "packets/run"
 CLIENT_MAC, SERVER_MAC = b"\2CCCCC", b"\2SSSSS"
 
 
@@ -151,8 +151,6 @@ def test_three_branches_count_and_answer(start, traffic):
 
 
 def test_script_does_the_same(backend, traffic):
-    if not SCRIPT.exists():
-        pytest.skip(f"there is no {SCRIPT}")
     Path("in").write_bytes(kit.pcap(kit.stamp(traffic.frames)))
     command = [SCRIPT, "pcap:in", "--backend", backend]
     subprocess.run(command, env=os.environ | {"MILLRACE": MILLRACE}, check=True, timeout=PATIENCE_S)
