@@ -119,7 +119,7 @@ static double samples_per_ns(struct trial *trial, double run_ns)
     return (double)trial->periods_written * PERIOD / (now_ns() - start_ns);
 }
 
-/* The blocks are named, so that the figure says what it used. They are an H100's default. */
+/* The blocks are named, so that the figure says what it used. */
 static struct mr_options trial_options(void)
 {
     struct mr_options options = bench_options;

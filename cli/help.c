@@ -58,7 +58,7 @@ void print_help(FILE *to)
           "  --stop-timeout TIME      the deadline of a stop (5s)\n"
           "  --max-message SIZE       refuse larger messages (128MiB)\n"
           "  --memory SIZE            the pool for large messages (512MiB)\n"
-          "  --ring SIZE              each source's ring, a power of two (8MiB)\n"
+          "  --ring SIZE              each source's ring, a power of two (16MiB)\n"
           "  --blocks N|all           blocks for each stage (sized from the device)\n"
           "  --cpus LIST              the CPUs for host threads, such as 2,4-7\n"
           "  --cpu-width N            threads in a block of the cpu back end (1)\n"

@@ -5,7 +5,7 @@
 #include "invoke.h"
 
 #define MR_BATCH_BYTES 65536U
-#define MR_BATCH_GROUP_BYTES 16384U
+#define MR_BATCH_GROUP_BYTES 32768U
 #define MR_SMALL_BATCH_BYTES 8192U
 
 enum mr_phase { MR_SLICING, MR_RUNNING, MR_SHIPPING };

@@ -8,8 +8,8 @@
 #include "resident.h"
 #include "room.h"
 
-#define FETCH_BYTES (128U << 10)
-#define GOAL_BYTES (256U << 10)
+#define FETCH_BYTES (256U << 10)
+#define GOAL_BYTES (512U << 10)
 #define LEAST_WAYPOINTS 4
 #define FETCH_MESSAGES 1024U
 #define SMALL_BYTES 8192U
@@ -110,7 +110,7 @@ MR_FN uint64_t cut_large(const struct mr_lane *lane, struct mr_track *track, str
     fetch_pair(&large, &lane->larges[track->larges_cut % MR_LARGE_SLOTS]);
     uint32_t left = (uint32_t)mr_padded(large.size) - track->large_bytes_cut;
     job->count = 0;
-    job->bytes = (uint32_t)mr_min(left, 2 * (uint64_t)FETCH_BYTES);
+    job->bytes = (uint32_t)mr_min(left, FETCH_BYTES);
     job->from = large.host + track->large_bytes_cut;
     job->to = large.device + track->large_bytes_cut;
     track->large_bytes_cut += job->bytes;

@@ -13,6 +13,7 @@ struct mr_device {
     char name[128];
     uint32_t processors; /* blocks that fill the device */
     uint32_t producer_blocks, consumer_blocks;
+    uint32_t shipper_blocks; /* for a last stage that makes outputs */
     bool has_watchdog;
     bool shares_cores; /* its kernels run on the host's cores */
 };

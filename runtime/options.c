@@ -153,7 +153,7 @@ int mr_settings_from(const struct mr_options *options, struct mr_settings *out)
         .idle_ns = given.idle_us == MR_OFF ? MR_NEVER : idle_ns,
         .stop_timeout_ns = or_default(given.stop_timeout_ms * MR_MS, 5 * MR_SECOND),
         .blocks = given.blocks,
-        .ring_bytes = (uint32_t)or_default(given.ring_bytes, 8 * MIB),
+        .ring_bytes = (uint32_t)or_default(given.ring_bytes, 16 * MIB),
         .cpu_width = (uint32_t)or_default(given.cpu_width, 1),
         .max_message_bytes = or_default(given.max_message_bytes, 128 * MIB),
         .memory_bytes = given.memory_bytes,

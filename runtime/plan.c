@@ -2,6 +2,8 @@
 #include "step.h"
 #include "writer.h"
 
+#include <kernels/room.h>
+
 #include <stdlib.h>
 
 #define PRODUCER_THREADS 512
@@ -14,7 +16,7 @@ static int upload(mr_pipeline *pipeline, const void *from, size_t bytes, void *o
 }
 
 /* Blocks for each stage. A whole launch has to fit on the device, and by default so do two. */
-static uint32_t consumer_blocks(const mr_pipeline *pipeline)
+static uint32_t consumer_blocks(const mr_pipeline *pipeline, uint32_t hop)
 {
     const struct mr_device *device = &pipeline->device;
     uint32_t asked = pipeline->settings.blocks, stages = pipeline->chain.count;
@@ -23,7 +25,9 @@ static uint32_t consumer_blocks(const mr_pipeline *pipeline)
     uint64_t each = mr_max((usable - mr_min(usable, device->producer_blocks)) / stages, 1);
     if (asked == MR_ALL)
         return (uint32_t)each;
-    return asked ? asked : (uint32_t)mr_min(each, device->consumer_blocks);
+    bool ships = hop == stages && mr_bound_writes(&pipeline->chain.bounds[hop - 1]);
+    return asked ? asked
+                 : (uint32_t)mr_min(each, ships ? device->shipper_blocks : device->consumer_blocks);
 }
 
 static int write_plan(mr_pipeline *pipeline, const struct mr_plan **out)
@@ -61,7 +65,7 @@ static int prepare_consumer(mr_pipeline *pipeline, uint32_t hop)
     const struct mr_setup *setup = &step->configuration->setup;
     struct mr_program_request request = {&step->stage->kernel, info->group, info->threads,
                                          setup->workspace_bytes, &pipeline->settings};
-    launch->blocks = consumer_blocks(pipeline);
+    launch->blocks = consumer_blocks(pipeline, hop);
     launch->is_serial = info->key_table_bytes && may_get_several(pipeline, hop - 1);
     launch->branch = step->branch;
     if (pipeline->chain.tests >> (hop - 1) & 1)

@@ -156,7 +156,7 @@ static void a_long_backlog_of_mixed_sizes_arrives_whole(void **state)
 static void sizes_from_nothing_to_128_mib_mix_and_the_memory_goes_back(void **state)
 {
     (void)state;
-    static const size_t sizes[] = {0, 128 * MIB, 1, 2 * MIB, 2 * MIB + 1, 0, 77};
+    static const size_t sizes[] = {0, 128 * MIB, 1, 4 * MIB, 4 * MIB + 1, 0, 77};
     struct rig rig = rig_start(defaults, "sliced", 0);
     uint8_t *data = malloc(128 * MIB + 1);
     fill_random(data, 128 * MIB, 1);

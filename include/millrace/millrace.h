@@ -62,7 +62,7 @@ struct mr_options {
     uint32_t idle_us;           /* quiet time before the kernels park; 0: 100 ms; or MR_OFF */
     uint32_t stop_timeout_ms;   /* the deadline of a stop; 0: 5 s */
     uint32_t blocks;            /* blocks for each stage; 0: sized from the device; or MR_ALL */
-    uint32_t ring_bytes;        /* each source's ring, a power of two from 4 KiB; 0: 8 MiB */
+    uint32_t ring_bytes;        /* each source's ring, a power of two from 4 KiB; 0: 16 MiB */
     uint32_t cpu_width;         /* threads in a cpu block, a power of two; 0: 1 */
     uint64_t max_message_bytes; /* all parts together; 0: 128 MiB */
     uint64_t memory_bytes;      /* the pool for large messages; 0: 512 MiB, or the largest one */

@@ -49,7 +49,8 @@ static int cpu_open(struct mr_device *device)
 {
     device->processors = core_count();
     device->producer_blocks = 1;
-    device->consumer_blocks = (uint32_t)mr_min(mr_max(device->processors / 3, 1), 5);
+    device->consumer_blocks = device->shipper_blocks =
+        (uint32_t)mr_min(mr_max(device->processors / 3, 1), 5);
     device->shares_cores = true;
     snprintf(device->name, sizeof device->name, "%u cores", device->processors);
     return 0;

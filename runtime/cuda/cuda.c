@@ -28,6 +28,8 @@ static int cuda_open(struct mr_device *device)
     device->processors = (uint32_t)mr_driver_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     device->producer_blocks = device->consumer_blocks =
         (uint32_t)mr_min(mr_max(device->processors / 8, 2), 16);
+    /* More blocks that write to the host only starve the producer's reads of the link. */
+    device->shipper_blocks = (uint32_t)mr_min(device->consumer_blocks, 8);
     device->has_watchdog = mr_driver_attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
     return 0;
 }
