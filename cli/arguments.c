@@ -58,6 +58,20 @@ static bool take_flag(struct request *request, int code, const char *name, const
     }
 }
 
+/* The library hides a pasted key in the spec of a port. Anywhere else, an error would show it. */
+static bool has_stray_key(int argc, char **argv)
+{
+    for (int i = 1; i < argc; i++) {
+        const char *key = strstr(argv[i], "curve_key=");
+        const char *flag = strncmp(argv[i], "--", 2) == 0 ? argv[i] : argv[i - 1];
+        bool is_port =
+            !strncmp(flag, "--in", 4) || !strncmp(flag, "--out", 5) || !strncmp(flag, "--serve", 7);
+        if (key && (!is_port || key == argv[i] || key[-1] != ','))
+            return true;
+    }
+    return false;
+}
+
 static void default_to_lines(struct request *request, enum role role)
 {
     for (size_t i = 0; i < request->spec_count; i++)
@@ -77,6 +91,10 @@ bool parse_request(int argc, char **argv, struct request *request)
     };
     if (!request->specs) {
         say("no memory");
+        return false;
+    }
+    if (has_stray_key(argc, argv)) {
+        say("curve_key= must follow a comma, in the spec of an --in, --out or --serve");
         return false;
     }
     for (;;) {

@@ -1,5 +1,5 @@
 /* Keeps a run from overwriting its own files. The library checks sources and sinks against each
- * other; the summary and the stages' files are checked here. */
+ * other; the summary, the stages' files and key files are checked here. */
 #include "cli.h"
 
 #include <errno.h>
@@ -13,10 +13,10 @@ struct path {
     char text[PATH_MAX];
 };
 
-static struct path argument_of(const struct spec *spec)
+/* `c` is the separator before the field, or NULL. */
+static struct path field_after(const char *c)
 {
     struct path path = {""};
-    const char *c = strchr(spec->text, ':');
     size_t length = 0;
     for (c = c ? c + 1 : ""; *c && *c != ',' && length + 1 < sizeof path.text; c++) {
         c += c[0] == '\\' && c[1] == ',';
@@ -25,13 +25,56 @@ static struct path argument_of(const struct spec *spec)
     return path;
 }
 
+static struct path argument_of(const struct spec *spec)
+{
+    return field_after(strchr(spec->text, ':'));
+}
+
+static bool is_same_inode(const struct stat *one, const struct stat *other)
+{
+    return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
+}
+
+static const char *last_name(const char *path)
+{
+    return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+}
+
+static bool find_folder(const char *path, struct stat *out)
+{
+    struct path folder;
+    snprintf(folder.text, sizeof folder.text, "%.*s.", (int)(last_name(path) - path), path);
+    return stat(folder.text, out) == 0;
+}
+
 /* Whether both name one regular file, or would once it is made. */
 static bool is_same_file(const char *path, const char *other_path)
 {
     struct stat one, other;
-    if (stat(path, &one) < 0 || stat(other_path, &other) < 0)
-        return *path && strcmp(path, other_path) == 0;
-    return S_ISREG(one.st_mode) && one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+    if (stat(path, &one) == 0 && stat(other_path, &other) == 0)
+        return S_ISREG(one.st_mode) && is_same_inode(&one, &other);
+    return *path && strcmp(last_name(path), last_name(other_path)) == 0 &&
+           find_folder(path, &one) && find_folder(other_path, &other) &&
+           is_same_inode(&one, &other);
+}
+
+static bool has_key_in(const struct spec *spec, const char *path)
+{
+    for (const char *c = spec->text; (c = strstr(c, ",curve_")); c++) {
+        struct path key = field_after(strchr(c, '='));
+        if (is_same_file(path, key.text))
+            return true;
+    }
+    return false;
+}
+
+/* Whether the spec names the file: as its argument, or for a key. */
+static bool uses(const struct spec *spec, const char *path)
+{
+    struct path used = argument_of(spec);
+    if (strcmp(used.text, "-") == 0)
+        used = spec->role == SINK ? (struct path){"/dev/stdout"} : (struct path){"/dev/stdin"};
+    return is_same_file(path, used.text) || has_key_in(spec, path);
 }
 
 /* Returns 0 or an errno. */
@@ -55,9 +98,9 @@ static bool check_summary(const struct request *request, const char *path)
         return false;
     }
     for (size_t i = 0; i < request->spec_count; i++) {
-        struct path used = argument_of(&request->specs[i]);
-        if (is_same_file(path, used.text)) {
-            say("--summary: '%s' is the same file as %s", path, request->specs[i].text);
+        if (uses(&request->specs[i], path)) {
+            say("--summary: '%s' is the same file as one that %.*s uses", path,
+                (int)strcspn(request->specs[i].text, ","), request->specs[i].text);
             return false;
         }
     }
@@ -68,9 +111,10 @@ static bool check_sink(const struct request *request, const struct spec *sink)
 {
     struct path written = argument_of(sink);
     for (size_t i = 0; i < request->spec_count; i++) {
-        struct path used = argument_of(&request->specs[i]);
-        if (is_stage(request->specs[i]) && is_same_file(written.text, used.text)) {
-            say("%s: it is the same file as the stage %s", sink->text, request->specs[i].text);
+        const struct spec *other = &request->specs[i];
+        if ((is_stage(*other) ? uses : has_key_in)(other, written.text)) {
+            say("%.*s: it is the same file as one that %.*s uses", (int)strcspn(sink->text, ","),
+                sink->text, (int)strcspn(other->text, ","), other->text);
             return false;
         }
     }

@@ -44,9 +44,10 @@ const char *mr_output_absence(struct mr_port *port)
     return output->channel.fd < 0 ? "nothing has opened the pipe for reading yet" : NULL;
 }
 
-int mr_output_start(struct mr_port *port)
+int mr_output_start(struct mr_port *port, bool is_final)
 {
-    return mr_channel_create(&((struct mr_output *)port->self)->channel, port);
+    struct mr_channel *channel = &((struct mr_output *)port->self)->channel;
+    return is_final ? mr_channel_empty(channel) : mr_channel_create(channel, port);
 }
 
 /* ---- Writing ---- */

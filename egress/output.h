@@ -32,7 +32,7 @@ int mr_output_open(struct mr_port *port, const struct mr_spec *spec, size_t self
 void mr_output_close(struct mr_port *port);
 void mr_output_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns);
 const char *mr_output_absence(struct mr_port *port);
-int mr_output_start(struct mr_port *port);
+int mr_output_start(struct mr_port *port, bool is_final);
 int64_t mr_output_flush(struct mr_port *port);
 uint64_t mr_output_finish(struct mr_port *port, uint64_t deadline_ns, int *rc);
 

@@ -62,6 +62,7 @@ static int tcp_open(struct mr_port *port, const struct mr_spec *spec)
     rc = rc < 0 ? rc : mr_spec_part(spec, &sink->part.index);
     rc = rc < 0 ? rc : mr_spec_size(spec, "queue", &sink->queue_bytes);
     rc = rc < 0 ? rc : mr_spec_integer(spec, "clients", 0, MAX_CLIENTS, &sink->clients_wanted);
+    port->awaits_peers = sink->clients_wanted > 0;
     if (rc == 0 && sink->clients_wanted > 1 && !sink->hub.is_bound)
         rc = mr_fail(MR_EINVAL, "clients: without bind, there is only one peer");
     return rc;
@@ -185,6 +186,7 @@ static void admit(struct tcp_sink *sink)
         recipient->written = recipient->acknowledged = sink->left.offset;
     if ((int64_t)sink->hub.peer_count >= sink->clients_wanted)
         sink->clients_wanted = 0;
+    sink->hub.port->awaits_peers = sink->clients_wanted > 0;
 }
 
 static void take_stock(struct tcp_sink *sink)

@@ -69,9 +69,9 @@ static int sender_open(struct mr_port *port, const struct mr_spec *spec)
     return rc < 0 ? rc : mr_socket_attach(socket, port);
 }
 
-static int sender_start(struct mr_port *port)
+static int sender_start(struct mr_port *port, bool is_final)
 {
-    if (port->is_lossy)
+    if (is_final && port->is_lossy)
         mr_port_note(port, "as any PUB does, this drops messages for a slow or late subscriber, "
                            "uncounted; full=block and subscribers=N prevent that");
     return 0;

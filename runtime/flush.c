@@ -117,7 +117,9 @@ static void *flusher_main(void *argument)
         mr_pause(spins);
     for (uint32_t branch = 0; rc >= 0 && branch <= pipeline->branch_count; branch++)
         rc = has_flush(pipeline, branch) ? mark(pipeline, branch, 0) : 0;
-    if (rc < 0 && rc != MR_ECLOSED)
+    if (rc == MR_ECLOSED)
+        mr_note(&pipeline->settings, "the stop came before the flush, so what stages hold is lost");
+    else if (rc < 0)
         mr_pipeline_fail(pipeline, mr_fail_in(rc, "cannot flush"), MR_CLOSING);
     mr_writer_close(pipeline->flusher.writer);
     return NULL;

@@ -196,17 +196,26 @@ static int start_thread(struct mr_port *port)
     return mr_thread_start(&port->thread, "mr-server", cpus, mr_server_main, port);
 }
 
-int mr_ports_start(mr_pipeline *pipeline)
+static int start_sinks(mr_pipeline *pipeline, bool is_final)
 {
     for (struct mr_port *port = pipeline->ports; port; port = port->next) {
         const struct mr_sink_ops *sink = port->kind->sink;
-        int rc = sink && sink->start ? sink->start(port) : 0;
+        int rc = sink && sink->start ? sink->start(port, is_final) : 0;
         if (rc < 0)
             return mr_fail_in(rc, port->name);
     }
+    return 0;
+}
+
+int mr_ports_start(mr_pipeline *pipeline)
+{
+    int rc = start_sinks(pipeline, false);
+    rc = rc < 0 ? rc : start_sinks(pipeline, true);
+    if (rc < 0)
+        return rc;
     for (struct mr_port *port = pipeline->ports; port; port = port->next) {
         pipeline->busy_sinks += port->reader != NULL;
-        int rc = start_thread(port);
+        rc = start_thread(port);
         if (rc < 0)
             return rc;
         port->has_thread = true;

@@ -11,9 +11,8 @@
 
 #define MR_ABSENCE_NS (2 * MR_SECOND) /* before a missing peer is noted */
 #define MR_QUIET_NS (15 * MR_MS)      /* the silence that ends a drain */
-#define MR_BUSY_QUIET_NS                                                                           \
-    (250 * MR_MS) /* the same, once the drain has met a peer that is sending                       \
-                   */
+/* The same, once the drain has met a peer that is sending. */
+#define MR_BUSY_QUIET_NS (250 * MR_MS)
 
 enum mr_full { MR_FULL_BLOCK, MR_FULL_DROP, MR_FULL_LATEST };
 
@@ -70,8 +69,9 @@ struct mr_source_ops {
 };
 
 struct mr_sink_ops {
-    /* Makes the changes that open() must not, once everything else has started. May be NULL. */
-    int (*start)(struct mr_port *port);
+    /* Makes the changes that open() must not, once everything else has started. It is called twice:
+     * first for what may fail, and when no sink has failed, for what destroys. May be NULL. */
+    int (*start)(struct mr_port *port, bool is_final);
     /* Returns 1 if it took the message, or 0 if it is full. */
     int (*send)(struct mr_port *port, const struct mr_message *message);
     /* Pushes on what it has taken, and returns how many of those messages have not left. */

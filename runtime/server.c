@@ -120,9 +120,17 @@ static int serve(struct server *server)
 
 static void refuse_the_rest(const struct server *server)
 {
-    uint64_t deadline_ns = mr_clock_ns() + LAST_ROUND_NS;
-    while (server->ops->read(server->port, false) > 0 && mr_clock_ns() < deadline_ns)
-        continue;
+    struct mr_port *port = server->port;
+    uint64_t now = mr_clock_ns(), deadline_ns = now + LAST_ROUND_NS, quiet_ns = now;
+    for (; now < deadline_ns; now = mr_clock_ns()) {
+        if (server->ops->read(port, false) > 0)
+            quiet_ns = now + MR_QUIET_NS;
+        else if (now >= quiet_ns)
+            return;
+        else
+            mr_poll_until(-1, 0, -1, now + RECHECK_NS);
+    }
+    mr_port_note(port, "closed before it was quiet: later requests get no reply, and no count");
 }
 
 static uint64_t patience_ns(const mr_pipeline *pipeline)

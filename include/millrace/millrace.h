@@ -93,7 +93,8 @@ MR_API int mr_sink_open(mr_pipeline *pipeline, const char *spec);
 
 /* Begins a branch. `test` is a stage's spec, and counts as a stage. A message takes the first
  * branch whose test passes it, and is filtered if none does. The stages, sinks and readers added
- * from here to the next branch see only this one's messages. Those added before any branch see all.
+ * from here to the next branch see only this one's messages. A sink or reader that is added before
+ * any branch gets the results of all.
  */
 MR_API int mr_branch_add(mr_pipeline *pipeline, const char *test);
 

@@ -2,7 +2,7 @@ set(MILLRACE_PYTHON python3 CACHE STRING "An interpreter that has requirements-t
 
 foreach(backend cpu cuda)
   add_test(NAME command_${backend}
-           COMMAND "${MILLRACE_PYTHON}" -B -m pytest --backend=${backend}
+           COMMAND "${MILLRACE_PYTHON}" -B -m pytest -n 3 --backend=${backend}
            WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
   set_tests_properties(command_${backend} PROPERTIES LABELS ${backend} SKIP_RETURN_CODE 77
                        TIMEOUT 600 ENVIRONMENT "MILLRACE=$<TARGET_FILE:millrace_command>")

@@ -1,5 +1,7 @@
 """Runs the command, and the independent programs that it is compared with."""
 
+import contextlib
+import itertools
 import json
 import os
 import shlex
@@ -39,12 +41,21 @@ def numbered(count, size=8):
     return [(b"%d" % i).ljust(size, b".") for i in range(count)]
 
 
+def ports_of_this_worker():
+    """Below those that the kernel hands out, and apart from those of other workers."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    first = 12000 + worker % 64 * 300
+    for port in itertools.cycle(range(first, first + 300)):
+        with contextlib.suppress(OSError):
+            socket.create_server(("127.0.0.1", port)).close()
+            yield port
+
+
+PORTS = ports_of_this_worker()
+
+
 def free_endpoints(count):
-    probes = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    endpoints = [f"tcp://127.0.0.1:{probe.getsockname()[1]}" for probe in probes]
-    for probe in probes:
-        probe.close()
-    return endpoints
+    return [f"tcp://127.0.0.1:{next(PORTS)}" for _ in range(count)]
 
 
 class Run:

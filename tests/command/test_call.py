@@ -43,6 +43,9 @@ WRONG_CALLS = {
     "--out lines:absent/file": ["'absent/file'", "No such file"],
     "--summary absent/file": ["'absent/file'"],
     "--summary kept": ["'kept'", "lines:kept"],
+    "--summary ./new": ["'./new'", "lines:new"],
+    "--in pull:ipc://in,bind,curve_key=kept": ["lines:kept", "same file"],
+    "--stage pull:ipc://in,curve_key=secret": ["curve_key= must follow"],
     "--backend gpu": ["'gpu'", "auto|cuda|cpu"],
     "--lease 10": ["'10'", "ms"],
     "--max-message lots": ["'lots'"],
@@ -79,6 +82,20 @@ def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         endpoint = f"tcp://127.0.0.1:{taken.getsockname()[1]}"
         assert f"{endpoint}: Address already in use" in refusal(f"--in pull:{endpoint},bind")
+
+
+def test_an_ipc_path_in_use_is_not_taken_over():
+    with socket.socket(socket.AF_UNIX) as taken:
+        taken.bind("in")
+        taken.listen()
+        assert "another program is listening" in refusal("--in pull:ipc://in,bind")
+
+
+def test_no_output_is_emptied_if_another_cannot_be_made():
+    Path("kept").write_text("precious")
+    Path("dangling").symlink_to("absent/file")
+    done = run("run", "--backend", "cpu", "--out", "lines:kept", "--out", "lines:dangling")
+    assert (done.returncode, Path("kept").read_text()) == (2, "precious")
 
 
 def test_with_no_gpu_auto_falls_back_and_cuda_does_not(monkeypatch):

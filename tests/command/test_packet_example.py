@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import packet_kit as kit
-from harness import MILLRACE, PATIENCE_S
+from harness import DATA, MILLRACE, PATIENCE_S
 from packet_kit import ICMP, ICMPV6, TCP, UDP, frame, ip, tcp, udp
 from test_examples import EXAMPLES
 
@@ -150,8 +150,18 @@ def test_three_branches_count_and_answer(start, traffic):
     check_with_tshark(check_outputs(traffic), len(traffic.replies))
 
 
-def test_script_does_the_same(backend, traffic):
-    Path("in").write_bytes(kit.pcap(kit.stamp(traffic.frames)))
-    command = [SCRIPT, "pcap:in", "--backend", backend]
+def run_script(backend, source):
+    command = [SCRIPT, source, "--backend", backend]
     subprocess.run(command, env=os.environ | {"MILLRACE": MILLRACE}, check=True, timeout=PATIENCE_S)
+
+
+def test_script_does_the_same_and_takes_other_link_types(backend, traffic):
+    Path("in").write_bytes(kit.pcap(kit.stamp(traffic.frames)))
+    run_script(backend, "pcap:in")
     check_outputs(traffic)
+    cooked = DATA / "resp_1_benchmark.pcap"
+    if not cooked.exists():
+        pytest.skip(f"there is no {cooked}; set MILLRACE_TEST_DATA")
+    run_script(backend, f"pcap:{cooked}")
+    segments = [row for row in kit.tshark(cooked.read_bytes(), ["tcp.len"]) if row["tcp.len"]]
+    assert json.loads(Path("http.json").read_text())["tcp_packets"] == len(segments) > 0

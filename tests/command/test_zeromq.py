@@ -129,7 +129,7 @@ def test_a_health_check_is_not_taken_for_the_peer_leaving(start, peer):
     millrace.feed(b"hello\n")
     assert receiver.recv() == b"hello"
     socket.create_connection(("127.0.0.1", int(outlet.rpartition(":")[2]))).close()
-    millrace.feed(join(numbered(10, 4_000_000)))
+    millrace.feed(join(numbered(8, 5_000_000)))
     millrace.expect("stalled: ")
     assert "stalled: its reader is not keeping up" in millrace.notes
 

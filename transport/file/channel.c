@@ -71,12 +71,14 @@ int mr_channel_open(struct mr_channel *channel, struct mr_port *port, const char
 
 int mr_channel_create(struct mr_channel *channel, struct mr_port *port)
 {
-    if (channel->fd < 0 && !channel->is_pipe) {
-        int error = open_path(channel, O_WRONLY | O_CREAT);
-        int rc = error ? fail_on_path(channel, error) : inspect(channel, port);
-        if (rc < 0)
-            return rc;
-    }
+    if (channel->fd >= 0 || channel->is_pipe)
+        return 0;
+    int error = open_path(channel, O_WRONLY | O_CREAT);
+    return error ? fail_on_path(channel, error) : inspect(channel, port);
+}
+
+int mr_channel_empty(struct mr_channel *channel)
+{
     if (channel->is_ours && channel->is_regular && ftruncate(channel->fd, 0) < 0)
         return fail_on_path(channel, errno);
     return 0;

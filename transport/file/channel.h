@@ -19,10 +19,11 @@ struct mr_channel {
     bool is_submitted;
 };
 
-/* "-" is a standard stream. An output is only checked here: mr_channel_create() makes or empties
- * it. Both claim the file for the port. */
+/* "-" is a standard stream. An output is only checked here: mr_channel_create() makes it if it
+ * is missing. Both claim the file for the port. */
 int mr_channel_open(struct mr_channel *channel, struct mr_port *port, const char *path);
 int mr_channel_create(struct mr_channel *channel, struct mr_port *port);
+int mr_channel_empty(struct mr_channel *channel);
 
 /* Before the first transfer, copies the start of a regular file. Returns 0 for anything else. */
 size_t mr_channel_peek(const struct mr_channel *channel, void *data, size_t size);

@@ -2,7 +2,11 @@
 #include "socket.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 static bool has_scheme(const char *endpoint, const char *scheme)
 {
@@ -17,6 +21,19 @@ static bool has_sound_port(const char *endpoint)
     return strcmp(port, "*") == 0 || (digits && !port[digits] && strtol(port, NULL, 10) <= 65535);
 }
 
+static bool is_listened_on(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
+    int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (probe < 0)
+        return false;
+    bool is_live =
+        connect(probe, (struct sockaddr *)&address, sizeof address) == 0 || errno == EAGAIN;
+    close(probe);
+    return is_live;
+}
+
 /* libzmq deletes whatever is at the path that it binds. */
 static int claim_ipc(struct mr_port *port, const char *path)
 {
@@ -26,6 +43,8 @@ static int claim_ipc(struct mr_port *port, const char *path)
     if (stat(path, &file) == 0 && !S_ISSOCK(file.st_mode))
         return mr_fail(MR_EINVAL, "'%s' exists and is not a socket; binding would delete it", path);
     int rc = mr_port_claim_path(port, path);
+    if (rc == 0 && is_listened_on(path))
+        return mr_fail(MR_EINVAL, "cannot bind '%s': another program is listening there", path);
     return rc < 0 ? rc : mr_port_keep_claim(port);
 }
 
