@@ -9,7 +9,7 @@ if(MILLRACE_WERROR)
   set(MILLRACE_NVCC_FLAGS -Werror=all-warnings)
 endif()
 if(MILLRACE_SANITIZE)
-  add_compile_options(-fsanitize=${MILLRACE_SANITIZE} -fno-sanitize-recover=all -g
+  add_compile_options(-fsanitize=${MILLRACE_SANITIZE} -fno-sanitize-recover=all -g -O1
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${MILLRACE_SANITIZE})
 endif()

@@ -114,7 +114,7 @@ MR_FN bool mr_express_is_whole(struct mr_group group, const uint64_t *words, uin
 {
     bool torn = false;
     MR_FOR_EACH (group, i, MR_BELL_WORDS)
-        torn |= mr_express_fills(words, i) & (mr_head_lap(words[i]) != lap);
+        torn |= (int)mr_express_fills(words, i) & (mr_head_lap(words[i]) != lap);
     return !mr_group_any(group, torn);
 }
 

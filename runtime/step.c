@@ -113,8 +113,7 @@ void mr_steps_explain(const mr_pipeline *pipeline, uint32_t source, uint64_t seq
                       struct mr_result result)
 {
     static const char *const common[MR_STAGE_REASON] = {
-        [MR_PAST_BOUND] = "its output is past the stage's declared bound, or an earlier stage "
-                          "forwarded past its own",
+        [MR_PAST_BOUND] = "its output is past the stage's declared bound, or an earlier stage's",
         [MR_TOO_MANY_KEYS] = "its key is one more than MR_STAGE_KEYS allows",
         [MR_LACKS_PART] = "it lacks the part that part= names",
     };

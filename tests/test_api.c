@@ -74,10 +74,9 @@ static void verdicts_come_without_payloads(void **state)
     }
     struct mr_counters counts = rig_end(rig);
     assert_true(counts.passed == 3 && counts.filtered == 1 && counts.failed == 2);
-    assert_string_equal(notes,
-                        "fickle: failed message 2 of source 0: its tag says so\n"
-                        "fickle: failed message 4 of source 0: its output is past the "
-                        "stage's declared bound, or an earlier stage forwarded past its own\n");
+    assert_string_equal(notes, "fickle: failed message 2 of source 0: its tag says so\n"
+                               "fickle: failed message 4 of source 0: its output is past the "
+                               "stage's declared bound, or an earlier stage's\n");
 }
 
 static void reservations_are_accepted_only_by_a_commit(void **state)

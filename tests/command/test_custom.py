@@ -115,7 +115,10 @@ def test_a_stage_compiled_ahead_of_time_needs_no_compiler(start):
 
 def test_a_stage_that_never_returns_is_named_and_the_command_exits(start, peer):
     Path("stuck.c").write_text(STUCK)
-    millrace = start("--stage custom:stuck.c --stop-timeout 500ms --out push:ipc://out,bind")
+    # The command has to exit without joining its threads.
+    env = {"TSAN_OPTIONS": os.environ.get("TSAN_OPTIONS", "") + " report_thread_leaks=0"}
+    arguments = "--stage custom:stuck.c --stop-timeout 500ms --out push:ipc://out,bind"
+    millrace = start(arguments, env=env)
     millrace.feed(b"fine\n")
     assert peer(zmq.PULL, connect="ipc://out").recv() == b"fine"
     millrace.feed(b"stuck\n")
