@@ -1,6 +1,7 @@
 /* millrace-tests holds every test_NAME.c, so that the kernels are linked in once. */
+#include "support.h"
+
 #include <stdio.h>
-#include <string.h>
 
 #define SUITE(name) int name##_main(void);
 #include "suites.h"
@@ -17,6 +18,8 @@ static const struct {
 /* Runs the suite that is named, or lists them all. */
 int main(int argc, char **argv)
 {
+    if (SLOWNESS > 1)
+        cmocka_set_skip_filter("*128_mib*");
     for (size_t i = 0; i < sizeof suites / sizeof *suites; i++) {
         if (argc == 1)
             puts(suites[i].name);

@@ -18,6 +18,13 @@
 #define MIB ((size_t)1 << 20)
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
+/* ThreadSanitizer is some twenty times slower, and finds races in short runs too. */
+#ifdef __SANITIZE_THREAD__
+#define SLOWNESS 4
+#else
+#define SLOWNESS 1
+#endif
+
 /* Fails the test, with the library's message, if `rc` is an error. Else it is `rc`. */
 #define ok(rc) checked(rc, __FILE__, __LINE__)
 int checked(int rc, const char *file, int line);

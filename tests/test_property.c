@@ -191,7 +191,7 @@ static void run_seed(uint64_t seed)
 {
     print_message("seed %llu: ", (unsigned long long)seed);
     uint64_t random = seed, source_count = 1 + next_random(&random) % SOURCES;
-    uint64_t count = (is_cuda() && !is_launch_blocking() ? 3000 : 300) / source_count;
+    uint64_t count = (is_cuda() && !is_launch_blocking() ? 3000 : 300 / SLOWNESS) / source_count;
     enum stage stages[STAGES];
     struct rig rig = random_rig(&random, stages);
     static struct source sources[SOURCES]; /* they outlive a failed check, as their threads do */

@@ -48,13 +48,13 @@ static void check_keyed(const char *stages, int bursts, bool halves)
 static void equal_keys_run_in_order_with_their_own_state(void **state)
 {
     (void)state;
-    check_keyed("keyed", is_cuda() ? 500 : 30, false);
+    check_keyed("keyed", is_cuda() ? 500 : 30 / SLOWNESS, false);
 }
 
 static void keys_hold_after_a_stage_that_emits_several(void **state)
 {
     (void)state;
-    check_keyed("fickle keyed", 4, true);
+    check_keyed("fickle keyed", 4 / SLOWNESS, true);
 }
 
 static void a_key_too_many_fails_its_message_alone(void **state)
