@@ -7,7 +7,10 @@
  *
  * Threads. Set a pipeline up from one thread. Once it has started, each writer and each reader
  * belongs to one thread at a time, and calls marked "any thread" may overlap with everything but
- * mr_pipeline_destroy. The library never prints, exits or installs a signal handler. */
+ * mr_pipeline_destroy. The library never prints, exits or installs a signal handler.
+ *
+ * Processes. Handles belong to the process that made them. In a forked child a call on one gives
+ * MR_ESTATE, or does nothing if it has no result. A process may exit without destroying them. */
 #ifndef MILLRACE_MILLRACE_H
 #define MILLRACE_MILLRACE_H
 
@@ -122,6 +125,14 @@ MR_API int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *sp
  * the pipeline goes on. Returns at once. Any thread; safe in a signal handler. */
 MR_API void mr_pipeline_cancel(mr_pipeline *pipeline);
 
+/* Takes the kernels off the device until the resume, and blocks until they have left. Writers go
+ * on until their rings are full, and nothing is lost. A stop also resumes. Pauses do not nest.
+ * Gives MR_EDEADLINE, and stays paused, if a stage has not left by the stop time-out. Any thread. */
+MR_API int mr_pipeline_pause(mr_pipeline *pipeline);
+
+/* Returns at once. Any thread; safe in a signal handler. */
+MR_API void mr_pipeline_resume(mr_pipeline *pipeline);
+
 enum mr_stop {
     MR_DRAIN = 1, /* read sources until they are quiet, then finish all that was accepted */
     MR_ABORT = 2, /* stop now, and count what is unfinished as dropped */
@@ -201,6 +212,9 @@ MR_API void mr_writer_close(mr_writer *writer);
 enum mr_read {
     MR_READ_OUTPUTS = 1,
     MR_READ_VERDICTS = 2, /* one for each accepted input, after its outputs */
+    /* Outputs, whose bytes are lent in device memory. They are complete when borrowed, for any
+     * stream of the primary context. Lists of parts are in host memory, until the next release. */
+    MR_READ_ON_DEVICE = 4,
 };
 
 /* Adds a sink that the program drains, before the start. `what` is a set of mr_read; 0 means
@@ -212,8 +226,19 @@ MR_API int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
 MR_API int mr_reader_borrow(mr_reader *reader, struct mr_message *messages, size_t capacity,
                             int timeout_ms);
 
+/* Borrows outputs whose last parts make one array: all have one size, and messages[i].data is
+ * `*stride` * i bytes past the first. The run ends where that would no longer hold. The reader must
+ * not be one for verdicts. */
+MR_API int mr_reader_borrow_batch(mr_reader *reader, struct mr_message *messages, size_t capacity,
+                                  size_t *stride, int timeout_ms);
+
 /* Gives back all that is borrowed, which frees its space for the sources. */
 MR_API void mr_reader_release(mr_reader *reader);
+
+/* For a reader on the device: gives back what its oldest `borrows` borrows lent, or MR_ALL, once
+ * `stream` has done the work that is in it now. It does not block. `stream` is a CUstream or a
+ * cudaStream_t, and not in a graph capture; the cpu back end ignores it. */
+MR_API int mr_reader_release_after(mr_reader *reader, unsigned borrows, void *stream);
 
 /* A descriptor that is ready for POLLIN while there is something to borrow, or the stream has
  * ended. It can be ready in vain, as when a message was filtered. The reader owns it. */
