@@ -153,6 +153,20 @@ MR_FN void mr_ship_batch(const struct mr_block *block)
     }
 }
 
+/* The host needs a table of parts even where it leaves their bytes on the device. */
+MR_FN void mr_ship_tables_only(const struct mr_block *block)
+{
+    const struct mr_job *job = &block->memory->job;
+    for (uint32_t i = block->group.lane; i < job->count; i += block->group.width) {
+        struct mr_item *item = mr_lane_item(mr_job_lane(block), job->first + i);
+        struct mr_span span = item->result.span;
+        bool has_table = item->result.parts > 1 && span.at & MR_IN_ROOM;
+        item->live_from = has_table ? span.at & ~MR_IN_ROOM : 0;
+        item->live_to = has_table ? item->live_from + span.size : 0;
+    }
+    mr_group_sync(block->group);
+}
+
 MR_FN bool mr_ship(const struct mr_block *block)
 {
     const struct mr_lane *lane = mr_job_lane(block);
@@ -160,6 +174,8 @@ MR_FN bool mr_ship(const struct mr_block *block)
     for (uint32_t i = block->group.lane; i < job->count; i += block->group.width)
         lane->results[(job->first + i) & lane->entry_mask] =
             mr_lane_item(lane, job->first + i)->result;
+    if (block->launch.keeps_outputs)
+        mr_ship_tables_only(block);
     const struct mr_item *first = mr_lane_item(lane, job->first);
     if (first->large)
         return mr_ship_large(block, first);

@@ -259,7 +259,8 @@ struct mr_launch {
     uint32_t source_state_bytes;
     uint32_t workspace_bytes; /* for each group */
     const void *options;
-    uint32_t is_serial; /* one item at a time, since an item may hold several keys */
+    uint32_t is_serial;     /* one item at a time, since an item may hold several keys */
+    uint32_t keeps_outputs; /* on the device, since no reader wants their bytes on the host */
     uint8_t *shared_state, *source_states, *keys;
     uint64_t *slice_progress; /* for each job slot, a word for each thread */
 };

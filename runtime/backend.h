@@ -21,6 +21,9 @@ struct mr_device {
 /* A loaded kernel, with a stream for each side. */
 struct mr_program;
 
+/* A place in one of the application's streams. */
+struct mr_mark;
+
 struct mr_program_request {
     const struct mr_kernel *kernel;
     uint32_t group, threads;
@@ -47,6 +50,12 @@ struct mr_backend_ops {
     int (*launch)(struct mr_program *program, const struct mr_launch *launch);
     /* Returns 1 while a launch is unfinished on this side, else 0, or a fault of the device. */
     int (*is_running)(struct mr_program *program, unsigned side);
+
+    /* Moves the mark, which is made if it is NULL, to the end of what is in the stream now. */
+    int (*mark)(void *stream, struct mr_mark **mark);
+    /* True too after a fault of the device, which ends all work. */
+    bool (*has_passed)(struct mr_mark *mark);
+    void (*unmark)(struct mr_mark *mark);
 };
 
 extern const struct mr_backend_ops mr_cpu_backend;

@@ -1,6 +1,7 @@
 /* How a writer accepts what it has filled, and rings the producer's bell. */
 #include "claim.h"
 #include "keeper.h"
+#include "process.h"
 #include "reader.h"
 
 #include <kernels/express.h>
@@ -13,6 +14,7 @@ static bool may_go_express(const mr_writer *writer)
     return writer->next.sequence == writer->committed + 1 &&
            writer->time_ns - writer->last_commit_ns >= QUIET_NS && message->parts == 1 &&
            !message->large && message->size <= MR_EXPRESS_MAX_BYTES &&
+           !writer->pipeline->has_device_reader && /* it would never reach device memory */
            mr_writer_released(writer) == writer->committed;
 }
 
@@ -47,6 +49,8 @@ int mr_writer_commit(mr_writer *writer)
 {
     const struct mr_lane *lane = &writer->lane.shared;
     uint64_t before = writer->committed;
+    if (mr_is_inherited(writer->pipeline))
+        return mr_require_own(writer->pipeline);
     if (writer->next.sequence == before)
         return 0;
     if (!atomic_compare_exchange_strong(&writer->lane.accepted, &before, writer->next.sequence)) {

@@ -1,5 +1,6 @@
 /* Every count comes from the verdicts in host memory, so it survives a fault of the device. */
 #include "port.h"
+#include "process.h"
 #include "reader.h"
 #include "steward.h"
 #include "writer.h"
@@ -49,6 +50,8 @@ void mr_counters_settle(mr_pipeline *pipeline)
 
 int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
 {
+    if (mr_is_inherited(pipeline))
+        return mr_require_own(pipeline);
     enum mr_phase_of_life phase = pipeline->phase;
     struct mr_counters counters = {.sink_count = pipeline->reader_count};
     struct mr_tally sum = phase == MR_ENDED ? pipeline->final_tally : (struct mr_tally){0};
@@ -70,6 +73,8 @@ int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
 
 int mr_source_counters(const mr_pipeline *pipeline, unsigned index, struct mr_source_counters *out)
 {
+    if (mr_is_inherited(pipeline))
+        return mr_require_own(pipeline);
     uint32_t count = pipeline->keeper ? pipeline->source_count : pipeline->writer_count;
     if (index >= count)
         return mr_fail(MR_EINVAL, "there is no source %u; the pipeline has %u", index, count);
@@ -90,6 +95,8 @@ int mr_source_counters(const mr_pipeline *pipeline, unsigned index, struct mr_so
 
 int mr_sink_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sink_counters *out)
 {
+    if (mr_is_inherited(pipeline))
+        return mr_require_own(pipeline);
     if (index >= pipeline->reader_count)
         return mr_fail(MR_EINVAL, "there is no sink %u; the pipeline has %u", index,
                        pipeline->reader_count);

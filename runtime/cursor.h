@@ -37,25 +37,40 @@ void mr_cursor_start(struct mr_cursor *cursor, const struct mr_host_lane *lane,
 /* Looks at the doorbell if need be, and returns whether there is a current entry. */
 bool mr_cursor_find(struct mr_cursor *cursor, bool is_sealed);
 
+/* Where the current entry's bytes are, on one side of the link. Not for an express message. */
+struct mr_place {
+    uint8_t *area; /* the allocation that holds the other two */
+    uint8_t *input, *room;
+};
+
+static inline struct mr_place mr_cursor_place(const struct mr_cursor *cursor, bool on_device)
+{
+    const struct mr_lane *lane = &cursor->lane->shared;
+    const struct mr_descriptor *message =
+        &lane->descriptors[cursor->tally.sequence & lane->entry_mask];
+    if (message->large) {
+        const struct mr_large *large = &lane->larges[message->room_at];
+        uint8_t *block = on_device ? large->device : large->host;
+        return (struct mr_place){block, block, block + mr_padded(message->size)};
+    }
+    uint8_t *ring = on_device ? lane->device_bytes : lane->host_bytes;
+    uint32_t mask = lane->ring_bytes - 1;
+    return (struct mr_place){ring, ring + (message->at & mask),
+                             ring + lane->ring_bytes + (message->room_at & mask)};
+}
+
 static inline struct mr_entry mr_cursor_whole_entry(const struct mr_cursor *cursor)
 {
     if (cursor->has_express)
         return cursor->express;
     const struct mr_lane *lane = &cursor->lane->shared;
     uint64_t sequence = cursor->tally.sequence;
-    uint32_t mask = lane->ring_bytes - 1;
     const struct mr_descriptor *message = &lane->descriptors[sequence & lane->entry_mask];
-    struct mr_entry entry = {lane->host_bytes + (message->at & mask),
-                             lane->host_bytes + lane->ring_bytes + (message->room_at & mask),
-                             {.status = MR_DROPPED},
-                             message->tag,
-                             message->time_ns};
+    struct mr_place place = mr_cursor_place(cursor, false);
+    struct mr_entry entry = {
+        place.input, place.room, {.status = MR_DROPPED}, message->tag, message->time_ns};
     if (sequence < cursor->abandoned)
         entry.result = lane->results[sequence & lane->entry_mask];
-    if (message->large) {
-        entry.input = lane->larges[message->room_at].host;
-        entry.room = entry.input + mr_padded(message->size);
-    }
     return entry;
 }
 

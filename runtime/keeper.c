@@ -1,9 +1,12 @@
 #include "keeper.h"
 
+#include "reader.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
+#define MARK_LOOK_NS (100 * MR_US) /* between looks at the application's streams */
 #define TRIM_LOOK_NS (100 * MR_MS) /* between looks at a parked pipeline's pool */
 #define TRIM_WAIT_NS (100 * MR_MS) /* for other pipelines to retire for a trim */
 #define TRIM_RETRY_NS (10 * MR_SECOND)
@@ -15,7 +18,7 @@ struct mr_keeper {
     pthread_t thread;
     struct mr_waker waker;
     atomic_uint holds; /* wanted or granted; raised before the mutex, which then comes free */
-    atomic_bool is_dismissed;
+    atomic_bool is_dismissed, has_wound_down;
 
     pthread_mutex_t mutex; /* the thread has it while it works, and a holder while it holds */
     pthread_cond_t cleared;
@@ -25,6 +28,7 @@ struct mr_keeper {
 
 static pthread_mutex_t keepers_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct mr_keeper *keepers;
+static _Atomic enum mr_wind_down wind_down;
 
 static bool is_clear(const struct mr_keeper *keeper)
 {
@@ -60,16 +64,36 @@ static uint64_t trim_pools(struct mr_keeper *keeper)
     return now;
 }
 
+/* Returns when to look again. */
+static uint64_t collect_loans(mr_pipeline *pipeline)
+{
+    bool is_waiting = false;
+    for (uint32_t i = 0; pipeline->has_device_reader && i < pipeline->reader_count; i++)
+        is_waiting |= mr_loans_collect(pipeline->readers[i]);
+    return is_waiting ? mr_clock_ns() + MARK_LOOK_NS : MR_NEVER;
+}
+
 static uint64_t serve(struct mr_keeper *keeper)
 {
     uint64_t next_ns = MR_NEVER;
     pthread_mutex_lock(&keeper->mutex);
-    bool is_held = keeper->holds || keeper->trim_since_ns;
-    for (mr_pipeline *p = keeper->pipelines; p; p = p->relay.next)
+    enum mr_wind_down how_far = wind_down;
+    bool is_held = keeper->holds || keeper->trim_since_ns || how_far == MR_NO_LAUNCHES;
+    for (mr_pipeline *p = keeper->pipelines; p; p = p->relay.next) {
+        if (how_far == MR_SHORT_LEASES)
+            mr_relay_limit_lease(p, MR_DEFAULT_LEASE_NS);
         next_ns = mr_min(next_ns, mr_relay_serve(p, is_held));
-    next_ns = mr_min(next_ns, trim_pools(keeper));
-    if (is_held && is_clear(keeper))
+        if (how_far != MR_NO_LAUNCHES)
+            next_ns = mr_min(next_ns, collect_loans(p));
+    }
+    if (how_far == MR_AS_USUAL)
+        next_ns = mr_min(next_ns, trim_pools(keeper));
+    else
+        keeper->trim_since_ns = 0;
+    if (is_held && is_clear(keeper)) {
         pthread_cond_broadcast(&keeper->cleared);
+        keeper->has_wound_down = how_far == MR_NO_LAUNCHES;
+    }
     pthread_mutex_unlock(&keeper->mutex);
     return next_ns;
 }
@@ -154,6 +178,31 @@ void mr_keeper_leave(mr_pipeline *pipeline)
     mr_keeper_wake(keeper);
     pthread_join(keeper->thread, NULL);
     free_keeper(keeper);
+}
+
+void mr_keepers_wind_down(enum mr_wind_down how_far)
+{
+    wind_down = how_far;
+    uint64_t deadline_ns = mr_clock_ns() + MR_SECOND;
+    uint32_t spins = 0;
+    /* The exit may have come from a signal handler, on a thread that has the mutex. */
+    while (pthread_mutex_trylock(&keepers_mutex) != 0) {
+        if (mr_clock_ns() > deadline_ns)
+            return;
+        mr_pause(spins++);
+    }
+    for (struct mr_keeper *keeper = keepers; keeper; keeper = keeper->next) {
+        mr_keeper_wake(keeper);
+        while (how_far == MR_NO_LAUNCHES && !keeper->has_wound_down && mr_clock_ns() < deadline_ns)
+            mr_pause(spins++);
+    }
+    pthread_mutex_unlock(&keepers_mutex);
+}
+
+void mr_keepers_forget(void)
+{
+    pthread_mutex_init(&keepers_mutex, NULL);
+    keepers = NULL;
 }
 
 int mr_keeper_hold(mr_pipeline *pipeline)

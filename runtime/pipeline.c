@@ -1,6 +1,7 @@
 /* The life cycle of a pipeline. */
 #include "keeper.h"
 #include "port.h"
+#include "process.h"
 #include "reader.h"
 #include "step.h"
 #include "steward.h"
@@ -43,9 +44,10 @@ int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
         return mr_fail(MR_ENOMEM, "no memory for a pipeline");
     pthread_mutex_init(&pipeline->failure_mutex, NULL);
     pthread_mutex_init(&pipeline->pool.mutex, NULL);
-    pipeline->flusher.ender.fd = -1;
+    pipeline->steward_waker.fd = pipeline->flusher.ender.fd = -1;
     pipeline->stopping.fd = pipeline->halting.fd = pipeline->ended.fd = -1;
-    int rc = mr_waker_open(&pipeline->steward_waker);
+    int rc = mr_process_adopt(pipeline);
+    rc = rc < 0 ? rc : mr_waker_open(&pipeline->steward_waker);
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->stopping);
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->halting);
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->ended);
@@ -71,7 +73,18 @@ const char *mr_pipeline_backend_detail(const mr_pipeline *pipeline)
 
 int mr_pipeline_require_unstarted(const mr_pipeline *pipeline, const char *what)
 {
-    return pipeline->keeper ? mr_fail(MR_ESTATE, "%s cannot follow the pipeline's start", what) : 0;
+    int rc = mr_require_own(pipeline);
+    if (rc == 0 && pipeline->keeper)
+        return mr_fail(MR_ESTATE, "%s cannot follow the pipeline's start", what);
+    return rc;
+}
+
+int mr_pipeline_require_started(const mr_pipeline *pipeline, const char *doing)
+{
+    int rc = mr_require_own(pipeline);
+    if (rc == 0 && pipeline->phase == MR_CONFIGURING)
+        return mr_fail(MR_ESTATE, "start the pipeline before %s", doing);
+    return rc;
 }
 
 /* ---- Starting ---- */
@@ -183,7 +196,8 @@ void mr_pipeline_ask(mr_pipeline *pipeline, enum mr_phase_of_life phase)
 
 void mr_pipeline_stop(mr_pipeline *pipeline, enum mr_stop how)
 {
-    mr_pipeline_ask(pipeline, how == MR_ABORT ? MR_HALTING : MR_DRAINING);
+    if (!mr_is_inherited(pipeline))
+        mr_pipeline_ask(pipeline, how == MR_ABORT ? MR_HALTING : MR_DRAINING);
 }
 
 void mr_pipeline_fail(mr_pipeline *pipeline, int code, enum mr_phase_of_life phase)
@@ -208,8 +222,9 @@ int mr_pipeline_failure(mr_pipeline *pipeline)
 
 int mr_pipeline_wait(mr_pipeline *pipeline, int timeout_ms)
 {
-    if (pipeline->phase == MR_CONFIGURING)
-        return mr_fail(MR_ESTATE, "the pipeline has not started");
+    int rc = mr_pipeline_require_started(pipeline, "waiting for it");
+    if (rc < 0)
+        return rc;
     uint64_t deadline_ns = mr_deadline_ns(timeout_ms);
     while (pipeline->phase != MR_ENDED) {
         if (mr_clock_ns() >= deadline_ns)
@@ -222,6 +237,8 @@ int mr_pipeline_wait(mr_pipeline *pipeline, int timeout_ms)
 /* Returns false if a kernel will not leave: then all that it can reach has to stay. */
 static bool leave_device(mr_pipeline *pipeline)
 {
+    for (uint32_t i = 0; i < pipeline->reader_count; i++)
+        mr_loans_close(pipeline->readers[i]);
     if (mr_keeper_hold(pipeline) < 0)
         return false;
     mr_keeper_detach(pipeline);
@@ -236,7 +253,7 @@ static bool leave_device(mr_pipeline *pipeline)
 
 void mr_pipeline_destroy(mr_pipeline *pipeline)
 {
-    if (!pipeline)
+    if (!pipeline || mr_is_inherited(pipeline))
         return;
     mr_pipeline_ask(pipeline, MR_HALTING);
     if (pipeline->has_steward)

@@ -23,6 +23,7 @@ enum mr_phase_of_life {
 
 struct mr_pipeline {
     /* Fixed once it has started: */
+    uint32_t forks; /* mr_forks when it was made */
     struct mr_settings settings;
     struct mr_device device;
     char device_detail[256];
@@ -37,14 +38,15 @@ struct mr_pipeline {
     struct mr_keeper *keeper;
     struct mr_control *_Atomic control; /* a stop may look for it during the start */
     struct mr_holdings holdings;
-    bool has_steward;
+    bool has_device_reader, has_steward;
     pthread_t steward;
 
     /* Seldom written: */
     _Atomic uint32_t phase;
     _Atomic uint32_t asked_phase; /* by a stop, which may come before the start */
     _Atomic uint32_t open_lanes, busy_sinks;
-    atomic_bool is_parked; /* a commit has to wake the keeper */
+    _Atomic uint64_t pauses; /* and resumes */
+    atomic_bool is_parked;   /* a commit has to wake the keeper */
     struct mr_waker steward_waker;
     struct mr_waker stopping, halting, ended; /* each is rung once, and stays readable */
 
@@ -64,7 +66,9 @@ struct mr_progress {
 
 struct mr_progress mr_pipeline_progress(const mr_pipeline *pipeline);
 
+/* Both also refuse a forked child. */
 int mr_pipeline_require_unstarted(const mr_pipeline *pipeline, const char *what);
+int mr_pipeline_require_started(const mr_pipeline *pipeline, const char *doing);
 
 /* Asks the steward to move on to a later phase. Any thread; safe in a signal handler. */
 void mr_pipeline_ask(mr_pipeline *pipeline, enum mr_phase_of_life phase);

@@ -1,4 +1,5 @@
 /* Puts a pipeline on its device: the kernels, their state, and the plan that they follow. */
+#include "reader.h"
 #include "step.h"
 #include "writer.h"
 
@@ -15,6 +16,14 @@ static int upload(mr_pipeline *pipeline, const void *from, size_t bytes, void *o
     return mr_holdings_upload(&pipeline->holdings, &pipeline->device, from, bytes, out);
 }
 
+static bool keeps_outputs(const mr_pipeline *pipeline)
+{
+    for (uint32_t i = 0; i < pipeline->reader_count; i++)
+        if ((pipeline->readers[i]->what & (MR_READ_OUTPUTS | MR_READ_ON_DEVICE)) == MR_READ_OUTPUTS)
+            return false;
+    return pipeline->has_device_reader;
+}
+
 /* Blocks for each stage. A whole launch has to fit on the device, and by default so do two. */
 static uint32_t consumer_blocks(const mr_pipeline *pipeline, uint32_t hop)
 {
@@ -25,7 +34,8 @@ static uint32_t consumer_blocks(const mr_pipeline *pipeline, uint32_t hop)
     uint64_t each = mr_max((usable - mr_min(usable, device->producer_blocks)) / stages, 1);
     if (asked == MR_ALL)
         return (uint32_t)each;
-    bool ships = hop == stages && mr_bound_writes(&pipeline->chain.bounds[hop - 1]);
+    bool ships = hop == stages && mr_bound_writes(&pipeline->chain.bounds[hop - 1]) &&
+                 !keeps_outputs(pipeline);
     return asked ? asked
                  : (uint32_t)mr_min(each, ships ? device->shipper_blocks : device->consumer_blocks);
 }
@@ -67,6 +77,7 @@ static int prepare_consumer(mr_pipeline *pipeline, uint32_t hop)
                                          setup->workspace_bytes, &pipeline->settings};
     launch->blocks = consumer_blocks(pipeline, hop);
     launch->is_serial = info->key_table_bytes && may_get_several(pipeline, hop - 1);
+    launch->keeps_outputs = keeps_outputs(pipeline);
     launch->branch = step->branch;
     if (pipeline->chain.tests >> (hop - 1) & 1)
         launch->routing = step->branch == pipeline->branch_count ? MR_LAST_TEST : MR_TEST;

@@ -1,5 +1,6 @@
 #include "reader.h"
 
+#include "process.h"
 #include "step.h"
 #include "writer.h"
 
@@ -15,13 +16,14 @@ int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
     int rc = mr_pipeline_require_unstarted(pipeline, "a sink");
     if (rc < 0)
         return rc;
-    if (what > (MR_READ_OUTPUTS | MR_READ_VERDICTS))
+    if (what > (MR_READ_OUTPUTS | MR_READ_VERDICTS | MR_READ_ON_DEVICE))
         return mr_fail(MR_EINVAL, "%u is not a set of mr_read", what);
     if (pipeline->reader_count == MR_MAX_READERS)
         return mr_fail(MR_EINVAL, "a pipeline takes at most %d sinks", MR_MAX_READERS);
     mr_reader *reader = mr_allocate_lines(sizeof *reader);
     if (!reader)
         return mr_fail(MR_ENOMEM, "no memory for a reader");
+    pthread_mutex_init(&reader->loans.mutex, NULL);
     rc = mr_waker_open(&reader->waker);
     reader->parts = malloc(PART_CAPACITY * sizeof *reader->parts);
     if (rc < 0 || !reader->parts) {
@@ -30,7 +32,8 @@ int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
     }
     reader->pipeline = pipeline;
     reader->branch = pipeline->branch_count;
-    reader->what = what ? what : MR_READ_OUTPUTS;
+    reader->what = what == MR_READ_VERDICTS ? what : what | MR_READ_OUTPUTS;
+    pipeline->has_device_reader |= (what & MR_READ_ON_DEVICE) != 0;
     pipeline->readers[pipeline->reader_count++] = reader;
     *out = reader;
     return 0;
@@ -47,6 +50,7 @@ void mr_reader_attach(mr_reader *reader)
 void mr_reader_free(mr_reader *reader)
 {
     mr_waker_close(&reader->waker);
+    pthread_mutex_destroy(&reader->loans.mutex);
     free(reader->parts);
     free(reader);
 }
@@ -82,21 +86,45 @@ struct mr_tally mr_reader_tally(const mr_reader *reader, uint32_t lane)
 
 /* ---- Lending ---- */
 
-void mr_reader_release(mr_reader *reader)
+void mr_reader_free_up_to(mr_reader *reader, const uint64_t *ends)
 {
     mr_pipeline *pipeline = reader->pipeline;
-    reader->has_loans = false;
-    reader->parts_lent = 0;
     for (uint32_t i = 0; i < pipeline->writer_count; i++) {
         _Atomic uint64_t *released = &reader->posts[i].released;
-        uint64_t sequence = reader->cursors[i].tally.sequence;
         /* [release] Gives the messages' space back to the writer. */
-        if (atomic_load_explicit(released, memory_order_relaxed) != sequence)
-            atomic_store(released, sequence);
+        if (atomic_load_explicit(released, memory_order_relaxed) != ends[i])
+            atomic_store(released, ends[i]);
     }
     /* Any writer may be waiting for the pool, which all lanes share. */
     for (uint32_t i = 0; i < pipeline->writer_count; i++)
         mr_waker_wake(&pipeline->writers[i]->waker);
+}
+
+void mr_reader_release(mr_reader *reader)
+{
+    if (mr_is_inherited(reader->pipeline))
+        return;
+    reader->has_loans = false;
+    reader->parts_lent = 0;
+    if (reader->what & MR_READ_ON_DEVICE) {
+        mr_loans_return(reader, MR_ALL, NULL);
+        return;
+    }
+    uint64_t ends[MR_MAX_LANES];
+    for (uint32_t i = 0; i < reader->pipeline->writer_count; i++)
+        ends[i] = reader->cursors[i].tally.sequence;
+    mr_reader_free_up_to(reader, ends);
+}
+
+int mr_reader_release_after(mr_reader *reader, unsigned borrows, void *stream)
+{
+    int rc = mr_require_own(reader->pipeline);
+    if (rc == 0 && !(reader->what & MR_READ_ON_DEVICE))
+        return mr_fail(MR_EINVAL, "only a reader with MR_READ_ON_DEVICE releases after a stream");
+    rc = rc < 0 ? rc : mr_loans_return(reader, borrows, &stream);
+    if (rc == 0)
+        reader->parts_lent = 0;
+    return rc;
 }
 
 static bool is_flush(const mr_reader *reader, const struct mr_cursor *cursor)
@@ -130,20 +158,26 @@ static void report_failure(const mr_reader *reader, const struct mr_cursor *curs
                          MR_STREAMING);
 }
 
-/* Lends the entry's next output, unless its parts do not fit beside those on loan. */
+/* Lends the entry's next output, unless it ends a batch or its parts do not fit beside those on
+ * loan. */
 static inline bool lend_output(mr_reader *reader, struct mr_cursor *cursor,
                                const struct mr_entry *entry, struct mr_message *out)
 {
     struct mr_part *parts = reader->parts + reader->parts_lent;
+    struct mr_place place = {entry->input, entry->input, entry->room};
+    if (!cursor->has_express && (reader->batch || reader->what & MR_READ_ON_DEVICE))
+        place = mr_cursor_place(cursor, reader->what & MR_READ_ON_DEVICE);
     uint32_t count = 0;
     for (bool is_last = false; !is_last; count++) {
         if (reader->parts_lent + count == PART_CAPACITY)
             return false;
         struct mr_span span = mr_entry_part(entry, cursor->next_part + count);
-        parts[count].data = mr_span_data(entry->input, entry->room, span);
+        parts[count].data = mr_span_data(place.input, place.room, span);
         parts[count].size = mr_span_size(span);
         is_last = span.size & MR_LAST_PART;
     }
+    if (reader->batch && !mr_batch_add(reader->batch, place.area, parts[count - 1]))
+        return false;
     *out = heading(reader, cursor, entry, MR_OUTPUT);
     out->parts = parts;
     out->part_count = count;
@@ -207,7 +241,8 @@ static size_t lend_from(mr_reader *reader, struct mr_cursor *cursor, struct mr_m
 {
     size_t count = 0;
     while (cursor->tally.sequence < cursor->end) {
-        if (reader->what == MR_READ_OUTPUTS && !cursor->has_express && !is_flush(reader, cursor))
+        if (reader->what == MR_READ_OUTPUTS && !reader->batch && !cursor->has_express &&
+            !is_flush(reader, cursor))
             count += lend_plain(reader, cursor, out + count,
                                 mr_min(capacity - count, PART_CAPACITY - reader->parts_lent));
         if (count == capacity || cursor->tally.sequence == cursor->end)
@@ -268,12 +303,16 @@ static int lend(mr_reader *reader, struct mr_message *out, size_t capacity)
         post_tally(&reader->posts[lane], &cursor->tally);
         if (count == 0 && cursor->tally.sequence < cursor->end)
             return mr_fail(MR_ESTATE, "%u parts are on loan; release them first", PART_CAPACITY);
+        if (count && reader->batch)
+            break;
     }
     reader->has_loans |= count > 0;
+    if (has_found && reader->what & MR_READ_ON_DEVICE)
+        mr_loans_note(reader, count > 0);
+    else if (has_found && !reader->has_loans)
+        mr_reader_release(reader);
     if (count)
         return (int)count;
-    if (has_found && !reader->has_loans)
-        mr_reader_release(reader);
     if (!has_ended(reader))
         return MR_EAGAIN;
     int failure = mr_pipeline_failure(pipeline);
@@ -300,6 +339,8 @@ static void arm(mr_reader *reader)
 
 int mr_reader_fd(mr_reader *reader)
 {
+    if (mr_is_inherited(reader->pipeline))
+        return mr_require_own(reader->pipeline);
     if (!reader->has_fd && reader->pipeline->phase == MR_CONFIGURING)
         mr_waker_arm(&reader->waker);
     else if (!reader->has_fd)
@@ -313,10 +354,13 @@ int mr_reader_borrow(mr_reader *reader, struct mr_message *messages, size_t capa
 {
     if (capacity == 0)
         return mr_fail(MR_EINVAL, "a borrow needs room for at least one message");
-    if (atomic_load(&reader->pipeline->phase) == MR_CONFIGURING)
-        return mr_fail(MR_ESTATE, "start the pipeline before reading from it");
+    int rc = mr_pipeline_require_started(reader->pipeline, "reading from it");
+    if (rc == 0 && reader->what & MR_READ_ON_DEVICE)
+        rc = mr_loans_prepare(reader);
+    if (rc < 0)
+        return rc;
     capacity = mr_min(capacity, INT_MAX);
-    int rc = lend(reader, messages, capacity);
+    rc = lend(reader, messages, capacity);
     uint64_t deadline_ns = rc == MR_EAGAIN && timeout_ms ? mr_deadline_ns(timeout_ms) : 0;
     while (rc == MR_EAGAIN && deadline_ns) {
         struct mr_spin spin = {.shares_cores = reader->pipeline->device.shares_cores};
@@ -332,4 +376,17 @@ int mr_reader_borrow(mr_reader *reader, struct mr_message *messages, size_t capa
     else if (reader->has_fd)
         mr_waker_wake(&reader->waker);
     return rc == MR_EAGAIN ? mr_fail_quickly(rc, "there is nothing to borrow yet") : rc;
+}
+
+int mr_reader_borrow_batch(mr_reader *reader, struct mr_message *messages, size_t capacity,
+                           size_t *stride, int timeout_ms)
+{
+    if (reader->what & MR_READ_VERDICTS)
+        return mr_fail(MR_EINVAL, "a batch holds outputs alone; give verdicts their own reader");
+    struct mr_batch batch = {0};
+    reader->batch = &batch;
+    int rc = mr_reader_borrow(reader, messages, capacity, timeout_ms);
+    reader->batch = NULL;
+    *stride = batch.stride;
+    return rc;
 }

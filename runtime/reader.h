@@ -2,6 +2,8 @@
 #ifndef MILLRACE_RUNTIME_READER_H
 #define MILLRACE_RUNTIME_READER_H
 
+#include "batch.h"
+#include "loans.h"
 #include "pipeline.h"
 
 #define MR_TALLY_WORDS (sizeof(struct mr_tally) / sizeof(uint64_t))
@@ -20,6 +22,7 @@ struct mr_reader {
     struct mr_port *sink; /* or NULL */
     struct mr_waker waker;
     _Atomic uint64_t seen; /* messages of all lanes that it had passed when it armed the waker */
+    struct mr_loans loans; /* of a reader on the device */
     struct mr_post posts[MR_MAX_LANES];
 
     /* The owning thread's alone: */
@@ -27,11 +30,15 @@ struct mr_reader {
     uint32_t next_lane;
     struct mr_part *parts; /* of the messages on loan */
     size_t parts_lent;
+    struct mr_batch *batch; /* while one is being borrowed */
     bool has_loans, has_fd;
 };
 
 /* How far the reader has come in a lane. Any thread. */
 struct mr_tally mr_reader_tally(const mr_reader *reader, uint32_t lane);
+
+/* Gives each lane's writer the space of the messages below its count. */
+void mr_reader_free_up_to(mr_reader *reader, const uint64_t *ends);
 
 /* Called after a commit. A GPU cannot signal a descriptor, so the steward has to watch the
  * doorbells for any reader that sleeps. */

@@ -105,17 +105,31 @@ static bool settle_parking(mr_pipeline *pipeline, uint64_t now)
     return wanted;
 }
 
+void mr_relay_limit_lease(mr_pipeline *pipeline, uint64_t lease_ns)
+{
+    struct mr_relay *relay = &pipeline->relay;
+    if (relay->launches[0].lease_ns && relay->launches[0].lease_ns <= lease_ns)
+        return;
+    for (uint32_t hop = 0; hop < relay->hop_count; hop++)
+        relay->launches[hop].lease_ns = lease_ns;
+    mr_relay_recall(pipeline, relay->number);
+}
+
 uint64_t mr_relay_serve(mr_pipeline *pipeline, bool is_held)
 {
     struct mr_relay *relay = &pipeline->relay;
     uint64_t now = mr_clock_ns(), number = relay->number;
     uint64_t recalled = mr_load_relaxed(&pipeline->control->retire);
+    uint64_t pauses = pipeline->pauses;
+    bool must_rest = recalled == UINT64_MAX || (pauses % 2 && pipeline->asked_phase < MR_DRAINING);
     reap(pipeline);
-    if (is_held || recalled == UINT64_MAX || !settle_parking(pipeline, now)) {
+    if (is_held || must_rest || !settle_parking(pipeline, now)) {
         mr_relay_recall(pipeline, number);
-        if (!mr_relay_is_running(relay))
-            return MR_NEVER;
-        return now + (now - relay->launched_ns < MR_SECOND ? RETIRING_NS : LOOK_NS);
+        if (mr_relay_is_running(relay))
+            return now + (now - relay->launched_ns < MR_SECOND ? RETIRING_NS : LOOK_NS);
+        if (must_rest)
+            relay->rested_at = pauses;
+        return MR_NEVER;
     }
 
     /* The successor starts half way through the lease, so the stream never waits for a launch. */

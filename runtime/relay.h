@@ -4,14 +4,15 @@
 
 #include "backend.h"
 
-/* The keeper's alone while the pipeline is attached to it, but for `number`. */
+/* The keeper's alone while the pipeline is attached to it, but for the atomics. */
 struct mr_relay {
     mr_pipeline *next; /* in the keeper's list */
     uint32_t hop_count;
     struct mr_program *programs[MR_MAX_HOPS];
     struct mr_launch launches[MR_MAX_HOPS];
-    _Atomic uint64_t number; /* of the latest launch */
-    uint32_t running[2];     /* for each side, a bit for each hop */
+    _Atomic uint64_t number;    /* of the latest launch */
+    _Atomic uint64_t rested_at; /* the pipeline's `pauses` when its kernels were last kept away */
+    uint32_t running[2];        /* for each side, a bit for each hop */
     uint64_t launched_ns, active_ns;
     uint64_t accepted; /* at the last look */
     bool is_serial;    /* the latest launch's kernels could not overlap */
@@ -23,6 +24,9 @@ void mr_relay_unload(mr_pipeline *pipeline);
 
 /* Launches or retires the kernels as needed. Returns when it next needs a look, or MR_NEVER. */
 uint64_t mr_relay_serve(mr_pipeline *pipeline, bool is_held);
+
+/* Keeps later launches to `lease_ns`, and recalls one that has longer. */
+void mr_relay_limit_lease(mr_pipeline *pipeline, uint64_t lease_ns);
 
 static inline bool mr_relay_is_running(const struct mr_relay *relay)
 {

@@ -1,6 +1,6 @@
 #include "step.h"
 
-#include "pipeline.h"
+#include "process.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -19,6 +19,8 @@ const struct mr_stage *const mr_built_in_stages[] = {
 
 int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage)
 {
+    if (mr_is_inherited(pipeline))
+        return mr_require_own(pipeline);
     if (mr_stage_check_layout(stage->layout_version) < 0)
         return MR_EINVAL;
     struct mr_registration *registration = malloc(sizeof *registration);

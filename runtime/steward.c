@@ -65,6 +65,7 @@ static uint64_t follow_stop(struct steward *steward, uint64_t now)
     if (steward->deadline_ns == MR_NEVER) {
         steward->deadline_ns = now + timeout_ns;
         mr_waker_ring(&pipeline->stopping);
+        mr_keeper_wake(pipeline->keeper); /* a stop overrides a pause */
     }
     uint64_t closing_ns = steward->deadline_ns - timeout_ns / 2;
     if (now >= steward->deadline_ns)

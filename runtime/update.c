@@ -1,5 +1,6 @@
 /* Changes to a pipeline that is streaming. Both work by retiring the kernels and launching anew. */
 #include "keeper.h"
+#include "process.h"
 #include "step.h"
 #include "writer.h"
 
@@ -111,8 +112,9 @@ static int replace(mr_pipeline *pipeline, unsigned index, struct mr_configuratio
 
 int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
 {
-    if (pipeline->phase == MR_CONFIGURING)
-        return mr_fail(MR_ESTATE, "start the pipeline before updating a stage");
+    int rc = mr_pipeline_require_started(pipeline, "updating a stage");
+    if (rc < 0)
+        return rc;
     if (index >= pipeline->chain.count)
         return mr_fail(MR_EINVAL, "there is no stage %u; the pipeline has %u", index,
                        pipeline->chain.count);
@@ -121,7 +123,7 @@ int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
     if (!text)
         return mr_fail(MR_ENOMEM, "no memory for a spec");
     struct mr_configuration *version = NULL;
-    int rc = make_version(pipeline, step, text, &version);
+    rc = make_version(pipeline, step, text, &version);
     if (rc < 0)
         mr_configuration_free(version, &pipeline->device);
     else
@@ -135,7 +137,7 @@ int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
 
 void mr_pipeline_cancel(mr_pipeline *pipeline)
 {
-    if (pipeline->phase == MR_CONFIGURING)
+    if (pipeline->phase == MR_CONFIGURING || mr_is_inherited(pipeline))
         return;
     for (uint32_t i = 0; i < pipeline->source_count; i++)
         mr_atomic_max(&pipeline->control->cancelled[i],

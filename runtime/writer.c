@@ -1,4 +1,5 @@
 #include "claim.h"
+#include "process.h"
 #include "reader.h"
 
 #include <limits.h>
@@ -46,11 +47,14 @@ void mr_writer_shut(mr_writer *writer)
 
 void mr_writer_close(mr_writer *writer)
 {
-    mr_writer_shut(writer);
+    if (!mr_is_inherited(writer->pipeline))
+        mr_writer_shut(writer);
 }
 
 int mr_writer_fd(mr_writer *writer)
 {
+    if (mr_is_inherited(writer->pipeline))
+        return mr_require_own(writer->pipeline);
     if (!writer->has_fd)
         mr_waker_ring(&writer->waker);
     writer->has_fd = true;
@@ -97,6 +101,8 @@ static int conclude(mr_writer *writer, int rc)
 
 int mr_writer_reserve(mr_writer *writer, size_t size, uint64_t tag, void **data, int timeout_ms)
 {
+    if (mr_is_inherited(writer->pipeline))
+        return mr_require_own(writer->pipeline);
     bool is_first = writer->next.sequence == writer->committed;
     if (is_first)
         writer->time_ns = epoch_ns();
@@ -264,6 +270,8 @@ static inline int put(mr_writer *writer, const struct mr_message *message, int t
 int mr_writer_write(mr_writer *writer, const struct mr_message *messages, size_t count,
                     int timeout_ms)
 {
+    if (mr_is_inherited(writer->pipeline))
+        return mr_require_own(writer->pipeline);
     uint64_t first = writer->committed, deadline_ns = 0;
     if (writer->next.sequence != first)
         return mr_fail(MR_ESTATE, "commit what is reserved before writing more");

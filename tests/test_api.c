@@ -169,7 +169,7 @@ static void calls_out_of_order_are_named(void **state)
     struct mr_message message;
     assert_fails(mr_writer_send(rig.writer, "x", 1, 0), MR_ESTATE, "start");
     assert_fails(mr_reader_borrow(rig.reader, &message, 1, 0), MR_ESTATE, "start");
-    assert_fails(mr_pipeline_wait(rig.pipeline, 0), MR_ESTATE, "not started");
+    assert_fails(mr_pipeline_wait(rig.pipeline, 0), MR_ESTATE, "start the pipeline");
     assert_fails(mr_stage_add(rig.pipeline, "macth:x"), MR_EINVAL, "'macth'");
     assert_fails(mr_stage_add(rig.pipeline, "scramble,add=two"), MR_EINVAL, "'two'");
     assert_fails(mr_stage_add(rig.pipeline, "scramble,ad=2"), MR_EINVAL, "takes add, part");

@@ -168,6 +168,19 @@ static int cpu_is_running(struct mr_program *program, unsigned side)
     return 0;
 }
 
+/* The application has no streams here: what it has asked for is done. */
+static int cpu_mark(void *stream, struct mr_mark **mark)
+{
+    (void)stream, (void)mark;
+    return 0;
+}
+
+static bool cpu_has_passed(struct mr_mark *mark)
+{
+    (void)mark;
+    return true;
+}
+
 const struct mr_backend_ops mr_cpu_backend = {
     .name = "cpu",
     .open = cpu_open,
@@ -178,4 +191,6 @@ const struct mr_backend_ops mr_cpu_backend = {
     .unload = cpu_unload,
     .launch = cpu_launch,
     .is_running = cpu_is_running,
+    .mark = cpu_mark,
+    .has_passed = cpu_has_passed,
 };

@@ -169,6 +169,43 @@ static int cuda_is_running(struct mr_program *program, unsigned side)
     return result == CUDA_ERROR_NOT_READY ? 1 : mr_driver_check(result, "go on after a GPU fault");
 }
 
+static int record(CUstream stream, CUevent *event)
+{
+    CUstreamCaptureStatus capture;
+    CUresult result = mr_driver.cuStreamIsCapturing(stream, &capture);
+    if (result == CUDA_SUCCESS && capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        return mr_fail(MR_ESTATE, "the stream is in a graph capture; release after the replay");
+    if (result == CUDA_SUCCESS && !*event)
+        result = mr_driver.cuEventCreate(event, CU_EVENT_DISABLE_TIMING);
+    result = result ? result : mr_driver.cuEventRecord(*event, stream);
+    return mr_driver_check(result, "record an event in the stream");
+}
+
+static int cuda_mark(void *stream, struct mr_mark **mark)
+{
+    CUevent event = (CUevent)*mark;
+    CUstreamCaptureMode mode = mr_driver_enter();
+    int rc = record(stream, &event);
+    mr_driver_leave(mode);
+    *mark = (struct mr_mark *)event;
+    return rc;
+}
+
+static bool cuda_has_passed(struct mr_mark *mark)
+{
+    CUstreamCaptureMode mode = mr_driver_enter();
+    CUresult result = mr_driver.cuEventQuery((CUevent)mark);
+    mr_driver_leave(mode);
+    return result != CUDA_ERROR_NOT_READY;
+}
+
+static void cuda_unmark(struct mr_mark *mark)
+{
+    CUstreamCaptureMode mode = mr_driver_enter();
+    mr_driver.cuEventDestroy((CUevent)mark);
+    mr_driver_leave(mode);
+}
+
 const struct mr_backend_ops mr_cuda_backend = {
     .name = "cuda",
     .open = cuda_open,
@@ -179,4 +216,7 @@ const struct mr_backend_ops mr_cuda_backend = {
     .unload = cuda_unload,
     .launch = cuda_launch,
     .is_running = cuda_is_running,
+    .mark = cuda_mark,
+    .has_passed = cuda_has_passed,
+    .unmark = cuda_unmark,
 };

@@ -4,7 +4,9 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
+#include <unistd.h>
 
 #define QUOTE_EXPANDED(name) #name
 #define SYMBOL(name) {QUOTE_EXPANDED(name), offsetof(struct mr_driver, name)},
@@ -55,8 +57,15 @@ static int connect_to_device(void)
 int mr_driver_open(void)
 {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    static _Atomic pid_t owner; /* the process that has a context, or is making one */
+    pid_t self = getpid(), first = owner;
+    if (first && first != self)
+        return mr_fail(MR_EDEVICE, "CUDA was started before this process was forked, and cannot be "
+                                   "used in it; fork first, or run a new program");
+    owner = self;
     pthread_mutex_lock(&mutex);
     int rc = mr_driver.context ? 0 : connect_to_device();
+    owner = rc == 0 ? self : 0;
     pthread_mutex_unlock(&mutex);
     return rc;
 }

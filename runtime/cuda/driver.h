@@ -30,6 +30,11 @@
     X(cuStreamDestroy)                                                                             \
     X(cuStreamQuery)                                                                               \
     X(cuStreamSynchronize)                                                                         \
+    X(cuStreamIsCapturing)                                                                         \
+    X(cuEventCreate)                                                                               \
+    X(cuEventDestroy)                                                                              \
+    X(cuEventRecord)                                                                               \
+    X(cuEventQuery)                                                                                \
     X(cuLaunchKernel)
 
 #define MR_DRIVER_FIELD(name) __typeof__(name) *(name);
