@@ -19,3 +19,18 @@ add_test(NAME example_search
 add_test(NAME example_demo
          COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/demo/run" $<TARGET_FILE_DIR:millrace_command>)
 set_tests_properties(example_embed example_epoll example_search example_demo PROPERTIES TIMEOUT 120)
+
+if(MILLRACE_NVCC)
+  _millrace_gpu_codes(codes)
+  add_custom_command(
+    OUTPUT client.o
+    COMMAND "${MILLRACE_NVCC}" -c -O2 -std=c++17 -Xcompiler=-fPIC ${codes} ${MILLRACE_NVCC_FLAGS}
+            "-I${MILLRACE_INCLUDE_DIR}" -MD -MF client.d -o client.o
+            "${CMAKE_CURRENT_SOURCE_DIR}/client.cu"
+    DEPENDS client.cu
+    DEPFILE client.d
+    VERBATIM)
+  add_executable(example_client client.o)
+  set_target_properties(example_client PROPERTIES LINKER_LANGUAGE C)
+  target_link_libraries(example_client PRIVATE millrace CUDA::cudart_static stdc++)
+endif()

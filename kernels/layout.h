@@ -6,10 +6,7 @@
 #ifndef MILLRACE_KERNELS_LAYOUT_H
 #define MILLRACE_KERNELS_LAYOUT_H
 
-#include <millrace/detail/call.h>
-
-/* Raise this with any change to kernels/ or include/millrace/detail/ that a compiled stage sees. */
-#define MR_LAYOUT_VERSION 1
+#include <millrace/detail/slot.h>
 
 #define MR_MAX_LANES 64
 #define MR_MAX_STAGES 16
@@ -34,52 +31,12 @@ typedef uint64_t __attribute__((may_alias)) mr_word_t;
 
 #define MR_BELL_WORDS 32
 
-/* Word 0 is the head; the rest carry an express message (express.h). */
+/* Word 0 is the head (slot.h); the rest carry an express message (express.h). */
 struct MR_ALIGNED(256) mr_bell {
     uint64_t words[MR_BELL_WORDS];
 };
 
-/* A head packs four free-running counts, so that one load gives a consistent view:
- * express laps (8 bits), large messages (8), messages (20) and 16-byte units of the ring (28). */
-#define MR_HEAD_MESSAGE_MASK 0xfffffU
-
-MR_FN uint64_t mr_head_make(uint32_t lap, uint32_t larges, uint64_t messages, uint32_t bytes)
-{
-    return lap | (larges & 0xffU) << 8 | (messages & MR_HEAD_MESSAGE_MASK) << 16 |
-           (uint64_t)(bytes / 16) << 36;
-}
-
-MR_FN uint32_t mr_head_lap(uint64_t head)
-{
-    return head & 0xff;
-}
-
-MR_FN uint32_t mr_head_larges_past(uint64_t head, uint32_t larges)
-{
-    return ((uint32_t)(head >> 8) - larges) & 0xff;
-}
-
-MR_FN uint32_t mr_head_messages_past(uint64_t head, uint64_t sequence)
-{
-    return (uint32_t)((head >> 16) - sequence) & MR_HEAD_MESSAGE_MASK;
-}
-
-MR_FN uint32_t mr_head_bytes_past(uint64_t head, uint32_t position)
-{
-    return (uint32_t)(head >> 36) * 16 - position;
-}
-
 /* ---- Lanes ---- */
-
-/* What a writer says of one message. With several parts, its bytes start with their table.
- * With none, it asks for a flush, and its tag is a marker. */
-struct MR_ALIGNED(32) mr_descriptor {
-    uint64_t tag, time_ns;
-    uint32_t at, size; /* a free-running position in the ring, and the bytes there */
-    uint32_t room_at;  /* likewise in the ring of rooms; for a large message, its slot */
-    uint32_t parts : 31;
-    uint32_t large : 1;
-};
 
 /* `hop` is the one stage to flush, or 0 at the end of the stream. */
 MR_FN uint64_t mr_marker_make(uint32_t source, uint32_t branch, uint32_t hop)

@@ -1,4 +1,5 @@
 /* Every count comes from the verdicts in host memory, so it survives a fault of the device. */
+#include "client.h"
 #include "port.h"
 #include "process.h"
 #include "reader.h"
@@ -61,6 +62,15 @@ int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
         counters.accepted += mr_lane_accepted(&pipeline->writers[i]->lane);
         counters.refused += pipeline->writers[i]->refused;
     }
+    for (uint32_t i = 0; phase != MR_CONFIGURING && i < pipeline->client_count; i++) {
+        const mr_client *client = pipeline->clients[i];
+        if (phase != MR_ENDED) {
+            mr_client_add_verdicts(client, &sum);
+            counters.accepted += mr_client_accepted(client);
+        }
+        counters.refused += mr_load_relaxed(&client->post->refused);
+    }
+    counters.accepted += phase == MR_ENDED ? pipeline->final_requests : 0;
     counters.passed = sum.verdicts[MR_PASSED];
     counters.filtered = sum.verdicts[MR_FILTERED];
     counters.dropped = sum.verdicts[MR_DROPPED];

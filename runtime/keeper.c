@@ -1,5 +1,6 @@
 #include "keeper.h"
 
+#include "client.h"
 #include "reader.h"
 
 #include <errno.h>
@@ -38,6 +39,15 @@ static bool is_clear(const struct mr_keeper *keeper)
     return true;
 }
 
+/* A free would wait for the client's kernel, and that for the kernels which the free retires. */
+static bool has_attached_client(const struct mr_keeper *keeper)
+{
+    for (const mr_pipeline *p = keeper->pipelines; p; p = p->relay.next)
+        if (mr_clients_are_attached(p))
+            return true;
+    return false;
+}
+
 /* Unpins what parked pipelines no longer use. Returns when to look again. */
 static uint64_t trim_pools(struct mr_keeper *keeper)
 {
@@ -48,7 +58,7 @@ static uint64_t trim_pools(struct mr_keeper *keeper)
             continue;
         next_ns = now + TRIM_LOOK_NS;
         if (now < keeper->next_trim_ns || now - p->relay.active_ns < p->settings.idle_ns ||
-            !mr_pool_has_spare(&p->pool))
+            !mr_pool_has_spare(&p->pool) || has_attached_client(keeper))
             continue;
         if (can_trim)
             mr_pool_trim(p, false);

@@ -1,4 +1,5 @@
 /* The life cycle of a pipeline. */
+#include "client.h"
 #include "keeper.h"
 #include "port.h"
 #include "process.h"
@@ -87,6 +88,16 @@ int mr_pipeline_require_started(const mr_pipeline *pipeline, const char *doing)
     return rc;
 }
 
+int mr_check_layout(const char *what, uint32_t version)
+{
+    if (version == MR_LAYOUT_VERSION)
+        return 0;
+    return mr_fail(MR_EINVAL,
+                   "the %s was compiled for layout %u, and Millrace " MR_VERSION
+                   " has layout %d; rebuild it",
+                   what, version, MR_LAYOUT_VERSION);
+}
+
 /* ---- Starting ---- */
 
 static uint64_t pool_limit(const mr_pipeline *pipeline)
@@ -122,7 +133,8 @@ static int load(mr_pipeline *pipeline)
     int rc = mr_keeper_hold(pipeline);
     if (rc < 0)
         return rc;
-    rc = mr_relay_prepare(pipeline);
+    rc = mr_clients_prepare(pipeline);
+    rc = rc < 0 ? rc : mr_relay_prepare(pipeline);
     if (rc == 0)
         mr_keeper_attach(pipeline);
     mr_keeper_resume(pipeline);
@@ -165,12 +177,14 @@ static int start_threads(mr_pipeline *pipeline)
 int mr_pipeline_start(mr_pipeline *pipeline)
 {
     int rc = mr_pipeline_require_unstarted(pipeline, "another start");
-    if (rc == 0 && (!pipeline->writer_count || !pipeline->reader_count))
+    bool has_clients_alone =
+        pipeline->client_count && !pipeline->writer_count && !pipeline->reader_count;
+    if (rc == 0 && !has_clients_alone && (!pipeline->writer_count || !pipeline->reader_count))
         return mr_fail(MR_ESTATE, "the pipeline has no %s",
                        pipeline->writer_count ? "sink or reader" : "source or writer");
     if (rc == 0 && pipeline->chain.count == 0)
         rc = mr_stage_add(pipeline, "pass");
-    rc = rc < 0 ? rc : mr_branches_check(pipeline);
+    rc = rc < 0 || has_clients_alone ? rc : mr_branches_check(pipeline);
     rc = rc < 0 ? rc : mr_flush_prepare(pipeline);
     rc = rc < 0 ? rc : mr_keeper_join(pipeline);
     rc = rc < 0 ? rc : allocate(pipeline);
@@ -266,6 +280,8 @@ void mr_pipeline_destroy(mr_pipeline *pipeline)
         mr_writer_free(pipeline->writers[i]);
     for (uint32_t i = 0; i < pipeline->reader_count; i++)
         mr_reader_free(pipeline->readers[i]);
+    for (uint32_t i = 0; i < pipeline->client_count; i++)
+        free(pipeline->clients[i]);
     mr_waker_close(&pipeline->steward_waker);
     mr_waker_close(&pipeline->stopping);
     mr_waker_close(&pipeline->halting);

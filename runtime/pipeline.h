@@ -29,9 +29,10 @@ struct mr_pipeline {
     char device_detail[256];
     struct mr_writer *writers[MR_MAX_LANES];
     struct mr_reader *readers[MR_MAX_READERS];
+    struct mr_client *clients[MR_MAX_LANES];
     struct mr_step *steps[MR_MAX_STAGES];
     struct mr_chain chain;
-    uint32_t writer_count, reader_count, branch_count;
+    uint32_t writer_count, reader_count, client_count, branch_count;
     uint32_t source_count; /* lanes but the flush lane, which is the last if there is one */
     struct mr_port *ports; /* a list of sources and sinks */
     struct mr_registration *registrations;
@@ -54,6 +55,7 @@ struct mr_pipeline {
     int failure;
     char failure_text[MR_ERROR_BYTES];
     struct mr_tally final_tally;
+    uint64_t final_requests; /* those of all clients that were accepted */
     struct mr_flusher flusher;
     struct mr_pool pool;
     struct mr_relay relay;
@@ -69,6 +71,9 @@ struct mr_progress mr_pipeline_progress(const mr_pipeline *pipeline);
 /* Both also refuse a forked child. */
 int mr_pipeline_require_unstarted(const mr_pipeline *pipeline, const char *what);
 int mr_pipeline_require_started(const mr_pipeline *pipeline, const char *doing);
+
+/* Refuses a stage or a client that was compiled for another layout. */
+int mr_check_layout(const char *what, uint32_t version);
 
 /* Asks the steward to move on to a later phase. Any thread; safe in a signal handler. */
 void mr_pipeline_ask(mr_pipeline *pipeline, enum mr_phase_of_life phase);

@@ -1,4 +1,5 @@
 /* Puts a pipeline on its device: the kernels, their state, and the plan that they follow. */
+#include "client.h"
 #include "reader.h"
 #include "step.h"
 #include "writer.h"
@@ -16,12 +17,17 @@ static int upload(mr_pipeline *pipeline, const void *from, size_t bytes, void *o
     return mr_holdings_upload(&pipeline->holdings, &pipeline->device, from, bytes, out);
 }
 
+static uint32_t lane_count(const mr_pipeline *pipeline)
+{
+    return pipeline->writer_count + pipeline->client_count;
+}
+
 static bool keeps_outputs(const mr_pipeline *pipeline)
 {
     for (uint32_t i = 0; i < pipeline->reader_count; i++)
         if ((pipeline->readers[i]->what & (MR_READ_OUTPUTS | MR_READ_ON_DEVICE)) == MR_READ_OUTPUTS)
             return false;
-    return pipeline->has_device_reader;
+    return pipeline->has_device_reader || pipeline->client_count;
 }
 
 /* Blocks for each stage. A whole launch has to fit on the device, and by default so do two. */
@@ -45,13 +51,15 @@ static int write_plan(mr_pipeline *pipeline, const struct mr_plan **out)
     uint32_t hops = pipeline->relay.hop_count;
     struct mr_plan plan = {.control = pipeline->control,
                            .hop_count = hops,
-                           .lane_count = pipeline->writer_count,
+                           .lane_count = lane_count(pipeline),
                            .chain = pipeline->chain};
     struct mr_bell *bells = NULL;
     int rc = upload(pipeline, NULL, hops * sizeof *plan.hops, &plan.hops);
     rc = rc < 0 ? rc : upload(pipeline, NULL, sizeof *bells * hops * plan.lane_count, &bells);
     for (uint32_t i = 0; rc == 0 && i < plan.lane_count; i++) {
-        plan.lanes[i] = pipeline->writers[i]->lane.shared;
+        plan.lanes[i] = i < pipeline->writer_count
+                            ? pipeline->writers[i]->lane.shared
+                            : pipeline->clients[i - pipeline->writer_count]->lane;
         plan.lanes[i].device_bells = bells + (size_t)i * hops;
     }
     return rc < 0 ? rc : upload(pipeline, &plan, sizeof plan, out);
@@ -84,7 +92,7 @@ static int prepare_consumer(mr_pipeline *pipeline, uint32_t hop)
     launch->part = step->part;
     launch->workspace_bytes = (uint32_t)mr_padded(setup->workspace_bytes);
     launch->source_state_bytes = (uint32_t)mr_padded(setup->source_state_bytes);
-    size_t states = (size_t)launch->source_state_bytes * pipeline->writer_count;
+    size_t states = (size_t)launch->source_state_bytes * lane_count(pipeline);
     int rc = pipeline->device.ops->load(&request, &pipeline->relay.programs[hop]);
     rc = rc < 0 ? rc : upload(pipeline, NULL, setup->shared_state_bytes, &launch->shared_state);
     rc = rc < 0 ? rc : upload(pipeline, NULL, info->key_table_bytes, &launch->keys);

@@ -1,4 +1,4 @@
-#include "pipeline.h"
+#include "client.h"
 
 #define LOOK_NS MR_MS            /* between looks at running kernels */
 #define RETIRING_NS (50 * MR_US) /* and at leaving ones */
@@ -85,7 +85,8 @@ static bool is_wanted(mr_pipeline *pipeline, uint64_t now)
 {
     struct mr_relay *relay = &pipeline->relay;
     struct mr_progress progress = mr_pipeline_progress(pipeline);
-    bool has_work = progress.delivered < progress.accepted || relay->number == 0;
+    bool has_work = progress.delivered < progress.accepted || relay->number == 0 ||
+                    mr_clients_are_attached(pipeline) || mr_clients_are_owed(pipeline);
     if (has_work || progress.accepted != relay->accepted)
         relay->active_ns = now;
     relay->accepted = progress.accepted;

@@ -1,5 +1,6 @@
 #include "steward.h"
 
+#include "client.h"
 #include "keeper.h"
 #include "port.h"
 #include "reader.h"
@@ -85,13 +86,15 @@ static uint64_t look(struct steward *steward, bool *is_finished)
     bool is_ending = is_closed || mr_flush_is_awaited(pipeline);
     bool is_over = is_closed && progress.delivered == progress.accepted;
     bool has_sleeper = false, is_owed = serve_readers(pipeline, progress, is_over, &has_sleeper);
-    *is_finished = is_over && pipeline->busy_sinks == 0;
+    bool drains_clients = pipeline->client_count && pipeline->asked_phase >= MR_DRAINING;
+    bool has_served_clients = drains_clients ? mr_clients_drain(pipeline) : !pipeline->client_count;
+    *is_finished = is_over && pipeline->busy_sinks == 0 && has_served_clients;
     uint64_t next_ns = *is_finished ? now : follow_stop(steward, now);
     *is_finished |= pipeline->asked_phase >= MR_HALTING;
     if (progress.delivered != steward->delivered && (has_sleeper || is_ending))
         steward->changed_ns = now;
     steward->delivered = progress.delivered;
-    if (!is_owed && (is_over || !is_ending))
+    if (!is_owed && (is_over || !is_ending) && (has_served_clients || !drains_clients))
         return next_ns;
     uint64_t still_ns = now - steward->changed_ns;
     return still_ns < EAGER_NS ? 0 : mr_min(next_ns, now + mr_min(still_ns / 8, MAX_NAP_NS));
@@ -138,7 +141,9 @@ static void report_stuck(mr_pipeline *pipeline)
     uint32_t hop = pipeline->relay.hop_count - 1;
     while (hop && !mr_hop_is_resident(pipeline, hop))
         hop--;
-    char suspects[128] = "a flush";
+    char suspects[128];
+    snprintf(suspects, sizeof suspects,
+             mr_clients_are_owed(pipeline) ? "a client's request" : "a flush");
     name_suspects(pipeline, suspects, sizeof suspects);
     pthread_mutex_lock(&pipeline->failure_mutex);
     if (pipeline->failure == MR_EDEADLINE)
@@ -159,6 +164,7 @@ static void halt(struct steward *steward)
     mr_waker_ring(&pipeline->stopping);
     mr_waker_ring(&pipeline->halting);
     mr_keeper_wake(pipeline->keeper);
+    mr_clients_drain(pipeline);
     uint64_t now = mr_clock_ns();
     uint64_t deadline_ns = mr_min(steward->deadline_ns, now + pipeline->settings.stop_timeout_ns);
     deadline_ns = mr_max(deadline_ns, now + LEAST_GRACE_NS);
@@ -177,6 +183,7 @@ static void seal(mr_pipeline *pipeline)
         struct mr_host_lane *lane = &pipeline->writers[i]->lane;
         lane->final_head = mr_lane_outbound_head(lane);
     }
+    mr_clients_seal(pipeline);
     pipeline->phase = MR_SEALED;
     for (uint32_t i = 0; i < pipeline->reader_count; i++)
         mr_waker_wake(&pipeline->readers[i]->waker);

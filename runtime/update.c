@@ -1,4 +1,5 @@
 /* Changes to a pipeline that is streaming. Both work by retiring the kernels and launching anew. */
+#include "client.h"
 #include "keeper.h"
 #include "process.h"
 #include "step.h"
@@ -75,6 +76,10 @@ static bool is_in_use(const mr_pipeline *pipeline, const struct mr_configuration
     for (uint32_t i = 0; i < pipeline->writer_count; i++)
         if (mr_lane_delivered(&pipeline->writers[i]->lane) < version->replaced_at[i])
             return true;
+    for (uint32_t i = 0; i < pipeline->client_count; i++)
+        if (mr_client_delivered(pipeline->clients[i]) <
+            version->replaced_at[pipeline->writer_count + i])
+            return true;
     return false;
 }
 
@@ -83,6 +88,9 @@ static void install(mr_pipeline *pipeline, struct mr_step *step, struct mr_confi
 {
     for (uint32_t i = 0; i < pipeline->writer_count; i++)
         step->configuration->replaced_at[i] = mr_lane_accepted(&pipeline->writers[i]->lane);
+    for (uint32_t i = 0; i < pipeline->client_count; i++)
+        step->configuration->replaced_at[pipeline->writer_count + i] =
+            mr_client_accepted(pipeline->clients[i]);
     version->older = step->configuration;
     step->configuration = version;
     while (version->older && is_in_use(pipeline, version->older))
@@ -142,6 +150,9 @@ void mr_pipeline_cancel(mr_pipeline *pipeline)
     for (uint32_t i = 0; i < pipeline->source_count; i++)
         mr_atomic_max(&pipeline->control->cancelled[i],
                       mr_lane_accepted(&pipeline->writers[i]->lane));
+    for (uint32_t i = 0; i < pipeline->client_count; i++)
+        mr_atomic_max(&pipeline->control->cancelled[pipeline->writer_count + i],
+                      mr_client_accepted(pipeline->clients[i]));
     /* Any launch with a later number reads the counts above. The addition orders this read. */
     mr_relay_recall(pipeline, atomic_fetch_add(&pipeline->relay.number, 0));
     mr_keeper_wake(pipeline->keeper);

@@ -6,7 +6,7 @@
 
 extern const struct mr_stage mr_stage_endless, mr_stage_fickle, mr_stage_keyed, mr_stage_total,
     mr_stage_census, mr_stage_has_bit, mr_stage_laggard, mr_stage_ordinal, mr_stage_scramble,
-    mr_stage_sliced;
+    mr_stage_sliced, mr_stage_asker;
 
 int checked(int rc, const char *file, int line)
 {
@@ -62,20 +62,26 @@ bool backend_is_usable(void)
     return false;
 }
 
-struct rig rig_make(struct mr_options options, const char *stages, unsigned what)
+mr_pipeline *pipeline_of(struct mr_options options, const char *stages)
 {
     const struct mr_stage *linked[] = {&mr_stage_endless, &mr_stage_fickle,  &mr_stage_keyed,
                                        &mr_stage_total,   &mr_stage_ordinal, &mr_stage_scramble,
                                        &mr_stage_sliced,  &mr_stage_census,  &mr_stage_has_bit,
-                                       &mr_stage_laggard};
-    struct rig rig;
-    ok(create(&rig.pipeline, options));
+                                       &mr_stage_laggard, &mr_stage_asker};
+    mr_pipeline *pipeline;
+    ok(create(&pipeline, options));
     for (size_t i = 0; i < COUNT_OF(linked); i++)
-        ok(mr_stage_register(rig.pipeline, linked[i]));
+        ok(mr_stage_register(pipeline, linked[i]));
     char specs[1024], *rest = NULL;
     snprintf(specs, sizeof specs, "%s", stages);
     for (char *spec = strtok_r(specs, " ", &rest); spec; spec = strtok_r(NULL, " ", &rest))
-        ok(mr_stage_add(rig.pipeline, spec));
+        ok(mr_stage_add(pipeline, spec));
+    return pipeline;
+}
+
+struct rig rig_make(struct mr_options options, const char *stages, unsigned what)
+{
+    struct rig rig = {.pipeline = pipeline_of(options, stages)};
     ok(mr_writer_open(rig.pipeline, &rig.writer));
     ok(mr_reader_open(rig.pipeline, what, &rig.reader));
     return rig;

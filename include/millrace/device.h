@@ -84,6 +84,8 @@ MR_FN uint64_t mr_combine(enum mr_reduction how, uint64_t a, uint64_t b)
  *   mr_pause(spins)                     called in every wait, with the number of rounds so far
  *   mr_load_relaxed, mr_load_acquire, mr_store_relaxed, mr_store_release
  *                                       on 8-byte words; the _sys forms reach the host too
+ *   mr_store_fence_sys, mr_load_ordered_sys
+ *                                       sequentially consistent, for a store and a load after it
  *   mr_atomic_add, mr_atomic_max        relaxed; return the old value; device memory only
  *   mr_atomic_arrive, mr_atomic_swap_if add one, compare and swap; both acquire and release
  *   mr_load_fresh(vector)               reads host memory past every cache of the device */

@@ -14,14 +14,19 @@
 #ifndef MILLRACE_MILLRACE_H
 #define MILLRACE_MILLRACE_H
 
+#ifndef __CUDACC_RTC__
 #include <stddef.h>
 #include <stdint.h>
+#define MR_API __attribute__((visibility("default")))
+#else
+/* A client's kernel needs the constants, and NVRTC refuses even to declare a host function. */
+#include "detail/standard.h"
+#define MR_API __device__
+#endif
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-#define MR_API __attribute__((visibility("default")))
 
 #define MR_FOREVER (-1)
 #define MR_OFF UINT32_MAX       /* for lease_us and idle_us */
@@ -31,6 +36,8 @@ extern "C" {
 typedef struct mr_pipeline mr_pipeline;
 typedef struct mr_writer mr_writer;
 typedef struct mr_reader mr_reader;
+typedef struct mr_client mr_client;
+struct mr_mailbox;
 struct mr_stage;
 
 /* ---- Errors ---- */
@@ -112,7 +119,7 @@ MR_API int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage
 MR_API char *mr_describe_kinds(void);
 
 /* Loads and launches the kernels, and blocks until they have answered. The pipeline needs a source
- * or a writer, and a sink or a reader. After a failure it can only be destroyed. */
+ * or a writer, and a sink or a reader; or a client. After a failure it can only be destroyed. */
 MR_API int mr_pipeline_start(mr_pipeline *pipeline);
 
 /* Gives the stage at `index`, from 0, new options and tables while it streams. `spec` is a whole
@@ -127,7 +134,8 @@ MR_API void mr_pipeline_cancel(mr_pipeline *pipeline);
 
 /* Takes the kernels off the device until the resume, and blocks until they have left. Writers go
  * on until their rings are full, and nothing is lost. A stop also resumes. Pauses do not nest.
- * Gives MR_EDEADLINE, and stays paused, if a stage has not left by the stop time-out. Any thread. */
+ * Gives MR_EDEADLINE, and stays paused, if a stage has not left by the stop time-out. Any thread.
+ */
 MR_API int mr_pipeline_pause(mr_pipeline *pipeline);
 
 /* Returns at once. Any thread; safe in a signal handler. */
@@ -244,9 +252,23 @@ MR_API int mr_reader_release_after(mr_reader *reader, unsigned borrows, void *st
  * ended. It can be ready in vain, as when a message was filtered. The reader owns it. */
 MR_API int mr_reader_fd(mr_reader *reader);
 
+/* ---- Clients: the application's own kernels, through client.h ---- */
+
+/* Adds a mailbox for requests of up to `max_bytes`, before the start. Their results go to it alone.
+ * The pipeline owns the client, and ends only after a stop. End the client's kernel before the
+ * pipeline is destroyed. */
+MR_API int mr_client_open(mr_pipeline *pipeline, size_t max_bytes, mr_client **out);
+
+/* Call this through mr_client_attach() of client.h, which knows the layout. */
+MR_API int mr_client_attach_layout(mr_client *client, uint32_t layout_version,
+                                   struct mr_mailbox **out);
+
+/* Says that no kernel uses the mailbox now, so the pipeline may park. Any thread. */
+MR_API void mr_client_detach(mr_client *client);
+
 /* ---- Counters ---- */
 
-/* A verdict is counted when the first sink or reader reaches it. Once the pipeline has ended,
+/* A verdict is counted when the first sink or reader, or its client, reaches it. At the end,
  * accepted = passed + filtered + dropped + failed. */
 struct mr_counters {
     uint32_t struct_size; /* set to sizeof(struct mr_counters) before the call */

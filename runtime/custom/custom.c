@@ -2,19 +2,11 @@
 
 #include "build.h"
 
+#include <runtime/pipeline.h>
+
 #include <dlfcn.h>
 #include <elf.h>
 #include <stdlib.h>
-
-int mr_stage_check_layout(uint32_t version)
-{
-    if (version == MR_LAYOUT_VERSION)
-        return 0;
-    return mr_fail(MR_EINVAL,
-                   "the stage was compiled for layout %u, and Millrace " MR_VERSION
-                   " has layout %d; rebuild it",
-                   version, MR_LAYOUT_VERSION);
-}
 
 static int load_library(struct mr_custom *custom, const char *path)
 {
@@ -24,7 +16,7 @@ static int load_library(struct mr_custom *custom, const char *path)
     const struct mr_stage *stage = dlsym(custom->library, "mr_stage_module");
     if (!stage)
         return mr_fail(MR_EINVAL, "it is no stage; build one with millrace_add_stage_module()");
-    int rc = mr_stage_check_layout(stage->layout_version);
+    int rc = mr_check_layout("stage", stage->layout_version);
     if (rc == 0)
         custom->stage = *stage;
     return rc;

@@ -20,6 +20,4 @@ void mr_custom_close(struct mr_custom *custom);
 /* Takes the file and the compiler's options out of the spec, which leaves the stage's own. */
 void mr_custom_strip(struct mr_spec *spec);
 
-int mr_stage_check_layout(uint32_t version);
-
 #endif

@@ -1,6 +1,5 @@
 """The stages in examples/stages, against zlib, numpy and plain Python."""
 
-import os
 import shutil
 import struct
 import zlib
@@ -12,10 +11,7 @@ import numpy as np
 import pytest
 import zmq
 
-from harness import join, split
-
-IN_CHECKOUT = Path(__file__).parent / "../../examples/stages"
-EXAMPLES = Path(os.environ.get("MILLRACE_TEST_EXAMPLES", IN_CHECKOUT)).resolve()
+from harness import EXAMPLES, join, split
 
 
 @pytest.fixture

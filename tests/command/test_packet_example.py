@@ -13,9 +13,8 @@ from pathlib import Path
 import pytest
 
 import packet_kit as kit
-from harness import DATA, MILLRACE, PATIENCE_S
+from harness import DATA, EXAMPLES, MILLRACE, PATIENCE_S
 from packet_kit import ICMP, ICMPV6, TCP, UDP, frame, ip, tcp, udp
-from test_examples import EXAMPLES
 
 SCRIPT = EXAMPLES.parent / "packets/run"
 CLIENT_MAC, SERVER_MAC = b"\2CCCCC", b"\2SSSSS"

@@ -34,6 +34,16 @@ MR_FN void mr_store_release(uint64_t *word, uint64_t value)
     __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 
+MR_FN void mr_store_fence_sys(uint64_t *word, uint64_t value)
+{
+    __atomic_store_n(word, value, __ATOMIC_SEQ_CST);
+}
+
+MR_FN uint64_t mr_load_ordered_sys(const uint64_t *word)
+{
+    return __atomic_load_n(word, __ATOMIC_SEQ_CST);
+}
+
 #define mr_load_relaxed_sys mr_load_relaxed
 #define mr_load_acquire_sys mr_load_acquire
 #define mr_store_relaxed_sys mr_store_relaxed

@@ -94,6 +94,14 @@ MR_DEFINE_STORE(mr_store_relaxed_sys, "st.relaxed.sys")
 MR_DEFINE_STORE(mr_store_release, "st.release.gpu")
 MR_DEFINE_STORE(mr_store_release_sys, "st.release.sys")
 
+MR_FN void mr_store_fence_sys(uint64_t *word, uint64_t value)
+{
+    mr_store_relaxed_sys(word, value);
+    asm volatile("fence.sc.sys;" : : : "memory");
+}
+
+#define mr_load_ordered_sys mr_load_relaxed_sys
+
 MR_FN uint64_t mr_atomic_add(uint64_t *word, uint64_t value)
 {
     return atomicAdd((unsigned long long *)word, value);
