@@ -16,6 +16,11 @@ millrace_add_stage(millrace-bench flip flip.c)
 target_link_libraries(millrace-bench PRIVATE millrace PkgConfig::zmq PkgConfig::jansson
                                              CUDA::cudart_static stdc++ Threads::Threads)
 
+add_library(steady MODULE steady.c rig.c)
+millrace_add_stage(steady flip flip.c)
+target_link_libraries(steady PRIVATE millrace Threads::Threads)
+set_target_properties(steady PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+
 pkg_check_modules(peers QUIET IMPORTED_TARGET fftw3f volk)
 if(peers_FOUND)
   target_sources(millrace-bench PRIVATE signal.c signal_peers.c)
