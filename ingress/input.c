@@ -34,7 +34,10 @@ static int check_ahead(const struct mr_input *input)
     if (!input->channel.is_regular || !input->format->check || input->is_verbatim)
         return 0;
     uint8_t bytes[PEEK_BYTES];
-    size_t size = mr_channel_peek(&input->channel, bytes, sizeof bytes);
+    ssize_t got = mr_channel_peek(&input->channel, bytes, sizeof bytes);
+    if (got < 0)
+        return (int)got;
+    size_t size = (size_t)got;
     if (mr_gzip_guess(bytes, size) == MR_GZIP_YES)
         return check_gzip(input, bytes, size);
     return input->format->check(bytes, mr_min(size, CHECK_BYTES));

@@ -4,10 +4,17 @@
 
 #include <inttypes.h>
 
+static int explain_closing(mr_pipeline *pipeline)
+{
+    if (mr_pipeline_failure(pipeline) < 0)
+        return mr_fail_in(MR_ECLOSED, "the pipeline has failed");
+    return mr_fail_quickly(MR_ECLOSED, "the writer is closed, or the pipeline is stopping");
+}
+
 int mr_claim_check_open(const mr_writer *writer)
 {
     if (atomic_load(&writer->lane.accepted) & MR_LANE_CLOSED)
-        return mr_fail_quickly(MR_ECLOSED, "the writer is closed, or the pipeline is stopping");
+        return explain_closing(writer->pipeline);
     if (atomic_load(&writer->pipeline->phase) == MR_CONFIGURING)
         return mr_fail_quickly(MR_ESTATE, "start the pipeline before writing to it");
     return 0;

@@ -30,4 +30,5 @@ endforeach()
 file(CONFIGURE OUTPUT suites.h CONTENT "${rows}")
 
 add_subdirectory(command)
+add_subdirectory(faults)
 add_subdirectory(fuzz)

@@ -20,17 +20,25 @@ static int cuda_open(struct mr_device *device)
     int rc = mr_driver_open();
     if (rc < 0)
         return rc;
-    mr_driver.cuDeviceGetName(device->name, sizeof device->name, mr_driver.device);
-    int architecture = mr_driver_architecture();
+    rc = mr_driver_check(
+        mr_driver.cuDeviceGetName(device->name, sizeof device->name, mr_driver.device),
+        "learn the GPU's name");
+    int architecture = rc = rc < 0 ? rc : mr_driver_architecture();
+    int processors = rc =
+        rc < 0 ? rc : mr_driver_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    int has_watchdog = rc =
+        rc < 0 ? rc : mr_driver_attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
+    if (rc < 0)
+        return rc;
     if (architecture < LEAST_ARCHITECTURE)
         return mr_fail(MR_EDEVICE, "%s is sm_%d, and the kernels need sm_%d or later", device->name,
                        architecture, LEAST_ARCHITECTURE);
-    device->processors = (uint32_t)mr_driver_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    device->processors = (uint32_t)processors;
     device->producer_blocks = device->consumer_blocks =
         (uint32_t)mr_min(mr_max(device->processors / 8, 2), 16);
     /* More blocks that write to the host only starve the producer's reads of the link. */
     device->shipper_blocks = (uint32_t)mr_min(device->consumer_blocks, 8);
-    device->has_watchdog = mr_driver_attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
+    device->has_watchdog = has_watchdog;
     return 0;
 }
 

@@ -88,12 +88,15 @@ void mr_driver_leave(CUstreamCaptureMode before)
 int mr_driver_attribute(CUdevice_attribute which)
 {
     int value = 0;
-    mr_driver.cuDeviceGetAttribute(&value, which, mr_driver.device);
-    return value;
+    int rc = mr_driver_check(mr_driver.cuDeviceGetAttribute(&value, which, mr_driver.device),
+                             "learn what the GPU can do");
+    return rc < 0 ? rc : value;
 }
 
 int mr_driver_architecture(void)
 {
-    return 10 * mr_driver_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-           mr_driver_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    int major = mr_driver_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    int minor =
+        major < 0 ? major : mr_driver_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    return minor < 0 ? minor : 10 * major + minor;
 }

@@ -50,7 +50,7 @@ extern struct mr_driver mr_driver;
 
 int mr_driver_open(void);
 
-/* Such as 90 for sm_90. */
+/* Each gives a value, or an error. An architecture is such as 90, for sm_90. */
 int mr_driver_architecture(void);
 int mr_driver_attribute(CUdevice_attribute which);
 

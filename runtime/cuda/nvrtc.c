@@ -113,6 +113,9 @@ static int compile(const struct mr_build *build, const char *architecture, const
 int mr_build_for_gpu(struct mr_build *build, char path[PATH_MAX])
 {
     char architecture[32];
-    snprintf(architecture, sizeof architecture, "-arch=sm_%d", mr_driver_architecture());
+    int number = mr_driver_architecture();
+    if (number < 0)
+        return number;
+    snprintf(architecture, sizeof architecture, "-arch=sm_%d", number);
     return mr_build_cached(build, architecture, "cubin", compile, path);
 }

@@ -85,10 +85,10 @@ int mr_channel_empty(struct mr_channel *channel)
 }
 
 /* The files of /proc have no size, and some lose what is read from them. */
-size_t mr_channel_peek(const struct mr_channel *channel, void *data, size_t size)
+ssize_t mr_channel_peek(const struct mr_channel *channel, void *data, size_t size)
 {
     ssize_t got = channel->total_bytes ? pread(channel->fd, data, size, position(channel)) : 0;
-    return got > 0 ? (size_t)got : 0;
+    return got < 0 ? fail_on_path(channel, errno) : got;
 }
 
 /* Made by the thread that uses it: requests die with the thread that submitted them.

@@ -26,7 +26,7 @@ int mr_channel_create(struct mr_channel *channel, struct mr_port *port);
 int mr_channel_empty(struct mr_channel *channel);
 
 /* Before the first transfer, copies the start of a regular file. Returns 0 for anything else. */
-size_t mr_channel_peek(const struct mr_channel *channel, void *data, size_t size);
+ssize_t mr_channel_peek(const struct mr_channel *channel, void *data, size_t size);
 
 /* Goes on with the transfer in flight, or begins this one. Returns the bytes moved (0 at the end of
  * an input), or MR_EAGAIN: then the buffer is in use, and the call must be repeated as it was. */

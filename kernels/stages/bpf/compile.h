@@ -11,6 +11,8 @@
 
 _Static_assert(sizeof(struct bpf_insn) == sizeof(struct filter_instruction), "they are copied");
 
+#define FILTER_NO_MEMORY "out of memory" /* as libpcap says it too */
+
 struct filter_outcome {
     struct bpf_program program;   /* for pcap_freecode(); empty after an error */
     char error[PCAP_ERRBUF_SIZE]; /* libpcap's */
@@ -23,7 +25,7 @@ static pcap_t *filter_open(uint32_t link_type, bool is_big_endian, char *error)
     uint32_t header[] = {0xa1b2c3d4, is_big_endian ? 0x00020004 : 0x00040002, 0, 0, 0, link_type};
     for (size_t i = 0; i < sizeof header / sizeof *header; i++)
         header[i] = is_big_endian ? htobe32(header[i]) : htole32(header[i]);
-    snprintf(error, PCAP_ERRBUF_SIZE, "no memory");
+    snprintf(error, PCAP_ERRBUF_SIZE, FILTER_NO_MEMORY);
     FILE *file = fmemopen(NULL, 2 * sizeof header, "w+");
     if (!file)
         return NULL;
@@ -71,7 +73,7 @@ struct filter_builder {
     const char *expression;
     uint32_t usual_type; /* from link= */
     char usual_error[PCAP_ERRBUF_SIZE];
-    bool can_accept;
+    bool can_accept, lacked_memory;
     struct filter_table table;
     FILE *instructions;
     uint32_t count;
@@ -84,6 +86,7 @@ static struct filter_program filter_add(struct filter_builder *builder, uint32_t
         filter_compile(builder->expression, link_type, is_big_endian, true);
     struct bpf_program code = outcome.program;
     builder->can_accept |= code.bf_len > 0;
+    builder->lacked_memory |= strcmp(outcome.error, FILTER_NO_MEMORY) == 0;
     if (link_type == builder->usual_type)
         memcpy(builder->usual_error, outcome.error, sizeof outcome.error);
     /* To libpcap, `arp` on raw IP is an error. In a mixed capture it only selects nothing there. */
@@ -122,8 +125,8 @@ static int filter_compile_all(struct mr_setup *setup, const char *expression, ui
     if (!builder.instructions)
         return setup->fail(setup, "no memory for the programs");
     filter_add_all(&builder);
-    bool is_whole =
-        fclose(builder.instructions) == 0 && bytes == builder.count * sizeof(struct bpf_insn);
+    bool is_whole = fclose(builder.instructions) == 0 && !builder.lacked_memory &&
+                    bytes == builder.count * sizeof(struct bpf_insn);
     struct filter_table *table = is_whole ? setup->allocate(setup, sizeof *table + bytes) : NULL;
     if (table) {
         *table = builder.table;

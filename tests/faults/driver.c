@@ -1,0 +1,332 @@
+#pragma GCC visibility push(default)
+#include "driver.h"
+#pragma GCC visibility pop
+
+#include "strike.h"
+
+#include <runtime/step.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define MOST_MODULES 64
+
+struct CUmod_st {
+    const struct mr_kernel *kernel;
+    struct mr_program *program;
+};
+
+struct CUevent_st {
+    CUstream stream;
+};
+
+extern const struct mr_kernel mr_producer_kernel;
+
+struct stand_in stand_in;
+
+static char primary;
+static _Thread_local CUcontext contexts[8];
+static _Thread_local int depth;
+static _Thread_local CUstreamCaptureMode capture_mode;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* for the programs */
+static struct CUmod_st modules[MOST_MODULES];
+
+CUcontext current_context(void)
+{
+    return contexts[depth];
+}
+
+CUstreamCaptureMode current_capture_mode(void)
+{
+    return capture_mode;
+}
+
+/* Any call may come while another thread captures a graph, and only a relaxed one is harmless. */
+static CUresult admit(const char *name)
+{
+    if (current_context() != (CUcontext)&primary || capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
+        stand_in.offence = name;
+    return strikes(name) ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+}
+
+static bool is_running(struct mr_program *program, unsigned side)
+{
+    pthread_mutex_lock(&mutex);
+    bool is = program && mr_cpu_backend.is_running(program, side);
+    pthread_mutex_unlock(&mutex);
+    return is;
+}
+
+static CUresult admit_after_kernels(const char *name)
+{
+    for (unsigned i = 0, spins = 0; i < 2 * MOST_MODULES; i++) {
+        while (is_running(modules[i / 2].program, i % 2)) {
+            stand_in.waited_in = name;
+            mr_pause(spins++);
+        }
+    }
+    return admit(name);
+}
+
+static void *acquire(size_t bytes)
+{
+    is_spared = true;
+    void *memory = aligned_alloc(256, (bytes + 255) / 256 * 256);
+    is_spared = false;
+    stand_in.resources++;
+    return memory;
+}
+
+/* A release that reports a failure has released all the same: the caller can do no more. */
+static CUresult release(void *memory, CUresult result)
+{
+    stand_in.resources--;
+    free(memory);
+    return result;
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, performance-no-int-to-ptr) */
+
+/* ---- The device and its context ---- */
+
+CUresult cuInit(unsigned flags)
+{
+    return flags || strikes(__func__) ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorString(CUresult result, const char **text)
+{
+    *text = result ? "a staged failure" : "no error";
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    *device = ordinal;
+    return strikes(__func__) ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice device)
+{
+    if (strikes(__func__))
+        return CUDA_ERROR_UNKNOWN;
+    snprintf(name, (size_t)size, "stand-in %d", device);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device)
+{
+    if (device || strikes(__func__))
+        return CUDA_ERROR_UNKNOWN;
+    bool is_nine = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ||
+                   which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+    *value = is_nine ? 9 : 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
+{
+    if (device || strikes(__func__))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *context = (CUcontext)&primary;
+    return CUDA_SUCCESS;
+}
+
+/* These three only change the thread's own state, and are never made to fail. */
+CUresult cuCtxPushCurrent(CUcontext context)
+{
+    contexts[++depth] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context)
+{
+    *context = contexts[depth--];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    CUstreamCaptureMode before = capture_mode;
+    capture_mode = *mode;
+    *mode = before;
+    return CUDA_SUCCESS;
+}
+
+/* ---- Memory ---- */
+
+CUresult cuMemHostAlloc(void **out, size_t bytes, unsigned flags)
+{
+    if (admit(__func__) || !(flags & CU_MEMHOSTALLOC_DEVICEMAP))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *out = acquire(bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *out, size_t bytes)
+{
+    if (admit(__func__))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *out = (CUdeviceptr)acquire(bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void *memory)
+{
+    return release(memory, admit_after_kernels(__func__));
+}
+
+CUresult cuMemFree(CUdeviceptr memory)
+{
+    return release((void *)memory, admit_after_kernels(__func__));
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream)
+{
+    CUresult result = stream ? admit(__func__) : CUDA_ERROR_INVALID_HANDLE;
+    if (result == CUDA_SUCCESS)
+        memcpy((void *)to, from, bytes);
+    return result;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream)
+{
+    CUresult result = stream ? admit(__func__) : CUDA_ERROR_INVALID_HANDLE;
+    if (result == CUDA_SUCCESS)
+        memset((void *)to, value, bytes);
+    return result;
+}
+
+/* ---- Kernels ---- */
+
+CUresult cuModuleLoadData(CUmodule *out, const void *image)
+{
+    if (admit_after_kernels(__func__))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CUmodule module = modules;
+    while (module->kernel)
+        module++;
+    module->kernel = &mr_producer_kernel;
+    for (const struct mr_stage *const *stage = mr_built_in_stages; *stage; stage++)
+        if ((*stage)->kernel.image == image)
+            module->kernel = &(*stage)->kernel;
+    stand_in.resources++;
+    *out = module;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule module)
+{
+    CUresult result = admit_after_kernels(__func__);
+    if (module->program)
+        mr_cpu_backend.unload(module->program);
+    *module = (struct CUmod_st){0};
+    return release(NULL, result);
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+    *function = (CUfunction)module;
+    return strcmp(name, "mr_kernel_main") == 0 ? admit(__func__) : CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value)
+{
+    (void)function, (void)which, (void)value;
+    return admit(__func__);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned rows, unsigned layers,
+                        unsigned threads, unsigned height, unsigned width, unsigned workspace_bytes,
+                        CUstream stream, void **arguments, void **extra)
+{
+    (void)blocks, (void)rows, (void)layers, (void)height, (void)width, (void)extra;
+    CUmodule module = (CUmodule)function;
+    const struct mr_launch *launch = arguments[0];
+    const struct mr_settings settings = {.cpu_width = 1};
+    const struct mr_program_request request = {module->kernel, MR_BLOCK, threads, workspace_bytes,
+                                               &settings};
+    if (is_running(stream->program, stream->side))
+        stand_in.offence = "a launch behind a resident kernel";
+    if (admit(__func__))
+        return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    pthread_mutex_lock(&mutex);
+    is_spared = true;
+    int rc = module->program ? 0 : mr_cpu_backend.load(&request, &module->program);
+    rc = rc < 0 ? rc : mr_cpu_backend.launch(module->program, launch);
+    is_spared = false;
+    stream->program = module->program;
+    stream->side = launch->number % 2;
+    pthread_mutex_unlock(&mutex);
+    return rc < 0 ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
+}
+
+/* ---- Streams and events ---- */
+
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest)
+{
+    *least = 0;
+    *greatest = -1;
+    return admit(__func__);
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *out, unsigned flags, int priority)
+{
+    if (flags != CU_STREAM_NON_BLOCKING || priority != -1)
+        stand_in.offence = __func__;
+    if (admit(__func__))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *out = memset(acquire(sizeof **out), 0, sizeof **out);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream stream)
+{
+    return release(stream, admit(__func__));
+}
+
+/* A failure here means that the device has faulted, so it is only reported once work has ended. */
+CUresult cuStreamQuery(CUstream stream)
+{
+    return is_running(stream->program, stream->side) ? CUDA_ERROR_NOT_READY : admit(__func__);
+}
+
+CUresult cuStreamSynchronize(CUstream stream)
+{
+    for (uint32_t spins = 0; is_running(stream->program, stream->side); spins++)
+        mr_pause(spins);
+    return admit(__func__);
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
+{
+    *status = stream && stream->is_capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                             : CU_STREAM_CAPTURE_STATUS_NONE;
+    return admit(__func__);
+}
+
+CUresult cuEventCreate(CUevent *out, unsigned flags)
+{
+    if (admit(__func__) || flags != CU_EVENT_DISABLE_TIMING)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *out = acquire(sizeof **out);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event)
+{
+    return release(event, admit(__func__));
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+    event->stream = stream;
+    return admit(__func__);
+}
+
+CUresult cuEventQuery(CUevent event)
+{
+    return event->stream && event->stream->is_busy ? CUDA_ERROR_NOT_READY : admit(__func__);
+}
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name, performance-no-int-to-ptr) */

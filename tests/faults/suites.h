@@ -1,0 +1,8 @@
+#ifndef MILLRACE_TESTS_FAULTS_SUITES_H
+#define MILLRACE_TESTS_FAULTS_SUITES_H
+
+#include <tests/support.h>
+
+int test_manners(void);
+
+#endif
