@@ -61,6 +61,7 @@ int main(int argc, char **argv)
     check(mr_client_attach(client, &mailbox));
     walk<<<1, 1>>>(mailbox, on_device);
     check(cudaGetLastError());
+    check(cudaStreamSynchronize(0)); /* work queued behind it could hold up the pipeline's too */
     check(cudaMemcpy(&chain, on_device, sizeof chain, cudaMemcpyDeviceToHost));
     mr_client_detach(client);
 

@@ -8,6 +8,9 @@
 
 #include <millrace/detail/slot.h>
 
+/* Raise this with any change to kernels/ or include/millrace/detail/ that a compiled stage sees. */
+#define MR_LAYOUT_VERSION 1
+
 #define MR_MAX_LANES 64
 #define MR_MAX_STAGES 16
 #define MR_MAX_HOPS (MR_MAX_STAGES + 1) /* hop 0 is the producer */

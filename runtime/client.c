@@ -71,7 +71,7 @@ static int prepare(mr_client *client)
     lane->device_bytes = lane->host_bytes + side_bytes;
     lane->items = (struct mr_item *)(lane->device_bytes + side_bytes);
     const struct mr_mailbox mailbox = {
-        .layout_version = MR_LAYOUT_VERSION,
+        .layout_version = MR_MAILBOX_LAYOUT,
         .max_bytes = client->max_bytes,
         .ring_bytes = lane->ring_bytes,
         .post = client->post,
@@ -101,7 +101,7 @@ int mr_clients_prepare(mr_pipeline *pipeline)
 int mr_client_attach_layout(mr_client *client, uint32_t layout_version, struct mr_mailbox **out)
 {
     int rc = mr_pipeline_require_started(client->pipeline, "attaching a client");
-    rc = rc < 0 ? rc : mr_check_layout("client", layout_version);
+    rc = rc < 0 ? rc : mr_check_layout("client", layout_version, MR_MAILBOX_LAYOUT);
     if (rc < 0)
         return rc;
     client->is_attached = true;

@@ -1,4 +1,5 @@
 #include "claim.h"
+#include "client.h"
 #include "step.h"
 
 #include <kernels/room.h>
@@ -65,7 +66,7 @@ static bool is_flushing(const mr_pipeline *pipeline)
 
 struct timer {
     uint64_t due_ns;
-    uint64_t delivered; /* by the sources' lanes, at the latest flush */
+    uint64_t delivered; /* to sources and clients, at the latest flush */
     uint64_t marked;    /* markers up to the latest flush's */
 };
 
@@ -81,6 +82,8 @@ static int serve_timer(mr_pipeline *pipeline, uint32_t index, struct timer *time
     timer->due_ns = period_ns ? now + mr_min(period_ns, MR_NEVER / 2) : MR_NEVER;
     for (uint32_t i = 0; period_ns && i < pipeline->source_count; i++)
         delivered += mr_lane_delivered(&pipeline->writers[i]->lane);
+    for (uint32_t i = 0; period_ns && i < pipeline->client_count; i++)
+        delivered += mr_client_delivered(pipeline->clients[i]);
     const mr_writer *writer = pipeline->flusher.writer;
     if (delivered == timer->delivered || mr_lane_delivered(&writer->lane) < timer->marked)
         return 0;
@@ -89,11 +92,18 @@ static int serve_timer(mr_pipeline *pipeline, uint32_t index, struct timer *time
     return rc;
 }
 
+/* Clients go on until a stop, even after the sources have ended. */
+static bool has_open_clients(const mr_pipeline *pipeline)
+{
+    return pipeline->client_count && pipeline->asked_phase < MR_DRAINING;
+}
+
 /* Returns when the last flush is due or the pipeline halts, or with a failure. */
 static int flush_periodically(mr_pipeline *pipeline)
 {
     struct timer timers[MR_MAX_STAGES] = {0};
-    while (pipeline->open_lanes > 1 && pipeline->phase < MR_HALTING) {
+    while ((pipeline->open_lanes > 1 || has_open_clients(pipeline)) &&
+           pipeline->phase < MR_HALTING) {
         uint64_t next_ns = MR_NEVER;
         for (uint32_t i = 0; i < pipeline->chain.count; i++) {
             int rc = serve_timer(pipeline, i, &timers[i]);
@@ -139,10 +149,11 @@ int mr_flush_start(mr_pipeline *pipeline)
 bool mr_flush_is_awaited(mr_pipeline *pipeline)
 {
     struct mr_flusher *flusher = &pipeline->flusher;
-    if (!flusher->writer || pipeline->open_lanes != 1)
+    if (!flusher->writer || pipeline->open_lanes != 1 || has_open_clients(pipeline))
         return false;
     struct mr_progress progress = mr_pipeline_progress(pipeline);
-    if (progress.delivered == progress.accepted && !atomic_exchange(&flusher->is_due, true))
+    if (progress.delivered == progress.accepted && mr_clients_drain(pipeline) &&
+        !atomic_exchange(&flusher->is_due, true))
         mr_waker_ring(&flusher->ender);
     return true;
 }

@@ -19,7 +19,7 @@ struct mr_keeper {
     pthread_t thread;
     struct mr_waker waker;
     atomic_uint holds; /* wanted or granted; raised before the mutex, which then comes free */
-    atomic_bool is_dismissed, has_wound_down;
+    atomic_bool is_dismissed, has_abandoned;
 
     pthread_mutex_t mutex; /* the thread has it while it works, and a holder while it holds */
     pthread_cond_t cleared;
@@ -29,7 +29,7 @@ struct mr_keeper {
 
 static pthread_mutex_t keepers_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct mr_keeper *keepers;
-static _Atomic enum mr_wind_down wind_down;
+static atomic_bool is_exiting;
 
 static bool is_clear(const struct mr_keeper *keeper)
 {
@@ -87,23 +87,19 @@ static uint64_t serve(struct mr_keeper *keeper)
 {
     uint64_t next_ns = MR_NEVER;
     pthread_mutex_lock(&keeper->mutex);
-    enum mr_wind_down how_far = wind_down;
-    bool is_held = keeper->holds || keeper->trim_since_ns || how_far == MR_NO_LAUNCHES;
+    bool must_abandon = is_exiting;
+    bool is_held = keeper->holds || keeper->trim_since_ns;
     for (mr_pipeline *p = keeper->pipelines; p; p = p->relay.next) {
-        if (how_far == MR_SHORT_LEASES)
-            mr_relay_limit_lease(p, MR_DEFAULT_LEASE_NS);
+        if (must_abandon && p->asked_phase < MR_HALTING)
+            mr_pipeline_fail(p, mr_fail(MR_ESTATE, "the process is exiting"), MR_HALTING);
         next_ns = mr_min(next_ns, mr_relay_serve(p, is_held));
-        if (how_far != MR_NO_LAUNCHES)
-            next_ns = mr_min(next_ns, collect_loans(p));
+        next_ns = must_abandon ? next_ns : mr_min(next_ns, collect_loans(p));
     }
-    if (how_far == MR_AS_USUAL)
-        next_ns = mr_min(next_ns, trim_pools(keeper));
-    else
-        keeper->trim_since_ns = 0;
-    if (is_held && is_clear(keeper)) {
+    next_ns = must_abandon ? next_ns : mr_min(next_ns, trim_pools(keeper));
+    if (is_held && is_clear(keeper))
         pthread_cond_broadcast(&keeper->cleared);
-        keeper->has_wound_down = how_far == MR_NO_LAUNCHES;
-    }
+    if (must_abandon && is_clear(keeper))
+        keeper->has_abandoned = true;
     pthread_mutex_unlock(&keeper->mutex);
     return next_ns;
 }
@@ -190,9 +186,9 @@ void mr_keeper_leave(mr_pipeline *pipeline)
     free_keeper(keeper);
 }
 
-void mr_keepers_wind_down(enum mr_wind_down how_far)
+void mr_keepers_abandon(void)
 {
-    wind_down = how_far;
+    is_exiting = true;
     uint64_t deadline_ns = mr_clock_ns() + MR_SECOND;
     uint32_t spins = 0;
     /* The exit may have come from a signal handler, on a thread that has the mutex. */
@@ -203,7 +199,7 @@ void mr_keepers_wind_down(enum mr_wind_down how_far)
     }
     for (struct mr_keeper *keeper = keepers; keeper; keeper = keeper->next) {
         mr_keeper_wake(keeper);
-        while (how_far == MR_NO_LAUNCHES && !keeper->has_wound_down && mr_clock_ns() < deadline_ns)
+        while (!keeper->has_abandoned && mr_clock_ns() < deadline_ns)
             mr_pause(spins++);
     }
     pthread_mutex_unlock(&keepers_mutex);

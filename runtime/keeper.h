@@ -19,10 +19,8 @@ void mr_keeper_detach(mr_pipeline *pipeline);
 
 void mr_keeper_wake(struct mr_keeper *keeper);
 
-enum mr_wind_down { MR_AS_USUAL, MR_SHORT_LEASES, MR_NO_LAUNCHES };
-
-/* For the process's exit. After MR_NO_LAUNCHES it waits, a second at most, for kernels to leave. */
-void mr_keepers_wind_down(enum mr_wind_down how_far);
+/* For the process's exit: aborts every pipeline, and waits a second at most for its kernels. */
+void mr_keepers_abandon(void);
 
 /* For a forked child, which has none of their threads. */
 void mr_keepers_forget(void);

@@ -7,8 +7,21 @@ struct mr_loan {
     struct mr_loan *next;
     struct mr_mark *mark; /* made at its first use, and kept for the next */
     bool is_marked;
+    size_t first_part;
     uint64_t ends[MR_MAX_LANES]; /* the messages below these are free once it is */
 };
+
+/* Loans can overlap for ever, so their parts go round a ring. A borrow's parts never wrap. */
+static void place_parts(mr_reader *reader)
+{
+    struct mr_loans *loans = &reader->loans;
+    size_t oldest = loans->held ? loans->first_held->first_part : 0, next = reader->parts_lent;
+    bool is_at_end = next >= oldest && MR_PART_CAPACITY - next < MR_MAX_PARTS;
+    if (!loans->held || (is_at_end && oldest > MR_MAX_PARTS))
+        next = 0;
+    reader->parts_lent = loans->next_part = next;
+    reader->parts_end = next < oldest ? oldest - 1 : MR_PART_CAPACITY;
+}
 
 int mr_loans_prepare(mr_reader *reader)
 {
@@ -16,6 +29,7 @@ int mr_loans_prepare(mr_reader *reader)
     pthread_mutex_lock(&loans->mutex);
     if (!loans->spare)
         loans->spare = calloc(1, sizeof *loans->spare);
+    place_parts(reader);
     bool is_ready = loans->spare;
     pthread_mutex_unlock(&loans->mutex);
     return is_ready ? 0 : mr_fail(MR_ENOMEM, "no memory for a loan");
@@ -27,6 +41,7 @@ static void add_loan(struct mr_loans *loans)
     loans->spare = loan->next;
     loan->next = NULL;
     loan->is_marked = false;
+    loan->first_part = loans->next_part;
     *(loans->oldest ? &loans->newest->next : &loans->oldest) = loan;
     loans->newest = loan;
     if (loans->held++ == 0)

@@ -11,9 +11,10 @@ struct mr_loans {
     struct mr_loan *first_held; /* those before it are returned, and wait for their marks */
     struct mr_loan *spare;
     unsigned held;
+    size_t next_part; /* where the next loan's lists of parts begin */
 };
 
-/* Sees that the next mr_loans_note() cannot fail. */
+/* Before a borrow: finds room for its parts, and sees that mr_loans_note() cannot fail. */
 int mr_loans_prepare(mr_reader *reader);
 
 /* Called when the reader's cursors have moved, with or without lending anything. */

@@ -45,15 +45,16 @@ int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
         return mr_fail(MR_ENOMEM, "no memory for a pipeline");
     pthread_mutex_init(&pipeline->failure_mutex, NULL);
     pthread_mutex_init(&pipeline->pool.mutex, NULL);
-    pipeline->steward_waker.fd = pipeline->flusher.ender.fd = -1;
+    pipeline->flusher.ender.fd = -1;
     pipeline->stopping.fd = pipeline->halting.fd = pipeline->ended.fd = -1;
-    int rc = mr_process_adopt(pipeline);
-    rc = rc < 0 ? rc : mr_waker_open(&pipeline->steward_waker);
+    pipeline->forks = mr_forks;
+    int rc = mr_waker_open(&pipeline->steward_waker);
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->stopping);
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->halting);
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->ended);
     rc = rc < 0 ? rc : mr_settings_from(options, &pipeline->settings);
     rc = rc < 0 ? rc : choose_backend(pipeline);
+    rc = rc < 0 ? rc : mr_process_watch(pipeline);
     if (rc < 0) {
         mr_pipeline_destroy(pipeline);
         return rc;
@@ -88,14 +89,14 @@ int mr_pipeline_require_started(const mr_pipeline *pipeline, const char *doing)
     return rc;
 }
 
-int mr_check_layout(const char *what, uint32_t version)
+int mr_check_layout(const char *what, uint32_t version, uint32_t ours)
 {
-    if (version == MR_LAYOUT_VERSION)
+    if (version == ours)
         return 0;
     return mr_fail(MR_EINVAL,
                    "the %s was compiled for layout %u, and Millrace " MR_VERSION
-                   " has layout %d; rebuild it",
-                   what, version, MR_LAYOUT_VERSION);
+                   " has layout %u; rebuild it",
+                   what, version, ours);
 }
 
 /* ---- Starting ---- */

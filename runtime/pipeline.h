@@ -73,7 +73,7 @@ int mr_pipeline_require_unstarted(const mr_pipeline *pipeline, const char *what)
 int mr_pipeline_require_started(const mr_pipeline *pipeline, const char *doing);
 
 /* Refuses a stage or a client that was compiled for another layout. */
-int mr_check_layout(const char *what, uint32_t version);
+int mr_check_layout(const char *what, uint32_t version, uint32_t ours);
 
 /* Asks the steward to move on to a later phase. Any thread; safe in a signal handler. */
 void mr_pipeline_ask(mr_pipeline *pipeline, enum mr_phase_of_life phase);

@@ -6,7 +6,7 @@
 
 uint32_t mr_forks;
 
-static bool is_watching;
+static bool is_watching_forks;
 
 static void enter_child(void)
 {
@@ -14,29 +14,27 @@ static void enter_child(void)
     mr_keepers_forget();
 }
 
-/* An exit comes in two steps. The application's handlers and destructors may still need its
- * pipelines, or wait for the device, so while they run the kernels only keep to short leases. */
-static void begin_exit(void)
+static void watch_forks(void)
 {
-    mr_keepers_wind_down(MR_SHORT_LEASES);
+    is_watching_forks = pthread_atfork(NULL, NULL, enter_child) == 0;
 }
 
-/* This runs after all of those. A process that dies with kernels resident can harm others under
- * MPS, and no launch should race the driver's own clean-up. */
-__attribute__((destructor)) static void finish_exit(void)
+/* Handlers run in reverse order. Registered once the device is open, this one comes before the
+ * driver's own, so no launch races its clean-up and no kernel outlives the process. */
+static bool watch_exit(const struct mr_device *device)
 {
-    mr_keepers_wind_down(MR_NO_LAUNCHES);
+    static atomic_bool is_watching[2];
+    atomic_bool *flag = &is_watching[device->shares_cores];
+    if (!*flag && atexit(mr_keepers_abandon) == 0)
+        *flag = true;
+    return *flag;
 }
 
-static void watch(void)
-{
-    is_watching = pthread_atfork(NULL, NULL, enter_child) == 0 && atexit(begin_exit) == 0;
-}
-
-int mr_process_adopt(mr_pipeline *pipeline)
+int mr_process_watch(const mr_pipeline *pipeline)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch);
-    pipeline->forks = mr_forks;
-    return is_watching ? 0 : mr_fail(MR_ENOMEM, "no memory for the fork and exit handlers");
+    pthread_once(&once, watch_forks);
+    return is_watching_forks && watch_exit(&pipeline->device)
+               ? 0
+               : mr_fail(MR_ENOMEM, "no memory for the fork and exit handlers");
 }

@@ -7,8 +7,8 @@
 /* Forks since the first pipeline was made. It changes only in a child, before that has threads. */
 extern uint32_t mr_forks;
 
-/* Makes the pipeline this process's own, and sees that a fork or an exit is noticed. */
-int mr_process_adopt(mr_pipeline *pipeline);
+/* Sees that a fork or an exit is noticed. The pipeline's device must be open. */
+int mr_process_watch(const mr_pipeline *pipeline);
 
 /* A child has none of a pipeline's threads, may lack its mapped memory, and shares its descriptors
  * with the parent. So every call of the API asks this before it touches any of them. */

@@ -7,8 +7,6 @@
 #include <limits.h>
 #include <stdlib.h>
 
-/* Room for the parts on loan. Only the pages that are used take memory. */
-#define PART_CAPACITY (1U << 20)
 #define PREFETCH_ENTRIES 96
 
 int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
@@ -25,12 +23,13 @@ int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
         return mr_fail(MR_ENOMEM, "no memory for a reader");
     pthread_mutex_init(&reader->loans.mutex, NULL);
     rc = mr_waker_open(&reader->waker);
-    reader->parts = malloc(PART_CAPACITY * sizeof *reader->parts);
+    reader->parts = malloc(MR_PART_CAPACITY * sizeof *reader->parts);
     if (rc < 0 || !reader->parts) {
         mr_reader_free(reader);
         return rc < 0 ? rc : mr_fail(MR_ENOMEM, "no memory for a reader");
     }
     reader->pipeline = pipeline;
+    reader->parts_end = MR_PART_CAPACITY;
     reader->branch = pipeline->branch_count;
     reader->what = what == MR_READ_VERDICTS ? what : what | MR_READ_OUTPUTS;
     pipeline->has_device_reader |= (what & MR_READ_ON_DEVICE) != 0;
@@ -121,10 +120,7 @@ int mr_reader_release_after(mr_reader *reader, unsigned borrows, void *stream)
     int rc = mr_require_own(reader->pipeline);
     if (rc == 0 && !(reader->what & MR_READ_ON_DEVICE))
         return mr_fail(MR_EINVAL, "only a reader with MR_READ_ON_DEVICE releases after a stream");
-    rc = rc < 0 ? rc : mr_loans_return(reader, borrows, &stream);
-    if (rc == 0)
-        reader->parts_lent = 0;
-    return rc;
+    return rc < 0 ? rc : mr_loans_return(reader, borrows, &stream);
 }
 
 static bool is_flush(const mr_reader *reader, const struct mr_cursor *cursor)
@@ -169,14 +165,16 @@ static inline bool lend_output(mr_reader *reader, struct mr_cursor *cursor,
         place = mr_cursor_place(cursor, reader->what & MR_READ_ON_DEVICE);
     uint32_t count = 0;
     for (bool is_last = false; !is_last; count++) {
-        if (reader->parts_lent + count == PART_CAPACITY)
+        if (reader->parts_lent + count == reader->parts_end)
             return false;
         struct mr_span span = mr_entry_part(entry, cursor->next_part + count);
         parts[count].data = mr_span_data(place.input, place.room, span);
         parts[count].size = mr_span_size(span);
         is_last = span.size & MR_LAST_PART;
     }
-    if (reader->batch && !mr_batch_add(reader->batch, place.area, parts[count - 1]))
+    const void *area = is_flush(reader, cursor) ? place.room : place.area; /* one for each source */
+    if (reader->batch &&
+        !mr_batch_add(reader->batch, area, cursor->tally.sequence, parts[count - 1]))
         return false;
     *out = heading(reader, cursor, entry, MR_OUTPUT);
     out->parts = parts;
@@ -244,7 +242,7 @@ static size_t lend_from(mr_reader *reader, struct mr_cursor *cursor, struct mr_m
         if (reader->what == MR_READ_OUTPUTS && !reader->batch && !cursor->has_express &&
             !is_flush(reader, cursor))
             count += lend_plain(reader, cursor, out + count,
-                                mr_min(capacity - count, PART_CAPACITY - reader->parts_lent));
+                                mr_min(capacity - count, MR_PART_CAPACITY - reader->parts_lent));
         if (count == capacity || cursor->tally.sequence == cursor->end)
             break;
         struct mr_entry entry = mr_cursor_entry(cursor);
@@ -302,7 +300,7 @@ static int lend(mr_reader *reader, struct mr_message *out, size_t capacity)
         count += lend_from(reader, cursor, out + count, capacity - count);
         post_tally(&reader->posts[lane], &cursor->tally);
         if (count == 0 && cursor->tally.sequence < cursor->end)
-            return mr_fail(MR_ESTATE, "%u parts are on loan; release them first", PART_CAPACITY);
+            return mr_fail(MR_ESTATE, "%u parts are on loan; release them first", MR_PART_CAPACITY);
         if (count && reader->batch)
             break;
     }

@@ -6,6 +6,8 @@
 #include "loans.h"
 #include "pipeline.h"
 
+/* Room for the parts on loan. Only the pages that are used take memory. */
+#define MR_PART_CAPACITY (1U << 20)
 #define MR_TALLY_WORDS (sizeof(struct mr_tally) / sizeof(uint64_t))
 
 /* What a reader tells other threads about one lane. */
@@ -29,7 +31,7 @@ struct mr_reader {
     struct mr_cursor cursors[MR_MAX_LANES];
     uint32_t next_lane;
     struct mr_part *parts; /* of the messages on loan */
-    size_t parts_lent;
+    size_t parts_lent, parts_end;
     struct mr_batch *batch; /* while one is being borrowed */
     bool has_loans, has_fd;
 };

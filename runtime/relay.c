@@ -106,16 +106,6 @@ static bool settle_parking(mr_pipeline *pipeline, uint64_t now)
     return wanted;
 }
 
-void mr_relay_limit_lease(mr_pipeline *pipeline, uint64_t lease_ns)
-{
-    struct mr_relay *relay = &pipeline->relay;
-    if (relay->launches[0].lease_ns && relay->launches[0].lease_ns <= lease_ns)
-        return;
-    for (uint32_t hop = 0; hop < relay->hop_count; hop++)
-        relay->launches[hop].lease_ns = lease_ns;
-    mr_relay_recall(pipeline, relay->number);
-}
-
 uint64_t mr_relay_serve(mr_pipeline *pipeline, bool is_held)
 {
     struct mr_relay *relay = &pipeline->relay;

@@ -25,9 +25,6 @@ void mr_relay_unload(mr_pipeline *pipeline);
 /* Launches or retires the kernels as needed. Returns when it next needs a look, or MR_NEVER. */
 uint64_t mr_relay_serve(mr_pipeline *pipeline, bool is_held);
 
-/* Keeps later launches to `lease_ns`, and recalls one that has longer. */
-void mr_relay_limit_lease(mr_pipeline *pipeline, uint64_t lease_ns);
-
 static inline bool mr_relay_is_running(const struct mr_relay *relay)
 {
     return relay->running[0] || relay->running[1];

@@ -21,7 +21,7 @@ int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage)
 {
     if (mr_is_inherited(pipeline))
         return mr_require_own(pipeline);
-    if (mr_check_layout("stage", stage->layout_version) < 0)
+    if (mr_check_layout("stage", stage->layout_version, MR_LAYOUT_VERSION) < 0)
         return MR_EINVAL;
     struct mr_registration *registration = malloc(sizeof *registration);
     if (!registration)

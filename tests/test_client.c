@@ -104,6 +104,7 @@ static void every_verdict_reaches_the_client_and_is_counted(void **state)
     assert_true(report.status == MR_PASSED && report.part_count == 0 && report.last_size == 0);
     report = ask(&pair, FICKLE_HALVE, "ab", 2);
     assert_true(report.part_count == 3 && report.last_size == 1);
+    assert_int_equal(report.outputs, 2);
     assert_int_equal(report.word, 'a' * 31 + 'b');
     assert_memory_equal(pair.answer, "bc", 2);
     assert_int_equal(counters_of(pair.server.pipeline).accepted, 4);
@@ -159,6 +160,21 @@ static void a_drain_answers_a_request_that_nobody_awaits(void **state)
     assert_int_equal(end_pair(&pair).accepted, 1);
 }
 
+static void the_last_flush_waits_for_the_clients(void **state)
+{
+    (void)state;
+    struct pair pair;
+    start_pair(&pair, rig_make((struct mr_options){0}, "total", 0));
+    mr_writer_close(pair.server.writer);
+    assert_int_equal(ask(&pair, 0, "abcd", 4).rc, 0);
+    ok(mr_pipeline_pause(pair.server.pipeline));
+    assert_int_equal(run_errand(&pair, (struct errand){.times = 1}), MR_EAGAIN);
+    mr_pipeline_stop(pair.server.pipeline, MR_DRAIN);
+    const uint64_t bytes = 7;
+    assert_memory_equal(borrow_one(pair.server.reader).data, &bytes, sizeof bytes);
+    assert_int_equal(end_pair(&pair).passed, 2);
+}
+
 static void await_accepted(const mr_pipeline *pipeline, uint64_t count)
 {
     for (int looks = 0; counters_of(pipeline).accepted < count; looks++) {
@@ -211,7 +227,7 @@ static void wrong_uses_are_named(void **state)
     ok(mr_client_open(rig.pipeline, 100, &client));
     assert_fails(mr_client_attach(client, &mailbox), MR_ESTATE, "start the pipeline");
     ok(mr_pipeline_start(rig.pipeline));
-    assert_fails(mr_client_attach_layout(client, MR_LAYOUT_VERSION + 1, &mailbox), MR_EINVAL,
+    assert_fails(mr_client_attach_layout(client, MR_MAILBOX_LAYOUT + 1, &mailbox), MR_EINVAL,
                  "rebuild");
     assert_fails(mr_client_open(rig.pipeline, 1, &client), MR_ESTATE, "start");
     rig_end(rig);
@@ -232,6 +248,7 @@ int test_client_main(void)
         cmocka_unit_test(the_pipeline_parks_only_while_no_client_is_attached),
         cmocka_unit_test(a_wait_is_bounded_and_can_be_taken_up_again),
         cmocka_unit_test(a_drain_answers_a_request_that_nobody_awaits),
+        cmocka_unit_test(the_last_flush_waits_for_the_clients),
         cmocka_unit_test(a_drain_that_races_a_busy_client_drops_nothing),
         cmocka_unit_test(a_cancel_and_an_abort_end_the_wait),
         cmocka_unit_test(wrong_uses_are_named),

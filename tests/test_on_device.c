@@ -246,6 +246,7 @@ static void check_batches(unsigned what)
                 (size_t)ok(mr_reader_borrow_batch(rig.reader, batch, 8, &stride, WAIT_MS));
             for (size_t i = 0; i < count; i++, owed--) {
                 assert_true(batch[i].size == size && batch[i].sequence >= next[batch[0].source]);
+                assert_int_equal(batch[i].sequence, batch[0].sequence + i);
                 next[batch[0].source] = batch[i].sequence + 1;
                 fill_random(data, size, batch[i].tag);
                 const uint8_t *row = (const uint8_t *)batch[0].data + i * stride;
@@ -264,6 +265,26 @@ static void a_batch_ends_where_its_rows_stop_being_even(void **state)
     (void)state;
     check_batches(MR_READ_ON_DEVICE);
     check_batches(0);
+}
+
+static void lists_of_parts_last_as_long_as_their_loans(void **state)
+{
+    (void)state;
+    static struct mr_part parts[60000];
+    struct rig rig = rig_start((struct mr_options){0}, "", MR_READ_ON_DEVICE);
+    struct mr_message held = {0};
+    for (size_t round = 0; round < 40; round++) { /* twice round the reader's room for parts */
+        parts[0] = (struct mr_part){parts, round};
+        struct mr_message message = {.parts = parts, .part_count = COUNT_OF(parts)};
+        ok(mr_writer_write(rig.writer, &message, 1, WAIT_MS));
+        message = borrow_one(rig.reader);
+        if (round) {
+            assert_int_equal(held.parts[0].size, round - 1);
+            ok(mr_reader_release_after(rig.reader, 1, NULL));
+        }
+        held = message;
+    }
+    rig_end(rig);
 }
 
 static void the_wrong_kind_of_reader_is_named(void **state)
@@ -288,6 +309,7 @@ int test_on_device_main(void)
         cmocka_unit_test(destroy_waits_for_a_stream_that_still_reads),
         cmocka_unit_test(messages_of_one_size_are_one_contiguous_batch),
         cmocka_unit_test(a_batch_ends_where_its_rows_stop_being_even),
+        cmocka_unit_test(lists_of_parts_last_as_long_as_their_loans),
         cmocka_unit_test(the_wrong_kind_of_reader_is_named),
     };
     return run_on_backend(tests);

@@ -197,25 +197,26 @@ static void a_forked_child_can_make_a_pipeline_of_its_own(void **state)
 
 static struct rig forgotten;
 
-/* This runs after the library's handler, as the destructor of a global object would. */
-static void use_at_exit(void)
+static void use_before_the_abort(void)
 {
     round_trip(forgotten, "last words", 1);
-    await_launches(forgotten.pipeline, 3);
 }
 
-/* This runs after the library's destructor. */
-__attribute__((destructor(101))) static void check_at_exit(void)
+/* This is when the destructor of a global object would run. */
+static void use_after_the_abort(void)
 {
-    if (forgotten.pipeline)
-        _exit(counters_of(forgotten.pipeline).resident ? 1 : 42);
+    struct mr_message message;
+    assert_false(counters_of(forgotten.pipeline).resident);
+    assert_fails(mr_reader_borrow(forgotten.reader, &message, 1, MR_FOREVER), MR_ESTATE, "exiting");
+    _exit(42);
 }
 
 static int exit_without_destroying(void)
 {
-    assert_int_equal(atexit(use_at_exit), 0);
+    assert_int_equal(atexit(use_after_the_abort), 0);
     struct rig busy = rig_start(for_ever, "endless", 0);
     forgotten = rig_start(for_ever, "scramble", 0);
+    assert_int_equal(atexit(use_before_the_abort), 0);
     return mr_writer_write(busy.writer, &(struct mr_message){.tag = 1}, 1, WAIT_MS);
 }
 

@@ -1,8 +1,9 @@
 /* The application's own kernel as a client: a running thread asks a pipeline, and gets the answer
  * back with no host thread in between.
  *
- * This header is for nvcc and NVRTC. In C it gives the same calls to host threads, which stand in
- * for a kernel on the cpu back end. The host's side is mr_client_open() in millrace.h.
+ * This header is for nvcc and NVRTC. In C with POSIX, it gives the same calls to host threads,
+ * which stand in for a kernel on the cpu back end. The host's side is mr_client_open() in
+ * millrace.h.
  *
  * A mailbox holds one request, and belongs to one thread at a time. Errors have no message. */
 #ifndef MILLRACE_CLIENT_H
@@ -10,15 +11,6 @@
 
 #include "detail/mailbox.h"
 #include "millrace.h"
-
-#ifndef __CUDACC_RTC__
-/* After the start, gives the device pointer to pass to a kernel. Until mr_client_detach() the
- * pipeline does not park. A program that was compiled for another layout is refused. Any thread. */
-static inline int mr_client_attach(mr_client *client, struct mr_mailbox **out)
-{
-    return mr_client_attach_layout(client, MR_LAYOUT_VERSION, out);
-}
-#endif
 
 /* Its bytes are in device memory, and stay until the mailbox's next request. */
 struct mr_answer {
@@ -44,11 +36,20 @@ MR_FN struct mr_bytes mr_answer_part(const struct mr_answer *answer, uint32_t in
     return part;
 }
 
+/* Whether that part is the last of its output, since stages may make several of one request. */
+MR_FN bool mr_answer_ends_output(const struct mr_answer *answer, uint32_t index)
+{
+    return index < answer->part_count && mr_result_part(answer->private_input, answer->private_room,
+                                                        answer->private_result, index)
+                                                 .size &
+                                             MR_LAST_PART;
+}
+
 /* Waits for the answer to the request in flight. Returns 0, MR_EAGAIN once `timeout_ns` has passed,
  * MR_ECLOSED if the pipeline ended without answering, or MR_ESTATE if nothing is in flight. */
 MR_FN int mr_await(struct mr_mailbox *mailbox, uint64_t timeout_ns, struct mr_answer *answer)
 {
-    if (mailbox->layout_version != MR_LAYOUT_VERSION)
+    if (mailbox->layout_version != MR_MAILBOX_LAYOUT)
         return MR_EINVAL;
     if (mailbox->answered == mailbox->asked)
         return MR_ESTATE;
@@ -82,7 +83,7 @@ MR_FN int mr_await(struct mr_mailbox *mailbox, uint64_t timeout_ns, struct mr_an
 MR_FN int mr_ask(struct mr_mailbox *mailbox, const void *data, uint64_t size, uint64_t tag,
                  uint64_t timeout_ns, struct mr_answer *answer)
 {
-    if (mailbox->layout_version != MR_LAYOUT_VERSION)
+    if (mailbox->layout_version != MR_MAILBOX_LAYOUT)
         return MR_EINVAL;
     if (mailbox->answered != mailbox->asked)
         return mr_load_relaxed_sys(&mailbox->post->is_over) ? MR_ECLOSED : MR_ESTATE;

@@ -221,7 +221,7 @@ enum mr_read {
     MR_READ_OUTPUTS = 1,
     MR_READ_VERDICTS = 2, /* one for each accepted input, after its outputs */
     /* Outputs, whose bytes are lent in device memory. They are complete when borrowed, for any
-     * stream of the primary context. Lists of parts are in host memory, until the next release. */
+     * stream of the primary context. Messages and lists of parts are in host memory. */
     MR_READ_ON_DEVICE = 4,
 };
 
@@ -259,7 +259,10 @@ MR_API int mr_reader_fd(mr_reader *reader);
  * pipeline is destroyed. */
 MR_API int mr_client_open(mr_pipeline *pipeline, size_t max_bytes, mr_client **out);
 
-/* Call this through mr_client_attach() of client.h, which knows the layout. */
+/* After the start, gives the device pointer to pass to a kernel. Until mr_client_detach() the
+ * pipeline does not park. A program that was compiled for another layout is refused. Any thread. */
+#define mr_client_attach(client, out) mr_client_attach_layout(client, MR_MAILBOX_LAYOUT, out)
+#define MR_MAILBOX_LAYOUT 1
 MR_API int mr_client_attach_layout(mr_client *client, uint32_t layout_version,
                                    struct mr_mailbox **out);
 

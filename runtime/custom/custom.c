@@ -16,7 +16,7 @@ static int load_library(struct mr_custom *custom, const char *path)
     const struct mr_stage *stage = dlsym(custom->library, "mr_stage_module");
     if (!stage)
         return mr_fail(MR_EINVAL, "it is no stage; build one with millrace_add_stage_module()");
-    int rc = mr_check_layout("stage", stage->layout_version);
+    int rc = mr_check_layout("stage", stage->layout_version, MR_LAYOUT_VERSION);
     if (rc == 0)
         custom->stage = *stage;
     return rc;

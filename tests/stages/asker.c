@@ -10,7 +10,7 @@ MR_FN int mr_stage_run(struct mr_call *call)
     struct mr_bytes in = mr_input(call);
     struct errand errand;
     struct mr_answer answer;
-    struct report report = {0, 0, 0, 0, 0, 0};
+    struct report report = {0, 0, 0, 0, 0, 0, 0};
     memcpy(&errand, in.data, sizeof errand);
     memset(&answer, 0, sizeof answer);
     if (errand.times == 0)
@@ -24,8 +24,10 @@ MR_FN int mr_stage_run(struct mr_call *call)
     report.last_size = (uint32_t)answer.size;
 
     uint64_t size = sizeof report;
-    for (uint32_t i = 0; i < report.part_count; i++)
+    for (uint32_t i = 0; i < report.part_count; i++) {
         size += mr_answer_part(&answer, i).size;
+        report.outputs += mr_answer_ends_output(&answer, i);
+    }
     struct mr_buffer out = mr_rewrite(call, size);
     if (out.size != size)
         return MR_FAIL;

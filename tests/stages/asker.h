@@ -14,7 +14,7 @@ struct errand {
 /* The bytes of all the last answer's parts follow it. */
 struct report {
     int32_t rc;
-    uint32_t answers, status, word, part_count, last_size;
+    uint32_t answers, status, word, part_count, outputs, last_size;
 };
 
 #endif

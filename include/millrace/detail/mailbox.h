@@ -40,6 +40,16 @@ MR_FN bool mr_mailbox_announce(struct mr_mailbox *mailbox)
     return false;
 }
 
+/* On a GPU, memcpy() moves a byte at a time. */
+MR_FN void mr_mailbox_copy(uint8_t *to, const uint8_t *from, uint32_t size)
+{
+    uint32_t at = 0;
+    for (; (uintptr_t)from % 16 == 0 && at + 16 <= size; at += 16)
+        *(struct mr_vector *)(to + at) = *(const struct mr_vector *)(from + at);
+    if (at < size)
+        memcpy(to + at, from + at, size - at);
+}
+
 /* The ring holds two of the largest request, so one that would wrap can skip to its start. */
 MR_FN void mr_mailbox_send(struct mr_mailbox *mailbox, const void *data, uint32_t size,
                            uint64_t tag)
@@ -48,8 +58,7 @@ MR_FN void mr_mailbox_send(struct mr_mailbox *mailbox, const void *data, uint32_
     uint32_t at = mailbox->descriptor.at + (uint32_t)mr_padded(mailbox->descriptor.size);
     if ((at & mask) + bytes > mailbox->ring_bytes)
         at = (at | mask) + 1;
-    if (size)
-        memcpy(mailbox->ring + (at & mask), data, size);
+    mr_mailbox_copy(mailbox->ring + (at & mask), (const uint8_t *)data, size);
     struct mr_descriptor descriptor = {tag, 0, at, size, 0, 1, false};
     mailbox->descriptor = descriptor;
     /* [submit] Publishes the request to the producer. */

@@ -1,12 +1,9 @@
-/* What the writer of a lane has to know of its layout, be that the host or a client's kernel. */
+/* What the writer of a lane has to know of its layout, be that the host or a client's kernel.
+ * A change here, to mailbox.h or to mr_result also raises MR_MAILBOX_LAYOUT. */
 #ifndef MILLRACE_DETAIL_SLOT_H
 #define MILLRACE_DETAIL_SLOT_H
 
 #include "call.h"
-
-/* Raise this with any change to kernels/ or include/millrace/detail/ that a stage or client sees.
- */
-#define MR_LAYOUT_VERSION 1
 
 /* A head packs four free-running counts, so that one load gives a consistent view:
  * express laps (8 bits), large messages (8), messages (20) and 16-byte units of the ring (28). */
