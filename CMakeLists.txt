@@ -1,11 +1,12 @@
 cmake_minimum_required(VERSION 3.22)
-project(millrace VERSION 0.1.0 LANGUAGES C)
+project(millrace VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Streams messages through GPU kernels that are already running")
 
 option(MILLRACE_EXTRAS "Build the tests, the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(MILLRACE_WERROR "Treat warnings as errors" OFF)
 set(MILLRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
-if(NOT CMAKE_BUILD_TYPE)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 set(CMAKE_C_STANDARD 11)
@@ -15,12 +16,14 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
 include(cmake/MillraceStage.cmake)
 include(cmake/EmbedSources.cmake)
 
+_millrace_find_nvcc()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq>=4.3)
@@ -28,15 +31,20 @@ pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing>=2.3)
 pkg_check_modules(pcap REQUIRED IMPORTED_TARGET libpcap)
 pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+set(library_dependencies zmq uring pcap zlib) # the installed packages name these too
 
 # The static library also shows the tests the runtime's private functions.
 file(GLOB sources CONFIGURE_DEPENDS runtime/*.c runtime/cpu/*.c runtime/custom/*.c
      transport/*/*.c ingress/*.c egress/*.c)
 add_library(millrace_static STATIC ${sources})
-target_include_directories(millrace_static PUBLIC include PRIVATE .)
+target_include_directories(millrace_static PRIVATE .)
 target_compile_definitions(millrace_static PRIVATE MR_VERSION="${PROJECT_VERSION}")
-target_link_libraries(millrace_static PRIVATE PkgConfig::zmq PkgConfig::uring PkgConfig::pcap
-                      PkgConfig::zlib Threads::Threads ${CMAKE_DL_LIBS})
+foreach(name IN LISTS library_dependencies)
+  target_link_libraries(millrace_static PRIVATE $<BUILD_INTERFACE:PkgConfig::${name}>)
+endforeach()
+target_link_libraries(millrace_static PRIVATE pthread ${CMAKE_DL_LIBS})
+# The library's threads can outlive every pipeline, so dlclose must not unmap whatever holds it.
+target_link_options(millrace_static INTERFACE LINKER:-z,nodelete)
 if(MILLRACE_NVCC)
   target_sources(millrace_static PRIVATE runtime/cuda/cuda.c runtime/cuda/driver.c
                  runtime/cuda/nvrtc.c)
@@ -56,20 +64,28 @@ endforeach()
 file(CONFIGURE OUTPUT empty.c CONTENT "typedef int mr_nothing;\n")
 add_library(millrace SHARED "${PROJECT_BINARY_DIR}/empty.c")
 target_link_libraries(millrace PRIVATE -Wl,--whole-archive millrace_static -Wl,--no-whole-archive)
-target_include_directories(millrace PUBLIC include)
-set_target_properties(millrace PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set(version_script "${PROJECT_SOURCE_DIR}/cmake/millrace.map")
+target_link_options(millrace PRIVATE "LINKER:--version-script=${version_script}")
+set_target_properties(millrace PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                      LINK_DEPENDS "${version_script}")
+
+foreach(library millrace millrace_static)
+  target_include_directories(${library} PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+endforeach()
+set_target_properties(millrace_static PROPERTIES OUTPUT_NAME millrace EXPORT_NAME static)
+add_library(millrace::millrace ALIAS millrace)
+add_library(millrace::static ALIAS millrace_static)
 
 file(GLOB sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(millrace_command ${sources})
 target_link_libraries(millrace_command PRIVATE millrace PkgConfig::jansson Threads::Threads)
-set_target_properties(millrace_command PROPERTIES OUTPUT_NAME millrace
-                      INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+set_target_properties(millrace_command PROPERTIES OUTPUT_NAME millrace)
 
-install(TARGETS millrace millrace_command)
-install(DIRECTORY include/millrace TYPE INCLUDE)
-file(GLOB consumer CONFIGURE_DEPENDS kernels/*.h kernels/consumer.c)
-install(FILES ${consumer} DESTINATION share/millrace/kernels)
-install(FILES cmake/MillraceStage.cmake DESTINATION share/millrace/cmake)
+include(cmake/Install.cmake)
+add_subdirectory(man)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Debian.cmake)
+endif()
 
 enable_testing()
 add_subdirectory(python)

@@ -1,32 +1,46 @@
-# Compiles stages ahead of time, for both back ends. Installed as share/millrace/cmake/, where any
-# project may include it.
+# Compiles stages ahead of time, for both back ends. find_package(millrace) includes this file, and
+# a project may also include it from share/millrace/cmake/.
 option(MILLRACE_CUDA "Build the cuda back end if a toolkit is found" ON)
 set(MILLRACE_ARCHITECTURES "75;80;90;100;120" CACHE STRING "GPUs to build for, as nvcc allows")
 
-get_filename_component(MILLRACE_KERNEL_DIR "${CMAKE_CURRENT_LIST_DIR}/../kernels" ABSOLUTE)
-find_path(MILLRACE_INCLUDE_DIR millrace/stage.h REQUIRED NO_DEFAULT_PATH
-          PATHS "${CMAKE_CURRENT_LIST_DIR}/../include" "${CMAKE_CURRENT_LIST_DIR}/../../../include")
+# These are in the cache so that the functions work in any folder, such as the parent of an
+# add_subdirectory(). Each run of CMake sets them afresh.
+get_filename_component(_millrace_root "${CMAKE_CURRENT_LIST_DIR}/.." REALPATH)
+set(_millrace_headers include)
+include("${CMAKE_CURRENT_LIST_DIR}/MillraceHeaders.cmake" OPTIONAL) # an installed copy has it
+get_filename_component(_millrace_headers "${_millrace_root}/${_millrace_headers}" ABSOLUTE)
+set(MILLRACE_KERNEL_DIR "${_millrace_root}/kernels" CACHE INTERNAL "")
+set(MILLRACE_INCLUDE_DIR "${_millrace_headers}" CACHE INTERNAL "")
 
-set(MILLRACE_NVCC "")
-if(MILLRACE_CUDA)
-  find_package(CUDAToolkit 11.4 QUIET)
-endif()
-if(CUDAToolkit_FOUND AND EXISTS "${CUDAToolkit_NVCC_EXECUTABLE}")
-  set(MILLRACE_NVCC "${CUDAToolkit_NVCC_EXECUTABLE}")
+# Sets MILLRACE_NVCC, to nothing if there is none. A project with no stage never looks for it.
+macro(_millrace_find_nvcc)
+  set_property(GLOBAL PROPERTY MILLRACE_HAS_SOUGHT_NVCC TRUE)
+  set(MILLRACE_NVCC "" CACHE INTERNAL "")
+  if(MILLRACE_CUDA)
+    find_package(CUDAToolkit 11.4 QUIET)
+  endif()
+  if(MILLRACE_CUDA AND CUDAToolkit_FOUND AND EXISTS "${CUDAToolkit_NVCC_EXECUTABLE}")
+    set(MILLRACE_NVCC "${CUDAToolkit_NVCC_EXECUTABLE}" CACHE INTERNAL "")
+    _millrace_pick_architectures()
+    message(STATUS "Back ends: cpu, and cuda for ${MILLRACE_CUDA_ARCHITECTURES}")
+  else()
+    message(STATUS "Back ends: cpu alone, since no CUDA toolkit is in use")
+  endif()
+endmacro()
+
+function(_millrace_pick_architectures)
   execute_process(COMMAND "${MILLRACE_NVCC}" --list-gpu-code OUTPUT_VARIABLE known)
-  set(MILLRACE_CUDA_ARCHITECTURES "")
+  set(picked "")
   foreach(architecture IN LISTS MILLRACE_ARCHITECTURES)
     if(known MATCHES "sm_${architecture}\n")
-      list(APPEND MILLRACE_CUDA_ARCHITECTURES ${architecture})
+      list(APPEND picked ${architecture})
     endif()
   endforeach()
-  if(NOT MILLRACE_CUDA_ARCHITECTURES)
+  if(NOT picked)
     message(FATAL_ERROR "${MILLRACE_NVCC} builds for none of: ${MILLRACE_ARCHITECTURES}")
   endif()
-  message(STATUS "Back ends: cpu, and cuda for ${MILLRACE_CUDA_ARCHITECTURES}")
-else()
-  message(STATUS "Back ends: cpu alone, since no CUDA toolkit is in use")
-endif()
+  set(MILLRACE_CUDA_ARCHITECTURES "${picked}" CACHE INTERNAL "")
+endfunction()
 
 function(_millrace_gpu_codes out)
   list(GET MILLRACE_CUDA_ARCHITECTURES 0 oldest)
@@ -39,6 +53,13 @@ endfunction()
 
 # Makes the object library `objects` from `source`, with its GPU image embedded.
 function(_millrace_kernel objects source)
+  if(NOT CMAKE_C_COMPILER_LOADED)
+    message(FATAL_ERROR "A stage is compiled as C: add C to the LANGUAGES of project()")
+  endif()
+  get_property(has_sought GLOBAL PROPERTY MILLRACE_HAS_SOUGHT_NVCC)
+  if(NOT has_sought)
+    _millrace_find_nvcc()
+  endif()
   cmake_parse_arguments(PARSE_ARGV 2 given "" "" "DEFINES;INCLUDES")
   set(defines ${given_UNPARSED_ARGUMENTS} ${given_DEFINES})
   set(folders "${MILLRACE_INCLUDE_DIR}")
@@ -88,10 +109,19 @@ endfunction()
 # Links the stage in FILE into TARGET, as `extern const struct mr_stage mr_stage_NAME`.
 function(millrace_add_stage target name file)
   get_filename_component(file "${file}" ABSOLUTE)
+  # Targets share a stage's objects only if they ask for the very same stage.
   set(objects mr_kernel_${name})
+  set(recipe "${CMAKE_CURRENT_SOURCE_DIR}" "${file}" ${ARGN})
+  if(TARGET ${objects})
+    get_target_property(first_recipe ${objects} MILLRACE_RECIPE)
+    if(NOT "${recipe}" STREQUAL "${first_recipe}")
+      string(APPEND objects _for_${target})
+    endif()
+  endif()
   if(NOT TARGET ${objects})
     _millrace_kernel(${objects} "${MILLRACE_KERNEL_DIR}/consumer.c" "MR_STAGE_FILE=\"${file}\""
                      "MR_STAGE_NAME=\"${name}\"" MR_STAGE_SYMBOL=mr_stage_${name} ${ARGN})
+    set_target_properties(${objects} PROPERTIES MILLRACE_RECIPE "${recipe}")
   endif()
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
   target_link_libraries(${target} PRIVATE m)

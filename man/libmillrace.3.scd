@@ -1,0 +1,142 @@
+libmillrace(3)
+
+# NAME
+
+libmillrace - the C API of Millrace
+
+# SYNOPSIS
+
+```
+#include <millrace/millrace.h>
+
+cc program.c $(pkg-config --cflags --libs millrace)
+```
+
+# DESCRIPTION
+
+A pipeline streams messages from its sources and writers, through stages that
+run in resident GPU kernels, to its sinks and readers. This page is a guide to
+the calls. The header has their declarations, and says who owns what, which
+calls block, and which threads may make them.
+
+Set a pipeline up from one thread. Once it has started, each writer and each
+reader belongs to one thread at a time. Time-outs are in milliseconds: 0 does
+not wait, and *MR_FOREVER* waits without limit. The library never prints, exits
+or installs a signal handler.
+
+## Setting up
+
+*mr_options_set*()
+	Sets a field of struct mr_options from text, as a flag of *millrace*(1) does.
+
+*mr_pipeline_create*(), *mr_pipeline_destroy*()
+	Make an empty pipeline, and free one with its writers and readers.
+
+*mr_source_open*(), *mr_stage_add*(), *mr_sink_open*(), *mr_serve_open*()
+	Add what a spec names; see *millrace-spec*(7).
+
+*mr_branch_add*()
+	Begins a branch, for the messages that its test passes.
+
+*mr_stage_register*()
+	Lets specs name a stage that is linked into the program.
+
+*mr_writer_open*(), *mr_reader_open*()
+	Add a source that the program feeds, or a sink that it drains.
+
+## Running
+
+*mr_pipeline_start*()
+	Launches the kernels, and blocks until they have answered.
+
+*mr_stage_update*()
+	Gives a stage new options and tables while it streams.
+
+*mr_pipeline_pause*(), *mr_pipeline_resume*()
+	Take the kernels off the device and put them back. Nothing is lost.
+
+*mr_pipeline_cancel*()
+	Abandons the messages that a stage has not finished, and goes on.
+
+*mr_pipeline_stop*(), *mr_pipeline_wait*()
+	Ask for a drain or an abort, and wait until the pipeline has ended.
+
+## Writing
+
+*mr_writer_send*(), *mr_writer_write*()
+	Copy in one message, or a burst.
+
+*mr_writer_reserve*(), *mr_writer_commit*()
+	Lend space to be filled in place, and accept it.
+
+*mr_writer_fd*()
+	Gives a descriptor to poll for space.
+
+*mr_writer_close*()
+	Ends this source.
+
+## Reading
+
+*mr_reader_borrow*(), *mr_reader_release*()
+	Lend results in place, and give them all back.
+
+*mr_reader_borrow_batch*()
+	Lends outputs of one size as one array.
+
+*mr_reader_release_after*()
+	Gives back results on the device once a CUDA stream has done its work.
+
+*mr_reader_fd*()
+	Gives a descriptor to poll for results.
+
+## Asking
+
+*mr_pipeline_counters*(), *mr_source_counters*(), *mr_sink_counters*()
+	Fill a struct whose _struct_size_ the caller has set.
+
+*mr_pipeline_backend*(), *mr_pipeline_backend_detail*()
+	Name the back end, and the device or the reason.
+
+*mr_describe_kinds*(), *mr_version*()
+	Describe the built-in kinds, and give the library's version.
+
+# RETURN VALUE
+
+A call returns zero or a count on success, and a negative error on failure.
+*mr_last_error*() then describes the calling thread's failure.
+
+# ERRORS
+
+*MR_EINVAL*
+	A wrong argument, spec or file.
+
+*MR_ENOMEM*
+	Out of host or GPU memory.
+
+*MR_EAGAIN*
+	The time-out passed with nothing done.
+
+*MR_ECLOSED*
+	The writer takes no more, or the reader has seen the end of the stream.
+
+*MR_ETOOBIG*
+	The message is past a limit. It was refused and counted.
+
+*MR_ESTATE*
+	The call is out of order, or was made in a forked child.
+
+*MR_EIO*
+	A file, a socket or a system call failed.
+
+*MR_EDEVICE*
+	The GPU is missing or has failed.
+
+*MR_EDEADLINE*
+	A stop or a pause did not finish by its deadline.
+
+# SEE ALSO
+
+*millrace*(1), *millrace-spec*(7)
+
+docs/embedding.md in share/doc/millrace, under the installation's prefix, has an
+example.

@@ -1,0 +1,139 @@
+millrace-spec(7)
+
+# NAME
+
+millrace-spec - the strings that name Millrace's sources, stages and sinks
+
+# SYNOPSIS
+
+_KIND_[:_ARGUMENT_][,_option_[=_value_]]...
+
+# DESCRIPTION
+
+The command and the library take the same specs. Write \\, for a literal comma.
+A _SIZE_ takes a unit such as KiB or GB, and a _TIME_ one of us, ms, s and min.
+A _PATH_ of - is a standard stream. Input files may be gzipped.
+
+*full*=block|drop|latest
+	For any source or sink: when there is no space, wait, drop the message, or
+	keep only the newest. Drops are counted. The default is block, except that a
+	pub with no *full* loses a slow subscriber's messages uncounted.
+
+*part*=_N_
+	For any stage, and the sinks that show it: the part of a message to work on,
+	from 0, or from the end if negative. The default is the last.
+
+# SOURCES
+
+*pull*:_ENDPOINT_
+	A ZeroMQ PULL socket.
+
+*sub*:_ENDPOINT_ [,topic=_PREFIX_]...
+	A ZeroMQ SUB socket. With no topic it takes everything.
+
+*udp*:_HOST_:_PORT_ [,threads=_N_] [,rcvbuf=_SIZE_] [,gro] [,interface=_NAME_]
+	A message for each datagram.
+
+*tcp*:_HOST_:_PORT_ [,bind] [,frame=lines|u32be]
+	A message for each line, or for each frame that follows its length.
+
+*lines*:_PATH_ [,verbatim]
+	A message for each line.
+
+*raw*:_PATH_ [,size=_SIZE_] [,verbatim]
+	A message for every _SIZE_ bytes (64KiB).
+
+*record*:_PATH_
+	What the sink of this name saved.
+
+*pcap*:_PATH_
+	The packets of a pcap or pcapng capture.
+
+*live*:_INTERFACE_ [,snaplen=_SIZE_] [,promisc] [,buffer=_SIZE_] [,batch]
+	Packets captured from an interface.
+
+# STAGES
+
+*match*:_FILE_ [,invert] [,nocase]
+	Keeps messages in which any part holds any line of _FILE_.
+
+*bpf*:_EXPRESSION_ [,link=_TYPE_] [,unsupported=fail|filter]
+	Keeps the packets that *tcpdump*(8) would.
+
+*flows* [,max=_N_] [,interval=_TIME_] [,link=_TYPE_]
+	Counts packets and bytes for each 5-tuple, and reports them as JSON lines.
+
+*fir*:_FILE_ [,decimate=_N_] [,fft=_N_] [,format=_FORMAT_] [,skip=_BYTES_]
+	Filters a stream of samples with the taps in _FILE_. _FORMAT_ is cf32, f32,
+	ci16, ci8 or cu8.
+
+*spectrum*:_N_ [,window=_WINDOW_] [,average=_N_] [,shift] [,format=_FORMAT_] [,skip=_BYTES_]
+	Turns a stream of samples into power spectra of _N_ bins. _WINDOW_ is hann,
+	rect, hamming, blackman or blackmanharris.
+
+*pass*
+	Passes every message unchanged.
+
+*custom*:_FILE_ [,include=_DIR_]... [,define=_NAME_[=_VALUE_]]...
+	Your own stage, from a .c, .cu or .so file. It also takes the options that it
+	declares. <millrace/stage.h> describes how to write one.
+
+# SINKS
+
+*push*:_ENDPOINT_ [,queue=_SIZE_]
+	A ZeroMQ PUSH socket.
+
+*pub*:_ENDPOINT_ [,queue=_SIZE_] [,subscribers=_N_] [,topic=_TEXT_]
+	A ZeroMQ PUB socket. It can hold the first message until _N_ have subscribed,
+	and send _TEXT_ as a part ahead of each message.
+
+*udp*:_HOST_:_PORT_ [,part=_N_] [,gso=off] [,interface=_NAME_] [,ttl=_N_]
+	A datagram for each message.
+
+*tcp*:_HOST_:_PORT_ [,bind] [,frame=lines|u32be] [,part=_N_] [,clients=_N_] [,queue=_SIZE_]
+	A line or a frame for each message.
+
+*lines*:_PATH_ [,part=_N_]
+	A line for each message.
+
+*raw*:_PATH_ [,part=_N_]
+	The bytes of each message, end to end.
+
+*record*:_PATH_
+	Whole messages, with their times and tags.
+
+*pcap*:_PATH_ [,format=pcap|pcapng] [,link=_TYPE_] [,snaplen=_SIZE_] [,part=_N_]
+	A capture file.
+
+# SERVERS
+
+*router*:_ENDPOINT_ [,status] [,envelope=_N_] [,queue=_SIZE_]
+	Answers ZeroMQ REQ and DEALER sockets with each request's outputs.
+
+# ZEROMQ
+
+An _ENDPOINT_ starts with tcp://, ipc:// or inproc://. Every kind that has one
+also takes these.
+
+*bind*
+	Listens instead of connecting.
+
+*also*=_ENDPOINT_
+	One more endpoint for the same socket. It may be repeated.
+
+*hwm*=_N_
+	libzmq's queue for each peer, in messages (1000).
+
+*io_threads*=_N_, *sndbuf*=_SIZE_, *rcvbuf*=_SIZE_
+	libzmq's threads for this socket, and the kernel's buffers for each connection.
+
+*curve_key*=_FILE_, *curve_server*=_FILE_, *curve_allow*=_FILE_|_FOLDER_
+	For CURVE: this side's key, the server's public key, and the clients that a
+	server admits.
+
+# SEE ALSO
+
+*millrace*(1), *libmillrace*(3)
+
+The manual in share/doc/millrace, under the installation's prefix, explains each
+option.

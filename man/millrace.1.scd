@@ -1,0 +1,130 @@
+millrace(1)
+
+# NAME
+
+millrace - stream messages through GPU kernels that are already running
+
+# SYNOPSIS
+
+*millrace run* [*--in* _SPEC_]... [*--stage* _SPEC_]... [*--out* _SPEC_]... [_OPTION_]...
+
+*millrace list* | *--help* | *--version*
+
+# DESCRIPTION
+
+*millrace run* streams messages from the sources, through the stages, to every
+sink. With no NVIDIA GPU, the same kernels run on host threads.
+
+Standard output carries data only. Standard error gets a line that starts
+"millrace: ready" once the kernels have answered and the sockets are bound, then
+notes, then the counts. The run ends when every source has ended.
+
+*millrace list* prints every source, stage and sink with its options.
+
+# THE PIPELINE
+
+Each of these may be repeated. *millrace-spec*(7) describes a _SPEC_.
+
+*--in* _SPEC_
+	A source. Sources merge, each in its own order. The default is *lines:-*.
+
+*--stage* _SPEC_
+	A stage. Stages run in the order given. With none, messages pass unchanged.
+
+*--branch* _SPEC_
+	Begins a branch, which has the stages and sinks that follow. A message takes
+	the first branch whose _SPEC_, a stage, passes it.
+
+*--out* _SPEC_
+	A sink. The default is *lines:-*.
+
+*--serve* _SPEC_
+	A server: a source and a sink in one. There is then no default for either.
+
+# OPTIONS
+
+A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
+
+*--backend* auto|cuda|cpu
+	The default, auto, takes the GPU if there is one. Only auto falls back.
+
+*--summary* _FILE_
+	Writes the final counts as JSON.
+
+*--lease* _TIME_|off
+	The longest life of one launch (off).
+
+*--idle* _TIME_|off
+	Quiet time before the kernels leave the GPU (100ms).
+
+*--stop-timeout* _TIME_
+	The deadline of a stop (5s).
+
+*--max-message* _SIZE_
+	Refuses larger messages (128MiB).
+
+*--memory* _SIZE_
+	The pool for large messages (512MiB).
+
+*--ring* _SIZE_
+	Each source's ring, a power of two (16MiB).
+
+*--blocks* _N_|all
+	Blocks for each stage (sized from the device).
+
+*--cpus* _LIST_
+	The CPUs for host threads, such as 2,4-7.
+
+*--cpu-width* _N_
+	Threads in a block of the cpu back end (1).
+
+# SIGNALS
+
+*SIGINT*, *SIGTERM*
+	Drains the run: all that was accepted is finished. A second one aborts it.
+
+*SIGHUP*
+	Has the stages reread their files.
+
+# EXIT STATUS
+
+*0*
+	Clean. Drops that *full=* allows are clean.
+
+*1*
+	A failure while running, or messages were refused, failed, dropped or lost.
+
+*2*
+	A wrong call, or a configuration that cannot start. No output file was
+	touched.
+
+# ENVIRONMENT
+
+*CC*
+	The C compiler for custom stages (cc).
+
+*MILLRACE_CACHE*
+	Where compiled stages are kept. The default is $XDG_CACHE_HOME/millrace, or
+	else ~/.cache/millrace. It may be deleted at any time.
+
+# EXAMPLES
+
+Keep the lines that hold any line of patterns.txt:
+
+```
+millrace run --stage match:patterns.txt < app.log
+```
+
+Do the same between two ZeroMQ sockets:
+
+```
+millrace run --in pull:tcp://127.0.0.1:5555,bind \\
+    --stage match:patterns.txt \\
+    --out push:tcp://127.0.0.1:5556,bind
+```
+
+# SEE ALSO
+
+*millrace-spec*(7), *libmillrace*(3)
+
+The whole manual is in share/doc/millrace, under the installation's prefix.
