@@ -1,0 +1,6 @@
+/* Found only through INCLUDES. */
+#ifdef SHOUT
+#define MARK '!'
+#else
+#define MARK '#'
+#endif

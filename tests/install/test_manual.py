@@ -1,0 +1,54 @@
+"""The installed manual pages name all that the command and the library offer."""
+
+import re
+
+import pytest
+from tools import cached, exports, host_text, output
+
+
+@pytest.fixture
+def read(prefix):
+    assert not cached("MILLRACE_SCDOC").endswith("NOTFOUND"), "install scdoc, and build again"
+
+    def read(name):
+        """The page's text, without its fonts and escapes."""
+        roff = (prefix / f"share/man/man{name[-1]}" / name).read_text()
+        return re.sub(r"\\f.|\\&|\\(?=-)", "", roff)
+
+    return read
+
+
+def test_the_commands_page_has_the_flags_and_defaults_of_the_help(prefix, read):
+    help_text, page = output(prefix / "bin/millrace", "--help"), read("millrace.1")
+    assert set(re.findall(r"--\w[\w-]*", page)) == set(re.findall(r"--\w[\w-]*", help_text))
+    defaults = re.findall(r"^  (--[\w-]+) .*(\(.*\))$", help_text, re.M)
+    assert defaults
+    for flag, default in defaults:
+        assert re.search(rf"^{flag} .*\n\.RS.*\n.*{re.escape(default)}", page, re.M), flag
+
+
+def test_the_specs_page_has_every_kind_and_option_of_the_list(prefix, read):
+    listing, page = output(prefix / "bin/millrace", "list"), read("millrace-spec.7")
+    sections = dict(re.findall(r"^\.SH (\w+)\n(.*?)(?=^\.SH)", page, re.M | re.S))
+    for group in listing.split("\n\n"):
+        section = sections[group.split()[0].upper()]
+        kinds = re.findall(r"^  (\w+):(\w*).*((?:\n   .*)*)", group, re.M)
+        assert kinds
+        for kind, argument, details in kinds:
+            entry = re.search(rf"^{kind}\b.*(?=\n\.RS)", section, re.M)
+            assert entry, kind
+            shared = sections["DESCRIPTION"] + (sections["ZEROMQ"] * (argument == "ENDPOINT"))
+            listed = re.findall(r"(?:options:|,) (\w+)(?=,|$)", details)
+            declared = re.findall(r"^ +(\w+) ", details, re.M)
+            options = set(listed if "options:" in details else declared) - {argument}
+            assert options <= set(re.findall(r"\w+", entry[0] + shared)), kind
+            assert set(re.findall(r"\[,(\w+)", entry[0])) <= options, kind
+
+
+def test_the_librarys_page_has_every_function_and_error(libdir, include, read):
+    page, functions = read("libmillrace.3"), exports(libdir / "libmillrace.so")
+    assert set(re.findall(r"(mr_\w+)\(\)", page)) == set(functions)
+    assert set(re.findall(r"MR_E\w+", page)) == set(
+        re.findall(r"(MR_E\w+) = -", host_text(include))
+    )
+    assert {read(f"{name}.3") for name in functions} == {".so man3/libmillrace.3\n"}
