@@ -89,7 +89,18 @@ or installs a signal handler.
 *mr_reader_fd*()
 	Gives a descriptor to poll for results.
 
-## Asking
+## Clients
+
+The application's own kernel can send requests, with <millrace/client.h>.
+
+*mr_client_open*()
+	Adds a mailbox for a kernel's requests.
+
+*mr_client_attach_layout*(), *mr_client_detach*()
+	Give the mailbox's device pointer, and say that no kernel uses it now. Call
+	the first through mr_client_attach, of that header.
+
+## Counters and names
 
 *mr_pipeline_counters*(), *mr_source_counters*(), *mr_sink_counters*()
 	Fill a struct whose _struct_size_ the caller has set.

@@ -34,7 +34,7 @@ def stand_in_source(include):
     lines = [f"#include <millrace/{header.name}>" for header in host_headers(include)]
     lines += [f"{each} {{ __builtin_trap(); }}" for each in declarations(include).values()]
     enums = re.findall(r"^enum (mr_\w+) {", text, re.M)
-    for name in re.findall(r"^#define (MR_\w+) +(?!__attribute__)\S", text, re.M):
+    for name in re.findall(r"^#define (?!MR_API\b)(MR_\w+) +\S", text, re.M):
         halves = [f"{name}_{shift} = (int)((uint64_t){name} >> {shift})" for shift in (0, 32)]
         lines.append(f"enum value_of_{name} {{ {', '.join(halves)} }};")
         enums.append(f"value_of_{name}")
