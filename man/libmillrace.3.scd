@@ -98,7 +98,7 @@ The application's own kernel can send requests, with <millrace/client.h>.
 
 *mr_client_attach_layout*(), *mr_client_detach*()
 	Give the mailbox's device pointer, and say that no kernel uses it now. Call
-	the first through mr_client_attach, of that header.
+	the first through the macro mr_client_attach.
 
 ## Counters and names
 
