@@ -1,0 +1,59 @@
+"""Streams messages through GPU kernels that are already running.
+
+with millrace.Pipeline() as pipeline:
+    pipeline.add_stage("match:patterns.txt")
+    for result in pipeline.map([b"disk ERROR", b"all is well"]):
+        print(result.data)
+"""
+
+from . import _native
+from ._batch import Batch
+from ._counters import Counters, SinkCounters, SourceCounters
+from ._device_reader import DeviceReader
+from ._errors import (
+    ClosedError,
+    DeadlineError,
+    DeviceError,
+    Error,
+    InvalidError,
+    OutOfMemoryError,
+    StateError,
+    TimedOutError,
+    TooBigError,
+    TransportError,
+)
+from ._pipeline import Pipeline
+from ._reader import Message, Reader, Status
+from ._specs import custom, spec
+from ._writer import Writer
+
+__version__: str = _native.version()
+
+__all__ = [
+    "Batch",
+    "ClosedError",
+    "Counters",
+    "DeadlineError",
+    "DeviceError",
+    "DeviceReader",
+    "Error",
+    "InvalidError",
+    "Message",
+    "OutOfMemoryError",
+    "Pipeline",
+    "Reader",
+    "SinkCounters",
+    "SourceCounters",
+    "StateError",
+    "Status",
+    "TimedOutError",
+    "TooBigError",
+    "TransportError",
+    "Writer",
+    "custom",
+    "spec",
+]
+
+# Tracebacks and pickles then use the public names, which are the ones that are kept.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,56 @@
+"""Snapshots of a pipeline's counters."""
+
+from dataclasses import dataclass
+
+from ._native import Handle
+
+
+@dataclass(frozen=True, slots=True)
+class SourceCounters:
+    name: str  # its spec, or "writer"
+    accepted: int
+    refused: int  # too big, malformed or cut off
+    dropped: int  # never accepted, for want of space
+    lost: int  # those of the dropped that its full= policy did not allow
+    read_bytes: int  # of a file as stored; both are 0 where unknown
+    total_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class SinkCounters:
+    name: str  # its spec, or "reader"
+    sent: int
+    dropped: int
+    lost: int  # those of the dropped that its full= policy did not allow
+
+
+@dataclass(frozen=True, slots=True)
+class Counters:
+    """Once the pipeline has ended, accepted = passed + filtered + dropped + failed."""
+
+    sources: tuple[SourceCounters, ...]  # and writers, in the order opened
+    sinks: tuple[SinkCounters, ...]  # and readers
+    accepted: int
+    passed: int
+    filtered: int
+    dropped: int
+    failed: int
+    refused: int  # taken from a source but never accepted
+    launches: int
+    pinned_bytes: int
+    resident: bool  # whether kernels are on the device
+
+
+def take_counters(handle: Handle) -> Counters:
+    whole, sources, sinks = handle.counters()
+    return Counters(
+        tuple(SourceCounters(*row) for row in sources),
+        tuple(SinkCounters(*row) for row in sinks),
+        *whole,
+    )
+
+
+def count_undecided(handle: Handle) -> int:
+    """How many accepted messages no sink or reader has reached."""
+    now = take_counters(handle)
+    return now.accepted - now.passed - now.filtered - now.dropped - now.failed

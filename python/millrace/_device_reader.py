@@ -1,0 +1,102 @@
+"""The end of a pipeline that lends results where they are, on the device."""
+
+import time
+from typing import Self
+
+from ._batch import CPU, CUDA, Batch, Form
+from ._errors import ClosedError, Error
+from ._native import Handle
+from ._reader import NOTHING_YET
+from ._waiting import End, block, deadline_after, suspend
+from ._watch import Watch
+
+_ON_DEVICE = 4  # MR_READ_ON_DEVICE
+
+
+class DeviceReader:
+    """A sink that gives batches, from Pipeline.open_device_reader(). Iterate over it, with `for`
+    or `async for`. Threads and tasks may share it."""
+
+    def __init__(self, handle: Handle, watch: Watch, form: Form, max_messages: int) -> None:
+        self._handle, self._watch = handle, watch
+        self._form, self._max_messages = form, max_messages
+        self._device = CUDA if handle.backend()[0] == "cuda" else CPU
+        self._end = End(handle.open_end(_ON_DEVICE))
+        self._passed: dict[int, int] = {}  # for each source, its inputs up to the latest batch
+        self._outputs = 0
+        watch.last_read[self._end.name] = time.monotonic()
+        watch.device_readers.append(self._end.name)
+
+    def _backlog(self) -> int:
+        """How many accepted inputs come after the latest batch."""
+        return self._watch.counters().accepted - sum(tuple(self._passed.values()))
+
+    def _share(self) -> int:
+        """A loop holds one batch while it asks for the next, so a batch must not be the whole
+        ring. Only the sources know how many messages that is, but it is no fewer than the backlog.
+        """
+        if not self._watch.has_sources and not self._watch.open_writers:
+            return self._max_messages
+        outputs_per_input = max(self._outputs // max(sum(tuple(self._passed.values())), 1), 1)
+        return min(max(self._backlog() // 2, 1) * outputs_per_input, self._max_messages)
+
+    def _borrow(self, capacity: int, wait_ms: int) -> Batch | None:
+        self._watch.begin_read(self._end.name)
+        try:
+            loan = self._handle.borrow(self._end.name, capacity, wait_ms)
+        except Error as error:
+            self._watch.has_raised(error)
+            raise
+        if loan is None:
+            return None
+        count, _, _, _, source, last_sequence = loan.layout()
+        self._passed[source] = last_sequence + 1
+        self._outputs += count
+        return Batch(loan, self._device, self._form)
+
+    def _borrow_all(self, wait_ms: int) -> Batch | None:
+        return self._borrow(self._max_messages, wait_ms)
+
+    def _borrow_share(self, wait_ms: int) -> Batch | None:
+        return self._borrow(self._share(), wait_ms)
+
+    def _discard(self) -> bool:
+        return self._handle.borrow(self._end.name, self._max_messages, 0) is not None
+
+    def _is_stalled(self) -> None:
+        """A loop's one batch is no obstacle, unless filtered messages pile up behind it."""
+        held = self._handle.count_loans(self._end.name)
+        if held > 1 or (held and self._backlog() > 0):
+            self._watch.loans_may_be_in_the_way()
+
+    def _is_blocked(self) -> None:
+        self._is_stalled()
+        self._watch.reader_is_blocked()
+
+    def read(self, timeout: float | None = None) -> Batch:
+        """Gives the next batch. At the end it raises ClosedError, or the failure of the run."""
+        deadline = deadline_after(timeout)
+        return block(self._borrow_all, (self._end,), deadline, NOTHING_YET, self._is_blocked)
+
+    async def read_async(self) -> Batch:
+        """read() for asyncio. If it is cancelled, the messages stay for the next call."""
+        return await suspend(self._borrow_all, self._end, self._is_stalled)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        deadline = deadline_after(None)
+        try:
+            return block(self._borrow_share, (self._end,), deadline, NOTHING_YET, self._is_blocked)
+        except ClosedError:
+            raise StopIteration from None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Batch:
+        try:
+            return await suspend(self._borrow_share, self._end, self._is_stalled)
+        except ClosedError:
+            raise StopAsyncIteration from None

@@ -1,0 +1,70 @@
+"""Writes and reads on one thread, without ever blocking on either alone."""
+
+import math
+import threading
+from collections.abc import Iterator
+
+from ._errors import ClosedError, StateError
+from ._reader import Message, Reader, Status
+from ._waiting import block
+from ._writer import Burst, Writer
+
+
+class Mapper:
+    """A writer, and a reader that gets the verdicts too, which tell when a call is done."""
+
+    def __init__(self, writer: Writer, reader: Reader) -> None:
+        self.writer, self._reader = writer, reader
+        self._in_use = threading.Lock()
+        self._decided = 0  # inputs whose verdicts have been read
+
+    def run(self, bursts: Iterator[Burst], close: bool) -> Iterator[Message]:
+        if not self._in_use.acquire(blocking=False):
+            raise StateError("another map() of this pipeline is unfinished")
+        try:
+            first = self.writer.accepted  # earlier results are those of a call that was abandoned
+            for message in self._results(bursts, close):
+                if message.status is not Status.OUTPUT:
+                    self._decided = message.sequence + 1
+                elif message.sequence >= first:
+                    yield message
+        finally:
+            self._in_use.release()
+
+    def _results(self, bursts: Iterator[Burst], close: bool) -> Iterator[Message]:
+        try:
+            for burst in bursts:
+                while burst.done < burst.count:
+                    yield from self._advance(burst)
+        except Exception:
+            # What was accepted before a bad message still gives its results.
+            yield from self._rest()
+            raise
+        if close:
+            self.writer.close()
+            yield from self._reader
+        else:
+            yield from self._rest()
+
+    def _advance(self, burst: Burst) -> Iterator[Message]:
+        """Writes some of the burst or reads something, and then reads all that is there."""
+        reader = self._reader
+
+        def attempt(_: int) -> int | Message | None:
+            return burst.attempt(0) or reader._attempt(0)
+
+        done = block(attempt, (self.writer._end, reader._end), math.inf, "", lambda: None)
+        if isinstance(done, Message):
+            yield done
+        while message := reader._attempt(0):
+            yield message
+
+    def _rest(self) -> Iterator[Message]:
+        accepted, reader = self.writer.accepted, self._reader
+        while self._decided < accepted:
+            try:
+                yield reader._pop() or block(
+                    reader._attempt, (reader._end,), math.inf, "", lambda: None
+                )
+            except ClosedError:
+                raise ClosedError("the pipeline was closed before map() had finished") from None

@@ -1,0 +1,65 @@
+from collections.abc import Callable
+from typing import Any, Literal, final
+
+def version() -> str: ...
+def flatten(buffer: object, /) -> bytes | memoryview:
+    """The buffer's bytes in C order, which are a copy only if they have to be."""
+@final
+class Loan:
+    def layout(self) -> tuple[int, int, int, int, int, int]:
+        """The count, size, stride, address, source and last sequence number of the messages."""
+
+    def column(self, which: int, /) -> tuple[int, ...]: ...
+    def export(
+        self,
+        device: tuple[int, int],
+        code_and_bits: tuple[int, int],
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        stream: int,
+        is_versioned: bool,
+        is_copy: bool,
+        /,
+    ) -> object: ...
+
+@final
+class Handle:
+    def __new__(cls, options: tuple[tuple[str, str], ...], notes_fd: int, /) -> Handle: ...
+    def state(self) -> Literal["configuring", "started", "failed", "closed", "inherited"]: ...
+    def require_own(self) -> None: ...
+    def backend(self) -> tuple[str, str]: ...
+    def add(
+        self, role: Literal["source", "stage", "sink", "server", "branch"], spec: bytes, /
+    ) -> None: ...
+    def open_end(self, what: int, /) -> int:
+        """Takes a set of mr_read, or 0 for a writer. Its descriptor names the end from then on."""
+
+    def start(self) -> None: ...
+    def update(self, index: int, spec: bytes = ..., /) -> None: ...
+    def order(self, order: Literal["pause", "resume", "cancel", "drain", "abort"], /) -> None: ...
+    def wait(self, timeout_ms: int, /) -> bool: ...
+    def counters(self) -> tuple[Any, Any, Any]:
+        """The fields of Counters, of each SourceCounters and of each SinkCounters."""
+
+    def write(
+        self,
+        end: int,
+        messages: tuple[object, ...] | bytes | memoryview,
+        first: int,
+        count: int,
+        tags: object,
+        times_ns: object,
+        timeout_ms: int,
+        /,
+    ) -> int:
+        """Writes some messages from `first` on. A buffer is cut into `count` of one size."""
+
+    def close_writer(self, end: int, /) -> None: ...
+    def read(
+        self, end: int, append: Callable[[Any], None], is_one: bool, timeout_ms: int, /
+    ) -> int:
+        """Gives `append` the fields of each Message, and returns how many there were."""
+
+    def borrow(self, end: int, capacity: int, timeout_ms: int, /) -> Loan | None: ...
+    def count_loans(self, end: int, /) -> int: ...
+    def close(self) -> None: ...

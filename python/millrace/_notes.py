@@ -1,0 +1,32 @@
+"""Brings the library's notes to `logging`.
+
+They come through a socket, so the library's threads never run Python code or wait for it.
+"""
+
+import logging
+import socket
+import threading
+
+log = logging.getLogger("millrace")
+
+_LONGEST_NOTE = 8192
+_PATIENCE_S = 1.0
+
+
+class NoteThread(threading.Thread):
+    """Logs what is sent to `notes`, until the other end shuts down."""
+
+    def __init__(self, notes: socket.socket) -> None:
+        super().__init__(name="millrace-notes", daemon=True)
+        self._notes = notes
+
+    def run(self) -> None:
+        with self._notes:
+            self._notes.setblocking(True)  # whatever socket.setdefaulttimeout() has said
+            while note := self._notes.recv(_LONGEST_NOTE):
+                log.warning("%s", note.decode(errors="backslashreplace"))
+
+    def finish(self) -> None:
+        """The wait is bounded, since the caller may hold a lock that a log handler needs."""
+        if threading.current_thread() is not self:
+            self.join(_PATIENCE_S)

@@ -1,0 +1,224 @@
+/* Setting a pipeline up, steering it, and its counters. */
+#include "native.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+/* Leaves the GIL, and keeps other threads from setting up. Returns a failure in *rc. */
+static PyThreadState *begin_control(struct core *core, int *rc)
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    pthread_mutex_lock(&core->control);
+    *rc = core->life == FAILED ? START_HAS_FAILED : 0;
+    return thread;
+}
+
+static void end_control(struct core *core, PyThreadState *thread)
+{
+    pthread_mutex_unlock(&core->control);
+    PyEval_RestoreThread(thread);
+}
+
+PyObject *handle_add(PyObject *handle, PyObject *arguments)
+{
+    static const struct {
+        const char *name;
+        int (*add)(mr_pipeline *, const char *);
+    } roles[] = {{"source", mr_source_open},
+                 {"stage", mr_stage_add},
+                 {"sink", mr_sink_open},
+                 {"server", mr_serve_open},
+                 {"branch", mr_branch_add}};
+    const char *role, *spec;
+    struct call call;
+    int rc;
+    if (!PyArg_ParseTuple(arguments, "sy", &role, &spec) || !call_enter(&call, handle))
+        return NULL;
+    PyThreadState *thread = begin_control(call.core, &rc);
+    for (size_t i = 0; rc == 0 && i < COUNT_OF(roles); i++)
+        if (strcmp(roles[i].name, role) == 0)
+            rc = roles[i].add(call.core->pipeline, spec);
+    end_control(call.core, thread);
+    return call_leave(&call, rc, none());
+}
+
+/* `what` is a set of mr_read, or 0 for a writer. Returns the end's descriptor. */
+static int open_end(mr_pipeline *pipeline, unsigned what, struct end *end)
+{
+    int rc = what ? mr_reader_open(pipeline, what, &end->reader)
+                  : mr_writer_open(pipeline, &end->writer);
+    if (rc < 0)
+        return rc;
+    return what ? mr_reader_fd(end->reader) : mr_writer_fd(end->writer);
+}
+
+PyObject *handle_open_end(PyObject *handle, PyObject *arguments)
+{
+    unsigned what;
+    struct call call;
+    int rc;
+    if (!PyArg_ParseTuple(arguments, "I", &what) || !call_enter(&call, handle))
+        return NULL;
+    struct end *end = calloc(1, sizeof *end);
+    if (!end)
+        return call_leave(&call, 0, PyErr_NoMemory());
+    PyThreadState *thread = begin_control(call.core, &rc);
+    rc = rc < 0 ? rc : open_end(call.core->pipeline, what, end);
+    end_control(call.core, thread);
+    if (rc < 0) {
+        free(end);
+        return call_leave(&call, rc, NULL);
+    }
+    pthread_mutex_init(&end->mutex, NULL);
+    end->fd = rc;
+    end->next = call.core->ends;
+    call.core->ends = end;
+    return call_leave(&call, 0, PyLong_FromLong(rc));
+}
+
+PyObject *handle_start(PyObject *handle, PyObject *unused)
+{
+    (void)unused;
+    struct call call;
+    if (!call_enter(&call, handle))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = core_start(call.core);
+    PyEval_RestoreThread(thread);
+    return call_leave(&call, rc, none());
+}
+
+PyObject *handle_update(PyObject *handle, PyObject *arguments)
+{
+    unsigned index;
+    const char *spec = NULL;
+    struct call call;
+    int rc;
+    if (!PyArg_ParseTuple(arguments, "I|y", &index, &spec) || !call_enter(&call, handle))
+        return NULL;
+    PyThreadState *thread = begin_control(call.core, &rc);
+    rc = rc < 0 ? rc : mr_stage_update(call.core->pipeline, index, spec);
+    end_control(call.core, thread);
+    return call_leave(&call, rc, none());
+}
+
+static int give_order(mr_pipeline *pipeline, const char *order)
+{
+    if (strcmp(order, "pause") == 0)
+        return mr_pipeline_pause(pipeline);
+    if (strcmp(order, "resume") == 0)
+        mr_pipeline_resume(pipeline);
+    else if (strcmp(order, "cancel") == 0)
+        mr_pipeline_cancel(pipeline);
+    else
+        mr_pipeline_stop(pipeline, strcmp(order, "drain") == 0 ? MR_DRAIN : MR_ABORT);
+    return 0;
+}
+
+PyObject *handle_order(PyObject *handle, PyObject *arguments)
+{
+    const char *order;
+    struct call call;
+    int rc = 0;
+    if (!PyArg_ParseTuple(arguments, "s", &order) || !call_enter(&call, handle))
+        return NULL;
+    /* Once the pipeline has started, an order need not wait behind an update. */
+    bool is_started = call.core->life == STARTED;
+    PyThreadState *thread = is_started ? PyEval_SaveThread() : begin_control(call.core, &rc);
+    rc = rc < 0 ? rc : give_order(call.core->pipeline, order);
+    if (is_started)
+        PyEval_RestoreThread(thread);
+    else
+        end_control(call.core, thread);
+    return call_leave(&call, rc, none());
+}
+
+PyObject *handle_wait(PyObject *handle, PyObject *arguments)
+{
+    int timeout_ms;
+    struct call call;
+    if (!PyArg_ParseTuple(arguments, "i", &timeout_ms) || !call_enter(&call, handle))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = core_start(call.core);
+    rc = rc < 0 ? rc : mr_pipeline_wait(call.core->pipeline, timeout_ms);
+    PyEval_RestoreThread(thread);
+    return call_leave(&call, rc == MR_EAGAIN ? 0 : rc, PyBool_FromLong(rc == 0));
+}
+
+/* ---- Counters ---- */
+
+#define MAX_PORTS 64
+
+struct counts {
+    struct mr_counters whole;
+    struct mr_source_counters sources[MAX_PORTS];
+    struct mr_sink_counters sinks[MAX_PORTS];
+    unsigned source_count, sink_count;
+};
+
+static int take_counts(const mr_pipeline *pipeline, struct counts *out)
+{
+    for (unsigned i = 0; i < MAX_PORTS && out->source_count == i; i++) {
+        out->sources[i].struct_size = sizeof *out->sources;
+        out->source_count += mr_source_counters(pipeline, i, &out->sources[i]) == 0;
+    }
+    for (unsigned i = 0; i < MAX_PORTS && out->sink_count == i; i++) {
+        out->sinks[i].struct_size = sizeof *out->sinks;
+        out->sink_count += mr_sink_counters(pipeline, i, &out->sinks[i]) == 0;
+    }
+    out->whole.struct_size = sizeof out->whole;
+    return mr_pipeline_counters(pipeline, &out->whole);
+}
+
+static PyObject *list_sources(const struct counts *counts)
+{
+    PyObject *rows = PyTuple_New(counts->source_count);
+    for (unsigned i = 0; rows && i < counts->source_count; i++) {
+        const struct mr_source_counters *c = &counts->sources[i];
+        PyObject *row = Py_BuildValue("NKKKKKK", decode(c->name), c->accepted, c->refused,
+                                      c->dropped, c->lost, c->read_bytes, c->total_bytes);
+        if (!row || PyTuple_SetItem(rows, i, row) < 0)
+            Py_CLEAR(rows);
+    }
+    return rows;
+}
+
+static PyObject *list_sinks(const struct counts *counts)
+{
+    PyObject *rows = PyTuple_New(counts->sink_count);
+    for (unsigned i = 0; rows && i < counts->sink_count; i++) {
+        const struct mr_sink_counters *c = &counts->sinks[i];
+        PyObject *row = Py_BuildValue("NKKK", decode(c->name), c->sent, c->dropped, c->lost);
+        if (!row || PyTuple_SetItem(rows, i, row) < 0)
+            Py_CLEAR(rows);
+    }
+    return rows;
+}
+
+PyObject *handle_counters(PyObject *handle, PyObject *unused)
+{
+    (void)unused;
+    struct call call;
+    struct counts counts = {0};
+    int rc;
+    if (!call_enter(&call, handle))
+        return NULL;
+    if (call.core->life == STARTED) {
+        rc = take_counts(call.core->pipeline, &counts);
+    } else {
+        PyThreadState *thread = begin_control(call.core, &rc);
+        rc = rc < 0 ? rc : take_counts(call.core->pipeline, &counts);
+        end_control(call.core, thread);
+    }
+    if (rc < 0)
+        return call_leave(&call, rc, NULL);
+    const struct mr_counters *c = &counts.whole;
+    return call_leave(&call, 0,
+                      Py_BuildValue("(KKKKKKKKN)NN", c->accepted, c->passed, c->filtered,
+                                    c->dropped, c->failed, c->refused, c->launches, c->pinned_bytes,
+                                    PyBool_FromLong(c->resident != 0), list_sources(&counts),
+                                    list_sinks(&counts)));
+}
