@@ -1,6 +1,8 @@
 /* The life cycle of a pipeline. */
+#include "client.h"
 #include "keeper.h"
 #include "port.h"
+#include "process.h"
 #include "reader.h"
 #include "step.h"
 #include "steward.h"
@@ -43,9 +45,10 @@ int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
         return mr_fail(MR_ENOMEM, "no memory for a pipeline");
     pthread_mutex_init(&pipeline->failure_mutex, NULL);
     pthread_mutex_init(&pipeline->pool.mutex, NULL);
-    pipeline->flusher.ender.fd = -1;
+    pipeline->steward_waker.fd = pipeline->flusher.ender.fd = -1;
     pipeline->stopping.fd = pipeline->halting.fd = pipeline->ended.fd = -1;
-    int rc = mr_waker_open(&pipeline->steward_waker);
+    int rc = mr_process_adopt(pipeline);
+    rc = rc < 0 ? rc : mr_waker_open(&pipeline->steward_waker);
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->stopping);
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->halting);
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->ended);
@@ -71,7 +74,28 @@ const char *mr_pipeline_backend_detail(const mr_pipeline *pipeline)
 
 int mr_pipeline_require_unstarted(const mr_pipeline *pipeline, const char *what)
 {
-    return pipeline->keeper ? mr_fail(MR_ESTATE, "%s cannot follow the pipeline's start", what) : 0;
+    int rc = mr_require_own(pipeline);
+    if (rc == 0 && pipeline->keeper)
+        return mr_fail(MR_ESTATE, "%s cannot follow the pipeline's start", what);
+    return rc;
+}
+
+int mr_pipeline_require_started(const mr_pipeline *pipeline, const char *doing)
+{
+    int rc = mr_require_own(pipeline);
+    if (rc == 0 && pipeline->phase == MR_CONFIGURING)
+        return mr_fail(MR_ESTATE, "start the pipeline before %s", doing);
+    return rc;
+}
+
+int mr_check_layout(const char *what, uint32_t version)
+{
+    if (version == MR_LAYOUT_VERSION)
+        return 0;
+    return mr_fail(MR_EINVAL,
+                   "the %s was compiled for layout %u, and Millrace " MR_VERSION
+                   " has layout %d; rebuild it",
+                   what, version, MR_LAYOUT_VERSION);
 }
 
 /* ---- Starting ---- */
@@ -109,7 +133,8 @@ static int load(mr_pipeline *pipeline)
     int rc = mr_keeper_hold(pipeline);
     if (rc < 0)
         return rc;
-    rc = mr_relay_prepare(pipeline);
+    rc = mr_clients_prepare(pipeline);
+    rc = rc < 0 ? rc : mr_relay_prepare(pipeline);
     if (rc == 0)
         mr_keeper_attach(pipeline);
     mr_keeper_resume(pipeline);
@@ -152,12 +177,14 @@ static int start_threads(mr_pipeline *pipeline)
 int mr_pipeline_start(mr_pipeline *pipeline)
 {
     int rc = mr_pipeline_require_unstarted(pipeline, "another start");
-    if (rc == 0 && (!pipeline->writer_count || !pipeline->reader_count))
+    bool has_clients_alone =
+        pipeline->client_count && !pipeline->writer_count && !pipeline->reader_count;
+    if (rc == 0 && !has_clients_alone && (!pipeline->writer_count || !pipeline->reader_count))
         return mr_fail(MR_ESTATE, "the pipeline has no %s",
                        pipeline->writer_count ? "sink or reader" : "source or writer");
     if (rc == 0 && pipeline->chain.count == 0)
         rc = mr_stage_add(pipeline, "pass");
-    rc = rc < 0 ? rc : mr_branches_check(pipeline);
+    rc = rc < 0 || has_clients_alone ? rc : mr_branches_check(pipeline);
     rc = rc < 0 ? rc : mr_flush_prepare(pipeline);
     rc = rc < 0 ? rc : mr_keeper_join(pipeline);
     rc = rc < 0 ? rc : allocate(pipeline);
@@ -183,7 +210,8 @@ void mr_pipeline_ask(mr_pipeline *pipeline, enum mr_phase_of_life phase)
 
 void mr_pipeline_stop(mr_pipeline *pipeline, enum mr_stop how)
 {
-    mr_pipeline_ask(pipeline, how == MR_ABORT ? MR_HALTING : MR_DRAINING);
+    if (!mr_is_inherited(pipeline))
+        mr_pipeline_ask(pipeline, how == MR_ABORT ? MR_HALTING : MR_DRAINING);
 }
 
 void mr_pipeline_fail(mr_pipeline *pipeline, int code, enum mr_phase_of_life phase)
@@ -208,8 +236,9 @@ int mr_pipeline_failure(mr_pipeline *pipeline)
 
 int mr_pipeline_wait(mr_pipeline *pipeline, int timeout_ms)
 {
-    if (pipeline->phase == MR_CONFIGURING)
-        return mr_fail(MR_ESTATE, "the pipeline has not started");
+    int rc = mr_pipeline_require_started(pipeline, "waiting for it");
+    if (rc < 0)
+        return rc;
     uint64_t deadline_ns = mr_deadline_ns(timeout_ms);
     while (pipeline->phase != MR_ENDED) {
         if (mr_clock_ns() >= deadline_ns)
@@ -222,6 +251,8 @@ int mr_pipeline_wait(mr_pipeline *pipeline, int timeout_ms)
 /* Returns false if a kernel will not leave: then all that it can reach has to stay. */
 static bool leave_device(mr_pipeline *pipeline)
 {
+    for (uint32_t i = 0; i < pipeline->reader_count; i++)
+        mr_loans_close(pipeline->readers[i]);
     if (mr_keeper_hold(pipeline) < 0)
         return false;
     mr_keeper_detach(pipeline);
@@ -236,7 +267,7 @@ static bool leave_device(mr_pipeline *pipeline)
 
 void mr_pipeline_destroy(mr_pipeline *pipeline)
 {
-    if (!pipeline)
+    if (!pipeline || mr_is_inherited(pipeline))
         return;
     mr_pipeline_ask(pipeline, MR_HALTING);
     if (pipeline->has_steward)
@@ -249,6 +280,8 @@ void mr_pipeline_destroy(mr_pipeline *pipeline)
         mr_writer_free(pipeline->writers[i]);
     for (uint32_t i = 0; i < pipeline->reader_count; i++)
         mr_reader_free(pipeline->readers[i]);
+    for (uint32_t i = 0; i < pipeline->client_count; i++)
+        free(pipeline->clients[i]);
     mr_waker_close(&pipeline->steward_waker);
     mr_waker_close(&pipeline->stopping);
     mr_waker_close(&pipeline->halting);

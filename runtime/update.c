@@ -1,5 +1,7 @@
 /* Changes to a pipeline that is streaming. Both work by retiring the kernels and launching anew. */
+#include "client.h"
 #include "keeper.h"
+#include "process.h"
 #include "step.h"
 #include "writer.h"
 
@@ -74,6 +76,10 @@ static bool is_in_use(const mr_pipeline *pipeline, const struct mr_configuration
     for (uint32_t i = 0; i < pipeline->writer_count; i++)
         if (mr_lane_delivered(&pipeline->writers[i]->lane) < version->replaced_at[i])
             return true;
+    for (uint32_t i = 0; i < pipeline->client_count; i++)
+        if (mr_client_delivered(pipeline->clients[i]) <
+            version->replaced_at[pipeline->writer_count + i])
+            return true;
     return false;
 }
 
@@ -82,6 +88,9 @@ static void install(mr_pipeline *pipeline, struct mr_step *step, struct mr_confi
 {
     for (uint32_t i = 0; i < pipeline->writer_count; i++)
         step->configuration->replaced_at[i] = mr_lane_accepted(&pipeline->writers[i]->lane);
+    for (uint32_t i = 0; i < pipeline->client_count; i++)
+        step->configuration->replaced_at[pipeline->writer_count + i] =
+            mr_client_accepted(pipeline->clients[i]);
     version->older = step->configuration;
     step->configuration = version;
     while (version->older && is_in_use(pipeline, version->older))
@@ -111,8 +120,9 @@ static int replace(mr_pipeline *pipeline, unsigned index, struct mr_configuratio
 
 int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
 {
-    if (pipeline->phase == MR_CONFIGURING)
-        return mr_fail(MR_ESTATE, "start the pipeline before updating a stage");
+    int rc = mr_pipeline_require_started(pipeline, "updating a stage");
+    if (rc < 0)
+        return rc;
     if (index >= pipeline->chain.count)
         return mr_fail(MR_EINVAL, "there is no stage %u; the pipeline has %u", index,
                        pipeline->chain.count);
@@ -121,7 +131,7 @@ int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
     if (!text)
         return mr_fail(MR_ENOMEM, "no memory for a spec");
     struct mr_configuration *version = NULL;
-    int rc = make_version(pipeline, step, text, &version);
+    rc = make_version(pipeline, step, text, &version);
     if (rc < 0)
         mr_configuration_free(version, &pipeline->device);
     else
@@ -135,11 +145,14 @@ int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
 
 void mr_pipeline_cancel(mr_pipeline *pipeline)
 {
-    if (pipeline->phase == MR_CONFIGURING)
+    if (pipeline->phase == MR_CONFIGURING || mr_is_inherited(pipeline))
         return;
     for (uint32_t i = 0; i < pipeline->source_count; i++)
         mr_atomic_max(&pipeline->control->cancelled[i],
                       mr_lane_accepted(&pipeline->writers[i]->lane));
+    for (uint32_t i = 0; i < pipeline->client_count; i++)
+        mr_atomic_max(&pipeline->control->cancelled[pipeline->writer_count + i],
+                      mr_client_accepted(pipeline->clients[i]));
     /* Any launch with a later number reads the counts above. The addition orders this read. */
     mr_relay_recall(pipeline, atomic_fetch_add(&pipeline->relay.number, 0));
     mr_keeper_wake(pipeline->keeper);
