@@ -16,16 +16,17 @@ class Mapper:
     def __init__(self, writer: Writer, reader: Reader) -> None:
         self.writer, self._reader = writer, reader
         self._in_use = threading.Lock()
-        self._decided = 0  # inputs whose verdicts have been read
+        self._decided = 0  # inputs whose verdicts are awaited no more
 
     def run(self, bursts: Iterator[Burst], close: bool) -> Iterator[Message]:
         if not self._in_use.acquire(blocking=False):
             raise StateError("another map() of this pipeline is unfinished")
         try:
-            first = self.writer.accepted  # earlier results are those of a call that was abandoned
+            # Earlier results are those of a call that was abandoned.
+            first = self._decided = self.writer.accepted
             for message in self._results(bursts, close):
                 if message.status is not Status.OUTPUT:
-                    self._decided = message.sequence + 1
+                    self._decided = max(self._decided, message.sequence + 1)
                 elif message.sequence >= first:
                     yield message
         finally:

@@ -3,6 +3,8 @@
 They come through a socket, so the library's threads never run Python code or wait for it.
 """
 
+import atexit
+import contextlib
 import logging
 import socket
 import threading
@@ -30,3 +32,17 @@ class NoteThread(threading.Thread):
         """The wait is bounded, since the caller may hold a lock that a log handler needs."""
         if threading.current_thread() is not self:
             self.join(_PATIENCE_S)
+
+    def cut_off(self) -> None:
+        """Refuses further notes. Those that have come are still logged."""
+        with contextlib.suppress(OSError):
+            self._notes.shutdown(socket.SHUT_RD)
+
+
+@atexit.register
+def _finish_all() -> None:
+    """An interpreter aborts if it ends while a daemon thread is writing to sys.stderr."""
+    for thread in threading.enumerate():
+        if isinstance(thread, NoteThread):
+            thread.cut_off()
+            thread.finish()

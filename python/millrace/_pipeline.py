@@ -74,7 +74,7 @@ class Pipeline:
         self._backend, self._backend_detail = self._handle.backend()
         self._watch = Watch(self._handle)
         self._readers: list[Reader | DeviceReader] = []
-        self._has_branches = False
+        self._has_branches = self._is_draining = False
         self._mapper: Mapper | None = None
 
     @property
@@ -250,9 +250,10 @@ class Pipeline:
         is_quiet = abort or self._watch.has_told_failure
         try:
             self._watch.is_closing = True
+            # With no sink, nothing is left to finish the messages for.
+            self._is_draining = self._watch.has_sinks and not abort
             if state == "started":
-                # With no sink, nothing is left to finish the messages for.
-                self.stop(abort=abort or not self._watch.has_sinks)
+                self.stop(abort=not self._is_draining)
             yield state == "started"
         except Error:
             if not is_quiet:
@@ -264,11 +265,12 @@ class Pipeline:
 
     def _has_settled(self, wait_ms: int) -> bool | None:
         """A drain cannot finish behind a reader that nobody reads any more."""
-        for reader in self._readers:
+        readers = self._readers if self._is_draining else []
+        for reader in readers:
             with contextlib.suppress(Error):
                 while reader._discard():
                     wait_ms = 0
-        return self._has_ended(min(wait_ms, 1) if self._readers else wait_ms)
+        return self._has_ended(min(wait_ms, 1) if readers else wait_ms)
 
     def __enter__(self) -> Self:
         return self

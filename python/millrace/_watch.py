@@ -1,6 +1,7 @@
 """What a pipeline's ends know of each other, which explains waits that would never end."""
 
 import contextlib
+import sys
 import threading
 import time
 from dataclasses import dataclass, field
@@ -26,8 +27,9 @@ _UNCLOSED = (
 
 
 def _is_only_thread() -> bool:
-    me = threading.current_thread()
-    return all(each is me or isinstance(each, NoteThread) for each in threading.enumerate())
+    """The frames also show threads that `threading` did not start."""
+    ours = {each.ident for each in threading.enumerate() if isinstance(each, NoteThread)}
+    return sys._current_frames().keys() <= {threading.get_ident(), *ours}
 
 
 @dataclass
@@ -74,19 +76,20 @@ class Watch:
             self._said.add(text)
             log.warning("%s", text)
 
-    def _has_idle_reader(self) -> bool:
+    def _idle_readers(self) -> int:
         now = time.monotonic()
-        return any(now - then >= STALL_S for then in tuple(self.last_read.values()))
+        return sum(now - then >= STALL_S for then in tuple(self.last_read.values()))
 
     def writer_is_stalled(self) -> None:
         if any(self.handle.count_loans(name) for name in self.device_readers):
             self._say(f"a write is waiting: {_HELD}")
-        elif self._has_idle_reader():
+        elif self._idle_readers():
             self._say(f"a write is waiting: {_UNREAD}")
 
     def writer_is_blocked(self) -> None:
         """Raises only where it is certain: nothing but a read by this thread could make space."""
-        if not self.has_sinks and not self.device_readers and _is_only_thread():
+        is_up_to_us = not self.has_sinks and not self.device_readers and _is_only_thread()
+        if is_up_to_us and self._idle_readers() == len(self.last_read):
             raise StateError(f"this write would wait for ever: {_UNREAD}")
         self.writer_is_stalled()
 
@@ -99,6 +102,6 @@ class Watch:
         self._say(f"no batch has come for a while, perhaps because {_HELD}")
 
     def end_is_awaited(self) -> None:
-        if self.has_sources and self._has_idle_reader() and _is_only_thread():
+        if self.has_sources and self._idle_readers() and _is_only_thread():
             self._say("wait() does not read, and a reader that is not read holds the sources back")
         self.reader_is_blocked()
