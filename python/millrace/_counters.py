@@ -50,7 +50,6 @@ def take_counters(handle: Handle) -> Counters:
     )
 
 
-def count_undecided(handle: Handle) -> int:
-    """How many accepted messages no sink or reader has reached."""
-    now = take_counters(handle)
-    return now.accepted - now.passed - now.filtered - now.dropped - now.failed
+def count_decided(now: Counters) -> int:
+    """How many inputs the furthest sink or reader has passed."""
+    return now.passed + now.filtered + now.dropped + now.failed

@@ -4,6 +4,7 @@ import time
 from typing import Self
 
 from ._batch import CPU, CUDA, Batch, Form
+from ._counters import Counters, count_decided
 from ._errors import ClosedError, Error
 from ._native import Handle
 from ._reader import NOTHING_YET
@@ -24,21 +25,22 @@ class DeviceReader:
         self._end = End(handle.open_end(_ON_DEVICE))
         self._passed: dict[int, int] = {}  # for each source, its inputs up to the latest batch
         self._outputs = 0
+        self._caught_up = 0  # inputs that were behind it when it last found nothing
         watch.last_read[self._end.name] = time.monotonic()
         watch.device_readers.append(self._end.name)
 
-    def _backlog(self) -> int:
-        """How many accepted inputs come after the latest batch."""
-        return self._watch.counters().accepted - sum(tuple(self._passed.values()))
+    def _inputs_lent(self) -> int:
+        return sum(tuple(self._passed.values()))
 
-    def _share(self) -> int:
+    def _share(self, now: Counters) -> int:
         """A loop holds one batch while it asks for the next, so a batch must not be the whole
-        ring. Only the sources know how many messages that is, but it is no fewer than the backlog.
-        """
+        ring. How many messages that is depends on the inputs, but the backlog is never more."""
         if not self._watch.has_sources and not self._watch.open_writers:
             return self._max_messages
-        outputs_per_input = max(self._outputs // max(sum(tuple(self._passed.values())), 1), 1)
-        return min(max(self._backlog() // 2, 1) * outputs_per_input, self._max_messages)
+        lent = self._inputs_lent()
+        behind = count_decided(now) if len(now.sinks) == 1 else max(lent, self._caught_up)
+        outputs_per_input = max(self._outputs // max(lent, 1), 1)
+        return min(max((now.accepted - behind) // 2, 1) * outputs_per_input, self._max_messages)
 
     def _borrow(self, capacity: int, wait_ms: int) -> Batch | None:
         self._watch.begin_read(self._end.name)
@@ -58,7 +60,11 @@ class DeviceReader:
         return self._borrow(self._max_messages, wait_ms)
 
     def _borrow_share(self, wait_ms: int) -> Batch | None:
-        return self._borrow(self._share(), wait_ms)
+        now = self._watch.counters()
+        batch = self._borrow(self._share(now), wait_ms)
+        if batch is None:
+            self._caught_up = count_decided(now)
+        return batch
 
     def _discard(self) -> bool:
         return self._handle.borrow(self._end.name, self._max_messages, 0) is not None
@@ -66,7 +72,7 @@ class DeviceReader:
     def _is_stalled(self) -> None:
         """A loop's one batch is no obstacle, unless filtered messages pile up behind it."""
         held = self._handle.count_loans(self._end.name)
-        if held > 1 or (held and self._backlog() > 0):
+        if held > 1 or (held and self._watch.counters().accepted > self._inputs_lent()):
             self._watch.loans_may_be_in_the_way()
 
     def _is_blocked(self) -> None:

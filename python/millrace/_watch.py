@@ -6,7 +6,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from ._counters import Counters, count_undecided, take_counters
+from ._counters import Counters, count_decided, take_counters
 from ._errors import ClosedError, Error, StateError
 from ._native import Handle
 from ._notes import NoteThread, log
@@ -95,7 +95,8 @@ class Watch:
 
     def reader_is_blocked(self) -> None:
         is_fed_by_us = self.open_writers and not self.has_sources and not self.is_stopping
-        if is_fed_by_us and _is_only_thread() and not count_undecided(self.handle):
+        now = self.counters()
+        if is_fed_by_us and _is_only_thread() and count_decided(now) == now.accepted:
             self._say(_UNCLOSED)
 
     def loans_may_be_in_the_way(self) -> None:

@@ -162,7 +162,10 @@ static bool take_bytes(struct tensor *tensor, struct loan *loan, void *stream, b
     else if (loan_hold(loan, stream))
         tensor->loan = loan;
     PyEval_RestoreThread(thread);
-    return tensor->copy || tensor->loan || PyErr_NoMemory();
+    if (tensor->copy || tensor->loan)
+        return true;
+    PyErr_NoMemory();
+    return false;
 }
 
 static PyObject *wrap(struct tensor *tensor, struct dlpack_tensor view, bool is_versioned)

@@ -1,9 +1,6 @@
 /* Turns Python's buffers into bursts of messages. */
 #include "native.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 /* Whether a format of the struct module has an object in it. Field names are between colons. */
 static bool holds_objects(const char *format)
 {
@@ -140,33 +137,32 @@ static bool gather_rows(struct burst *burst, PyObject *rows, Py_ssize_t first, P
     return true;
 }
 
-/* `numbers` is None, or a buffer with a uint64_t for each message. */
-static bool read_numbers(struct burst *burst, PyObject *numbers, Py_ssize_t first, uint64_t *out)
+/* `numbers` is a buffer with a uint64_t for each message, or None, which leaves *out alone. */
+static bool find_numbers(struct burst *burst, PyObject *numbers, Py_ssize_t first,
+                         const uint64_t **out)
 {
     struct mr_part all;
     if (numbers == Py_None)
         return true;
     if (!hold(burst, numbers, &all))
         return false;
-    if (all.size / sizeof *out < (size_t)first + burst->count) {
+    if (all.size / sizeof **out < (size_t)first + burst->count) {
         raise_error(MR_EINVAL, "there are fewer tags or times than messages");
         return false;
     }
-    memcpy(out, (const uint64_t *)all.data + first, burst->count * sizeof *out);
+    *out = (const uint64_t *)all.data + first;
     return true;
 }
 
 static bool label(struct burst *burst, PyObject *tags, PyObject *times, Py_ssize_t first)
 {
-    uint64_t tag[BURST], time_ns[BURST];
-    if (!read_numbers(burst, tags, first, tag) || !read_numbers(burst, times, first, time_ns))
+    const uint64_t *tag = NULL, *time_ns = NULL;
+    if (!find_numbers(burst, tags, first, &tag) || !find_numbers(burst, times, first, &time_ns))
         return false;
-    for (size_t i = 0; i < burst->count; i++) {
-        if (tags != Py_None)
-            burst->messages[i].tag = tag[i];
-        if (times != Py_None)
-            burst->messages[i].time_ns = time_ns[i] ? time_ns[i] : MR_TIME_ZERO;
-    }
+    for (size_t i = 0; tag && i < burst->count; i++)
+        burst->messages[i].tag = tag[i];
+    for (size_t i = 0; time_ns && i < burst->count; i++)
+        burst->messages[i].time_ns = time_ns[i] ? time_ns[i] : MR_TIME_ZERO;
     return true;
 }
 

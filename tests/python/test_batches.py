@@ -97,10 +97,16 @@ def test_the_arguments_of_dlpack(make):
 def test_a_loop_that_keeps_its_last_tensor_goes_round_the_ring(make, threads, ring):
     def write():
         with writer:
-            writer.write(FRAMES[writer.accepted :])
+            writer.write(FRAMES[writer.accepted - 1000 :])
 
-    pipeline, got = make(ring=ring), []
+    Path("patterns").write_text("unwanted\n")
+    pipeline, got = make("match:patterns,invert", ring=ring), []
     writer, reader = pipeline.open_writer(), pipeline.open_device_reader("float32", (3, 5))
+    unwanted = threads.submit(writer.write, [b"unwanted"] * 1000)
+    while pipeline.counters().filtered < 1000:
+        with pytest.raises(TimeoutError):
+            reader.read(0.002)
+    unwanted.result(PATIENCE_S)
     with pytest.raises(TimeoutError):
         writer.write(FRAMES, timeout=0.02)  # so the first batch could be the whole ring
     threads.submit(write)
