@@ -39,8 +39,8 @@ def exchange():
     ):
         push.sndtimeo = pull.rcvtimeo = 60_000
         push.linger = 0
-        push.connect("ipc://in")
-        pull.connect("ipc://out")
+        push.connect(b"ipc://in")
+        pull.connect(b"ipc://out")
         for line in lines:
             push.send(line)
         assert [pull.recv() for _ in expected] == expected

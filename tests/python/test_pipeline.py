@@ -166,7 +166,7 @@ def test_a_server_answers(make):
     pipeline.start()
     with zmq.Context() as context, context.socket(zmq.REQ) as asker:
         asker.rcvtimeo, asker.linger = PATIENCE_S * 1000, 0
-        asker.connect("ipc://ask")
+        asker.connect(b"ipc://ask")
         asker.send(b"HAL")
         assert asker.recv_multipart()[-1] == b"IBM"
 
