@@ -40,8 +40,9 @@ static void a_drain_finishes_what_a_pause_held_up(void **state)
     ok(mr_pipeline_pause(rig.pipeline));
     ok(mr_writer_send(rig.writer, "held", 4, WAIT_MS));
     mr_pipeline_stop(rig.pipeline, MR_DRAIN);
-    ok(mr_pipeline_pause(rig.pipeline));
+    ok(mr_pipeline_pause(rig.pipeline)); /* which has to wait for the drain's kernels */
     assert_false(counters_of(rig.pipeline).resident);
+    assert_int_equal(mr_reader_borrow(rig.reader, &(struct mr_message){0}, 1, 0), 1);
     assert_int_equal(rig_end(rig).passed, 1);
 }
 
