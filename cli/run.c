@@ -38,6 +38,9 @@ static void on_signal(int number)
 static void catch_signals(mr_pipeline *pipeline)
 {
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+#ifdef __SANITIZE_THREAD__
+    usleep(0); /* TSan can lose a signal that comes during a thread's first blocking call */
+#endif
     running = pipeline;
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
