@@ -20,6 +20,7 @@ This package holds the command, the C library and its headers.]])
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # custom:FILE.c runs the C compiler.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "gcc | clang, libc6-dev")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS netbase)
 # The static library needs these to link.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libzmq3-dev, liburing-dev, libpcap-dev, zlib1g-dev")
 if(MILLRACE_NVCC)
