@@ -3,7 +3,6 @@
 #include "value.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #define KIB UINT64_C(1024)
@@ -157,24 +156,11 @@ int mr_settings_from(const struct mr_options *options, struct mr_settings *out)
         .cpu_width = (uint32_t)or_default(given.cpu_width, 1),
         .max_message_bytes = or_default(given.max_message_bytes, 128 * MIB),
         .memory_bytes = given.memory_bytes,
-        .log = given.log,
-        .log_context = given.log_context,
+        .log = {.write = given.log, .context = given.log_context},
         .zmq_context = given.zmq_context,
     };
     rc = given.cpus ? check_cpus(given.cpus, &out->cpus) : 0;
     return rc < 0 ? rc : check(out);
-}
-
-void mr_note(const struct mr_settings *settings, const char *format, ...)
-{
-    if (!settings->log)
-        return;
-    char note[MR_ERROR_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(note, sizeof note, format, arguments);
-    va_end(arguments);
-    settings->log(settings->log_context, note);
 }
 
 int mr_fill_sized(void *out, const void *whole, size_t whole_size)

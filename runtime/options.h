@@ -2,7 +2,7 @@
 #ifndef MILLRACE_RUNTIME_OPTIONS_H
 #define MILLRACE_RUNTIME_OPTIONS_H
 
-#include "error.h"
+#include "log.h"
 #include "sleep.h"
 
 #define MR_DEFAULT_LEASE_NS (10 * MR_MS)
@@ -17,15 +17,11 @@ struct mr_settings {
     uint64_t max_message_bytes;
     uint64_t memory_bytes; /* 0 is left for the stages' bounds to settle */
     cpu_set_t cpus;
-    void (*log)(void *context, const char *note);
-    void *log_context;
+    struct mr_log log;
     void *zmq_context; /* the application's, or NULL */
 };
 
 int mr_settings_from(const struct mr_options *options, struct mr_settings *out);
-
-/* Gives a line to the application's log. Any thread. */
-void mr_note(const struct mr_settings *settings, const char *format, ...) MR_PRINTF(2);
 
 /* Fills a caller's struct that starts with its size, whichever release it was compiled for. */
 int mr_fill_sized(void *out, const void *whole, size_t whole_size);
