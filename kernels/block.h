@@ -36,6 +36,7 @@ struct mr_block_memory {
     struct mr_plan plan;
     struct mr_job job; /* the one being cut or run */
     uint64_t job_number;
+    uint32_t place; /* among the blocks of both sides */
     uint64_t cancelled[MR_MAX_LANES];
 
     /* The leader's alone: */
@@ -65,6 +66,11 @@ struct mr_block {
 MR_FN const uint64_t *mr_seen_bell(const struct mr_block *block, uint32_t lane)
 {
     return &block->memory->seen[MR_WATCH_BELLS + lane * MR_BELL_WORDS];
+}
+
+MR_FN struct mr_presence *mr_presence(const struct mr_block *block)
+{
+    return &block->memory->plan.control->presence[block->launch.hop][block->launch.number % 2];
 }
 
 MR_FN bool mr_is_last_hop(const struct mr_block *block)

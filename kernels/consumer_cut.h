@@ -70,7 +70,9 @@ MR_FN void mr_cut_step(const struct mr_block *block, uint32_t lane, struct mr_it
     }
     if (!mr_call_has_input(&call) || !mr_size_needs_step(bytes))
         return;
+    mr_sign(block, mr_signature_make(lane, track->cut));
     mr_call_step(&call);
+    mr_sign(block, 0);
     mr_call_close(block, &call, item, false);
     if (call.group.lane == 0 && call.draft.slices > 1 && !mr_call_is_refused(&call)) {
         item->jobs_done = item->refusal = 0;

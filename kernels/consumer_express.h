@@ -85,11 +85,14 @@ MR_FN bool mr_express_run(const struct mr_block *block, struct mr_group team, st
     struct mr_result result = call->result;
     bool finished = false, fits = false;
     if (team.lane < call->group.width) {
+        mr_sign(block, mr_signature_make(call->source, call->sequence));
         finished = mr_call_run_plain(call);
         result = mr_call_result(block, call);
         fits = finished && mr_express_fits(result);
     }
     mr_group_sync(team);
+    if (team.lane == 0)
+        mr_sign(block, 0);
     if (MR_STAGE_GROUP == MR_THREAD)
         result = mr_express_share(team, result, &fits);
     if (fits) {

@@ -35,10 +35,12 @@ MR_FN bool mr_run_slice(const struct mr_block *block, struct mr_item *item)
     call.writes = false;
     call.draft.slice = job->first_slice + index;
     call.draft.progress = progress;
+    mr_sign(block, mr_signature_make(job->lane, job->first));
     int verdict = mr_stage_run(&call);
     if (verdict != MR_YIELD)
         mr_call_judge(&call, verdict);
     mr_sync(&call);
+    mr_sign(block, 0);
     if (call.group.lane == 0 && mr_call_is_refused(&call))
         mr_atomic_max(&item->refusal, 8 * call.draft.failed + MR_FILTER);
     if (call.group.lane == 0)
@@ -94,9 +96,11 @@ MR_FN bool mr_run_messages(const struct mr_block *block)
         if (item->hop == block->launch.hop)
             continue;
         struct mr_call call = mr_call_open(block, item, job->lane, job->first + i, job->options);
+        mr_sign(block, mr_signature_make(job->lane, job->first + i));
         bool finished = mr_run_item(block, &call, item);
         yielded = !finished || (i + groups < job->count && mr_should_yield(&call));
     }
+    mr_sign(block, 0);
     return !mr_group_any(block->group, yielded);
 }
 

@@ -44,6 +44,14 @@ MR_FN uint32_t mr_group_index(const struct mr_block *block)
     return block->group.lane / mr_stage_group(block).width;
 }
 
+/* Tells the host, should it ask, what this group is working on; 0 is nothing. */
+MR_FN void mr_sign(const struct mr_block *block, uint64_t signature)
+{
+    uint32_t index = block->memory->place * mr_group_count(block) + mr_group_index(block);
+    if (mr_stage_group(block).lane == 0)
+        mr_store_relaxed(&block->launch.roster[index], signature);
+}
+
 MR_FN bool mr_size_needs_step(uint64_t bytes)
 {
 #ifdef MR_STAGE_STEP_ABOVE

@@ -9,7 +9,7 @@
 #include <millrace/detail/slot.h>
 
 /* Raise this with any change to kernels/ or include/millrace/detail/ that a compiled stage sees. */
-#define MR_LAYOUT_VERSION 1
+#define MR_LAYOUT_VERSION 2
 
 #define MR_MAX_LANES 64
 #define MR_MAX_STAGES 16
@@ -119,6 +119,7 @@ MR_FN void mr_item_place(struct mr_item *item, const struct mr_lane *lane, uint3
 /* Launch n uses side n % 2 of everything that two overlapping launches cannot share. */
 struct MR_ALIGNED(128) mr_presence {
     uint64_t entered, left; /* the latest launch whose first block came, and whose last went */
+    uint64_t heartbeat;     /* changes about every millisecond while its leader leads */
 };
 
 struct mr_control {
@@ -206,6 +207,15 @@ struct MR_ALIGNED(16) mr_plan {
  * others for the next test, or filters them if it is the last. */
 enum mr_routing { MR_NO_TEST, MR_TEST, MR_LAST_TEST };
 
+/* What a group writes in the roster while it works on a message. It is never 0. */
+MR_FN uint64_t mr_signature_make(uint32_t lane, uint64_t sequence)
+{
+    return sequence << 8 | (lane + 1);
+}
+
+#define MR_SIGNATURE_LANE(word) ((uint32_t)((word)&0xff) - 1)
+#define MR_SIGNATURE_SEQUENCE(word) ((word) >> 8)
+
 /* The argument of every kernel. */
 struct mr_launch {
     const struct mr_plan *plan;
@@ -223,6 +233,7 @@ struct mr_launch {
     uint32_t keeps_outputs; /* on the device, since no reader wants their bytes on the host */
     uint8_t *shared_state, *source_states, *keys;
     uint64_t *slice_progress; /* for each job slot, a word for each thread */
+    uint64_t *roster;         /* for each side and block, a word for each group */
 };
 
 #endif

@@ -9,6 +9,7 @@
 #define MR_OWN_JOB_NS 100000U /* a job may keep the leader from the doorbells this long */
 #define MR_ALONE_NS 5000000U  /* a busy kernel gives way to an absent peer after this */
 #define MR_VIGIL_NS 50000U
+#define MR_BEAT_NS 1000000U
 #define MR_BATON_NS 20000000U
 
 #ifdef __CUDACC__
@@ -18,7 +19,7 @@
 #endif
 
 struct mr_leader {
-    uint64_t arrived_ns, accompanied_ns; /* lane 0 only */
+    uint64_t arrived_ns, accompanied_ns, beat_ns; /* lane 0 only */
     uint64_t first_retired;
     uint32_t quiet_rounds;
     bool eager;    /* there may be work that no change of a watched word will announce */
@@ -309,6 +310,8 @@ MR_FN bool mr_leader_must_leave(const struct mr_block *block, struct mr_leader *
     const struct mr_block_memory *memory = block->memory;
     const struct mr_launch *launch = &block->launch;
     uint64_t now = mr_clock_ns();
+    if (now - leader->beat_ns > MR_BEAT_NS)
+        mr_store_relaxed_sys(&mr_presence(block)->heartbeat, leader->beat_ns = now);
     if (memory->seen[MR_WATCH_NEWEST] > launch->number ||
         (launch->lease_ns && now - leader->arrived_ns > launch->lease_ns))
         return true;

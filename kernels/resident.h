@@ -5,17 +5,14 @@
 
 #include "leader.h"
 
-MR_FN struct mr_presence *mr_presence(const struct mr_block *block)
-{
-    return &block->memory->plan.control->presence[block->launch.hop][block->launch.number % 2];
-}
-
 /* Returns whether this block is the first of its launch. Lane 0 only. */
 MR_FN bool mr_block_enter(const struct mr_block *block)
 {
     struct mr_turnstile *turnstile = mr_turnstile(block);
     mr_atomic_max(&turnstile->tickets, mr_load_relaxed(&block->hop->retired));
-    if (mr_atomic_add(&turnstile->arrivals, 1) != 0)
+    uint32_t arrival = (uint32_t)mr_atomic_add(&turnstile->arrivals, 1);
+    block->memory->place = 2 * arrival + block->launch.number % 2;
+    if (arrival != 0)
         return false;
     mr_store_relaxed_sys(&mr_presence(block)->entered, block->launch.number);
     return true;
@@ -63,7 +60,7 @@ MR_FN void mr_block_live(struct mr_block *block)
     mr_copy_words(group, &block->memory->plan, plan, sizeof *plan - unused_bytes);
     block->hop = &block->memory->plan.hops[block->launch.hop];
 
-    struct mr_leader leader = {0, 0, 0, 0, false, false, false, false};
+    struct mr_leader leader = {0, 0, 0, 0, 0, false, false, false, false};
     bool leads = mr_group_any(group, group.lane == 0 && mr_block_enter(block));
     bool has_baton = leads && mr_leader_begin(block, &leader);
     if (has_baton || !leads)

@@ -31,6 +31,12 @@ struct mr_program_request {
     const struct mr_settings *settings;
 };
 
+/* On a GPU. The cpu back end's blocks have no more. */
+static inline uint32_t mr_groups_in_block(uint32_t group, uint32_t threads)
+{
+    return group == MR_BLOCK ? 1 : group == MR_WARP ? threads / 32 : threads;
+}
+
 /* Those marked "waits" may wait for every kernel on the device, so they need the keeper's hold. */
 struct mr_backend_ops {
     const char *name;
@@ -53,6 +59,8 @@ struct mr_backend_ops {
 
     /* Moves the mark, which is made if it is NULL, to the end of what is in the stream now. */
     int (*mark)(void *stream, struct mr_mark **mark);
+    /* Begins to copy words that kernels may be writing to mapped memory, and marks its end. */
+    int (*peek)(uint64_t *to, const uint64_t *from, size_t bytes, struct mr_mark **mark);
     /* True too after a fault of the device, which ends all work. */
     bool (*has_passed)(struct mr_mark *mark);
     void (*unmark)(struct mr_mark *mark);

@@ -93,7 +93,8 @@ static uint64_t serve(struct mr_keeper *keeper)
         if (must_abandon && p->asked_phase < MR_HALTING)
             mr_pipeline_fail(p, mr_fail(MR_ESTATE, "the process is exiting"), MR_HALTING);
         next_ns = mr_min(next_ns, mr_relay_serve(p, is_held));
-        next_ns = must_abandon ? next_ns : mr_min(next_ns, collect_loans(p));
+        if (!must_abandon)
+            next_ns = mr_min(next_ns, mr_min(collect_loans(p), mr_roster_serve(p)));
     }
     next_ns = must_abandon ? next_ns : mr_min(next_ns, trim_pools(keeper));
     if (is_held && is_clear(keeper))

@@ -45,6 +45,7 @@ int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
         return mr_fail(MR_ENOMEM, "no memory for a pipeline");
     pthread_mutex_init(&pipeline->failure_mutex, NULL);
     pthread_mutex_init(&pipeline->pool.mutex, NULL);
+    pthread_mutex_init(&pipeline->relay.roster.mutex, NULL);
     pipeline->flusher.ender.fd = -1;
     pipeline->stopping.fd = pipeline->halting.fd = pipeline->ended.fd = -1;
     pipeline->forks = mr_forks;
@@ -290,5 +291,6 @@ void mr_pipeline_destroy(mr_pipeline *pipeline)
     mr_waker_close(&pipeline->flusher.ender);
     pthread_mutex_destroy(&pipeline->failure_mutex);
     pthread_mutex_destroy(&pipeline->pool.mutex);
+    pthread_mutex_destroy(&pipeline->relay.roster.mutex);
     free(pipeline);
 }

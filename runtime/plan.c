@@ -125,11 +125,13 @@ int mr_relay_prepare(mr_pipeline *pipeline)
     rc = rc < 0 ? rc : pipeline->device.ops->load(&producer, &relay->programs[0]);
     for (uint32_t hop = 1; rc == 0 && hop < relay->hop_count; hop++)
         rc = prepare_consumer(pipeline, hop);
-    return rc;
+    return rc < 0 ? rc : mr_roster_prepare(pipeline);
 }
 
 void mr_relay_unload(mr_pipeline *pipeline)
 {
+    if (pipeline->relay.roster.mark)
+        pipeline->device.ops->unmark(pipeline->relay.roster.mark);
     for (uint32_t hop = 0; hop < pipeline->relay.hop_count; hop++)
         if (pipeline->relay.programs[hop])
             pipeline->device.ops->unload(pipeline->relay.programs[hop]);

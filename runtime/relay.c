@@ -26,6 +26,12 @@ bool mr_hop_is_resident(const mr_pipeline *pipeline, uint32_t hop)
     return false;
 }
 
+uint64_t mr_hop_heartbeat(const mr_pipeline *pipeline, uint32_t hop)
+{
+    const struct mr_presence *sides = pipeline->control->presence[hop];
+    return mr_max(mr_load_relaxed(&sides[0].heartbeat), mr_load_relaxed(&sides[1].heartbeat));
+}
+
 bool mr_relay_is_resident(const mr_pipeline *pipeline)
 {
     for (uint32_t hop = 0; hop < pipeline->relay.hop_count; hop++)

@@ -2,7 +2,7 @@
 #ifndef MILLRACE_RUNTIME_RELAY_H
 #define MILLRACE_RUNTIME_RELAY_H
 
-#include "backend.h"
+#include "roster.h"
 
 /* The keeper's alone while the pipeline is attached to it, but for the atomics. */
 struct mr_relay {
@@ -16,6 +16,7 @@ struct mr_relay {
     uint64_t launched_ns, active_ns;
     uint64_t accepted; /* at the last look */
     bool is_serial;    /* the latest launch's kernels could not overlap */
+    struct mr_roster roster;
 };
 
 /* Loads every kernel and writes the plan. Both need the keeper's hold. */
@@ -37,5 +38,7 @@ void mr_relay_recall(mr_pipeline *pipeline, uint64_t number);
 bool mr_hop_has_answered(const mr_pipeline *pipeline, uint32_t hop);
 bool mr_hop_is_resident(const mr_pipeline *pipeline, uint32_t hop);
 bool mr_relay_is_resident(const mr_pipeline *pipeline);
+/* The device's clock when the hop was last led; it moves about every millisecond. */
+uint64_t mr_hop_heartbeat(const mr_pipeline *pipeline, uint32_t hop);
 
 #endif

@@ -118,9 +118,11 @@ static void watch(struct steward *steward)
     }
 }
 
-/* Names the messages with no verdict in the lane that has waited longest. */
-static void name_suspects(const mr_pipeline *pipeline, char *text, size_t size)
+/* The messages with no verdict in the lane that has waited longest. */
+static struct mr_held longest_waiting(const mr_pipeline *pipeline)
 {
+    struct mr_held held = {.lane = mr_clients_are_owed(pipeline) ? pipeline->writer_count
+                                                                 : pipeline->source_count};
     uint64_t oldest_ns = UINT64_MAX;
     for (uint32_t i = pipeline->source_count; i--;) {
         const mr_writer *writer = pipeline->writers[i];
@@ -128,12 +130,9 @@ static void name_suspects(const mr_pipeline *pipeline, char *text, size_t size)
         if (first == end || mr_writer_descriptor(writer, first)->time_ns > oldest_ns)
             continue;
         oldest_ns = mr_writer_descriptor(writer, first)->time_ns;
-        if (first + 1 == end)
-            snprintf(text, size, "message number %" PRIu64 " of source %u", first, i);
-        else
-            snprintf(text, size, "one of the messages %" PRIu64 " to %" PRIu64 " of source %u",
-                     first, end - 1, i);
+        held = (struct mr_held){i, (uint32_t)(end - first), first, end - 1};
     }
+    return held;
 }
 
 static void report_stuck(mr_pipeline *pipeline)
@@ -141,17 +140,18 @@ static void report_stuck(mr_pipeline *pipeline)
     uint32_t hop = pipeline->relay.hop_count - 1;
     while (hop && !mr_hop_is_resident(pipeline, hop))
         hop--;
-    char suspects[128];
-    snprintf(suspects, sizeof suspects,
-             mr_clients_are_owed(pipeline) ? "a client's request" : "a flush");
-    name_suspects(pipeline, suspects, sizeof suspects);
+    struct mr_held held[MR_MAX_HOPS] = {0};
+    bool is_known = mr_roster_call(pipeline, held) && held[hop].count;
+    char messages[128];
+    mr_held_describe(pipeline, is_known ? held[hop] : longest_waiting(pipeline), messages,
+                     sizeof messages);
     pthread_mutex_lock(&pipeline->failure_mutex);
     if (pipeline->failure == MR_EDEADLINE)
         pipeline->failure = 0; /* this is its cause */
     pthread_mutex_unlock(&pipeline->failure_mutex);
-    int rc = mr_fail(MR_EDEADLINE,
-                     "%s did not return by the stop's deadline; what has waited longest is %s",
-                     hop ? pipeline->steps[hop - 1]->name : "the producer", suspects);
+    int rc = mr_fail(MR_EDEADLINE, "%s did not return by the stop's deadline; %s %s",
+                     hop ? pipeline->steps[hop - 1]->name : "the producer",
+                     is_known ? "it holds" : "there is no verdict yet on", messages);
     mr_pipeline_fail(pipeline, rc, MR_HALTING);
 }
 

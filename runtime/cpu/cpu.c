@@ -175,6 +175,14 @@ static int cpu_mark(void *stream, struct mr_mark **mark)
     return 0;
 }
 
+static int cpu_peek(uint64_t *to, const uint64_t *from, size_t bytes, struct mr_mark **mark)
+{
+    (void)mark;
+    for (size_t i = 0; i < bytes / sizeof *to; i++)
+        to[i] = mr_load_relaxed(&from[i]);
+    return 0;
+}
+
 static bool cpu_has_passed(struct mr_mark *mark)
 {
     (void)mark;
@@ -192,5 +200,6 @@ const struct mr_backend_ops mr_cpu_backend = {
     .launch = cpu_launch,
     .is_running = cpu_is_running,
     .mark = cpu_mark,
+    .peek = cpu_peek,
     .has_passed = cpu_has_passed,
 };

@@ -145,9 +145,7 @@ static int cuda_load(const struct mr_program_request *request, struct mr_program
     struct mr_program *program = calloc(1, sizeof *program);
     if (!program)
         return mr_fail(MR_ENOMEM, "no memory for a kernel");
-    uint32_t groups = request->group == MR_BLOCK  ? 1
-                      : request->group == MR_WARP ? request->threads / 32
-                                                  : request->threads;
+    uint32_t groups = mr_groups_in_block(request->group, request->threads);
     program->threads = request->threads;
     program->workspace_bytes = groups * (uint32_t)mr_padded(request->workspace_bytes);
     CUstreamCaptureMode mode = mr_driver_enter();
@@ -199,6 +197,21 @@ static int cuda_mark(void *stream, struct mr_mark **mark)
     return rc;
 }
 
+static int cuda_peek(uint64_t *to, const uint64_t *from, size_t bytes, struct mr_mark **mark)
+{
+    CUstream stream;
+    CUstreamCaptureMode mode = mr_driver_enter();
+    int rc = mr_driver_check(create_stream(&stream), "make a stream");
+    if (rc == 0) {
+        rc = mr_driver_check(mr_driver.cuMemcpyDtoHAsync(to, (CUdeviceptr)from, bytes, stream),
+                             "copy from the GPU");
+        rc = rc < 0 ? rc : cuda_mark(stream, mark);
+        mr_driver.cuStreamDestroy(stream);
+    }
+    mr_driver_leave(mode);
+    return rc;
+}
+
 static bool cuda_has_passed(struct mr_mark *mark)
 {
     CUstreamCaptureMode mode = mr_driver_enter();
@@ -225,6 +238,7 @@ const struct mr_backend_ops mr_cuda_backend = {
     .launch = cuda_launch,
     .is_running = cuda_is_running,
     .mark = cuda_mark,
+    .peek = cuda_peek,
     .has_passed = cuda_has_passed,
     .unmark = cuda_unmark,
 };

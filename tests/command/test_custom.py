@@ -6,10 +6,11 @@ from pathlib import Path
 from signal import SIGHUP, SIGINT
 
 import numpy as np
+import pytest
 import scipy.signal
 import zmq
 
-from harness import MILLRACE, run
+from harness import MILLRACE, join, run
 
 SHIFT = """\
 #define MR_STAGE_OPTIONS(X) X(float, gain, "1", "what to multiply by")
@@ -113,12 +114,29 @@ def test_a_stage_compiled_ahead_of_time_needs_no_compiler(start):
     assert millrace.output == b"cde\n" and not Path("cache").exists()
 
 
-def test_a_stage_that_never_returns_is_named_and_the_command_exits(start, peer):
+def start_stuck(start, arguments):
     Path("stuck.c").write_text(STUCK)
     # The command has to exit without joining its threads.
     env = {"TSAN_OPTIONS": os.environ.get("TSAN_OPTIONS", "") + " report_thread_leaks=0"}
-    arguments = "--stage custom:stuck.c --stop-timeout 500ms --out push:ipc://out,bind"
-    millrace = start(arguments, env=env)
+    return start(f"--stop-timeout 500ms {arguments}", env=env)
+
+
+@pytest.mark.parametrize("group", ["MR_THREAD", "MR_WARP", "MR_BLOCK"])
+def test_the_one_stuck_message_is_named_among_many_in_flight(start, backend, group):
+    lines = [b"stuck" if number == 617 else b"fine" for number in range(1000)]
+    stage = f"custom:stuck.c,define=MR_STAGE_GROUP={group}"
+    millrace = start_stuck(start, f"--stage pass --stage {stage}")
+    millrace.feed(join(lines))
+    summary = millrace.finish(signal=SIGINT, status=1)
+    assert f"{stage} did not return" in summary["error"]
+    if backend == "cuda" and os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
+        assert "no verdict yet on messages from number" in summary["error"]
+    else:
+        assert "it holds message number 617 of source 0" in summary["error"]
+
+
+def test_a_stage_that_never_returns_is_named_and_the_command_exits(start, peer):
+    millrace = start_stuck(start, "--stage custom:stuck.c --out push:ipc://out,bind")
     millrace.feed(b"fine\n")
     assert peer(zmq.PULL, connect="ipc://out").recv() == b"fine"
     millrace.feed(b"stuck\n")

@@ -189,6 +189,14 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstr
     return result;
 }
 
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream)
+{
+    CUresult result = stream ? admit(__func__) : CUDA_ERROR_INVALID_HANDLE;
+    if (result == CUDA_SUCCESS)
+        mr_cpu_backend.peek(to, (const uint64_t *)from, bytes, NULL);
+    return result;
+}
+
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream)
 {
     CUresult result = stream ? admit(__func__) : CUDA_ERROR_INVALID_HANDLE;
