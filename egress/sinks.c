@@ -13,3 +13,8 @@ int mr_sink_open(mr_pipeline *pipeline, const char *spec)
 {
     return mr_port_open(pipeline, mr_sink_kinds, spec);
 }
+
+int mr_dead_letter_open(mr_pipeline *pipeline, const char *spec)
+{
+    return mr_port_open_for_dead_letters(pipeline, mr_sink_kinds, spec);
+}

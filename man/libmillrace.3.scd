@@ -35,6 +35,9 @@ or installs a signal handler.
 *mr_source_open*(), *mr_stage_add*(), *mr_sink_open*(), *mr_serve_open*()
 	Add what a spec names; see *millrace-spec*(7).
 
+*mr_dead_letter_open*()
+	Adds a sink for the messages that fail or are dropped, as they were written.
+
 *mr_branch_add*()
 	Begins a branch, for the messages that its test passes.
 
@@ -102,8 +105,12 @@ The application's own kernel can send requests, with <millrace/client.h>.
 
 ## Counters and names
 
-*mr_pipeline_counters*(), *mr_source_counters*(), *mr_sink_counters*()
+*mr_pipeline_counters*(), *mr_source_counters*(), *mr_stage_counters*(), *mr_sink_counters*()
 	Fill a struct whose _struct_size_ the caller has set.
+
+*mr_pipeline_latency*(), *mr_pipeline_health*()
+	Do the same with a histogram, and with the state, the bottleneck and the
+	cause of a stall.
 
 *mr_pipeline_backend*(), *mr_pipeline_backend_detail*()
 	Name the back end, and the device or the reason.

@@ -24,7 +24,8 @@ int mr_branches_check(const mr_pipeline *pipeline)
 {
     uint32_t heard = 0;
     for (uint32_t i = 0; i < pipeline->reader_count; i++)
-        heard |= pipeline->readers[i]->branch ? 1U << pipeline->readers[i]->branch : UINT32_MAX;
+        if (!mr_takes_dead_letters(pipeline->readers[i]))
+            heard |= pipeline->readers[i]->branch ? 1U << pipeline->readers[i]->branch : UINT32_MAX;
     for (uint32_t i = 0; i < pipeline->chain.count; i++)
         if (pipeline->steps[i]->branch && !(heard >> pipeline->steps[i]->branch & 1))
             return mr_fail(MR_EINVAL,

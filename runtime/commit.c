@@ -57,6 +57,10 @@ int mr_writer_commit(mr_writer *writer)
         writer->next.sequence = writer->committed;
         return mr_claim_check_open(writer);
     }
+    if (writer->time_ns - writer->last_probe_ns >= MR_PROBE_GAP_NS) {
+        writer->last_probe_ns = writer->time_ns;
+        mr_probes_set(&writer->probes, writer->next.sequence);
+    }
     if (may_go_express(writer))
         write_express(writer);
     /* [submit] Publishes the filled slots to the producer. */

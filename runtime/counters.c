@@ -1,20 +1,23 @@
 /* Every count comes from the verdicts in host memory, so it survives a fault of the device. */
+#include "counters.h"
+
+#include "backlog.h"
 #include "client.h"
 #include "port.h"
 #include "process.h"
 #include "reader.h"
-#include "steward.h"
+#include "step.h"
 #include "writer.h"
 
-static struct mr_tally furthest_tally(const mr_pipeline *pipeline, uint32_t lane)
+struct mr_tally mr_furthest_tally(const mr_pipeline *pipeline, uint32_t lane,
+                                  struct mr_fates *fates)
 {
-    struct mr_tally furthest = {0};
-    for (uint32_t i = 0; i < pipeline->reader_count; i++) {
-        struct mr_tally tally = mr_reader_tally(pipeline->readers[i], lane);
-        if (tally.sequence > furthest.sequence)
-            furthest = tally;
-    }
-    return furthest;
+    const mr_reader *furthest = pipeline->readers[0];
+    for (uint32_t i = 1; i < pipeline->reader_count; i++)
+        if (mr_reader_tally(pipeline->readers[i], lane).sequence >
+            mr_reader_tally(furthest, lane).sequence)
+            furthest = pipeline->readers[i];
+    return mr_post_read(&furthest->posts[lane], fates);
 }
 
 static void add_verdicts(struct mr_tally *sum, struct mr_tally tally)
@@ -23,15 +26,51 @@ static void add_verdicts(struct mr_tally *sum, struct mr_tally tally)
         sum->verdicts[i] += tally.verdicts[i];
 }
 
-static struct mr_tally count_to_end(const mr_writer *writer, struct mr_tally from, uint32_t branch)
+static void add_outcome(struct mr_outcome *sum, struct mr_tally tally, const struct mr_fates *fates)
+{
+    add_verdicts(&sum->tally, tally);
+    for (uint32_t i = 0; i < MR_MAX_HOPS; i++) {
+        sum->fates.at[i].filtered += fates->at[i].filtered;
+        sum->fates.at[i].failed += fates->at[i].failed;
+        sum->fates.at[i].passed += fates->at[i].passed;
+    }
+}
+
+static void walk_to_end(struct mr_cursor *cursor)
+{
+    while (mr_cursor_find(cursor, true)) {
+        struct mr_entry entry = mr_cursor_entry(cursor);
+        mr_cursor_advance(cursor, &entry);
+    }
+}
+
+static void settle_source(mr_pipeline *pipeline, uint32_t lane)
 {
     struct mr_cursor cursor;
-    mr_cursor_start(&cursor, &writer->lane, from, branch);
-    while (mr_cursor_find(&cursor, true)) {
-        struct mr_entry entry = mr_cursor_entry(&cursor);
-        mr_cursor_advance(&cursor, &entry);
+    struct mr_fates fates;
+    mr_cursor_start(&cursor, &pipeline->writers[lane]->lane,
+                    mr_furthest_tally(pipeline, lane, &fates), 0);
+    cursor.fates = fates;
+    walk_to_end(&cursor);
+    add_verdicts(&pipeline->final_tally, cursor.tally);
+    add_outcome(&pipeline->monitor->final_outcome, cursor.tally, &cursor.fates);
+}
+
+static void settle_sink(struct mr_port *port)
+{
+    const mr_pipeline *pipeline = port->pipeline;
+    const uint64_t *verdicts = pipeline->monitor->final_outcome.tally.verdicts;
+    if (mr_takes_dead_letters(port->reader)) {
+        port->owed = verdicts[MR_FAILED] + verdicts[MR_DROPPED];
+        return;
     }
-    return cursor.tally;
+    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
+        struct mr_cursor cursor;
+        mr_cursor_start(&cursor, &pipeline->writers[i]->lane, mr_reader_tally(port->reader, i),
+                        port->reader->branch);
+        walk_to_end(&cursor);
+        port->owed += cursor.tally.verdicts[MR_OUTPUT];
+    }
 }
 
 void mr_counters_settle(mr_pipeline *pipeline)
@@ -39,13 +78,10 @@ void mr_counters_settle(mr_pipeline *pipeline)
     /* The lock keeps large messages in place while a reader releases them under the walk. */
     pthread_mutex_lock(&pipeline->pool.mutex);
     for (uint32_t i = 0; i < pipeline->source_count; i++)
-        add_verdicts(&pipeline->final_tally,
-                     count_to_end(pipeline->writers[i], furthest_tally(pipeline, i), 0));
+        settle_source(pipeline, i);
     for (struct mr_port *port = pipeline->ports; port; port = port->next)
-        for (uint32_t i = 0; port->kind->sink && i < pipeline->writer_count; i++)
-            port->owed += count_to_end(pipeline->writers[i], mr_reader_tally(port->reader, i),
-                                       port->reader->branch)
-                              .verdicts[MR_OUTPUT];
+        if (port->kind->sink)
+            settle_sink(port);
     pthread_mutex_unlock(&pipeline->pool.mutex);
 }
 
@@ -58,7 +94,7 @@ int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
     struct mr_tally sum = phase == MR_ENDED ? pipeline->final_tally : (struct mr_tally){0};
     for (uint32_t i = 0; phase != MR_CONFIGURING && i < pipeline->source_count; i++) {
         if (phase != MR_ENDED)
-            add_verdicts(&sum, furthest_tally(pipeline, i));
+            add_verdicts(&sum, mr_furthest_tally(pipeline, i, NULL));
         counters.accepted += mr_lane_accepted(&pipeline->writers[i]->lane);
         counters.refused += pipeline->writers[i]->refused;
     }
@@ -99,7 +135,12 @@ int mr_source_counters(const mr_pipeline *pipeline, unsigned index, struct mr_so
         counters.lost = source->full == MR_FULL_BLOCK ? missed : 0;
         counters.read_bytes = source->read_bytes;
         counters.total_bytes = source->total_bytes;
+        counters.overflowed = source->reader ? 0 : missed;
     }
+    struct mr_backlog backlog = mr_backlog_of_lane(writer);
+    counters.in_stages = backlog.accepted - backlog.delivered;
+    counters.in_sinks = backlog.delivered - backlog.released;
+    counters.fill = backlog.fill;
     return mr_fill_sized(out, &counters, sizeof counters);
 }
 
@@ -113,7 +154,9 @@ int mr_sink_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sink
     const mr_reader *reader = pipeline->readers[index];
     const struct mr_port *sink = reader->sink;
     bool has_ended = pipeline->phase == MR_ENDED;
-    struct mr_sink_counters counters = {.name = "reader"};
+    struct mr_sink_counters counters = {.name = "reader",
+                                        .backlog = mr_backlog_of_reader(reader),
+                                        .takes_dead_letters = mr_takes_dead_letters(reader)};
     if (sink) {
         counters.name = sink->name;
         counters.sent = sink->sent;
@@ -124,5 +167,58 @@ int mr_sink_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sink
     }
     for (uint32_t i = 0; !sink && reader->what & MR_READ_OUTPUTS && i < pipeline->writer_count; i++)
         counters.sent += mr_reader_tally(reader, i).verdicts[MR_OUTPUT];
+    for (uint32_t i = 0; !sink && counters.takes_dead_letters && i < pipeline->source_count; i++) {
+        struct mr_tally tally = mr_reader_tally(reader, i);
+        counters.sent += tally.verdicts[MR_FAILED] + tally.verdicts[MR_DROPPED];
+    }
+    return mr_fill_sized(out, &counters, sizeof counters);
+}
+
+static struct mr_outcome outcome_so_far(const mr_pipeline *pipeline, enum mr_phase_of_life phase)
+{
+    if (phase == MR_ENDED)
+        return pipeline->monitor->final_outcome;
+    struct mr_outcome sum = {0};
+    for (uint32_t i = 0; phase != MR_CONFIGURING && i < pipeline->source_count; i++) {
+        struct mr_fates fates;
+        struct mr_tally tally = mr_furthest_tally(pipeline, i, &fates);
+        add_outcome(&sum, tally, &fates);
+    }
+    return sum;
+}
+
+/* An input has passed a stage if it passed the stage's whole branch, or ended later on its way. */
+static void count_stage(const mr_pipeline *pipeline, uint32_t hop, struct mr_outcome outcome,
+                        struct mr_stage_counters *out)
+{
+    const struct mr_fates *fates = &outcome.fates;
+    const uint64_t *verdicts = outcome.tally.verdicts;
+    uint32_t branch = pipeline->steps[hop - 1]->branch;
+    out->filtered = hop == 1 ? verdicts[MR_FILTERED] : fates->at[hop].filtered;
+    out->failed = hop == 1 ? verdicts[MR_FAILED] : fates->at[hop].failed;
+    for (uint32_t other = 0; hop == 1 && other < MR_MAX_HOPS; other++) {
+        out->filtered -= fates->at[other].filtered;
+        out->failed -= fates->at[other].failed;
+    }
+    out->passed = branch ? fates->at[branch].passed : verdicts[MR_PASSED];
+    for (uint32_t later = hop + 1; later <= pipeline->chain.count; later++)
+        if (!branch || pipeline->steps[later - 1]->branch == branch)
+            out->passed += fates->at[later].filtered + fates->at[later].failed;
+}
+
+int mr_stage_counters(const mr_pipeline *pipeline, unsigned index, struct mr_stage_counters *out)
+{
+    if (mr_is_inherited(pipeline))
+        return mr_require_own(pipeline);
+    if (index >= pipeline->chain.count)
+        return mr_fail(MR_EINVAL, "there is no stage %u; the pipeline has %u", index,
+                       pipeline->chain.count);
+    enum mr_phase_of_life phase = pipeline->phase;
+    struct mr_stage_counters counters = {
+        .name = pipeline->steps[index]->name,
+        .resident = phase != MR_CONFIGURING && mr_hop_is_resident(pipeline, index + 1),
+        .heartbeat_age_ns = pipeline->monitor->pulses[index + 1].age_ns,
+    };
+    count_stage(pipeline, index + 1, outcome_so_far(pipeline, phase), &counters);
     return mr_fill_sized(out, &counters, sizeof counters);
 }

@@ -12,6 +12,15 @@ struct mr_tally {
     uint64_t verdicts[MR_DROPPED + 1]; /* by mr_status; MR_OUTPUT counts output messages */
 };
 
+/* Where in the chain a tally's inputs ended. The commonest fates cost nothing to count, since they
+ * are what is left of the tally: hop 1 has no counts here, and nor has the trunk. */
+struct mr_fates {
+    struct {
+        uint64_t filtered, failed; /* by the hop of this number */
+        uint64_t passed;           /* in the branch of this number */
+    } at[MR_MAX_HOPS];
+};
+
 /* One input and what became of it. */
 struct mr_entry {
     uint8_t *input, *room;
@@ -27,8 +36,10 @@ struct mr_cursor {
     uint32_t branch;    /* the only one whose outputs it sees, or 0 */
     uint32_t next_part; /* of the current entry */
     bool has_express;   /* the current entry is `express` */
+    bool has_new_fates;
     struct mr_entry express;
     mr_word_t payload[MR_EXPRESS_BUFFER_WORDS] MR_ALIGNED(16);
+    struct mr_fates fates;
 };
 
 void mr_cursor_start(struct mr_cursor *cursor, const struct mr_host_lane *lane,
@@ -92,6 +103,18 @@ static inline struct mr_span mr_entry_part(const struct mr_entry *entry, uint32_
     return mr_result_part(entry->input, entry->room, entry->result, index);
 }
 
+static inline void mr_cursor_count_fate(struct mr_cursor *cursor, const struct mr_result *result)
+{
+    bool has_passed = result->status == MR_PASSED;
+    uint32_t at = has_passed ? result->branch : result->span.at % 32;
+    if (at == (has_passed ? 0 : 1) || at >= MR_MAX_HOPS)
+        return;
+    cursor->fates.at[at].passed += has_passed;
+    cursor->fates.at[at].filtered += result->status == MR_FILTERED;
+    cursor->fates.at[at].failed += result->status == MR_FAILED;
+    cursor->has_new_fates = true;
+}
+
 /* Counts the current entry, and moves past it. */
 static inline void mr_cursor_advance(struct mr_cursor *cursor, const struct mr_entry *entry)
 {
@@ -100,6 +123,7 @@ static inline void mr_cursor_advance(struct mr_cursor *cursor, const struct mr_e
         tally->verdicts[MR_OUTPUT] += (mr_entry_part(entry, i).size & MR_LAST_PART) != 0;
     tally->verdicts[entry->result.status]++;
     tally->sequence++;
+    mr_cursor_count_fate(cursor, &entry->result);
     if (cursor->has_express)
         tally->lap = mr_express_next_lap((uint32_t)tally->lap);
     cursor->has_express = false;

@@ -54,6 +54,7 @@ int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->halting);
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->ended);
     rc = rc < 0 ? rc : mr_settings_from(options, &pipeline->settings);
+    rc = rc < 0 ? rc : mr_monitor_open(pipeline);
     rc = rc < 0 ? rc : choose_backend(pipeline);
     rc = rc < 0 ? rc : mr_process_watch(pipeline);
     if (rc < 0) {
@@ -284,6 +285,7 @@ void mr_pipeline_destroy(mr_pipeline *pipeline)
         mr_reader_free(pipeline->readers[i]);
     for (uint32_t i = 0; i < pipeline->client_count; i++)
         free(pipeline->clients[i]);
+    mr_monitor_close(pipeline);
     mr_waker_close(&pipeline->steward_waker);
     mr_waker_close(&pipeline->stopping);
     mr_waker_close(&pipeline->halting);

@@ -5,6 +5,7 @@
 #include "cursor.h"
 #include "flush.h"
 #include "memory.h"
+#include "monitor.h"
 #include "pool.h"
 #include "relay.h"
 
@@ -37,6 +38,7 @@ struct mr_pipeline {
     struct mr_port *ports; /* a list of sources and sinks */
     struct mr_registration *registrations;
     struct mr_keeper *keeper;
+    struct mr_monitor *monitor;
     struct mr_control *_Atomic control; /* a stop may look for it during the start */
     struct mr_holdings holdings;
     bool has_device_reader, has_steward;

@@ -186,6 +186,18 @@ int mr_port_open(mr_pipeline *pipeline, const struct mr_kind *const *kinds, cons
     return rc;
 }
 
+int mr_port_open_for_dead_letters(mr_pipeline *pipeline, const struct mr_kind *const *kinds,
+                                  const char *spec)
+{
+    int rc = mr_port_open(pipeline, kinds, spec);
+    if (rc < 0)
+        return rc;
+    mr_reader *reader = pipeline->readers[pipeline->reader_count - 1];
+    reader->what = MR_READ_DEAD_LETTERS;
+    reader->branch = 0;
+    return 0;
+}
+
 static int start_thread(struct mr_port *port)
 {
     const cpu_set_t *cpus = &port->pipeline->settings.cpus;

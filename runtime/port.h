@@ -53,8 +53,9 @@ struct mr_port {
     /* A sink's: */
     mr_reader *reader;
     _Atomic uint64_t sent;
-    uint64_t owed; /* outputs, once the pipeline has ended */
-    atomic_bool is_stalled, is_done;
+    uint64_t owed;               /* outputs, once the pipeline has ended */
+    _Atomic uint64_t recoveries; /* times that it has moved on, after being full */
+    atomic_bool is_stalled, lacks_peer, is_done;
     bool awaits_peers; /* set by the kind: until they have come, it drops nothing */
 
     bool has_thread;
@@ -112,6 +113,8 @@ struct mr_kind {
 
 /* `kinds` is ended by NULL. */
 int mr_port_open(mr_pipeline *pipeline, const struct mr_kind *const *kinds, const char *spec);
+int mr_port_open_for_dead_letters(mr_pipeline *pipeline, const struct mr_kind *const *kinds,
+                                  const char *spec);
 
 /* For a kind's open: these fail if another port has the file, so that no input is also an output.
  * The second is for a file that the port is going to make. */

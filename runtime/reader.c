@@ -1,5 +1,6 @@
 #include "reader.h"
 
+#include "letter.h"
 #include "process.h"
 #include "step.h"
 #include "writer.h"
@@ -14,8 +15,10 @@ int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
     int rc = mr_pipeline_require_unstarted(pipeline, "a sink");
     if (rc < 0)
         return rc;
-    if (what > (MR_READ_OUTPUTS | MR_READ_VERDICTS | MR_READ_ON_DEVICE))
+    if (what >= 2 * MR_READ_DEAD_LETTERS)
         return mr_fail(MR_EINVAL, "%u is not a set of mr_read", what);
+    if (what > MR_READ_DEAD_LETTERS)
+        return mr_fail(MR_EINVAL, "dead letters need a reader of their own");
     if (pipeline->reader_count == MR_MAX_READERS)
         return mr_fail(MR_EINVAL, "a pipeline takes at most %d sinks", MR_MAX_READERS);
     mr_reader *reader = mr_allocate_lines(sizeof *reader);
@@ -30,8 +33,9 @@ int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
     }
     reader->pipeline = pipeline;
     reader->parts_end = MR_PART_CAPACITY;
-    reader->branch = pipeline->branch_count;
-    reader->what = what == MR_READ_VERDICTS ? what : what | MR_READ_OUTPUTS;
+    reader->what =
+        what == MR_READ_VERDICTS || what == MR_READ_DEAD_LETTERS ? what : what | MR_READ_OUTPUTS;
+    reader->branch = mr_takes_dead_letters(reader) ? 0 : pipeline->branch_count;
     pipeline->has_device_reader |= (what & MR_READ_ON_DEVICE) != 0;
     pipeline->readers[pipeline->reader_count++] = reader;
     *out = reader;
@@ -52,35 +56,6 @@ void mr_reader_free(mr_reader *reader)
     pthread_mutex_destroy(&reader->loans.mutex);
     free(reader->parts);
     free(reader);
-}
-
-/* ---- Tallies: a sequence lock, so that reading them never holds up the stream ---- */
-
-static void post_tally(struct mr_post *post, const struct mr_tally *tally)
-{
-    uint64_t words[MR_TALLY_WORDS], version = mr_load_relaxed(&post->version);
-    memcpy(words, tally, sizeof words);
-    mr_store_relaxed(&post->version, version + 1);
-    for (size_t i = 0; i < MR_TALLY_WORDS; i++)
-        mr_store_release(&post->tally[i], words[i]);
-    mr_store_release(&post->version, version + 2);
-}
-
-struct mr_tally mr_reader_tally(const mr_reader *reader, uint32_t lane)
-{
-    const struct mr_post *post = &reader->posts[lane];
-    uint64_t words[MR_TALLY_WORDS];
-    for (uint32_t spins = 0;; spins++) {
-        uint64_t version = mr_load_acquire(&post->version);
-        for (size_t i = 0; i < MR_TALLY_WORDS; i++)
-            words[i] = mr_load_acquire(&post->tally[i]);
-        if (version % 2 == 0 && version == mr_load_acquire(&post->version))
-            break;
-        mr_pause(spins);
-    }
-    struct mr_tally tally;
-    memcpy(&tally, words, sizeof tally);
-    return tally;
 }
 
 /* ---- Lending ---- */
@@ -203,10 +178,14 @@ static size_t lend_plain(mr_reader *reader, struct mr_cursor *cursor,
         uint64_t ahead = mr_min(sequence + PREFETCH_ENTRIES, end - 1) & lane.entry_mask;
         __builtin_prefetch(&lane.descriptors[ahead]);
         __builtin_prefetch(&lane.results[ahead]);
-        if (result->status == MR_FILTERED)
+        if (result->status == MR_FILTERED) {
+            mr_cursor_count_fate(cursor, result);
             continue;
+        }
         if (result->parts != 1 || input->large || !mr_cursor_follows(cursor, *result))
             break;
+        if (result->branch)
+            mr_cursor_count_fate(cursor, result);
         uint8_t *room =
             lane.host_bytes + lane.ring_bytes + (input->room_at & (lane.ring_bytes - 1));
         const void *data =
@@ -243,6 +222,8 @@ static size_t lend_from(mr_reader *reader, struct mr_cursor *cursor, struct mr_m
             !is_flush(reader, cursor))
             count += lend_plain(reader, cursor, out + count,
                                 mr_min(capacity - count, MR_PART_CAPACITY - reader->parts_lent));
+        else if (mr_takes_dead_letters(reader) && !cursor->has_express)
+            mr_skip_the_living(cursor);
         if (count == capacity || cursor->tally.sequence == cursor->end)
             break;
         struct mr_entry entry = mr_cursor_entry(cursor);
@@ -256,6 +237,13 @@ static size_t lend_from(mr_reader *reader, struct mr_cursor *cursor, struct mr_m
             if (count == capacity)
                 return count;
             out[count++] = heading(reader, cursor, &entry, entry.result.status);
+        }
+        if (mr_takes_dead_letters(reader) && mr_is_dead(entry.result) &&
+            !is_flush(reader, cursor)) {
+            out[count] = heading(reader, cursor, &entry, entry.result.status);
+            if (!mr_lend_as_written(reader, cursor, &out[count]))
+                return count;
+            count++;
         }
         if (entry.result.status == MR_FAILED && reader == reader->pipeline->readers[0])
             report_failure(reader, cursor, &entry);
@@ -298,7 +286,9 @@ static int lend(mr_reader *reader, struct mr_message *out, size_t capacity)
             continue;
         has_found = true;
         count += lend_from(reader, cursor, out + count, capacity - count);
-        post_tally(&reader->posts[lane], &cursor->tally);
+        mr_post_write(&reader->posts[lane], cursor);
+        if (!is_sealed && !mr_takes_dead_letters(reader))
+            mr_probes_reach(&pipeline->writers[lane]->probes, cursor->tally.sequence);
         if (count == 0 && cursor->tally.sequence < cursor->end)
             return mr_fail(MR_ESTATE, "%u parts are on loan; release them first", MR_PART_CAPACITY);
         if (count && reader->batch)
@@ -381,6 +371,8 @@ int mr_reader_borrow_batch(mr_reader *reader, struct mr_message *messages, size_
 {
     if (reader->what & MR_READ_VERDICTS)
         return mr_fail(MR_EINVAL, "a batch holds outputs alone; give verdicts their own reader");
+    if (mr_takes_dead_letters(reader))
+        return mr_fail(MR_EINVAL, "a batch holds outputs alone; borrow dead letters singly");
     struct mr_batch batch = {0};
     reader->batch = &batch;
     int rc = mr_reader_borrow(reader, messages, capacity, timeout_ms);

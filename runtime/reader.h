@@ -5,17 +5,10 @@
 #include "batch.h"
 #include "loans.h"
 #include "pipeline.h"
+#include "post.h"
 
 /* Room for the parts on loan. Only the pages that are used take memory. */
 #define MR_PART_CAPACITY (1U << 20)
-#define MR_TALLY_WORDS (sizeof(struct mr_tally) / sizeof(uint64_t))
-
-/* What a reader tells other threads about one lane. */
-struct mr_post {
-    _Atomic uint64_t released MR_ALIGNED(128);
-    uint64_t version MR_ALIGNED(128); /* odd while the tally is being written */
-    uint64_t tally[MR_TALLY_WORDS];
-};
 
 struct mr_reader {
     mr_pipeline *pipeline;
@@ -37,7 +30,15 @@ struct mr_reader {
 };
 
 /* How far the reader has come in a lane. Any thread. */
-struct mr_tally mr_reader_tally(const mr_reader *reader, uint32_t lane);
+static inline struct mr_tally mr_reader_tally(const mr_reader *reader, uint32_t lane)
+{
+    return mr_post_read(&reader->posts[lane], NULL);
+}
+
+static inline bool mr_takes_dead_letters(const mr_reader *reader)
+{
+    return reader->what == MR_READ_DEAD_LETTERS;
+}
 
 /* Gives each lane's writer the space of the messages below its count. */
 void mr_reader_free_up_to(mr_reader *reader, const uint64_t *ends);

@@ -1,14 +1,13 @@
 /* The thread of a sink. */
 #include "message.h"
 #include "port.h"
+#include "reader.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #define BATCH 256
-#define STALL_NS (2 * MR_SECOND) /* before a stall is noted */
 #define LOOK_NS (100 * MR_MS)
-#define NOTE_GAP_NS (60 * MR_SECOND)
 #define MAX_FLUSH_GAP_MS 256
 
 struct sink {
@@ -19,12 +18,19 @@ struct sink {
     uint64_t stalled_ns;  /* since when, or 0 */
     uint64_t hopeless_ns; /* the same, for a stall that may never end and is all that is left */
     uint64_t next_note_ns;
+    uint64_t last_call_ns;     /* for dead letters, once the pipeline is sealed; or 0 */
     struct mr_message *latest; /* under full=latest, a copy of the newest that found it full */
 };
 
-static bool is_halting(const struct sink *sink)
+/* A halt is what makes most dead letters, so their sink outlasts it. */
+static bool is_halting(struct sink *sink)
 {
-    return sink->port->pipeline->phase >= MR_HALTING;
+    const mr_pipeline *pipeline = sink->port->pipeline;
+    if (!mr_takes_dead_letters(sink->port->reader))
+        return pipeline->phase >= MR_HALTING;
+    if (!sink->last_call_ns && pipeline->phase >= MR_SEALED)
+        sink->last_call_ns = mr_clock_ns() + pipeline->settings.stop_timeout_ns;
+    return sink->last_call_ns && mr_clock_ns() >= sink->last_call_ns;
 }
 
 static bool may_lose(const struct mr_port *port)
@@ -34,6 +40,8 @@ static bool may_lose(const struct mr_port *port)
 
 static void note_progress(struct sink *sink)
 {
+    if (sink->stalled_ns)
+        sink->port->recoveries++;
     sink->stalled_ns = sink->hopeless_ns = 0;
     sink->port->is_stalled = false;
 }
@@ -65,10 +73,12 @@ static int watch_stall(struct sink *sink)
     uint64_t now = mr_clock_ns();
     if (!sink->stalled_ns)
         sink->stalled_ns = now;
+    port->lacks_peer = absence != NULL;
     port->is_stalled = true;
-    if (now - sink->stalled_ns >= STALL_NS && now >= sink->next_note_ns) {
-        mr_port_note(port, "stalled: %s", absence ? absence : "its reader is not keeping up");
-        sink->next_note_ns = now + NOTE_GAP_NS;
+    if (now - sink->stalled_ns >= MR_STALL_NS && now >= sink->next_note_ns) {
+        mr_note_always(&port->pipeline->settings, "%s: stalled: %s", port->name,
+                       absence ? absence : "its reader is not keeping up");
+        sink->next_note_ns = now + MR_STALL_NOTE_GAP_NS;
     }
     return check_hope(sink, absence, now);
 }
@@ -77,8 +87,9 @@ static int wait_for_space(struct sink *sink)
 {
     struct mr_port *port = sink->port;
     int rc = is_halting(sink) ? MR_ECLOSED : watch_stall(sink);
+    int stop_fd = mr_takes_dead_letters(port->reader) ? -1 : port->pipeline->halting.fd;
     if (rc == 0)
-        port->kind->wait(port, port->pipeline->halting.fd, mr_clock_ns() + LOOK_NS);
+        port->kind->wait(port, stop_fd, mr_clock_ns() + LOOK_NS);
     return rc;
 }
 

@@ -1,6 +1,8 @@
 #include "steward.h"
 
 #include "client.h"
+#include "counters.h"
+#include "fault.h"
 #include "keeper.h"
 #include "port.h"
 #include "reader.h"
@@ -18,6 +20,7 @@ struct steward {
     mr_pipeline *pipeline;
     uint64_t deadline_ns; /* of the stop, once one is asked for */
     uint64_t changed_ns, delivered;
+    uint64_t monitor_ns; /* when the monitor's next look is due */
 };
 
 /* Wakes the readers that have news. Returns whether any that sleeps is owed a verdict. */
@@ -76,7 +79,7 @@ static uint64_t follow_stop(struct steward *steward, uint64_t now)
     return now < closing_ns ? closing_ns : steward->deadline_ns;
 }
 
-/* One look at everything. Returns when to look again: 0 at once, or MR_NEVER. */
+/* One look at everything. Returns when to look again, or 0 for at once. */
 static uint64_t look(struct steward *steward, bool *is_finished)
 {
     mr_pipeline *pipeline = steward->pipeline;
@@ -91,6 +94,9 @@ static uint64_t look(struct steward *steward, bool *is_finished)
     *is_finished = is_over && pipeline->busy_sinks == 0 && has_served_clients;
     uint64_t next_ns = *is_finished ? now : follow_stop(steward, now);
     *is_finished |= pipeline->asked_phase >= MR_HALTING;
+    if (now >= steward->monitor_ns && !*is_finished)
+        steward->monitor_ns = mr_monitor_look(pipeline, now);
+    next_ns = mr_min(next_ns, steward->monitor_ns);
     if (progress.delivered != steward->delivered && (has_sleeper || is_ending))
         steward->changed_ns = now;
     steward->delivered = progress.delivered;
@@ -184,6 +190,7 @@ static void seal(mr_pipeline *pipeline)
         lane->final_head = mr_lane_outbound_head(lane);
     }
     mr_clients_seal(pipeline);
+    mr_fault_explain(pipeline);
     pipeline->phase = MR_SEALED;
     for (uint32_t i = 0; i < pipeline->reader_count; i++)
         mr_waker_wake(&pipeline->readers[i]->waker);
@@ -199,6 +206,7 @@ void *mr_steward_main(void *argument)
     mr_ports_join(pipeline);
     mr_flush_join(pipeline);
     mr_counters_settle(pipeline);
+    mr_log_catch_up(&pipeline->settings);
     pipeline->phase = MR_ENDED;
     mr_waker_ring(&pipeline->ended);
     return NULL;

@@ -7,7 +7,4 @@
 
 void *mr_steward_main(void *argument);
 
-/* Fixes the final counts of a sealed pipeline. */
-void mr_counters_settle(mr_pipeline *pipeline);
-
 #endif

@@ -3,6 +3,7 @@
 #define MILLRACE_RUNTIME_WRITER_H
 
 #include "lane.h"
+#include "latency.h"
 #include "pipeline.h"
 
 /* Places in a lane's rings. All run freely, and are masked at use. */
@@ -19,12 +20,13 @@ struct mr_writer {
     _Atomic uint64_t refused;
     struct mr_waker waker;
     struct mr_host_lane lane;
+    struct mr_probes probes;
 
     /* The owning thread's alone: */
     struct mr_position next MR_ALIGNED(128);
     struct mr_position freed; /* a cached copy of the slowest reader's */
     uint64_t committed;
-    uint64_t time_ns, last_commit_ns;
+    uint64_t time_ns, last_commit_ns, last_probe_ns;
     uint32_t larges;
     uint32_t lap, express_words; /* of the latest express message */
     uint64_t last_size, last_parts, last_room_bytes;

@@ -78,7 +78,8 @@ struct mr_options {
     uint64_t memory_bytes;      /* the pool for large messages; 0: 512 MiB, or the largest one */
     const char *cpus;           /* where the library's threads run, as "2,4-7"; NULL: anywhere */
     /* Receives one-line notes (a missing peer, a stalled sink, a refused message) from any thread.
-     * It must not call the library. */
+     * Past a burst of 100 it gets 10 a second, and a count of the rest. It must not call the
+     * library. */
     void (*log)(void *context, const char *note);
     void *log_context;
     /* The application's ZeroMQ context, for inproc:// endpoints. It must come from the same copy of
@@ -100,6 +101,10 @@ MR_API int mr_pipeline_create(mr_pipeline **out, const struct mr_options *option
 MR_API int mr_source_open(mr_pipeline *pipeline, const char *spec);
 MR_API int mr_stage_add(mr_pipeline *pipeline, const char *spec);
 MR_API int mr_sink_open(mr_pipeline *pipeline, const char *spec);
+
+/* Adds a sink that gets what MR_READ_DEAD_LETTERS lends, whatever the branch. After an abort or a
+ * fault of the device it has one more stop time-out to send them. */
+MR_API int mr_dead_letter_open(mr_pipeline *pipeline, const char *spec);
 
 /* Begins a branch. `test` is a stage's spec, and counts as a stage. A message takes the first
  * branch whose test passes it, and is filtered if none does. The stages, sinks and readers added
@@ -172,7 +177,8 @@ struct mr_part {
 enum mr_status { MR_OUTPUT, MR_PASSED, MR_FILTERED, MR_FAILED, MR_DROPPED };
 
 /* To write one, zero it and give either data and size, or parts and part_count.
- * A borrowed output has both: data and size are those of its last part. A verdict has neither. */
+ * A borrowed output has both: data and size are those of its last part. So has a dead letter.
+ * A verdict has neither. */
 struct mr_message {
     const void *data;
     size_t size;
@@ -223,6 +229,9 @@ enum mr_read {
     /* Outputs, whose bytes are lent in device memory. They are complete when borrowed, for any
      * stream of the primary context. Messages and lists of parts are in host memory. */
     MR_READ_ON_DEVICE = 4,
+    /* Alone: the inputs whose status is MR_FAILED or MR_DROPPED, with all their parts as written.
+     */
+    MR_READ_DEAD_LETTERS = 8,
 };
 
 /* Adds a sink that the program drains, before the start. `what` is a set of mr_read; 0 means
@@ -296,24 +305,85 @@ struct mr_source_counters {
     uint64_t dropped; /* never accepted, for want of space here or in the kernel's socket buffer */
     uint64_t lost;    /* those of the dropped that its full= policy did not allow */
     uint64_t read_bytes, total_bytes; /* of a file as stored; 0 where unknown */
+    uint64_t overflowed; /* those of the dropped that the kernel's socket buffer had no space for */
+    uint64_t in_stages;  /* messages in its ring now that have no verdict */
+    uint64_t in_sinks;   /* and those that have one, but that some sink has not released */
+    double fill;         /* of its ring, from 0 to 1: by messages or bytes, whichever is more */
+};
+
+/* Inputs from sources and writers, counted with their verdicts. Clients' requests are not. */
+struct mr_stage_counters {
+    uint32_t struct_size; /* set to sizeof(struct mr_stage_counters) before the call */
+    uint32_t resident;    /* 1 while its kernel is on the device */
+    const char *name;     /* its first spec; the pipeline owns it */
+    uint64_t passed;      /* for a branch's test: those that took the branch */
+    uint64_t filtered;
+    uint64_t failed;
+    uint64_t heartbeat_age_ns; /* since its kernel was last seen to run; updated every 100 ms */
 };
 
 struct mr_sink_counters {
     uint32_t struct_size; /* set to sizeof(struct mr_sink_counters) before the call */
     uint32_t reserved;
-    const char *name; /* its spec, or "reader"; the pipeline owns it */
-    uint64_t sent;    /* outputs handed to the transport, or borrowed */
-    uint64_t dropped; /* outputs that were not, for any reason */
-    uint64_t lost;    /* those of the dropped that its full= policy did not allow */
+    const char *name;            /* its spec, or "reader"; the pipeline owns it */
+    uint64_t sent;               /* outputs handed to the transport, or borrowed */
+    uint64_t dropped;            /* outputs that were not, for any reason */
+    uint64_t lost;               /* those of the dropped that its full= policy did not allow */
+    uint64_t backlog;            /* inputs that have their verdicts, and that it has not released */
+    uint64_t takes_dead_letters; /* 1 if it sends those in place of outputs */
 };
 
-/* Neither blocks nor calls CUDA. Any thread. An index counts in the order opened, and past the
+#define MR_LATENCY_BUCKETS 26
+
+/* From a commit until the first sink or reader has the verdict. Each source is sampled once in a
+ * millisecond at most. */
+struct mr_latency {
+    uint32_t struct_size; /* set to sizeof(struct mr_latency) before the call */
+    uint32_t reserved;
+    uint64_t sum_ns;
+    /* Bucket i counts the samples of up to 2^i microseconds that no earlier one does. The last has
+     * no limit. */
+    uint64_t buckets[MR_LATENCY_BUCKETS];
+};
+
+enum mr_state {
+    MR_STATE_RUNNING,
+    MR_STATE_PARKED,
+    MR_STATE_PAUSED,
+    MR_STATE_STALLED, /* messages have waited at the bottleneck for 2 s, and none has moved */
+    MR_STATE_STOPPING,
+    MR_STATE_ENDED,
+    MR_STATE_FAILED,
+};
+
+/* What sets the pace. It is the sources while the pipeline keeps up with them. */
+enum mr_bottleneck { MR_AT_SOURCES, MR_AT_STAGE, MR_AT_SINK, MR_AT_DEVICE };
+
+struct mr_health {
+    uint32_t struct_size;      /* set to sizeof(struct mr_health) before the call */
+    uint32_t state;            /* an mr_state */
+    uint32_t bottleneck;       /* an mr_bottleneck */
+    uint32_t index;            /* of that stage or sink, or MR_ALL if no one is to blame */
+    uint64_t stalls;           /* so far */
+    uint64_t stalled_ns;       /* the length of this one, or 0 */
+    uint64_t heartbeat_age_ns; /* since the producer's kernel was last seen to run */
+    char text[512];            /* the bottleneck, the stall's cause or the failure, in words */
+};
+
+/* None blocks or calls CUDA. Any thread. An index counts in the order opened, and past the
  * last the call fails. */
 MR_API int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out);
 MR_API int mr_source_counters(const mr_pipeline *pipeline, unsigned index,
                               struct mr_source_counters *out);
 MR_API int mr_sink_counters(const mr_pipeline *pipeline, unsigned index,
                             struct mr_sink_counters *out);
+MR_API int mr_stage_counters(const mr_pipeline *pipeline, unsigned index,
+                             struct mr_stage_counters *out);
+MR_API int mr_pipeline_latency(const mr_pipeline *pipeline, struct mr_latency *out);
+
+/* After the start, gives the latest of the looks that the pipeline takes at itself, ten times a
+ * second while it has messages. It does not call CUDA. Any thread. */
+MR_API int mr_pipeline_health(mr_pipeline *pipeline, struct mr_health *out);
 
 #ifdef __cplusplus
 }

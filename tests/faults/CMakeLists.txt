@@ -15,3 +15,17 @@ target_link_options(millrace-faults PRIVATE ${wraps})
 
 add_test(NAME faults COMMAND millrace-faults)
 set_tests_properties(faults PROPERTIES TIMEOUT 600)
+
+# It patches the table of the driver's calls, so it has a process of its own.
+if(MILLRACE_NVCC)
+  add_executable(millrace-device-fault strike.c wraps.c driver.c test_device_fault.c)
+  target_include_directories(millrace-device-fault PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_include_directories(millrace-device-fault SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(millrace-device-fault PRIVATE millrace_static PkgConfig::cmocka
+                        Threads::Threads)
+  target_link_options(millrace-device-fault PRIVATE ${wraps})
+  set_target_properties(millrace-device-fault PROPERTIES ENABLE_EXPORTS ON
+                        RUNTIME_OUTPUT_DIRECTORY .)
+  add_test(NAME device_fault COMMAND millrace-device-fault)
+  set_tests_properties(device_fault PROPERTIES TIMEOUT 600)
+endif()

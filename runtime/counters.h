@@ -1,0 +1,14 @@
+/* What the runtime itself needs of the counters. */
+#ifndef MILLRACE_RUNTIME_COUNTERS_H
+#define MILLRACE_RUNTIME_COUNTERS_H
+
+#include "pipeline.h"
+
+/* That of the reader that has come furthest in a lane. `fates` may be NULL. Any thread. */
+struct mr_tally mr_furthest_tally(const mr_pipeline *pipeline, uint32_t lane,
+                                  struct mr_fates *fates);
+
+/* Fixes the final counts, once the pipeline is sealed and its ports have ended. */
+void mr_counters_settle(mr_pipeline *pipeline);
+
+#endif

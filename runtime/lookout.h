@@ -1,0 +1,44 @@
+/* What the monitor remembers from look to look, and what it concludes from that. */
+#ifndef MILLRACE_RUNTIME_LOOKOUT_H
+#define MILLRACE_RUNTIME_LOOKOUT_H
+
+#include "backlog.h"
+
+#define MR_TIGHT_FILL 0.5 /* a ring that is fuller may have no space for the next message */
+
+/* How long something with work to do has stood still. */
+struct mr_standstill {
+    uint64_t position, still_ns;
+};
+
+struct mr_lookout {
+    uint64_t looked_ns, caught_up_ns;
+    uint64_t step_ns; /* since the look before */
+    struct mr_backlog lanes[MR_MAX_LANES], lanes_before[MR_MAX_LANES];
+    bool is_quiet;      /* no message is in a lane, or has been since the look before */
+    uint64_t called_ns; /* of the latest roster */
+
+    /* For stalls: */
+    struct mr_standstill in_stages[MR_MAX_LANES], in_clients, in_sinks[MR_MAX_READERS], on_device;
+    uint64_t next_note_ns[MR_AT_DEVICE + 1];
+    bool has_noted;
+
+    /* For the bottleneck, votes that fade: */
+    uint32_t for_sources, for_stages, for_sink[MR_MAX_READERS], for_stage[MR_MAX_STAGES];
+};
+
+/* Both revise `health`, which holds the finding of the look before. The first returns whether there
+ * is a stall, and notes one's beginning and end. */
+bool mr_find_stall(mr_pipeline *pipeline, struct mr_lookout *lookout, struct mr_health *health);
+void mr_find_bottleneck(mr_pipeline *pipeline, struct mr_lookout *lookout,
+                        struct mr_health *health);
+
+void mr_blame(struct mr_health *health, enum mr_bottleneck bottleneck, uint32_t index,
+              const char *format, ...) MR_PRINTF(4);
+
+static inline bool mr_is_paused(const mr_pipeline *pipeline)
+{
+    return pipeline->pauses % 2 && pipeline->asked_phase < MR_DRAINING;
+}
+
+#endif

@@ -1,0 +1,183 @@
+/* Finds where messages have stopped moving, and why. */
+#include "client.h"
+#include "lookout.h"
+#include "port.h"
+#include "reader.h"
+#include "step.h"
+
+#include <inttypes.h>
+
+#define NAME_BYTES 300 /* so that the cause is never cut off */
+
+/* The one that has stood still for longest. */
+struct worst {
+    uint64_t still_ns;
+    uint32_t index;
+};
+
+static void follow(const struct mr_lookout *lookout, struct mr_standstill *standstill,
+                   bool has_work, uint64_t position)
+{
+    bool is_still = has_work && position == standstill->position;
+    *standstill =
+        (struct mr_standstill){position, is_still ? standstill->still_ns + lookout->step_ns : 0};
+}
+
+static struct worst worse(struct worst worst, struct mr_standstill standstill, uint32_t index)
+{
+    return standstill.still_ns > worst.still_ns ? (struct worst){standstill.still_ns, index}
+                                                : worst;
+}
+
+/* Its index is a lane's, or past them for the clients. */
+static struct worst follow_stages(const mr_pipeline *pipeline, struct mr_lookout *lookout)
+{
+    struct worst worst = {0};
+    bool may_run = !mr_is_paused(pipeline);
+    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
+        const struct mr_backlog *lane = &lookout->lanes[i];
+        follow(lookout, &lookout->in_stages[i], may_run && lane->delivered < lane->accepted,
+               lane->delivered);
+        worst = worse(worst, lookout->in_stages[i], i);
+    }
+    uint64_t answered = 0;
+    for (uint32_t i = 0; i < pipeline->client_count; i++)
+        answered += mr_client_delivered(pipeline->clients[i]);
+    follow(lookout, &lookout->in_clients, may_run && mr_clients_are_owed(pipeline), answered);
+    return worse(worst, lookout->in_clients, pipeline->writer_count);
+}
+
+/* The application may leave results unread for as long as that holds no source back. */
+static bool is_in_the_way(const mr_reader *reader, const struct mr_lookout *lookout)
+{
+    if (reader->sink)
+        return (reader->sink->is_stalled && reader->sink->full == MR_FULL_BLOCK) ||
+               mr_backlog_of_reader(reader);
+    for (uint32_t i = 0; i < reader->pipeline->writer_count; i++) {
+        const struct mr_backlog *lane = &lookout->lanes[i];
+        if (lane->fill >= MR_TIGHT_FILL && lane->released < lane->delivered &&
+            reader->posts[i].released == lane->released)
+            return true;
+    }
+    return false;
+}
+
+static struct worst follow_sinks(const mr_pipeline *pipeline, struct mr_lookout *lookout)
+{
+    struct worst worst = {0};
+    for (uint32_t i = 0; i < pipeline->reader_count; i++) {
+        const mr_reader *reader = pipeline->readers[i];
+        const struct mr_port *port = reader->sink;
+        bool has_work = !mr_is_paused(pipeline) && !(port && port->is_done);
+        /* A sink that drops what it cannot send goes on releasing, and holds nothing up. */
+        uint64_t position = mr_reader_released(reader) + (port ? port->recoveries : 0);
+        follow(lookout, &lookout->in_sinks[i], has_work && is_in_the_way(reader, lookout),
+               position);
+        worst = worse(worst, lookout->in_sinks[i], i);
+    }
+    return worst;
+}
+
+static void blame_sink(const mr_pipeline *pipeline, uint32_t index, struct mr_health *health)
+{
+    const struct mr_port *port = pipeline->readers[index]->sink;
+    if (!port)
+        mr_blame(health, MR_AT_SINK, index, "reader %u is full: the program is not releasing it",
+                 index);
+    else
+        mr_blame(health, MR_AT_SINK, index, "the sink %.*s is full: %s", NAME_BYTES, port->name,
+                 !port->is_stalled  ? "a call to its file or socket has not returned"
+                 : port->lacks_peer ? "it has no peer"
+                                    : "its reader is not keeping up");
+}
+
+static void blame_device(const mr_pipeline *pipeline, struct mr_health *health)
+{
+    mr_blame(health, MR_AT_DEVICE, MR_ALL, "the %s is not scheduling the kernels, which %s",
+             strcmp(mr_pipeline_backend(pipeline), "cpu") == 0 ? "host" : "GPU",
+             mr_relay_is_resident(pipeline) ? "have started but give no heartbeat"
+                                            : "are waiting to start");
+}
+
+/* Of the stages that work on the stalled lane, the one with its oldest message; or else any. */
+static uint32_t find_holder(const mr_pipeline *pipeline, const struct mr_held *held, uint32_t lane)
+{
+    uint32_t holder = 0;
+    for (uint32_t hop = 1; hop <= pipeline->chain.count; hop++)
+        if (held[hop].count && (!holder || held[holder].lane != lane ||
+                                (held[hop].lane == lane && held[hop].first < held[holder].first)))
+            holder = hop;
+    return holder;
+}
+
+static void blame_stages(mr_pipeline *pipeline, const struct mr_lookout *lookout, uint32_t lane,
+                         struct mr_health *health)
+{
+    struct mr_held held[MR_MAX_HOPS] = {0};
+    uint32_t hop = mr_roster_call(pipeline, held) ? find_holder(pipeline, held, lane) : 0;
+    uint64_t oldest = lane < pipeline->writer_count ? lookout->lanes[lane].delivered : 0;
+    char messages[128];
+    mr_held_describe(pipeline, hop ? held[hop] : (struct mr_held){lane, 1, oldest, oldest},
+                     messages, sizeof messages);
+    if (hop)
+        mr_blame(health, MR_AT_STAGE, hop - 1, "the stage %.*s holds %s", NAME_BYTES,
+                 pipeline->steps[hop - 1]->name, messages);
+    else if (pipeline->monitor->pulses[0].age_ns >= MR_STALL_NS / 2)
+        blame_device(pipeline, health);
+    else
+        mr_blame(health, MR_AT_STAGE, MR_ALL, "the stages have not finished %s", messages);
+}
+
+/* A sink that is waiting for space notes that itself, and knows more. */
+static void note_stall(const mr_pipeline *pipeline, struct mr_lookout *lookout,
+                       const struct mr_health *health)
+{
+    const struct mr_port *port =
+        health->bottleneck == MR_AT_SINK ? pipeline->readers[health->index]->sink : NULL;
+    uint64_t *next_ns = &lookout->next_note_ns[health->bottleneck];
+    if (lookout->looked_ns < *next_ns || (port && port->is_stalled))
+        return;
+    *next_ns = lookout->looked_ns + MR_STALL_NOTE_GAP_NS;
+    lookout->has_noted = true;
+    mr_note_always(&pipeline->settings, "stalled for %" PRIu64 " s: %s",
+                   health->stalled_ns / MR_SECOND, health->text);
+}
+
+static void end_stall(const mr_pipeline *pipeline, struct mr_lookout *lookout,
+                      struct mr_health *health)
+{
+    if (lookout->has_noted)
+        mr_note_always(&pipeline->settings, "the stall has ended, after %" PRIu64 " s",
+                       health->stalled_ns / MR_SECOND);
+    lookout->has_noted = false;
+    health->state = MR_STATE_RUNNING;
+    health->stalled_ns = 0;
+}
+
+bool mr_find_stall(mr_pipeline *pipeline, struct mr_lookout *lookout, struct mr_health *health)
+{
+    struct worst stages = follow_stages(pipeline, lookout), sinks = follow_sinks(pipeline, lookout);
+    /* The producer runs no user's code, so only the device can keep it from beating. */
+    follow(lookout, &lookout->on_device, mr_hop_is_resident(pipeline, 0),
+           pipeline->monitor->pulses[0].heartbeat);
+    uint64_t device_ns = lookout->on_device.still_ns;
+    uint64_t still_ns = mr_max(mr_max(stages.still_ns, sinks.still_ns), device_ns);
+    if (still_ns < MR_STALL_NS) {
+        end_stall(pipeline, lookout, health);
+        return false;
+    }
+    bool is_new = health->state != MR_STATE_STALLED;
+    if (device_ns >= MR_STALL_NS / 2 && mr_max(stages.still_ns, device_ns) >= MR_STALL_NS) {
+        blame_device(pipeline, health);
+    } else if (stages.still_ns < MR_STALL_NS) {
+        blame_sink(pipeline, sinks.index, health);
+    } else if (is_new || lookout->looked_ns - lookout->called_ns >= MR_STALL_NS) {
+        lookout->called_ns = lookout->looked_ns;
+        blame_stages(pipeline, lookout, stages.index, health);
+    }
+    health->state = MR_STATE_STALLED;
+    health->stalls += is_new;
+    health->stalled_ns = still_ns;
+    note_stall(pipeline, lookout, health);
+    return true;
+}
