@@ -31,6 +31,8 @@ pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing>=2.3)
 pkg_check_modules(pcap REQUIRED IMPORTED_TARGET libpcap)
 pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71)
+pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 set(library_dependencies zmq uring pcap zlib) # the installed packages name these too
 
 # The static library also shows the tests the runtime's private functions.
@@ -78,7 +80,8 @@ add_library(millrace::static ALIAS millrace_static)
 
 file(GLOB sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(millrace_command ${sources})
-target_link_libraries(millrace_command PRIVATE millrace PkgConfig::jansson Threads::Threads)
+target_link_libraries(millrace_command PRIVATE millrace PkgConfig::jansson PkgConfig::microhttpd
+                      PkgConfig::systemd Threads::Threads)
 set_target_properties(millrace_command PROPERTIES OUTPUT_NAME millrace)
 
 include(cmake/Install.cmake)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SETTING = SINK + 1, SUMMARY, HELP };
+enum { SETTING = DEAD_LETTERS + 1, SUMMARY, METRICS, HELP };
 
 static const struct option flags[] = {
     {"in", required_argument, NULL, SOURCE},
@@ -12,8 +12,10 @@ static const struct option flags[] = {
     {"branch", required_argument, NULL, BRANCH},
     {"out", required_argument, NULL, SINK},
     {"serve", required_argument, NULL, SERVER},
+    {"dead-letter", required_argument, NULL, DEAD_LETTERS},
     {"backend", required_argument, NULL, SETTING},
     {"summary", required_argument, NULL, SUMMARY},
+    {"metrics", required_argument, NULL, METRICS},
     {"lease", required_argument, NULL, SETTING},
     {"idle", required_argument, NULL, SETTING},
     {"stop-timeout", required_argument, NULL, SETTING},
@@ -44,8 +46,10 @@ static bool take_flag(struct request *request, int code, const char *name, const
     case STAGE:
     case BRANCH:
     case SERVER:
+    case DEAD_LETTERS:
     case SINK: request->specs[request->spec_count++] = (struct spec){code, optarg}; return true;
     case SUMMARY: request->summary_path = optarg; return true;
+    case METRICS: request->metrics_address = optarg; return true;
     case 'h':
     case HELP: request->wants_help = true; return true;
     case SETTING:
@@ -64,8 +68,8 @@ static bool has_stray_key(int argc, char **argv)
     for (int i = 1; i < argc; i++) {
         const char *key = strstr(argv[i], "curve_key=");
         const char *flag = strncmp(argv[i], "--", 2) == 0 ? argv[i] : argv[i - 1];
-        bool is_port =
-            !strncmp(flag, "--in", 4) || !strncmp(flag, "--out", 5) || !strncmp(flag, "--serve", 7);
+        bool is_port = !strncmp(flag, "--in", 4) || !strncmp(flag, "--out", 5) ||
+                       !strncmp(flag, "--serve", 7) || !strncmp(flag, "--dead-letter", 13);
         if (key && (!is_port || key == argv[i] || key[-1] != ','))
             return true;
     }

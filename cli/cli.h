@@ -9,7 +9,7 @@
 
 enum status { CLEAN, FAILED, WRONG_CALL };
 
-enum role { SOURCE, STAGE, BRANCH, SERVER, SINK };
+enum role { SOURCE, STAGE, BRANCH, SERVER, SINK, DEAD_LETTERS };
 
 struct spec {
     enum role role;
@@ -26,11 +26,17 @@ static inline bool takes_messages_in(struct spec spec)
     return spec.role == SOURCE || spec.role == SERVER;
 }
 
+static inline bool is_sink(struct spec spec)
+{
+    return spec.role == SINK || spec.role == DEAD_LETTERS;
+}
+
 struct request {
     struct mr_options options;
     struct spec *specs; /* the caller frees it */
     size_t spec_count;
     const char *summary_path;
+    const char *metrics_address;
     bool wants_help;
 };
 
@@ -38,6 +44,11 @@ struct request {
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 void print_help(FILE *to);
+
+double clock_seconds(void);
+
+/* `argv` starts at "top". */
+enum status top(int argc, char **argv);
 
 /* `argv` starts at "run". */
 bool parse_request(int argc, char **argv, struct request *request);
@@ -51,6 +62,10 @@ bool check_files(const struct request *request);
 void reload_prepare(void);
 void reload_begin(mr_pipeline *pipeline, const struct request *request);
 void reload_end(void);
+
+/* Tells systemd, if it started this process, how the pipeline is. End once the pipeline has. */
+void service_begin(mr_pipeline *pipeline);
+void service_end(void);
 
 /* Reports on a pipeline that has ended. `failure` is its error, or NULL. */
 enum status summarise(const mr_pipeline *pipeline, const char *failure, const char *path);

@@ -73,7 +73,7 @@ static bool uses(const struct spec *spec, const char *path)
 {
     struct path used = argument_of(spec);
     if (strcmp(used.text, "-") == 0)
-        used = spec->role == SINK ? (struct path){"/dev/stdout"} : (struct path){"/dev/stdin"};
+        used = is_sink(*spec) ? (struct path){"/dev/stdout"} : (struct path){"/dev/stdin"};
     return is_same_file(path, used.text) || has_key_in(spec, path);
 }
 
@@ -124,7 +124,7 @@ static bool check_sink(const struct request *request, const struct spec *sink)
 bool check_files(const struct request *request)
 {
     for (size_t i = 0; i < request->spec_count; i++)
-        if (request->specs[i].role == SINK && !check_sink(request, &request->specs[i]))
+        if (is_sink(request->specs[i]) && !check_sink(request, &request->specs[i]))
             return false;
     return !request->summary_path || check_summary(request, request->summary_path);
 }

@@ -3,6 +3,7 @@
 void print_help(FILE *to)
 {
     fputs("Usage: millrace run [--in SPEC]... [--stage SPEC]... [--out SPEC]... [OPTION]...\n"
+          "       millrace top HOST:PORT [--once]     watch a run that has --metrics\n"
           "       millrace list | --help | --version\n"
           "\n"
           "Streams messages from the sources, through the stages on the GPU, to every sink.\n"
@@ -43,6 +44,9 @@ void print_help(FILE *to)
           "  record:PATH     whole messages, with their times and tags\n"
           "  pcap:PATH       [,format=pcap|pcapng] [,link=TYPE] [,snaplen=SIZE] [,part=N]\n"
           "\n"
+          "Dead letters (--dead-letter SINK)\n"
+          "  The messages that failed, or that an abort or a GPU fault cut off, as they came in.\n"
+          "\n"
           "Servers (--serve; a source and a sink in one, and no default --in or --out)\n"
           "  router:ENDPOINT [,bind] [,status] [,envelope=N] [,queue=SIZE]  for REQ and DEALER\n"
           "\n"
@@ -53,6 +57,7 @@ void print_help(FILE *to)
           "Options\n"
           "  --backend auto|cuda|cpu  auto takes the GPU if there is one\n"
           "  --summary FILE           write the final counts as JSON\n"
+          "  --metrics HOST:PORT      serve /metrics, /healthz and /status over HTTP\n"
           "  --lease TIME|off         the longest life of one launch (off)\n"
           "  --idle TIME|off          quiet time before the kernels leave the GPU (100ms)\n"
           "  --stop-timeout TIME      the deadline of a stop (5s)\n"

@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 void say(const char *format, ...)
@@ -27,6 +28,13 @@ void say(const char *format, ...)
     progress_erase();
     fprintf(stderr, "millrace: %s\n", line);
     funlockfile(stderr);
+}
+
+double clock_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
 /* A closed standard stream's number would go to the next descriptor that is opened. */
@@ -60,6 +68,8 @@ int main(int argc, char **argv)
     const char *command = argv[1];
     if (strcmp(command, "run") == 0)
         return run_command(argc - 1, argv + 1);
+    if (strcmp(command, "top") == 0)
+        return top(argc - 1, argv + 1);
     if (strcmp(command, "list") == 0) {
         char *text = mr_describe_kinds();
         bool is_written = text && fputs(text, stdout) != EOF;
@@ -71,7 +81,7 @@ int main(int argc, char **argv)
     } else if (!strcmp(command, "--help") || !strcmp(command, "-h") || !strcmp(command, "help")) {
         print_help(stdout);
     } else {
-        say("unknown command '%s'; the choices are run, list, --help, --version", command);
+        say("unknown command '%s'; the choices are run, top, list, --help, --version", command);
         return WRONG_CALL;
     }
     return CLEAN;

@@ -1,5 +1,7 @@
 #include "progress.h"
 
+#include "cli.h"
+
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -7,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
 #define FIRST_MS 1000 /* a shorter run shows nothing */
@@ -104,13 +105,6 @@ static void show(struct progress progress, double seconds)
     fprintf(stderr, ERASE "%.*s", columns() - 1, line);
     is_shown = true;
     funlockfile(stderr);
-}
-
-static double clock_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
 int progress_wait(mr_pipeline *pipeline)

@@ -1,4 +1,5 @@
 #include "cli.h"
+#include "metrics.h"
 #include "progress.h"
 
 #include <errno.h>
@@ -57,7 +58,7 @@ static int assemble(mr_pipeline *pipeline, const struct request *request)
 {
     static int (*const add[])(mr_pipeline *, const char *) = {
         [SOURCE] = mr_source_open, [STAGE] = mr_stage_add, [BRANCH] = mr_branch_add,
-        [SERVER] = mr_serve_open,  [SINK] = mr_sink_open,
+        [SERVER] = mr_serve_open,  [SINK] = mr_sink_open,  [DEAD_LETTERS] = mr_dead_letter_open,
     };
     int rc = 0;
     for (int takes_sources = false; takes_sources <= true; takes_sources++)
@@ -70,10 +71,13 @@ static int assemble(mr_pipeline *pipeline, const struct request *request)
 static enum status see_through(mr_pipeline *pipeline, const struct request *request)
 {
     reload_begin(pipeline, request);
+    metrics_begin(pipeline);
     say("ready on %s (%s)", mr_pipeline_backend(pipeline), mr_pipeline_backend_detail(pipeline));
+    service_begin(pipeline);
     char failure[4096] = "";
     if (progress_wait(pipeline) < 0)
         snprintf(failure, sizeof failure, "%s", mr_last_error());
+    service_end();
     enum status status = summarise(pipeline, *failure ? failure : NULL, request->summary_path);
     struct mr_counters counters = {.struct_size = sizeof counters};
     /* Only the end of the process removes a stage that never returns. */
@@ -90,7 +94,7 @@ enum status run(const struct request *request)
     reload_prepare();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    if (!check_files(request))
+    if (!check_files(request) || !metrics_open(request->metrics_address))
         return WRONG_CALL;
     mr_pipeline *pipeline;
     int rc = mr_pipeline_create(&pipeline, &options);
@@ -103,6 +107,7 @@ enum status run(const struct request *request)
         say("%s", mr_last_error());
     enum status status = rc < 0 ? WRONG_CALL : see_through(pipeline, request);
     running = NULL;
+    metrics_close();
     mr_pipeline_destroy(pipeline);
     return status;
 }

@@ -1,31 +1,11 @@
 #include "cli.h"
+#include "status.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <jansson.h>
-#include <limits.h>
 #include <string.h>
 
 #define SUMMARY_VERSION 1
-
-/* JSON holds only Unicode, so bytes that are not UTF-8 are read as Latin-1. */
-static json_t *json_text(const char *text)
-{
-    json_t *string = json_string(text);
-    char wide[2 * PATH_MAX], *end = wide;
-    for (; !string && *text && end + 2 < wide + sizeof wide; text++) {
-        unsigned char byte = (unsigned char)*text;
-        if (byte >= 0x80)
-            *end++ = (char)(0xc0 | byte >> 6);
-        *end++ = (char)(byte >= 0x80 ? byte & 0xbf : byte);
-    }
-    return string ? string : json_stringn(wide, (size_t)(end - wide));
-}
-
-static void put_count(json_t *object, const char *key, uint64_t count)
-{
-    json_object_set_new(object, key, json_integer((json_int_t)count));
-}
 
 /* Returns whether any source lost messages. */
 static bool report_sources(const mr_pipeline *pipeline, json_t *summary)
@@ -51,19 +31,21 @@ static bool report_sources(const mr_pipeline *pipeline, json_t *summary)
 /* Returns whether any sink lost messages. */
 static bool report_sinks(const mr_pipeline *pipeline, json_t *summary)
 {
-    json_t *sinks = json_array();
+    json_t *sinks = json_array(), *dead_letters = json_array();
     bool has_lost = false;
     struct mr_sink_counters sink = {.struct_size = sizeof sink};
     for (unsigned i = 0; mr_sink_counters(pipeline, i, &sink) == 0; i++) {
-        say("%s: sent %" PRIu64 ", dropped %" PRIu64, sink.name, sink.sent, sink.dropped);
+        say("%s: sent %" PRIu64 "%s, dropped %" PRIu64, sink.name, sink.sent,
+            sink.takes_dead_letters ? " dead letters" : "", sink.dropped);
         json_t *entry = json_pack("{s:o}", "spec", json_text(sink.name));
         put_count(entry, "sent", sink.sent);
         put_count(entry, "dropped", sink.dropped);
         put_count(entry, "lost", sink.lost);
-        json_array_append_new(sinks, entry);
+        json_array_append_new(sink.takes_dead_letters ? dead_letters : sinks, entry);
         has_lost |= sink.lost > 0;
     }
     json_object_set_new(summary, "sinks", sinks);
+    json_object_set_new(summary, "dead_letters", dead_letters);
     return has_lost;
 }
 

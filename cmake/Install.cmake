@@ -25,6 +25,7 @@ install(TARGETS millrace millrace_static EXPORT millrace
 install(DIRECTORY include/millrace TYPE INCLUDE)
 install(FILES README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
+install(FILES cmake/millrace@.service DESTINATION lib/systemd/system) # never a multiarch folder
 
 # What compiles a stage ahead of time.
 millrace_path_between(share_to_include "${share_dir}" "${CMAKE_INSTALL_INCLUDEDIR}")

@@ -8,6 +8,8 @@ millrace - stream messages through GPU kernels that are already running
 
 *millrace run* [*--in* _SPEC_]... [*--stage* _SPEC_]... [*--out* _SPEC_]... [_OPTION_]...
 
+*millrace top* _HOST_:_PORT_ [*--once*]
+
 *millrace list* | *--help* | *--version*
 
 # DESCRIPTION
@@ -18,6 +20,9 @@ sink. With no NVIDIA GPU, the same kernels run on host threads.
 Standard output carries data only. Standard error gets a line that starts
 "millrace: ready" once the kernels have answered and the sockets are bound, then
 notes, then the counts. The run ends when every source has ended.
+
+*millrace top* watches a run that has *--metrics*. Every second it shows the
+rates, the rings and the bottleneck. With *--once* it prints one screen.
 
 *millrace list* prints every source, stage and sink with its options.
 
@@ -41,6 +46,10 @@ Each of these may be repeated. *millrace-spec*(7) describes a _SPEC_.
 *--serve* _SPEC_
 	A server: a source and a sink in one. There is then no default for either.
 
+*--dead-letter* _SPEC_
+	A sink for the messages that failed, or that an abort or a fault of the GPU
+	cut off, as they came in.
+
 # OPTIONS
 
 A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
@@ -50,6 +59,10 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 
 *--summary* _FILE_
 	Writes the final counts as JSON.
+
+*--metrics* _HOST_:_PORT_
+	Serves /metrics for Prometheus, /healthz and /status over HTTP, to anyone who
+	can connect.
 
 *--lease* _TIME_|off
 	The longest life of one launch (off).
@@ -106,6 +119,10 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 *MILLRACE_CACHE*
 	Where compiled stages are kept. The default is $XDG_CACHE_HOME/millrace, or
 	else ~/.cache/millrace. It may be deleted at any time.
+
+*NOTIFY_SOCKET*, *WATCHDOG_USEC*
+	Set by systemd, which is then told of readiness and stalls. The unit
+	millrace@NAME takes its flags from ARGUMENTS in /etc/millrace/NAME.conf.
 
 # EXAMPLES
 

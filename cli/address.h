@@ -1,0 +1,10 @@
+/* HOST:PORT, as --metrics and top take it. An IPv6 address goes in brackets. */
+#ifndef MILLRACE_CLI_ADDRESS_H
+#define MILLRACE_CLI_ADDRESS_H
+
+#include <netdb.h>
+
+/* Says what is wrong, after `context`, and returns NULL. Free the rest with freeaddrinfo(). */
+struct addrinfo *resolve(const char *context, const char *address);
+
+#endif

@@ -1,0 +1,160 @@
+#include "metrics.h"
+
+#include "address.h"
+#include "cli.h"
+#include "status.h"
+
+#include <errno.h>
+#include <microhttpd.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MOST_CONNECTIONS 128U
+#define SILENCE_S 10U /* after which a connection is closed */
+#define PLAIN_TEXT "text/plain; charset=utf-8"
+
+static struct MHD_Daemon *server;
+static mr_pipeline *_Atomic watched;
+
+static bool is_healthy(const json_t *status)
+{
+    const char *state = text_at(status, "state");
+    return strcmp(state, state_names[MR_STATE_STALLED]) != 0 &&
+           strcmp(state, state_names[MR_STATE_FAILED]) != 0;
+}
+
+static void write_health(FILE *to, const json_t *status)
+{
+    if (is_healthy(status))
+        fprintf(to, "ok: %s\n", text_at(status, "state"));
+    else
+        fprintf(to, "%s: %s\n", text_at(status, "state"),
+                text_at(json_object_get(status, "bottleneck"), "text"));
+}
+
+static void write_status(FILE *to, const json_t *status)
+{
+    json_dumpf(status, to, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    fputc('\n', to);
+}
+
+static const struct page {
+    const char *path, *type;
+    void (*write)(FILE *to, const json_t *status);
+} pages[] = {
+    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", write_prometheus},
+    {"/healthz", PLAIN_TEXT, write_health},
+    {"/status", "application/json", write_status},
+    {NULL, NULL, NULL},
+};
+
+static enum MHD_Result reply(struct MHD_Connection *connection, unsigned code, const char *type,
+                             const char *text)
+{
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_MUST_COPY);
+    if (!response)
+        return MHD_NO;
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
+    if (code == MHD_HTTP_METHOD_NOT_ALLOWED)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+    enum MHD_Result result = MHD_queue_response(connection, code, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+static enum MHD_Result reply_with_page(struct MHD_Connection *connection, const struct page *page)
+{
+    char *text = NULL;
+    size_t size;
+    json_t *status = take_status(watched);
+    FILE *to = status ? open_memstream(&text, &size) : NULL;
+    if (to)
+        page->write(to, status);
+    bool is_ok = page->write != write_health || is_healthy(status);
+    enum MHD_Result result =
+        to && fclose(to) == 0 && text
+            ? reply(connection, is_ok ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE, page->type,
+                    text)
+            : reply(connection, MHD_HTTP_INTERNAL_SERVER_ERROR, PLAIN_TEXT, "no memory\n");
+    json_decref(status);
+    free(text);
+    return result;
+}
+
+static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *path,
+                              const char *method, const char *version, const char *upload,
+                              size_t *upload_size, void **state)
+{
+    (void)context, (void)version, (void)upload, (void)upload_size, (void)state;
+    if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
+        return reply(connection, MHD_HTTP_METHOD_NOT_ALLOWED, PLAIN_TEXT, "use GET\n");
+    const struct page *page = pages;
+    while (page->path && strcmp(page->path, path) != 0)
+        page++;
+    if (!page->path)
+        return reply(connection, MHD_HTTP_NOT_FOUND, PLAIN_TEXT,
+                     "the pages are /metrics, /healthz and /status\n");
+    if (!watched)
+        return reply(connection, MHD_HTTP_SERVICE_UNAVAILABLE, PLAIN_TEXT, "starting\n");
+    return reply_with_page(connection, page);
+}
+
+/* Returns the socket, or -1 with errno set. */
+static int listen_on(const struct addrinfo *address)
+{
+    const int on = 1;
+    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 ||
+        (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+         bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0))
+        return fd;
+    int error = errno;
+    close(fd);
+    errno = error;
+    return -1;
+}
+
+static void name_port(int fd)
+{
+    struct sockaddr_storage bound;
+    socklen_t size = sizeof bound;
+    char port[NI_MAXSERV];
+    if (getsockname(fd, (struct sockaddr *)&bound, &size) == 0 &&
+        getnameinfo((struct sockaddr *)&bound, size, NULL, 0, port, sizeof port, NI_NUMERICSERV) ==
+            0)
+        say("metrics are on port %s", port);
+}
+
+bool metrics_open(const char *address)
+{
+    struct addrinfo *found = address ? resolve("--metrics", address) : NULL;
+    if (!found)
+        return !address;
+    int fd = -1;
+    for (const struct addrinfo *each = found; each && fd < 0; each = each->ai_next)
+        fd = listen_on(each);
+    if (fd >= 0)
+        server = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer,
+                                  NULL, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT,
+                                  MOST_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT, SILENCE_S,
+                                  MHD_OPTION_END);
+    if (server)
+        name_port(fd);
+    else
+        say("--metrics: cannot listen on %s: %s", address, strerror(errno));
+    freeaddrinfo(found);
+    return server;
+}
+
+void metrics_begin(mr_pipeline *pipeline)
+{
+    watched = pipeline;
+}
+
+void metrics_close(void)
+{
+    if (server)
+        MHD_stop_daemon(server);
+}

@@ -1,0 +1,163 @@
+/* millrace top: asks a run for its /status, again and again. */
+#include "address.h"
+#include "cli.h"
+#include "status.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#define FIRST_US 500000
+#define PERIOD_US 1000000
+#define PATIENCE_S 5
+#define MOST_BYTES (16U << 20)
+
+/* Returns the socket, or -1 with errno set. */
+static int ask(const struct addrinfo *address)
+{
+    /* With version 1.0 the answer is not chunked, and ends with the connection. */
+    static const char request[] = "GET /status HTTP/1.0\r\n\r\n";
+    const struct timeval patience = {PATIENCE_S, 0};
+    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || (setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) == 0 &&
+                   setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
+                   connect(fd, address->ai_addr, address->ai_addrlen) == 0 &&
+                   send(fd, request, sizeof request - 1, MSG_NOSIGNAL) >= 0))
+        return fd;
+    int error = errno;
+    close(fd);
+    errno = error;
+    return -1;
+}
+
+/* Reads to the end, and closes. Returns 0 or an errno. */
+static int receive(int fd, char *answer)
+{
+    size_t size = 0;
+    ssize_t got;
+    while ((got = read(fd, answer + size, MOST_BYTES - 1 - size)) > 0 || (got && errno == EINTR))
+        size += got > 0 ? (size_t)got : 0;
+    int error = got < 0 ? errno : size ? 0 : ECONNRESET;
+    answer[size] = '\0';
+    close(fd);
+    return error;
+}
+
+static json_t *parse(const char *name, const char *answer)
+{
+    const char *body = strstr(answer, "\r\n\r\n");
+    json_t *status = body ? json_loads(body, 0, NULL) : NULL;
+    bool is_ours = json_is_array(json_object_get(status, "latency_buckets"));
+    if (is_ours && number_at(status, "version") == STATUS_VERSION)
+        return status;
+    if (is_ours)
+        say("top: %s has a status of version %.0f, and this release reads %d", name,
+            number_at(status, "version"), STATUS_VERSION);
+    else if (body && strcmp(body, "\r\n\r\nstarting\n") == 0)
+        say("top: the run on %s is still starting", name);
+    else
+        say("top: what answers on %s is not a millrace run with --metrics", name);
+    json_decref(status);
+    return NULL;
+}
+
+/* Says why if it returns NULL. */
+static json_t *fetch(const char *name, const struct addrinfo *addresses)
+{
+    char *answer = malloc(MOST_BYTES);
+    int fd = -1;
+    for (const struct addrinfo *each = addresses; answer && each && fd < 0; each = each->ai_next)
+        fd = ask(each);
+    int error = fd < 0 ? errno : receive(fd, answer);
+    bool has_answer = fd >= 0 && !error;
+    if (!has_answer)
+        say("top: no answer from %s: %s", name,
+            strerror(error == EAGAIN || error == EINPROGRESS ? ETIMEDOUT : error));
+    json_t *status = has_answer ? parse(name, answer) : NULL;
+    free(answer);
+    return status;
+}
+
+/* Draws over the screen before. Lines that wrapped or scrolled would spoil that, so they are cut.
+ */
+static void draw(const char *screen)
+{
+    struct winsize size = {0};
+    ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
+    fputs("\033[H", stdout);
+    for (unsigned row = 1; *screen && row != size.ws_row; row++) {
+        for (unsigned column = 0; *screen && *screen != '\n'; screen++) {
+            column += (*screen & 0xc0) != 0x80;
+            if (!size.ws_col || column < size.ws_col)
+                putchar(*screen);
+        }
+        screen += *screen == '\n';
+        fputs("\033[K\n", stdout);
+    }
+    fputs("\033[J", stdout);
+}
+
+static bool show(const json_t *before, const json_t *now, bool is_once)
+{
+    const char *terminal = getenv("TERM");
+    char *screen = NULL;
+    size_t size;
+    FILE *to = open_memstream(&screen, &size);
+    if (to)
+        write_screen(to, before, now);
+    bool is_made = to && fclose(to) == 0 && screen;
+    if (is_made && !is_once && isatty(STDOUT_FILENO) && !(terminal && !strcmp(terminal, "dumb")))
+        draw(screen);
+    else if (is_made)
+        printf("%s%s", screen, is_once ? "" : "\n");
+    free(screen);
+    if (is_made && fflush(stdout) == 0)
+        return true;
+    say("top: cannot write: %s", strerror(errno));
+    return false;
+}
+
+static enum status watch(const char *name, const struct addrinfo *addresses, bool is_once)
+{
+    json_t *now = fetch(name, addresses);
+    bool is_well = now;
+    for (bool is_first = true; is_well && (is_first || !is_once); is_first = false) {
+        json_t *before = now;
+        usleep(is_first ? FIRST_US : PERIOD_US);
+        now = fetch(name, addresses);
+        is_well = now && show(before, now, is_once);
+        json_decref(before);
+    }
+    json_decref(now);
+    return is_well ? CLEAN : FAILED;
+}
+
+enum status top(int argc, char **argv)
+{
+    const char *name = NULL;
+    bool is_once = false;
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {
+            print_help(stdout);
+            return CLEAN;
+        }
+        if (strcmp(argv[i], "--once") == 0) {
+            is_once = true;
+        } else if (name || argv[i][0] == '-') {
+            say("top: '%s' is not expected; write millrace top HOST:PORT [--once]", argv[i]);
+            return WRONG_CALL;
+        } else {
+            name = argv[i];
+        }
+    }
+    if (!name)
+        say("top: give the HOST:PORT that the run has in --metrics");
+    struct addrinfo *addresses = name ? resolve("top", name) : NULL;
+    if (!addresses)
+        return WRONG_CALL;
+    enum status status = watch(name, addresses, is_once);
+    freeaddrinfo(addresses);
+    return status;
+}
