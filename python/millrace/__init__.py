@@ -8,7 +8,7 @@ with millrace.Pipeline() as pipeline:
 
 from . import _native
 from ._batch import Batch
-from ._counters import Counters, SinkCounters, SourceCounters
+from ._counters import Counters, SinkCounters, SourceCounters, StageCounters
 from ._device_reader import DeviceReader
 from ._errors import (
     ClosedError,
@@ -44,6 +44,7 @@ __all__ = [
     "Reader",
     "SinkCounters",
     "SourceCounters",
+    "StageCounters",
     "StateError",
     "Status",
     "TimedOutError",

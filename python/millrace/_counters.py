@@ -14,6 +14,20 @@ class SourceCounters:
     lost: int  # those of the dropped that its full= policy did not allow
     read_bytes: int  # of a file as stored; both are 0 where unknown
     total_bytes: int
+    overflowed: int = 0  # those of the dropped that the kernel's socket buffer had no space for
+    in_stages: int = 0  # messages in its ring now that have no verdict
+    in_sinks: int = 0  # and those that have one, but that some sink has not released
+    fill: float = 0  # of its ring, from 0 to 1
+
+
+@dataclass(frozen=True, slots=True)
+class StageCounters:
+    name: str  # its first spec
+    passed: int
+    filtered: int
+    failed: int
+    resident: bool
+    heartbeat_age_ns: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +36,8 @@ class SinkCounters:
     sent: int
     dropped: int
     lost: int  # those of the dropped that its full= policy did not allow
+    backlog: int = 0  # finished inputs that it has not released
+    takes_dead_letters: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,14 +55,16 @@ class Counters:
     launches: int
     pinned_bytes: int
     resident: bool  # whether kernels are on the device
+    stages: tuple[StageCounters, ...] = ()
+    latency_buckets: tuple[int, ...] = ()  # number i counts samples of up to 2**i microseconds
 
 
 def take_counters(handle: Handle) -> Counters:
-    whole, sources, sinks = handle.counters()
+    whole, sources, sinks, stages, buckets = handle.counters()
     return Counters(
         tuple(SourceCounters(*row) for row in sources),
         tuple(SinkCounters(*row) for row in sinks),
-        *whole,
+        *(*whole, tuple(StageCounters(*row) for row in stages), buckets),
     )
 
 

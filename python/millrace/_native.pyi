@@ -29,7 +29,10 @@ class Handle:
     def require_own(self) -> None: ...
     def backend(self) -> tuple[str, str]: ...
     def add(
-        self, role: Literal["source", "stage", "sink", "server", "branch"], spec: bytes, /
+        self,
+        role: Literal["source", "stage", "sink", "server", "branch", "dead letters"],
+        spec: bytes,
+        /,
     ) -> None: ...
     def open_end(self, what: int, /) -> int:
         """Takes a set of mr_read, or 0 for a writer. Its descriptor names the end from then on."""
@@ -38,8 +41,8 @@ class Handle:
     def update(self, index: int, spec: bytes = ..., /) -> None: ...
     def order(self, order: Literal["pause", "resume", "cancel", "drain", "abort"], /) -> None: ...
     def wait(self, timeout_ms: int, /) -> bool: ...
-    def counters(self) -> tuple[Any, Any, Any]:
-        """The fields of Counters, of each SourceCounters and of each SinkCounters."""
+    def counters(self) -> tuple[Any, Any, Any, Any, Any]:
+        """The fields of Counters, of each source, sink and stage, and the latency's buckets."""
 
     def write(
         self,

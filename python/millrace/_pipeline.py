@@ -19,7 +19,7 @@ from ._waiting import block, deadline_after, suspend
 from ._watch import Watch
 from ._writer import Inputs, Numbers, Writer, bursts
 
-_OUTPUTS, _VERDICTS = 1, 2  # of mr_read
+_OUTPUTS, _VERDICTS, _DEAD_LETTERS = 1, 2, 8  # of mr_read
 _MOST_IN_A_BATCH = 1 << 20
 
 
@@ -107,6 +107,11 @@ class Pipeline:
         self._handle.add("sink", os.fsencode(spec))
         self._watch.has_sinks = True
 
+    def add_dead_letter_sink(self, spec: str) -> None:
+        """Adds a sink for the messages that fail or are dropped, as they were written."""
+        self._handle.add("dead letters", os.fsencode(spec))
+        self._watch.has_sinks = True
+
     def add_server(self, spec: str) -> None:
         """Adds a server, such as "router:tcp://127.0.0.1:5555,bind", which answers its askers."""
         self._handle.add("server", os.fsencode(spec))
@@ -133,6 +138,12 @@ class Pipeline:
             raise InvalidError("a reader needs outputs, verdicts or both")
         what = (_OUTPUTS if outputs else 0) | (_VERDICTS if verdicts else 0)
         reader = Reader(self._handle, self._watch, what)
+        self._readers.append(reader)
+        return reader
+
+    def open_dead_letter_reader(self) -> Reader:
+        """Adds a reader of the messages that fail or are dropped, as they were written."""
+        reader = Reader(self._handle, self._watch, _DEAD_LETTERS)
         self._readers.append(reader)
         return reader
 

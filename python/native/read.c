@@ -22,7 +22,7 @@ static PyObject *copy_part(struct mr_part part)
 /* Gives the fields of a millrace.Message. */
 static PyObject *copy_message(const struct mr_message *message)
 {
-    uint32_t count = message->status == MR_OUTPUT ? message->part_count : 0;
+    uint32_t count = message->part_count;
     PyObject *parts = PyTuple_New(count);
     for (uint32_t i = 0; parts && i < count; i++) {
         PyObject *part = copy_part(message->parts[i]);
