@@ -18,19 +18,34 @@ struct sink {
     uint64_t stalled_ns;  /* since when, or 0 */
     uint64_t hopeless_ns; /* the same, for a stall that may never end and is all that is left */
     uint64_t next_note_ns;
-    uint64_t last_call_ns;     /* for dead letters, once the pipeline is sealed; or 0 */
+    uint64_t last_call_ns;     /* the end of its reprieve, or MR_NEVER */
     struct mr_message *latest; /* under full=latest, a copy of the newest that found it full */
 };
 
-/* A halt is what makes most dead letters, so their sink outlasts it. */
+/* How long the sink outlasts a halt. That is what makes most dead letters. And after a fault of
+ * the device, results that are finished but unsent would be neither outputs nor dead letters. */
+static uint64_t reprieve_ns(const struct mr_port *port)
+{
+    uint64_t timeout_ns = port->pipeline->settings.stop_timeout_ns;
+    if (mr_takes_dead_letters(port->reader))
+        return timeout_ns;
+    return mr_pipeline_failure(port->pipeline) == MR_EDEVICE ? timeout_ns / 10 : 0;
+}
+
+/* It runs from the seal, before which the last of the stream cannot be read. */
+static void start_reprieve(struct sink *sink)
+{
+    if (sink->port->pipeline->phase >= MR_SEALED && sink->last_call_ns == MR_NEVER &&
+        reprieve_ns(sink->port))
+        sink->last_call_ns = mr_clock_ns() + reprieve_ns(sink->port);
+}
+
 static bool is_halting(struct sink *sink)
 {
-    const mr_pipeline *pipeline = sink->port->pipeline;
-    if (!mr_takes_dead_letters(sink->port->reader))
-        return pipeline->phase >= MR_HALTING;
-    if (!sink->last_call_ns && pipeline->phase >= MR_SEALED)
-        sink->last_call_ns = mr_clock_ns() + pipeline->settings.stop_timeout_ns;
-    return sink->last_call_ns && mr_clock_ns() >= sink->last_call_ns;
+    if (sink->port->pipeline->phase < MR_HALTING)
+        return false;
+    start_reprieve(sink);
+    return !reprieve_ns(sink->port) || mr_clock_ns() >= sink->last_call_ns;
 }
 
 static bool may_lose(const struct mr_port *port)
@@ -87,7 +102,7 @@ static int wait_for_space(struct sink *sink)
 {
     struct mr_port *port = sink->port;
     int rc = is_halting(sink) ? MR_ECLOSED : watch_stall(sink);
-    int stop_fd = mr_takes_dead_letters(port->reader) ? -1 : port->pipeline->halting.fd;
+    int stop_fd = port->pipeline->phase >= MR_HALTING ? -1 : port->pipeline->halting.fd;
     if (rc == 0)
         port->kind->wait(port, stop_fd, mr_clock_ns() + LOOK_NS);
     return rc;
@@ -175,6 +190,7 @@ static int tend(struct sink *sink, int *timeout_ms)
 static int flush_all(struct sink *sink)
 {
     int rc;
+    start_reprieve(sink);
     while ((rc = flush(sink)) > 0 && (rc = wait_for_space(sink)) == 0)
         continue;
     return rc;
@@ -207,7 +223,8 @@ static void finish(struct sink *sink, int rc)
     struct mr_port *port = sink->port;
     uint64_t grace_ns = rc == 0 ? port->pipeline->settings.stop_timeout_ns / 2 : 0;
     int closing_rc = 0;
-    uint64_t unsent = sink->ops->finish(port, mr_clock_ns() + grace_ns, &closing_rc);
+    uint64_t unsent =
+        sink->ops->finish(port, mr_min(mr_clock_ns() + grace_ns, sink->last_call_ns), &closing_rc);
     if (closing_rc < 0 && rc == 0)
         mr_port_fail(port, closing_rc);
     port->sent = sink->sent - unsent;
@@ -234,7 +251,7 @@ void mr_sink_retire(struct mr_port *port)
 void *mr_sink_main(void *argument)
 {
     struct mr_port *port = argument;
-    struct sink sink = {.port = port, .ops = port->kind->sink};
+    struct sink sink = {.port = port, .ops = port->kind->sink, .last_call_ns = MR_NEVER};
     int rc = stream(&sink);
     if (rc < 0 && rc != MR_ECLOSED)
         mr_port_fail(port, rc);

@@ -64,22 +64,22 @@ def test_the_letters_overwrite_no_other_file_of_the_run(arguments):
     assert Path("kept").read_text() == "word\n"
 
 
-@pytest.mark.parametrize("behind", [0, 5000])
-def test_a_stage_that_traps_ends_the_run_and_nothing_vanishes(start, backend, behind):
+@pytest.mark.parametrize("beside", [0, 3000])
+def test_a_stage_that_traps_ends_the_run_and_nothing_vanishes(start, backend, beside):
     if backend != "cuda":
         pytest.skip("only a GPU can fault and leave the process alive")
-    first, rest = numbered(1000), [b"traps", *numbered(behind)]
+    first, rest = numbered(1000), [*numbered(beside), b"traps", *numbered(beside)]
     millrace = start(f"--stage pass --stage {moody()} --dead-letter lines:dead {METRICS}")
     millrace.feed(join(first))
-    await_status(millrace, lambda status: status["sinks"][0]["sent"] == len(first))
+    await_status(millrace, lambda status: status["passed"] == len(first))
     began = time.monotonic()
     millrace.feed(join(rest))
     millrace.expect("in flight")
     print(f"the error came {time.monotonic() - began:.3f} s after the message")
     summary = millrace.wait(status=1)
-    lost = summary["accepted"] - len(first)
-    assert (summary["passed"], summary["dropped"]) == (len(first), lost) and lost > 0
+    outputs, letters = split(millrace.output), split(Path("dead").read_bytes())
+    assert (summary["passed"], summary["dropped"]) == (len(outputs), len(letters))
+    assert outputs + letters == (first + rest)[: summary["accepted"]] and b"traps" in letters
     assert "the stages were 'pass', 'custom:moody.c'" in summary["error"]
-    assert re.search(rf"; {lost} in flight: messages? (from )?number 1000 ", summary["error"])
-    assert split(millrace.output) == first
-    assert split(Path("dead").read_bytes()) == rest[:lost]
+    held = rf"; {len(letters)} in flight: messages? (from )?number {len(outputs)} "
+    assert re.search(held, summary["error"])

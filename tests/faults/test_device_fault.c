@@ -1,10 +1,11 @@
-/* A GPU that stops running the kernels, and then faults. It makes a file in the current folder. */
+/* A GPU that stops running the kernels, and then faults. It makes files in the current folder. */
 #include "driver.h"
 
 #include <runtime/cuda/driver.h>
 #include <tests/support.h>
 
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static _Atomic enum { WELL, BUSY, FAULTED } condition;
@@ -39,10 +40,12 @@ static void send_text(mr_writer *writer, const char *text)
     assert_int_equal(mr_writer_send(writer, text, strlen(text), WAIT_MS), 0);
 }
 
-/* One message gets through. Three more are accepted by a device that runs nothing. */
+/* One message gets through, to a pipe that nobody reads yet. Three more meet a device that runs
+ * nothing. */
 static struct ends jam(void)
 {
-    const struct mr_options options = {sizeof options, MR_BACKEND_CUDA, .ring_bytes = 4096};
+    const struct mr_options options = {sizeof options, MR_BACKEND_CUDA,
+                                       .stop_timeout_ms = 10 * WAIT_MS, .ring_bytes = 4096};
     struct ends ends;
     struct mr_message result;
     condition = WELL;
@@ -56,6 +59,9 @@ static struct ends jam(void)
     assert_int_equal(mr_stage_add(ends.pipeline, "pass,part=0"), 0);
     assert_int_equal(mr_reader_open(ends.pipeline, 0, &ends.reader), 0);
     assert_int_equal(mr_dead_letter_open(ends.pipeline, "lines:dead"), 0);
+    unlink("pipe");
+    assert_int_equal(mkfifo("pipe", 0600), 0);
+    assert_int_equal(mr_sink_open(ends.pipeline, "lines:pipe"), 0);
     assert_int_equal(mr_pipeline_start(ends.pipeline), 0);
     send_text(ends.writers[0], "through");
     assert_int_equal(mr_reader_borrow(ends.reader, &result, 1, WAIT_MS), 1);
@@ -69,15 +75,25 @@ static struct ends jam(void)
     return ends;
 }
 
-static struct mr_health await_state(mr_pipeline *pipeline, enum mr_state state)
+static struct mr_health await_stall_of_device(mr_pipeline *pipeline)
 {
     struct mr_health health = {.struct_size = sizeof health};
-    for (int looks = 0; mr_pipeline_health(pipeline, &health) < 0 || health.state != state;
-         looks++) {
+    for (int looks = 0;
+         mr_pipeline_health(pipeline, &health) < 0 || health.bottleneck != MR_AT_DEVICE; looks++) {
         assert_true(looks < WAIT_MS);
         usleep(1000);
     }
     return health;
+}
+
+/* Valid until the next call. */
+static const char *contents_of(const char *path)
+{
+    static char text[64];
+    FILE *file = fopen(path, "re");
+    text[fread(text, 1, sizeof text - 1, file)] = '\0';
+    fclose(file);
+    return text;
 }
 
 static void check_books(const mr_pipeline *pipeline)
@@ -88,10 +104,8 @@ static void check_books(const mr_pipeline *pipeline)
     assert_true(counts.accepted == 4 && counts.passed == 1 && counts.dropped == 3);
     assert_int_equal(mr_sink_counters(pipeline, 1, &dead), 0);
     assert_true(dead.sent == 3 && dead.dropped == 0);
-    char found[64] = "";
-    FILE *file = fopen("dead", "re");
-    assert_int_equal(fread(found, 1, sizeof found - 1, file), 9);
-    fclose(file);
+    const char *found = contents_of("dead");
+    assert_int_equal(strlen(found), 9);
     assert_true(strstr(found, "a1\na2\n") && strstr(found, "b0\n"));
 }
 
@@ -99,23 +113,25 @@ static void a_gpu_that_runs_nothing_is_named_and_its_fault_loses_no_message(void
 {
     (void)state;
     struct ends ends = jam();
-    struct mr_health health = await_state(ends.pipeline, MR_STATE_STALLED);
+    struct mr_health health = await_stall_of_device(ends.pipeline);
     assert_true(queued > 0);
-    assert_int_equal(health.bottleneck, MR_AT_DEVICE);
+    assert_int_equal(health.state, MR_STATE_STALLED);
     assert_string_equal(health.text,
                         "the GPU is not scheduling the kernels, which are waiting to start");
 
     condition = FAULTED;
+    struct mr_message result;
+    assert_int_equal(mr_reader_borrow(ends.reader, &result, 1, WAIT_MS), MR_EDEVICE);
+    assert_string_equal(contents_of("pipe"), "through\n");
     assert_int_equal(mr_pipeline_wait(ends.pipeline, WAIT_MS), MR_EDEVICE);
     const char *rest = strstr(mr_last_error(), "(CUDA error 719)");
     assert_non_null(rest);
     assert_string_equal(rest, "(CUDA error 719); the stages were 'pass', 'pass,part=0'; 3 in "
                               "flight: messages from number 1 to 2 of source 0, message number 0 "
                               "of source 1");
-    struct mr_message result;
-    assert_int_equal(mr_reader_borrow(ends.reader, &result, 1, WAIT_MS), MR_EDEVICE);
     assert_int_equal(mr_writer_send(ends.writers[0], "late", 4, WAIT_MS), MR_ECLOSED);
-    assert_non_null(strstr(await_state(ends.pipeline, MR_STATE_FAILED).text, "3 in flight"));
+    assert_int_equal(mr_pipeline_health(ends.pipeline, &health), 0);
+    assert_true(health.state == MR_STATE_FAILED && strstr(health.text, "3 in flight"));
     check_books(ends.pipeline);
     mr_pipeline_destroy(ends.pipeline);
     assert_int_equal(stand_in.resources, 0);
