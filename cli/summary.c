@@ -45,7 +45,9 @@ static bool report_sinks(const mr_pipeline *pipeline, json_t *summary)
         has_lost |= sink.lost > 0;
     }
     json_object_set_new(summary, "sinks", sinks);
-    json_object_set_new(summary, "dead_letters", dead_letters);
+    if (json_array_size(dead_letters))
+        json_object_set(summary, "dead_letters", dead_letters);
+    json_decref(dead_letters);
     return has_lost;
 }
 

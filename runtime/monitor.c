@@ -1,4 +1,3 @@
-#include "client.h"
 #include "lookout.h"
 
 #include <stdio.h>
@@ -97,9 +96,7 @@ static enum mr_state state_now(const mr_pipeline *pipeline, bool is_stalled)
         return MR_STATE_STALLED;
     if (pipeline->asked_phase >= MR_DRAINING)
         return MR_STATE_STOPPING;
-    struct mr_progress progress = mr_pipeline_progress(pipeline);
-    bool is_wanted = progress.delivered < progress.accepted || mr_clients_are_attached(pipeline);
-    return is_wanted || mr_relay_is_resident(pipeline) ? MR_STATE_RUNNING : MR_STATE_PARKED;
+    return pipeline->is_parked ? MR_STATE_PARKED : MR_STATE_RUNNING;
 }
 
 int mr_pipeline_health(mr_pipeline *pipeline, struct mr_health *out)
