@@ -25,7 +25,7 @@ static void vote(const mr_pipeline *pipeline, struct mr_lookout *lookout)
 {
     uint64_t in_stages = 0, in_sinks = 0, least_released = UINT64_MAX;
     for (uint32_t i = 0; i < pipeline->writer_count && !mr_is_paused(pipeline); i++) {
-        const struct mr_backlog *lane = &lookout->lanes[i];
+        const struct mr_level *lane = &lookout->lanes[i];
         if (lane->fill < MR_TIGHT_FILL && lane->released >= lookout->lanes_before[i].accepted)
             continue;
         in_stages += lane->accepted - lane->delivered;

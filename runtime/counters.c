@@ -1,8 +1,8 @@
 /* Every count comes from the verdicts in host memory, so it survives a fault of the device. */
 #include "counters.h"
 
-#include "backlog.h"
 #include "client.h"
+#include "level.h"
 #include "port.h"
 #include "process.h"
 #include "reader.h"
@@ -137,10 +137,10 @@ int mr_source_counters(const mr_pipeline *pipeline, unsigned index, struct mr_so
         counters.total_bytes = source->total_bytes;
         counters.overflowed = source->reader ? 0 : missed;
     }
-    struct mr_backlog backlog = mr_backlog_of_lane(writer);
-    counters.in_stages = backlog.accepted - backlog.delivered;
-    counters.in_sinks = backlog.delivered - backlog.released;
-    counters.fill = backlog.fill;
+    struct mr_level level = mr_lane_level(writer);
+    counters.in_stages = level.accepted - level.delivered;
+    counters.in_sinks = level.delivered - level.released;
+    counters.fill = level.fill;
     return mr_fill_sized(out, &counters, sizeof counters);
 }
 
@@ -155,7 +155,7 @@ int mr_sink_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sink
     const struct mr_port *sink = reader->sink;
     bool has_ended = pipeline->phase == MR_ENDED;
     struct mr_sink_counters counters = {.name = "reader",
-                                        .backlog = mr_backlog_of_reader(reader),
+                                        .backlog = mr_reader_backlog(reader),
                                         .takes_dead_letters = mr_takes_dead_letters(reader)};
     if (sink) {
         counters.name = sink->name;

@@ -2,7 +2,7 @@
 #ifndef MILLRACE_RUNTIME_LOOKOUT_H
 #define MILLRACE_RUNTIME_LOOKOUT_H
 
-#include "backlog.h"
+#include "level.h"
 
 #define MR_TIGHT_FILL 0.5 /* a ring that is fuller may have no space for the next message */
 
@@ -14,7 +14,7 @@ struct mr_standstill {
 struct mr_lookout {
     uint64_t looked_ns, caught_up_ns;
     uint64_t step_ns; /* since the look before */
-    struct mr_backlog lanes[MR_MAX_LANES], lanes_before[MR_MAX_LANES];
+    struct mr_level lanes[MR_MAX_LANES], lanes_before[MR_MAX_LANES];
     bool is_quiet;      /* no message is in a lane, or has been since the look before */
     uint64_t called_ns; /* of the latest roster */
 

@@ -56,7 +56,7 @@ static void measure_lanes(const mr_pipeline *pipeline, struct mr_lookout *lookou
     for (uint32_t i = 0; i < pipeline->writer_count; i++) {
         uint64_t released = lookout->lanes[i].released;
         lookout->lanes_before[i] = lookout->lanes[i];
-        lookout->lanes[i] = mr_backlog_of_lane(pipeline->writers[i]);
+        lookout->lanes[i] = mr_lane_level(pipeline->writers[i]);
         lookout->is_quiet &= lookout->lanes[i].accepted == released;
     }
 }

@@ -35,7 +35,7 @@ static struct worst follow_stages(const mr_pipeline *pipeline, struct mr_lookout
     struct worst worst = {0};
     bool may_run = !mr_is_paused(pipeline);
     for (uint32_t i = 0; i < pipeline->writer_count; i++) {
-        const struct mr_backlog *lane = &lookout->lanes[i];
+        const struct mr_level *lane = &lookout->lanes[i];
         follow(lookout, &lookout->in_stages[i], may_run && lane->delivered < lane->accepted,
                lane->delivered);
         worst = worse(worst, lookout->in_stages[i], i);
@@ -52,9 +52,9 @@ static bool is_in_the_way(const mr_reader *reader, const struct mr_lookout *look
 {
     if (reader->sink)
         return (reader->sink->is_stalled && reader->sink->full == MR_FULL_BLOCK) ||
-               mr_backlog_of_reader(reader);
+               mr_reader_backlog(reader);
     for (uint32_t i = 0; i < reader->pipeline->writer_count; i++) {
-        const struct mr_backlog *lane = &lookout->lanes[i];
+        const struct mr_level *lane = &lookout->lanes[i];
         if (lane->fill >= MR_TIGHT_FILL && lane->released < lane->delivered &&
             reader->posts[i].released == lane->released)
             return true;

@@ -1,4 +1,4 @@
-#include "backlog.h"
+#include "level.h"
 
 #include "reader.h"
 #include "writer.h"
@@ -24,29 +24,29 @@ fill_by_bytes(const struct mr_lane *lane, uint64_t from, uint64_t end)
     return (double)mr_max(bytes, rooms) / lane->ring_bytes;
 }
 
-struct mr_backlog mr_backlog_of_lane(const mr_writer *writer)
+struct mr_level mr_lane_level(const mr_writer *writer)
 {
     const mr_pipeline *pipeline = writer->pipeline;
     const struct mr_lane *lane = &writer->lane.shared;
-    struct mr_backlog backlog = {0};
+    struct mr_level level = {0};
     for (unsigned try = 0; try < TRIES && pipeline->phase != MR_CONFIGURING; try++) {
-        backlog.released = mr_writer_released(writer);
-        backlog.delivered = mr_max(mr_lane_delivered(&writer->lane), backlog.released);
-        backlog.accepted = mr_lane_accepted(&writer->lane);
+        level.released = mr_writer_released(writer);
+        level.delivered = mr_max(mr_lane_delivered(&writer->lane), level.released);
+        level.accepted = mr_lane_accepted(&writer->lane);
         if (pipeline->phase >= MR_SEALED)
-            backlog.delivered = backlog.accepted; /* the rest are dropped */
-        if (backlog.released == backlog.accepted)
-            return (struct mr_backlog){backlog.released, backlog.released, backlog.released, 0};
-        double by_bytes = fill_by_bytes(lane, backlog.released, backlog.accepted);
-        backlog.fill = (double)(backlog.accepted - backlog.released) / (lane->entry_mask + 1);
-        if (mr_writer_released(writer) == backlog.released) {
-            backlog.fill = larger(backlog.fill, by_bytes);
+            level.delivered = level.accepted; /* the rest are dropped */
+        if (level.released == level.accepted)
+            return (struct mr_level){level.released, level.released, level.released, 0};
+        double by_bytes = fill_by_bytes(lane, level.released, level.accepted);
+        level.fill = (double)(level.accepted - level.released) / (lane->entry_mask + 1);
+        if (mr_writer_released(writer) == level.released) {
+            level.fill = larger(level.fill, by_bytes);
             break;
         }
     }
-    if (backlog.fill > 1 || pipeline->pool.first_waiter == writer)
-        backlog.fill = 1;
-    return backlog;
+    if (level.fill > 1 || pipeline->pool.first_waiter == writer)
+        level.fill = 1;
+    return level;
 }
 
 uint64_t mr_reader_released(const mr_reader *reader)
@@ -57,7 +57,7 @@ uint64_t mr_reader_released(const mr_reader *reader)
     return released;
 }
 
-uint64_t mr_backlog_of_reader(const mr_reader *reader)
+uint64_t mr_reader_backlog(const mr_reader *reader)
 {
     if (reader->pipeline->phase == MR_CONFIGURING)
         return 0;

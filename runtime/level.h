@@ -1,20 +1,20 @@
 /* Where the messages are now. Any thread may ask; it reads host memory, and writes nothing. */
-#ifndef MILLRACE_RUNTIME_BACKLOG_H
-#define MILLRACE_RUNTIME_BACKLOG_H
+#ifndef MILLRACE_RUNTIME_LEVEL_H
+#define MILLRACE_RUNTIME_LEVEL_H
 
 #include "pipeline.h"
 
-struct mr_backlog {
+struct mr_level {
     uint64_t released, delivered, accepted; /* each is at most the next */
     double fill;                            /* of whichever of the lane's limits is nearest */
 };
 
 /* All zero before the start. */
-struct mr_backlog mr_backlog_of_lane(const mr_writer *writer);
+struct mr_level mr_lane_level(const mr_writer *writer);
 
 /* Both count the messages of all lanes: those it has released, and the delivered that it has not.
  */
 uint64_t mr_reader_released(const mr_reader *reader);
-uint64_t mr_backlog_of_reader(const mr_reader *reader);
+uint64_t mr_reader_backlog(const mr_reader *reader);
 
 #endif
