@@ -40,7 +40,12 @@ MAY_HANG = {"TSAN_OPTIONS": os.environ.get("TSAN_OPTIONS", "") + " report_thread
 
 def moody():
     """Fails on f, is slow on s, hangs on h, yields for ever on y, and traps on t."""
-    Path("moody.c").write_text(MOODY)
+    shared = Path.cwd().parent / "moody"  # so that it is compiled once for each worker
+    (shared / "cache").mkdir(parents=True, exist_ok=True)
+    (shared / "moody.c").write_text(MOODY)
+    for name in ("moody.c", "cache"):
+        if not Path(name).exists():
+            Path(name).symlink_to(shared / name)
     return "custom:moody.c"
 
 
