@@ -131,6 +131,8 @@ def test_the_one_stuck_message_is_named_among_many_in_flight(start, backend, gro
     assert f"{stage} did not return" in summary["error"]
     if backend == "cuda" and os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
         assert "no verdict yet on messages from number" in summary["error"]
+    elif backend == "cuda" and group == "MR_THREAD":
+        assert "it holds messages from number 608 to 639 of source 0" in summary["error"]
     else:
         assert "it holds message number 617 of source 0" in summary["error"]
 
