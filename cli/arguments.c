@@ -13,6 +13,7 @@ static const struct option flags[] = {
     {"out", required_argument, NULL, SINK},
     {"serve", required_argument, NULL, SERVER},
     {"backend", required_argument, NULL, SETTING},
+    {"device", required_argument, NULL, SETTING},
     {"summary", required_argument, NULL, SUMMARY},
     {"lease", required_argument, NULL, SETTING},
     {"idle", required_argument, NULL, SETTING},

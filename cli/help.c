@@ -3,7 +3,7 @@
 void print_help(FILE *to)
 {
     fputs("Usage: millrace run [--in SPEC]... [--stage SPEC]... [--out SPEC]... [OPTION]...\n"
-          "       millrace list | --help | --version\n"
+          "       millrace list | devices | --help | --version\n"
           "\n"
           "Streams messages from the sources, through the stages on the GPU, to every sink.\n"
           "A SPEC is KIND[:ARGUMENT][,option[=value]]..., with \\, for a literal comma.\n"
@@ -52,6 +52,7 @@ void print_help(FILE *to)
           "\n"
           "Options\n"
           "  --backend auto|cuda|cpu  auto takes the GPU if there is one\n"
+          "  --device WHICH           an index, a UUID, auto (the least busy), a list, or all\n"
           "  --summary FILE           write the final counts as JSON\n"
           "  --lease TIME|off         the longest life of one launch (off)\n"
           "  --idle TIME|off          quiet time before the kernels leave the GPU (100ms)\n"

@@ -50,6 +50,13 @@ static enum status run_command(int argc, char **argv)
     return status;
 }
 
+static enum status print_and_free(char *text)
+{
+    bool is_written = text && fputs(text, stdout) != EOF;
+    free(text);
+    return is_written ? CLEAN : FAILED;
+}
+
 int main(int argc, char **argv)
 {
     fill_standard_streams();
@@ -60,18 +67,16 @@ int main(int argc, char **argv)
     const char *command = argv[1];
     if (strcmp(command, "run") == 0)
         return run_command(argc - 1, argv + 1);
-    if (strcmp(command, "list") == 0) {
-        char *text = mr_describe_kinds();
-        bool is_written = text && fputs(text, stdout) != EOF;
-        free(text);
-        return is_written ? CLEAN : FAILED;
-    }
+    if (strcmp(command, "list") == 0)
+        return print_and_free(mr_describe_kinds());
+    if (strcmp(command, "devices") == 0)
+        return print_and_free(mr_describe_devices());
     if (strcmp(command, "--version") == 0) {
         printf("millrace %s\n", mr_version());
     } else if (!strcmp(command, "--help") || !strcmp(command, "-h") || !strcmp(command, "help")) {
         print_help(stdout);
     } else {
-        say("unknown command '%s'; the choices are run, list, --help, --version", command);
+        say("unknown command '%s'; the choices are run, list, devices, --help, --version", command);
         return WRONG_CALL;
     }
     return CLEAN;

@@ -84,11 +84,15 @@ struct mr_options {
     /* The application's ZeroMQ context, for inproc:// endpoints. It must come from the same copy of
      * libzmq, and outlive the pipeline. The library never terminates it. */
     void *zmq_context;
+    /* An index, a UUID, or "auto" for the least busy GPU; NULL: the first. A list such as "0,1", or
+     * "all", shares each source's messages among several. */
+    const char *device;
 };
 
 /* Sets one option from text, as the command's flag of the same name does: "backend", "lease",
- * "idle", "stop-timeout", "blocks", "ring", "cpu-width", "max-message", "memory" or "cpus".
- * Times and sizes take units ("10ms", "64MiB"). For "cpus", `value` itself is stored. */
+ * "idle", "stop-timeout", "blocks", "ring", "cpu-width", "max-message", "memory", "cpus" or
+ * "device". Times and sizes take units ("10ms", "64MiB"). For the last two, `value` itself is
+ * stored. */
 MR_API int mr_options_set(struct mr_options *options, const char *name, const char *value);
 
 /* Makes an empty pipeline and picks its back end. `options` may be NULL, and is copied. */
@@ -117,6 +121,10 @@ MR_API int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage
 
 /* Describes every built-in source, stage and sink, for people to read. Free it with free(). */
 MR_API char *mr_describe_kinds(void);
+
+/* Describes each visible GPU and what would hurt its latency, or says why there is none, for people
+ * to read. Free it with free(). */
+MR_API char *mr_describe_devices(void);
 
 /* Loads and launches the kernels, and blocks until they have answered. The pipeline needs a source
  * or a writer, and a sink or a reader; or a client. After a failure it can only be destroyed. */
