@@ -93,7 +93,7 @@ MR_FN bool mr_run_messages(const struct mr_block *block)
     bool yielded = false;
     for (uint32_t i = mr_group_index(block); i < job->count && !yielded; i += groups) {
         struct mr_item *item = mr_lane_item(mr_job_lane(block), job->first + i);
-        if (item->hop == block->launch.hop)
+        if (item->hop >= block->launch.hop) /* done before a yield, or elsewhere */
             continue;
         struct mr_call call = mr_call_open(block, item, job->lane, job->first + i, job->options);
         mr_sign(block, mr_signature_make(job->lane, job->first + i));
@@ -175,9 +175,11 @@ MR_FN bool mr_ship(const struct mr_block *block)
 {
     const struct mr_lane *lane = mr_job_lane(block);
     const struct mr_job *job = &block->memory->job;
-    for (uint32_t i = block->group.lane; i < job->count; i += block->group.width)
-        lane->results[(job->first + i) & lane->entry_mask] =
-            mr_lane_item(lane, job->first + i)->result;
+    for (uint32_t i = block->group.lane; i < job->count; i += block->group.width) {
+        struct mr_result result = mr_lane_item(lane, job->first + i)->result;
+        if (result.status)
+            lane->results[(job->first + i) & lane->entry_mask] = result;
+    }
     if (block->launch.keeps_outputs)
         mr_ship_tables_only(block);
     const struct mr_item *first = mr_lane_item(lane, job->first);

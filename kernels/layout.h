@@ -14,6 +14,7 @@
 #define MR_MAX_LANES 64
 #define MR_MAX_STAGES 16
 #define MR_MAX_HOPS (MR_MAX_STAGES + 1) /* hop 0 is the producer */
+#define MR_MAX_SEATS 16                 /* the devices of one pipeline */
 #define MR_MAX_PARTS 65536
 #define MR_MAX_OPTIONS 32
 #define MR_LARGE_SLOTS 128 /* large messages in flight in one lane */
@@ -54,8 +55,12 @@ MR_FN uint64_t mr_marker_make(uint32_t source, uint32_t branch, uint32_t hop)
 /* A message too big for the ring. Its room follows its padded bytes, on both sides. */
 struct MR_ALIGNED(32) mr_large {
     uint8_t *host, *device;
-    uint64_t sequence, size;
+    uint64_t sequence;
+    uint32_t size, seat; /* `device` is on that seat's */
 };
+
+/* The hop of an item that was dealt to another device. Its result has no status. */
+#define MR_ELSEWHERE 0xff
 
 /* A message on the device. Each stage in turn replaces its result. */
 struct MR_ALIGNED(32) mr_item {
@@ -77,7 +82,7 @@ struct MR_ALIGNED(32) mr_item {
 
 /* One source's path, from its writer to the readers. Entry n of each array is message n. */
 struct mr_lane {
-    struct mr_bell *host_bells;   /* into hop 0, and out of the last hop */
+    struct mr_bell *host_bells;   /* into hop 0, then out of each seat's last hop */
     struct mr_bell *device_bells; /* out of each hop but the last */
     struct mr_descriptor *descriptors;
     struct mr_large *larges;
@@ -90,6 +95,21 @@ struct mr_lane {
 MR_FN struct mr_item *mr_lane_item(const struct mr_lane *lane, uint64_t sequence)
 {
     return &lane->items[sequence & lane->entry_mask];
+}
+
+#define MR_PAGE_BYTES 8192U
+
+/* With several seats, a word for each page of the ring follows the results, with a bit for each
+ * seat that has bytes there. They cover two laps, since a page can hold messages of both. */
+MR_FN uint32_t mr_lane_page_count(const struct mr_lane *lane)
+{
+    return lane->ring_bytes / (MR_PAGE_BYTES / 2);
+}
+
+MR_FN uint64_t *mr_lane_page(const struct mr_lane *lane, uint32_t at)
+{
+    uint64_t *pages = (uint64_t *)(lane->results + lane->entry_mask + 1);
+    return &pages[at / MR_PAGE_BYTES & (mr_lane_page_count(lane) - 1)];
 }
 
 MR_FN void mr_item_init(struct mr_item *item, uint64_t tag, uint64_t time_ns, uint32_t size,
@@ -138,9 +158,9 @@ struct MR_ALIGNED(16) mr_job {
     uint32_t count, lane;
     const uint8_t *from; /* producer: bytes to fetch */
     uint8_t *to;
-    uint32_t bytes; /* consumer: about how many its messages hold */
-    uint32_t phase; /* consumer: an mr_phase */
-    const void *options;
+    uint32_t bytes;      /* consumer: about how many its messages hold */
+    uint32_t phase;      /* consumer: an mr_phase */
+    const void *options; /* producer: its first page's word, or NULL to fetch all the bytes */
     uint32_t first_slice, slices;
     uint32_t shipped; /* bytes of a large result that have reached the host */
     uint32_t resumed; /* slice_progress is valid */
@@ -199,6 +219,7 @@ struct MR_ALIGNED(16) mr_plan {
     struct mr_control *control;
     struct mr_hop *hops;
     uint32_t hop_count, lane_count;
+    uint32_t seat, seat_count;
     struct mr_chain chain MR_ALIGNED(16);
     struct mr_lane lanes[MR_MAX_LANES] MR_ALIGNED(16);
 };

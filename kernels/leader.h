@@ -73,8 +73,8 @@ MR_FN void mr_leader_settle_in(const struct mr_block *block)
     for (uint32_t i = group.lane; i < lanes; i += group.width) {
         const struct mr_lane *lane = &memory->plan.lanes[i];
         memory->bells_in[i] = hop == 0 ? &lane->host_bells[0] : &lane->device_bells[hop - 1];
-        memory->bells_out[i] =
-            mr_is_last_hop(block) ? &lane->host_bells[1] : &lane->device_bells[hop];
+        memory->bells_out[i] = mr_is_last_hop(block) ? &lane->host_bells[1 + memory->plan.seat]
+                                                     : &lane->device_bells[hop];
     }
     for (uint32_t i = group.lane; i < MR_WATCH_BELLS + lanes * MR_BELL_WORDS; i += group.width)
         memory->seen[i] = i < MR_WATCH_BELLS ? 0 : MR_EXPRESS_NO_WORD;

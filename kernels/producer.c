@@ -1,7 +1,8 @@
 /* The producer kernel: fetches messages across the link and checks them.
  *
  * The device ring mirrors the inbound ring offset for offset, so fetching is a plain copy of the
- * bytes below the head, which any number of blocks can share. */
+ * bytes below the head, which any number of blocks can share. Where several devices share a
+ * lane, each goes through all of it, but leaves out the pages and messages of the others. */
 #define MR_KERNEL_THREADS 512
 
 #include "module.h"
@@ -13,6 +14,10 @@
 #define LEAST_WAYPOINTS 4
 #define FETCH_MESSAGES 1024U
 #define SMALL_BYTES 8192U
+
+#if FETCH_BYTES / MR_PAGE_BYTES > 62
+#error "a word must have a bit for each page of a job"
+#endif
 
 MR_FN uint32_t mr_hop_job_limit(const struct mr_block *block)
 {
@@ -90,7 +95,8 @@ MR_FN void set_goal(const struct mr_block *block, uint32_t lane, uint64_t head)
     }
 }
 
-MR_FN void cut_ring(const struct mr_lane *lane, struct mr_track *track, struct mr_job *job)
+MR_FN void cut_ring(const struct mr_plan *plan, const struct mr_lane *lane, struct mr_track *track,
+                    struct mr_job *job)
 {
     uint32_t offset = track->bytes_cut & (lane->ring_bytes - 1);
     job->count = (uint32_t)mr_min(track->goal - track->cut, FETCH_MESSAGES);
@@ -98,17 +104,22 @@ MR_FN void cut_ring(const struct mr_lane *lane, struct mr_track *track, struct m
         (uint32_t)mr_min(mr_min(track->bytes_left, FETCH_BYTES), lane->ring_bytes - offset);
     job->from = lane->host_bytes + offset;
     job->to = lane->device_bytes + offset;
+    /* A few bytes cost less to fetch than to ask whose they are. */
+    if (plan->seat_count > 1 && job->bytes > SMALL_BYTES)
+        job->options = mr_lane_page(lane, track->bytes_cut);
     track->cut += job->count;
     track->bytes_cut += job->bytes;
     track->bytes_left -= job->bytes;
 }
 
 /* Returns how many messages are whole once the job has retired, if it ends a large one. */
-MR_FN uint64_t cut_large(const struct mr_lane *lane, struct mr_track *track, struct mr_job *job)
+MR_FN uint64_t cut_large(const struct mr_plan *plan, const struct mr_lane *lane,
+                         struct mr_track *track, struct mr_job *job)
 {
     struct mr_large large;
     fetch_pair(&large, &lane->larges[track->larges_cut % MR_LARGE_SLOTS]);
-    uint32_t left = (uint32_t)mr_padded(large.size) - track->large_bytes_cut;
+    uint32_t left =
+        large.seat == plan->seat ? (uint32_t)mr_padded(large.size) - track->large_bytes_cut : 0;
     job->count = 0;
     job->bytes = (uint32_t)mr_min(left, FETCH_BYTES);
     job->from = large.host + track->large_bytes_cut;
@@ -166,10 +177,11 @@ MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t index)
             set_goal(block, index, head);
         job->lane = index;
         job->first = track->cut;
+        job->options = NULL;
         if (track->cut < track->goal || track->bytes_left)
-            cut_ring(lane, track, job);
+            cut_ring(&block->memory->plan, lane, track, job);
         else
-            done = cut_large(lane, track, job);
+            done = cut_large(&block->memory->plan, lane, track, job);
         mr_ledger_add(block, has_goal(track) ? done : track->goal);
     }
     mr_group_sync(block->group);
@@ -193,6 +205,15 @@ MR_FN bool is_sound(const struct mr_plan *plan, const struct mr_lane *lane,
                lane->ring_bytes - (message->room_at & mask);
 }
 
+/* Consumers pass such an item untouched, and ship nothing for it. */
+MR_FN void leave_to_another(struct mr_item *item)
+{
+    struct mr_result none = {{0, 0}, 0, 0, 0, 0};
+    item->result = none;
+    item->size = 0;
+    item->hop = MR_ELSEWHERE;
+}
+
 MR_FN void fetch_message(const struct mr_plan *plan, const struct mr_lane *lane, uint64_t sequence)
 {
     struct mr_descriptor message;
@@ -207,13 +228,43 @@ MR_FN void fetch_message(const struct mr_plan *plan, const struct mr_lane *lane,
     mr_item_init(item, message.tag, message.time_ns, message.size, message.parts);
     mr_item_place(item, lane, message.at, message.room_at);
     item->result = is_sound(plan, lane, &message) ? result : unsound;
-    if (message.large) {
+    if (message.seat != plan->seat && plan->seat_count > 1) {
+        leave_to_another(item);
+    } else if (message.large) {
         struct mr_large large;
         fetch_pair(&large, &lane->larges[message.room_at % MR_LARGE_SLOTS]);
         item->input = large.device;
         item->room = large.device + mr_padded(message.size);
         item->host_room = large.host + mr_padded(message.size);
         item->large = true;
+    }
+}
+
+/* Returns a bit for each of the job's pages that holds bytes for this device. */
+MR_FN uint64_t find_own_pages(const struct mr_block *block, uint32_t count)
+{
+    const uint64_t *pages = (const uint64_t *)block->memory->job.options;
+    uint64_t own = 0;
+    for (uint32_t i = block->group.lane; i < count; i += block->group.width)
+        own |= (mr_load_relaxed_sys(&pages[i]) >> block->memory->plan.seat & 1) << i;
+    return mr_group_reduce(block->group, MR_SUM, own);
+}
+
+MR_FN void fetch_own_pages(const struct mr_block *block)
+{
+    const struct mr_job *job = &block->memory->job;
+    const struct mr_lane *lane = &block->memory->plan.lanes[job->lane];
+    uint32_t skipped = (uint32_t)(job->from - lane->host_bytes) % MR_PAGE_BYTES;
+    uint64_t own = find_own_pages(block, (skipped + job->bytes - 1) / MR_PAGE_BYTES + 1);
+    for (uint32_t page = 0; own; page++, own >>= 1) {
+        if (!(own & 1))
+            continue;
+        uint32_t at = page ? page * MR_PAGE_BYTES - skipped : 0;
+        for (; own & 2; own >>= 1)
+            page++;
+        uint32_t end = (uint32_t)mr_min((page + 1) * MR_PAGE_BYTES - skipped, job->bytes);
+        mr_copy(block->group.lane, block->group.width, job->to + at, job->from + at, end - at,
+                true);
     }
 }
 
@@ -225,6 +276,10 @@ MR_FN bool mr_hop_run(const struct mr_block *block)
     /* The last threads take the descriptors, so a small job crosses the link once, not twice. */
     for (uint32_t i = group.width - 1 - group.lane; i < job->count; i += group.width)
         fetch_message(plan, &plan->lanes[job->lane], job->first + i);
+    if (job->options) {
+        fetch_own_pages(block);
+        return true;
+    }
     mr_copy(group.lane, group.width, job->to, job->from, job->bytes, true);
     return true;
 }

@@ -3,6 +3,7 @@
 #define MILLRACE_RUNTIME_BACKEND_H
 
 #include "options.h"
+#include "survey.h"
 
 #include <kernels/module.h>
 
@@ -10,6 +11,8 @@ enum mr_memory { MR_MAPPED, MR_ON_DEVICE };
 
 struct mr_device {
     const struct mr_backend_ops *ops;
+    uint32_t index;        /* among those that the process can see */
+    uint32_t architecture; /* such as 90, for sm_90; 0 on the cpu */
     char name[128];
     uint32_t processors; /* blocks that fill the device */
     uint32_t producer_blocks, consumer_blocks;
@@ -29,6 +32,7 @@ struct mr_program_request {
     uint32_t group, threads;
     uint32_t workspace_bytes; /* for each group */
     const struct mr_settings *settings;
+    const struct mr_device *device;
 };
 
 /* On a GPU. The cpu back end's blocks have no more. */
@@ -40,13 +44,18 @@ static inline uint32_t mr_groups_in_block(uint32_t group, uint32_t threads)
 /* Those marked "waits" may wait for every kernel on the device, so they need the keeper's hold. */
 struct mr_backend_ops {
     const char *name;
+    /* Lists the GPUs without making a context; their load too, if asked. NULL on the cpu. */
+    int (*survey)(bool with_load, struct mr_survey *out);
+    /* Fills in the device that has this index. */
     int (*open)(struct mr_device *device);
 
-    /* Aligned to 256 and not cleared. Mapped memory has the same address on both sides. */
-    int (*allocate)(enum mr_memory kind, size_t bytes, void **out);
-    void (*release)(enum mr_memory kind, void *memory); /* waits */
+    /* Aligned to 256 and not cleared. Mapped memory has the same address on the host and on every
+     * device, and to release it may wait for the kernels of them all. */
+    int (*allocate)(const struct mr_device *device, enum mr_memory kind, size_t bytes, void **out);
+    void (*release)(const struct mr_device *device, enum mr_memory kind, void *memory); /* waits */
     /* Copies to device memory, or clears it if `from` is NULL. */
-    int (*upload)(void *to, const void *from, size_t bytes); /* waits */
+    int (*upload)(const struct mr_device *device, void *to, const void *from,
+                  size_t bytes); /* waits */
 
     /* Leaves nothing to be done lazily at a later launch. */
     int (*load)(const struct mr_program_request *request, struct mr_program **out); /* waits */
@@ -58,9 +67,10 @@ struct mr_backend_ops {
     int (*is_running)(struct mr_program *program, unsigned side);
 
     /* Moves the mark, which is made if it is NULL, to the end of what is in the stream now. */
-    int (*mark)(void *stream, struct mr_mark **mark);
+    int (*mark)(const struct mr_device *device, void *stream, struct mr_mark **mark);
     /* Begins to copy words that kernels may be writing to mapped memory, and marks its end. */
-    int (*peek)(uint64_t *to, const uint64_t *from, size_t bytes, struct mr_mark **mark);
+    int (*peek)(const struct mr_device *device, uint64_t *to, const uint64_t *from, size_t bytes,
+                struct mr_mark **mark);
     /* True too after a fault of the device, which ends all work. */
     bool (*has_passed)(struct mr_mark *mark);
     void (*unmark)(struct mr_mark *mark);

@@ -1,5 +1,7 @@
 #include "claim.h"
 
+#include "dealer.h"
+
 #include <kernels/room.h>
 
 #include <inttypes.h>
@@ -73,16 +75,14 @@ static void describe(mr_writer *writer, const struct mr_request *request, uint32
         .at = at,
         .size = (uint32_t)request->span_bytes,
         .room_at = room_at,
-        .parts = request->parts & 0x7fffffff,
+        .parts = request->parts & 0x7ffffff,
         .large = large,
     };
 }
 
-static int claim_large(mr_writer *writer, const struct mr_request *request, uint64_t room,
-                       uint8_t **data)
+static int check_large(const mr_pipeline *pipeline, const struct mr_request *request, uint64_t room,
+                       uint64_t bytes)
 {
-    mr_pipeline *pipeline = writer->pipeline;
-    uint64_t bytes = mr_padded(request->span_bytes) + room;
     if (room > MR_MAX_ROOM_BYTES)
         return mr_fail(MR_ETOOBIG,
                        "the stages could make over 2 GiB of a message of %" PRIu64 " bytes",
@@ -92,18 +92,32 @@ static int claim_large(mr_writer *writer, const struct mr_request *request, uint
                        "a message of %" PRIu64 " bytes needs %" PRIu64
                        " of the pool, which has %" PRIu64 "; raise the memory option",
                        request->payload_bytes, bytes, pipeline->pool.limit_bytes);
+    return 0;
+}
+
+static int claim_large(mr_writer *writer, const struct mr_request *request, uint64_t room,
+                       uint8_t **data)
+{
+    mr_pipeline *pipeline = writer->pipeline;
+    uint64_t bytes = mr_padded(request->span_bytes) + room;
+    if (check_large(pipeline, request, room, bytes) < 0)
+        return MR_ETOOBIG;
     uint32_t slot = writer->larges % MR_LARGE_SLOTS;
     struct mr_large *large = &writer->lane.shared.larges[slot];
-    struct mr_large taken = {.sequence = writer->next.sequence, .size = request->span_bytes};
+    struct mr_large taken = {.sequence = writer->next.sequence,
+                             .size = (uint32_t)request->span_bytes};
     struct mr_position end = {taken.sequence + 1, writer->next.at, writer->next.room_at};
     int rc = learn_what_is_freed(writer);
     if (rc == 0 &&
         (!fits(writer, end) || (large->host && large->sequence >= writer->freed.sequence)))
         return MR_EAGAIN;
+    taken.seat = writer->lane.dealer ? mr_dealer_propose(writer) : 0;
     rc = rc < 0 ? rc : mr_pool_take(pipeline, writer, bytes, &taken);
     rc = rc < 0 ? rc : mr_claim_check_open(writer);
     if (rc < 0)
         return rc;
+    if (writer->lane.dealer)
+        mr_dealer_confirm(writer, &taken);
     *large = taken;
     describe(writer, request, end.at, slot, true);
     writer->next = end;

@@ -184,37 +184,47 @@ int mr_configuration_make(const struct mr_stage *stage, const struct mr_spec *sp
     int rc = read_values(configuration, spec);
     rc = rc < 0 ? rc : set_up(configuration, stage);
     if (rc < 0) {
-        mr_configuration_free(configuration, NULL);
+        mr_configuration_free(configuration);
         return rc;
     }
     *out = configuration;
     return 0;
 }
 
-int mr_configuration_upload(struct mr_configuration *configuration, const struct mr_device *device,
-                            const void **options)
+static int upload_to(struct mr_configuration *configuration, const struct mr_device *device,
+                     const void **options)
 {
     const struct mr_option_info *infos = configuration->info->options;
     struct mr_holdings *holdings = &configuration->holdings;
+    union mr_option_value values[MR_MAX_OPTIONS + 1];
+    memcpy(values, configuration->values, sizeof values);
     for (size_t i = 0; *infos[i].name; i++) {
-        struct mr_bytes *bytes = &configuration->values[i].bytes;
+        struct mr_bytes *bytes = &values[i].bytes;
         if (type_of(&infos[i]) < TEXT)
             continue;
         int rc = mr_holdings_upload(holdings, device, bytes->data, bytes->size, &bytes->data);
         if (rc < 0)
             return rc;
     }
-    free_tables(configuration);
-    return mr_holdings_upload(holdings, device, configuration->values, sizeof configuration->values,
-                              options);
+    return mr_holdings_upload(holdings, device, values, sizeof values, options);
 }
 
-void mr_configuration_free(struct mr_configuration *configuration, const struct mr_device *device)
+int mr_configuration_upload(struct mr_configuration *configuration, const struct mr_device *devices,
+                            uint32_t count)
+{
+    int rc = 0;
+    for (uint32_t i = 0; rc == 0 && i < count; i++)
+        rc = upload_to(configuration, &devices[i], &configuration->options[i]);
+    free_tables(configuration);
+    return rc;
+}
+
+void mr_configuration_free(struct mr_configuration *configuration)
 {
     while (configuration) {
         struct mr_configuration *older = configuration->older;
         free_tables(configuration);
-        mr_holdings_release(&configuration->holdings, device);
+        mr_holdings_release(&configuration->holdings);
         free(configuration);
         configuration = older;
     }

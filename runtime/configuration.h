@@ -19,7 +19,8 @@ struct mr_configuration {
     const struct mr_settings *settings;
     const char *name;
     union mr_option_value values[MR_MAX_OPTIONS + 1];
-    struct mr_host_table *tables; /* the host memory that the values point to */
+    struct mr_host_table *tables;      /* the host memory that the values point to */
+    const void *options[MR_MAX_SEATS]; /* their copy on each device */
     struct mr_holdings holdings;
     struct mr_configuration *older;     /* versions that messages in flight may still use */
     uint64_t replaced_at[MR_MAX_LANES]; /* messages accepted by then */
@@ -30,11 +31,11 @@ int mr_configuration_make(const struct mr_stage *stage, const struct mr_spec *sp
                           const char *name, const struct mr_settings *settings,
                           struct mr_configuration **out);
 
-/* Moves it to the device. Needs the keeper's hold, and so does freeing it afterwards. */
-int mr_configuration_upload(struct mr_configuration *configuration, const struct mr_device *device,
-                            const void **options);
+/* Moves it to the devices. Needs the keeper's hold, and so does freeing it afterwards. */
+int mr_configuration_upload(struct mr_configuration *configuration, const struct mr_device *devices,
+                            uint32_t count);
 
 /* Frees the older versions too. Takes NULL. */
-void mr_configuration_free(struct mr_configuration *configuration, const struct mr_device *device);
+void mr_configuration_free(struct mr_configuration *configuration);
 
 #endif

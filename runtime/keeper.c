@@ -34,7 +34,7 @@ static atomic_bool is_exiting;
 static bool is_clear(const struct mr_keeper *keeper)
 {
     for (const mr_pipeline *p = keeper->pipelines; p; p = p->relay.next)
-        if (mr_relay_is_running(&p->relay))
+        if (mr_relay_is_running(p))
             return false;
     return true;
 }

@@ -1,14 +1,15 @@
-/* The keeper: the one thread that makes every launch on a device, for all its pipelines. */
+/* The keeper: the one thread that makes every launch on a back end, for all its pipelines and
+ * devices. Mapped memory belongs to every device, so a hold has to clear them all. */
 #ifndef MILLRACE_RUNTIME_KEEPER_H
 #define MILLRACE_RUNTIME_KEEPER_H
 
 #include "pipeline.h"
 
-/* Sets pipeline->keeper, starting the device's if need be. The last to leave ends it. */
+/* Sets pipeline->keeper, starting the back end's if need be. The last to leave ends it. */
 int mr_keeper_join(mr_pipeline *pipeline);
 void mr_keeper_leave(mr_pipeline *pipeline);
 
-/* Retires every pipeline's kernels and keeps them off the device, so that the caller can make the
+/* Retires every pipeline's kernels and keeps them off the devices, so that the caller can make the
  * calls that wait for kernels. Fails if one has not left within the pipeline's stop time-out. */
 int mr_keeper_hold(mr_pipeline *pipeline);
 void mr_keeper_resume(mr_pipeline *pipeline);

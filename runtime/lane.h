@@ -7,25 +7,45 @@
 #define MR_LANE_CLOSED (UINT64_C(1) << 63)
 
 struct mr_host_lane {
-    struct mr_lane shared;
-    uint64_t final_head; /* the outbound head, once the pipeline is sealed */
+    struct mr_lane shared;    /* as the first seat sees it */
+    struct mr_dealer *dealer; /* NULL with a single seat */
+    uint32_t seat_count;
+    uint64_t final_head;            /* the outbound head, once the pipeline is sealed */
+    uint8_t *mirrors[MR_MAX_SEATS]; /* each seat's device_bytes */
     /* A count, and MR_LANE_CLOSED. The swap that raises the count is what accepts a message, so a
      * commit and a close that race have one winner. */
     _Atomic uint64_t accepted MR_ALIGNED(128);
 };
 
-/* All but the device's bells, which the relay makes. */
+/* All but the device's bells, which come with the plan. */
 int mr_lane_allocate(struct mr_host_lane *lane, mr_pipeline *pipeline);
+
+/* The lane for one seat's plan. */
+struct mr_lane mr_lane_view(const struct mr_host_lane *lane, uint32_t seat);
 
 static inline uint64_t mr_lane_accepted(const struct mr_host_lane *lane)
 {
     return atomic_load(&lane->accepted) & ~MR_LANE_CLOSED;
 }
 
+static inline uint64_t mr_lane_seat_head(const struct mr_host_lane *lane, uint32_t seat)
+{
+    /* [deliver] The seat's results below its head are complete. */
+    return mr_load_acquire(&lane->shared.host_bells[1 + seat].words[0]);
+}
+
+uint64_t mr_lane_least_head(const struct mr_host_lane *lane);
+
+/* Every seat passes every message, so all results below the least of their heads are complete. */
 static inline uint64_t mr_lane_outbound_head(const struct mr_host_lane *lane)
 {
-    /* [deliver] Results below the head are complete. */
-    return mr_load_acquire(&lane->shared.host_bells[1].words[0]);
+    return lane->dealer ? mr_lane_least_head(lane) : mr_lane_seat_head(lane, 0);
+}
+
+/* The count that an outbound head stands for. `accepted` is not below it. */
+static inline uint64_t mr_head_count(uint64_t head, uint64_t accepted)
+{
+    return accepted - (-mr_head_messages_past(head, accepted) & MR_HEAD_MESSAGE_MASK);
 }
 
 /* Messages whose verdicts are in host memory. */

@@ -1,4 +1,4 @@
-/* Memory from a back end that is all given back together. */
+/* Memory from any devices that is all given back together. */
 #ifndef MILLRACE_RUNTIME_MEMORY_H
 #define MILLRACE_RUNTIME_MEMORY_H
 
@@ -18,7 +18,7 @@ int mr_holdings_upload(struct mr_holdings *holdings, const struct mr_device *dev
                        const void *from, size_t bytes, void *out);
 
 /* Needs the keeper's hold. */
-void mr_holdings_release(struct mr_holdings *holdings, const struct mr_device *device);
+void mr_holdings_release(struct mr_holdings *holdings);
 
 /* calloc() for a struct with cache-line alignment. */
 void *mr_allocate_lines(size_t bytes);

@@ -50,11 +50,19 @@ static int set_count(const char *name, const char *text, int64_t most, uint32_t 
     return rc;
 }
 
+static int set_device(const char *text, const char **out)
+{
+    struct mr_choice choice;
+    int rc = mr_choice_parse(text, &choice);
+    *out = rc < 0 ? *out : text;
+    return rc;
+}
+
 int mr_options_set(struct mr_options *options, const char *name, const char *value)
 {
-    enum { BACKEND, LEASE, IDLE, STOP, BLOCKS, RING, WIDTH, MAX_MESSAGE, MEMORY, CPUS };
+    enum { BACKEND, LEASE, IDLE, STOP, BLOCKS, RING, WIDTH, MAX_MESSAGE, MEMORY, CPUS, DEVICE };
     const char *names =
-        "backend|lease|idle|stop-timeout|blocks|ring|cpu-width|max-message|memory|cpus";
+        "backend|lease|idle|stop-timeout|blocks|ring|cpu-width|max-message|memory|cpus|device";
     int rc = mr_parse_choice("option", name, names);
     switch (rc) {
     case BACKEND:
@@ -74,6 +82,7 @@ int mr_options_set(struct mr_options *options, const char *name, const char *val
     case MAX_MESSAGE: return set_size(name, value, &options->max_message_bytes);
     case MEMORY: return set_size(name, value, &options->memory_bytes);
     case CPUS: options->cpus = value; return 0;
+    case DEVICE: return set_device(value, &options->device);
     default: return rc;
     }
 }
@@ -160,6 +169,7 @@ int mr_settings_from(const struct mr_options *options, struct mr_settings *out)
         .zmq_context = given.zmq_context,
     };
     rc = given.cpus ? check_cpus(given.cpus, &out->cpus) : 0;
+    rc = rc < 0 ? rc : mr_choice_parse(given.device, &out->choice);
     return rc < 0 ? rc : check(out);
 }
 

@@ -2,6 +2,7 @@
 #ifndef MILLRACE_RUNTIME_OPTIONS_H
 #define MILLRACE_RUNTIME_OPTIONS_H
 
+#include "choice.h"
 #include "log.h"
 #include "sleep.h"
 
@@ -9,6 +10,7 @@
 
 struct mr_settings {
     enum mr_backend backend;
+    struct mr_choice choice;
     uint64_t lease_ns; /* 0: off */
     uint64_t idle_ns;  /* MR_NEVER: off */
     uint64_t stop_timeout_ns;

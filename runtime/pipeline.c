@@ -17,26 +17,6 @@
 #define DEFAULT_POOL_BYTES (UINT64_C(512) << 20)
 #define ANSWER_NS (60 * MR_SECOND) /* the application's own kernels may hold the device a while */
 
-static int open_device(mr_pipeline *pipeline, const struct mr_backend_ops *ops)
-{
-    pipeline->device = (struct mr_device){.ops = ops};
-    return ops->open(&pipeline->device);
-}
-
-static int choose_backend(mr_pipeline *pipeline)
-{
-    enum mr_backend asked = pipeline->settings.backend;
-    char *detail = pipeline->device_detail;
-    int rc = open_device(pipeline, asked == MR_BACKEND_CPU ? &mr_cpu_backend : &mr_cuda_backend);
-    if (rc < 0 && asked == MR_BACKEND_AUTO) {
-        snprintf(detail, sizeof pipeline->device_detail, "%s", mr_last_error());
-        return open_device(pipeline, &mr_cpu_backend);
-    }
-    snprintf(detail, sizeof pipeline->device_detail, "%s, %s", pipeline->device.name,
-             asked == MR_BACKEND_AUTO ? "the first GPU found" : "as asked");
-    return rc < 0 ? mr_fail_in(rc, "the cuda back end cannot start") : 0;
-}
-
 int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
 {
     *out = NULL;
@@ -45,7 +25,7 @@ int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
         return mr_fail(MR_ENOMEM, "no memory for a pipeline");
     pthread_mutex_init(&pipeline->failure_mutex, NULL);
     pthread_mutex_init(&pipeline->pool.mutex, NULL);
-    pthread_mutex_init(&pipeline->relay.roster.mutex, NULL);
+    pthread_mutex_init(&pipeline->roll_call.mutex, NULL);
     pipeline->flusher.ender.fd = -1;
     pipeline->stopping.fd = pipeline->halting.fd = pipeline->ended.fd = -1;
     pipeline->forks = mr_forks;
@@ -54,7 +34,7 @@ int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->halting);
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->ended);
     rc = rc < 0 ? rc : mr_settings_from(options, &pipeline->settings);
-    rc = rc < 0 ? rc : choose_backend(pipeline);
+    rc = rc < 0 ? rc : mr_choice_open(pipeline);
     rc = rc < 0 ? rc : mr_process_watch(pipeline);
     if (rc < 0) {
         mr_pipeline_destroy(pipeline);
@@ -72,6 +52,14 @@ const char *mr_pipeline_backend(const mr_pipeline *pipeline)
 const char *mr_pipeline_backend_detail(const mr_pipeline *pipeline)
 {
     return pipeline->device_detail;
+}
+
+int mr_pipeline_device(const mr_pipeline *pipeline, unsigned nth)
+{
+    if (nth >= pipeline->seat_count)
+        return mr_fail(MR_EINVAL, "there is no device %u; the pipeline has %u", nth,
+                       pipeline->seat_count);
+    return (int)pipeline->devices[nth].index;
 }
 
 int mr_pipeline_require_unstarted(const mr_pipeline *pipeline, const char *what)
@@ -113,14 +101,23 @@ static uint64_t pool_limit(const mr_pipeline *pipeline)
                : mr_max(DEFAULT_POOL_BYTES, largest + mr_min(room, MR_MAX_ROOM_BYTES));
 }
 
-static int allocate(mr_pipeline *pipeline)
+static int allocate_control(mr_pipeline *pipeline, struct mr_seat *seat)
 {
     struct mr_control *control;
-    int rc = mr_holdings_add(&pipeline->holdings, &pipeline->device, MR_MAPPED, sizeof *control,
-                             &control);
+    int rc =
+        mr_holdings_add(&pipeline->holdings, seat->device, MR_MAPPED, sizeof *control, &control);
+    if (rc == 0)
+        seat->control = memset(control, 0, sizeof *control);
+    return rc;
+}
+
+static int allocate(mr_pipeline *pipeline)
+{
+    int rc = 0;
+    for (uint32_t i = 0; rc == 0 && i < pipeline->seat_count; i++)
+        rc = allocate_control(pipeline, &pipeline->seats[i]);
     if (rc < 0)
         return rc;
-    pipeline->control = memset(control, 0, sizeof *control);
     pipeline->relay.hop_count = pipeline->chain.count + 1;
     pipeline->pool.limit_bytes = pool_limit(pipeline);
     for (uint32_t i = 0; rc == 0 && i < pipeline->writer_count; i++)
@@ -136,7 +133,7 @@ static int load(mr_pipeline *pipeline)
     if (rc < 0)
         return rc;
     rc = mr_clients_prepare(pipeline);
-    rc = rc < 0 ? rc : mr_relay_prepare(pipeline);
+    rc = rc < 0 ? rc : mr_seats_prepare(pipeline);
     if (rc == 0)
         mr_keeper_attach(pipeline);
     mr_keeper_resume(pipeline);
@@ -187,6 +184,7 @@ int mr_pipeline_start(mr_pipeline *pipeline)
     if (rc == 0 && pipeline->chain.count == 0)
         rc = mr_stage_add(pipeline, "pass");
     rc = rc < 0 || has_clients_alone ? rc : mr_branches_check(pipeline);
+    rc = rc < 0 ? rc : mr_seats_check(pipeline);
     rc = rc < 0 ? rc : mr_flush_prepare(pipeline);
     rc = rc < 0 ? rc : mr_keeper_join(pipeline);
     rc = rc < 0 ? rc : allocate(pipeline);
@@ -205,8 +203,8 @@ void mr_pipeline_ask(mr_pipeline *pipeline, enum mr_phase_of_life phase)
     for (uint32_t i = 0; i < pipeline->writer_count; i++)
         if (phase >= MR_HALTING || !pipeline->writers[i]->is_for_source)
             mr_writer_shut(pipeline->writers[i]);
-    if (phase >= MR_HALTING && pipeline->control)
-        mr_relay_recall(pipeline, UINT64_MAX);
+    if (phase >= MR_HALTING)
+        mr_relay_halt(pipeline);
     mr_waker_wake(&pipeline->steward_waker);
 }
 
@@ -258,10 +256,10 @@ static bool leave_device(mr_pipeline *pipeline)
     if (mr_keeper_hold(pipeline) < 0)
         return false;
     mr_keeper_detach(pipeline);
-    mr_relay_unload(pipeline);
+    mr_seats_unload(pipeline);
     mr_steps_free(pipeline);
     mr_pool_trim(pipeline, true);
-    mr_holdings_release(&pipeline->holdings, &pipeline->device);
+    mr_holdings_release(&pipeline->holdings);
     mr_keeper_resume(pipeline);
     mr_keeper_leave(pipeline);
     return true;
@@ -278,8 +276,10 @@ void mr_pipeline_destroy(mr_pipeline *pipeline)
     if (pipeline->keeper && !leave_device(pipeline))
         return;
     mr_steps_free(pipeline);
-    for (uint32_t i = 0; i < pipeline->writer_count; i++)
+    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
+        free(pipeline->writers[i]->lane.dealer);
         mr_writer_free(pipeline->writers[i]);
+    }
     for (uint32_t i = 0; i < pipeline->reader_count; i++)
         mr_reader_free(pipeline->readers[i]);
     for (uint32_t i = 0; i < pipeline->client_count; i++)
@@ -291,6 +291,6 @@ void mr_pipeline_destroy(mr_pipeline *pipeline)
     mr_waker_close(&pipeline->flusher.ender);
     pthread_mutex_destroy(&pipeline->failure_mutex);
     pthread_mutex_destroy(&pipeline->pool.mutex);
-    pthread_mutex_destroy(&pipeline->relay.roster.mutex);
+    pthread_mutex_destroy(&pipeline->roll_call.mutex);
     free(pipeline);
 }

@@ -25,8 +25,12 @@ struct mr_pipeline {
     /* Fixed once it has started: */
     uint32_t forks; /* mr_forks when it was made */
     struct mr_settings settings;
-    struct mr_device device;
-    char device_detail[256];
+    union {
+        struct mr_device devices[MR_MAX_SEATS];
+        struct mr_device device; /* the first, which speaks for the back end */
+    };
+    uint32_t seat_count;
+    char device_detail[512];
     struct mr_writer *writers[MR_MAX_LANES];
     struct mr_reader *readers[MR_MAX_READERS];
     struct mr_client *clients[MR_MAX_LANES];
@@ -37,7 +41,6 @@ struct mr_pipeline {
     struct mr_port *ports; /* a list of sources and sinks */
     struct mr_registration *registrations;
     struct mr_keeper *keeper;
-    struct mr_control *_Atomic control; /* a stop may look for it during the start */
     struct mr_holdings holdings;
     bool has_device_reader, has_steward;
     pthread_t steward;
@@ -59,6 +62,8 @@ struct mr_pipeline {
     struct mr_flusher flusher;
     struct mr_pool pool;
     struct mr_relay relay;
+    struct mr_roll_call roll_call;
+    struct mr_seat seats[MR_MAX_SEATS];
 };
 
 /* Messages of all lanes together. */

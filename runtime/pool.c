@@ -7,15 +7,16 @@
 
 struct mr_pool_block {
     struct mr_pool_block *next;
-    void *host, *device;
+    void *host;
+    void *halves[MR_MAX_SEATS]; /* on the devices that have been dealt a message in it */
     uint64_t bytes;
-    const mr_writer *writer; /* of the latest message to use it */
+    const mr_writer *writer; /* of the latest message to use it, or NULL */
     uint64_t sequence;
 };
 
 static bool is_spare(const struct mr_pool_block *block)
 {
-    return mr_writer_released(block->writer) > block->sequence;
+    return !block->writer || mr_writer_released(block->writer) > block->sequence;
 }
 
 /* Eight sizes to an octave, so that a stream of varying sizes reuses its blocks. */
@@ -44,12 +45,13 @@ static uint64_t spare_bytes(const struct mr_pool *pool)
     return bytes;
 }
 
-static void free_block(const struct mr_backend_ops *ops, struct mr_pool_block *block)
+static void free_block(const mr_pipeline *pipeline, struct mr_pool_block *block)
 {
-    if (block->host)
-        ops->release(MR_MAPPED, block->host);
-    if (block->device)
-        ops->release(MR_ON_DEVICE, block->device);
+    const struct mr_device *devices = pipeline->devices;
+    devices->ops->release(devices, MR_MAPPED, block->host);
+    for (uint32_t i = 0; i < pipeline->seat_count; i++)
+        if (block->halves[i])
+            devices[i].ops->release(&devices[i], MR_ON_DEVICE, block->halves[i]);
     free(block);
 }
 
@@ -71,7 +73,7 @@ void mr_pool_trim(mr_pipeline *pipeline, bool all)
     pthread_mutex_unlock(&pool->mutex);
     while ((block = unwanted)) {
         unwanted = block->next;
-        free_block(pipeline->device.ops, block);
+        free_block(pipeline, block);
     }
 }
 
@@ -83,12 +85,21 @@ bool mr_pool_has_spare(struct mr_pool *pool)
     return has_spare;
 }
 
-static void lend(struct mr_pool_block *block, const mr_writer *writer, struct mr_large *large)
+/* Gives the message a block that is its writer's already, or takes the block back. */
+static int lend(mr_pipeline *pipeline, struct mr_pool_block *block, struct mr_large *large)
 {
-    block->writer = writer;
-    block->sequence = large->sequence;
+    const struct mr_device *device = &pipeline->devices[large->seat];
+    void *half = block->halves[large->seat];
+    int rc = half ? 0 : device->ops->allocate(device, MR_ON_DEVICE, block->bytes, &half);
+    if (rc < 0) {
+        pthread_mutex_lock(&pipeline->pool.mutex);
+        block->writer = NULL;
+        pthread_mutex_unlock(&pipeline->pool.mutex);
+        return rc;
+    }
     large->host = block->host;
-    large->device = block->device;
+    large->device = block->halves[large->seat] = half;
+    return 0;
 }
 
 /* The caller has already counted `bytes` in the pool. */
@@ -96,43 +107,34 @@ static int grow(mr_pipeline *pipeline, const mr_writer *writer, uint64_t bytes,
                 struct mr_large *large)
 {
     struct mr_pool *pool = &pipeline->pool;
-    const struct mr_backend_ops *ops = pipeline->device.ops;
+    const struct mr_device *device = &pipeline->device;
     struct mr_pool_block *block = calloc(1, sizeof *block);
-    int rc = block ? ops->allocate(MR_MAPPED, bytes, &block->host)
+    int rc = block ? device->ops->allocate(device, MR_MAPPED, bytes, &block->host)
                    : mr_fail(MR_ENOMEM, "no memory for a large message");
-    rc = rc < 0 ? rc : ops->allocate(MR_ON_DEVICE, bytes, &block->device);
     if (rc < 0) {
         pool->bytes -= bytes;
-        bool is_held = block && block->host && mr_keeper_hold(pipeline) == 0;
-        if (is_held) {
-            free_block(ops, block);
-            mr_keeper_resume(pipeline);
-        } else {
-            free(block);
-        }
+        free(block);
         return rc;
     }
     block->bytes = bytes;
-    lend(block, writer, large);
+    block->writer = writer;
+    block->sequence = large->sequence;
     pthread_mutex_lock(&pool->mutex);
     block->next = pool->blocks;
     pool->blocks = block;
     pthread_mutex_unlock(&pool->mutex);
-    return 0;
+    return lend(pipeline, block, large);
 }
 
-enum outcome { LENT, MAY_GROW, MUST_TRIM, FULL };
+enum outcome { FOUND, MAY_GROW, MUST_TRIM, FULL };
 
-static enum outcome look_for_block(struct mr_pool *pool, const mr_writer *writer, uint64_t bytes,
-                                   struct mr_large *large)
+static enum outcome look_for_block(struct mr_pool *pool, uint64_t bytes, struct mr_pool_block **out)
 {
     uint64_t size = block_size(pool, bytes);
     bool may_grow = pool->bytes + size <= pool->limit_bytes;
-    struct mr_pool_block *block = smallest_spare(pool, bytes);
-    if (block && (block->bytes <= 2 * size || !may_grow)) {
-        lend(block, writer, large);
-        return LENT;
-    }
+    struct mr_pool_block *block = *out = smallest_spare(pool, bytes);
+    if (block && (block->bytes <= 2 * size || !may_grow))
+        return FOUND;
     if (may_grow) {
         pool->bytes += size;
         return MAY_GROW;
@@ -156,19 +158,24 @@ int mr_pool_take(mr_pipeline *pipeline, const mr_writer *writer, uint64_t bytes,
 {
     struct mr_pool *pool = &pipeline->pool;
     for (;;) {
+        struct mr_pool_block *block = NULL;
         pthread_mutex_lock(&pool->mutex);
         const mr_writer *first = pool->first_waiter;
         bool must_queue = first && first != writer && !(first->lane.accepted & MR_LANE_CLOSED);
-        enum outcome outcome = must_queue ? FULL : look_for_block(pool, writer, bytes, large);
+        enum outcome outcome = must_queue ? FULL : look_for_block(pool, bytes, &block);
+        if (outcome == FOUND) {
+            block->writer = writer;
+            block->sequence = large->sequence;
+        }
         if (!must_queue && outcome == FULL)
             pool->first_waiter = writer;
         pthread_mutex_unlock(&pool->mutex);
-        if (outcome == LENT || outcome == MAY_GROW)
+        if (outcome == FOUND || outcome == MAY_GROW)
             mr_pool_stop_waiting(pipeline, writer);
         if (outcome == MAY_GROW)
             return grow(pipeline, writer, block_size(pool, bytes), large);
         if (outcome != MUST_TRIM)
-            return outcome == LENT ? 0 : MR_EAGAIN;
+            return outcome == FOUND ? lend(pipeline, block, large) : MR_EAGAIN;
         int rc = mr_keeper_hold(pipeline);
         if (rc < 0)
             return rc;

@@ -13,7 +13,7 @@ struct mr_pool {
     const mr_writer *_Atomic first_waiter; /* others wait behind it, lest a big message starve */
 };
 
-/* Sets large->host and large->device for the writer's message large->sequence.
+/* Sets large->host and large->device for the writer's message large->sequence, on large->seat.
  * Returns MR_EAGAIN while the pool is too full. */
 int mr_pool_take(mr_pipeline *pipeline, const mr_writer *writer, uint64_t bytes,
                  struct mr_large *large);

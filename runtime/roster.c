@@ -7,79 +7,94 @@
 #define LOOK_NS (50 * MR_US)
 #define PATIENCE_NS (200 * MR_MS)
 
-static size_t roster_bytes(const struct mr_relay *relay)
+static size_t roster_bytes(const mr_pipeline *pipeline, const struct mr_roster *roster)
 {
-    return relay->roster.ends[relay->hop_count - 1] * sizeof(uint64_t);
+    return roster->ends[pipeline->relay.hop_count - 1] * sizeof(uint64_t);
 }
 
-int mr_roster_prepare(mr_pipeline *pipeline)
+int mr_roster_prepare(mr_pipeline *pipeline, struct mr_seat *seat)
 {
-    struct mr_relay *relay = &pipeline->relay;
-    struct mr_roster *roster = &relay->roster;
-    for (uint32_t hop = 1; hop < relay->hop_count; hop++) {
+    struct mr_roster *roster = &seat->roster;
+    for (uint32_t hop = 1; hop < pipeline->relay.hop_count; hop++) {
         const struct mr_stage_info *info = pipeline->steps[hop - 1]->stage->info;
         size_t groups = mr_groups_in_block(info->group, info->threads);
-        roster->ends[hop] = roster->ends[hop - 1] + 2 * groups * relay->launches[hop].blocks;
+        roster->ends[hop] = roster->ends[hop - 1] + 2 * groups * seat->launches[hop].blocks;
     }
-    int rc = mr_holdings_upload(&pipeline->holdings, &pipeline->device, NULL, roster_bytes(relay),
-                                &roster->on_device);
+    size_t bytes = roster_bytes(pipeline, roster);
+    int rc = mr_holdings_upload(&pipeline->holdings, seat->device, NULL, bytes, &roster->on_device);
     if (rc == 0)
-        rc = mr_holdings_add(&pipeline->holdings, &pipeline->device, MR_MAPPED, roster_bytes(relay),
-                             &roster->copy);
-    for (uint32_t hop = 1; rc == 0 && hop < relay->hop_count; hop++)
-        relay->launches[hop].roster = roster->on_device + roster->ends[hop - 1];
+        rc = mr_holdings_add(&pipeline->holdings, seat->device, MR_MAPPED, bytes, &roster->copy);
+    for (uint32_t hop = 1; rc == 0 && hop < pipeline->relay.hop_count; hop++)
+        seat->launches[hop].roster = roster->on_device + roster->ends[hop - 1];
+    return rc;
+}
+
+static int begin_copies(mr_pipeline *pipeline)
+{
+    int rc = 0;
+    for (uint32_t i = 0; rc == 0 && i < pipeline->seat_count; i++) {
+        const struct mr_device *device = pipeline->seats[i].device;
+        struct mr_roster *roster = &pipeline->seats[i].roster;
+        rc = device->ops->peek(device, roster->copy, roster->on_device,
+                               roster_bytes(pipeline, roster), &roster->mark);
+    }
     return rc;
 }
 
 uint64_t mr_roster_serve(mr_pipeline *pipeline)
 {
-    struct mr_roster *roster = &pipeline->relay.roster;
-    const struct mr_backend_ops *ops = pipeline->device.ops;
-    while (roster->answered < roster->asked) {
-        uint64_t asked = roster->asked;
-        if (roster->begun == roster->answered) {
-            if (ops->peek(roster->copy, roster->on_device, roster_bytes(&pipeline->relay),
-                          &roster->mark) < 0)
+    struct mr_roll_call *call = &pipeline->roll_call;
+    while (call->answered < call->asked) {
+        uint64_t asked = call->asked;
+        if (call->begun == call->answered) {
+            if (begin_copies(pipeline) < 0)
                 return MR_NEVER;
-            roster->begun = asked;
+            call->begun = asked;
         }
-        if (!ops->has_passed(roster->mark))
-            return mr_clock_ns() + LOOK_NS;
-        roster->answered = roster->begun;
+        for (uint32_t i = 0; i < pipeline->seat_count; i++)
+            if (!pipeline->devices[i].ops->has_passed(pipeline->seats[i].roster.mark))
+                return mr_clock_ns() + LOOK_NS;
+        call->answered = call->begun;
     }
     return MR_NEVER;
 }
 
-static struct mr_held find_held(const uint64_t *words, size_t count)
+static void add_held(struct mr_held *held, uint64_t signature)
+{
+    uint32_t lane = MR_SIGNATURE_LANE(signature);
+    uint64_t sequence = MR_SIGNATURE_SEQUENCE(signature);
+    if (!signature || lane > held->lane)
+        return;
+    if (lane < held->lane)
+        *held = (struct mr_held){lane, 0, sequence, sequence};
+    held->first = mr_min(held->first, sequence);
+    held->last = mr_max(held->last, sequence);
+    held->count++;
+}
+
+static struct mr_held find_held(const mr_pipeline *pipeline, uint32_t hop)
 {
     struct mr_held held = {.lane = MR_MAX_LANES};
-    for (const uint64_t *word = words; word < words + count; word++) {
-        uint32_t lane = MR_SIGNATURE_LANE(*word);
-        uint64_t sequence = MR_SIGNATURE_SEQUENCE(*word);
-        if (!*word || lane > held.lane)
-            continue;
-        if (lane < held.lane)
-            held = (struct mr_held){lane, 0, sequence, sequence};
-        held.first = mr_min(held.first, sequence);
-        held.last = mr_max(held.last, sequence);
-        held.count++;
+    for (uint32_t i = 0; i < pipeline->seat_count; i++) {
+        const struct mr_roster *roster = &pipeline->seats[i].roster;
+        for (size_t at = roster->ends[hop - 1]; at < roster->ends[hop]; at++)
+            add_held(&held, roster->copy[at]);
     }
     return held;
 }
 
 bool mr_roster_call(mr_pipeline *pipeline, struct mr_held held[MR_MAX_HOPS])
 {
-    struct mr_roster *roster = &pipeline->relay.roster;
-    pthread_mutex_lock(&roster->mutex);
-    uint64_t request = ++roster->asked, deadline_ns = mr_clock_ns() + PATIENCE_NS;
+    struct mr_roll_call *call = &pipeline->roll_call;
+    pthread_mutex_lock(&call->mutex);
+    uint64_t request = ++call->asked, deadline_ns = mr_clock_ns() + PATIENCE_NS;
     mr_keeper_wake(pipeline->keeper);
-    for (uint32_t spins = 0; roster->answered < request && mr_clock_ns() < deadline_ns; spins++)
+    for (uint32_t spins = 0; call->answered < request && mr_clock_ns() < deadline_ns; spins++)
         mr_pause(spins);
-    bool is_answered = roster->answered == request;
+    bool is_answered = call->answered == request;
     for (uint32_t hop = 1; is_answered && hop < pipeline->relay.hop_count; hop++)
-        held[hop] = find_held(roster->copy + roster->ends[hop - 1],
-                              roster->ends[hop] - roster->ends[hop - 1]);
-    pthread_mutex_unlock(&roster->mutex);
+        held[hop] = find_held(pipeline, hop);
+    pthread_mutex_unlock(&call->mutex);
     return is_answered;
 }
 

@@ -5,13 +5,20 @@
 
 #include "backend.h"
 
+struct mr_seat;
+
+/* One seat's. */
 struct mr_roster {
     uint64_t *on_device, *copy;
     size_t ends[MR_MAX_HOPS]; /* of each hop's words */
-    pthread_mutex_t mutex;    /* of the one who asks */
+    struct mr_mark *mark;     /* the end of the latest copy */
+};
+
+/* The requests for a copy of all a pipeline's rosters. */
+struct mr_roll_call {
+    pthread_mutex_t mutex; /* of the one who asks */
     _Atomic uint64_t asked, answered;
-    uint64_t begun;       /* the keeper's alone: the request that a copy is being made for */
-    struct mr_mark *mark; /* the end of that copy */
+    uint64_t begun; /* the keeper's alone: the request that copies are being made for */
 };
 
 /* The messages of one lane that one stage holds. */
@@ -21,13 +28,13 @@ struct mr_held {
 };
 
 /* Once the launches have their blocks. Needs the keeper's hold. */
-int mr_roster_prepare(mr_pipeline *pipeline);
+int mr_roster_prepare(mr_pipeline *pipeline, struct mr_seat *seat);
 
 /* The keeper's part. Returns when it next needs a look, or MR_NEVER. */
 uint64_t mr_roster_serve(mr_pipeline *pipeline);
 
-/* Fills held[hop] for every stage, with the lowest lane that it works on. It waits 200 ms at most,
- * and returns false if the keeper is held up or the device has faulted. Any thread. */
+/* Fills held[hop] for every stage, with the lowest lane that it works on, on any seat. It waits 200
+ * ms at most, and returns false if the keeper is held up or a device has faulted. Any thread. */
 bool mr_roster_call(mr_pipeline *pipeline, struct mr_held held[MR_MAX_HOPS]);
 
 /* Writes such as "message number 7 of source 0". */

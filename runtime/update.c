@@ -95,24 +95,24 @@ static void install(mr_pipeline *pipeline, struct mr_step *step, struct mr_confi
     step->configuration = version;
     while (version->older && is_in_use(pipeline, version->older))
         version = version->older;
-    mr_configuration_free(version->older, &pipeline->device);
+    mr_configuration_free(version->older);
     version->older = NULL;
 }
 
 static int replace(mr_pipeline *pipeline, unsigned index, struct mr_configuration *version)
 {
-    const void *options;
     int rc = mr_keeper_hold(pipeline);
     if (rc < 0) {
-        mr_configuration_free(version, &pipeline->device);
+        mr_configuration_free(version);
         return rc;
     }
-    rc = mr_configuration_upload(version, &pipeline->device, &options);
+    rc = mr_configuration_upload(version, pipeline->devices, pipeline->seat_count);
     if (rc == 0) {
-        pipeline->relay.launches[index + 1].options = options;
+        for (uint32_t i = 0; i < pipeline->seat_count; i++)
+            pipeline->seats[i].launches[index + 1].options = version->options[i];
         install(pipeline, pipeline->steps[index], version);
     } else {
-        mr_configuration_free(version, &pipeline->device);
+        mr_configuration_free(version);
     }
     mr_keeper_resume(pipeline);
     return rc;
@@ -133,7 +133,7 @@ int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
     struct mr_configuration *version = NULL;
     rc = make_version(pipeline, step, text, &version);
     if (rc < 0)
-        mr_configuration_free(version, &pipeline->device);
+        mr_configuration_free(version);
     else
         rc = replace(pipeline, index, version);
     if (rc < 0)
@@ -143,17 +143,24 @@ int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
     return rc;
 }
 
+static void cancel_on(const mr_pipeline *pipeline, struct mr_seat *seat, const uint64_t *counts)
+{
+    for (uint32_t i = 0; i < pipeline->writer_count + pipeline->client_count; i++)
+        mr_atomic_max(&seat->control->cancelled[i], counts[i]);
+    /* Any launch with a later number reads the counts above. The addition orders this read. */
+    mr_seat_recall(seat, atomic_fetch_add(&seat->number, 0));
+}
+
 void mr_pipeline_cancel(mr_pipeline *pipeline)
 {
     if (pipeline->phase == MR_CONFIGURING || mr_is_inherited(pipeline))
         return;
+    uint64_t counts[MR_MAX_LANES] = {0};
     for (uint32_t i = 0; i < pipeline->source_count; i++)
-        mr_atomic_max(&pipeline->control->cancelled[i],
-                      mr_lane_accepted(&pipeline->writers[i]->lane));
+        counts[i] = mr_lane_accepted(&pipeline->writers[i]->lane);
     for (uint32_t i = 0; i < pipeline->client_count; i++)
-        mr_atomic_max(&pipeline->control->cancelled[pipeline->writer_count + i],
-                      mr_client_accepted(pipeline->clients[i]));
-    /* Any launch with a later number reads the counts above. The addition orders this read. */
-    mr_relay_recall(pipeline, atomic_fetch_add(&pipeline->relay.number, 0));
+        counts[pipeline->writer_count + i] = mr_client_accepted(pipeline->clients[i]);
+    for (uint32_t i = 0; i < pipeline->seat_count; i++)
+        cancel_on(pipeline, &pipeline->seats[i], counts);
     mr_keeper_wake(pipeline->keeper);
 }

@@ -56,21 +56,23 @@ static int cpu_open(struct mr_device *device)
     return 0;
 }
 
-static int cpu_allocate(enum mr_memory kind, size_t bytes, void **out)
+static int cpu_allocate(const struct mr_device *device, enum mr_memory kind, size_t bytes,
+                        void **out)
 {
-    (void)kind;
+    (void)device, (void)kind;
     *out = aligned_alloc(256, rounded(bytes));
     return *out ? 0 : mr_fail(MR_ENOMEM, "no memory for %zu bytes", bytes);
 }
 
-static void cpu_release(enum mr_memory kind, void *memory)
+static void cpu_release(const struct mr_device *device, enum mr_memory kind, void *memory)
 {
-    (void)kind;
+    (void)device, (void)kind;
     free(memory);
 }
 
-static int cpu_upload(void *to, const void *from, size_t bytes)
+static int cpu_upload(const struct mr_device *device, void *to, const void *from, size_t bytes)
 {
+    (void)device;
     if (from)
         memcpy(to, from, bytes);
     else
@@ -169,15 +171,16 @@ static int cpu_is_running(struct mr_program *program, unsigned side)
 }
 
 /* The application has no streams here: what it has asked for is done. */
-static int cpu_mark(void *stream, struct mr_mark **mark)
+static int cpu_mark(const struct mr_device *device, void *stream, struct mr_mark **mark)
 {
-    (void)stream, (void)mark;
+    (void)device, (void)stream, (void)mark;
     return 0;
 }
 
-static int cpu_peek(uint64_t *to, const uint64_t *from, size_t bytes, struct mr_mark **mark)
+static int cpu_peek(const struct mr_device *device, uint64_t *to, const uint64_t *from,
+                    size_t bytes, struct mr_mark **mark)
 {
-    (void)mark;
+    (void)device, (void)mark;
     for (size_t i = 0; i < bytes / sizeof *to; i++)
         to[i] = mr_load_relaxed(&from[i]);
     return 0;

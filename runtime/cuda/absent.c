@@ -2,17 +2,29 @@
 #include <runtime/backend.h>
 #include <runtime/custom/build.h>
 
-static int absent_open(struct mr_device *device)
+static int refuse(void)
 {
-    (void)device;
     return mr_fail(MR_EDEVICE, "this build has no GPU kernels: install a CUDA toolkit and rebuild");
 }
 
-const struct mr_backend_ops mr_cuda_backend = {.name = "cuda", .open = absent_open};
-
-int mr_build_for_gpu(struct mr_build *build, char path[PATH_MAX])
+static int absent_survey(bool with_load, struct mr_survey *out)
 {
-    (void)build;
+    (void)with_load, (void)out;
+    return refuse();
+}
+
+static int absent_open(struct mr_device *device)
+{
+    (void)device;
+    return refuse();
+}
+
+const struct mr_backend_ops mr_cuda_backend = {
+    .name = "cuda", .survey = absent_survey, .open = absent_open};
+
+int mr_build_for_gpu(struct mr_build *build, uint32_t architecture, char path[PATH_MAX])
+{
+    (void)build, (void)architecture;
     *path = '\0';
-    return absent_open(NULL);
+    return refuse();
 }

@@ -6,47 +6,46 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define LEAST_ARCHITECTURE 75
-
 struct mr_program {
+    uint32_t gpu;
     CUmodule module;
     CUfunction function;
     CUstream streams[2];
     uint32_t threads, workspace_bytes;
 };
 
+struct mr_mark {
+    uint32_t gpu;
+    CUevent event;
+};
+
 static int cuda_open(struct mr_device *device)
 {
+    struct mr_gpu gpu;
     int rc = mr_driver_open();
+    rc = rc < 0 ? rc : mr_driver_describe(device->index, &gpu);
     if (rc < 0)
         return rc;
-    rc = mr_driver_check(
-        mr_driver.cuDeviceGetName(device->name, sizeof device->name, mr_driver.device),
-        "learn the GPU's name");
-    int architecture = rc = rc < 0 ? rc : mr_driver_architecture();
-    int processors = rc =
-        rc < 0 ? rc : mr_driver_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-    int has_watchdog = rc =
-        rc < 0 ? rc : mr_driver_attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
-    if (rc < 0)
-        return rc;
-    if (architecture < LEAST_ARCHITECTURE)
-        return mr_fail(MR_EDEVICE, "%s is sm_%d, and the kernels need sm_%d or later", device->name,
-                       architecture, LEAST_ARCHITECTURE);
-    device->processors = (uint32_t)processors;
+    if (gpu.architecture < MR_LEAST_ARCHITECTURE)
+        return mr_fail(MR_EDEVICE, "%s is sm_%u, and the kernels need sm_%d or later", gpu.name,
+                       gpu.architecture, MR_LEAST_ARCHITECTURE);
+    snprintf(device->name, sizeof device->name, "%s", gpu.name);
+    device->architecture = gpu.architecture;
+    device->processors = gpu.processors;
     device->producer_blocks = device->consumer_blocks =
         (uint32_t)mr_min(mr_max(device->processors / 8, 2), 16);
     /* More blocks that write to the host only starve the producer's reads of the link. */
     device->shipper_blocks = (uint32_t)mr_min(device->consumer_blocks, 8);
-    device->has_watchdog = has_watchdog;
-    return 0;
+    device->has_watchdog = gpu.has_watchdog;
+    return mr_driver_connect(device->index);
 }
 
-static int cuda_allocate(enum mr_memory kind, size_t bytes, void **out)
+static int cuda_allocate(const struct mr_device *device, enum mr_memory kind, size_t bytes,
+                         void **out)
 {
     const unsigned mapped = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
     CUdeviceptr address = 0;
-    CUstreamCaptureMode mode = mr_driver_enter();
+    CUstreamCaptureMode mode = mr_driver_enter(device->index);
     CUresult result = kind == MR_MAPPED ? mr_driver.cuMemHostAlloc(out, bytes, mapped)
                                         : mr_driver.cuMemAlloc(&address, bytes);
     mr_driver_leave(mode);
@@ -58,9 +57,9 @@ static int cuda_allocate(enum mr_memory kind, size_t bytes, void **out)
     return mr_driver_check(result, what);
 }
 
-static void cuda_release(enum mr_memory kind, void *memory)
+static void cuda_release(const struct mr_device *device, enum mr_memory kind, void *memory)
 {
-    CUstreamCaptureMode mode = mr_driver_enter();
+    CUstreamCaptureMode mode = mr_driver_enter(device->index);
     if (kind == MR_MAPPED)
         mr_driver.cuMemFreeHost(memory);
     else
@@ -77,10 +76,10 @@ static CUresult create_stream(CUstream *stream)
                   : mr_driver.cuStreamCreateWithPriority(stream, CU_STREAM_NON_BLOCKING, greatest);
 }
 
-static int cuda_upload(void *to, const void *from, size_t bytes)
+static int cuda_upload(const struct mr_device *device, void *to, const void *from, size_t bytes)
 {
     CUstream stream;
-    CUstreamCaptureMode mode = mr_driver_enter();
+    CUstreamCaptureMode mode = mr_driver_enter(device->index);
     CUresult result = create_stream(&stream);
     if (result == CUDA_SUCCESS) {
         result = from ? mr_driver.cuMemcpyHtoDAsync((CUdeviceptr)to, from, bytes, stream)
@@ -128,7 +127,7 @@ static int prepare(struct mr_program *program, const void *image)
 
 static void cuda_unload(struct mr_program *program)
 {
-    CUstreamCaptureMode mode = mr_driver_enter();
+    CUstreamCaptureMode mode = mr_driver_enter(program->gpu);
     for (unsigned side = 0; side < 2; side++)
         if (program->streams[side])
             mr_driver.cuStreamDestroy(program->streams[side]);
@@ -146,9 +145,10 @@ static int cuda_load(const struct mr_program_request *request, struct mr_program
     if (!program)
         return mr_fail(MR_ENOMEM, "no memory for a kernel");
     uint32_t groups = mr_groups_in_block(request->group, request->threads);
+    program->gpu = request->device->index;
     program->threads = request->threads;
     program->workspace_bytes = groups * (uint32_t)mr_padded(request->workspace_bytes);
-    CUstreamCaptureMode mode = mr_driver_enter();
+    CUstreamCaptureMode mode = mr_driver_enter(program->gpu);
     int rc = prepare(program, request->kernel->image);
     mr_driver_leave(mode);
     if (rc < 0) {
@@ -161,7 +161,7 @@ static int cuda_load(const struct mr_program_request *request, struct mr_program
 
 static int cuda_launch(struct mr_program *program, const struct mr_launch *launch)
 {
-    CUstreamCaptureMode mode = mr_driver_enter();
+    CUstreamCaptureMode mode = mr_driver_enter(program->gpu);
     CUresult result = start(program, *launch);
     mr_driver_leave(mode);
     return mr_driver_check(result, "launch a kernel");
@@ -169,7 +169,7 @@ static int cuda_launch(struct mr_program *program, const struct mr_launch *launc
 
 static int cuda_is_running(struct mr_program *program, unsigned side)
 {
-    CUstreamCaptureMode mode = mr_driver_enter();
+    CUstreamCaptureMode mode = mr_driver_enter(program->gpu);
     CUresult result = mr_driver.cuStreamQuery(program->streams[side]);
     mr_driver_leave(mode);
     return result == CUDA_ERROR_NOT_READY ? 1 : mr_driver_check(result, "go on after a GPU fault");
@@ -187,25 +187,32 @@ static int record(CUstream stream, CUevent *event)
     return mr_driver_check(result, "record an event in the stream");
 }
 
-static int cuda_mark(void *stream, struct mr_mark **mark)
+static int cuda_mark(const struct mr_device *device, void *stream, struct mr_mark **mark)
 {
-    CUevent event = (CUevent)*mark;
-    CUstreamCaptureMode mode = mr_driver_enter();
-    int rc = record(stream, &event);
+    struct mr_mark *made = *mark ? *mark : calloc(1, sizeof *made);
+    if (!made)
+        return mr_fail(MR_ENOMEM, "no memory for an event");
+    made->gpu = device->index;
+    CUstreamCaptureMode mode = mr_driver_enter(device->index);
+    int rc = record(stream, &made->event);
     mr_driver_leave(mode);
-    *mark = (struct mr_mark *)event;
+    if (made->event)
+        *mark = made;
+    else
+        free(made);
     return rc;
 }
 
-static int cuda_peek(uint64_t *to, const uint64_t *from, size_t bytes, struct mr_mark **mark)
+static int cuda_peek(const struct mr_device *device, uint64_t *to, const uint64_t *from,
+                     size_t bytes, struct mr_mark **mark)
 {
     CUstream stream;
-    CUstreamCaptureMode mode = mr_driver_enter();
+    CUstreamCaptureMode mode = mr_driver_enter(device->index);
     int rc = mr_driver_check(create_stream(&stream), "make a stream");
     if (rc == 0) {
         rc = mr_driver_check(mr_driver.cuMemcpyDtoHAsync(to, (CUdeviceptr)from, bytes, stream),
                              "copy from the GPU");
-        rc = rc < 0 ? rc : cuda_mark(stream, mark);
+        rc = rc < 0 ? rc : cuda_mark(device, stream, mark);
         mr_driver.cuStreamDestroy(stream);
     }
     mr_driver_leave(mode);
@@ -214,21 +221,23 @@ static int cuda_peek(uint64_t *to, const uint64_t *from, size_t bytes, struct mr
 
 static bool cuda_has_passed(struct mr_mark *mark)
 {
-    CUstreamCaptureMode mode = mr_driver_enter();
-    CUresult result = mr_driver.cuEventQuery((CUevent)mark);
+    CUstreamCaptureMode mode = mr_driver_enter(mark->gpu);
+    CUresult result = mr_driver.cuEventQuery(mark->event);
     mr_driver_leave(mode);
     return result != CUDA_ERROR_NOT_READY;
 }
 
 static void cuda_unmark(struct mr_mark *mark)
 {
-    CUstreamCaptureMode mode = mr_driver_enter();
-    mr_driver.cuEventDestroy((CUevent)mark);
+    CUstreamCaptureMode mode = mr_driver_enter(mark->gpu);
+    mr_driver.cuEventDestroy(mark->event);
     mr_driver_leave(mode);
+    free(mark);
 }
 
 const struct mr_backend_ops mr_cuda_backend = {
     .name = "cuda",
+    .survey = mr_driver_survey,
     .open = cuda_open,
     .allocate = cuda_allocate,
     .release = cuda_release,

@@ -13,6 +13,8 @@
 
 struct mr_driver mr_driver;
 
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
 int mr_bind_symbols(void *library, const char *title, const struct mr_symbol *symbols, size_t count,
                     void *table)
 {
@@ -35,7 +37,7 @@ int mr_driver_check(CUresult result, const char *what)
                    "cannot %s: %s (CUDA error %d)", what, text ? text : "unknown", (int)result);
 }
 
-static int connect_to_device(void)
+static int start_driver(void)
 {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
@@ -43,37 +45,50 @@ static int connect_to_device(void)
     static const struct mr_symbol symbols[] = { MR_DRIVER_CALLS(SYMBOL) };
     int rc = mr_bind_symbols(library, "the NVIDIA driver", symbols,
                              sizeof symbols / sizeof *symbols, &mr_driver);
-    if (rc == 0)
-        rc = mr_driver_check(mr_driver.cuInit(0), "start CUDA");
-    if (rc == 0)
-        rc = mr_driver_check(mr_driver.cuDeviceGet(&mr_driver.device, 0), "find a GPU");
-    if (rc == 0)
-        rc = mr_driver_check(
-            mr_driver.cuDevicePrimaryCtxRetain(&mr_driver.context, mr_driver.device),
-            "make a context on the GPU");
-    return rc;
+    return rc < 0 ? rc : mr_driver_check(mr_driver.cuInit(0), "start CUDA");
 }
 
 int mr_driver_open(void)
 {
-    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-    static _Atomic pid_t owner; /* the process that has a context, or is making one */
+    static _Atomic pid_t owner; /* the process that has started CUDA, or is starting it */
     pid_t self = getpid(), first = owner;
     if (first && first != self)
         return mr_fail(MR_EDEVICE, "CUDA was started before this process was forked, and cannot be "
                                    "used in it; fork first, or run a new program");
     owner = self;
     pthread_mutex_lock(&mutex);
-    int rc = mr_driver.context ? 0 : connect_to_device();
+    int rc = mr_driver.is_open ? 0 : start_driver();
+    mr_driver.is_open = rc == 0;
     owner = rc == 0 ? self : 0;
     pthread_mutex_unlock(&mutex);
     return rc;
 }
 
-CUstreamCaptureMode mr_driver_enter(void)
+static int make_context(uint32_t index)
+{
+    CUdevice device;
+    CUcontext context;
+    int rc = mr_driver_check(mr_driver.cuDeviceGet(&device, (int)index), "find a GPU");
+    if (rc == 0)
+        rc = mr_driver_check(mr_driver.cuDevicePrimaryCtxRetain(&context, device),
+                             "make a context on the GPU");
+    if (rc == 0)
+        mr_driver.contexts[index] = context;
+    return rc;
+}
+
+int mr_driver_connect(uint32_t index)
+{
+    pthread_mutex_lock(&mutex);
+    int rc = mr_driver.contexts[index] ? 0 : make_context(index);
+    pthread_mutex_unlock(&mutex);
+    return rc;
+}
+
+CUstreamCaptureMode mr_driver_enter(uint32_t index)
 {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    mr_driver.cuCtxPushCurrent(mr_driver.context);
+    mr_driver.cuCtxPushCurrent(mr_driver.contexts[index]);
     mr_driver.cuThreadExchangeStreamCaptureMode(&mode);
     return mode;
 }
@@ -83,20 +98,4 @@ void mr_driver_leave(CUstreamCaptureMode before)
     CUcontext popped;
     mr_driver.cuThreadExchangeStreamCaptureMode(&before);
     mr_driver.cuCtxPopCurrent(&popped);
-}
-
-int mr_driver_attribute(CUdevice_attribute which)
-{
-    int value = 0;
-    int rc = mr_driver_check(mr_driver.cuDeviceGetAttribute(&value, which, mr_driver.device),
-                             "learn what the GPU can do");
-    return rc < 0 ? rc : value;
-}
-
-int mr_driver_architecture(void)
-{
-    int major = mr_driver_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
-    int minor =
-        major < 0 ? major : mr_driver_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-    return minor < 0 ? minor : 10 * major + minor;
 }

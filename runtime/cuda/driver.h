@@ -1,14 +1,22 @@
-/* The CUDA driver, found at run time, and the primary context of the first visible GPU. */
+/* The CUDA driver, found at run time, and the primary contexts of the GPUs in use. */
 #ifndef MILLRACE_RUNTIME_CUDA_DRIVER_H
 #define MILLRACE_RUNTIME_CUDA_DRIVER_H
 
+#include <runtime/survey.h>
+
 #include <cuda.h>
+
+#define MR_ATTRIBUTE_MPS_ENABLED 133 /* which older toolkits and drivers lack */
 
 /* cuda.h maps some of these names to versioned symbols, in this list as everywhere. */
 #define MR_DRIVER_CALLS(X)                                                                         \
     X(cuInit)                                                                                      \
     X(cuGetErrorString)                                                                            \
     X(cuDeviceGet)                                                                                 \
+    X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceGetUuid_v2)                                                                          \
+    X(cuDeviceTotalMem)                                                                            \
+    X(cuDevicePrimaryCtxGetState)                                                                  \
     X(cuDeviceGetName)                                                                             \
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDevicePrimaryCtxRetain)                                                                    \
@@ -42,8 +50,9 @@
 
 struct mr_driver {
     MR_DRIVER_CALLS(MR_DRIVER_FIELD)
-    CUdevice device;
-    CUcontext context; /* kept for the life of the process: making one takes a third of a second */
+    bool is_open;
+    /* Kept for the life of the process: making one takes a third of a second. */
+    CUcontext contexts[MR_MAX_GPUS];
 };
 
 /* Valid once mr_driver_open() has succeeded. */
@@ -51,9 +60,12 @@ extern struct mr_driver mr_driver;
 
 int mr_driver_open(void);
 
-/* Each gives a value, or an error. An architecture is such as 90, for sm_90. */
-int mr_driver_architecture(void);
-int mr_driver_attribute(CUdevice_attribute which);
+/* Makes the context of the GPU with this index, unless that has been done. */
+int mr_driver_connect(uint32_t index);
+
+/* What the driver says of one GPU, or of all. Neither makes a context. */
+int mr_driver_describe(uint32_t index, struct mr_gpu *out);
+int mr_driver_survey(bool with_load, struct mr_survey *out);
 
 struct mr_symbol {
     const char *name;
@@ -63,9 +75,9 @@ struct mr_symbol {
 int mr_bind_symbols(void *library, const char *title, const struct mr_symbol *symbols, size_t count,
                     void *table);
 
-/* Makes the context current, and keeps this thread's calls from breaking a graph capture that
+/* Makes a GPU's context current, and keeps this thread's calls from breaking a graph capture that
  * another thread has begun. mr_driver_leave() puts both back. */
-CUstreamCaptureMode mr_driver_enter(void);
+CUstreamCaptureMode mr_driver_enter(uint32_t index);
 void mr_driver_leave(CUstreamCaptureMode before);
 
 /* Returns 0 or an MR_E*, with a message that starts "cannot `what`". */

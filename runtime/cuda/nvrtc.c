@@ -110,12 +110,9 @@ static int compile(const struct mr_build *build, const char *architecture, const
     return rc;
 }
 
-int mr_build_for_gpu(struct mr_build *build, char path[PATH_MAX])
+int mr_build_for_gpu(struct mr_build *build, uint32_t architecture, char path[PATH_MAX])
 {
-    char architecture[32];
-    int number = mr_driver_architecture();
-    if (number < 0)
-        return number;
-    snprintf(architecture, sizeof architecture, "-arch=sm_%d", number);
-    return mr_build_cached(build, architecture, "cubin", compile, path);
+    char flag[32];
+    snprintf(flag, sizeof flag, "-arch=sm_%u", architecture);
+    return mr_build_cached(build, flag, "cubin", compile, path);
 }

@@ -37,7 +37,7 @@ const char *mr_build_flag_for(const char *option);
 
 /* Each gives the path of the result in the cache. */
 int mr_build_for_host(struct mr_build *build, char path[PATH_MAX]);
-int mr_build_for_gpu(struct mr_build *build, char path[PATH_MAX]);
+int mr_build_for_gpu(struct mr_build *build, uint32_t architecture, char path[PATH_MAX]);
 
 /* ---- For the two compilers ---- */
 

@@ -64,15 +64,16 @@ static bool ends_with(const char *text, const char *end)
 }
 
 /* On a GPU, the host's compiler is needed only for a stage that has a set-up. */
-static int compile(struct mr_custom *custom, struct mr_build *build, bool for_cuda)
+static int compile(struct mr_custom *custom, struct mr_build *build, uint32_t architecture)
 {
     char path[PATH_MAX];
+    bool for_cuda = architecture != 0;
     bool is_cuda_only = ends_with(build->source, ".cu");
     int rc = 0;
     if (is_cuda_only && !for_cuda)
         return mr_fail(MR_EINVAL, "a .cu file needs the cuda back end; a .c file runs on both");
     if (for_cuda) {
-        rc = mr_build_for_gpu(build, path);
+        rc = mr_build_for_gpu(build, architecture, path);
         rc = rc < 0 ? rc : load_image(custom, path);
     }
     if (rc == 0 && is_cuda_only && custom->info.has_setup)
@@ -88,7 +89,7 @@ static int compile(struct mr_custom *custom, struct mr_build *build, bool for_cu
     return rc;
 }
 
-int mr_custom_open(const struct mr_spec *spec, bool for_cuda, struct mr_custom **out)
+int mr_custom_open(const struct mr_spec *spec, uint32_t architecture, struct mr_custom **out)
 {
     if (!*spec->argument)
         return mr_fail(MR_EINVAL, "write custom:FILE, giving a .c, .cu or .so file");
@@ -102,7 +103,7 @@ int mr_custom_open(const struct mr_spec *spec, bool for_cuda, struct mr_custom *
                  ? mr_fail(MR_EINVAL, "it is compiled already, so it takes no include= or define=")
                  : load_library(custom, build.source);
     else if (rc == 0)
-        rc = compile(custom, &build, for_cuda);
+        rc = compile(custom, &build, architecture);
     mr_build_end(&build);
     if (rc < 0) {
         mr_custom_close(custom);

@@ -14,7 +14,8 @@ struct mr_custom {
     struct mr_stage_info info;
 };
 
-int mr_custom_open(const struct mr_spec *spec, bool for_cuda, struct mr_custom **out);
+/* Source is compiled for that GPU architecture, or for the cpu if it is 0. */
+int mr_custom_open(const struct mr_spec *spec, uint32_t architecture, struct mr_custom **out);
 void mr_custom_close(struct mr_custom *custom);
 
 /* Takes the file and the compiler's options out of the spec, which leaves the stage's own. */

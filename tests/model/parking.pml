@@ -76,7 +76,7 @@ proctype keeper() /* keeper_main and mr_relay_serve */
           fi;
           nap(KEEPER, !is_running || !has_work || must_rest)
        :: else ->
-          is_recalled = true; /* mr_relay_recall */
+          is_recalled = true; /* mr_seat_recall */
           if
           :: is(KEEPER_ARMS_AFTER_LOOKING) -> arm(KEEPER, SEQ_CST)
           :: else

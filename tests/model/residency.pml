@@ -89,7 +89,7 @@ accept:      skip /* for ever, this is a livelock */
        :: else -> atomic { running != queued || !has_work || must_rest; running = 0 }
        fi
     :: must_rest || !has_work ->
-       retire = (retire > LATEST -> retire : LATEST); /* mr_relay_recall */
+       retire = (retire > LATEST -> retire : LATEST); /* mr_seat_recall */
        if
        :: has_work && !must_rest
        :: !queued ->

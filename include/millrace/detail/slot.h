@@ -41,7 +41,8 @@ struct MR_ALIGNED(32) mr_descriptor {
     uint64_t tag, time_ns;
     uint32_t at, size; /* a free-running position in the ring, and the bytes there */
     uint32_t room_at;  /* likewise in the ring of rooms; for a large message, its slot */
-    uint32_t parts : 31;
+    uint32_t parts : 27;
+    uint32_t seat : 4; /* the device that is dealt it, where there are several */
     uint32_t large : 1;
 };
 
