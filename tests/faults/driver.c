@@ -10,13 +10,16 @@
 #include <stdlib.h>
 
 #define MOST_MODULES 64
+#define HEADER_BYTES 256 /* ahead of device memory, which hold its context */
 
 struct CUmod_st {
+    CUcontext context;
     const struct mr_kernel *kernel;
     struct mr_program *program;
 };
 
 struct CUevent_st {
+    CUcontext context;
     CUstream stream;
 };
 
@@ -24,7 +27,6 @@ extern const struct mr_kernel mr_producer_kernel;
 
 struct stand_in stand_in;
 
-static char primary;
 static _Thread_local CUcontext contexts[8];
 static _Thread_local int depth;
 static _Thread_local CUstreamCaptureMode capture_mode;
@@ -44,9 +46,30 @@ CUstreamCaptureMode current_capture_mode(void)
 /* Any call may come while another thread captures a graph, and only a relaxed one is harmless. */
 static CUresult admit(const char *name)
 {
-    if (current_context() != (CUcontext)&primary || capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
+    if (!is_primary(current_context()) || capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
         stand_in.offence = name;
     return strikes(name) ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+}
+
+/* What is made in one context is of no use in another. The application's streams have none. */
+static void check_owner(CUcontext owner, const char *name)
+{
+    if (owner && owner != current_context())
+        stand_in.offence = name;
+}
+
+static void check_memory(const void *memory, const char *name)
+{
+    if (memory)
+        check_owner(*(const CUcontext *)((const char *)memory - HEADER_BYTES), name);
+}
+
+static void check_launch(const struct mr_launch *launch)
+{
+    check_memory(launch->plan, "a launch with another GPU's plan");
+    check_memory(launch->options, "a launch with another GPU's options");
+    if (launch->plan)
+        check_memory(launch->plan->hops, "a launch with another GPU's hops");
 }
 
 static bool is_running(struct mr_program *program, unsigned side)
@@ -87,7 +110,7 @@ static CUresult release(void *memory, CUresult result)
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, performance-no-int-to-ptr) */
 
-/* ---- The device and its context ---- */
+/* ---- Contexts ---- */
 
 CUresult cuInit(unsigned flags)
 {
@@ -97,38 +120,6 @@ CUresult cuInit(unsigned flags)
 CUresult cuGetErrorString(CUresult result, const char **text)
 {
     *text = result ? "a staged failure" : "no error";
-    return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceGet(CUdevice *device, int ordinal)
-{
-    *device = ordinal;
-    return strikes(__func__) ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
-}
-
-CUresult cuDeviceGetName(char *name, int size, CUdevice device)
-{
-    if (strikes(__func__))
-        return CUDA_ERROR_UNKNOWN;
-    snprintf(name, (size_t)size, "stand-in %d", device);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device)
-{
-    if (device || strikes(__func__))
-        return CUDA_ERROR_UNKNOWN;
-    bool is_nine = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ||
-                   which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
-    *value = is_nine ? 9 : 0;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
-{
-    if (device || strikes(__func__))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    *context = (CUcontext)&primary;
     return CUDA_SUCCESS;
 }
 
@@ -157,7 +148,7 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 
 CUresult cuMemHostAlloc(void **out, size_t bytes, unsigned flags)
 {
-    if (admit(__func__) || !(flags & CU_MEMHOSTALLOC_DEVICEMAP))
+    if (admit(__func__) || flags != (CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE))
         return CUDA_ERROR_OUT_OF_MEMORY;
     *out = acquire(bytes);
     return CUDA_SUCCESS;
@@ -167,7 +158,10 @@ CUresult cuMemAlloc(CUdeviceptr *out, size_t bytes)
 {
     if (admit(__func__))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *out = (CUdeviceptr)acquire(bytes);
+    CUcontext *header = acquire(HEADER_BYTES + bytes);
+    *header = current_context();
+    *out = (CUdeviceptr)header + HEADER_BYTES;
+    current_context()->allocations++;
     return CUDA_SUCCESS;
 }
 
@@ -178,12 +172,15 @@ CUresult cuMemFreeHost(void *memory)
 
 CUresult cuMemFree(CUdeviceptr memory)
 {
-    return release((void *)memory, admit_after_kernels(__func__));
+    check_memory((void *)memory, __func__);
+    current_context()->allocations--;
+    return release((char *)memory - HEADER_BYTES, admit_after_kernels(__func__));
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream)
 {
     CUresult result = stream ? admit(__func__) : CUDA_ERROR_INVALID_HANDLE;
+    check_memory((void *)to, __func__);
     if (result == CUDA_SUCCESS)
         memcpy((void *)to, from, bytes);
     return result;
@@ -192,14 +189,16 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstr
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream)
 {
     CUresult result = stream ? admit(__func__) : CUDA_ERROR_INVALID_HANDLE;
+    check_memory((void *)from, __func__);
     if (result == CUDA_SUCCESS)
-        mr_cpu_backend.peek(to, (const uint64_t *)from, bytes, NULL);
+        mr_cpu_backend.peek(NULL, to, (const uint64_t *)from, bytes, NULL);
     return result;
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream)
 {
     CUresult result = stream ? admit(__func__) : CUDA_ERROR_INVALID_HANDLE;
+    check_memory((void *)to, __func__);
     if (result == CUDA_SUCCESS)
         memset((void *)to, value, bytes);
     return result;
@@ -214,6 +213,7 @@ CUresult cuModuleLoadData(CUmodule *out, const void *image)
     CUmodule module = modules;
     while (module->kernel)
         module++;
+    module->context = current_context();
     module->kernel = &mr_producer_kernel;
     for (const struct mr_stage *const *stage = mr_built_in_stages; *stage; stage++)
         if ((*stage)->kernel.image == image)
@@ -252,8 +252,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned rows, uns
     CUmodule module = (CUmodule)function;
     const struct mr_launch *launch = arguments[0];
     const struct mr_settings settings = {.cpu_width = 1};
-    const struct mr_program_request request = {module->kernel, MR_BLOCK, threads, workspace_bytes,
-                                               &settings};
+    const struct mr_program_request request = {module->kernel,  MR_BLOCK,  threads,
+                                               workspace_bytes, &settings, NULL};
+    check_owner(module->context, __func__);
+    check_owner(stream->context, __func__);
+    check_launch(launch);
     if (is_running(stream->program, stream->side))
         stand_in.offence = "a launch behind a resident kernel";
     if (admit(__func__))
@@ -285,6 +288,7 @@ CUresult cuStreamCreateWithPriority(CUstream *out, unsigned flags, int priority)
     if (admit(__func__))
         return CUDA_ERROR_OUT_OF_MEMORY;
     *out = memset(acquire(sizeof **out), 0, sizeof **out);
+    (*out)->context = current_context();
     return CUDA_SUCCESS;
 }
 
@@ -296,7 +300,10 @@ CUresult cuStreamDestroy(CUstream stream)
 /* A failure here means that the device has faulted, so it is only reported once work has ended. */
 CUresult cuStreamQuery(CUstream stream)
 {
-    return is_running(stream->program, stream->side) ? CUDA_ERROR_NOT_READY : admit(__func__);
+    check_owner(stream->context, __func__);
+    if (is_running(stream->program, stream->side))
+        return CUDA_ERROR_NOT_READY;
+    return current_context()->has_faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : admit(__func__);
 }
 
 CUresult cuStreamSynchronize(CUstream stream)
@@ -318,6 +325,7 @@ CUresult cuEventCreate(CUevent *out, unsigned flags)
     if (admit(__func__) || flags != CU_EVENT_DISABLE_TIMING)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *out = acquire(sizeof **out);
+    (*out)->context = current_context();
     return CUDA_SUCCESS;
 }
 
@@ -328,7 +336,9 @@ CUresult cuEventDestroy(CUevent event)
 
 CUresult cuEventRecord(CUevent event, CUstream stream)
 {
-    event->stream = stream;
+    check_owner(event->context, __func__);
+    check_owner(stream ? stream->context : NULL, __func__);
+    event->stream = stream && stream->is_busy ? stream : NULL; /* an idle one may be destroyed */
     return admit(__func__);
 }
 

@@ -3,6 +3,8 @@
 #ifndef MILLRACE_TESTS_FAULTS_DRIVER_H
 #define MILLRACE_TESTS_FAULTS_DRIVER_H
 
+#include <runtime/cuda/nvml.h>
+
 #include <cuda.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -15,11 +17,39 @@ struct stand_in {
 
 extern struct stand_in stand_in;
 
+#define STAND_IN_GPUS 4
+
+/* A GPU, which is also its own primary context. Its UUID is GPU-abNN0000-0000-..., where NN is its
+ * place in the machine. */
+struct CUctx_st {
+    int major, compute_mode, has_watchdog, has_mps;
+    bool is_mig;
+    unsigned load_percent, other_processes, free_mib;
+    atomic_int retains, allocations;
+    atomic_bool has_faulted;
+};
+
+/* NVML sees every GPU, and CUDA those that are visible. */
+struct machine {
+    struct CUctx_st gpus[STAND_IN_GPUS];
+    int visible[STAND_IN_GPUS], visible_count;
+    bool lacks_nvml;
+    int nvml_users;
+};
+
+extern struct machine machine;
+
+/* Makes the first `count` idle GPUs visible, to a library that has not yet started CUDA. */
+void machine_reset(int count);
+
+bool is_primary(CUcontext context);
+
 /* One of the application's streams. */
 struct CUstream_st {
     atomic_bool is_busy, is_capturing;
     struct mr_program *program; /* of its latest launch */
     unsigned side;
+    CUcontext context;
 };
 
 /* The calling thread's. */

@@ -3,6 +3,7 @@
 
 #include <tests/support.h>
 
+int test_choice(void);
 int test_manners(void);
 
 #endif

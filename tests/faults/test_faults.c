@@ -6,8 +6,6 @@
 
 #ifdef HAS_STAND_IN
 #include "driver.h"
-
-#include <runtime/cuda/driver.h>
 #endif
 
 #include <runtime/error.h>
@@ -15,6 +13,12 @@
 #include <dirent.h>
 #include <stdio.h>
 #include <unistd.h>
+
+#ifdef HAS_STAND_IN
+#define DEALT_TO "all"
+#else
+#define DEALT_TO "0,1"
+#endif
 
 #define WRONG 1 /* a run's result, beside 0 and the errors */
 #define UNEXPLAINED "nobody said why"
@@ -85,6 +89,27 @@ static int embedded(mr_pipeline *pipeline)
     return rc < 0 ? rc : mr_pipeline_wait(pipeline, WAIT_MS);
 }
 
+/* The same block of the pool goes to each of two devices. */
+static int dealt(mr_pipeline *pipeline)
+{
+    static const char large[5000] = "WARN";
+    mr_writer *writer;
+    mr_reader *reader;
+    int rc = mr_writer_open(pipeline, &writer);
+    rc = rc < 0 ? rc : mr_reader_open(pipeline, MR_READ_OUTPUTS, &reader);
+    rc = rc < 0 ? rc : mr_pipeline_start(pipeline);
+    for (int i = 0; i < 2 && rc >= 0; i++) {
+        struct mr_message result = {0};
+        rc = mr_writer_send(writer, large, sizeof large, WAIT_MS);
+        rc = rc < 0 ? rc : mr_reader_borrow(reader, &result, 1, WAIT_MS);
+        if (rc > 0 && result.size != sizeof large)
+            return WRONG;
+        mr_reader_release(reader);
+    }
+    mr_pipeline_stop(pipeline, MR_DRAIN);
+    return rc < 0 ? rc : mr_pipeline_wait(pipeline, WAIT_MS);
+}
+
 static int text_files(mr_pipeline *pipeline)
 {
     static const char *const specs[] = {"<lines:log", "|match:patterns", ">lines:out",
@@ -140,12 +165,13 @@ struct scenario {
 /* Returns whether the nth call came. */
 static bool play_with_strike(const struct scenario *scenario, long nth, bool persists)
 {
-    const struct mr_options options = {sizeof options, scenario->backend, .ring_bytes = 4096};
+    const struct mr_options options = {sizeof options, scenario->backend, .ring_bytes = 4096,
+                                       .device = scenario->play == dealt ? DEALT_TO : NULL};
     int allocations = live_allocations(), descriptors = count_descriptors();
     char message[MR_ERROR_BYTES];
     mr_pipeline *pipeline;
 #ifdef HAS_STAND_IN
-    mr_driver.context = NULL;
+    machine_reset(2);
 #endif
     mr_name_failure(UNEXPLAINED);
     strike_at(nth, persists);
@@ -209,13 +235,15 @@ int main(void)
         SCENARIO(embedded, CPU),  SCENARIO(text_files, CPU), SCENARIO(captures, CPU),
         SCENARIO(samples, CPU),   SCENARIO(zeromq, CPU),     SCENARIO(sockets, CPU),
 #ifdef HAS_STAND_IN
-        SCENARIO(embedded, CUDA),
+        SCENARIO(embedded, CUDA), SCENARIO(dealt, CUDA),
+#else
+        SCENARIO(dealt, CPU),
 #endif
     };
     save_inputs();
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
 #ifdef HAS_STAND_IN
-    failures += test_manners();
+    failures += test_manners() + test_choice();
 #else
     puts("SKIPPED: the cuda back end's host code, since this build has none");
 #endif

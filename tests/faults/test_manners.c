@@ -94,5 +94,6 @@ int test_manners(void)
         cmocka_unit_test(a_loan_waits_for_an_event_that_no_graph_has_captured),
         cmocka_unit_test(a_forked_child_is_told_why_it_has_no_gpu),
     };
+    machine_reset(1);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -125,12 +125,13 @@ WRAP(open, int, (const char *path, int flags, mode_t mode))
     return strikes("open") ? (errno = EMFILE, -1) : __real_open(path, flags, mode);
 }
 
-/* The stand-in for the driver is in this program. */
+/* The stand-ins for the driver and NVML are in this program. */
 WRAP(dlopen, void *, (const char *path, int flags))
 {
     if (strikes("dlopen"))
         return __real_dlopen("/", flags);
-    return __real_dlopen(strcmp(path, "libcuda.so.1") == 0 ? NULL : path, flags);
+    bool is_here = strcmp(path, "libcuda.so.1") == 0 || strcmp(path, "libnvidia-ml.so.1") == 0;
+    return __real_dlopen(is_here ? NULL : path, flags);
 }
 
 /* NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses, cert-dcl*,
