@@ -1,5 +1,6 @@
 /* What the writer of a lane has to know of its layout, be that the host or a client's kernel.
- * A change here, to mailbox.h or to mr_result also raises MR_MAILBOX_LAYOUT. */
+ * A change here, to mailbox.h or to mr_result also raises MR_MAILBOX_LAYOUT, unless what a compiled
+ * client writes keeps its meaning. */
 #ifndef MILLRACE_DETAIL_SLOT_H
 #define MILLRACE_DETAIL_SLOT_H
 
