@@ -48,7 +48,7 @@ static uint32_t consumer_blocks(const mr_pipeline *pipeline, const struct mr_sea
     uint32_t asked = pipeline->settings.blocks, stages = pipeline->chain.count;
     uint32_t usable =
         asked == MR_ALL || device->shares_cores ? device->processors : device->processors / 2;
-    usable /= sharers(pipeline, seat);
+    usable /= (uint32_t)mr_max(sharers(pipeline, seat), 1);
     uint64_t each = mr_max((usable - mr_min(usable, device->producer_blocks)) / stages, 1);
     if (asked == MR_ALL)
         return (uint32_t)each;

@@ -206,7 +206,7 @@ static int cuda_mark(const struct mr_device *device, void *stream, struct mr_mar
 static int cuda_peek(const struct mr_device *device, uint64_t *to, const uint64_t *from,
                      size_t bytes, struct mr_mark **mark)
 {
-    CUstream stream;
+    CUstream stream = NULL;
     CUstreamCaptureMode mode = mr_driver_enter(device->index);
     int rc = mr_driver_check(create_stream(&stream), "make a stream");
     if (rc == 0) {
