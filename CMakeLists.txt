@@ -47,7 +47,7 @@ target_link_libraries(millrace_static PRIVATE pthread ${CMAKE_DL_LIBS})
 target_link_options(millrace_static INTERFACE LINKER:-z,nodelete)
 if(MILLRACE_NVCC)
   target_sources(millrace_static PRIVATE runtime/cuda/cuda.c runtime/cuda/driver.c
-                 runtime/cuda/nvrtc.c)
+                 runtime/cuda/gpus.c runtime/cuda/nvml.c runtime/cuda/nvrtc.c)
   target_include_directories(millrace_static SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 else()
   target_sources(millrace_static PRIVATE runtime/cuda/absent.c)

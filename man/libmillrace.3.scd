@@ -108,6 +108,9 @@ The application's own kernel can send requests, with <millrace/client.h>.
 *mr_pipeline_backend*(), *mr_pipeline_backend_detail*()
 	Name the back end, and the device or the reason.
 
+*mr_pipeline_device*(), *mr_describe_devices*()
+	Give the index of one of a pipeline's devices, and describe the visible GPUs.
+
 *mr_describe_kinds*(), *mr_version*()
 	Describe the built-in kinds, and give the library's version.
 

@@ -79,7 +79,8 @@ static int return_loans(mr_reader *reader, unsigned count, void *const *stream)
     struct mr_loan *last = loans->first_held, **link = &loans->oldest;
     for (unsigned i = 1; i < count; i++)
         last = last->next;
-    int rc = stream ? reader->pipeline->device.ops->mark(*stream, &last->mark) : 0;
+    const struct mr_device *device = &reader->pipeline->device;
+    int rc = stream ? device->ops->mark(device, *stream, &last->mark) : 0;
     if (rc < 0)
         return rc;
     last->is_marked = stream;

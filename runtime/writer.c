@@ -193,7 +193,7 @@ describe_alike(const mr_writer *writer, const struct mr_message *messages, size_
     size_t i = 0;
     for (; i < count && messages[i].size == size && !messages[i].parts; i++) {
         to[i] = (struct mr_descriptor){
-            messages[i].tag, time_of(&messages[i], now_ns), at, size, room_at, 1, false};
+            messages[i].tag, time_of(&messages[i], now_ns), at, size, room_at, 1, 0, false};
         at += (uint32_t)mr_padded(size);
         room_at += room;
     }

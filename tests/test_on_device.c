@@ -104,8 +104,9 @@ struct mr_mark {
     atomic_bool *stream;
 };
 
-static int mark_flag(void *stream, struct mr_mark **mark)
+static int mark_flag(const struct mr_device *device, void *stream, struct mr_mark **mark)
 {
+    (void)device;
     marks += !*mark;
     *mark = *mark ? *mark : malloc(sizeof **mark);
     (*mark)->stream = stream;

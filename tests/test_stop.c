@@ -15,15 +15,15 @@
 static double free_as_the_application(const mr_pipeline *pipeline)
 {
     void *memory;
-    ok(pipeline->device.ops->allocate(MR_ON_DEVICE, MIB, &memory));
+    ok(pipeline->device.ops->allocate(&pipeline->device, MR_ON_DEVICE, MIB, &memory));
     uint64_t start_ns = mr_clock_ns();
-    pipeline->device.ops->release(MR_ON_DEVICE, memory);
+    pipeline->device.ops->release(&pipeline->device, MR_ON_DEVICE, memory);
+    const struct mr_control *control = pipeline->seats[0].control;
     uint64_t entered[2][2];
     for (unsigned i = 0; i < 4; i++)
-        entered[i / 2][i % 2] = mr_load_relaxed(&pipeline->control->presence[i / 2][i % 2].entered);
+        entered[i / 2][i % 2] = mr_load_relaxed(&control->presence[i / 2][i % 2].entered);
     for (unsigned i = 0; i < 4 && !is_cuda(); i++)
-        while (mr_load_acquire(&pipeline->control->presence[i / 2][i % 2].left) <
-               entered[i / 2][i % 2])
+        while (mr_load_acquire(&control->presence[i / 2][i % 2].left) < entered[i / 2][i % 2])
             nap_us(50);
     return (double)(mr_clock_ns() - start_ns) / 1e6;
 }

@@ -149,8 +149,9 @@ static PyObject *handle_backend(PyObject *handle, PyObject *unused)
         return NULL;
     const mr_pipeline *pipeline = call.core->pipeline;
     return call_leave(&call, 0,
-                      Py_BuildValue("NN", decode(mr_pipeline_backend(pipeline)),
-                                    decode(mr_pipeline_backend_detail(pipeline))));
+                      Py_BuildValue("NNi", decode(mr_pipeline_backend(pipeline)),
+                                    decode(mr_pipeline_backend_detail(pipeline)),
+                                    mr_pipeline_device(pipeline, 0)));
 }
 
 static PyMethodDef methods[] = {

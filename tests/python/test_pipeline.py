@@ -54,6 +54,13 @@ def test_options_take_numbers_or_text(make):
         writer.send(bytes(1025))
 
 
+def test_a_device_is_an_index_or_a_list(make):
+    assert make(device=0).backend_detail.startswith("device 0: ")
+    pipeline = make(device=[0, 0])
+    assert pipeline.backend_detail.startswith("devices 0, 0: ")
+    assert [result.data for result in pipeline.map([b"a", b"b", b"c"])] == [b"a", b"b", b"c"]
+
+
 @pytest.mark.parametrize(
     ("options", "text"),
     [

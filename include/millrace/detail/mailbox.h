@@ -59,7 +59,7 @@ MR_FN void mr_mailbox_send(struct mr_mailbox *mailbox, const void *data, uint32_
     if ((at & mask) + bytes > mailbox->ring_bytes)
         at = (at | mask) + 1;
     mr_mailbox_copy(mailbox->ring + (at & mask), (const uint8_t *)data, size);
-    struct mr_descriptor descriptor = {tag, 0, at, size, 0, 1, false};
+    struct mr_descriptor descriptor = {tag, 0, at, size, 0, 1, 0, false};
     mailbox->descriptor = descriptor;
     /* [submit] Publishes the request to the producer. */
     mr_store_release_sys(mailbox->head_in, mr_head_make(0, 0, ++mailbox->asked, at + bytes));

@@ -1,5 +1,6 @@
 /* What the writer of a lane has to know of its layout, be that the host or a client's kernel.
- * A change here, to mailbox.h or to mr_result also raises MR_MAILBOX_LAYOUT. */
+ * A change here, to mailbox.h or to mr_result also raises MR_MAILBOX_LAYOUT, unless what a compiled
+ * client writes keeps its meaning. */
 #ifndef MILLRACE_DETAIL_SLOT_H
 #define MILLRACE_DETAIL_SLOT_H
 
@@ -41,7 +42,8 @@ struct MR_ALIGNED(32) mr_descriptor {
     uint64_t tag, time_ns;
     uint32_t at, size; /* a free-running position in the ring, and the bytes there */
     uint32_t room_at;  /* likewise in the ring of rooms; for a large message, its slot */
-    uint32_t parts : 31;
+    uint32_t parts : 27;
+    uint32_t seat : 4; /* the device that is dealt it, where there are several */
     uint32_t large : 1;
 };
 
