@@ -14,6 +14,7 @@ static const struct option flags[] = {
     {"serve", required_argument, NULL, SERVER},
     {"dead-letter", required_argument, NULL, DEAD_LETTERS},
     {"backend", required_argument, NULL, SETTING},
+    {"device", required_argument, NULL, SETTING},
     {"summary", required_argument, NULL, SUMMARY},
     {"metrics", required_argument, NULL, METRICS},
     {"lease", required_argument, NULL, SETTING},
