@@ -1,14 +1,13 @@
 /* The thread of a sink. */
 #include "message.h"
 #include "port.h"
+#include "reader.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #define BATCH 256
-#define STALL_NS (2 * MR_SECOND) /* before a stall is noted */
 #define LOOK_NS (100 * MR_MS)
-#define NOTE_GAP_NS (60 * MR_SECOND)
 #define MAX_FLUSH_GAP_MS 256
 
 struct sink {
@@ -19,12 +18,34 @@ struct sink {
     uint64_t stalled_ns;  /* since when, or 0 */
     uint64_t hopeless_ns; /* the same, for a stall that may never end and is all that is left */
     uint64_t next_note_ns;
+    uint64_t last_call_ns;     /* the end of its reprieve, or MR_NEVER */
     struct mr_message *latest; /* under full=latest, a copy of the newest that found it full */
 };
 
-static bool is_halting(const struct sink *sink)
+/* How long the sink outlasts a halt. That is what makes most dead letters. And after a fault of
+ * the device, results that are finished but unsent would be neither outputs nor dead letters. */
+static uint64_t reprieve_ns(const struct mr_port *port)
 {
-    return sink->port->pipeline->phase >= MR_HALTING;
+    uint64_t timeout_ns = port->pipeline->settings.stop_timeout_ns;
+    if (mr_takes_dead_letters(port->reader))
+        return timeout_ns;
+    return mr_pipeline_failure(port->pipeline) == MR_EDEVICE ? timeout_ns / 10 : 0;
+}
+
+/* It runs from the seal, before which the last of the stream cannot be read. */
+static void start_reprieve(struct sink *sink)
+{
+    if (sink->port->pipeline->phase >= MR_SEALED && sink->last_call_ns == MR_NEVER &&
+        reprieve_ns(sink->port))
+        sink->last_call_ns = mr_clock_ns() + reprieve_ns(sink->port);
+}
+
+static bool is_halting(struct sink *sink)
+{
+    if (sink->port->pipeline->phase < MR_HALTING)
+        return false;
+    start_reprieve(sink);
+    return !reprieve_ns(sink->port) || mr_clock_ns() >= sink->last_call_ns;
 }
 
 static bool may_lose(const struct mr_port *port)
@@ -34,6 +55,8 @@ static bool may_lose(const struct mr_port *port)
 
 static void note_progress(struct sink *sink)
 {
+    if (sink->stalled_ns)
+        sink->port->recoveries++;
     sink->stalled_ns = sink->hopeless_ns = 0;
     sink->port->is_stalled = false;
 }
@@ -65,10 +88,12 @@ static int watch_stall(struct sink *sink)
     uint64_t now = mr_clock_ns();
     if (!sink->stalled_ns)
         sink->stalled_ns = now;
+    port->lacks_peer = absence != NULL;
     port->is_stalled = true;
-    if (now - sink->stalled_ns >= STALL_NS && now >= sink->next_note_ns) {
-        mr_port_note(port, "stalled: %s", absence ? absence : "its reader is not keeping up");
-        sink->next_note_ns = now + NOTE_GAP_NS;
+    if (now - sink->stalled_ns >= MR_STALL_NS && now >= sink->next_note_ns) {
+        mr_note_always(&port->pipeline->settings, "%s: stalled: %s", port->name,
+                       absence ? absence : "its reader is not keeping up");
+        sink->next_note_ns = now + MR_STALL_NOTE_GAP_NS;
     }
     return check_hope(sink, absence, now);
 }
@@ -77,8 +102,9 @@ static int wait_for_space(struct sink *sink)
 {
     struct mr_port *port = sink->port;
     int rc = is_halting(sink) ? MR_ECLOSED : watch_stall(sink);
+    int stop_fd = port->pipeline->phase >= MR_HALTING ? -1 : port->pipeline->halting.fd;
     if (rc == 0)
-        port->kind->wait(port, port->pipeline->halting.fd, mr_clock_ns() + LOOK_NS);
+        port->kind->wait(port, stop_fd, mr_clock_ns() + LOOK_NS);
     return rc;
 }
 
@@ -164,6 +190,7 @@ static int tend(struct sink *sink, int *timeout_ms)
 static int flush_all(struct sink *sink)
 {
     int rc;
+    start_reprieve(sink);
     while ((rc = flush(sink)) > 0 && (rc = wait_for_space(sink)) == 0)
         continue;
     return rc;
@@ -196,7 +223,8 @@ static void finish(struct sink *sink, int rc)
     struct mr_port *port = sink->port;
     uint64_t grace_ns = rc == 0 ? port->pipeline->settings.stop_timeout_ns / 2 : 0;
     int closing_rc = 0;
-    uint64_t unsent = sink->ops->finish(port, mr_clock_ns() + grace_ns, &closing_rc);
+    uint64_t unsent =
+        sink->ops->finish(port, mr_min(mr_clock_ns() + grace_ns, sink->last_call_ns), &closing_rc);
     if (closing_rc < 0 && rc == 0)
         mr_port_fail(port, closing_rc);
     port->sent = sink->sent - unsent;
@@ -223,7 +251,7 @@ void mr_sink_retire(struct mr_port *port)
 void *mr_sink_main(void *argument)
 {
     struct mr_port *port = argument;
-    struct sink sink = {.port = port, .ops = port->kind->sink};
+    struct sink sink = {.port = port, .ops = port->kind->sink, .last_call_ns = MR_NEVER};
     int rc = stream(&sink);
     if (rc < 0 && rc != MR_ECLOSED)
         mr_port_fail(port, rc);
