@@ -10,7 +10,7 @@ millrace - stream messages through GPU kernels that are already running
 
 *millrace top* _HOST_:_PORT_ [*--once*]
 
-*millrace list* | *--help* | *--version*
+*millrace list* | *devices* | *--help* | *--version*
 
 # DESCRIPTION
 
@@ -25,6 +25,10 @@ notes, then the counts. The run ends when every source has ended.
 rates, the rings and the bottleneck. With *--once* it prints one screen.
 
 *millrace list* prints every source, stage and sink with its options.
+
+*millrace devices* prints each visible GPU's load, memory, other processes,
+compute mode, watchdog and MPS, and what would hurt latency there. With no GPU,
+it says why.
 
 # THE PIPELINE
 
@@ -56,6 +60,12 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 
 *--backend* auto|cuda|cpu
 	The default, auto, takes the GPU if there is one. Only auto falls back.
+
+*--device* _WHICH_
+	An index, a UUID or the start of one, or auto (the least busy). The default
+	is the first. A list such as 0,1, or all, shares each source's messages among
+	several and keeps their order; a stage that keeps state is then refused.
+	*CUDA_VISIBLE_DEVICES* decides which GPUs there are, and their indices.
 
 *--summary* _FILE_
 	Writes the final counts as JSON.

@@ -1,5 +1,6 @@
 /* How a writer accepts what it has filled, and rings the producer's bell. */
 #include "claim.h"
+#include "dealer.h"
 #include "keeper.h"
 #include "process.h"
 #include "reader.h"
@@ -53,6 +54,8 @@ int mr_writer_commit(mr_writer *writer)
         return mr_require_own(writer->pipeline);
     if (writer->next.sequence == before)
         return 0;
+    if (writer->lane.dealer)
+        mr_deal(writer);
     if (!atomic_compare_exchange_strong(&writer->lane.accepted, &before, writer->next.sequence)) {
         writer->next.sequence = writer->committed;
         return mr_claim_check_open(writer);
@@ -61,7 +64,7 @@ int mr_writer_commit(mr_writer *writer)
         writer->last_probe_ns = writer->time_ns;
         mr_probes_set(&writer->probes, writer->next.sequence);
     }
-    if (may_go_express(writer))
+    if (!writer->lane.dealer && may_go_express(writer))
         write_express(writer);
     /* [submit] Publishes the filled slots to the producer. */
     mr_store_release(

@@ -49,9 +49,9 @@ static int find_stage(const mr_pipeline *pipeline, const char *kind, const struc
     return mr_fail(MR_EINVAL, "unknown stage '%s'; the stages are %s", kind, choices.text);
 }
 
-static void free_step(struct mr_step *step, const struct mr_device *device)
+static void free_step(struct mr_step *step)
 {
-    mr_configuration_free(step->configuration, device);
+    mr_configuration_free(step->configuration);
     mr_custom_close(step->custom);
     free(step->latest_spec);
     free(step->name);
@@ -62,7 +62,7 @@ static int load_stage(const mr_pipeline *pipeline, struct mr_step *step, struct 
 {
     if (strcmp(spec->kind, "custom") != 0)
         return find_stage(pipeline, spec->kind, &step->stage);
-    int rc = mr_custom_open(spec, !pipeline->device.shares_cores, &step->custom);
+    int rc = mr_custom_open(spec, pipeline->device.architecture, &step->custom);
     if (rc == 0)
         step->stage = &step->custom->stage;
     mr_custom_strip(spec);
@@ -95,7 +95,7 @@ int mr_stage_add(mr_pipeline *pipeline, const char *spec)
     step->name = strdup(spec ? spec : "");
     rc = step->name ? fill_step(pipeline, step) : mr_fail(MR_ENOMEM, "no memory for a stage");
     if (rc < 0) {
-        free_step(step, &pipeline->device);
+        free_step(step);
         return rc;
     }
     step->branch = pipeline->branch_count;
@@ -135,7 +135,7 @@ void mr_steps_explain(const mr_pipeline *pipeline, uint32_t source, uint64_t seq
 void mr_steps_free(mr_pipeline *pipeline)
 {
     while (pipeline->chain.count)
-        free_step(pipeline->steps[--pipeline->chain.count], &pipeline->device);
+        free_step(pipeline->steps[--pipeline->chain.count]);
     while (pipeline->registrations) {
         struct mr_registration *registration = pipeline->registrations;
         pipeline->registrations = registration->next;

@@ -64,7 +64,7 @@ static void grids_are_sized_from_the_device(void **state)
     rig.pipeline->device.processors = 7;
     rig.pipeline->device.producer_blocks = 1;
     ok(mr_pipeline_start(rig.pipeline));
-    assert_int_equal(rig.pipeline->relay.launches[1].blocks, 3);
+    assert_int_equal(rig.pipeline->seats[0].launches[1].blocks, 3);
     round_trip(rig, "fits", 2);
     rig_end(rig);
 }
@@ -104,7 +104,7 @@ static void a_watchdog_bounds_the_lease(void **state)
     struct rig rig = rig_make(for_ever, "endless", 0);
     rig.pipeline->device.has_watchdog = true;
     ok(mr_pipeline_start(rig.pipeline));
-    assert_int_equal(rig.pipeline->relay.launches[0].lease_ns, MR_DEFAULT_LEASE_NS);
+    assert_int_equal(rig.pipeline->seats[0].launches[0].lease_ns, MR_DEFAULT_LEASE_NS);
     ok(mr_writer_write(rig.writer, &(struct mr_message){.tag = 1}, 1, WAIT_MS));
     await_launches(rig.pipeline, 5);
     mr_pipeline_destroy(rig.pipeline);
@@ -173,16 +173,17 @@ static int entries_in(const char *path)
 
 static atomic_int outstanding;
 
-static int counted_allocate(enum mr_memory kind, size_t bytes, void **out)
+static int counted_allocate(const struct mr_device *device, enum mr_memory kind, size_t bytes,
+                            void **out)
 {
     outstanding++;
-    return real->allocate(kind, bytes, out);
+    return real->allocate(device, kind, bytes, out);
 }
 
-static void counted_release(enum mr_memory kind, void *memory)
+static void counted_release(const struct mr_device *device, enum mr_memory kind, void *memory)
 {
     outstanding--;
-    real->release(kind, memory);
+    real->release(device, kind, memory);
 }
 
 static void a_thousand_starts_and_stops_leak_nothing(void **state)

@@ -31,6 +31,10 @@ def _cpus(value: str | Iterable[int] | None) -> str | None:
     return value if value is None or isinstance(value, str) else ",".join(map(str, value))
 
 
+def _device(value: int | str | Iterable[int | str] | None) -> int | str | None:
+    return value if value is None or isinstance(value, int | str) else ",".join(map(str, value))
+
+
 class Pipeline:
     """Sources and writers, then stages, then sinks and readers. Use it in `with` or `async with`.
 
@@ -52,6 +56,7 @@ class Pipeline:
         memory: int | str | None = None,
         cpus: str | Iterable[int] | None = None,
         cpu_width: int | None = None,
+        device: int | str | Iterable[int | str] | None = None,
     ) -> None:
         options = {
             "backend": backend,
@@ -64,6 +69,7 @@ class Pipeline:
             "memory": memory,
             "cpus": _cpus(cpus),
             "cpu-width": cpu_width,
+            "device": _device(device),
         }
         given = tuple((name, str(value)) for name, value in options.items() if value is not None)
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -71,7 +77,7 @@ class Pipeline:
         self._notes.start()
         with theirs:
             self._handle = Handle(given, theirs.fileno())
-        self._backend, self._backend_detail = self._handle.backend()
+        self._backend, self._backend_detail, _ = self._handle.backend()
         self._watch = Watch(self._handle)
         self._readers: list[Reader | DeviceReader] = []
         self._has_branches = self._is_draining = False
