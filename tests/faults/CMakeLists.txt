@@ -18,7 +18,7 @@ set_tests_properties(faults PROPERTIES TIMEOUT 600)
 
 # It patches the table of the driver's calls, so it has a process of its own.
 if(MILLRACE_NVCC)
-  add_executable(millrace-device-fault strike.c wraps.c driver.c test_device_fault.c)
+  add_executable(millrace-device-fault strike.c wraps.c driver.c machine.c test_device_fault.c)
   target_include_directories(millrace-device-fault PRIVATE "${PROJECT_SOURCE_DIR}")
   target_include_directories(millrace-device-fault SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(millrace-device-fault PRIVATE millrace_static PkgConfig::cmocka

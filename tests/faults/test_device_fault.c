@@ -48,6 +48,7 @@ static struct ends jam(void)
                                        .stop_timeout_ms = 10 * WAIT_MS, .ring_bytes = 4096};
     struct ends ends;
     struct mr_message result;
+    machine_reset(1);
     condition = WELL;
     queued = 0;
     assert_int_equal(mr_pipeline_create(&ends.pipeline, &options), 0);
