@@ -2,24 +2,27 @@
 
 #include "mask.h"
 
+#include <endian.h>
 #include <string.h>
 
 #define OFFSETS (1U << 17) /* at which a part may start; few enough to stay in the cache */
 #define MOST_BYTES (3 * MIB)
 
-static uint8_t noise[OFFSETS + MOST_BYTES];
+static uint8_t noise[8 + OFFSETS + MOST_BYTES];
+static uint64_t salt;
 
 void content_prepare(void)
 {
+    salt = hash(plan.seed);
     for (size_t at = 0; at < sizeof noise; at += 8) {
-        uint64_t word = hash(hash(plan.seed) + at);
+        uint64_t word = hash(salt + at);
         memcpy(noise + at, &word, 8);
     }
 }
 
 static void add_part(struct content *content, uint64_t dice, size_t size)
 {
-    content->parts[content->part_count++] = (struct mr_part){noise + dice % OFFSETS, size};
+    content->parts[content->part_count++] = (struct mr_part){noise + 8 + dice % OFFSETS, size};
 }
 
 static size_t size_below(uint64_t dice, uint64_t limit)
@@ -35,22 +38,22 @@ static void add_several_parts(struct content *content, uint64_t dice)
     }
 }
 
-/* The mean is about 150 bytes, so that one thread can check tens of millions a second. Each author
+/* The mean is about 120 bytes, so that one thread can check over ten million a second. Each author
  * starts with a large message, so that even the shortest run uses the pool. */
 void content_of(uint64_t id, struct content *out)
 {
-    uint64_t dice = hash(id ^ hash(plan.seed)), burst = hash(id / BURST + plan.seed) % 2048;
+    uint64_t dice = hash(id ^ salt), burst = hash(id / BURST + salt) % 2048;
     bool is_in_middle = id % BURST == BURST / 2;
     out->part_count = 0;
     if (is_in_middle && (burst == 0 || NUMBER_OF(id) < BURST))
         add_part(out, dice, MIB + size_below(dice, MOST_BYTES - MIB));
-    else if (is_in_middle && burst < 16)
+    else if (is_in_middle && burst < 12)
         add_part(out, dice, size_below(dice, 300000));
-    else if (burst < 32)
+    else if (burst < 20)
         add_part(out, dice, size_below(dice, 8192));
-    else if (burst < 160)
+    else if (burst < 100)
         add_several_parts(out, dice);
-    else if (burst < 1024)
+    else if (burst < 500)
         add_part(out, dice, size_below(dice, 200));
     else
         add_part(out, dice, 64);
@@ -83,9 +86,12 @@ static bool is_masked(const uint8_t *got, struct mr_part plain, uint64_t mask)
     size_t at = 0;
     for (; at + 8 <= plain.size; at += 8)
         difference |= word_at(got, at) ^ word_at(plain.data, at) ^ mask;
-    for (; at < plain.size; at++)
-        difference |= got[at] ^ ((const uint8_t *)plain.data)[at] ^ ((uint8_t *)&mask)[at % 8];
-    return difference == 0;
+    /* The rest ends a word too, since the header comes before `got` and noise before `plain`. */
+    size_t rest_bits = 8 * (plain.size - at);
+    uint64_t last =
+        word_at(got - 8, plain.size) ^ word_at((const uint8_t *)plain.data - 8, plain.size);
+    last = le64toh(last) >> 1 >> (63 - rest_bits);
+    return (difference | ((last ^ le64toh(mask)) & ((UINT64_C(1) << rest_bits) - 1))) == 0;
 }
 
 uint64_t content_check(uint64_t id, const struct content *content, const struct mr_part *parts,

@@ -7,6 +7,7 @@
 
 #define PATIENCE_MS (PATIENCE_S * 1000)
 #define BORROWED 256
+#define PREFETCHED 24
 
 extern const struct mr_stage mr_stage_mask;
 
@@ -153,6 +154,15 @@ static void publish(const struct audit *audit)
                               memory_order_relaxed);
 }
 
+/* What a GPU has written is in no cache, and this thread sets the soak's pace. */
+static void prefetch(const struct mr_message *result)
+{
+    if (result->status != MR_OUTPUT)
+        return;
+    __builtin_prefetch(result->data);
+    __builtin_prefetch((const char *)result->data + result->size - 1);
+}
+
 /* It stalls while it holds results, so that any that are overwritten too soon are caught. */
 static void *read_stream(void *argument)
 {
@@ -163,8 +173,11 @@ static void *read_stream(void *argument)
     while ((count = mr_reader_borrow(reader, results, BORROWED, MR_FOREVER)) != MR_ECLOSED) {
         must(count, "read");
         stall_if_asked(&audit.stream->stall_us);
-        for (int i = 0; i < count; i++)
+        for (int i = 0; i < count; i++) {
+            if (i + PREFETCHED < count)
+                prefetch(&results[i + PREFETCHED]);
             check_result(&audit, &results[i]);
+        }
         mr_reader_release(reader);
         publish(&audit);
     }
