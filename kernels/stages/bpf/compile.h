@@ -62,6 +62,7 @@ static bool filter_minds_byte_order(uint32_t link_type)
 
 /* libpcap's optimiser takes seconds over a few hundred terms, and does so for each link type. */
 #define FILTER_LONG_BYTES 512
+#define FILTER_SLOW_BYTES 2048
 
 static bool filter_is_common(uint32_t link_type)
 {
@@ -118,6 +119,9 @@ static void filter_add_all(struct filter_builder *builder)
 static int filter_compile_all(struct mr_setup *setup, const char *expression, uint32_t usual_type,
                               struct mr_bytes *out)
 {
+    if (strlen(expression) > FILTER_SLOW_BYTES)
+        setup->note(setup, "libpcap may take minutes to compile this; use portrange or net, or "
+                           "share the terms among several branches");
     char *instructions = NULL;
     size_t bytes = 0;
     struct filter_builder builder = {expression, usual_type, "libpcap does not know the link type",
