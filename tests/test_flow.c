@@ -89,6 +89,28 @@ static void a_merge_drains_every_source(void **state)
     assert_int_equal(rig_end(rig).passed, COUNT_OF(others));
 }
 
+static void a_merge_keeps_the_backlog_of_a_source_that_has_ended(void **state)
+{
+    (void)state;
+    struct rig rig = rig_make((struct mr_options){.ring_bytes = 65536}, "scramble", 0);
+    struct rig other = rig;
+    ok(mr_writer_open(rig.pipeline, &other.writer));
+    ok(mr_pipeline_start(rig.pipeline));
+    ok(mr_pipeline_pause(rig.pipeline));
+    uint64_t counts[] = {fill(rig, "a", 1), fill(other, "b", 1)}, seen[] = {0, 0};
+    mr_writer_close(rig.writer);
+    mr_pipeline_resume(rig.pipeline);
+    while (seen[0] + seen[1] < counts[0] + counts[1]) {
+        struct mr_message message = borrow_one(rig.reader);
+        assert_int_equal(message.sequence, seen[message.source]++);
+        assert_int_equal(*(const char *)message.data, 'b' + message.source);
+    }
+    mr_reader_release(rig.reader);
+    assert_int_equal(seen[0], counts[0]);
+    round_trip(other, "still open", 1);
+    assert_int_equal(rig_end(rig).passed, counts[0] + counts[1] + 1);
+}
+
 static void large_messages_are_bounded_in_bytes_under_a_stalled_reader(void **state)
 {
     (void)state;
@@ -190,6 +212,7 @@ int test_flow_main(void)
         cmocka_unit_test(a_tiny_ring_never_shows_stale_bytes),
         cmocka_unit_test(all_space_comes_back_after_idleness),
         cmocka_unit_test(a_merge_drains_every_source),
+        cmocka_unit_test(a_merge_keeps_the_backlog_of_a_source_that_has_ended),
         cmocka_unit_test(large_messages_are_bounded_in_bytes_under_a_stalled_reader),
         cmocka_unit_test(a_flood_of_large_messages_does_not_starve_a_larger_one),
         cmocka_unit_test(a_long_backlog_of_mixed_sizes_arrives_whole),

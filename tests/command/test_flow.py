@@ -106,7 +106,8 @@ def test_a_source_that_is_never_quiet_is_cut_off(start):
 @pytest.mark.parametrize("loading", ["LAZY", "EAGER"])
 def test_it_starts_however_cuda_loads_its_modules(start, loading):
     Path("patterns").write_bytes(b"b\n")
-    millrace = start("--stage match:patterns", env={"CUDA_MODULE_LOADING": loading})
+    stages = "--stage match:patterns --stage pass --lease off --idle off"  # so none ever leaves
+    millrace = start(stages, env={"CUDA_MODULE_LOADING": loading})
     millrace.finish(b"a\nb\nc\n")
     assert millrace.output == b"b\n"
 

@@ -33,6 +33,18 @@ def test_parts_survive_exactly_from_the_first_message_after_ready(start, peer):
     assert millrace.finish(signal=SIGINT)["accepted"] == len(messages)
 
 
+def test_a_bound_tcp_source_takes_a_burst_from_a_sender_that_leaves_at_once(start, peer):
+    (inlet,) = free_endpoints(1)
+    millrace = start(f"--in pull:{inlet},bind --out push:ipc://out,bind")
+    sender = peer(zmq.PUSH, connect=inlet, reconnect_ivl=-1)  # so `ready` must mean listening
+    for line in numbered(100):
+        sender.send(line)
+    sender.close(linger=-1)
+    receiver = peer(zmq.PULL, connect="ipc://out")
+    assert [receiver.recv() for _ in range(100)] == numbered(100)
+    assert millrace.finish(signal=SIGINT)["accepted"] == 100
+
+
 def test_a_message_over_the_limit_is_named_and_the_stream_goes_on(start, peer):
     millrace = start(f"{THROUGH} --max-message 1KiB")
     sender, receiver = peer(zmq.PUSH, connect="ipc://in"), peer(zmq.PULL, connect="ipc://out")
