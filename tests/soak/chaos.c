@@ -48,6 +48,8 @@ static void update(struct stream *stream)
     snprintf(spec, sizeof spec, "mask,version=%" PRIu64, ++stream->offered);
     must(mr_stage_update(stream->pipeline, 0, spec), "update the stage");
     stream->installed++;
+    if (!stream->writer_count)
+        stream->mark = FIRST_ID(stream->installed) + stream_counters(stream).accepted;
 }
 
 static void pause_for(struct stream *stream, uint64_t pause_us, bool updates)

@@ -94,6 +94,14 @@ static uint64_t follow_sender(const struct mr_message *result)
     return id;
 }
 
+static uint64_t oldest_version(const struct stream *stream, const struct mr_message *result)
+{
+    if (stream->writer_count)
+        return result->tag;
+    uint64_t mark = stream->mark;
+    return result->sequence >= NUMBER_OF(mark) ? AUTHOR_OF(mark) : 0;
+}
+
 static void check_output(struct audit *audit, struct track *track, const struct mr_message *result)
 {
     uint32_t skipped = audit->stream->writer_count ? 0 : 1;
@@ -106,10 +114,11 @@ static void check_output(struct audit *audit, struct track *track, const struct 
         fail(ID_FORMAT " has the time of another", ID_WORDS(id));
     uint64_t version =
         content_check(id, &content, result->parts + skipped, result->part_count - skipped);
-    if (version < track->version || version < result->tag || version > audit->stream->offered)
+    uint64_t oldest = oldest_version(audit->stream, result);
+    if (version < track->version || version < oldest || version > audit->stream->offered)
         fail(ID_FORMAT " saw version %" PRIu64 ", but was written under %" PRIu64
                        " and follows one that saw %" PRIu64,
-             ID_WORDS(id), version, result->tag, track->version);
+             ID_WORDS(id), version, oldest, track->version);
     track->version = version;
     track->awaits_verdict = true;
     audit->bytes += result->size;

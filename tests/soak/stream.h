@@ -27,7 +27,8 @@ struct stream {
     uint64_t ring_bytes;   /* all that is pinned when the pool is empty */
     atomic_bool should_end;
     _Atomic uint64_t offered, installed; /* versions: as an update begins, and once it returns */
-    _Atomic uint64_t stall_us;           /* taken and cleared by the reader */
+    _Atomic uint64_t mark; /* as an id: a version, and the first of the peers' messages to see it */
+    _Atomic uint64_t stall_us; /* taken and cleared by the reader */
     LINE _Atomic uint64_t passed, filtered, bytes;
 };
 
