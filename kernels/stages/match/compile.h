@@ -143,6 +143,21 @@ static bool match_expand(struct match_builder *builder, struct match_range range
     return true;
 }
 
+/* Patterns lie in the file's order, so with a million of them each state would wait for memory.
+ * Unless it is inlined, GCC drops a function that only prefetches. */
+__attribute__((always_inline)) static inline void
+match_prefetch(const struct match_builder *builder, uint32_t next, uint32_t count)
+{
+    if (next + 16 >= count)
+        return;
+    const struct match_node *nodes = builder->nodes;
+    struct match_range far = builder->level[next + 16], near = builder->level[next + 8];
+    __builtin_prefetch(builder->patterns[far.first].data + nodes[far.state].depth);
+    __builtin_prefetch(&nodes[nodes[far.state].fallback]);
+    uint8_t label = builder->patterns[near.first].data[nodes[near.state].depth];
+    __builtin_prefetch(&nodes[nodes[nodes[near.state].fallback].base + label]);
+}
+
 static bool match_build(struct match_builder *builder)
 {
     struct match_range all = {MATCH_ROOT, 0, builder->pattern_count};
@@ -152,9 +167,11 @@ static bool match_build(struct match_builder *builder)
     builder->level[0] = all;
     for (uint32_t count = 1; count; count = builder->next_count) {
         builder->next_count = 0;
-        for (uint32_t i = 0; i < count; i++)
+        for (uint32_t i = 0; i < count; i++) {
+            match_prefetch(builder, i, count);
             if (!match_expand(builder, builder->level[i]))
                 return false;
+        }
         struct match_range *level = builder->level;
         builder->level = builder->next_level;
         builder->next_level = level;
