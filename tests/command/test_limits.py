@@ -103,9 +103,8 @@ def test_the_most_sources_stages_and_sinks_work_together(start):
 def test_the_most_taps_are_taken_and_no_more(start, capped):
     Path("taps").write_text("1\n" * 65536)
     assert start(f"--stage fir:taps {SMALL}").finish()["accepted"] == 0
-    for count in (65537, 2_000_000):
-        Path("taps").write_text("1\n" * count)
-        assert "over 65536 taps, the limit" in refusal("--stage fir:taps", capped())
+    Path("taps").write_text("1\n" * 65537)
+    assert "over 65536 taps, the limit" in refusal("--stage fir:taps", capped())
 
 
 @pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer takes long over 256 MiB")

@@ -32,10 +32,11 @@ static size_t size_below(uint64_t dice, uint64_t limit)
 
 static void add_several_parts(struct content *content, uint64_t dice)
 {
-    for (size_t left = 2 + size_below(dice, MOST_PARTS - 1); left; left--) {
+    size_t count = 2 + size_below(dice, MOST_PARTS - 1);
+    do {
         dice = hash(dice);
         add_part(content, dice, dice >> 20 & 3 ? size_below(dice, 120) : 0);
-    }
+    } while (content->part_count < count);
 }
 
 /* The mean is about 120 bytes, so that one thread can check over ten million a second. Each author
