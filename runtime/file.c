@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MAX_BYTES ((size_t)2 << 30)
@@ -16,11 +17,14 @@
 
 static int read_all(int fd, struct mr_contents *out)
 {
+    struct stat file;
+    size_t known = fstat(fd, &file) == 0 && S_ISREG(file.st_mode) ? (size_t)file.st_size : 0;
     for (size_t capacity = 0;;) {
-        if (out->size > MAX_BYTES)
+        if (known > MAX_BYTES || out->size > MAX_BYTES)
             return mr_fail(MR_EINVAL, "it is over the limit of 2 GiB");
         if (out->size == capacity) {
-            capacity = 2 * capacity + 65536;
+            capacity = capacity <= known ? known + 65536 : 2 * capacity;
+            capacity = capacity > MAX_BYTES ? MAX_BYTES + 1 : capacity;
             uint8_t *data = realloc(out->data, capacity + SPARE_BYTES);
             if (!data)
                 return mr_fail(MR_ENOMEM, "no memory");

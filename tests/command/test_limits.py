@@ -110,7 +110,13 @@ def test_the_most_taps_are_taken_and_no_more(start, capped):
 @pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer takes long over 256 MiB")
 def test_too_many_patterns_are_refused_before_the_automaton_is_built(capped):
     zeros("patterns", 256 * MIB + 1)
-    assert "over the limit of 256 MiB" in refusal("--stage match:patterns", capped(640 * MIB))
+    assert "over the limit of 256 MiB" in refusal("--stage match:patterns", capped(384 * MIB))
+
+
+@pytest.mark.parametrize("stage", ["match", "fir"])
+def test_a_file_over_the_limit_is_refused_unread(capped, stage):
+    zeros("huge", 2048 * MIB + 1)
+    assert "over the limit of 2 GiB" in refusal(f"--stage {stage}:huge", capped())
 
 
 def test_a_line_larger_than_all_memory_is_refused_and_the_stream_goes_on(start, capped):
