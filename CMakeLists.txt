@@ -37,7 +37,7 @@ set(library_dependencies zmq uring pcap zlib) # the installed packages name thes
 
 # The static library also shows the tests the runtime's private functions.
 file(GLOB sources CONFIGURE_DEPENDS runtime/*.c runtime/cpu/*.c runtime/custom/*.c
-     transport/*/*.c ingress/*.c egress/*.c)
+     runtime/shm/*.c     transport/*/*.c ingress/*.c egress/*.c)
 add_library(millrace_static STATIC ${sources})
 target_include_directories(millrace_static PRIVATE .)
 target_compile_definitions(millrace_static PRIVATE MR_VERSION="${PROJECT_VERSION}")
@@ -49,7 +49,7 @@ target_link_libraries(millrace_static PRIVATE pthread ${CMAKE_DL_LIBS})
 target_link_options(millrace_static INTERFACE LINKER:-z,nodelete)
 if(MILLRACE_NVCC)
   target_sources(millrace_static PRIVATE runtime/cuda/cuda.c runtime/cuda/driver.c
-                 runtime/cuda/gpus.c runtime/cuda/nvml.c runtime/cuda/nvrtc.c)
+                 runtime/cuda/gpus.c runtime/cuda/nvml.c runtime/cuda/nvrtc.c runtime/cuda/sharing.c)
   target_include_directories(millrace_static SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 else()
   target_sources(millrace_static PRIVATE runtime/cuda/absent.c)

@@ -15,6 +15,7 @@ static const struct option flags[] = {
     {"dead-letter", required_argument, NULL, DEAD_LETTERS},
     {"backend", required_argument, NULL, SETTING},
     {"device", required_argument, NULL, SETTING},
+    {"attach", required_argument, NULL, SETTING},
     {"summary", required_argument, NULL, SUMMARY},
     {"metrics", required_argument, NULL, METRICS},
     {"lease", required_argument, NULL, SETTING},

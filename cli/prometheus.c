@@ -24,6 +24,7 @@ static const struct family of_pipeline[] = {
     {"heartbeat_age_seconds", "Time since the producer's kernel was seen to run.", NULL,
      {"heartbeat_age"}},
     {"pinned_bytes", "Host memory held in rings and the pool.", NULL, {"pinned_bytes"}},
+    {"attached_clients", "Processes attached to the shm server.", NULL, {"attached"}},
     {"stalls_total", "Times that messages stood still for 2 s.", NULL, {"stalls"}},
     {"stalled_seconds", "The length of the present stall.", NULL, {"stalled_for"}},
     {0},

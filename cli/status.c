@@ -144,6 +144,7 @@ json_t *take_status(mr_pipeline *pipeline)
     put_count(status, "launches", counts.launches);
     put_count(status, "pinned_bytes", counts.pinned_bytes);
     put_count(status, "resident", counts.resident);
+    put_count(status, "attached", counts.attached);
     put_latency(status, pipeline);
     json_object_set_new(status, "sources", list_sources(pipeline));
     json_object_set_new(status, "stages", list_stages(pipeline));

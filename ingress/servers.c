@@ -1,9 +1,9 @@
 /* The list of servers. */
 #include <runtime/port.h>
 
-extern const struct mr_kind mr_router_server;
+extern const struct mr_kind mr_router_server, mr_shm_server;
 
-const struct mr_kind *const mr_server_kinds[] = {&mr_router_server, NULL};
+const struct mr_kind *const mr_server_kinds[] = {&mr_router_server, &mr_shm_server, NULL};
 
 int mr_serve_open(mr_pipeline *pipeline, const char *spec)
 {

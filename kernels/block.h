@@ -41,13 +41,17 @@ struct mr_block_memory {
 
     /* The leader's alone: */
     struct mr_ledger ledger;
-    uint32_t key_cells[MR_BATCH_MESSAGES];
     const uint64_t *signals[MR_WATCH_JOBS];
     const struct mr_bell *bells_in[MR_MAX_LANES];
     struct mr_bell *bells_out[MR_MAX_LANES];
     uint64_t seen[MR_WATCH_COUNT];
-    struct mr_waypoint waypoints[MR_MAX_WAYPOINTS]; /* the producer's */
+    union {
+        uint32_t key_cells[MR_BATCH_MESSAGES];          /* a consumer's */
+        struct mr_waypoint waypoints[MR_MAX_WAYPOINTS]; /* the producer's */
+    };
     uint32_t waypoint_lane, waypoint_count, waypoints_used;
+    uint64_t expected_places; /* of a guest's next express message, in a vigil */
+    uint32_t express_lane;    /* whose bytes the next two hold */
     /* An express message stays on the chip. Its payload may start anywhere in either. */
     mr_word_t input[2 * MR_EXPRESS_BUFFER_WORDS] MR_ALIGNED(16);
     mr_word_t room[MR_EXPRESS_ROOM_BYTES / 8 + MR_EXPRESS_BUFFER_WORDS] MR_ALIGNED(16);
@@ -66,6 +70,16 @@ struct mr_block {
 MR_FN const uint64_t *mr_seen_bell(const struct mr_block *block, uint32_t lane)
 {
     return &block->memory->seen[MR_WATCH_BELLS + lane * MR_BELL_WORDS];
+}
+
+MR_FN const struct mr_lane *mr_job_lane(const struct mr_block *block)
+{
+    return &block->memory->plan.lanes[block->memory->job.lane];
+}
+
+MR_FN bool mr_has_express(const struct mr_block *block, uint32_t lane)
+{
+    return mr_head_lap(mr_seen_bell(block, lane)[0]) != block->memory->ledger.tracks[lane].lap_in;
 }
 
 MR_FN struct mr_presence *mr_presence(const struct mr_block *block)
@@ -113,6 +127,9 @@ MR_FN uint32_t mr_hop_job_limit(const struct mr_block *block);
 /* Called by the one thread that has just seen this word of a bell change, before any barrier. */
 MR_FN void mr_hop_glimpse(const struct mr_block *block, uint32_t lane, uint32_t index,
                           uint64_t word);
+
+/* Called by the team in a vigil, before it listens for the next message. */
+MR_FN void mr_hop_expect(const struct mr_block *block);
 
 /* The threads that serve an express message. */
 MR_FN struct mr_group mr_hop_team(const struct mr_block *block);

@@ -139,7 +139,7 @@ MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t index)
     const struct mr_lane *lane = &block->memory->plan.lanes[index];
     struct mr_track *track = &block->memory->ledger.tracks[index];
     uint32_t waiting = mr_head_messages_past(mr_seen_bell(block, index)[0], track->cut);
-    if (!waiting || track->barrier > block->memory->ledger.retired)
+    if (!waiting || mr_has_express(block, index) || track->barrier > block->memory->ledger.retired)
         return false;
     bool is_slicing = track->slices_cut < track->slices;
     bool is_cancelled = mr_is_cancelled(block, index, track->cut);

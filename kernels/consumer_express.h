@@ -4,12 +4,18 @@
 #ifndef MILLRACE_KERNELS_CONSUMER_EXPRESS_H
 #define MILLRACE_KERNELS_CONSUMER_EXPRESS_H
 
+#include "account.h"
 #include "invoke.h"
 
 MR_FN void mr_hop_glimpse(const struct mr_block *block, uint32_t lane, uint32_t index,
                           uint64_t word)
 {
     (void)block, (void)lane, (void)index, (void)word;
+}
+
+MR_FN void mr_hop_expect(const struct mr_block *block)
+{
+    (void)block;
 }
 
 /* Fills in all of an item but its place. */
@@ -49,6 +55,10 @@ MR_FN void mr_express_ring(const struct mr_block *block, struct mr_group team, u
                                                  (uint32_t)mr_max(i, MR_EXPRESS_FIRST_PAYLOAD));
         mr_ring_express(&memory->bells_out[lane]->words[i],
                         i < MR_EXPRESS_FIRST_PAYLOAD ? field << 8 | lap : bytes);
+    }
+    if (team.lane == 0 && mr_keeps_account(block, lane)) {
+        mr_ring_express(&memory->plan.lanes[lane].account->finished, track->cut + 1);
+        mr_account_add(block, lane, result.status, 1);
     }
 }
 
@@ -105,6 +115,19 @@ MR_FN bool mr_express_run(const struct mr_block *block, struct mr_group team, st
     return false;
 }
 
+/* What a stage leaves unwritten must not show one guest the bytes of another. */
+MR_FN void mr_express_scrub(const struct mr_block *block, struct mr_group team, uint32_t lane)
+{
+    struct mr_block_memory *memory = block->memory;
+    for (uint32_t i = team.lane; i < sizeof memory->input / 8; i += team.width)
+        memory->input[i] = 0;
+    for (uint32_t i = team.lane; i < sizeof memory->room / 8; i += team.width)
+        memory->room[i] = 0;
+    mr_group_sync(team);
+    if (team.lane == 0)
+        memory->express_lane = lane;
+}
+
 /* Returns whether the message went onward. */
 MR_FN bool mr_express_serve(const struct mr_block *block, struct mr_group team, uint32_t lane,
                             bool is_fresh)
@@ -149,6 +172,8 @@ MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane, bool is_f
     uint32_t lap = mr_head_lap(mr_seen_bell(block, lane)[0]);
     if (!mr_express_is_whole(team, mr_seen_bell(block, lane), lap))
         return;
+    if (block->memory->express_lane != lane && block->memory->plan.has_guests)
+        mr_express_scrub(block, team, lane);
     struct mr_block known = *block;
     if (is_fresh) {
         known.launch.hop = 1;

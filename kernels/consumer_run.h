@@ -3,16 +3,10 @@
 #ifndef MILLRACE_KERNELS_CONSUMER_RUN_H
 #define MILLRACE_KERNELS_CONSUMER_RUN_H
 
-#include "consumer_cut.h"
+#include "consumer_ship.h"
 
 #define MR_SLICE_DONE UINT64_MAX
 #define MR_SLICE_SKIPPED UINT64_MAX /* as a refusal */
-#define MR_SHIP_BYTES (1U << 20)    /* of a large result, between looks at the lease */
-
-MR_FN const struct mr_lane *mr_job_lane(const struct mr_block *block)
-{
-    return &block->memory->plan.lanes[block->memory->job.lane];
-}
 
 /* Each group takes one slice. Returns false if it yielded. */
 MR_FN bool mr_run_slice(const struct mr_block *block, struct mr_item *item)
@@ -102,91 +96,6 @@ MR_FN bool mr_run_messages(const struct mr_block *block)
     }
     mr_sign(block, 0);
     return !mr_group_any(block->group, yielded);
-}
-
-MR_FN uint32_t mr_live_start(const struct mr_item *item)
-{
-    return item->live_from & ~15U;
-}
-
-MR_FN uint32_t mr_live_bytes(const struct mr_item *item)
-{
-    return (uint32_t)mr_padded(item->live_to) - mr_live_start(item);
-}
-
-/* Returns false if it yielded. */
-MR_FN bool mr_ship_large(const struct mr_block *block, const struct mr_item *item)
-{
-    struct mr_group group = block->group;
-    uint32_t shipped = block->memory->job.shipped, total = mr_live_bytes(item);
-    for (bool is_due = false; shipped < total && !is_due;) {
-        uint32_t at = mr_live_start(item) + shipped;
-        uint32_t bytes = (uint32_t)mr_min(total - shipped, MR_SHIP_BYTES);
-        mr_copy(group.lane, group.width, item->host_room + at, item->room + at, bytes, false);
-        shipped += bytes;
-        is_due = mr_is_due(group, &block->hop->ended, block->launch.number, block->until_ns);
-    }
-    mr_group_sync(group);
-    if (group.lane == 0) {
-        block->memory->job.shipped = shipped;
-        block->memory->job.phase = MR_SHIPPING;
-    }
-    return shipped == total;
-}
-
-/* Gives each message as many threads as the average one needs. Neighbours in the room then leave
- * from neighbouring threads, and the link sees whole lines. */
-MR_FN void mr_ship_batch(const struct mr_block *block)
-{
-    struct mr_group group = block->group;
-    const struct mr_job *job = &block->memory->job;
-    uint64_t total = job->count == 1 ? (uint64_t)16 * group.width : 0;
-    if (job->count > 1) {
-        for (uint32_t i = group.lane; i < job->count; i += group.width)
-            total += mr_live_bytes(mr_lane_item(mr_job_lane(block), job->first + i));
-        total = mr_group_reduce(group, MR_SUM, total);
-    }
-    uint32_t team = 1;
-    while (team < group.width && (uint64_t)16 * team * job->count < total)
-        team *= 2;
-    for (uint32_t i = group.lane / team; total && i < job->count; i += group.width / team) {
-        const struct mr_item *item = mr_lane_item(mr_job_lane(block), job->first + i);
-        uint32_t at = mr_live_start(item);
-        mr_copy(group.lane & (team - 1), team, item->host_room + at, item->room + at,
-                mr_live_bytes(item), false);
-    }
-}
-
-/* The host needs a table of parts even where it leaves their bytes on the device. */
-MR_FN void mr_ship_tables_only(const struct mr_block *block)
-{
-    const struct mr_job *job = &block->memory->job;
-    for (uint32_t i = block->group.lane; i < job->count; i += block->group.width) {
-        struct mr_item *item = mr_lane_item(mr_job_lane(block), job->first + i);
-        struct mr_span span = item->result.span;
-        bool has_table = item->result.parts > 1 && span.at & MR_IN_ROOM;
-        item->live_from = has_table ? span.at & ~MR_IN_ROOM : 0;
-        item->live_to = has_table ? item->live_from + span.size : 0;
-    }
-    mr_group_sync(block->group);
-}
-
-MR_FN bool mr_ship(const struct mr_block *block)
-{
-    const struct mr_lane *lane = mr_job_lane(block);
-    const struct mr_job *job = &block->memory->job;
-    for (uint32_t i = block->group.lane; i < job->count; i += block->group.width) {
-        struct mr_result result = mr_lane_item(lane, job->first + i)->result;
-        if (result.status)
-            lane->results[(job->first + i) & lane->entry_mask] = result;
-    }
-    if (block->launch.keeps_outputs)
-        mr_ship_tables_only(block);
-    const struct mr_item *first = mr_lane_item(lane, job->first);
-    if (first->large)
-        return mr_ship_large(block, first);
-    mr_ship_batch(block);
-    return true;
 }
 
 MR_FN bool mr_hop_run(const struct mr_block *block)

@@ -26,6 +26,14 @@ MR_FN void mr_copy(uint32_t lane, uint32_t width, uint8_t *to, const uint8_t *fr
     }
 }
 
+/* Reads 32 bytes of host memory. */
+MR_FN void mr_fetch_pair(void *to, const void *from)
+{
+    struct mr_vector pair[2] = {mr_load_fresh((const struct mr_vector *)from),
+                                mr_load_fresh((const struct mr_vector *)from + 1)};
+    memcpy(to, pair, sizeof pair);
+}
+
 /* Copies a struct that is aligned to 8, and waits for the group. */
 MR_FN void mr_copy_words(struct mr_group group, void *to, const void *from, uint64_t bytes)
 {

@@ -67,10 +67,15 @@ MR_FN struct mr_result mr_express_unpack_result(uint32_t packed, uint32_t word)
     return result;
 }
 
+MR_FN uint64_t mr_express_pack_places(uint32_t at, uint32_t room_at)
+{
+    return at / 16 | (uint64_t)(room_at / 16) << 28;
+}
+
 MR_FN void mr_express_write_header(const struct mr_express *express, uint32_t lap, uint64_t *words)
 {
     uint64_t rest = express->size | (express->tag >> 56) << 8 | (express->time_ns >> 56) << 16;
-    uint64_t places = express->at / 16 | (uint64_t)(express->room_at / 16) << 28;
+    uint64_t places = mr_express_pack_places(express->at, express->room_at);
     words[MR_EXPRESS_RESULT] = (uint64_t)mr_express_pack_result(express->result) << 8 | lap;
     words[MR_EXPRESS_WORD] = (express->result.word | rest << 32) << 8 | lap;
     words[MR_EXPRESS_TAG] = express->tag << 8 | lap;

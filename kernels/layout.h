@@ -80,6 +80,24 @@ struct MR_ALIGNED(32) mr_item {
     uint64_t tally, jobs_done, refusal; /* of its slices; refusal is 8 * reason + MR_FILTER */
 };
 
+/* A span of a ring, in free-running positions. */
+struct mr_extent {
+    uint32_t at, end;
+};
+
+struct MR_ALIGNED(16) mr_extents {
+    struct mr_extent input, room;
+};
+
+/* What the device knows of a guest's lane, out of the guest's reach. Two mr_extents for each entry
+ * follow it. */
+struct MR_ALIGNED(128) mr_account {
+    uint64_t finished;                   /* messages whose results have been shipped */
+    uint64_t verdicts[MR_CANCELLED + 1]; /* but MR_PASS, which its track counts */
+    uint8_t *exported;      /* a copy of device_bytes that the guest can read, or NULL */
+    uint32_t keeps_outputs; /* as in mr_launch */
+};
+
 /* One source's path, from its writer to the readers. Entry n of each array is message n. */
 struct mr_lane {
     struct mr_bell *host_bells;   /* into hop 0, then out of each seat's last hop */
@@ -89,6 +107,7 @@ struct mr_lane {
     struct mr_result *results;
     struct mr_item *items;
     uint8_t *host_bytes, *device_bytes; /* the ring, then the ring of rooms */
+    struct mr_account *account;         /* NULL unless its writer is a guest */
     uint32_t entry_mask, ring_bytes;
 };
 
@@ -134,6 +153,20 @@ MR_FN void mr_item_place(struct mr_item *item, const struct mr_lane *lane, uint3
     item->at = at;
 }
 
+/* For a message in the ring. */
+MR_FN void mr_item_accept(struct mr_item *item, const struct mr_lane *lane,
+                          const struct mr_descriptor *message)
+{
+    struct mr_result result = {{0, message->size},
+                               0,
+                               message->parts & MR_MAX_RESULT_PARTS,
+                               MR_PASS,
+                               message->parts ? 0 : MR_MARKER_BRANCH(message->tag)};
+    mr_item_init(item, message->tag, message->time_ns, message->size, message->parts);
+    mr_item_place(item, lane, message->at, message->room_at);
+    item->result = result;
+}
+
 /* ---- Control ---- */
 
 /* Launch n uses side n % 2 of everything that two overlapping launches cannot share. */
@@ -142,10 +175,19 @@ struct MR_ALIGNED(128) mr_presence {
     uint64_t heartbeat;     /* changes about every millisecond while its leader leads */
 };
 
+/* What the kernels tell the server of a guest's lane. */
+struct MR_ALIGNED(128) mr_receipt {
+    uint64_t admitted, is_barred;
+    uint64_t verdicts[MR_CANCELLED + 1];
+};
+
+#define MR_SHUT_OUT UINT64_MAX /* as a guest's count of cancelled messages: admit no more */
+
 struct mr_control {
     uint64_t retire MR_ALIGNED(128);  /* the control flag: launches up to this one must leave */
     uint64_t cancelled[MR_MAX_LANES]; /* messages below these counts are abandoned */
     struct mr_presence presence[MR_MAX_HOPS][2];
+    struct mr_receipt receipts[MR_MAX_LANES];
 };
 
 /* ---- Hops ---- */
@@ -159,7 +201,7 @@ struct MR_ALIGNED(16) mr_job {
     const uint8_t *from; /* producer: bytes to fetch */
     uint8_t *to;
     uint32_t bytes;      /* consumer: about how many its messages hold */
-    uint32_t phase;      /* consumer: an mr_phase */
+    uint32_t phase;      /* consumer: an mr_phase; producer: whether it checks tables */
     const void *options; /* producer: its first page's word, or NULL to fetch all the bytes */
     uint32_t first_slice, slices;
     uint32_t shipped; /* bytes of a large result that have reached the host */
@@ -171,11 +213,21 @@ struct mr_track {
     uint64_t cut;             /* messages put into jobs */
     uint64_t done, published; /* those finished, and those announced downstream */
     uint32_t lap_in, lap_out;
-    uint64_t goal; /* producer: the message count of the head being fetched */
+    union {
+        uint64_t goal;   /* producer: the message count of the head being fetched */
+        uint64_t passed; /* last hop: of a guest's messages */
+    };
     uint32_t bytes_cut, bytes_left, larges_cut, larges_left, large_bytes_cut;
-    uint32_t slices_cut, slices; /* consumer: of the message being cut into slices */
-    const void *options;         /* those under which the next message has begun */
-    uint64_t barrier;            /* nothing more is cut until this many jobs have retired */
+    union {
+        uint32_t slices;    /* consumer: of the message being cut into slices */
+        uint32_t unchecked; /* producer: a guest's messages whose tables await their check */
+    };
+    union {
+        uint32_t slices_cut;
+        uint32_t is_barred; /* producer: its guest has written rubbish */
+    };
+    const void *options; /* those under which the next message has begun */
+    uint64_t barrier;    /* nothing more is cut until this many jobs have retired */
 };
 
 /* All that a leader knows. It travels with the baton. */
@@ -200,6 +252,8 @@ struct mr_hop {
     uint64_t ended MR_ALIGNED(128); /* the latest whose workers must leave */
     uint64_t retire;                /* the producer's copy of the control flag */
     uint64_t retired MR_ALIGNED(128);
+    uint64_t turns_asked MR_ALIGNED(128); /* for shipping in bulk */
+    uint64_t turns_ended MR_ALIGNED(128);
     struct mr_turnstile turnstiles[2];
     uint64_t job_states[MR_JOB_SLOTS];
     struct mr_job jobs[MR_JOB_SLOTS];
@@ -220,6 +274,7 @@ struct MR_ALIGNED(16) mr_plan {
     struct mr_hop *hops;
     uint32_t hop_count, lane_count;
     uint32_t seat, seat_count;
+    uint32_t has_guests; /* or may get some */
     struct mr_chain chain MR_ALIGNED(16);
     struct mr_lane lanes[MR_MAX_LANES] MR_ALIGNED(16);
 };
@@ -252,6 +307,7 @@ struct mr_launch {
     const void *options;
     uint32_t is_serial;     /* one item at a time, since an item may hold several keys */
     uint32_t keeps_outputs; /* on the device, since no reader wants their bytes on the host */
+    uint32_t ships_in_turn; /* a link lies between the device and the host */
     uint8_t *shared_state, *source_states, *keys;
     uint64_t *slice_progress; /* for each job slot, a word for each thread */
     uint64_t *roster;         /* for each side and block, a word for each group */

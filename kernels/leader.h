@@ -3,6 +3,7 @@
 #ifndef MILLRACE_KERNELS_LEADER_H
 #define MILLRACE_KERNELS_LEADER_H
 
+#include "account.h"
 #include "jobs.h"
 
 #define MR_CUTS_PER_ROUND 16
@@ -78,8 +79,11 @@ MR_FN void mr_leader_settle_in(const struct mr_block *block)
     }
     for (uint32_t i = group.lane; i < MR_WATCH_BELLS + lanes * MR_BELL_WORDS; i += group.width)
         memory->seen[i] = i < MR_WATCH_BELLS ? 0 : MR_EXPRESS_NO_WORD;
-    if (group.lane == 0)
+    if (group.lane == 0) {
         memory->waypoint_lane = memory->waypoint_count = memory->waypoints_used = 0;
+        memory->express_lane = MR_MAX_LANES;
+        memory->expected_places = UINT64_MAX;
+    }
     if (block->launch.options)
         mr_copy_words(group, memory->options, block->launch.options, sizeof memory->options);
     mr_copy_words(group, &memory->ledger, &block->hop->ledger, mr_ledger_bytes(block));
@@ -159,11 +163,6 @@ MR_FN void mr_leader_look(const struct mr_block *block, struct mr_leader *leader
         mr_pause(leader->quiet_rounds++);
 }
 
-MR_FN bool mr_has_express(const struct mr_block *block, uint32_t lane)
-{
-    return mr_head_lap(mr_seen_bell(block, lane)[0]) != block->memory->ledger.tracks[lane].lap_in;
-}
-
 MR_FN void mr_leader_take_express(const struct mr_block *block)
 {
     if (block->group.lane < mr_hop_team(block).width)
@@ -212,6 +211,7 @@ MR_FN void mr_leader_keep_vigil(const struct mr_block *block, struct mr_leader *
     uint64_t until_ns = mr_clock_ns() + MR_VIGIL_NS;
     uint32_t polls = block->launch.hop == 0 ? MR_POLLS_PER_ROUND / 2 : 2 * MR_POLLS_PER_ROUND;
     for (bool goes_on = block->group.lane < team.width; goes_on;) {
+        mr_hop_expect(block);
         mr_vigil_listen(block, team, &polls);
         if (!mr_has_express(block, 0))
             break;
@@ -261,6 +261,7 @@ MR_FN void mr_leader_retire(const struct mr_block *block)
         mr_store_relaxed(&block->hop->retired, ledger->retired);
     }
     mr_group_sync(group);
+    mr_accounts_settle(block);
     for (uint32_t lane = group.lane; lane < block->memory->plan.lane_count; lane += group.width)
         mr_leader_announce(block, lane);
     mr_group_sync(group);
@@ -271,10 +272,11 @@ MR_FN bool mr_leader_cut(const struct mr_block *block)
 {
     struct mr_ledger *ledger = &block->memory->ledger;
     uint32_t lanes = block->memory->plan.lane_count, lane = (uint32_t)ledger->next_lane;
+    lane = lane < lanes ? lane : 0; /* its guest has left */
     uint32_t free_slots = mr_hop_job_limit(block) - (uint32_t)(ledger->posted - ledger->retired);
     uint32_t cuts = 0, limit = (uint32_t)mr_min(free_slots, MR_CUTS_PER_ROUND);
     for (uint32_t misses = 0; misses < lanes && cuts < limit;) {
-        bool was_cut = !mr_has_express(block, lane) && mr_hop_cut(block, lane);
+        bool was_cut = mr_hop_cut(block, lane);
         misses = was_cut ? 0 : misses + 1;
         cuts += was_cut;
         lane = lane + 1 == lanes ? 0 : lane + 1;

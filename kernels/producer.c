@@ -5,9 +5,9 @@
  * lane, each goes through all of it, but leaves out the pages and messages of the others. */
 #define MR_KERNEL_THREADS 512
 
+#include "admit.h"
 #include "module.h"
 #include "resident.h"
-#include "room.h"
 
 #define FETCH_BYTES (256U << 10)
 #define GOAL_BYTES (512U << 10)
@@ -26,7 +26,7 @@ MR_FN uint32_t mr_hop_job_limit(const struct mr_block *block)
 
 MR_FN bool mr_hop_job_is_small(const struct mr_block *block)
 {
-    return block->memory->job.bytes <= SMALL_BYTES;
+    return block->memory->job.bytes <= SMALL_BYTES && !block->memory->job.phase;
 }
 
 /* An express message goes on word by word, unchecked: the consumer tells when it is whole. */
@@ -35,7 +35,7 @@ MR_FN void mr_hop_glimpse(const struct mr_block *block, uint32_t lane, uint32_t 
 {
     const struct mr_track *track = &block->memory->ledger.tracks[lane];
     uint64_t head = mr_head_make(mr_head_lap(word), 0, track->cut + 1, 0);
-    if (index || mr_head_lap(word) != track->lap_in)
+    if ((index || mr_head_lap(word) != track->lap_in) && !block->memory->plan.lanes[lane].account)
         mr_ring_express(&block->memory->bells_out[lane]->words[index], index ? word : head);
 }
 
@@ -44,13 +44,20 @@ MR_FN struct mr_group mr_hop_team(const struct mr_block *block)
     return mr_group_within(block->group, MR_WARP);
 }
 
+MR_FN void mr_hop_expect(const struct mr_block *block)
+{
+    if (block->memory->plan.lanes[0].account && mr_hop_team(block).lane == 0)
+        mr_admit_foresee(block);
+}
+
 MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane, bool is_fresh)
 {
     struct mr_group team = mr_hop_team(block);
     struct mr_track *track = &block->memory->ledger.tracks[lane];
     const uint64_t *words = mr_seen_bell(block, lane);
-    (void)is_fresh;
-    if (mr_express_is_whole(team, words, mr_head_lap(words[0])) && team.lane == 0) {
+    if (block->memory->plan.lanes[lane].account) {
+        mr_admit_express(block, team, lane, is_fresh);
+    } else if (mr_express_is_whole(team, words, mr_head_lap(words[0])) && team.lane == 0) {
         struct mr_express express = mr_express_read_header(words);
         track->lap_in = track->lap_out = mr_head_lap(words[0]);
         track->goal = track->published = track->done = ++track->cut;
@@ -63,14 +70,7 @@ MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane, bool is_f
 
 MR_FN bool has_goal(const struct mr_track *track)
 {
-    return track->cut < track->goal || track->bytes_left || track->larges_left;
-}
-
-MR_FN void fetch_pair(void *to, const void *from)
-{
-    struct mr_vector pair[2] = {mr_load_fresh((const struct mr_vector *)from),
-                                mr_load_fresh((const struct mr_vector *)from + 1)};
-    memcpy(to, pair, sizeof pair);
+    return track->cut < track->goal || track->bytes_left || track->larges_left || track->unchecked;
 }
 
 /* The next waypoint of this lane, or NULL. */
@@ -117,7 +117,7 @@ MR_FN uint64_t cut_large(const struct mr_plan *plan, const struct mr_lane *lane,
                          struct mr_track *track, struct mr_job *job)
 {
     struct mr_large large;
-    fetch_pair(&large, &lane->larges[track->larges_cut % MR_LARGE_SLOTS]);
+    mr_fetch_pair(&large, &lane->larges[track->larges_cut % MR_LARGE_SLOTS]);
     uint32_t left =
         large.seat == plan->seat ? (uint32_t)mr_padded(large.size) - track->large_bytes_cut : 0;
     job->count = 0;
@@ -151,7 +151,7 @@ MR_FN void find_waypoints(const struct mr_block *block, uint32_t index, uint64_t
         struct mr_descriptor last;
         struct mr_waypoint *waypoint = &memory->waypoints[i];
         waypoint->messages = track->cut + messages * (i + 1) / count;
-        fetch_pair(&last, &lane->descriptors[(waypoint->messages - 1) & lane->entry_mask]);
+        mr_fetch_pair(&last, &lane->descriptors[(waypoint->messages - 1) & lane->entry_mask]);
         waypoint->at = last.at + (uint32_t)mr_padded(last.size);
     }
     if (block->group.lane == 0) {
@@ -161,24 +161,57 @@ MR_FN void find_waypoints(const struct mr_block *block, uint32_t index, uint64_t
     }
 }
 
+/* The leader has made the items. Tables of parts are checked last, once they are on the device. */
+MR_FN void cut_for_guest(const struct mr_block *block, uint32_t index)
+{
+    const struct mr_plan *plan = &block->memory->plan;
+    struct mr_track *track = &block->memory->ledger.tracks[index];
+    struct mr_job *job = &block->memory->job;
+    job->phase = track->unchecked && !track->bytes_left;
+    cut_ring(plan, &plan->lanes[index], track, job);
+    if (job->phase) {
+        job->first -= track->unchecked;
+        job->count = track->unchecked;
+        track->unchecked = 0;
+    } else if (track->unchecked && !track->bytes_left) {
+        track->barrier = block->memory->ledger.posted + 1;
+    }
+}
+
+/* Returns whether the lane has a job to be cut. All threads. */
+MR_FN bool find_work(const struct mr_block *block, uint32_t index)
+{
+    const struct mr_track *track = &block->memory->ledger.tracks[index];
+    uint64_t head = mr_seen_bell(block, index)[0];
+    if (has_goal(track))
+        return track->barrier <= block->memory->ledger.retired;
+    if (mr_has_express(block, index) || !mr_head_messages_past(head, track->cut))
+        return false;
+    if (block->memory->plan.lanes[index].account)
+        return mr_admit(block, index);
+    find_waypoints(block, index, head);
+    return true;
+}
+
 MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t index)
 {
     const struct mr_lane *lane = &block->memory->plan.lanes[index];
     struct mr_track *track = &block->memory->ledger.tracks[index];
     struct mr_job *job = &block->memory->job;
-    uint64_t head = mr_seen_bell(block, index)[0], done = 0;
-    if (!has_goal(track) && !mr_head_messages_past(head, track->cut))
+    uint64_t done = 0;
+    if (!find_work(block, index))
         return false;
-    if (!has_goal(track))
-        find_waypoints(block, index, head);
     mr_group_sync(block->group);
     if (block->group.lane == 0) {
-        if (!has_goal(track))
-            set_goal(block, index, head);
+        if (!has_goal(track) && !lane->account)
+            set_goal(block, index, mr_seen_bell(block, index)[0]);
         job->lane = index;
         job->first = track->cut;
         job->options = NULL;
-        if (track->cut < track->goal || track->bytes_left)
+        job->phase = false;
+        if (lane->account)
+            cut_for_guest(block, index);
+        else if (track->cut < track->goal || track->bytes_left)
             cut_ring(&block->memory->plan, lane, track, job);
         else
             done = cut_large(&block->memory->plan, lane, track, job);
@@ -205,6 +238,22 @@ MR_FN bool is_sound(const struct mr_plan *plan, const struct mr_lane *lane,
                lane->ring_bytes - (message->room_at & mask);
 }
 
+MR_FN void fail_as_unsound(struct mr_item *item)
+{
+    struct mr_result unsound = {{32 * MR_UNSOUND, 0}, 0, 0, MR_FAIL, 0};
+    item->result = unsound;
+}
+
+MR_FN void check_tables(const struct mr_block *block)
+{
+    const struct mr_job *job = &block->memory->job;
+    for (uint32_t i = block->group.lane; i < job->count; i += block->group.width) {
+        struct mr_item *item = mr_lane_item(&block->memory->plan.lanes[job->lane], job->first + i);
+        if (item->parts > 1 && !mr_table_is_sound(item))
+            fail_as_unsound(item);
+    }
+}
+
 /* Consumers pass such an item untouched, and ship nothing for it. */
 MR_FN void leave_to_another(struct mr_item *item)
 {
@@ -217,22 +266,16 @@ MR_FN void leave_to_another(struct mr_item *item)
 MR_FN void fetch_message(const struct mr_plan *plan, const struct mr_lane *lane, uint64_t sequence)
 {
     struct mr_descriptor message;
-    fetch_pair(&message, &lane->descriptors[sequence & lane->entry_mask]);
-    struct mr_result result = {{0, message.size},
-                               0,
-                               message.parts & MR_MAX_RESULT_PARTS,
-                               MR_PASS,
-                               message.parts ? 0 : MR_MARKER_BRANCH(message.tag)};
-    struct mr_result unsound = {{32 * MR_UNSOUND, 0}, 0, 0, MR_FAIL, 0};
+    mr_fetch_pair(&message, &lane->descriptors[sequence & lane->entry_mask]);
     struct mr_item *item = mr_lane_item(lane, sequence);
-    mr_item_init(item, message.tag, message.time_ns, message.size, message.parts);
-    mr_item_place(item, lane, message.at, message.room_at);
-    item->result = is_sound(plan, lane, &message) ? result : unsound;
+    mr_item_accept(item, lane, &message);
+    if (!is_sound(plan, lane, &message))
+        fail_as_unsound(item);
     if (message.seat != plan->seat && plan->seat_count > 1) {
         leave_to_another(item);
     } else if (message.large) {
         struct mr_large large;
-        fetch_pair(&large, &lane->larges[message.room_at % MR_LARGE_SLOTS]);
+        mr_fetch_pair(&large, &lane->larges[message.room_at % MR_LARGE_SLOTS]);
         item->input = large.device;
         item->room = large.device + mr_padded(message.size);
         item->host_room = large.host + mr_padded(message.size);
@@ -273,6 +316,10 @@ MR_FN bool mr_hop_run(const struct mr_block *block)
     struct mr_group group = block->group;
     const struct mr_plan *plan = &block->memory->plan;
     const struct mr_job *job = &block->memory->job;
+    if (job->phase) {
+        check_tables(block);
+        return true;
+    }
     /* The last threads take the descriptors, so a small job crosses the link once, not twice. */
     for (uint32_t i = group.width - 1 - group.lane; i < job->count; i += group.width)
         fetch_message(plan, &plan->lanes[job->lane], job->first + i);

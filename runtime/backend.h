@@ -3,6 +3,7 @@
 #define MILLRACE_RUNTIME_BACKEND_H
 
 #include "options.h"
+#include "shm/region.h"
 #include "survey.h"
 
 #include <kernels/module.h>
@@ -13,7 +14,7 @@ struct mr_device {
     const struct mr_backend_ops *ops;
     uint32_t index;        /* among those that the process can see */
     uint32_t architecture; /* such as 90, for sm_90; 0 on the cpu */
-    char name[128];
+    char name[128], uuid[MR_UUID_BYTES];
     uint32_t processors; /* blocks that fill the device */
     uint32_t producer_blocks, consumer_blocks;
     uint32_t shipper_blocks; /* for a last stage that makes outputs */
@@ -56,6 +57,15 @@ struct mr_backend_ops {
     /* Copies to device memory, or clears it if `from` is NULL. */
     int (*upload)(const struct mr_device *device, void *to, const void *from,
                   size_t bytes); /* waits */
+
+    /* Makes host memory mapped memory. */
+    int (*pin)(const struct mr_device *device, const struct mr_region *region);
+    void (*unpin)(const struct mr_device *device, const struct mr_region *region); /* waits */
+    /* Device memory that lasts as long as any process has it. If *fd is below 0 this makes some,
+     * and sets *fd for the other side; else it maps that. Unshare *out if it is set, even after a
+     * failure. */
+    int (*share)(const struct mr_device *device, size_t bytes, struct mr_region *out, int *fd);
+    void (*unshare)(const struct mr_device *device, struct mr_region *region); /* waits */
 
     /* Leaves nothing to be done lazily at a later launch. */
     int (*load)(const struct mr_program_request *request, struct mr_program **out); /* waits */

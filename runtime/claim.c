@@ -6,8 +6,11 @@
 
 #include <inttypes.h>
 
-static int explain_closing(mr_pipeline *pipeline)
+static int explain_closing(const mr_writer *writer)
 {
+    mr_pipeline *pipeline = writer->pipeline;
+    if (!writer->lane.is_closed) /* so the server has closed it, and its notice is on the way */
+        mr_pipeline_fail(pipeline, mr_fail(MR_EIO, "the server is stopping"), MR_CLOSING);
     if (mr_pipeline_failure(pipeline) < 0)
         return mr_fail_in(MR_ECLOSED, "the pipeline has failed");
     return mr_fail_quickly(MR_ECLOSED, "the writer is closed, or the pipeline is stopping");
@@ -15,8 +18,8 @@ static int explain_closing(mr_pipeline *pipeline)
 
 int mr_claim_check_open(const mr_writer *writer)
 {
-    if (atomic_load(&writer->lane.accepted) & MR_LANE_CLOSED)
-        return explain_closing(writer->pipeline);
+    if (atomic_load(writer->lane.accepted) & MR_LANE_CLOSED)
+        return explain_closing(writer);
     if (atomic_load(&writer->pipeline->phase) == MR_CONFIGURING)
         return mr_fail_quickly(MR_ESTATE, "start the pipeline before writing to it");
     return 0;
@@ -83,6 +86,12 @@ static void describe(mr_writer *writer, const struct mr_request *request, uint32
 static int check_large(const mr_pipeline *pipeline, const struct mr_request *request, uint64_t room,
                        uint64_t bytes)
 {
+    if (pipeline->tether)
+        return mr_fail(MR_ETOOBIG,
+                       "a message of %" PRIu64 " bytes in %" PRIu64
+                       " parts takes more than this client's limit of %" PRIu64 " allows",
+                       request->payload_bytes, request->parts,
+                       pipeline->settings.max_message_bytes);
     if (room > MR_MAX_ROOM_BYTES)
         return mr_fail(MR_ETOOBIG,
                        "the stages could make over 2 GiB of a message of %" PRIu64 " bytes",
@@ -131,7 +140,7 @@ int mr_claim(mr_writer *writer, const struct mr_request *request, uint8_t **data
 {
     const struct mr_lane *lane = &writer->lane.shared;
     uint64_t bytes = mr_padded(request->span_bytes), room = room_bytes(writer, request);
-    if (mr_max(bytes, room) > lane->ring_bytes / 4)
+    if (mr_max(bytes, room) > writer->lane.most_bytes)
         return claim_large(writer, request, room, data);
     uint32_t at = unwrapped(writer->next.at, (uint32_t)bytes, lane->ring_bytes);
     uint32_t room_at = unwrapped(writer->next.room_at, (uint32_t)room, lane->ring_bytes);

@@ -20,6 +20,7 @@ struct mapped_part {
 int mr_client_open(mr_pipeline *pipeline, size_t max_bytes, mr_client **out)
 {
     int rc = mr_pipeline_require_unstarted(pipeline, "a client");
+    rc = rc < 0 ? rc : mr_tether_forbid(pipeline, "a client's mailbox");
     if (rc < 0)
         return rc;
     uint64_t limit = mr_min(pipeline->settings.max_message_bytes, MOST_RING_BYTES / 2);

@@ -56,7 +56,7 @@ int mr_writer_commit(mr_writer *writer)
         return 0;
     if (writer->lane.dealer)
         mr_deal(writer);
-    if (!atomic_compare_exchange_strong(&writer->lane.accepted, &before, writer->next.sequence)) {
+    if (!atomic_compare_exchange_strong(writer->lane.accepted, &before, writer->next.sequence)) {
         writer->next.sequence = writer->committed;
         return mr_claim_check_open(writer);
     }
@@ -72,7 +72,10 @@ int mr_writer_commit(mr_writer *writer)
         mr_head_make(writer->lap, writer->larges, writer->next.sequence, writer->next.at));
     writer->committed = writer->next.sequence;
     writer->last_commit_ns = writer->time_ns;
-    mr_keeper_rouse(writer->pipeline);
+    if (writer->pipeline->tether)
+        mr_tether_rouse(writer->pipeline->tether);
+    else
+        mr_keeper_rouse(writer->pipeline);
     mr_readers_expect_news(writer->pipeline);
     return (int)(writer->committed - before);
 }

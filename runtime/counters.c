@@ -106,13 +106,21 @@ int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
         }
         counters.refused += mr_load_relaxed(&client->post->refused);
     }
+    uint32_t attached = 0;
+    if (phase != MR_CONFIGURING && pipeline->guests.capacity) {
+        struct mr_tally guests = mr_guests_tally(pipeline, &attached);
+        add_verdicts(&sum, guests);
+        counters.accepted += guests.sequence;
+    }
+    counters.attached = attached;
     counters.accepted += phase == MR_ENDED ? pipeline->final_requests : 0;
     counters.passed = sum.verdicts[MR_PASSED];
     counters.filtered = sum.verdicts[MR_FILTERED];
     counters.dropped = sum.verdicts[MR_DROPPED];
     counters.failed = sum.verdicts[MR_FAILED];
     counters.launches = pipeline->relay.number;
-    counters.pinned_bytes = pipeline->holdings.mapped_bytes + pipeline->pool.bytes;
+    counters.pinned_bytes =
+        pipeline->holdings.mapped_bytes + pipeline->pool.bytes + pipeline->guests.pinned_bytes;
     counters.resident = phase != MR_CONFIGURING && mr_relay_is_resident(pipeline);
     return mr_fill_sized(out, &counters, sizeof counters);
 }

@@ -80,10 +80,8 @@ static int serve_timer(mr_pipeline *pipeline, uint32_t index, struct timer *time
     if (now < timer->due_ns)
         return 0;
     timer->due_ns = period_ns ? now + mr_min(period_ns, MR_NEVER / 2) : MR_NEVER;
-    for (uint32_t i = 0; period_ns && i < pipeline->source_count; i++)
-        delivered += mr_lane_delivered(&pipeline->writers[i]->lane);
-    for (uint32_t i = 0; period_ns && i < pipeline->client_count; i++)
-        delivered += mr_client_delivered(pipeline->clients[i]);
+    for (uint32_t i = 0; period_ns && i < mr_lane_count(pipeline); i++)
+        delivered += i == pipeline->source_count ? 0 : mr_lane_progress(pipeline, i).delivered;
     const mr_writer *writer = pipeline->flusher.writer;
     if (delivered == timer->delivered || mr_lane_delivered(&writer->lane) < timer->marked)
         return 0;
@@ -95,7 +93,8 @@ static int serve_timer(mr_pipeline *pipeline, uint32_t index, struct timer *time
 /* Clients go on until a stop, even after the sources have ended. */
 static bool has_open_clients(const mr_pipeline *pipeline)
 {
-    return pipeline->client_count && pipeline->asked_phase < MR_DRAINING;
+    return (pipeline->client_count && pipeline->asked_phase < MR_DRAINING) ||
+           mr_has_open_door(pipeline);
 }
 
 /* Returns when the last flush is due or the pipeline halts, or with a failure. */

@@ -121,6 +121,14 @@ void mr_keeper_wake(struct mr_keeper *keeper)
     mr_waker_wake(&keeper->waker);
 }
 
+void mr_keeper_renew(mr_pipeline *pipeline)
+{
+    /* The addition orders this read after the caller's stores. */
+    for (uint32_t i = 0; i < pipeline->seat_count; i++)
+        mr_seat_recall(&pipeline->seats[i], atomic_fetch_add(&pipeline->seats[i].number, 0));
+    mr_keeper_wake(pipeline->keeper);
+}
+
 static void free_keeper(struct mr_keeper *keeper)
 {
     mr_waker_close(&keeper->waker);

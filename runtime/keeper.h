@@ -20,6 +20,10 @@ void mr_keeper_detach(mr_pipeline *pipeline);
 
 void mr_keeper_wake(struct mr_keeper *keeper);
 
+/* Has new launches take over, which see all that was done before the call. Returns at once. Any
+ * thread; safe in a signal handler. */
+void mr_keeper_renew(mr_pipeline *pipeline);
+
 /* For the process's exit: aborts every pipeline, and waits a second at most for its kernels. */
 void mr_keepers_abandon(void);
 

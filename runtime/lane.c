@@ -1,3 +1,4 @@
+#include "client.h"
 #include "dealer.h"
 
 #include <kernels/room.h>
@@ -5,34 +6,54 @@
 #define BYTES_PER_ENTRY 256
 #define MAX_ENTRIES (1U << 18) /* well inside a head's count */
 
-int mr_lane_allocate(struct mr_host_lane *host_lane, mr_pipeline *pipeline)
+struct mr_lane_sizes mr_lane_measure(size_t ring_bytes, const struct mr_chain *chain, bool flushes,
+                                     uint32_t seats)
 {
-    struct mr_lane *lane = &host_lane->shared;
-    size_t ring_bytes = lane->ring_bytes;
-    size_t entries = mr_min(ring_bytes / BYTES_PER_ENTRY, MAX_ENTRIES);
-    bool has_rooms = mr_room_bytes(&pipeline->chain, 1, 2) > 0 ||
-                     (pipeline->flusher.writer && host_lane == &pipeline->flusher.writer->lane);
-    size_t bytes = has_rooms ? 2 * ring_bytes : ring_bytes;
-    uint32_t seats = host_lane->seat_count = pipeline->seat_count;
-    size_t tables = entries * (sizeof *lane->descriptors + sizeof *lane->results) +
-                    MR_LARGE_SLOTS * sizeof *lane->larges + (1 + seats) * sizeof *lane->host_bells +
-                    (seats > 1 ? mr_lane_page_count(lane) * sizeof(uint64_t) : 0);
+    const struct mr_lane lane = {.ring_bytes = (uint32_t)ring_bytes};
+    struct mr_lane_sizes sizes = {
+        .ring_bytes = flushes || mr_room_bytes(chain, 1, 2) ? 2 * ring_bytes : ring_bytes,
+        .entries = mr_min(ring_bytes / BYTES_PER_ENTRY, MAX_ENTRIES),
+        .bells = 1 + seats,
+    };
+    sizes.host_bytes = sizes.ring_bytes + sizes.bells * sizeof *lane.host_bells +
+                       MR_LARGE_SLOTS * sizeof *lane.larges +
+                       sizes.entries * (sizeof *lane.descriptors + sizeof *lane.results) +
+                       (seats > 1 ? mr_lane_page_count(&lane) * sizeof(uint64_t) : 0);
+    sizes.device_bytes = sizes.ring_bytes + sizes.entries * sizeof *lane.items;
+    return sizes;
+}
+
+void mr_lane_lay_out(struct mr_lane *lane, struct mr_lane_sizes sizes, uint8_t *host,
+                     uint8_t *device)
+{
+    lane->host_bytes = host;
+    lane->host_bells = (struct mr_bell *)(host + sizes.ring_bytes);
+    lane->larges = (struct mr_large *)(lane->host_bells + sizes.bells);
+    lane->descriptors = (struct mr_descriptor *)(lane->larges + MR_LARGE_SLOTS);
+    lane->results = (struct mr_result *)(lane->descriptors + sizes.entries);
+    lane->device_bytes = device;
+    lane->items = device ? (struct mr_item *)(device + sizes.ring_bytes) : NULL;
+    lane->entry_mask = (uint32_t)sizes.entries - 1;
+}
+
+int mr_lane_allocate(struct mr_host_lane *lane, mr_pipeline *pipeline)
+{
+    bool flushes = pipeline->flusher.writer && lane == &pipeline->flusher.writer->lane;
+    uint32_t seats = lane->seat_count = pipeline->seat_count;
+    struct mr_lane_sizes sizes =
+        mr_lane_measure(lane->shared.ring_bytes, &pipeline->chain, flushes, seats);
     struct mr_holdings *holdings = &pipeline->holdings;
-    int rc =
-        mr_holdings_add(holdings, &pipeline->device, MR_MAPPED, bytes + tables, &lane->host_bytes);
+    uint8_t *host;
+    int rc = mr_holdings_add(holdings, &pipeline->device, MR_MAPPED, sizes.host_bytes, &host);
     for (uint32_t i = 0; rc == 0 && i < seats; i++)
-        rc = mr_holdings_add(holdings, &pipeline->devices[i], MR_ON_DEVICE,
-                             bytes + entries * sizeof *lane->items, &host_lane->mirrors[i]);
+        rc = mr_holdings_add(holdings, &pipeline->devices[i], MR_ON_DEVICE, sizes.device_bytes,
+                             &lane->mirrors[i]);
     if (rc < 0)
         return rc;
-    lane->device_bytes = host_lane->mirrors[0];
-    lane->items = (struct mr_item *)(lane->device_bytes + bytes);
-    lane->host_bells = memset(lane->host_bytes + bytes, 0, tables);
-    lane->larges = (struct mr_large *)(lane->host_bells + 1 + seats);
-    lane->descriptors = (struct mr_descriptor *)(lane->larges + MR_LARGE_SLOTS);
-    lane->results = (struct mr_result *)(lane->descriptors + entries);
-    lane->entry_mask = (uint32_t)entries - 1;
-    return seats > 1 ? mr_dealer_make(host_lane) : 0;
+    memset(host + sizes.ring_bytes, 0, sizes.host_bytes - sizes.ring_bytes);
+    mr_lane_lay_out(&lane->shared, sizes, host, lane->mirrors[0]);
+    lane->most_bytes = lane->shared.ring_bytes / 4;
+    return seats > 1 ? mr_dealer_make(lane) : 0;
 }
 
 struct mr_lane mr_lane_view(const struct mr_host_lane *lane, uint32_t seat)
@@ -58,7 +79,9 @@ uint64_t mr_lane_least_head(const struct mr_host_lane *lane)
 
 bool mr_lane_close(struct mr_host_lane *lane, mr_pipeline *pipeline)
 {
-    if (atomic_fetch_or(&lane->accepted, MR_LANE_CLOSED) & MR_LANE_CLOSED)
+    bool was_closed = atomic_exchange(&lane->is_closed, true);
+    atomic_fetch_or(lane->accepted, MR_LANE_CLOSED);
+    if (was_closed)
         return false;
     pipeline->open_lanes--;
     mr_waker_wake(&pipeline->steward_waker);
@@ -69,6 +92,22 @@ uint64_t mr_lane_delivered(const struct mr_host_lane *lane)
 {
     uint64_t head = mr_lane_outbound_head(lane);
     return mr_head_count(head, mr_lane_accepted(lane));
+}
+
+struct mr_progress mr_lane_progress(const mr_pipeline *pipeline, uint32_t lane)
+{
+    struct mr_progress progress;
+    if (lane < pipeline->writer_count) {
+        progress.delivered = mr_lane_delivered(&pipeline->writers[lane]->lane);
+        progress.accepted = mr_lane_accepted(&pipeline->writers[lane]->lane);
+    } else if (lane - pipeline->writer_count < pipeline->client_count) {
+        progress.delivered = mr_client_delivered(pipeline->clients[lane - pipeline->writer_count]);
+        progress.accepted = mr_client_accepted(pipeline->clients[lane - pipeline->writer_count]);
+    } else {
+        progress.delivered = mr_guest_finished(pipeline, lane);
+        progress.accepted = mr_guest_tally(pipeline, lane).sequence;
+    }
+    return progress;
 }
 
 struct mr_progress mr_pipeline_progress(const mr_pipeline *pipeline)

@@ -12,10 +12,26 @@ struct mr_host_lane {
     uint32_t seat_count;
     uint64_t final_head;            /* the outbound head, once the pipeline is sealed */
     uint8_t *mirrors[MR_MAX_SEATS]; /* each seat's device_bytes */
+    uint32_t most_bytes;            /* of a message or a room in the ring */
     /* A count, and MR_LANE_CLOSED. The swap that raises the count is what accepts a message, so a
-     * commit and a close that race have one winner. */
-    _Atomic uint64_t accepted MR_ALIGNED(128);
+     * commit and a close that race have one winner. A server shares this word with its guest. */
+    _Atomic uint64_t *_Atomic accepted;
+    atomic_bool is_closed; /* by this process */
+    _Atomic uint64_t own_accepted MR_ALIGNED(128);
 };
+
+struct mr_lane_sizes {
+    size_t ring_bytes; /* with the ring of rooms, if there is one */
+    size_t entries, bells;
+    size_t host_bytes, device_bytes;
+};
+
+struct mr_lane_sizes mr_lane_measure(size_t ring_bytes, const struct mr_chain *chain, bool flushes,
+                                     uint32_t seats);
+
+/* Points the lane at its memory. `device` may be NULL. */
+void mr_lane_lay_out(struct mr_lane *lane, struct mr_lane_sizes sizes, uint8_t *host,
+                     uint8_t *device);
 
 /* All but the device's bells, which come with the plan. */
 int mr_lane_allocate(struct mr_host_lane *lane, mr_pipeline *pipeline);
@@ -25,7 +41,7 @@ struct mr_lane mr_lane_view(const struct mr_host_lane *lane, uint32_t seat);
 
 static inline uint64_t mr_lane_accepted(const struct mr_host_lane *lane)
 {
-    return atomic_load(&lane->accepted) & ~MR_LANE_CLOSED;
+    return atomic_load(lane->accepted) & ~MR_LANE_CLOSED;
 }
 
 static inline uint64_t mr_lane_seat_head(const struct mr_host_lane *lane, uint32_t seat)

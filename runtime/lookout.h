@@ -19,7 +19,7 @@ struct mr_lookout {
     uint64_t called_ns; /* of the latest roster */
 
     /* For stalls: */
-    struct mr_standstill in_stages[MR_MAX_LANES], in_clients, in_sinks[MR_MAX_READERS], on_device;
+    struct mr_standstill in_stages[MR_MAX_LANES], in_sinks[MR_MAX_READERS], on_device;
     uint64_t next_note_ns[MR_AT_DEVICE + 1];
     bool has_noted;
 

@@ -42,7 +42,7 @@ void mr_blame(struct mr_health *health, enum mr_bottleneck bottleneck, uint32_t 
 
 static void take_pulses(mr_pipeline *pipeline, uint64_t elapsed_ns)
 {
-    for (uint32_t hop = 0; hop <= pipeline->chain.count; hop++) {
+    for (uint32_t hop = 0; hop < pipeline->relay.hop_count; hop++) {
         struct mr_pulse *pulse = &pipeline->monitor->pulses[hop];
         uint64_t heartbeat = mr_hop_heartbeat(pipeline, hop);
         pulse->age_ns = heartbeat == pulse->heartbeat ? pulse->age_ns + elapsed_ns : 0;

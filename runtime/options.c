@@ -60,9 +60,22 @@ static int set_device(const char *text, const char **out)
 
 int mr_options_set(struct mr_options *options, const char *name, const char *value)
 {
-    enum { BACKEND, LEASE, IDLE, STOP, BLOCKS, RING, WIDTH, MAX_MESSAGE, MEMORY, CPUS, DEVICE };
-    const char *names =
-        "backend|lease|idle|stop-timeout|blocks|ring|cpu-width|max-message|memory|cpus|device";
+    enum {
+        BACKEND,
+        LEASE,
+        IDLE,
+        STOP,
+        BLOCKS,
+        RING,
+        WIDTH,
+        MAX_MESSAGE,
+        MEMORY,
+        CPUS,
+        DEVICE,
+        ATTACH
+    };
+    const char *names = "backend|lease|idle|stop-timeout|blocks|ring|cpu-width|max-message|memory|"
+                        "cpus|device|attach";
     int rc = mr_parse_choice("option", name, names);
     switch (rc) {
     case BACKEND:
@@ -83,6 +96,7 @@ int mr_options_set(struct mr_options *options, const char *name, const char *val
     case MEMORY: return set_size(name, value, &options->memory_bytes);
     case CPUS: options->cpus = value; return 0;
     case DEVICE: return set_device(value, &options->device);
+    case ATTACH: options->attach = value; return 0;
     default: return rc;
     }
 }
@@ -163,10 +177,11 @@ int mr_settings_from(const struct mr_options *options, struct mr_settings *out)
         .blocks = given.blocks,
         .ring_bytes = (uint32_t)or_default(given.ring_bytes, 16 * MIB),
         .cpu_width = (uint32_t)or_default(given.cpu_width, 1),
-        .max_message_bytes = or_default(given.max_message_bytes, 128 * MIB),
+        .max_message_bytes = or_default(given.max_message_bytes, given.attach ? 0 : 128 * MIB),
         .memory_bytes = given.memory_bytes,
         .log = {.write = given.log, .context = given.log_context},
         .zmq_context = given.zmq_context,
+        .attach = given.attach,
     };
     rc = given.cpus ? check_cpus(given.cpus, &out->cpus) : 0;
     rc = rc < 0 ? rc : mr_choice_parse(given.device, &out->choice);

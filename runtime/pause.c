@@ -18,6 +18,7 @@ static uint64_t ask_for_rest(mr_pipeline *pipeline)
 int mr_pipeline_pause(mr_pipeline *pipeline)
 {
     int rc = mr_pipeline_require_started(pipeline, "pausing it");
+    rc = rc < 0 ? rc : mr_tether_forbid(pipeline, "a pause");
     if (rc < 0)
         return rc;
     uint64_t count = ask_for_rest(pipeline);

@@ -25,6 +25,7 @@ int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
         return mr_fail(MR_ENOMEM, "no memory for a pipeline");
     pthread_mutex_init(&pipeline->failure_mutex, NULL);
     pthread_mutex_init(&pipeline->pool.mutex, NULL);
+    pthread_mutex_init(&pipeline->guests.mutex, NULL);
     pthread_mutex_init(&pipeline->roll_call.mutex, NULL);
     pipeline->flusher.ender.fd = -1;
     pipeline->stopping.fd = pipeline->halting.fd = pipeline->ended.fd = -1;
@@ -35,7 +36,9 @@ int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
     rc = rc < 0 ? rc : mr_waker_open(&pipeline->ended);
     rc = rc < 0 ? rc : mr_settings_from(options, &pipeline->settings);
     rc = rc < 0 ? rc : mr_monitor_open(pipeline);
-    rc = rc < 0 ? rc : mr_choice_open(pipeline);
+    if (rc == 0)
+        rc = pipeline->settings.attach ? mr_tether_open(pipeline, pipeline->settings.attach)
+                                       : mr_choice_open(pipeline);
     rc = rc < 0 ? rc : mr_process_watch(pipeline);
     if (rc < 0) {
         mr_pipeline_destroy(pipeline);
@@ -57,9 +60,9 @@ const char *mr_pipeline_backend_detail(const mr_pipeline *pipeline)
 
 int mr_pipeline_device(const mr_pipeline *pipeline, unsigned nth)
 {
-    if (nth >= pipeline->seat_count)
-        return mr_fail(MR_EINVAL, "there is no device %u; the pipeline has %u", nth,
-                       pipeline->seat_count);
+    uint32_t count = pipeline->tether ? pipeline->has_device_reader : pipeline->seat_count;
+    if (nth >= count)
+        return mr_fail(MR_EINVAL, "there is no device %u; the pipeline has %u", nth, count);
     return (int)pipeline->devices[nth].index;
 }
 
@@ -123,8 +126,6 @@ static int allocate(mr_pipeline *pipeline)
     pipeline->pool.limit_bytes = pool_limit(pipeline);
     for (uint32_t i = 0; rc == 0 && i < pipeline->writer_count; i++)
         rc = mr_lane_allocate(&pipeline->writers[i]->lane, pipeline);
-    for (uint32_t i = 0; rc == 0 && i < pipeline->reader_count; i++)
-        mr_reader_attach(pipeline->readers[i]);
     return rc;
 }
 
@@ -134,7 +135,7 @@ static int load(mr_pipeline *pipeline)
     if (rc < 0)
         return rc;
     rc = mr_clients_prepare(pipeline);
-    rc = rc < 0 ? rc : mr_seats_prepare(pipeline);
+    rc = rc < 0 || pipeline->tether ? rc : mr_seats_prepare(pipeline);
     if (rc == 0)
         mr_keeper_attach(pipeline);
     mr_keeper_resume(pipeline);
@@ -160,6 +161,8 @@ static int await_kernels(mr_pipeline *pipeline)
 
 static int start_threads(mr_pipeline *pipeline)
 {
+    for (uint32_t i = 0; i < pipeline->reader_count; i++)
+        mr_reader_attach(pipeline->readers[i]);
     pipeline->phase = MR_STREAMING;
     int rc = mr_ports_start(pipeline);
     rc = rc < 0 ? rc : mr_flush_start(pipeline);
@@ -177,8 +180,8 @@ static int start_threads(mr_pipeline *pipeline)
 int mr_pipeline_start(mr_pipeline *pipeline)
 {
     int rc = mr_pipeline_require_unstarted(pipeline, "another start");
-    bool has_clients_alone =
-        pipeline->client_count && !pipeline->writer_count && !pipeline->reader_count;
+    bool has_clients_alone = (pipeline->client_count || pipeline->guests.capacity) &&
+                             !pipeline->writer_count && !pipeline->reader_count;
     if (rc == 0 && !has_clients_alone && (!pipeline->writer_count || !pipeline->reader_count))
         return mr_fail(MR_ESTATE, "the pipeline has no %s",
                        pipeline->writer_count ? "sink or reader" : "source or writer");
@@ -187,8 +190,9 @@ int mr_pipeline_start(mr_pipeline *pipeline)
     rc = rc < 0 || has_clients_alone ? rc : mr_branches_check(pipeline);
     rc = rc < 0 ? rc : mr_seats_check(pipeline);
     rc = rc < 0 ? rc : mr_flush_prepare(pipeline);
+    rc = rc < 0 ? rc : mr_guests_prepare(pipeline);
     rc = rc < 0 ? rc : mr_keeper_join(pipeline);
-    rc = rc < 0 ? rc : allocate(pipeline);
+    rc = rc < 0 ? rc : pipeline->tether ? mr_tether_start(pipeline) : allocate(pipeline);
     rc = rc < 0 ? rc : load(pipeline);
     rc = rc < 0 ? rc : await_kernels(pipeline);
     return rc < 0 ? rc : start_threads(pipeline);
@@ -260,6 +264,7 @@ static bool leave_device(mr_pipeline *pipeline)
     mr_seats_unload(pipeline);
     mr_steps_free(pipeline);
     mr_pool_trim(pipeline, true);
+    mr_guests_free(pipeline);
     mr_holdings_release(&pipeline->holdings);
     mr_keeper_resume(pipeline);
     mr_keeper_leave(pipeline);
@@ -276,6 +281,7 @@ void mr_pipeline_destroy(mr_pipeline *pipeline)
     mr_ports_free(pipeline);
     if (pipeline->keeper && !leave_device(pipeline))
         return;
+    mr_tether_close(pipeline);
     mr_steps_free(pipeline);
     for (uint32_t i = 0; i < pipeline->writer_count; i++) {
         free(pipeline->writers[i]->lane.dealer);
@@ -293,6 +299,7 @@ void mr_pipeline_destroy(mr_pipeline *pipeline)
     mr_waker_close(&pipeline->flusher.ender);
     pthread_mutex_destroy(&pipeline->failure_mutex);
     pthread_mutex_destroy(&pipeline->pool.mutex);
+    pthread_mutex_destroy(&pipeline->guests.mutex);
     pthread_mutex_destroy(&pipeline->roll_call.mutex);
     free(pipeline);
 }

@@ -8,6 +8,8 @@
 #include "monitor.h"
 #include "pool.h"
 #include "relay.h"
+#include "shm/guest.h"
+#include "shm/tether.h"
 
 #define MR_MAX_READERS 64
 
@@ -42,6 +44,7 @@ struct mr_pipeline {
     struct mr_port *ports; /* a list of sources and sinks */
     struct mr_registration *registrations;
     struct mr_keeper *keeper;
+    struct mr_tether *tether; /* or NULL */
     struct mr_monitor *monitor;
     struct mr_holdings holdings;
     bool has_device_reader, has_steward;
@@ -63,17 +66,33 @@ struct mr_pipeline {
     uint64_t final_requests; /* those of all clients that were accepted */
     struct mr_flusher flusher;
     struct mr_pool pool;
+    struct mr_guests guests;
     struct mr_relay relay;
     struct mr_roll_call roll_call;
     struct mr_seat seats[MR_MAX_SEATS];
 };
 
-/* Messages of all lanes together. */
 struct mr_progress {
     uint64_t accepted, delivered; /* delivered: its verdict is in host memory */
 };
 
+/* Of the writers' lanes together. */
 struct mr_progress mr_pipeline_progress(const mr_pipeline *pipeline);
+
+/* The lanes are the writers', then the clients', then those kept for guests. */
+static inline uint32_t mr_lane_count(const mr_pipeline *pipeline)
+{
+    return pipeline->writer_count + pipeline->client_count + pipeline->guests.capacity;
+}
+
+/* Any thread; safe in a signal handler. */
+struct mr_progress mr_lane_progress(const mr_pipeline *pipeline, uint32_t lane);
+
+/* Whether its shm server may yet take messages. */
+static inline bool mr_has_open_door(const mr_pipeline *pipeline)
+{
+    return pipeline->guests.capacity && !pipeline->guests.are_drained;
+}
 
 /* Both also refuse a forked child. */
 int mr_pipeline_require_unstarted(const mr_pipeline *pipeline, const char *what);

@@ -18,17 +18,10 @@ static int upload(mr_pipeline *pipeline, const struct mr_seat *seat, const void 
     return mr_holdings_upload(&pipeline->holdings, seat->device, from, bytes, out);
 }
 
-static uint32_t lane_count(const mr_pipeline *pipeline)
-{
-    return pipeline->writer_count + pipeline->client_count;
-}
-
 static bool keeps_outputs(const mr_pipeline *pipeline)
 {
-    for (uint32_t i = 0; i < pipeline->reader_count; i++)
-        if ((pipeline->readers[i]->what & (MR_READ_OUTPUTS | MR_READ_ON_DEVICE)) == MR_READ_OUTPUTS)
-            return false;
-    return pipeline->has_device_reader || pipeline->client_count;
+    return (pipeline->has_device_reader || pipeline->client_count) &&
+           !mr_readers_want_bytes(pipeline);
 }
 
 /* How many of the pipeline's seats run on the same processors as this one, itself included. */
@@ -58,25 +51,71 @@ static uint32_t consumer_blocks(const mr_pipeline *pipeline, const struct mr_sea
                  : (uint32_t)mr_min(each, ships ? device->shipper_blocks : device->consumer_blocks);
 }
 
-static int write_plan(mr_pipeline *pipeline, const struct mr_seat *seat, const struct mr_plan **out)
+/* Kernels watch the lanes up to the last that is in use, and one at least. */
+static uint32_t watched_lanes(const mr_pipeline *pipeline)
 {
-    uint32_t hops = pipeline->relay.hop_count;
+    uint32_t count = mr_lane_count(pipeline);
+    while (count > mr_max(pipeline->writer_count + pipeline->client_count, 1) &&
+           !pipeline->guests.present[count - 1])
+        count--;
+    return count;
+}
+
+/* A vacant lane listens to a bell that nobody rings. */
+static struct mr_lane with_bells(const mr_pipeline *pipeline, const struct mr_seat *seat,
+                                 uint32_t index, const struct mr_lane *lane)
+{
+    struct mr_bell *bells = seat->bells + (size_t)index * pipeline->relay.hop_count;
+    struct mr_lane view = lane ? *lane : (struct mr_lane){.host_bells = bells};
+    view.device_bells = bells;
+    return view;
+}
+
+static int write_plan(mr_pipeline *pipeline, struct mr_seat *seat)
+{
+    uint32_t hops = pipeline->relay.hop_count, lanes = mr_lane_count(pipeline);
+    int rc = upload(pipeline, seat, NULL, hops * sizeof *seat->hops, &seat->hops);
+    rc = rc < 0 ? rc
+                : upload(pipeline, seat, NULL, sizeof *seat->bells * hops * lanes, &seat->bells);
     struct mr_plan plan = {.control = seat->control,
+                           .hops = seat->hops,
                            .hop_count = hops,
-                           .lane_count = lane_count(pipeline),
+                           .lane_count = watched_lanes(pipeline),
                            .seat = seat->index,
                            .seat_count = pipeline->seat_count,
+                           .has_guests = pipeline->guests.capacity > 0,
                            .chain = pipeline->chain};
-    struct mr_bell *bells = NULL;
-    int rc = upload(pipeline, seat, NULL, hops * sizeof *plan.hops, &plan.hops);
-    rc = rc < 0 ? rc : upload(pipeline, seat, NULL, sizeof *bells * hops * plan.lane_count, &bells);
-    for (uint32_t i = 0; rc == 0 && i < plan.lane_count; i++) {
-        plan.lanes[i] = i < pipeline->writer_count
-                            ? mr_lane_view(&pipeline->writers[i]->lane, seat->index)
-                            : pipeline->clients[i - pipeline->writer_count]->lane;
-        plan.lanes[i].device_bells = bells + (size_t)i * hops;
+    for (uint32_t i = 0; rc == 0 && i < lanes; i++) {
+        struct mr_lane *lane = &plan.lanes[i];
+        if (i < pipeline->writer_count)
+            *lane = mr_lane_view(&pipeline->writers[i]->lane, seat->index);
+        else if (i - pipeline->writer_count < pipeline->client_count)
+            *lane = pipeline->clients[i - pipeline->writer_count]->lane;
+        *lane = with_bells(pipeline, seat, i, lane->host_bells ? lane : NULL);
     }
-    return rc < 0 ? rc : upload(pipeline, seat, &plan, sizeof plan, out);
+    return rc < 0 ? rc : upload(pipeline, seat, &plan, sizeof plan, &seat->plan);
+}
+
+int mr_plan_set_guest(mr_pipeline *pipeline, uint32_t index, const struct mr_lane *lane)
+{
+    const struct mr_seat *seat = pipeline->seats;
+    const struct mr_device *device = seat->device;
+    const struct mr_lane view = with_bells(pipeline, seat, index, lane);
+    uint32_t hops = pipeline->relay.hop_count, count = watched_lanes(pipeline);
+    int rc = device->ops->upload(device, &seat->plan->lanes[index], &view, sizeof view);
+    rc = rc < 0 ? rc : device->ops->upload(device, &seat->plan->lane_count, &count, sizeof count);
+    if (rc < 0 || lane)
+        return rc;
+    rc = device->ops->upload(device, view.device_bells, NULL, hops * sizeof *view.device_bells);
+    for (uint32_t hop = 0; rc == 0 && hop < hops; hop++) {
+        struct mr_track *track = &seat->hops[hop].ledger.tracks[index];
+        size_t bytes = seat->launches[hop].source_state_bytes;
+        rc = device->ops->upload(device, track, NULL, sizeof *track);
+        if (rc == 0 && bytes)
+            rc = device->ops->upload(device, seat->launches[hop].source_states + index * bytes,
+                                     NULL, bytes);
+    }
+    return rc;
 }
 
 /* Whether an item may hold several messages when it reaches this stage. */
@@ -100,6 +139,7 @@ static int prepare_consumer(mr_pipeline *pipeline, struct mr_seat *seat, uint32_
     launch->blocks = consumer_blocks(pipeline, seat, hop);
     launch->is_serial = info->key_table_bytes && may_get_several(pipeline, hop - 1);
     launch->keeps_outputs = keeps_outputs(pipeline);
+    launch->ships_in_turn = !seat->device->shares_cores;
     launch->branch = step->branch;
     if (pipeline->chain.tests >> (hop - 1) & 1)
         launch->routing = step->branch == pipeline->branch_count ? MR_LAST_TEST : MR_TEST;
@@ -107,7 +147,7 @@ static int prepare_consumer(mr_pipeline *pipeline, struct mr_seat *seat, uint32_
     launch->options = step->configuration->options[seat->index];
     launch->workspace_bytes = (uint32_t)mr_padded(setup->workspace_bytes);
     launch->source_state_bytes = (uint32_t)mr_padded(setup->source_state_bytes);
-    size_t states = (size_t)launch->source_state_bytes * lane_count(pipeline);
+    size_t states = (size_t)launch->source_state_bytes * mr_lane_count(pipeline);
     int rc = seat->device->ops->load(&request, &seat->programs[hop]);
     rc = rc < 0 ? rc
                 : upload(pipeline, seat, NULL, setup->shared_state_bytes, &launch->shared_state);
@@ -137,10 +177,10 @@ static int prepare_seat(mr_pipeline *pipeline, struct mr_seat *seat)
     struct mr_program_request producer = {&mr_producer_kernel, MR_BLOCK, PRODUCER_THREADS, 0,
                                           &pipeline->settings, device};
     uint64_t lease_ns = lease_for(pipeline, seat);
-    const struct mr_plan *plan = NULL;
-    int rc = write_plan(pipeline, seat, &plan);
+    int rc = write_plan(pipeline, seat);
     for (uint32_t hop = 0; hop < pipeline->relay.hop_count; hop++)
-        seat->launches[hop] = (struct mr_launch){.plan = plan, .lease_ns = lease_ns, .hop = hop};
+        seat->launches[hop] =
+            (struct mr_launch){.plan = seat->plan, .lease_ns = lease_ns, .hop = hop};
     seat->launches[0].blocks = device->producer_blocks;
     if (device->shares_cores && pipeline->settings.blocks > 2)
         seat->launches[0].blocks = 2;

@@ -13,7 +13,7 @@
 
 static const char *role(const struct mr_kind *kind)
 {
-    if (kind->server)
+    if (kind->server || kind->host)
         return "server";
     return kind->source ? "source" : "sink";
 }
@@ -128,7 +128,7 @@ static int open_port(struct mr_port *port, const struct mr_kind *const *kinds)
     rc = rc < 0 ? rc : check_words(port, &spec);
     rc = rc < 0 ? rc : port->kind->open(port, &spec);
     mr_spec_free(&spec);
-    rc = rc < 0 ? rc : open_ends(port);
+    rc = rc < 0 || port->kind->host ? rc : open_ends(port);
     return rc < 0 && *port->name ? mr_fail_in(rc, port->name) : rc;
 }
 
@@ -205,7 +205,8 @@ static int start_thread(struct mr_port *port)
         return mr_thread_start(&port->thread, "mr-source", cpus, mr_source_main, port);
     if (port->kind->sink)
         return mr_thread_start(&port->thread, "mr-sink", cpus, mr_sink_main, port);
-    return mr_thread_start(&port->thread, "mr-server", cpus, mr_server_main, port);
+    return mr_thread_start(&port->thread, "mr-server", cpus,
+                           port->kind->host ? port->kind->host : mr_server_main, port);
 }
 
 static int start_sinks(mr_pipeline *pipeline, bool is_final)

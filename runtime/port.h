@@ -106,9 +106,10 @@ struct mr_kind {
     void (*wait)(struct mr_port *port, int stop_fd, uint64_t deadline_ns);
     /* Says what it still waits for ("no peer has connected"), or NULL. May be NULL itself. */
     const char *(*absence)(struct mr_port *port);
-    const struct mr_source_ops *source; /* one of these three */
+    const struct mr_source_ops *source; /* one of these four */
     const struct mr_sink_ops *sink;
     const struct mr_server_ops *server;
+    void *(*host)(void *port); /* the thread of a server that no message passes through */
 };
 
 /* `kinds` is ended by NULL. */

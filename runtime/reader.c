@@ -21,6 +21,8 @@ int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
         return mr_fail(MR_EINVAL, "dead letters need a reader of their own");
     if (pipeline->reader_count == MR_MAX_READERS)
         return mr_fail(MR_EINVAL, "a pipeline takes at most %d sinks", MR_MAX_READERS);
+    if (pipeline->tether && what & MR_READ_ON_DEVICE && (rc = mr_tether_open_device(pipeline)) < 0)
+        return rc;
     mr_reader *reader = mr_allocate_lines(sizeof *reader);
     if (!reader)
         return mr_fail(MR_ENOMEM, "no memory for a reader");
@@ -40,6 +42,14 @@ int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
     pipeline->readers[pipeline->reader_count++] = reader;
     *out = reader;
     return 0;
+}
+
+bool mr_readers_want_bytes(const mr_pipeline *pipeline)
+{
+    for (uint32_t i = 0; i < pipeline->reader_count; i++)
+        if ((pipeline->readers[i]->what & (MR_READ_OUTPUTS | MR_READ_ON_DEVICE)) == MR_READ_OUTPUTS)
+            return true;
+    return false;
 }
 
 void mr_reader_attach(mr_reader *reader)

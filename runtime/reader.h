@@ -52,6 +52,9 @@ static inline void mr_readers_expect_news(mr_pipeline *pipeline)
             mr_waker_wake(&pipeline->steward_waker);
 }
 
+/* Whether any reader takes the bytes of outputs from host memory. */
+bool mr_readers_want_bytes(const mr_pipeline *pipeline);
+
 /* Points the cursors at the lanes, at the start. */
 void mr_reader_attach(mr_reader *reader);
 

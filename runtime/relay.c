@@ -165,6 +165,7 @@ static bool is_wanted(mr_pipeline *pipeline, uint64_t now)
     struct mr_progress progress = mr_pipeline_progress(pipeline);
     bool has_work = progress.delivered < progress.accepted || relay->number == 0 ||
                     mr_clients_are_attached(pipeline) || mr_clients_are_owed(pipeline);
+    has_work |= mr_guests_are_owed(pipeline, &progress.accepted);
     if (has_work || progress.accepted != relay->accepted)
         relay->active_ns = now;
     relay->accepted = progress.accepted;
@@ -178,16 +179,21 @@ static bool settle_parking(mr_pipeline *pipeline, uint64_t now)
     bool wanted = is_wanted(pipeline, now);
     if (!wanted) {
         atomic_store(&pipeline->is_parked, true);
+        mr_guests_tell_parking(pipeline, true);
         wanted = is_wanted(pipeline, now);
     }
-    if (wanted && atomic_load(&pipeline->is_parked))
+    if (wanted && atomic_load(&pipeline->is_parked)) {
         atomic_store(&pipeline->is_parked, false);
+        mr_guests_tell_parking(pipeline, false);
+    }
     return wanted;
 }
 
 uint64_t mr_relay_serve(mr_pipeline *pipeline, bool is_held)
 {
     struct mr_seat *seats = pipeline->seats;
+    if (!pipeline->seat_count) /* the kernels are a server's */
+        return MR_NEVER;
     uint64_t now = mr_clock_ns(), next_ns = MR_NEVER;
     bool is_halted = mr_load_relaxed(&seats->control->retire) == UINT64_MAX;
     uint64_t pauses = pipeline->pauses;

@@ -100,9 +100,9 @@ bool mr_roster_call(mr_pipeline *pipeline, struct mr_held held[MR_MAX_HOPS])
 
 void mr_held_describe(const mr_pipeline *pipeline, struct mr_held held, char *text, size_t size)
 {
-    if (held.lane >= pipeline->writer_count)
+    if (held.lane - pipeline->writer_count < pipeline->client_count)
         snprintf(text, size, "a client's request");
-    else if (held.lane == pipeline->source_count)
+    else if (held.lane == pipeline->source_count && held.lane < pipeline->writer_count)
         snprintf(text, size, "a flush");
     else if (held.first == held.last)
         snprintf(text, size, "message number %" PRIu64 " of source %u", held.first, held.lane);

@@ -32,7 +32,7 @@ static int check_step(const mr_pipeline *pipeline, const struct mr_step *step)
 
 int mr_seats_check(const mr_pipeline *pipeline)
 {
-    if (pipeline->seat_count == 1)
+    if (pipeline->seat_count <= 1)
         return 0;
     if (pipeline->has_device_reader)
         return mr_fail(MR_EINVAL,

@@ -10,6 +10,9 @@ struct mr_seat {
     const struct mr_device *device;
     uint32_t index;                     /* among the pipeline's seats */
     struct mr_control *_Atomic control; /* a stop may look for it during the start */
+    struct mr_plan *plan;               /* these three are on the device */
+    struct mr_hop *hops;
+    struct mr_bell *bells; /* for each lane, one for each hop */
     struct mr_program *programs[MR_MAX_HOPS];
     struct mr_launch launches[MR_MAX_HOPS];
     _Atomic uint64_t number; /* of the latest launch */
@@ -25,6 +28,9 @@ int mr_seats_check(const mr_pipeline *pipeline);
 /* On every seat, loads the kernels and writes the plan. Both need the keeper's hold. */
 int mr_seats_prepare(mr_pipeline *pipeline);
 void mr_seats_unload(mr_pipeline *pipeline);
+
+/* Gives a lane to a guest, or with NULL takes it back and forgets all about it. Needs the hold. */
+int mr_plan_set_guest(mr_pipeline *pipeline, uint32_t index, const struct mr_lane *lane);
 
 static inline bool mr_seat_is_running(const struct mr_seat *seat)
 {

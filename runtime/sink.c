@@ -23,13 +23,16 @@ struct sink {
 };
 
 /* How long the sink outlasts a halt. That is what makes most dead letters. And after a fault of
- * the device, results that are finished but unsent would be neither outputs nor dead letters. */
+ * the device or the server, results that are finished but unsent would be neither outputs nor dead
+ * letters. */
 static uint64_t reprieve_ns(const struct mr_port *port)
 {
     uint64_t timeout_ns = port->pipeline->settings.stop_timeout_ns;
     if (mr_takes_dead_letters(port->reader))
         return timeout_ns;
-    return mr_pipeline_failure(port->pipeline) == MR_EDEVICE ? timeout_ns / 10 : 0;
+    int failure = mr_pipeline_failure(port->pipeline);
+    return failure == MR_EDEVICE || (failure == MR_EIO && port->pipeline->tether) ? timeout_ns / 10
+                                                                                  : 0;
 }
 
 /* It runs from the seal, before which the last of the stream cannot be read. */

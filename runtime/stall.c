@@ -1,5 +1,4 @@
 /* Finds where messages have stopped moving, and why. */
-#include "client.h"
 #include "lookout.h"
 #include "port.h"
 #include "reader.h"
@@ -29,22 +28,18 @@ static struct worst worse(struct worst worst, struct mr_standstill standstill, u
                                                 : worst;
 }
 
-/* Its index is a lane's, or past them for the clients. */
+/* Its index is a lane's. */
 static struct worst follow_stages(const mr_pipeline *pipeline, struct mr_lookout *lookout)
 {
     struct worst worst = {0};
     bool may_run = !mr_is_paused(pipeline);
-    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
-        const struct mr_level *lane = &lookout->lanes[i];
-        follow(lookout, &lookout->in_stages[i], may_run && lane->delivered < lane->accepted,
-               lane->delivered);
+    for (uint32_t i = 0; i < mr_lane_count(pipeline); i++) {
+        struct mr_progress lane = mr_lane_progress(pipeline, i);
+        follow(lookout, &lookout->in_stages[i], may_run && lane.delivered < lane.accepted,
+               lane.delivered);
         worst = worse(worst, lookout->in_stages[i], i);
     }
-    uint64_t answered = 0;
-    for (uint32_t i = 0; i < pipeline->client_count; i++)
-        answered += mr_client_delivered(pipeline->clients[i]);
-    follow(lookout, &lookout->in_clients, may_run && mr_clients_are_owed(pipeline), answered);
-    return worse(worst, lookout->in_clients, pipeline->writer_count);
+    return worst;
 }
 
 /* The application may leave results unread for as long as that holds no source back. */
@@ -115,13 +110,15 @@ static void blame_stages(mr_pipeline *pipeline, const struct mr_lookout *lookout
 {
     struct mr_held held[MR_MAX_HOPS] = {0};
     uint32_t hop = mr_roster_call(pipeline, held) ? find_holder(pipeline, held, lane) : 0;
-    uint64_t oldest = lane < pipeline->writer_count ? lookout->lanes[lane].delivered : 0;
+    uint64_t oldest = lookout->in_stages[lane].position;
     char messages[128];
     mr_held_describe(pipeline, hop ? held[hop] : (struct mr_held){lane, 1, oldest, oldest},
                      messages, sizeof messages);
     if (hop)
         mr_blame(health, MR_AT_STAGE, hop - 1, "the stage %.*s holds %s", NAME_BYTES,
                  pipeline->steps[hop - 1]->name, messages);
+    else if (pipeline->tether)
+        mr_blame(health, MR_AT_STAGE, MR_ALL, "the server has not finished %s", messages);
     else if (pipeline->monitor->pulses[0].age_ns >= MR_STALL_NS / 2)
         blame_device(pipeline, health);
     else

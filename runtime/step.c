@@ -85,6 +85,7 @@ static int fill_step(mr_pipeline *pipeline, struct mr_step *step)
 int mr_stage_add(mr_pipeline *pipeline, const char *spec)
 {
     int rc = mr_pipeline_require_unstarted(pipeline, "a stage");
+    rc = rc < 0 ? rc : mr_tether_forbid(pipeline, "a stage");
     if (rc < 0)
         return rc;
     if (pipeline->chain.count == MR_MAX_STAGES)
@@ -101,6 +102,25 @@ int mr_stage_add(mr_pipeline *pipeline, const char *spec)
     step->branch = pipeline->branch_count;
     step->first_setup = step->configuration->setup;
     pipeline->chain.bounds[pipeline->chain.count] = step->configuration->setup.bound;
+    pipeline->steps[pipeline->chain.count++] = step;
+    return 0;
+}
+
+int mr_step_stand_in(mr_pipeline *pipeline, const struct mr_served_stage *served)
+{
+    struct mr_step *step = calloc(1, sizeof *step);
+    if (!step)
+        return mr_fail(MR_ENOMEM, "no memory for a stage");
+    step->name = strndup(served->name, sizeof served->name);
+    step->custom = calloc(1, sizeof *step->custom);
+    if (!step->name || !step->custom) {
+        free_step(step);
+        return mr_fail(MR_ENOMEM, "no memory for a stage");
+    }
+    memcpy(step->custom->info.reasons, served->reasons, sizeof served->reasons - 1);
+    step->custom->stage.info = &step->custom->info;
+    step->stage = &step->custom->stage;
+    step->branch = served->branch;
     pipeline->steps[pipeline->chain.count++] = step;
     return 0;
 }

@@ -4,6 +4,7 @@
 
 #include "configuration.h"
 #include "custom/custom.h"
+#include "shm/wire.h"
 
 struct mr_step {
     char *name; /* its spec */
@@ -18,6 +19,9 @@ struct mr_step {
 };
 
 extern const struct mr_stage *const mr_built_in_stages[]; /* ended by NULL */
+
+/* Adds a step that only names a server's stage, and its reasons for failing. */
+int mr_step_stand_in(mr_pipeline *pipeline, const struct mr_served_stage *served);
 
 /* Whether the stage can make more than one message of an input. */
 bool mr_step_may_emit_several(const struct mr_step *step);

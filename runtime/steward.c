@@ -91,7 +91,8 @@ static uint64_t look(struct steward *steward, bool *is_finished)
     bool has_sleeper = false, is_owed = serve_readers(pipeline, progress, is_over, &has_sleeper);
     bool drains_clients = pipeline->client_count && pipeline->asked_phase >= MR_DRAINING;
     bool has_served_clients = drains_clients ? mr_clients_drain(pipeline) : !pipeline->client_count;
-    *is_finished = is_over && pipeline->busy_sinks == 0 && has_served_clients;
+    *is_finished =
+        is_over && pipeline->busy_sinks == 0 && has_served_clients && !mr_has_open_door(pipeline);
     uint64_t next_ns = *is_finished ? now : follow_stop(steward, now);
     *is_finished |= pipeline->asked_phase >= MR_HALTING;
     if (now >= steward->monitor_ns && !*is_finished)
@@ -127,9 +128,13 @@ static void watch(struct steward *steward)
 /* The messages with no verdict in the lane that has waited longest. */
 static struct mr_held longest_waiting(const mr_pipeline *pipeline)
 {
-    struct mr_held held = {.lane = mr_clients_are_owed(pipeline) ? pipeline->writer_count
-                                                                 : pipeline->source_count};
+    struct mr_held held = {.lane = pipeline->source_count};
     uint64_t oldest_ns = UINT64_MAX;
+    for (uint32_t i = pipeline->writer_count; i < mr_lane_count(pipeline); i++) {
+        struct mr_progress lane = mr_lane_progress(pipeline, i);
+        if (lane.delivered < lane.accepted)
+            held = (struct mr_held){i, 1, lane.delivered, lane.accepted - 1};
+    }
     for (uint32_t i = pipeline->source_count; i--;) {
         const mr_writer *writer = pipeline->writers[i];
         uint64_t first = mr_lane_delivered(&writer->lane), end = mr_lane_accepted(&writer->lane);

@@ -1,9 +1,7 @@
 /* Changes to a pipeline that is streaming. Both work by retiring the kernels and launching anew. */
-#include "client.h"
 #include "keeper.h"
 #include "process.h"
 #include "step.h"
-#include "writer.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -73,12 +71,9 @@ static int make_version(mr_pipeline *pipeline, const struct mr_step *step, const
 /* A message that began under an old version finishes under it. */
 static bool is_in_use(const mr_pipeline *pipeline, const struct mr_configuration *version)
 {
-    for (uint32_t i = 0; i < pipeline->writer_count; i++)
-        if (mr_lane_delivered(&pipeline->writers[i]->lane) < version->replaced_at[i])
-            return true;
-    for (uint32_t i = 0; i < pipeline->client_count; i++)
-        if (mr_client_delivered(pipeline->clients[i]) <
-            version->replaced_at[pipeline->writer_count + i])
+    for (uint32_t i = 0; i < mr_lane_count(pipeline); i++)
+        if (mr_lane_progress(pipeline, i).delivered <
+            mr_min(version->replaced_at[i], mr_lane_progress(pipeline, i).accepted))
             return true;
     return false;
 }
@@ -86,11 +81,8 @@ static bool is_in_use(const mr_pipeline *pipeline, const struct mr_configuration
 /* Needs the keeper's hold. */
 static void install(mr_pipeline *pipeline, struct mr_step *step, struct mr_configuration *version)
 {
-    for (uint32_t i = 0; i < pipeline->writer_count; i++)
-        step->configuration->replaced_at[i] = mr_lane_accepted(&pipeline->writers[i]->lane);
-    for (uint32_t i = 0; i < pipeline->client_count; i++)
-        step->configuration->replaced_at[pipeline->writer_count + i] =
-            mr_client_accepted(pipeline->clients[i]);
+    for (uint32_t i = 0; i < mr_lane_count(pipeline); i++)
+        step->configuration->replaced_at[i] = mr_lane_progress(pipeline, i).accepted;
     version->older = step->configuration;
     step->configuration = version;
     while (version->older && is_in_use(pipeline, version->older))
@@ -121,6 +113,7 @@ static int replace(mr_pipeline *pipeline, unsigned index, struct mr_configuratio
 int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
 {
     int rc = mr_pipeline_require_started(pipeline, "updating a stage");
+    rc = rc < 0 ? rc : mr_tether_forbid(pipeline, "an update");
     if (rc < 0)
         return rc;
     if (index >= pipeline->chain.count)
@@ -143,24 +136,17 @@ int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
     return rc;
 }
 
-static void cancel_on(const mr_pipeline *pipeline, struct mr_seat *seat, const uint64_t *counts)
-{
-    for (uint32_t i = 0; i < pipeline->writer_count + pipeline->client_count; i++)
-        mr_atomic_max(&seat->control->cancelled[i], counts[i]);
-    /* Any launch with a later number reads the counts above. The addition orders this read. */
-    mr_seat_recall(seat, atomic_fetch_add(&seat->number, 0));
-}
-
 void mr_pipeline_cancel(mr_pipeline *pipeline)
 {
     if (pipeline->phase == MR_CONFIGURING || mr_is_inherited(pipeline))
         return;
-    uint64_t counts[MR_MAX_LANES] = {0};
-    for (uint32_t i = 0; i < pipeline->source_count; i++)
-        counts[i] = mr_lane_accepted(&pipeline->writers[i]->lane);
-    for (uint32_t i = 0; i < pipeline->client_count; i++)
-        counts[pipeline->writer_count + i] = mr_client_accepted(pipeline->clients[i]);
-    for (uint32_t i = 0; i < pipeline->seat_count; i++)
-        cancel_on(pipeline, &pipeline->seats[i], counts);
-    mr_keeper_wake(pipeline->keeper);
+    if (pipeline->tether)
+        mr_tether_tell(pipeline->tether, MR_NOTICE_CANCEL, mr_lane_progress(pipeline, 0).accepted);
+    for (uint32_t lane = 0; lane < mr_lane_count(pipeline); lane++) {
+        bool flushes = lane >= pipeline->source_count && lane < pipeline->writer_count;
+        uint64_t count = flushes ? 0 : mr_lane_progress(pipeline, lane).accepted;
+        for (uint32_t i = 0; i < pipeline->seat_count; i++)
+            mr_atomic_max(&pipeline->seats[i].control->cancelled[lane], count);
+    }
+    mr_keeper_renew(pipeline);
 }

@@ -13,6 +13,9 @@ int mr_writer_open(mr_pipeline *pipeline, mr_writer **out)
     int rc = mr_pipeline_require_unstarted(pipeline, "a source");
     if (rc < 0)
         return rc;
+    if (pipeline->tether && pipeline->writer_count)
+        return mr_fail(MR_EINVAL,
+                       "an attached pipeline takes one source; attach again for another");
     if (pipeline->writer_count == MR_MAX_LANES)
         return mr_fail(MR_EINVAL, "a pipeline takes at most %d sources", MR_MAX_LANES);
     mr_writer *writer = mr_allocate_lines(sizeof *writer);
@@ -25,6 +28,7 @@ int mr_writer_open(mr_pipeline *pipeline, mr_writer **out)
     }
     writer->pipeline = pipeline;
     writer->lane.shared.ring_bytes = pipeline->settings.ring_bytes;
+    writer->lane.accepted = &writer->lane.own_accepted;
     writer->last_parts = UINT64_MAX;
     writer->index = pipeline->writer_count;
     pipeline->writers[pipeline->writer_count++] = writer;

@@ -1,12 +1,13 @@
 #include "support.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
 
 extern const struct mr_stage mr_stage_endless, mr_stage_fickle, mr_stage_keyed, mr_stage_total,
     mr_stage_census, mr_stage_has_bit, mr_stage_laggard, mr_stage_ordinal, mr_stage_scramble,
-    mr_stage_sliced, mr_stage_asker;
+    mr_stage_sliced, mr_stage_careless, mr_stage_asker;
 
 int checked(int rc, const char *file, int line)
 {
@@ -64,10 +65,10 @@ bool backend_is_usable(void)
 
 mr_pipeline *pipeline_of(struct mr_options options, const char *stages)
 {
-    const struct mr_stage *linked[] = {&mr_stage_endless, &mr_stage_fickle,  &mr_stage_keyed,
-                                       &mr_stage_total,   &mr_stage_ordinal, &mr_stage_scramble,
-                                       &mr_stage_sliced,  &mr_stage_census,  &mr_stage_has_bit,
-                                       &mr_stage_laggard, &mr_stage_asker};
+    const struct mr_stage *linked[] = {&mr_stage_endless, &mr_stage_fickle,   &mr_stage_keyed,
+                                       &mr_stage_total,   &mr_stage_ordinal,  &mr_stage_scramble,
+                                       &mr_stage_sliced,  &mr_stage_census,   &mr_stage_has_bit,
+                                       &mr_stage_laggard, &mr_stage_careless, &mr_stage_asker};
     mr_pipeline *pipeline;
     ok(create(&pipeline, options));
     for (size_t i = 0; i < COUNT_OF(linked); i++)
@@ -219,6 +220,61 @@ void stream_numbered(struct rig rig, uint64_t count, size_t max_size, int add)
     pthread_join(writer, NULL);
     assert_true(stream.rc >= 0);
     free(wanted);
+}
+
+/* Reads device memory as an application would: on a GPU, by the driver's own copy. */
+static void *download(const void *from, size_t size)
+{
+    void *copy = calloc(size + 1, 1);
+    if (!is_cuda())
+        return memcpy(copy, from, size);
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW), *context;
+    int (*retain)(void **, int) = dlsym(driver, "cuDevicePrimaryCtxRetain");
+    int (*make_current)(void *) = dlsym(driver, "cuCtxSetCurrent");
+    int (*to_host)(void *, const void *, size_t) = dlsym(driver, "cuMemcpy");
+    assert_int_equal(retain(&context, 0) || make_current(context), 0);
+    assert_int_equal(size ? to_host(copy, from, size) : 0, 0);
+    return copy;
+}
+
+void assert_holds(const void *on_device, const void *wanted, size_t size, int add)
+{
+    uint8_t *copy = download(on_device, size);
+    for (size_t i = 0; i < size; i++)
+        copy[i] = (uint8_t)(copy[i] - add);
+    assert_true(memcmp(copy, wanted, size) == 0);
+    free(copy);
+}
+
+const char *socket_spec(void)
+{
+    static char spec[64];
+    snprintf(spec, sizeof spec, "shm:/tmp/millrace-test-%d.socket", getpid());
+    return spec;
+}
+
+mr_pipeline *server_start(struct mr_options options, const char *stages, const char *words)
+{
+    char spec[256];
+    mr_pipeline *server = pipeline_of(options, stages);
+    snprintf(spec, sizeof spec, "%s%s", socket_spec(), words);
+    ok(mr_serve_open(server, spec));
+    ok(mr_pipeline_start(server));
+    return server;
+}
+
+struct rig guest_start(size_t max_bytes, unsigned what)
+{
+    struct mr_options options = {.max_message_bytes = max_bytes, .attach = socket_spec()};
+    return rig_start(options, "", what);
+}
+
+void await_guests(const mr_pipeline *server, uint64_t count)
+{
+    for (int looks = 0; counters_of(server).attached != count; looks++) {
+        assert_true(looks < WAIT_MS);
+        nap_us(1000);
+    }
 }
 
 static char temporary_path[64];

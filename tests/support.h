@@ -67,6 +67,15 @@ void round_trip(struct rig rig, const char *text, int add);
  * to every byte, and checks that each comes back once, whole and in order. */
 void stream_numbered(struct rig rig, uint64_t count, size_t max_size, int add);
 
+/* Checks device memory, whose bytes have had `add` added. */
+void assert_holds(const void *on_device, const void *wanted, size_t size, int add);
+
+/* An shm server at socket_spec(), with `words` as its options, and a pipeline attached to it. */
+const char *socket_spec(void);
+mr_pipeline *server_start(struct mr_options options, const char *stages, const char *words);
+struct rig guest_start(size_t max_bytes, unsigned what);
+void await_guests(const mr_pipeline *server, uint64_t count);
+
 uint64_t next_random(uint64_t *state);
 void fill_random(void *data, size_t size, uint64_t seed);
 

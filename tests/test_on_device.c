@@ -4,33 +4,7 @@
 
 #include <runtime/writer.h>
 
-#include <dlfcn.h>
-
 static const struct mr_options tiny = {.ring_bytes = 4096};
-
-/* Reads device memory as an application would: on a GPU, by the driver's own copy. */
-static void *download(const void *from, size_t size)
-{
-    void *copy = calloc(size + 1, 1);
-    if (!is_cuda())
-        return memcpy(copy, from, size);
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW), *context;
-    int (*retain)(void **, int) = dlsym(driver, "cuDevicePrimaryCtxRetain");
-    int (*make_current)(void *) = dlsym(driver, "cuCtxSetCurrent");
-    int (*to_host)(void *, const void *, size_t) = dlsym(driver, "cuMemcpy");
-    assert_int_equal(retain(&context, 0) || make_current(context), 0);
-    assert_int_equal(size ? to_host(copy, from, size) : 0, 0);
-    return copy;
-}
-
-static void assert_holds(const void *on_device, const void *wanted, size_t size, int add)
-{
-    uint8_t *copy = download(on_device, size);
-    for (size_t i = 0; i < size; i++)
-        copy[i] = (uint8_t)(copy[i] - add);
-    assert_true(memcmp(copy, wanted, size) == 0);
-    free(copy);
-}
 
 static void results_of_every_size_are_lent_in_device_memory(void **state)
 {

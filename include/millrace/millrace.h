@@ -88,12 +88,15 @@ struct mr_options {
     /* An index, a UUID, or "auto" for the least busy GPU; NULL: the first. A list such as "0,1", or
      * "all", shares each source's messages among several. */
     const char *device;
+    /* "shm:SOCKET_PATH": use the stages and kernels of the process that serves there. Such a
+     * pipeline takes one source or writer, and only a reader on the device makes it call CUDA. */
+    const char *attach;
 };
 
 /* Sets one option from text, as the command's flag of the same name does: "backend", "lease",
- * "idle", "stop-timeout", "blocks", "ring", "cpu-width", "max-message", "memory", "cpus" or
- * "device". Times and sizes take units ("10ms", "64MiB"). For the last two, `value` itself is
- * stored. */
+ * "idle", "stop-timeout", "blocks", "ring", "cpu-width", "max-message", "memory", "cpus",
+ * "device" or "attach". Times and sizes take units ("10ms", "64MiB"). For the last three, `value`
+ * itself is stored. */
 MR_API int mr_options_set(struct mr_options *options, const char *name, const char *value);
 
 /* Makes an empty pipeline and picks its back end. `options` may be NULL, and is copied. */
@@ -118,7 +121,8 @@ MR_API int mr_dead_letter_open(mr_pipeline *pipeline, const char *spec);
 MR_API int mr_branch_add(mr_pipeline *pipeline, const char *test);
 
 /* Adds a server, such as "router:tcp://127.0.0.1:5555,bind", in the same way. It is both a source
- * and a sink: each request becomes a message, whose outputs or verdict go back to its asker. */
+ * and a sink: each request becomes a message, whose outputs or verdict go back to its asker.
+ * "shm:SOCKET_PATH" serves pipelines that attach to it, and lasts until a stop. */
 MR_API int mr_serve_open(mr_pipeline *pipeline, const char *spec);
 
 /* Lets this pipeline's specs name a stage that millrace_add_stage() linked into the program. */
@@ -132,7 +136,8 @@ MR_API char *mr_describe_kinds(void);
 MR_API char *mr_describe_devices(void);
 
 /* Loads and launches the kernels, and blocks until they have answered. The pipeline needs a source
- * or a writer, and a sink or a reader; or a client. After a failure it can only be destroyed. */
+ * or a writer, and a sink or a reader; or a client, or an shm server. After a failure it can only
+ * be destroyed. */
 MR_API int mr_pipeline_start(mr_pipeline *pipeline);
 
 /* Gives the stage at `index`, from 0, new options and tables while it streams. `spec` is a whole
@@ -306,6 +311,7 @@ struct mr_counters {
     uint64_t launches;     /* times that the kernels were launched */
     uint64_t pinned_bytes; /* host memory held now, in rings and the pool */
     uint64_t resident;     /* 1 while kernels are on the device */
+    uint64_t attached;     /* clients of its shm server now */
 };
 
 struct mr_source_counters {

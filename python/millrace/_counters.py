@@ -57,14 +57,15 @@ class Counters:
     resident: bool  # whether kernels are on the device
     stages: tuple[StageCounters, ...] = ()
     latency_buckets: tuple[int, ...] = ()  # number i counts samples of up to 2**i microseconds
+    attached: int = 0  # clients of its shm server now
 
 
 def take_counters(handle: Handle) -> Counters:
-    whole, sources, sinks, stages, buckets = handle.counters()
+    whole, sources, sinks, stages, buckets, attached = handle.counters()
     return Counters(
         tuple(SourceCounters(*row) for row in sources),
         tuple(SinkCounters(*row) for row in sinks),
-        *(*whole, tuple(StageCounters(*row) for row in stages), buckets),
+        *(*whole, tuple(StageCounters(*row) for row in stages), buckets, attached),
     )
 
 

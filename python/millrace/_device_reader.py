@@ -21,9 +21,9 @@ class DeviceReader:
     def __init__(self, handle: Handle, watch: Watch, form: Form, max_messages: int) -> None:
         self._handle, self._watch = handle, watch
         self._form, self._max_messages = form, max_messages
+        self._end = End(handle.open_end(_ON_DEVICE))
         backend, _, index = handle.backend()
         self._device = (CUDA[0], index) if backend == "cuda" else CPU
-        self._end = End(handle.open_end(_ON_DEVICE))
         self._passed: dict[int, int] = {}  # for each source, its inputs up to the latest batch
         self._outputs = 0
         self._caught_up = 0  # inputs that were behind it when it last found nothing

@@ -41,8 +41,8 @@ class Handle:
     def update(self, index: int, spec: bytes = ..., /) -> None: ...
     def order(self, order: Literal["pause", "resume", "cancel", "drain", "abort"], /) -> None: ...
     def wait(self, timeout_ms: int, /) -> bool: ...
-    def counters(self) -> tuple[Any, Any, Any, Any, Any]:
-        """The fields of Counters, of each source, sink and stage, and the latency's buckets."""
+    def counters(self) -> tuple[Any, Any, Any, Any, Any, int]:
+        """Counters' fields; those of each source, sink and stage; the latency; the attached."""
 
     def write(
         self,

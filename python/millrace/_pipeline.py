@@ -57,6 +57,7 @@ class Pipeline:
         cpus: str | Iterable[int] | None = None,
         cpu_width: int | None = None,
         device: int | str | Iterable[int | str] | None = None,
+        attach: str | None = None,
     ) -> None:
         options = {
             "backend": backend,
@@ -70,6 +71,7 @@ class Pipeline:
             "cpus": _cpus(cpus),
             "cpu-width": cpu_width,
             "device": _device(device),
+            "attach": attach,
         }
         given = tuple((name, str(value)) for name, value in options.items() if value is not None)
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)

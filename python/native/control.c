@@ -250,9 +250,9 @@ PyObject *handle_counters(PyObject *handle, PyObject *unused)
         return call_leave(&call, rc, NULL);
     const struct mr_counters *c = &counts.whole;
     return call_leave(&call, 0,
-                      Py_BuildValue("(KKKKKKKKN)NNNN", c->accepted, c->passed, c->filtered,
+                      Py_BuildValue("(KKKKKKKKN)NNNNK", c->accepted, c->passed, c->filtered,
                                     c->dropped, c->failed, c->refused, c->launches, c->pinned_bytes,
                                     PyBool_FromLong(c->resident != 0), list_sources(&counts),
                                     list_sinks(&counts), list_stages(&counts),
-                                    list_buckets(&counts.latency)));
+                                    list_buckets(&counts.latency), c->attached));
 }

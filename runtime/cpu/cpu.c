@@ -80,6 +80,29 @@ static int cpu_upload(const struct mr_device *device, void *to, const void *from
     return 0;
 }
 
+static int cpu_pin(const struct mr_device *device, const struct mr_region *region)
+{
+    (void)device, (void)region;
+    return 0;
+}
+
+static void cpu_unpin(const struct mr_device *device, const struct mr_region *region)
+{
+    (void)device, (void)region;
+}
+
+static int cpu_share(const struct mr_device *device, size_t bytes, struct mr_region *out, int *fd)
+{
+    (void)device;
+    return *fd < 0 ? mr_region_make(bytes, out, fd) : mr_region_map(*fd, bytes, out);
+}
+
+static void cpu_unshare(const struct mr_device *device, struct mr_region *region)
+{
+    (void)device;
+    mr_region_unmap(region);
+}
+
 static void cpu_unload(struct mr_program *program)
 {
     for (unsigned side = 0; side < 2; side++) {
@@ -198,6 +221,10 @@ const struct mr_backend_ops mr_cpu_backend = {
     .allocate = cpu_allocate,
     .release = cpu_release,
     .upload = cpu_upload,
+    .pin = cpu_pin,
+    .unpin = cpu_unpin,
+    .share = cpu_share,
+    .unshare = cpu_unshare,
     .load = cpu_load,
     .unload = cpu_unload,
     .launch = cpu_launch,

@@ -1,7 +1,6 @@
 /* The cuda back end, on the driver API. */
 #include "driver.h"
-
-#include <runtime/backend.h>
+#include "sharing.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,11 +29,13 @@ static int cuda_open(struct mr_device *device)
         return mr_fail(MR_EDEVICE, "%s is sm_%u, and the kernels need sm_%d or later", gpu.name,
                        gpu.architecture, MR_LEAST_ARCHITECTURE);
     snprintf(device->name, sizeof device->name, "%s", gpu.name);
+    snprintf(device->uuid, sizeof device->uuid, "%s", gpu.uuid);
     device->architecture = gpu.architecture;
     device->processors = gpu.processors;
-    device->producer_blocks = device->consumer_blocks =
-        (uint32_t)mr_min(mr_max(device->processors / 8, 2), 16);
-    /* More blocks that write to the host only starve the producer's reads of the link. */
+    device->consumer_blocks = (uint32_t)mr_min(mr_max(device->processors / 8, 2), 16);
+    /* A leader and eight workers fill the link. More of either kind only get in each other's way.
+     */
+    device->producer_blocks = (uint32_t)mr_min(device->consumer_blocks, 9);
     device->shipper_blocks = (uint32_t)mr_min(device->consumer_blocks, 8);
     device->has_watchdog = gpu.has_watchdog;
     return mr_driver_connect(device->index);
@@ -242,6 +243,10 @@ const struct mr_backend_ops mr_cuda_backend = {
     .allocate = cuda_allocate,
     .release = cuda_release,
     .upload = cuda_upload,
+    .pin = mr_cuda_pin,
+    .unpin = mr_cuda_unpin,
+    .share = mr_cuda_share,
+    .unshare = mr_cuda_unshare,
     .load = cuda_load,
     .unload = cuda_unload,
     .launch = cuda_launch,

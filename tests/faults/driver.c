@@ -10,7 +10,6 @@
 #include <stdlib.h>
 
 #define MOST_MODULES 64
-#define HEADER_BYTES 256 /* ahead of device memory, which hold its context */
 
 struct CUmod_st {
     CUcontext context;
@@ -44,7 +43,7 @@ CUstreamCaptureMode current_capture_mode(void)
 }
 
 /* Any call may come while another thread captures a graph, and only a relaxed one is harmless. */
-static CUresult admit(const char *name)
+CUresult admit(const char *name)
 {
     if (!is_primary(current_context()) || capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
         stand_in.offence = name;
@@ -52,16 +51,10 @@ static CUresult admit(const char *name)
 }
 
 /* What is made in one context is of no use in another. The application's streams have none. */
-static void check_owner(CUcontext owner, const char *name)
+void check_owner(CUcontext owner, const char *name)
 {
     if (owner && owner != current_context())
         stand_in.offence = name;
-}
-
-static void check_memory(const void *memory, const char *name)
-{
-    if (memory)
-        check_owner(*(const CUcontext *)((const char *)memory - HEADER_BYTES), name);
 }
 
 static void check_launch(const struct mr_launch *launch)
@@ -80,7 +73,7 @@ static bool is_running(struct mr_program *program, unsigned side)
     return is;
 }
 
-static CUresult admit_after_kernels(const char *name)
+CUresult admit_after_kernels(const char *name)
 {
     for (unsigned i = 0, spins = 0; i < 2 * MOST_MODULES; i++) {
         while (is_running(modules[i / 2].program, i % 2)) {
@@ -91,7 +84,7 @@ static CUresult admit_after_kernels(const char *name)
     return admit(name);
 }
 
-static void *acquire(size_t bytes)
+void *acquire(size_t bytes)
 {
     is_spared = true;
     void *memory = aligned_alloc(256, (bytes + 255) / 256 * 256);
@@ -101,7 +94,7 @@ static void *acquire(size_t bytes)
 }
 
 /* A release that reports a failure has released all the same: the caller can do no more. */
-static CUresult release(void *memory, CUresult result)
+CUresult release(void *memory, CUresult result)
 {
     stand_in.resources--;
     free(memory);
@@ -142,66 +135,6 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
     capture_mode = *mode;
     *mode = before;
     return CUDA_SUCCESS;
-}
-
-/* ---- Memory ---- */
-
-CUresult cuMemHostAlloc(void **out, size_t bytes, unsigned flags)
-{
-    if (admit(__func__) || flags != (CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    *out = acquire(bytes);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemAlloc(CUdeviceptr *out, size_t bytes)
-{
-    if (admit(__func__))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    CUcontext *header = acquire(HEADER_BYTES + bytes);
-    *header = current_context();
-    *out = (CUdeviceptr)header + HEADER_BYTES;
-    current_context()->allocations++;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemFreeHost(void *memory)
-{
-    return release(memory, admit_after_kernels(__func__));
-}
-
-CUresult cuMemFree(CUdeviceptr memory)
-{
-    check_memory((void *)memory, __func__);
-    current_context()->allocations--;
-    return release((char *)memory - HEADER_BYTES, admit_after_kernels(__func__));
-}
-
-CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream)
-{
-    CUresult result = stream ? admit(__func__) : CUDA_ERROR_INVALID_HANDLE;
-    check_memory((void *)to, __func__);
-    if (result == CUDA_SUCCESS)
-        memcpy((void *)to, from, bytes);
-    return result;
-}
-
-CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream)
-{
-    CUresult result = stream ? admit(__func__) : CUDA_ERROR_INVALID_HANDLE;
-    check_memory((void *)from, __func__);
-    if (result == CUDA_SUCCESS)
-        mr_cpu_backend.peek(NULL, to, (const uint64_t *)from, bytes, NULL);
-    return result;
-}
-
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream)
-{
-    CUresult result = stream ? admit(__func__) : CUDA_ERROR_INVALID_HANDLE;
-    check_memory((void *)to, __func__);
-    if (result == CUDA_SUCCESS)
-        memset((void *)to, value, bytes);
-    return result;
 }
 
 /* ---- Kernels ---- */

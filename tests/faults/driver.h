@@ -52,6 +52,14 @@ struct CUstream_st {
     CUcontext context;
 };
 
+/* What the stand-in's files share. */
+CUresult admit(const char *name);
+CUresult admit_after_kernels(const char *name);
+void check_owner(CUcontext owner, const char *name);
+void check_memory(const void *memory, const char *name);
+void *acquire(size_t bytes);
+CUresult release(void *memory, CUresult result);
+
 /* The calling thread's. */
 CUcontext current_context(void);
 CUstreamCaptureMode current_capture_mode(void);

@@ -88,6 +88,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
     case CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT: *value = gpu->has_watchdog; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE: *value = gpu->compute_mode; break;
     case MR_ATTRIBUTE_MPS_ENABLED: *value = gpu->has_mps; break;
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM: *value = 1; break;
     default: *value = 0;
     }
     return outcome(__func__);

@@ -31,7 +31,7 @@ static int create(const char *device, mr_pipeline **out)
     return mr_pipeline_create(out, &options);
 }
 
-static void assert_holds(const char *text, const char *words)
+static void assert_says(const char *text, const char *words)
 {
     if (!strstr(text, words))
         fail_msg("'%s' is not in: %s", words, text);
@@ -41,7 +41,7 @@ static void assert_picks(const char *device, const char *detail)
 {
     mr_pipeline *pipeline;
     assert_int_equal(create(device, &pipeline), 0);
-    assert_holds(mr_pipeline_backend_detail(pipeline), detail);
+    assert_says(mr_pipeline_backend_detail(pipeline), detail);
     mr_pipeline_destroy(pipeline);
 }
 
@@ -49,13 +49,13 @@ static void assert_refused(const char *device, int code, const char *words)
 {
     mr_pipeline *pipeline;
     assert_int_equal(create(device, &pipeline), code);
-    assert_holds(mr_last_error(), words);
+    assert_says(mr_last_error(), words);
 }
 
 static void assert_described(const char *words)
 {
     char *text = mr_describe_devices();
-    assert_holds(text, words);
+    assert_says(text, words);
     free(text);
 }
 
@@ -210,7 +210,7 @@ static void a_fault_on_one_gpu_is_named_and_stops_the_others(void **state)
     GPU(3).has_faulted = true;
     assert_int_equal(mr_pipeline_pause(rig.pipeline), 0); /* its kernels end, as a fault has them */
     assert_int_equal(mr_pipeline_wait(rig.pipeline, WAIT_MS), MR_EDEVICE);
-    assert_holds(mr_last_error(), "device 3: cannot go on after a GPU fault");
+    assert_says(mr_last_error(), "device 3: cannot go on after a GPU fault");
     assert_false(mr_relay_is_resident(rig.pipeline));
     mr_pipeline_destroy(rig.pipeline);
 }

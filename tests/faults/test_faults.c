@@ -110,6 +110,32 @@ static int dealt(mr_pipeline *pipeline)
     return rc < 0 ? rc : mr_pipeline_wait(pipeline, WAIT_MS);
 }
 
+/* A server, and a pipeline that attaches to it and borrows on the device. */
+static int shared(mr_pipeline *server)
+{
+    const struct mr_options options = {sizeof options, .attach = "shm:socket"};
+    mr_pipeline *guest = NULL;
+    mr_writer *writer;
+    mr_reader *reader;
+    struct mr_message result = {0};
+    int rc = mr_serve_open(server, "shm:socket,max-message=100");
+    rc = rc < 0 ? rc : mr_pipeline_start(server);
+    rc = rc < 0 ? rc : mr_pipeline_create(&guest, &options);
+    rc = rc < 0 ? rc : mr_writer_open(guest, &writer);
+    rc = rc < 0 ? rc : mr_reader_open(guest, MR_READ_ON_DEVICE, &reader);
+    rc = rc < 0 ? rc : mr_pipeline_start(guest);
+    rc = rc < 0 ? rc : mr_writer_send(writer, "WARN", 4, WAIT_MS);
+    rc = rc < 0 ? rc : mr_reader_borrow(reader, &result, 1, WAIT_MS);
+    bool is_wrong = rc > 0 && (result.size != 4 || memcmp(result.data, "WARN", 4) != 0);
+    char message[MR_ERROR_BYTES];
+    snprintf(message, sizeof message, "%s", mr_last_error());
+    mr_pipeline_destroy(guest);
+    if (is_wrong || rc < 0)
+        return is_wrong ? WRONG : mr_fail(rc, "%s", message);
+    mr_pipeline_stop(server, MR_DRAIN);
+    return mr_pipeline_wait(server, WAIT_MS);
+}
+
 static int text_files(mr_pipeline *pipeline)
 {
     static const char *const specs[] = {"<lines:log", "|match:patterns", ">lines:out",
@@ -235,9 +261,9 @@ int main(void)
         SCENARIO(embedded, CPU),  SCENARIO(text_files, CPU), SCENARIO(captures, CPU),
         SCENARIO(samples, CPU),   SCENARIO(zeromq, CPU),     SCENARIO(sockets, CPU),
 #ifdef HAS_STAND_IN
-        SCENARIO(embedded, CUDA), SCENARIO(dealt, CUDA),
+        SCENARIO(embedded, CUDA), SCENARIO(dealt, CUDA),     SCENARIO(shared, CUDA),
 #else
-        SCENARIO(dealt, CPU),
+        SCENARIO(dealt, CPU),    SCENARIO(shared, CPU),
 #endif
     };
     save_inputs();

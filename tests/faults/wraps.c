@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <zmq.h>
 
 /* NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses, cert-dcl*,
@@ -99,6 +100,10 @@ WRAP_CALL(connect, int, (int a, void *b, socklen_t c), (a, b, c), -1, ENETUNREAC
 WRAP_CALL(setsockopt, int, (int a, int b, int c, void *d, socklen_t e), (a, b, c, d, e), -1, ENOMEM)
 WRAP_CALL(getsockopt, int, (int a, int b, int c, void *d, void *e), (a, b, c, d, e), -1, ENOMEM)
 WRAP_CALL(getaddrinfo, int, (void *a, void *b, void *c, void *d), (a, b, c, d), EAI_MEMORY, 0)
+WRAP_CALL(accept4, int, (int a, void *b, void *c, int d), (a, b, c, d), -1, EMFILE)
+WRAP_CALL(chmod, int, (void *a, mode_t b), (a, b), -1, EROFS)
+WRAP_CALL(memfd_create, int, (void *a, unsigned b), (a, b), -1, EMFILE)
+WRAP_CALL(mmap, void *, (void *a, size_t b, int c, int d, int e, off_t f), (a, b, c, d, e, f), MAP_FAILED, ENOMEM)
 WRAP_CALL(epoll_create1, int, (int a), (a), -1, EMFILE)
 WRAP_CALL(epoll_ctl, int, (int a, int b, int c, void *d), (a, b, c, d), -1, ENOMEM)
 WRAP_CALL(fmemopen, FILE *, (void *a, size_t b, void *c), (a, b, c), NULL, ENOMEM)

@@ -1,0 +1,52 @@
+#include "door.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static int clear_the_way(const struct sockaddr_un *address)
+{
+    struct stat file;
+    if (lstat(address->sun_path, &file) < 0)
+        return 0;
+    if (!S_ISSOCK(file.st_mode))
+        return mr_fail(MR_EINVAL, "'%s' exists, and is not a socket", address->sun_path);
+    int fd = mr_wire_connect(address, MR_SECOND);
+    if (fd < 0 && errno == ECONNREFUSED && unlink(address->sun_path) == 0)
+        return 0;
+    mr_wire_hang_up(&fd);
+    return mr_fail(MR_EIO, "another program has the socket '%s'", address->sun_path);
+}
+
+int mr_door_open(struct mr_door *door, const char *path, mode_t mode)
+{
+    *door = (struct mr_door){.fd = -1, .folder_fd = -1};
+    int rc = mr_wire_address(path, &door->address);
+    rc = rc < 0 ? rc : clear_the_way(&door->address);
+    if (rc < 0)
+        return rc;
+    /* The path may be relative, and the process may move. */
+    door->folder_fd = open(".", O_PATH | O_CLOEXEC);
+    if (door->folder_fd >= 0)
+        door->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    /* Nobody can connect before the listen, and by then the file has its mode. */
+    if (door->fd < 0 || bind(door->fd, (const void *)&door->address, sizeof door->address) < 0 ||
+        lstat(path, &door->file) < 0 || chmod(path, mode) < 0 || listen(door->fd, SOMAXCONN) < 0)
+        return mr_fail(MR_EIO, "cannot listen at '%s': %s", path, mr_strerror(errno));
+    return 0;
+}
+
+void mr_door_close(struct mr_door *door)
+{
+    const char *path = door->address.sun_path;
+    struct stat now;
+    if (door->folder_fd < 0)
+        return;
+    if (fstatat(door->folder_fd, path, &now, AT_SYMLINK_NOFOLLOW) == 0 &&
+        now.st_dev == door->file.st_dev && now.st_ino == door->file.st_ino)
+        unlinkat(door->folder_fd, path, 0);
+    mr_wire_hang_up(&door->fd);
+    close(door->folder_fd);
+    door->folder_fd = -1;
+}

@@ -1,0 +1,278 @@
+#include <runtime/keeper.h>
+
+#include <kernels/room.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define LEAST_RING_BYTES (64U << 10)
+#define MOST_RING_BYTES (1U << 30)
+
+/* ---- Receipts ---- */
+
+static struct mr_receipt *receipt_of(const mr_pipeline *pipeline, uint32_t lane)
+{
+    return &pipeline->seats->control->receipts[lane];
+}
+
+static uint64_t verdict_count(const struct mr_tally *tally)
+{
+    uint64_t count = 0;
+    for (unsigned i = MR_PASSED; i <= MR_DROPPED; i++)
+        count += tally->verdicts[i];
+    return count;
+}
+
+struct mr_tally mr_guest_tally(const mr_pipeline *pipeline, uint32_t lane)
+{
+    const struct mr_receipt *receipt = receipt_of(pipeline, lane);
+    struct mr_tally tally = {0};
+    for (unsigned i = MR_PASSED; i <= MR_DROPPED; i++)
+        tally.verdicts[i] = mr_load_acquire(&receipt->verdicts[i]);
+    /* Two kernels write a receipt, and the first one's word may come last. */
+    tally.sequence = mr_max(mr_load_relaxed(&receipt->admitted), verdict_count(&tally));
+    return tally;
+}
+
+uint64_t mr_guest_finished(const mr_pipeline *pipeline, uint32_t lane)
+{
+    struct mr_tally tally = mr_guest_tally(pipeline, lane);
+    return verdict_count(&tally);
+}
+
+bool mr_guest_is_barred(const mr_pipeline *pipeline, const struct mr_guest *guest)
+{
+    return mr_load_relaxed(&receipt_of(pipeline, guest->index)->is_barred);
+}
+
+static void add_tally(struct mr_tally *sum, struct mr_tally tally)
+{
+    sum->sequence += tally.sequence;
+    for (unsigned i = MR_PASSED; i <= MR_DROPPED; i++)
+        sum->verdicts[i] += tally.verdicts[i];
+}
+
+struct mr_tally mr_guests_tally(const mr_pipeline *pipeline, uint32_t *present)
+{
+    struct mr_guests *guests = (struct mr_guests *)&pipeline->guests;
+    bool is_sealed = pipeline->phase >= MR_SEALED;
+    pthread_mutex_lock(&guests->mutex);
+    struct mr_tally sum = guests->departed;
+    *present = 0;
+    for (uint32_t lane = 0; lane < MR_MAX_LANES; lane++) {
+        if (guests->present[lane])
+            add_tally(&sum, mr_guest_tally(pipeline, lane));
+        *present += guests->present[lane] && !is_sealed;
+    }
+    pthread_mutex_unlock(&guests->mutex);
+    sum.verdicts[MR_DROPPED] += is_sealed ? sum.sequence - verdict_count(&sum) : 0;
+    return sum;
+}
+
+bool mr_guests_are_owed(const mr_pipeline *pipeline, uint64_t *accepted)
+{
+    const struct mr_guests *guests = &pipeline->guests;
+    bool is_owed = false;
+    for (uint32_t i = 0, lane = guests->first_lane; i < guests->capacity; i++, lane++) {
+        const struct mr_guest *guest = guests->present[lane];
+        if (!guest)
+            continue;
+        uint64_t claimed = mr_guest_porch(guest)->accepted & ~MR_LANE_CLOSED;
+        struct mr_tally tally = mr_guest_tally(pipeline, lane);
+        is_owed |= verdict_count(&tally) < mr_max(claimed, tally.sequence);
+        *accepted += claimed;
+    }
+    return is_owed;
+}
+
+void mr_guests_tell_parking(const mr_pipeline *pipeline, bool is_parked)
+{
+    const struct mr_guests *guests = &pipeline->guests;
+    for (uint32_t i = 0, lane = guests->first_lane; i < guests->capacity; i++, lane++)
+        if (guests->present[lane])
+            mr_guest_porch(guests->present[lane])->is_parked = is_parked;
+}
+
+void mr_guest_cancel(mr_pipeline *pipeline, const struct mr_guest *guest, uint64_t count)
+{
+    if (mr_atomic_max(&pipeline->seats->control->cancelled[guest->index], count) < count)
+        mr_keeper_renew(pipeline);
+}
+
+/* ---- Coming and going ---- */
+
+/* There is no pool, so the rings hold two of the largest message. */
+static int size_ring(const mr_pipeline *pipeline, uint64_t max_bytes, uint32_t *out)
+{
+    uint64_t room = mr_room_bytes(&pipeline->chain, (uint32_t)max_bytes, 1);
+    uint64_t bytes = 2 * mr_max(mr_padded(max_bytes), room);
+    if (bytes > MOST_RING_BYTES)
+        return mr_fail(MR_EINVAL,
+                       "a client's message of %" PRIu64 " bytes, or what the stages could make of "
+                       "it, is over the limit of 512 MiB; lower the server's max-message=",
+                       max_bytes);
+    for (*out = LEAST_RING_BYTES; *out < bytes;)
+        *out *= 2;
+    return 0;
+}
+
+int mr_guests_prepare(mr_pipeline *pipeline)
+{
+    struct mr_guests *guests = &pipeline->guests;
+    uint32_t ring_bytes;
+    if (!guests->max_bytes)
+        return 0;
+    guests->first_lane = pipeline->writer_count + pipeline->client_count;
+    if (guests->first_lane >= MR_MAX_LANES)
+        return mr_fail(MR_EINVAL, "the sources take all %d lanes, and leave none for shm clients",
+                       MR_MAX_LANES);
+    guests->capacity = (uint32_t)mr_min(guests->capacity, MR_MAX_LANES - guests->first_lane);
+    return size_ring(pipeline, guests->max_bytes, &ring_bytes);
+}
+
+/* Needs the keeper's hold. */
+static void free_guest(mr_pipeline *pipeline, struct mr_guest *guest)
+{
+    const struct mr_device *device = &pipeline->device;
+    if (guest->is_pinned) {
+        device->ops->unpin(device, &guest->shared);
+        pipeline->guests.pinned_bytes -= guest->shared.bytes;
+    }
+    mr_region_unmap(&guest->shared);
+    if (guest->exported.memory)
+        device->ops->unshare(device, &guest->exported);
+    if (guest->lane.device_bytes)
+        device->ops->release(device, MR_ON_DEVICE, guest->lane.device_bytes);
+    free(guest);
+}
+
+/* None of this waits for kernels, so the others stream on meanwhile. */
+static int allocate(mr_pipeline *pipeline, struct mr_guest *guest, uint64_t wishes, int *fds)
+{
+    const struct mr_device *device = &pipeline->device;
+    struct mr_lane *lane = &guest->lane;
+    struct mr_lane_sizes sizes = mr_lane_measure(lane->ring_bytes, &pipeline->chain, false, 1);
+    guest->device_size = sizes.device_bytes + sizeof(struct mr_account) +
+                         2 * sizes.entries * sizeof(struct mr_extents);
+    void *mirror;
+    int rc = mr_region_make(MR_PORCH_BYTES + sizes.host_bytes, &guest->shared, &fds[0]);
+    rc = rc < 0 ? rc : device->ops->pin(device, &guest->shared);
+    guest->is_pinned = rc == 0;
+    pipeline->guests.pinned_bytes += rc == 0 ? guest->shared.bytes : 0;
+    rc = rc < 0 ? rc : device->ops->allocate(device, MR_ON_DEVICE, guest->device_size, &mirror);
+    if (rc < 0)
+        return rc;
+    mr_lane_lay_out(lane, sizes, (uint8_t *)guest->shared.memory + MR_PORCH_BYTES, mirror);
+    lane->account = (struct mr_account *)(lane->device_bytes + sizes.device_bytes);
+    if (wishes & MR_WANTS_EXPORT)
+        rc = device->ops->share(device, sizes.ring_bytes, &guest->exported, &fds[1]);
+    guest->account.exported = guest->exported.memory;
+    guest->account.keeps_outputs = (wishes & MR_WANTS_NO_BYTES) != 0;
+    mr_guest_porch(guest)->is_parked = true;
+    return rc;
+}
+
+static void set_present(mr_pipeline *pipeline, uint32_t lane, struct mr_guest *guest)
+{
+    struct mr_guests *guests = &pipeline->guests;
+    struct mr_receipt *receipt = receipt_of(pipeline, lane);
+    pthread_mutex_lock(&guests->mutex);
+    add_tally(&guests->departed, mr_guest_tally(pipeline, lane));
+    for (size_t i = 0; i < sizeof *receipt / sizeof(uint64_t); i++)
+        mr_store_relaxed((uint64_t *)receipt + i, 0);
+    mr_store_relaxed(&pipeline->seats->control->cancelled[lane], 0);
+    guests->present[lane] = guest;
+    pthread_mutex_unlock(&guests->mutex);
+    /* With the plan half written, no kernel may run again. */
+    int rc = mr_plan_set_guest(pipeline, lane, guest ? &guest->lane : NULL);
+    if (rc < 0)
+        mr_pipeline_fail(pipeline, rc, MR_HALTING);
+}
+
+/* Device memory comes with its last owner's bytes. */
+static int clear(const struct mr_device *device, const struct mr_guest *guest)
+{
+    const struct mr_lane *lane = &guest->lane;
+    int rc = device->ops->upload(device, lane->device_bytes, NULL, guest->device_size);
+    if (rc == 0 && guest->exported.memory)
+        rc = device->ops->upload(device, guest->exported.memory, NULL, guest->exported.bytes);
+    return rc < 0
+               ? rc
+               : device->ops->upload(device, lane->account, &guest->account, sizeof guest->account);
+}
+
+static int find_vacancy(const struct mr_guests *guests)
+{
+    for (uint32_t i = 0; i < guests->capacity; i++)
+        if (!guests->present[guests->first_lane + i])
+            return (int)(guests->first_lane + i);
+    return mr_fail(MR_EAGAIN, "the server has all the %u clients that it takes", guests->capacity);
+}
+
+static int free_stranded(mr_pipeline *pipeline)
+{
+    struct mr_guest *guest = pipeline->guests.stranded;
+    int rc = guest ? mr_keeper_hold(pipeline) : 0;
+    if (guest && rc == 0) {
+        free_guest(pipeline, guest);
+        pipeline->guests.stranded = NULL;
+        mr_keeper_resume(pipeline);
+    }
+    return rc;
+}
+
+int mr_guest_admit(mr_pipeline *pipeline, const struct mr_hello *hello, struct mr_welcome *welcome,
+                   int fds[MR_WIRE_FDS], struct mr_guest **out)
+{
+    int index = find_vacancy(&pipeline->guests);
+    int rc = index < 0 ? index : size_ring(pipeline, welcome->max_bytes, &welcome->ring_bytes);
+    rc = rc < 0 ? rc : free_stranded(pipeline);
+    struct mr_guest *guest = rc < 0 ? NULL : mr_allocate_lines(sizeof *guest);
+    if (!guest)
+        return rc < 0 ? rc : mr_fail(MR_ENOMEM, "no memory for a client");
+    guest->index = (uint32_t)index;
+    guest->lane.ring_bytes = welcome->ring_bytes;
+    rc = allocate(pipeline, guest, hello->wishes, fds);
+    int held = mr_keeper_hold(pipeline);
+    if (held < 0) {
+        pipeline->guests.stranded = guest;
+        return held;
+    }
+    rc = rc < 0 ? rc : clear(&pipeline->device, guest);
+    if (rc == 0) {
+        welcome->exported_bytes = guest->exported.bytes;
+        set_present(pipeline, guest->index, *out = guest);
+    } else {
+        free_guest(pipeline, guest);
+    }
+    mr_keeper_resume(pipeline);
+    return rc;
+}
+
+static bool is_quiet(const mr_pipeline *pipeline, const struct mr_guest *guest)
+{
+    struct mr_tally tally = mr_guest_tally(pipeline, guest->index);
+    return verdict_count(&tally) == tally.sequence;
+}
+
+bool mr_guest_remove(mr_pipeline *pipeline, struct mr_guest *guest)
+{
+    if (!is_quiet(pipeline, guest) || mr_keeper_hold(pipeline) < 0)
+        return false;
+    bool can_go = is_quiet(pipeline, guest); /* only now is the receipt exact */
+    if (can_go) {
+        set_present(pipeline, guest->index, NULL);
+        free_guest(pipeline, guest);
+    }
+    mr_keeper_resume(pipeline);
+    return can_go;
+}
+
+void mr_guests_free(mr_pipeline *pipeline)
+{
+    for (uint32_t lane = 0; lane < MR_MAX_LANES; lane++)
+        if (pipeline->guests.present[lane])
+            free_guest(pipeline, pipeline->guests.present[lane]);
+    if (pipeline->guests.stranded)
+        free_guest(pipeline, pipeline->guests.stranded);
+}

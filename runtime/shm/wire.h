@@ -1,0 +1,91 @@
+/* What a server and the processes that attach to it say to one another, on a Unix socket.
+ *
+ * A connection starts with a hello and its welcome. If the hello asked for a lane, the welcome
+ * brings the lane's memory, and the connection lasts as long as the lane is in use. */
+#ifndef MILLRACE_RUNTIME_SHM_WIRE_H
+#define MILLRACE_RUNTIME_SHM_WIRE_H
+
+#include <runtime/backend.h>
+
+#include <sys/un.h>
+
+#define MR_WIRE_MAGIC 0x6d68736dU
+#define MR_WIRE_FDS 2 /* the lane's host memory, then its exported device memory */
+
+/* Starts a hello and a welcome, in every layout. */
+struct mr_preamble {
+    uint32_t magic, layout_version;
+};
+
+enum mr_wish {
+    MR_WANTS_LANE = 1,
+    MR_WANTS_EXPORT = 2,
+    MR_WANTS_NO_BYTES = 4, /* of outputs, in host memory */
+};
+
+struct mr_hello {
+    struct mr_preamble preamble;
+    uint64_t wishes;
+    uint64_t max_bytes; /* or 0 for the server's limit */
+};
+
+struct mr_served_stage {
+    char name[256];
+    uint32_t branch;
+    char reasons[sizeof((struct mr_stage_info *)0)->reasons];
+};
+
+struct mr_welcome {
+    struct mr_preamble preamble;
+    int32_t failure; /* an mr_error with its text, or 0 */
+    char text[512];
+    uint32_t is_cuda, ring_bytes;
+    uint64_t max_bytes, exported_bytes;
+    char device_name[128], uuid[MR_UUID_BYTES];
+    struct mr_chain chain;
+    struct mr_served_stage stages[MR_MAX_STAGES];
+};
+
+enum mr_notice_kind {
+    MR_NOTICE_WAKE = 1, /* from a guest: it has written to a parked pipeline */
+    MR_NOTICE_CANCEL,   /* from a guest: abandon the messages below `count` */
+    MR_NOTICE_CLOSING,  /* from the server: the lane takes no more, and the rest is finished */
+    MR_NOTICE_FAREWELL, /* from the server: no more results come */
+};
+
+struct mr_notice {
+    uint32_t kind;
+    int32_t failure; /* an mr_error, for the text */
+    uint64_t count;
+    char text[496];
+};
+
+/* The start of a lane's shared memory. The rings follow. */
+struct mr_porch {
+    _Atomic uint64_t accepted MR_ALIGNED(128); /* as in mr_host_lane */
+    _Atomic uint64_t is_parked MR_ALIGNED(128);
+};
+
+#define MR_PORCH_BYTES 4096
+
+int mr_wire_address(const char *path, struct sockaddr_un *out);
+
+/* Returns a socket that does not block. errno is set after a failure. */
+int mr_wire_connect(const struct sockaddr_un *address, uint64_t timeout_ns);
+
+/* A descriptor that is readable once the peer's process has ended, or -1. A forked child can keep
+ * a dead process's socket open. */
+int mr_wire_watch_peer(int fd);
+
+/* Returns whether it left at once. `fds` may be NULL, and those below 0 are left out. Safe in a
+ * signal handler. */
+bool mr_wire_send(int fd, const void *record, size_t size, const int fds[MR_WIRE_FDS]);
+
+/* Returns the size that was sent, MR_EAGAIN, or MR_ECLOSED. With no `fds`, any that come are
+ * discarded. */
+int mr_wire_receive(int fd, void *record, size_t size, int fds[MR_WIRE_FDS]);
+
+/* Closes it, if it is open, for forked children too. */
+void mr_wire_hang_up(int *fd);
+
+#endif
