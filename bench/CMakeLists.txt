@@ -11,7 +11,7 @@ add_custom_command(
   VERBATIM)
 
 add_executable(millrace-bench main.c rig.c latency.c throughput.c sockets.c datagrams.c
-               detector.c idleness.c baselines.o)
+               detector.c idleness.c processes.c baselines.o)
 millrace_add_stage(millrace-bench flip flip.c)
 target_link_libraries(millrace-bench PRIVATE millrace PkgConfig::zmq PkgConfig::jansson
                                              CUDA::cudart_static stdc++ Threads::Threads)

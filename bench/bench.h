@@ -50,7 +50,19 @@ void message_check_stamps(const void *data, size_t size, uint64_t number, uint64
 
 #define FLIPPED UINT64_MAX
 
+/* Both record under that name, and return the p50. */
+double record_percentiles(const char *prefix, double *times_us, size_t count);
+double measure_floor(const char *name);
+
+/* Times round trips of 64 B for a while, and returns how many. With no rig they are the graph's. */
+size_t sample_round_trips(const struct rig *rig, double seconds, double *times_us, size_t capacity);
+
+/* What the program does when measure_processes() runs it with CHILD_FLAG. */
+#define CHILD_FLAG "--child"
+int run_as_child(const char *way, int index);
+
 void measure_latency(void);
+void measure_processes(void);
 void measure_throughput(void);
 void measure_sockets(void);
 void measure_datagrams(void);

@@ -2,6 +2,7 @@
 #include "baselines.h"
 #include "bench.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -39,29 +40,42 @@ static double time_round(struct trial *trial, uint32_t round)
     return spent_ns / 1e3;
 }
 
-static void *time_rounds(void *argument)
+/* Returns how many rounds it had made by the deadline. */
+static uint32_t sample(struct trial *trial, double deadline_ns, double *times_us)
 {
-    struct trial *trial = argument;
-    uint32_t warm_up = trial->rounds / 50, count = trial->rounds - warm_up, random = 1;
-    double *times_us = malloc(trial->rounds * sizeof *times_us);
-    if (!times_us)
-        die("no memory");
-    for (uint32_t round = 1; round <= trial->rounds; round++) {
+    uint32_t round = 0, random = 1;
+    for (; round < trial->rounds && now_ns() < deadline_ns; round++) {
         if (trial->pause)
             trial->pause(trial);
         /* Up to 2.5 us at random, so that sends do not lock onto the phase of the GPU's polls. */
         random = random * 1664525U + 1013904223U;
         for (double until_ns = now_ns() + (random >> 24) * 10.0; now_ns() < until_ns;)
             continue;
-        times_us[round - 1] = time_round(trial, round);
+        times_us[round] = time_round(trial, round + 1);
     }
+    return round;
+}
+
+double record_percentiles(const char *prefix, double *times_us, size_t count)
+{
     static const double percents[] = {50, 99, 99.9};
-    for (size_t i = 0; i < (count >= 10000 ? 3U : 1U); i++) {
+    for (size_t i = 0; i < (count >= 5000 ? 3U : 1U); i++) {
         char name[64];
-        snprintf(name, sizeof name, "%s_p%g_us", trial->name, percents[i]);
-        record(name, percentile(times_us + warm_up, count, percents[i]));
+        snprintf(name, sizeof name, "%s_p%g_us", prefix, percents[i]);
+        record(name, percentile(times_us, count, percents[i]));
     }
-    trial->p50_us = percentile(times_us + warm_up, count, 50);
+    return percentile(times_us, count, 50);
+}
+
+static void *time_rounds(void *argument)
+{
+    struct trial *trial = argument;
+    uint32_t warm_up = trial->rounds / 50;
+    double *times_us = malloc(trial->rounds * sizeof *times_us);
+    if (!times_us)
+        die("no memory");
+    sample(trial, INFINITY, times_us);
+    trial->p50_us = record_percentiles(trial->name, times_us + warm_up, trial->rounds - warm_up);
     free(times_us);
     return NULL;
 }
@@ -113,11 +127,25 @@ static void await_parking(const struct trial *trial)
     }
 }
 
-void measure_latency(void)
+size_t sample_round_trips(const struct rig *rig, double seconds, double *times_us, size_t capacity)
+{
+    struct trial trial = {.rounds = (uint32_t)capacity, .round_trip = graph_round_trip};
+    if (rig)
+        trial = (struct trial){NULL, (uint32_t)capacity, by_blocking, .rig = *rig, .size = 64};
+    return sample(&trial, now_ns() + seconds * 1e9, times_us);
+}
+
+double measure_floor(const char *name)
 {
     echo_begin(ROUNDS);
-    double floor_us = run((struct trial){"floor", ROUNDS, .round_trip = echo_round_trip});
+    double floor_us = run((struct trial){name, ROUNDS, .round_trip = echo_round_trip});
     baseline_end();
+    return floor_us;
+}
+
+void measure_latency(void)
+{
+    double floor_us = measure_floor("floor");
     graph_begin();
     double graph_us = run((struct trial){"graph", ROUNDS / 5, .round_trip = graph_round_trip});
     baseline_end();

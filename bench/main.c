@@ -14,9 +14,10 @@ static const struct {
     const char *name;
     void (*measure)(void);
 } groups[] = {
-    {"latency", measure_latency},   {"throughput", measure_throughput},
-    {"sockets", measure_sockets},   {"datagrams", measure_datagrams},
-    {"detector", measure_detector}, {"idleness", measure_idleness},
+    {"latency", measure_latency},     {"throughput", measure_throughput},
+    {"sockets", measure_sockets},     {"datagrams", measure_datagrams},
+    {"detector", measure_detector},   {"idleness", measure_idleness},
+    {"processes", measure_processes},
 #ifdef HAS_SIGNAL_PEERS
     {"signal", measure_signal},
 #endif
@@ -56,7 +57,8 @@ static json_t *describe_hardware(void)
 static _Noreturn void explain_usage(void)
 {
     fputs("Usage: millrace-bench [--json FILE] [--only GROUP] [--OPTION VALUE]...\n"
-          "  GROUP is latency, throughput, sockets, datagrams, detector, idleness or signal.\n"
+          "  GROUP is latency, throughput, sockets, datagrams, detector, idleness,\n"
+          "  processes or signal.\n"
           "  OPTION is one of those of millrace run, such as --lease or --blocks.\n",
           stderr);
     _exit(2);
@@ -65,6 +67,8 @@ static _Noreturn void explain_usage(void)
 int main(int argc, char **argv)
 {
     const char *json_path = NULL, *only = NULL;
+    if (argc == 4 && strcmp(argv[1], CHILD_FLAG) == 0)
+        return run_as_child(argv[2], argv[3][0] - '0');
     setvbuf(stdout, NULL, _IOLBF, 0);
     figures = json_object();
     headlines = json_object();
