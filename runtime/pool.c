@@ -97,6 +97,9 @@ static int lend(mr_pipeline *pipeline, struct mr_pool_block *block, struct mr_la
         pthread_mutex_unlock(&pipeline->pool.mutex);
         return rc;
     }
+    /* compute-sanitizer shows a kernel only the memory that there was at its launch. */
+    if (!block->halves[large->seat])
+        mr_keeper_renew(pipeline);
     large->host = block->host;
     large->device = block->halves[large->seat] = half;
     return 0;
@@ -161,7 +164,7 @@ int mr_pool_take(mr_pipeline *pipeline, const mr_writer *writer, uint64_t bytes,
         struct mr_pool_block *block = NULL;
         pthread_mutex_lock(&pool->mutex);
         const mr_writer *first = pool->first_waiter;
-        bool must_queue = first && first != writer && !(first->lane.accepted & MR_LANE_CLOSED);
+        bool must_queue = first && first != writer && !first->lane.is_closed;
         enum outcome outcome = must_queue ? FULL : look_for_block(pool, bytes, &block);
         if (outcome == FOUND) {
             block->writer = writer;

@@ -15,9 +15,11 @@ static const struct {
 #include "suites.h"
 };
 
-/* Runs the suite that is named, or lists them all. */
+/* Runs the suite that is named, or those of its tests that fit a pattern; or lists the suites. */
 int main(int argc, char **argv)
 {
+    if (argc > 2)
+        cmocka_set_test_filter(argv[2]);
     if (SLOWNESS > 1)
         cmocka_set_skip_filter("*128_mib*");
     for (size_t i = 0; i < sizeof suites / sizeof *suites; i++) {
