@@ -49,7 +49,7 @@ void print_help(FILE *to)
           "\n"
           "Servers (--serve; a source and a sink in one, and no default --in or --out)\n"
           "  router:ENDPOINT [,bind] [,status] [,envelope=N] [,queue=SIZE]  for REQ and DEALER\n"
-          "  shm:SOCKET_PATH [,mode=OCTAL] [,clients=N] [,max-message=SIZE]  for --attach\n"
+          "  shm:SOCKET_PATH [,mode=OCTAL] [,clients=N] [,max_message=SIZE]  for --attach\n"
           "\n"
           "ZeroMQ kinds also take\n"
           "  [,also=ENDPOINT]... [,io_threads=N] [,sndbuf=SIZE] [,rcvbuf=SIZE]\n"

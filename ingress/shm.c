@@ -261,7 +261,7 @@ static int shm_open_port(struct mr_port *port, const struct mr_spec *spec)
 {
     mr_pipeline *pipeline = port->pipeline;
     const char *mode_text = mr_spec_value(spec, "mode"), *clients = mr_spec_value(spec, "clients");
-    const char *size = mr_spec_value(spec, "max-message");
+    const char *size = mr_spec_value(spec, "max_message");
     uint64_t limit = pipeline->settings.max_message_bytes, bytes = mr_min(MR_GUEST_BYTES, limit);
     int64_t capacity = MR_MAX_LANES;
     mode_t mode = S_IRUSR | S_IWUSR;
@@ -273,10 +273,10 @@ static int shm_open_port(struct mr_port *port, const struct mr_spec *spec)
         return mr_fail(MR_EINVAL, "full= is for each client to choose, in its own sources");
     int rc = mode_text ? parse_mode(mode_text, &mode) : 0;
     rc = rc < 0 || !clients ? rc : mr_parse_integer("clients", clients, 1, MR_MAX_LANES, &capacity);
-    rc = rc < 0 || !size ? rc : mr_parse_size("max-message", size, &bytes);
+    rc = rc < 0 || !size ? rc : mr_parse_size("max_message", size, &bytes);
     if (rc == 0 && (bytes == 0 || bytes > limit))
         return mr_fail(MR_EINVAL,
-                       "max-message: %s is not from 1 byte to the pipeline's own limit, %" PRIu64,
+                       "max_message: %s is not from 1 byte to the pipeline's own limit, %" PRIu64,
                        size, limit);
     struct lobby *lobby = port->self = rc < 0 ? NULL : calloc(1, sizeof *lobby);
     if (!lobby)
@@ -299,7 +299,7 @@ static void shm_close(struct mr_port *port)
 const struct mr_kind mr_shm_server = {
     .name = "shm",
     .argument = "SOCKET_PATH",
-    .options = (const char *const[]){"mode", "clients", "max-message", NULL},
+    .options = (const char *const[]){"mode", "clients", "max_message", NULL},
     .open = shm_open_port,
     .close = shm_close,
     .host = shm_main,

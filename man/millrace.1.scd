@@ -67,6 +67,10 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 	several and keeps their order; a stage that keeps state is then refused.
 	*CUDA_VISIBLE_DEVICES* decides which GPUs there are, and their indices.
 
+*--attach* shm:_SOCKET_PATH_
+	Uses the stages and the GPU of the run that serves there, and makes no CUDA
+	call. It takes one source.
+
 *--summary* _FILE_
 	Writes the final counts as JSON.
 

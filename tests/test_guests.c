@@ -233,7 +233,7 @@ static void wrong_uses_are_named(void **state)
     mr_writer *writer;
     struct mr_options options = {sizeof options, .attach = socket_spec()};
     assert_fails(mr_pipeline_create(&other, &options), MR_EIO, "cannot reach a server");
-    mr_pipeline *server = server_start(plain, "pass", ",max-message=32KiB");
+    mr_pipeline *server = server_start(plain, "pass", ",max_message=32KiB");
     options.max_message_bytes = MIB;
     assert_fails(mr_pipeline_create(&other, &options), MR_EINVAL, "the server's limit of 32768");
     struct rig guest = rig_make((struct mr_options){.attach = socket_spec()}, "", 0);

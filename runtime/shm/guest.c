@@ -109,7 +109,7 @@ static int size_ring(const mr_pipeline *pipeline, uint64_t max_bytes, uint32_t *
     if (bytes > MOST_RING_BYTES)
         return mr_fail(MR_EINVAL,
                        "a client's message of %" PRIu64 " bytes, or what the stages could make of "
-                       "it, is over the limit of 512 MiB; lower the server's max-message=",
+                       "it, is over the limit of 512 MiB; lower the server's max_message=",
                        max_bytes);
     for (*out = LEAST_RING_BYTES; *out < bytes;)
         *out *= 2;

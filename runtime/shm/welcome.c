@@ -33,7 +33,7 @@ static int check(const mr_pipeline *pipeline, const struct mr_hello *hello, size
     if (rc == 0 && hello->max_bytes > limit)
         return mr_fail(MR_EINVAL,
                        "max-message: %" PRIu64 " bytes is over the server's limit of %" PRIu64
-                       "; raise max-message= in the server's spec",
+                       "; raise max_message= in the server's spec",
                        hello->max_bytes, limit);
     return rc;
 }

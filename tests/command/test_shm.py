@@ -84,7 +84,7 @@ def test_clients_are_killed_200_times_while_a_steady_one_loses_nothing(start, at
                 victim.send_signal(SIGSTOP)
             victim.kill()
 
-    server = start("--serve shm:gpu,max-message=1KiB")
+    server = start("--serve shm:gpu,max_message=1KiB")
     steady, sent = attach(), 0
     assert ask(steady, b"first\n") == b"first\n"
     before = held_by(server.process)

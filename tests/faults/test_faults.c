@@ -118,7 +118,7 @@ static int shared(mr_pipeline *server)
     mr_writer *writer;
     mr_reader *reader;
     struct mr_message result = {0};
-    int rc = mr_serve_open(server, "shm:socket,max-message=100");
+    int rc = mr_serve_open(server, "shm:socket,max_message=100");
     rc = rc < 0 ? rc : mr_pipeline_start(server);
     rc = rc < 0 ? rc : mr_pipeline_create(&guest, &options);
     rc = rc < 0 ? rc : mr_writer_open(guest, &writer);

@@ -48,7 +48,7 @@ def test_forked_workers_of_the_server_attach_to_it():
 
         with millrace.Pipeline(backend=BACKEND) as server:
             server.add_stage({SCRAMBLE!r})
-            server.add_server("shm:gpu,max-message=1KiB")
+            server.add_server("shm:gpu,max_message=1KiB")
             server.start()
             with multiprocessing.get_context("fork").Pool(3) as workers:
                 assert workers.map(work, range(6)) == [(BACKEND, True)] * 6
@@ -81,7 +81,7 @@ def test_another_process_borrows_on_the_device_and_either_may_die_first(first_to
 
 def test_the_server_counts_its_clients(make):
     server = make()
-    server.add_server("shm:gpu,max-message=1KiB")
+    server.add_server("shm:gpu,max_message=1KiB")
     server.start()
     with millrace.Pipeline(attach="shm:gpu") as client:
         rows = np.arange(60, dtype=np.uint8).reshape(6, 10)
