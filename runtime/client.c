@@ -125,21 +125,13 @@ void mr_client_add_verdicts(const mr_client *client, struct mr_tally *sum)
         sum->verdicts[i] += mr_load_acquire(&client->post->verdicts[i]);
 }
 
-static uint64_t total(const struct mr_tally *tally)
-{
-    uint64_t count = 0;
-    for (unsigned i = MR_PASSED; i <= MR_DROPPED; i++)
-        count += tally->verdicts[i];
-    return count;
-}
-
 /* A head has few bits, so it is read as a distance from the verdicts collected before. */
 static uint64_t messages_below(const mr_client *client, unsigned bell)
 {
     struct mr_tally collected = {0};
     mr_client_add_verdicts(client, &collected);
     uint64_t head = mr_load_acquire(client->lane.host_bells[bell].words);
-    return total(&collected) + mr_head_messages_past(head, total(&collected));
+    return mr_verdict_count(&collected) + mr_head_messages_past(head, mr_verdict_count(&collected));
 }
 
 uint64_t mr_client_accepted(const mr_client *client)
@@ -190,10 +182,10 @@ void mr_clients_seal(mr_pipeline *pipeline)
         const mr_client *client = pipeline->clients[i];
         struct mr_tally tally = {0};
         mr_client_add_verdicts(client, &tally);
-        if (mr_client_delivered(client) > total(&tally))
+        if (mr_client_delivered(client) > mr_verdict_count(&tally))
             tally.verdicts[client->lane.results->status]++;
         uint64_t accepted = mr_client_accepted(client);
-        tally.verdicts[MR_DROPPED] += accepted - total(&tally);
+        tally.verdicts[MR_DROPPED] += accepted - mr_verdict_count(&tally);
         for (unsigned status = MR_PASSED; status <= MR_DROPPED; status++)
             pipeline->final_tally.verdicts[status] += tally.verdicts[status];
         pipeline->final_requests += accepted;

@@ -21,6 +21,14 @@ struct mr_fates {
     } at[MR_MAX_HOPS];
 };
 
+static inline uint64_t mr_verdict_count(const struct mr_tally *tally)
+{
+    uint64_t count = 0;
+    for (unsigned i = MR_PASSED; i <= MR_DROPPED; i++)
+        count += tally->verdicts[i];
+    return count;
+}
+
 /* One input and what became of it. */
 struct mr_entry {
     uint8_t *input, *room;

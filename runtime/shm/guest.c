@@ -15,14 +15,6 @@ static struct mr_receipt *receipt_of(const mr_pipeline *pipeline, uint32_t lane)
     return &pipeline->seats->control->receipts[lane];
 }
 
-static uint64_t verdict_count(const struct mr_tally *tally)
-{
-    uint64_t count = 0;
-    for (unsigned i = MR_PASSED; i <= MR_DROPPED; i++)
-        count += tally->verdicts[i];
-    return count;
-}
-
 struct mr_tally mr_guest_tally(const mr_pipeline *pipeline, uint32_t lane)
 {
     const struct mr_receipt *receipt = receipt_of(pipeline, lane);
@@ -30,14 +22,14 @@ struct mr_tally mr_guest_tally(const mr_pipeline *pipeline, uint32_t lane)
     for (unsigned i = MR_PASSED; i <= MR_DROPPED; i++)
         tally.verdicts[i] = mr_load_acquire(&receipt->verdicts[i]);
     /* Two kernels write a receipt, and the first one's word may come last. */
-    tally.sequence = mr_max(mr_load_relaxed(&receipt->admitted), verdict_count(&tally));
+    tally.sequence = mr_max(mr_load_relaxed(&receipt->admitted), mr_verdict_count(&tally));
     return tally;
 }
 
 uint64_t mr_guest_finished(const mr_pipeline *pipeline, uint32_t lane)
 {
     struct mr_tally tally = mr_guest_tally(pipeline, lane);
-    return verdict_count(&tally);
+    return mr_verdict_count(&tally);
 }
 
 bool mr_guest_is_barred(const mr_pipeline *pipeline, const struct mr_guest *guest)
@@ -65,7 +57,7 @@ struct mr_tally mr_guests_tally(const mr_pipeline *pipeline, uint32_t *present)
         *present += guests->present[lane] && !is_sealed;
     }
     pthread_mutex_unlock(&guests->mutex);
-    sum.verdicts[MR_DROPPED] += is_sealed ? sum.sequence - verdict_count(&sum) : 0;
+    sum.verdicts[MR_DROPPED] += is_sealed ? sum.sequence - mr_verdict_count(&sum) : 0;
     return sum;
 }
 
@@ -79,7 +71,7 @@ bool mr_guests_are_owed(const mr_pipeline *pipeline, uint64_t *accepted)
             continue;
         uint64_t claimed = mr_guest_porch(guest)->accepted & ~MR_LANE_CLOSED;
         struct mr_tally tally = mr_guest_tally(pipeline, lane);
-        is_owed |= verdict_count(&tally) < mr_max(claimed, tally.sequence);
+        is_owed |= mr_verdict_count(&tally) < mr_max(claimed, tally.sequence);
         *accepted += claimed;
     }
     return is_owed;
@@ -252,7 +244,7 @@ int mr_guest_admit(mr_pipeline *pipeline, const struct mr_hello *hello, struct m
 static bool is_quiet(const mr_pipeline *pipeline, const struct mr_guest *guest)
 {
     struct mr_tally tally = mr_guest_tally(pipeline, guest->index);
-    return verdict_count(&tally) == tally.sequence;
+    return mr_verdict_count(&tally) == tally.sequence;
 }
 
 bool mr_guest_remove(mr_pipeline *pipeline, struct mr_guest *guest)
