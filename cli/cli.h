@@ -40,6 +40,9 @@ struct request {
     bool wants_help;
 };
 
+/* Writes up to `size` bytes of users' text, with its control characters shown and not obeyed. */
+void write_safely(FILE *to, const char *text, size_t size);
+
 /* Writes one line to standard error. Control characters in users' text are shown, not obeyed. */
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -1,7 +1,6 @@
 #include "cli.h"
 #include "progress.h"
 
-#include <ctype.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -9,24 +8,38 @@
 #include <time.h>
 #include <unistd.h>
 
+void write_safely(FILE *to, const char *text, size_t size)
+{
+    const unsigned char *c = (const unsigned char *)text, *end = c + strnlen(text, size);
+    for (; c < end; c++) {
+        bool is_upper = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0; /* a C1 control, in UTF-8 */
+        c += is_upper;
+        if (is_upper || (*c < ' ' && *c != '\t') || *c == 0x7f)
+            fprintf(to, "\\x%02x", *c);
+        else
+            fputc(*c, to);
+    }
+}
+
 void say(const char *format, ...)
 {
-    char text[8192], line[4 * sizeof text];
+    char text[8192], line[4 * sizeof text] = "";
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    char *end = line;
-    for (const char *c = text; *c; c++) {
-        if (iscntrl((unsigned char)*c) && *c != '\t')
-            end += sprintf(end, *c == '\n' ? "\n  " : "\\x%02x", *c);
-        else
-            *end++ = *c;
+    FILE *to = fmemopen(line, sizeof line, "w"); /* so that the line leaves in one write */
+    for (const char *rest = text; to && *rest;) {
+        size_t size = strcspn(rest, "\n");
+        write_safely(to, rest, size);
+        fputs(rest[size] ? "\n  " : "", to);
+        rest += size + (rest[size] != '\0');
     }
-    *end = '\0';
+    if (to)
+        fclose(to);
     flockfile(stderr);
     progress_erase();
-    fprintf(stderr, "millrace: %s\n", line);
+    fprintf(stderr, "millrace: %s\n", to ? line : "no memory for a note");
     funlockfile(stderr);
 }
 

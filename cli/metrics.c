@@ -10,8 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_CONNECTIONS 128U
-#define SILENCE_S 10U /* after which a connection is closed */
+#define KEPT_CONNECTIONS 64U
+#define MOST_CONNECTIONS (2 * KEPT_CONNECTIONS) /* with those that are being closed */
+#define SILENCE_S 10U                           /* after which a connection is closed */
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
 static struct MHD_Daemon *server;
@@ -26,11 +27,13 @@ static bool is_healthy(const json_t *status)
 
 static void write_health(FILE *to, const json_t *status)
 {
-    if (is_healthy(status))
-        fprintf(to, "ok: %s\n", text_at(status, "state"));
-    else
-        fprintf(to, "%s: %s\n", text_at(status, "state"),
-                text_at(json_object_get(status, "bottleneck"), "text"));
+    bool is_ok = is_healthy(status);
+    fprintf(to, "%s: ", is_ok ? "ok" : text_at(status, "state"));
+    write_safely(to,
+                 is_ok ? text_at(status, "state")
+                       : text_at(json_object_get(status, "bottleneck"), "text"),
+                 SIZE_MAX);
+    fputc('\n', to);
 }
 
 static void write_status(FILE *to, const json_t *status)
@@ -101,6 +104,27 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
     return reply_with_page(connection, page);
 }
 
+/* The oldest connection gives way, so that clients that never finish cannot shut a probe out. */
+static void keep_room(void *context, struct MHD_Connection *connection, void **state,
+                      enum MHD_ConnectionNotificationCode what)
+{
+    static int fds[KEPT_CONNECTIONS];
+    static unsigned count;
+    int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    bool is_new = what == MHD_CONNECTION_NOTIFY_STARTED,
+         is_full = is_new && count == KEPT_CONNECTIONS;
+    unsigned kept = 0;
+    (void)context, (void)state;
+    if (is_full)
+        shutdown(fds[0], SHUT_RDWR);
+    for (unsigned i = is_full; i < count; i++)
+        if (fds[i] != fd)
+            fds[kept++] = fds[i];
+    if (is_new)
+        fds[kept++] = fd;
+    count = kept;
+}
+
 /* Returns the socket, or -1 with errno set. */
 static int listen_on(const struct addrinfo *address)
 {
@@ -139,7 +163,7 @@ bool metrics_open(const char *address)
         server = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer,
                                   NULL, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT,
                                   MOST_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT, SILENCE_S,
-                                  MHD_OPTION_END);
+                                  MHD_OPTION_NOTIFY_CONNECTION, keep_room, NULL, MHD_OPTION_END);
     if (server)
         name_port(fd);
     else

@@ -1,4 +1,5 @@
 /* The screen of millrace top. */
+#include "cli.h"
 #include "status.h"
 
 #include <stdbool.h>
@@ -82,19 +83,6 @@ static struct words cell_words(struct column column, const json_t *before, const
     return words;
 }
 
-/* Control characters in users' text are shown, not obeyed. In UTF-8 the upper ones follow 0xc2. */
-static void write_safely(FILE *to, const char *text)
-{
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        bool is_upper = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0;
-        c += is_upper;
-        if (is_upper || *c < ' ' || *c == 0x7f)
-            fprintf(to, "\\x%02x", *c);
-        else
-            fputc(*c, to);
-    }
-}
-
 static bool is_bottleneck(const json_t *status, const char *role, size_t index)
 {
     const json_t *bottleneck = json_object_get(status, "bottleneck");
@@ -118,7 +106,7 @@ static void write_table(FILE *to, const struct table *table, const json_t *befor
         for (size_t i = 0; i < COLUMNS; i++)
             fprintf(to, " %9s", cell_words(table->columns[i], old_row, row, seconds).text);
         fputs(number_at(row, "takes_dead_letters") > 0 ? "  dead letters: " : "  ", to);
-        write_safely(to, text_at(row, "spec"));
+        write_safely(to, text_at(row, "spec"), SIZE_MAX);
         fputc('\n', to);
     }
 }
@@ -154,15 +142,15 @@ void write_screen(FILE *to, const json_t *before, const json_t *now)
 {
     double seconds = number_at(now, "clock") - number_at(before, "clock");
     seconds = seconds > 0 ? seconds : 1;
-    write_safely(to, text_at(now, "state"));
+    write_safely(to, text_at(now, "state"), SIZE_MAX);
     if (number_at(now, "stalled_for") > 0)
         fprintf(to, " for %s", seconds_words(number_at(now, "stalled_for")).text);
     fputs(" on ", to);
-    write_safely(to, text_at(now, "backend"));
+    write_safely(to, text_at(now, "backend"), SIZE_MAX);
     fprintf(to, "; launches %s, stalls %s, pinned %.0f MiB\nbottleneck: ",
             count_words(number_at(now, "launches")).text,
             count_words(number_at(now, "stalls")).text, number_at(now, "pinned_bytes") / (1 << 20));
-    write_safely(to, text_at(json_object_get(now, "bottleneck"), "text"));
+    write_safely(to, text_at(json_object_get(now, "bottleneck"), "text"), SIZE_MAX);
     fprintf(
         to, "\naccepted %s: passed %s, filtered %s, dropped %s, failed %s\n",
         count_words(number_at(now, "accepted")).text, count_words(number_at(now, "passed")).text,

@@ -3,17 +3,28 @@
 #include "cli.h"
 
 #include <limits.h>
+#include <string.h>
+
+/* The length of the UTF-8 character that starts here, or 0. */
+static size_t character_size(const char *text)
+{
+    unsigned char first = (unsigned char)*text;
+    size_t size = first < 0xc0 ? 1 : first < 0xe0 ? 2 : first < 0xf0 ? 3 : 4;
+    json_t *character = json_stringn(text, strnlen(text, size));
+    json_decref(character);
+    return character ? size : 0;
+}
 
 /* JSON holds only Unicode, so bytes that are not UTF-8 are read as Latin-1. */
 json_t *json_text(const char *text)
 {
     json_t *string = json_string(text);
     char wide[2 * PATH_MAX], *end = wide;
-    for (; !string && *text && end + 2 < wide + sizeof wide; text++) {
-        unsigned char byte = (unsigned char)*text;
-        if (byte >= 0x80)
-            *end++ = (char)(0xc0 | byte >> 6);
-        *end++ = (char)(byte >= 0x80 ? byte & 0xbf : byte);
+    while (!string && *text && end + 4 < wide + sizeof wide) {
+        size_t size = character_size(text);
+        const char as_latin[] = {(char)(0xc0 | (unsigned char)*text >> 6), (char)(*text & 0xbf)};
+        end = mempcpy(end, size ? text : as_latin, size ? size : sizeof as_latin);
+        text += size ? size : 1;
     }
     return string ? string : json_stringn(wide, (size_t)(end - wide));
 }

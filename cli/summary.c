@@ -73,6 +73,9 @@ enum status summarise(const mr_pipeline *pipeline, const char *failure, const ch
         ", failed %" PRIu64 "; refused %" PRIu64,
         counts.accepted, counts.passed, counts.filtered, counts.dropped, counts.failed,
         counts.refused);
+    if (counts.excused)
+        say("%" PRIu64 " of the failed and dropped were shm clients', and are theirs to report",
+            counts.excused);
     json_t *summary = json_pack("{s:i,s:s}", "version", SUMMARY_VERSION, "backend",
                                 mr_pipeline_backend(pipeline));
     put_count(summary, "accepted", counts.accepted);
@@ -86,6 +89,7 @@ enum status summarise(const mr_pipeline *pipeline, const char *failure, const ch
     json_object_set_new(summary, "error", failure ? json_text(failure) : json_null());
     bool is_written = !path || write_summary(summary, path);
     json_decref(summary);
-    bool is_clean = !failure && !has_lost && !counts.dropped && !counts.failed && !counts.refused;
+    bool is_clean = !failure && !has_lost && counts.dropped + counts.failed == counts.excused &&
+                    !counts.refused;
     return is_clean && is_written ? CLEAN : FAILED;
 }

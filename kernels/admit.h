@@ -55,8 +55,7 @@ MR_FN bool mr_extents_follow(const struct mr_lane *lane, struct mr_extents next,
 
 MR_FN bool mr_guest_is_shut_out(const struct mr_block *block, uint32_t lane)
 {
-    return block->memory->ledger.tracks[lane].is_barred ||
-           block->memory->cancelled[lane] == MR_SHUT_OUT;
+    return block->memory->ledger.tracks[lane].is_barred || block->memory->shut_lanes >> lane & 1;
 }
 
 /* Lane 0 only. */

@@ -36,8 +36,8 @@ struct mr_block_memory {
     struct mr_plan plan;
     struct mr_job job; /* the one being cut or run */
     uint64_t job_number;
-    uint32_t place; /* among the blocks of both sides */
-    uint64_t cancelled[MR_MAX_LANES];
+    uint32_t place;                               /* among the blocks of both sides */
+    uint64_t cancelled[MR_MAX_LANES], shut_lanes; /* as they were at the launch */
 
     /* The leader's alone: */
     struct mr_ledger ledger;

@@ -134,6 +134,17 @@ MR_FN void mr_cut_job(const struct mr_block *block, uint32_t lane, uint32_t coun
     mr_ledger_add(block, track->cut > job.first ? track->cut : 0);
 }
 
+/* An ordinary job drops a cancelled message, once the slices that are out have left it alone. */
+MR_FN void mr_cut_no_more_slices(const struct mr_block *block, struct mr_track *track)
+{
+    mr_group_sync(block->group);
+    if (block->group.lane == 0) {
+        track->slices = track->slices_cut;
+        track->barrier = block->memory->ledger.posted;
+    }
+    mr_group_sync(block->group);
+}
+
 MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t index)
 {
     const struct mr_lane *lane = &block->memory->plan.lanes[index];
@@ -143,9 +154,10 @@ MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t index)
         return false;
     bool is_slicing = track->slices_cut < track->slices;
     bool is_cancelled = mr_is_cancelled(block, index, track->cut);
-    /* An ordinary job drops a cancelled message, once its slices have left it alone. */
-    if (is_slicing && is_cancelled && block->memory->ledger.posted > block->memory->ledger.retired)
+    if (is_slicing && is_cancelled) {
+        mr_cut_no_more_slices(block, track);
         return false;
+    }
     uint32_t count = is_slicing ? 1 : mr_batch_count(block, lane, track->cut, waiting);
     struct mr_item *first = mr_lane_item(lane, track->cut);
     const struct mr_item *last = mr_lane_item(lane, track->cut + count - 1);
@@ -161,7 +173,6 @@ MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t index)
         mr_group_sync(block->group);
     if (block->group.lane == 0) {
         track->options = has_begun ? track->options : block->launch.options;
-        track->slices = is_cancelled ? track->slices_cut : track->slices;
         mr_cut_job(block, index, count, bytes);
     }
     mr_group_sync(block->group);

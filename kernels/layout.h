@@ -181,11 +181,10 @@ struct MR_ALIGNED(128) mr_receipt {
     uint64_t verdicts[MR_CANCELLED + 1];
 };
 
-#define MR_SHUT_OUT UINT64_MAX /* as a guest's count of cancelled messages: admit no more */
-
 struct mr_control {
     uint64_t retire MR_ALIGNED(128);  /* the control flag: launches up to this one must leave */
     uint64_t cancelled[MR_MAX_LANES]; /* messages below these counts are abandoned */
+    uint64_t shut_lanes;              /* a bit for each guest that may put no more in */
     struct mr_presence presence[MR_MAX_HOPS][2];
     struct mr_receipt receipts[MR_MAX_LANES];
 };

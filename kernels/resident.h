@@ -57,6 +57,8 @@ MR_FN void mr_block_live(struct mr_block *block)
     uint64_t unused_bytes = (MR_MAX_LANES - plan->lane_count) * sizeof(struct mr_lane);
     for (uint32_t i = group.lane; i < plan->lane_count; i += group.width)
         block->memory->cancelled[i] = mr_load_relaxed_sys(&plan->control->cancelled[i]);
+    if (group.lane == group.width - 1)
+        block->memory->shut_lanes = mr_load_relaxed_sys(&plan->control->shut_lanes);
     mr_copy_words(group, &block->memory->plan, plan, sizeof *plan - unused_bytes);
     block->hop = &block->memory->plan.hops[block->launch.hop];
 

@@ -110,9 +110,10 @@ A _PATH_ of - is a standard stream. Input files may be gzipped.
 *router*:_ENDPOINT_ [,status] [,envelope=_N_] [,queue=_SIZE_]
 	Answers ZeroMQ REQ and DEALER sockets with each request's outputs.
 
-*shm*:_SOCKET_PATH_ [,mode=_OCTAL_] [,clients=_N_] [,max_message=_SIZE_]
+*shm*:_SOCKET_PATH_ [,mode=_OCTAL_] [,clients=_N_] [,max_message=_SIZE_] [,share_state]
 	Lends shared rings to processes that *--attach*. The socket's mode (600)
 	decides who may. It takes up to 64 clients, with messages of up to 4MiB.
+	A stage with shared or keyed state needs share_state.
 
 # ZEROMQ
 

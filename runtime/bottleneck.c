@@ -50,9 +50,9 @@ static void blame_stages(mr_pipeline *pipeline, struct mr_lookout *lookout,
 {
     uint32_t count = pipeline->chain.count;
     if (count > 1 && lookout->for_stages >= SURE &&
-        lookout->looked_ns - lookout->called_ns >= MR_SECOND) {
+        lookout->looked_ns - lookout->voted_ns >= MR_SECOND) {
         struct mr_held held[MR_MAX_HOPS] = {0};
-        lookout->called_ns = lookout->looked_ns;
+        lookout->voted_ns = lookout->looked_ns;
         bool is_known = mr_roster_call(pipeline, held);
         for (uint32_t i = 0; is_known && i < count; i++)
             lookout->for_stage[i] = fade(lookout->for_stage[i], held[i + 1].count > 0);

@@ -111,6 +111,9 @@ int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
         struct mr_tally guests = mr_guests_tally(pipeline, &attached);
         add_verdicts(&sum, guests);
         counters.accepted += guests.sequence;
+        counters.excused = guests.verdicts[MR_FAILED] + guests.verdicts[MR_DROPPED];
+        sum.verdicts[MR_DROPPED] +=
+            phase == MR_ENDED ? guests.sequence - mr_verdict_count(&guests) : 0;
     }
     counters.attached = attached;
     counters.accepted += phase == MR_ENDED ? pipeline->final_requests : 0;

@@ -11,6 +11,14 @@ struct mr_standstill {
     uint64_t position, still_ns;
 };
 
+/* What the latest roster showed, while `lane` stood at `position`. */
+struct mr_holder {
+    uint32_t hop; /* or 0 */
+    struct mr_held held;
+    uint32_t lane;
+    uint64_t position;
+};
+
 struct mr_lookout {
     uint64_t looked_ns, caught_up_ns;
     uint64_t step_ns; /* since the look before */
@@ -21,14 +29,17 @@ struct mr_lookout {
     /* For stalls: */
     struct mr_standstill in_stages[MR_MAX_LANES], in_sinks[MR_MAX_READERS], on_device;
     uint64_t next_note_ns[MR_AT_DEVICE + 1];
+    struct mr_holder holder;
     bool has_noted;
+    char note[600]; /* for the log, once the finding is out */
 
     /* For the bottleneck, votes that fade: */
+    uint64_t voted_ns; /* of the latest roster for a vote */
     uint32_t for_sources, for_stages, for_sink[MR_MAX_READERS], for_stage[MR_MAX_STAGES];
 };
 
 /* Both revise `health`, which holds the finding of the look before. The first returns whether there
- * is a stall, and notes one's beginning and end. */
+ * is a stall, and leaves a note of one's beginning and end. */
 bool mr_find_stall(mr_pipeline *pipeline, struct mr_lookout *lookout, struct mr_health *health);
 void mr_find_bottleneck(mr_pipeline *pipeline, struct mr_lookout *lookout,
                         struct mr_health *health);

@@ -79,10 +79,15 @@ uint64_t mr_monitor_look(mr_pipeline *pipeline, uint64_t now)
     monitor->health = health;
     pthread_mutex_unlock(&monitor->mutex);
 
+    monitor->logging_ns = now;
+    if (*lookout->note)
+        mr_note_always(&pipeline->settings, "%s", lookout->note);
+    *lookout->note = '\0';
     if (now - lookout->caught_up_ns >= MR_SECOND) {
         lookout->caught_up_ns = now;
         mr_log_catch_up(&pipeline->settings);
     }
+    monitor->logging_ns = 0;
     return now + (lookout->is_quiet && !mr_relay_is_resident(pipeline) ? PARKED_LOOK_NS : LOOK_NS);
 }
 
@@ -109,6 +114,12 @@ int mr_pipeline_health(mr_pipeline *pipeline, struct mr_health *out)
     struct mr_health health = monitor->health;
     pthread_mutex_unlock(&monitor->mutex);
     health.heartbeat_age_ns = monitor->pulses[0].age_ns;
+    uint64_t logging_ns = monitor->logging_ns;
+    if (logging_ns && mr_clock_ns() - logging_ns > 2 * MR_STALL_NS) {
+        health.state = MR_STATE_STALLED;
+        mr_blame(&health, MR_AT_SOURCES, MR_ALL,
+                 "the log has not taken a note, and that holds up the pipeline");
+    }
     health.state = state_now(pipeline, health.state == MR_STATE_STALLED);
     if (health.state == MR_STATE_PAUSED || health.state == MR_STATE_ENDED)
         mr_blame(&health, MR_AT_SOURCES, MR_ALL, "the pipeline %s",

@@ -77,6 +77,12 @@ int mr_options_set(struct mr_options *options, const char *name, const char *val
     const char *names = "backend|lease|idle|stop-timeout|blocks|ring|cpu-width|max-message|memory|"
                         "cpus|device|attach";
     int rc = mr_parse_choice("option", name, names);
+    size_t end = offsetof(struct mr_options, device) + sizeof(char *) * (rc == ATTACH ? 2 : 1);
+    if (rc >= DEVICE && options->struct_size < end)
+        return mr_fail(
+            MR_EINVAL,
+            "%s: mr_options.struct_size leaves no room for it; set that, or rebuild the program",
+            name);
     switch (rc) {
     case BACKEND:
         rc = mr_parse_choice(name, value, "auto|cuda|cpu");

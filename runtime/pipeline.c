@@ -182,6 +182,10 @@ int mr_pipeline_start(mr_pipeline *pipeline)
     int rc = mr_pipeline_require_unstarted(pipeline, "another start");
     bool has_clients_alone = (pipeline->client_count || pipeline->guests.capacity) &&
                              !pipeline->writer_count && !pipeline->reader_count;
+    if (rc == 0 && pipeline->guests.capacity && pipeline->reader_count && !pipeline->writer_count)
+        return mr_fail(
+            MR_ESTATE,
+            "the sinks would get nothing: results go to the shm clients, so give them the sinks");
     if (rc == 0 && !has_clients_alone && (!pipeline->writer_count || !pipeline->reader_count))
         return mr_fail(MR_ESTATE, "the pipeline has no %s",
                        pipeline->writer_count ? "sink or reader" : "source or writer");

@@ -5,6 +5,7 @@
 #include "step.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #define NAME_BYTES 300 /* so that the cause is never cut off */
 
@@ -105,14 +106,34 @@ static uint32_t find_holder(const mr_pipeline *pipeline, const struct mr_held *h
     return holder;
 }
 
-static void blame_stages(mr_pipeline *pipeline, const struct mr_lookout *lookout, uint32_t lane,
-                         struct mr_health *health)
+/* A job has many messages, and no verdict comes until its end. So while verdicts are overdue, the
+ * roster tells whether a stage has gone on to another message. */
+static bool has_stage_moved(mr_pipeline *pipeline, struct mr_lookout *lookout, struct worst stages)
 {
     struct mr_held held[MR_MAX_HOPS] = {0};
-    uint32_t hop = mr_roster_call(pipeline, held) ? find_holder(pipeline, held, lane) : 0;
+    uint64_t position = lookout->in_stages[stages.index].position;
+    if (stages.still_ns < MR_STALL_NS / 2 ||
+        lookout->looked_ns - lookout->called_ns < MR_STALL_NS / 4)
+        return false;
+    lookout->called_ns = lookout->looked_ns;
+    uint32_t hop = mr_roster_call(pipeline, held) ? find_holder(pipeline, held, stages.index) : 0;
+    struct mr_holder before = lookout->holder, now = {hop, held[hop], stages.index, position};
+    bool is_same_wait = before.hop && before.lane == now.lane && before.position == position;
+    if (hop || !is_same_wait) /* between two launches, nobody holds anything */
+        lookout->holder = now;
+    return hop && is_same_wait &&
+           (hop != before.hop || now.held.lane != before.held.lane ||
+            now.held.first > before.held.first);
+}
+
+static void blame_stages(const mr_pipeline *pipeline, const struct mr_lookout *lookout,
+                         uint32_t lane, struct mr_health *health)
+{
     uint64_t oldest = lookout->in_stages[lane].position;
+    const struct mr_holder *holder = &lookout->holder;
+    uint32_t hop = holder->lane == lane && holder->position == oldest ? holder->hop : 0;
     char messages[128];
-    mr_held_describe(pipeline, hop ? held[hop] : (struct mr_held){lane, 1, oldest, oldest},
+    mr_held_describe(pipeline, hop ? holder->held : (struct mr_held){lane, 1, oldest, oldest},
                      messages, sizeof messages);
     if (hop)
         mr_blame(health, MR_AT_STAGE, hop - 1, "the stage %.*s holds %s", NAME_BYTES,
@@ -121,6 +142,9 @@ static void blame_stages(mr_pipeline *pipeline, const struct mr_lookout *lookout
         mr_blame(health, MR_AT_STAGE, MR_ALL, "the server has not finished %s", messages);
     else if (pipeline->monitor->pulses[0].age_ns >= MR_STALL_NS / 2)
         blame_device(pipeline, health);
+    else if (pipeline->chain.count == 1)
+        mr_blame(health, MR_AT_STAGE, 0, "the stage %.*s has not finished %s", NAME_BYTES,
+                 pipeline->steps[0]->name, messages);
     else
         mr_blame(health, MR_AT_STAGE, MR_ALL, "the stages have not finished %s", messages);
 }
@@ -136,16 +160,15 @@ static void note_stall(const mr_pipeline *pipeline, struct mr_lookout *lookout,
         return;
     *next_ns = lookout->looked_ns + MR_STALL_NOTE_GAP_NS;
     lookout->has_noted = true;
-    mr_note_always(&pipeline->settings, "stalled for %" PRIu64 " s: %s",
-                   health->stalled_ns / MR_SECOND, health->text);
+    snprintf(lookout->note, sizeof lookout->note, "stalled for %" PRIu64 " s: %s",
+             health->stalled_ns / MR_SECOND, health->text);
 }
 
-static void end_stall(const mr_pipeline *pipeline, struct mr_lookout *lookout,
-                      struct mr_health *health)
+static void end_stall(struct mr_lookout *lookout, struct mr_health *health)
 {
     if (lookout->has_noted)
-        mr_note_always(&pipeline->settings, "the stall has ended, after %" PRIu64 " s",
-                       health->stalled_ns / MR_SECOND);
+        snprintf(lookout->note, sizeof lookout->note, "the stall has ended, after %" PRIu64 " s",
+                 health->stalled_ns / MR_SECOND);
     lookout->has_noted = false;
     health->state = MR_STATE_RUNNING;
     health->stalled_ns = 0;
@@ -154,13 +177,18 @@ static void end_stall(const mr_pipeline *pipeline, struct mr_lookout *lookout,
 bool mr_find_stall(mr_pipeline *pipeline, struct mr_lookout *lookout, struct mr_health *health)
 {
     struct worst stages = follow_stages(pipeline, lookout), sinks = follow_sinks(pipeline, lookout);
+    if (has_stage_moved(pipeline, lookout, stages)) {
+        for (uint32_t i = 0; i < MR_MAX_LANES; i++)
+            lookout->in_stages[i].still_ns = 0;
+        stages.still_ns = 0;
+    }
     /* The producer runs no user's code, so only the device can keep it from beating. */
     follow(lookout, &lookout->on_device, mr_hop_is_resident(pipeline, 0),
            pipeline->monitor->pulses[0].heartbeat);
     uint64_t device_ns = lookout->on_device.still_ns;
     uint64_t still_ns = mr_max(mr_max(stages.still_ns, sinks.still_ns), device_ns);
     if (still_ns < MR_STALL_NS) {
-        end_stall(pipeline, lookout, health);
+        end_stall(lookout, health);
         return false;
     }
     bool is_new = health->state != MR_STATE_STALLED;
@@ -168,8 +196,7 @@ bool mr_find_stall(mr_pipeline *pipeline, struct mr_lookout *lookout, struct mr_
         blame_device(pipeline, health);
     } else if (stages.still_ns < MR_STALL_NS) {
         blame_sink(pipeline, sinks.index, health);
-    } else if (is_new || lookout->looked_ns - lookout->called_ns >= MR_STALL_NS) {
-        lookout->called_ns = lookout->looked_ns;
+    } else {
         blame_stages(pipeline, lookout, stages.index, health);
     }
     health->state = MR_STATE_STALLED;

@@ -4,6 +4,7 @@
 #include "counters.h"
 #include "fault.h"
 #include "keeper.h"
+#include "level.h"
 #include "port.h"
 #include "reader.h"
 #include "step.h"
@@ -45,14 +46,16 @@ static bool serve_readers(mr_pipeline *pipeline, struct mr_progress progress, bo
 static void report_deadline(mr_pipeline *pipeline)
 {
     const char *culprit = "the stages had not finished", *name = "";
+    struct mr_progress progress = mr_pipeline_progress(pipeline);
+    bool is_delivered = progress.delivered == progress.accepted;
     for (const struct mr_port *port = pipeline->ports; port; port = port->next) {
-        if (port->reader && !port->is_done && (port->is_stalled || !*name)) {
+        if (port->reader && !port->is_done &&
+            (port->is_stalled || (!*name && (is_delivered || mr_reader_backlog(port->reader))))) {
             culprit = "messages were still waiting for ";
             name = port->name;
         }
     }
-    struct mr_progress progress = mr_pipeline_progress(pipeline);
-    if (progress.delivered == progress.accepted && pipeline->open_lanes && !*name)
+    if (is_delivered && pipeline->open_lanes && !*name)
         culprit = "a source was still waiting for a reader to release its messages";
     int rc = mr_fail(MR_EDEADLINE, "the drain met its deadline of %" PRIu64 " ms: %s%s",
                      pipeline->settings.stop_timeout_ns / MR_MS, culprit, name);

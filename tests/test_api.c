@@ -204,6 +204,8 @@ static void options_take_units(void **state)
 {
     (void)state;
     struct mr_options options = {.struct_size = sizeof options};
+    struct mr_options older = {.struct_size = offsetof(struct mr_options, device)};
+    assert_fails(mr_options_set(&older, "device", "0"), MR_EINVAL, "no room");
     ok(mr_options_set(&options, "lease", "2.5ms"));
     ok(mr_options_set(&options, "idle", "off"));
     ok(mr_options_set(&options, "max-message", "3MiB"));

@@ -161,10 +161,11 @@ static void endless_work_ends_with_a_cancel_a_departure_or_an_abort(void **state
     mr_pipeline *server = server_start((struct mr_options){.blocks = 3}, "endless", "");
     struct rig guest = guest_start(SMALL, MR_READ_VERDICTS), leaver = guest_start(SMALL, 0);
     const struct mr_message endless = {.data = "x", .size = 1, .tag = 1};
+    const struct mr_message sliced = {.data = "in many slices", .size = 14, .tag = 1};
     ok(mr_writer_write(guest.writer, &endless, 1, WAIT_MS));
     mr_pipeline_cancel(guest.pipeline);
     assert_int_equal(borrow_one(guest.reader).status, MR_DROPPED);
-    ok(mr_writer_write(leaver.writer, &endless, 1, WAIT_MS));
+    ok(mr_writer_write(leaver.writer, &sliced, 1, WAIT_MS));
     while (counters_of(server).accepted < 2)
         nap_us(1000);
     mr_pipeline_destroy(leaver.pipeline);
@@ -175,7 +176,8 @@ static void endless_work_ends_with_a_cancel_a_departure_or_an_abort(void **state
     mr_pipeline_stop(server, MR_ABORT);
     assert_int_equal(borrow_one(guest.reader).status, MR_DROPPED);
     assert_fails(mr_pipeline_wait(guest.pipeline, WAIT_MS), MR_EIO, "the server has stopped");
-    assert_int_equal(server_end(server).dropped, 3);
+    struct mr_counters counts = server_end(server);
+    assert_true(counts.dropped == 3 && counts.excused == 2);
     mr_pipeline_destroy(guest.pipeline);
 }
 
@@ -229,6 +231,7 @@ static void results_are_lent_on_the_device_and_outlive_the_server(void **state)
 static void wrong_uses_are_named(void **state)
 {
     (void)state;
+    char spec[100];
     mr_pipeline *other;
     mr_writer *writer;
     struct mr_options options = {sizeof options, .attach = socket_spec()};
@@ -253,10 +256,16 @@ static void wrong_uses_are_named(void **state)
     other = pipeline_of(plain, "");
     assert_fails(mr_serve_open(other, socket_spec()), MR_EIO, "another program has the socket");
     mr_pipeline_destroy(other);
+    other = pipeline_of(plain, "keyed");
+    snprintf(spec, sizeof spec, "%s.other", socket_spec());
+    ok(mr_serve_open(other, spec));
+    assert_fails(mr_pipeline_start(other), MR_EINVAL, "add share_state");
+    mr_pipeline_destroy(other);
     other = pipeline_of((struct mr_options){.device = "0,0"}, "");
     assert_fails(mr_serve_open(other, "shm:unused"), MR_EINVAL, "a single device");
     mr_pipeline_destroy(other);
     server_end(server);
+    server_end(server_start(plain, "keyed", ",share_state"));
 }
 
 int test_guests_main(void)

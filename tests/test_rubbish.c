@@ -168,11 +168,19 @@ static void a_guest_that_is_barred_is_told_and_cut_off(void **state)
 static void a_false_claim_does_not_fail_the_drain(void **state)
 {
     (void)state;
-    mr_pipeline *server = server_start((struct mr_options){.stop_timeout_ms = 2000}, "pass", "");
+    mr_pipeline *server = server_start((struct mr_options){.stop_timeout_ms = 3000}, "pass", "");
     struct vandal vandal;
     break_in(&vandal, 0);
-    ((struct mr_porch *)vandal.region.memory)->accepted = 1000;
-    assert_int_equal(rig_end((struct rig){.pipeline = server}).accepted, 0);
+    ((struct mr_porch *)vandal.region.memory)->accepted = UINT64_C(1) << 40;
+    mr_pipeline_stop(server, MR_DRAIN);
+    while (mr_pipeline_wait(server, 1) == MR_EAGAIN) { /* it ignores the close, too */
+        uint64_t answered = mr_load_acquire(vandal.lane.host_bells[1].words);
+        vandal.sequence += mr_head_messages_past(answered, vandal.sequence) == 0;
+        vandal.lane.descriptors[(vandal.sequence - 1) & vandal.lane.entry_mask].parts = 1;
+        mr_store_release(vandal.lane.host_bells->words, mr_head_make(0, 0, vandal.sequence, 0));
+    }
+    struct mr_counters counts = rig_end((struct rig){.pipeline = server});
+    assert_true(counts.passed > 0 && counts.passed == counts.accepted);
     slip_out(&vandal);
 }
 

@@ -78,8 +78,8 @@ struct mr_options {
     uint64_t memory_bytes;      /* the pool for large messages; 0: 512 MiB, or the largest one */
     const char *cpus;           /* where the library's threads run, as "2,4-7"; NULL: anywhere */
     /* Receives one-line notes (a missing peer, a stalled sink, a refused message) from any thread.
-     * Past a burst of 100 it gets 10 a second, and a count of the rest. It must not call the
-     * library. */
+     * Past a burst of 100 it gets 10 a second, and a count of the rest. It must not block, or
+     * call the library. */
     void (*log)(void *context, const char *note);
     void *log_context;
     /* The application's ZeroMQ context, for inproc:// endpoints. It must come from the same copy of
@@ -312,6 +312,7 @@ struct mr_counters {
     uint64_t pinned_bytes; /* host memory held now, in rings and the pool */
     uint64_t resident;     /* 1 while kernels are on the device */
     uint64_t attached;     /* clients of its shm server now */
+    uint64_t excused;      /* those of the failed and dropped that such clients answer for */
 };
 
 struct mr_source_counters {

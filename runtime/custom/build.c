@@ -163,8 +163,8 @@ static int prepare(struct mr_build *build)
     for (const struct mr_embedded_file *file = mr_embedded_files; file->name; file++)
         mr_key_add(own, file->start, (size_t)(file->end - file->start));
     mr_key_add(build->key, own, sizeof own);
-    mr_key_add_source(build);
-    int rc = find_cache(build);
+    int rc = mr_key_add_source(build);
+    rc = rc < 0 ? rc : find_cache(build);
     snprintf(build->root, sizeof build->root, "%s/source-%016" PRIx64, build->cache, own[1]);
     rc = rc < 0 ? rc : add_word(build, "-I", build->root, "/include");
     return rc < 0 ? rc : add_word(build, "-DMR_STAGE_FILE=\"", build->source, "\"");

@@ -59,7 +59,7 @@ struct mr_embedded_file {
 extern const struct mr_embedded_file mr_embedded_files[];
 
 /* Adds the source to the key, with all that it includes from beside it or from the -I folders. */
-void mr_key_add_source(struct mr_build *build);
+int mr_key_add_source(struct mr_build *build);
 void mr_key_add(uint64_t key[2], const void *data, size_t size);
 
 #endif

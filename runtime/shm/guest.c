@@ -1,4 +1,5 @@
 #include <runtime/keeper.h>
+#include <runtime/step.h>
 
 #include <kernels/room.h>
 
@@ -57,7 +58,6 @@ struct mr_tally mr_guests_tally(const mr_pipeline *pipeline, uint32_t *present)
         *present += guests->present[lane] && !is_sealed;
     }
     pthread_mutex_unlock(&guests->mutex);
-    sum.verdicts[MR_DROPPED] += is_sealed ? sum.sequence - mr_verdict_count(&sum) : 0;
     return sum;
 }
 
@@ -91,6 +91,15 @@ void mr_guest_cancel(mr_pipeline *pipeline, const struct mr_guest *guest, uint64
         mr_keeper_renew(pipeline);
 }
 
+void mr_guest_shut_out(mr_pipeline *pipeline, const struct mr_guest *guest)
+{
+    uint64_t *lanes = &pipeline->seats->control->shut_lanes, before = mr_load_relaxed(lanes);
+    if (before >> guest->index & 1)
+        return;
+    mr_store_relaxed(lanes, before | UINT64_C(1) << guest->index);
+    mr_keeper_renew(pipeline);
+}
+
 /* ---- Coming and going ---- */
 
 /* There is no pool, so the rings hold two of the largest message. */
@@ -108,18 +117,43 @@ static int size_ring(const mr_pipeline *pipeline, uint64_t max_bytes, uint32_t *
     return 0;
 }
 
+static int check_steps(const mr_pipeline *pipeline)
+{
+    for (uint32_t i = 0; i < pipeline->chain.count; i++) {
+        const struct mr_step *step = pipeline->steps[i];
+        if (step->stage->info->has_flush)
+            return mr_fail(
+                MR_EINVAL,
+                "%s: it cannot serve shm clients, since its flush would reach none of them",
+                step->name);
+        if ((step->first_setup.shared_state_bytes || step->stage->info->key_table_bytes) &&
+            !pipeline->guests.may_share_state)
+            return mr_fail(
+                MR_EINVAL,
+                "%s: its state would show shm clients one another's data; to allow that, "
+                "add share_state to the server's spec",
+                step->name);
+    }
+    return 0;
+}
+
 int mr_guests_prepare(mr_pipeline *pipeline)
 {
     struct mr_guests *guests = &pipeline->guests;
     uint32_t ring_bytes;
     if (!guests->max_bytes)
         return 0;
-    guests->first_lane = pipeline->writer_count + pipeline->client_count;
+    /* A free would wait for the client's kernel, and that for the kernels which the free retires.
+     */
+    if (pipeline->client_count)
+        return mr_fail(MR_EINVAL, "a pipeline cannot serve both kernels and shm clients");
+    guests->first_lane = pipeline->writer_count;
     if (guests->first_lane >= MR_MAX_LANES)
         return mr_fail(MR_EINVAL, "the sources take all %d lanes, and leave none for shm clients",
                        MR_MAX_LANES);
     guests->capacity = (uint32_t)mr_min(guests->capacity, MR_MAX_LANES - guests->first_lane);
-    return size_ring(pipeline, guests->max_bytes, &ring_bytes);
+    int rc = check_steps(pipeline);
+    return rc < 0 ? rc : size_ring(pipeline, guests->max_bytes, &ring_bytes);
 }
 
 /* Needs the keeper's hold. */
@@ -167,12 +201,14 @@ static int allocate(mr_pipeline *pipeline, struct mr_guest *guest, uint64_t wish
 static void set_present(mr_pipeline *pipeline, uint32_t lane, struct mr_guest *guest)
 {
     struct mr_guests *guests = &pipeline->guests;
+    struct mr_control *control = pipeline->seats->control;
     struct mr_receipt *receipt = receipt_of(pipeline, lane);
     pthread_mutex_lock(&guests->mutex);
     add_tally(&guests->departed, mr_guest_tally(pipeline, lane));
     for (size_t i = 0; i < sizeof *receipt / sizeof(uint64_t); i++)
         mr_store_relaxed((uint64_t *)receipt + i, 0);
-    mr_store_relaxed(&pipeline->seats->control->cancelled[lane], 0);
+    mr_store_relaxed(&control->cancelled[lane], 0);
+    mr_store_relaxed(&control->shut_lanes, control->shut_lanes & ~(UINT64_C(1) << lane));
     guests->present[lane] = guest;
     pthread_mutex_unlock(&guests->mutex);
     /* With the plan half written, no kernel may run again. */

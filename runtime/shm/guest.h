@@ -25,6 +25,7 @@ struct mr_guest {
 struct mr_guests {
     uint64_t max_bytes; /* 0 unless the pipeline serves guests */
     uint32_t first_lane, capacity;
+    bool may_share_state;
     pthread_mutex_t mutex;
     struct mr_guest *present[MR_MAX_LANES];
     struct mr_guest *stranded; /* never got in, and could not be freed for want of the hold */
@@ -33,7 +34,7 @@ struct mr_guests {
     atomic_bool are_drained;
 };
 
-/* Sets aside the lanes after all others, before the plan is written. */
+/* Refuses stages that cannot serve guests, and sets aside the lanes after all others. */
 int mr_guests_prepare(mr_pipeline *pipeline);
 
 /* Makes a lane, and puts it in the plan. It fills in the welcome's sizes, and its descriptors,
@@ -44,8 +45,11 @@ int mr_guest_admit(mr_pipeline *pipeline, const struct mr_hello *hello, struct m
 /* Takes the lane out of the plan and frees it. Returns false if it still has work in flight. */
 bool mr_guest_remove(mr_pipeline *pipeline, struct mr_guest *guest);
 
-/* Abandons its messages below `count`; with MR_SHUT_OUT, all, and it admits no more. */
+/* Abandons its messages below `count`. */
 void mr_guest_cancel(mr_pipeline *pipeline, const struct mr_guest *guest, uint64_t count);
+
+/* Admits no more of its messages. */
+void mr_guest_shut_out(mr_pipeline *pipeline, const struct mr_guest *guest);
 
 /* The counts of a lane's receipt; its sequence is what was admitted. Any thread; safe in a signal
  * handler. */
@@ -58,7 +62,7 @@ static inline struct mr_porch *mr_guest_porch(const struct mr_guest *guest)
     return guest->shared.memory;
 }
 
-/* Of all guests, past and present. After the seal, what is unfinished is dropped. Any thread. */
+/* Of all guests, past and present. Any thread. */
 struct mr_tally mr_guests_tally(const mr_pipeline *pipeline, uint32_t *present);
 
 /* The keeper's. The first adds what the guests say that they have written to *accepted, and

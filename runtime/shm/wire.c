@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -25,6 +26,17 @@ int mr_wire_address(const char *path, struct sockaddr_un *out)
     return 0;
 }
 
+/* A forked child of a dead server may still have its socket. */
+static bool has_died(int fd)
+{
+    int process_fd = mr_wire_watch_peer(fd);
+    if (process_fd < 0)
+        return errno == ESRCH;
+    bool is_dead = mr_poll_until(process_fd, POLLIN, -1, 0);
+    close(process_fd);
+    return is_dead;
+}
+
 int mr_wire_connect(const struct sockaddr_un *address, uint64_t timeout_ns)
 {
     const struct timeval timeout = {(time_t)(timeout_ns / MR_SECOND),
@@ -32,7 +44,9 @@ int mr_wire_connect(const struct sockaddr_un *address, uint64_t timeout_ns)
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     int rc = fd < 0 ? fd : setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     rc = rc < 0 ? rc : (int)TEMP_FAILURE_RETRY(connect(fd, (const void *)address, sizeof *address));
-    if (rc == 0 && fcntl(fd, F_SETFL, O_NONBLOCK) == 0)
+    if (rc == 0 && has_died(fd))
+        errno = ECONNREFUSED;
+    else if (rc == 0 && fcntl(fd, F_SETFL, O_NONBLOCK) == 0)
         return fd;
     int failure = errno;
     mr_wire_hang_up(&fd);

@@ -61,7 +61,7 @@ def test_a_client_loads_no_cuda_and_is_told_why_a_message_failed(start, attach):
     assert ask(client, b"one part\n") == b"one part\n"
     assert b"pass,part=3: failed message 0 of source 0: it lacks" in client.stderr.readline()
     assert "libcuda" not in Path(f"/proc/{client.pid}/maps").read_text()
-    assert server.finish(signal=SIGINT, status=1)["failed"] == 1
+    assert server.finish(signal=SIGINT)["failed"] == 1 and "theirs to report" in server.notes
 
 
 def held_by(process):
@@ -101,10 +101,7 @@ def test_clients_are_killed_200_times_while_a_steady_one_loses_nothing(start, at
         threading.Event().wait(0.01)
     assert held_by(server.process) == before
     assert steady.communicate(timeout=PATIENCE_S)[0] == b"" and steady.returncode == 0
-    server.process.send_signal(SIGINT)
-    server.expect("accepted")
-    # A killed client's messages are dropped if they take long, as they may on a loaded machine.
-    summary = server.wait(status=server.process.wait(PATIENCE_S))
+    summary = server.finish(signal=SIGINT)
     assert summary["passed"] > sent and not summary["failed"] and not summary["error"]
 
 
@@ -146,6 +143,8 @@ def test_wrong_calls_are_named_and_leave_files_alone(start):
         ("--serve shm:other,clients=65", "clients"),
         ("--serve shm:other --serve shm:third", "one shm server"),
         ("--serve shm:" + "x" * 200, "a socket's may have 107"),
+        ("--serve shm:other --stage flows", "its flush would reach none"),
+        ("--serve shm:other --out lines:-", "give them the sinks"),
         ("--attach shm:nobody", "cannot reach a server at 'nobody'"),
         ("--attach gpu", "write shm:SOCKET_PATH"),
         ("--attach shm:gpu --stage pass", "a stage is for the server"),

@@ -1,5 +1,6 @@
 """--metrics, millrace top, and what systemd is told."""
 
+import contextlib
 import os
 import pty
 import re
@@ -37,6 +38,26 @@ def test_promtool_accepts_the_metrics(counted):
     check = ["promtool", "check", "metrics"]
     done = subprocess.run(check, input=text, capture_output=True, timeout=PATIENCE_S)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+
+
+def test_clients_that_never_finish_do_not_shut_a_probe_out(counted):
+    host, port = address(counted).split(":")
+    with contextlib.ExitStack() as stack:
+        slow = [stack.enter_context(socket.create_connection((host, port))) for _ in range(150)]
+        slow[-1].sendall(b"GET /met")
+        assert get(counted, "/healthz")[0] == 200
+        slow[-1].sendall(b"rics HTTP/1.0\r\n\r\n")  # so no time-out made the room
+        assert b" 200 " in slow[-1].recv(100)
+
+
+def test_a_slow_stage_that_works_through_a_backlog_has_not_stalled(start):
+    """Its first job is 512 messages of 5 ms, one after another."""
+    stage = f"{moody()},define=MR_STAGE_GROUP=MR_BLOCK"
+    millrace = start(f"{METRICS} --blocks 1 --stage {stage}")
+    millrace.feed(b"s\n" * 513)
+    status = await_status(millrace, lambda status: status["passed"] == 513)
+    is_blind = os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"  # the roster cannot be called then
+    assert status["stalls"] == 0 or is_blind
 
 
 def test_the_pages_and_top_have_the_counts_and_escape_users_text(counted):

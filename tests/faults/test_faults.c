@@ -144,6 +144,29 @@ static int text_files(mr_pipeline *pipeline)
     return rc == 0 && !holds("out", "WARN b\n") ? WRONG : rc;
 }
 
+/* The first run that gets far enough compiles it, and the later ones find it in the cache. */
+static int custom(mr_pipeline *pipeline)
+{
+    static const char *const specs[] = {"<lines:log", "|custom:stage.c", ">lines:out", NULL};
+    int rc = run_to_end(pipeline, specs);
+    return rc == 0 && !holds("out", "WARN b\n") ? WRONG : rc;
+}
+
+static int dead_letters(mr_pipeline *pipeline)
+{
+    static const char *const specs[] = {"|pass,part=1", ">lines:out", "<lines:log", NULL};
+    int rc = mr_dead_letter_open(pipeline, "lines:dead");
+    rc = rc < 0 ? rc : mr_branch_add(pipeline, "match:patterns");
+    rc = rc < 0 ? rc : run_to_end(pipeline, specs);
+    return rc == 0 && !holds("dead", "WARN b\n") ? WRONG : rc;
+}
+
+static int flows(mr_pipeline *pipeline)
+{
+    static const char *const specs[] = {"<pcap:capture", "|flows,max=64", ">lines:out", NULL};
+    return run_to_end(pipeline, specs);
+}
+
 static int captures(mr_pipeline *pipeline)
 {
     char filter[600]; /* a long one is compiled for a few link types, not for hundreds */
@@ -162,7 +185,7 @@ static int samples(mr_pipeline *pipeline)
 static int zeromq(mr_pipeline *pipeline)
 {
     static const char *const specs[] = {"<sub:ipc://a,topic=t", "=router:ipc://b,bind",
-                                        ">push:ipc://c,bind", NULL};
+                                        ">push:ipc://c,bind", ">pub:ipc://d,bind", NULL};
     return start_and_abort(pipeline, specs);
 }
 
@@ -251,6 +274,12 @@ static void save_inputs(void)
     save("patterns", patterns, sizeof patterns - 1);
     save("log", log, sizeof log - 1);
     save("capture", capture, sizeof capture);
+    static const char stage[] = "#include <millrace/stage.h>\n#include \"size.h\"\n"
+                                "MR_FN int mr_stage_run(struct mr_call *call)\n"
+                                "{ return mr_input(call).size == SIZE ? MR_PASS : MR_FILTER; }\n";
+    save("stage.c", stage, sizeof stage - 1);
+    save("size.h", "#define SIZE 6\n", 15);
+    setenv("MILLRACE_CACHE", "cache", true);
     save("taps", "0.5 0.5", 7);
 }
 
@@ -258,10 +287,11 @@ static void save_inputs(void)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        SCENARIO(embedded, CPU),  SCENARIO(text_files, CPU), SCENARIO(captures, CPU),
-        SCENARIO(samples, CPU),   SCENARIO(zeromq, CPU),     SCENARIO(sockets, CPU),
+        SCENARIO(embedded, CPU),  SCENARIO(text_files, CPU),   SCENARIO(captures, CPU),
+        SCENARIO(custom, CPU),    SCENARIO(dead_letters, CPU), SCENARIO(flows, CPU),
+        SCENARIO(samples, CPU),   SCENARIO(zeromq, CPU),       SCENARIO(sockets, CPU),
 #ifdef HAS_STAND_IN
-        SCENARIO(embedded, CUDA), SCENARIO(dealt, CUDA),     SCENARIO(shared, CUDA),
+        SCENARIO(embedded, CUDA), SCENARIO(dealt, CUDA),       SCENARIO(shared, CUDA),
 #else
         SCENARIO(dealt, CPU),    SCENARIO(shared, CPU),
 #endif

@@ -101,6 +101,8 @@ WRAP_CALL(setsockopt, int, (int a, int b, int c, void *d, socklen_t e), (a, b, c
 WRAP_CALL(getsockopt, int, (int a, int b, int c, void *d, void *e), (a, b, c, d, e), -1, ENOMEM)
 WRAP_CALL(getaddrinfo, int, (void *a, void *b, void *c, void *d), (a, b, c, d), EAI_MEMORY, 0)
 WRAP_CALL(accept4, int, (int a, void *b, void *c, int d), (a, b, c, d), -1, EMFILE)
+WRAP_CALL(realpath, char *, (void *a, void *b), (a, b), NULL, ENOMEM)
+WRAP_CALL(posix_spawnp, int, (void *a, void *b, void *c, void *d, void *e, void *f), (a, b, c, d, e, f), EAGAIN, 0)
 WRAP_CALL(chmod, int, (void *a, mode_t b), (a, b), -1, EROFS)
 WRAP_CALL(memfd_create, int, (void *a, unsigned b), (a, b), -1, EMFILE)
 WRAP_CALL(mmap, void *, (void *a, size_t b, int c, int d, int e, off_t f), (a, b, c, d, e, f), MAP_FAILED, ENOMEM)
