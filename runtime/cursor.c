@@ -46,6 +46,9 @@ bool mr_cursor_find(struct mr_cursor *cursor, bool is_sealed)
         return sequence < cursor->end;
     __builtin_prefetch(&lane->shared.host_bells[1].words[8]); /* an express payload's next line */
     uint64_t head = is_sealed ? lane->final_head : mr_lane_outbound_head(lane);
+#ifdef __SANITIZE_THREAD__ /* it cannot see the order that another process's kernels give */
+    mr_lane_accepted(lane);
+#endif
     uint32_t count = mr_head_messages_past(head, sequence);
     /* A kernel that overstayed a stop can have moved the live head past the final one. */
     if (count > lane->shared.entry_mask + 1)

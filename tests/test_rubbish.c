@@ -150,13 +150,14 @@ static void rubbish_harms_only_its_writer(void **state)
 static void a_guest_that_is_barred_is_told_and_cut_off(void **state)
 {
     (void)state;
-    mr_pipeline *server = server_start((struct mr_options){.idle_us = MR_OFF}, "scramble", "");
+    mr_pipeline *server = server_start((struct mr_options){0}, "scramble", "");
     struct vandal vandal;
     struct mr_notice notice;
     break_in(&vandal, 0);
     assert_int_equal(ftruncate(vandal.memory_fd, 4096), -1);
     vandal.lane.descriptors[0] = (struct mr_descriptor){.size = 2 * RING_BYTES, .parts = 1};
     mr_store_release(&vandal.lane.host_bells->words[0], mr_head_make(0, 0, 1, 16));
+    ((struct mr_porch *)vandal.region.memory)->accepted = 1;
     assert_true(mr_poll_until(vandal.fd, POLLIN, -1, mr_deadline_ns(WAIT_MS)));
     ok(mr_wire_receive(vandal.fd, &notice, sizeof notice, NULL));
     assert_non_null(strstr(notice.text, "rubbish"));

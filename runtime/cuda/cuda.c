@@ -36,7 +36,7 @@ static int cuda_open(struct mr_device *device)
     /* A leader and eight workers fill the link. More of either kind only get in each other's way.
      */
     device->producer_blocks = (uint32_t)mr_min(device->consumer_blocks, 9);
-    device->shipper_blocks = (uint32_t)mr_min(device->consumer_blocks, 8);
+    device->shipper_blocks = device->producer_blocks;
     device->has_watchdog = gpu.has_watchdog;
     return mr_driver_connect(device->index);
 }

@@ -77,12 +77,12 @@ def test_clients_are_killed_200_times_while_a_steady_one_loses_nothing(start, at
         chance = random.Random(seed)
         words = [MILLRACE, *ATTACH, "--in", "raw:/dev/zero,size=500", "--out", "raw:/dev/null"]
         with subprocess.Popen(words, stderr=subprocess.PIPE) as victim:
-            if seed % 4:  # the rest may die as they attach
-                assert b"ready" in victim.stderr.readline()
+            said = victim.stderr.readline() if seed % 4 else b"ready"  # else it may die attaching
             threading.Event().wait(chance.random() * 0.005)
             if seed % 8 == 1:
                 victim.send_signal(SIGSTOP)
             victim.kill()
+        assert b"ready" in said
 
     server = start("--serve shm:gpu,max_message=1KiB")
     steady, sent = attach(), 0

@@ -14,7 +14,7 @@ list(TRANSFORM wraps REPLACE "^WRAP[A-Z_]*\\(([a-z0-9_]+),.*" "LINKER:--wrap=\\1
 target_link_options(millrace-faults PRIVATE ${wraps})
 
 add_test(NAME faults COMMAND millrace-faults)
-set_tests_properties(faults PROPERTIES TIMEOUT 600)
+set_tests_properties(faults PROPERTIES COST 50 TIMEOUT 600)
 
 # It patches the table of the driver's calls, so it has a process of its own.
 if(MILLRACE_NVCC)
