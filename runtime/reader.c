@@ -181,6 +181,7 @@ static size_t lend_plain(mr_reader *reader, struct mr_cursor *cursor,
     struct mr_part *restrict parts = reader->parts + reader->parts_lent;
     uint64_t sequence = cursor->tally.sequence, end = mr_min(cursor->end, cursor->abandoned);
     uint16_t source = (uint16_t)(cursor - reader->cursors);
+    bool has_fates = reader->pipeline->chain.count > 1 || reader->pipeline->chain.tests;
     size_t count = 0;
     for (; sequence < end && count < capacity; sequence++) {
         const struct mr_descriptor *input = &lane.descriptors[sequence & lane.entry_mask];
@@ -188,14 +189,10 @@ static size_t lend_plain(mr_reader *reader, struct mr_cursor *cursor,
         uint64_t ahead = mr_min(sequence + PREFETCH_ENTRIES, end - 1) & lane.entry_mask;
         __builtin_prefetch(&lane.descriptors[ahead]);
         __builtin_prefetch(&lane.results[ahead]);
-        if (result->status == MR_FILTERED) {
-            mr_cursor_count_fate(cursor, result);
+        if (result->status == MR_FILTERED)
             continue;
-        }
         if (result->parts != 1 || input->large || !mr_cursor_follows(cursor, *result))
             break;
-        if (result->branch)
-            mr_cursor_count_fate(cursor, result);
         uint8_t *room =
             lane.host_bytes + lane.ring_bytes + (input->room_at & (lane.ring_bytes - 1));
         const void *data =
@@ -215,6 +212,9 @@ static size_t lend_plain(mr_reader *reader, struct mr_cursor *cursor,
                                          0};
         count++;
     }
+    /* A lone stage's fates are the tally itself. */
+    for (uint64_t n = cursor->tally.sequence; has_fates && n < sequence; n++)
+        mr_cursor_count_fate(cursor, &lane.results[n & lane.entry_mask]);
     cursor->tally.verdicts[MR_FILTERED] += sequence - cursor->tally.sequence - count;
     cursor->tally.verdicts[MR_PASSED] += count;
     cursor->tally.verdicts[MR_OUTPUT] += count;
