@@ -9,7 +9,10 @@ if(MILLRACE_WERROR)
   set(MILLRACE_NVCC_FLAGS -Werror=all-warnings)
 endif()
 if(MILLRACE_SANITIZE)
-  add_compile_options(-fsanitize=${MILLRACE_SANITIZE} -fno-sanitize-recover=all -g -O1
+  add_compile_options(-fsanitize=${MILLRACE_SANITIZE} -fno-sanitize-recover=all -g1 -O1
                       -fno-omit-frame-pointer)
+  if(MILLRACE_SANITIZE STREQUAL address,undefined)
+    add_compile_options(-fno-inline) # which more than halves the time to compile a stage
+  endif()
   add_link_options(-fsanitize=${MILLRACE_SANITIZE})
 endif()

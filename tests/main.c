@@ -20,7 +20,7 @@ int main(int argc, char **argv)
 {
     if (argc > 2)
         cmocka_set_test_filter(argv[2]);
-    if (SLOWNESS > 1)
+    if (SLOWNESS > 2)
         cmocka_set_skip_filter("*128_mib*");
     for (size_t i = 0; i < sizeof suites / sizeof *suites; i++) {
         if (argc == 1)

@@ -21,6 +21,8 @@
 /* ThreadSanitizer is some twenty times slower, and finds races in short runs too. */
 #ifdef __SANITIZE_THREAD__
 #define SLOWNESS 4
+#elif defined __SANITIZE_ADDRESS__
+#define SLOWNESS 2
 #else
 #define SLOWNESS 1
 #endif

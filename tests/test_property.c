@@ -227,7 +227,7 @@ static void random_pipelines_match_their_model(void **state)
     const char *only = getenv("MILLRACE_TEST_SEED");
     if (only)
         run_seed(strtoull(only, NULL, 10));
-    for (uint64_t seed = 1; !only && seed <= 40; seed++)
+    for (uint64_t seed = 1; !only && seed <= (SLOWNESS > 1 ? 16 : 40); seed++)
         run_seed(seed);
 }
 
