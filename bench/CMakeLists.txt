@@ -3,18 +3,23 @@ if(NOT MILLRACE_NVCC)
 endif()
 
 _millrace_gpu_codes(codes)
-add_custom_command(
-  OUTPUT baselines.o
-  COMMAND "${MILLRACE_NVCC}" -c -O2 -std=c++17 -Xcompiler=-fPIC ${codes} ${MILLRACE_NVCC_FLAGS}
-          -o baselines.o "${CMAKE_CURRENT_SOURCE_DIR}/baselines.cu"
-  DEPENDS baselines.cu baselines.h
-  VERBATIM)
+foreach(name baselines flipper)
+  add_custom_command(
+    OUTPUT ${name}.o
+    COMMAND "${MILLRACE_NVCC}" -c -O2 -std=c++17 -Xcompiler=-fPIC ${codes} ${MILLRACE_NVCC_FLAGS}
+            -o ${name}.o "${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu"
+    DEPENDS ${name}.cu ${name}.h cuda_check.h
+    VERBATIM)
+endforeach()
 
 add_executable(millrace-bench main.c rig.c latency.c throughput.c sockets.c datagrams.c
                detector.c idleness.c processes.c baselines.o)
+target_sources(millrace-bench PRIVATE load.c offer.c carrier.c sizes.c scaling.c resources.c flood.c
+               flipper.o)
 millrace_add_stage(millrace-bench flip flip.c)
+millrace_add_stage(millrace-bench flip_sliced flip_sliced.c)
 target_link_libraries(millrace-bench PRIVATE millrace PkgConfig::zmq PkgConfig::jansson
-                                             CUDA::cudart_static stdc++ Threads::Threads)
+                                             CUDA::cudart_static stdc++ m Threads::Threads)
 
 add_library(steady MODULE steady.c rig.c)
 millrace_add_stage(steady flip flip.c)

@@ -1,18 +1,16 @@
 #include "baselines.h"
 
+#include "cuda_check.h"
+
 #include <algorithm>
-#include <chrono>
-#include <cstdio>
-#include <cstdlib>
 #include <cstring>
 
 namespace
 {
 
-using steady = std::chrono::steady_clock;
-
 constexpr unsigned WORDS = 8;
 constexpr uint64_t ECHO_LIMIT_NS = 20'000'000'000;
+constexpr unsigned MOST_SMS = 1024, VISIT_NS = 30'000;
 
 struct Mailboxes {
     alignas(4096) volatile uint64_t in[WORDS];
@@ -23,25 +21,6 @@ Mailboxes *boxes;
 uint64_t *middle;
 cudaStream_t stream;
 cudaGraphExec_t graph;
-
-void fail(const char *why)
-{
-    fprintf(stderr, "millrace-bench: a baseline failed: %s\n", why);
-    exit(1);
-}
-
-void check(cudaError_t error)
-{
-    if (error != cudaSuccess)
-        fail(cudaGetErrorString(error));
-}
-
-__device__ uint64_t clock_ns()
-{
-    uint64_t now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    return now;
-}
 
 __global__ void echo(Mailboxes *mail, uint64_t last)
 {
@@ -56,6 +35,16 @@ __global__ void echo(Mailboxes *mail, uint64_t last)
 __global__ void pass_on(const volatile uint64_t *from, volatile uint64_t *to)
 {
     to[threadIdx.x] = from[threadIdx.x];
+}
+
+/* Each block stays long enough for the others to spread over every SM that has room. */
+__global__ void visit(volatile uint8_t *visited)
+{
+    unsigned sm;
+    asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
+    visited[sm % MOST_SMS] = 1;
+    for (uint64_t end = clock_ns() + VISIT_NS; clock_ns() < end;)
+        continue;
 }
 
 void begin()
@@ -148,4 +137,25 @@ double engines_gb_per_s(void)
         check(cudaStreamDestroy(streams[i]));
     }
     return best;
+}
+
+/* What it allocates is kept, since a free would wait for the pipeline's kernels to leave. */
+unsigned count_free_sms(void)
+{
+    static uint8_t *visited;
+    static cudaStream_t own_stream;
+    static int sms, shared_bytes;
+    if (!visited) {
+        check(cudaHostAlloc(&visited, MOST_SMS, cudaHostAllocMapped));
+        check(cudaStreamCreateWithFlags(&own_stream, cudaStreamNonBlocking));
+        check(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0));
+        check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0));
+        check(
+            cudaFuncSetAttribute(visit, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
+    }
+    memset(visited, 0, MOST_SMS);
+    visit<<<2 * sms, 1, shared_bytes, own_stream>>>(visited);
+    check(cudaGetLastError());
+    spin_until_idle(own_stream);
+    return std::count(visited, visited + MOST_SMS, 1);
 }

@@ -22,6 +22,10 @@ void baseline_end(void);
 /* The copy engines running both ways at once: the best of a few tries, each way. */
 double engines_gb_per_s(void);
 
+/* The SMs that a kernel gets now if it needs all of an SM's shared memory. Make the first call
+ * while no pipeline runs. */
+unsigned count_free_sms(void);
+
 #ifdef __cplusplus
 }
 #endif

@@ -11,21 +11,48 @@
 #define RUNS 5 /* a rate is the median of this many */
 #define WRITER_CPU 4
 #define READER_CPU 2
+#define APART 128 /* bytes between what different threads write */
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 /* Defaults, unless the command line changes them. */
 extern struct mr_options bench_options;
 
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int must(int rc);
+/* Zeroed, and aligned to APART. Free it with free(). */
+void *allocate_apart(size_t bytes);
 double now_ns(void);
+double process_cpu_ns(void);
 double percentile(double *values, size_t count, double percent);
 
 /* `cpu` is a wish: a machine without it runs the thread anywhere. */
 pthread_t start_on(int cpu, void *(*main)(void *), void *argument);
 
+bool has_gpu(void);
+/* True on the cpu back end, where it says that `what` is left out. */
+bool skips_without_gpu(const char *what);
+
+/* For a loop with nothing to do. It yields only to the cpu back end, which needs the cores. */
+void relax(void);
+
+/* For each turn of a polling loop. It ends the program after WAIT_MS with no progress. */
+struct patience {
+    uint64_t idle_turns;
+    double deadline_ns;
+};
+void keep_polling(struct patience *patience, bool has_progressed);
+
 /* Both print the figure and keep it for the JSON. */
 double record(const char *name, double value);
 void headline(const char *name, double value);
+
+/* Likewise for the next point of a curve, given as {"name", value} pairs. A NAN is left out. */
+struct field {
+    const char *name;
+    double value;
+};
+void record_point(const char *curve, const struct field *fields);
+#define RECORD_POINT(curve, ...) record_point(curve, (struct field[]){__VA_ARGS__, {NULL, 0}})
 
 struct rig {
     mr_pipeline *pipeline;
@@ -40,11 +67,14 @@ const char *custom_flip(void);
 
 struct rig rig_start(const char *stage);
 void rig_end(struct rig rig);
+/* Sends 64 B, blocks for the answer, and checks it. */
+double round_trip_us(struct rig rig);
 
-/* Message n is a fixed pattern with n in its first and last 8 bytes. `size` is a multiple of 8, up
- * to 64 KiB. `mask` is what the stage has done to every word. */
+/* Message n is a fixed pattern with n in its first and last 8 bytes. `size` is a multiple of 8.
+ * `mask` is what the stage has done to every word. */
 void message_fill(void *data, size_t size, uint64_t number);
 void message_stamp(void *data, size_t size, uint64_t number);
+bool message_is(const void *data, size_t size, uint64_t number, uint64_t mask);
 void message_check(const void *data, size_t size, uint64_t number, uint64_t mask);
 void message_check_stamps(const void *data, size_t size, uint64_t number, uint64_t mask);
 
@@ -62,6 +92,10 @@ size_t sample_round_trips(const struct rig *rig, double seconds, double *times_u
 int run_as_child(const char *way, int index);
 
 void measure_latency(void);
+void measure_load(void);
+void measure_sizes(void);
+void measure_scaling(void);
+void measure_resources(void);
 void measure_processes(void);
 void measure_throughput(void);
 void measure_sockets(void);

@@ -2,17 +2,10 @@
 #include "bench.h"
 
 #include <math.h>
-#include <time.h>
 #include <unistd.h>
 
 #define CYCLES 9
-
-static double cpu_ns(void)
-{
-    struct timespec used;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-    return (double)used.tv_sec * 1e9 + (double)used.tv_nsec;
-}
+#define GAP_ROUNDS 7
 
 static double median_start_ms(const char *stage, double *worst_stop_ms)
 {
@@ -38,18 +31,37 @@ static void measure_start_and_stop(void)
     record("empty_stop_worst_ms", worst_stop_ms);
 }
 
+/* By default the kernels park after 100 ms. */
+static void measure_gaps(void)
+{
+    static const unsigned gaps_ms[] = {1, 10, 50, 150, 300};
+    struct rig rig = rig_start("flip");
+    round_trip_us(rig);
+    for (size_t i = 0; i < COUNT_OF(gaps_ms); i++) {
+        double times_us[GAP_ROUNDS];
+        for (int round = 0; round < GAP_ROUNDS; round++) {
+            usleep(gaps_ms[i] * 1000);
+            times_us[round] = round_trip_us(rig);
+        }
+        RECORD_POINT("idle_gaps", {"gap_ms", gaps_ms[i]},
+                     {"rtt_us", percentile(times_us, GAP_ROUNDS, 50)});
+    }
+    rig_end(rig);
+}
+
 void measure_idleness(void)
 {
     measure_start_and_stop();
+    measure_gaps();
     struct rig rig = rig_start("flip");
     struct mr_counters before = {.struct_size = sizeof before}, after = before;
     struct mr_message none;
     usleep(300000);
     must(mr_pipeline_counters(rig.pipeline, &before));
-    double start_ns = now_ns(), start_cpu_ns = cpu_ns();
+    double start_ns = now_ns(), start_cpu_ns = process_cpu_ns();
     if (mr_reader_borrow(rig.reader, &none, 1, 1000) != MR_EAGAIN)
         die("an idle pipeline gave a result");
-    record("idle_core_percent", 100 * (cpu_ns() - start_cpu_ns) / (now_ns() - start_ns));
+    record("idle_core_percent", 100 * (process_cpu_ns() - start_cpu_ns) / (now_ns() - start_ns));
     must(mr_pipeline_counters(rig.pipeline, &after));
     record("idle_launches", (double)(after.launches - before.launches));
     record("idle_resident", (double)after.resident);

@@ -2,6 +2,7 @@
 #include "bench.h"
 
 #include <jansson.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -17,13 +18,15 @@ static const struct {
     {"latency", measure_latency},     {"throughput", measure_throughput},
     {"sockets", measure_sockets},     {"datagrams", measure_datagrams},
     {"detector", measure_detector},   {"idleness", measure_idleness},
-    {"processes", measure_processes},
+    {"processes", measure_processes}, {"load", measure_load},
+    {"sizes", measure_sizes},         {"scaling", measure_scaling},
+    {"resources", measure_resources},
 #ifdef HAS_SIGNAL_PEERS
     {"signal", measure_signal},
 #endif
 };
 
-static json_t *figures, *headlines, *changed_options;
+static json_t *figures, *headlines, *curves, *changed_options;
 
 double record(const char *name, double value)
 {
@@ -36,6 +39,25 @@ void headline(const char *name, double value)
 {
     printf("* %-34s %10.3f\n", name, value);
     json_object_set_new(headlines, name, json_real(value));
+}
+
+void record_point(const char *curve, const struct field *fields)
+{
+    json_t *point = json_object();
+    printf("  %-18s", curve);
+    for (const struct field *field = fields; field->name; field++) {
+        double value = field->value;
+        if (!isfinite(value))
+            continue;
+        bool is_whole = value == floor(value); /* a size must keep all its digits */
+        printf(is_whole ? " %s=%.0f" : " %s=%.3f", field->name, value);
+        json_object_set_new(point, field->name,
+                            is_whole ? json_integer((json_int_t)value) : json_real(value));
+    }
+    putchar('\n');
+    if (!json_object_get(curves, curve))
+        json_object_set_new(curves, curve, json_array());
+    json_array_append_new(json_object_get(curves, curve), point);
 }
 
 static json_t *describe_hardware(void)
@@ -56,22 +78,63 @@ static json_t *describe_hardware(void)
 
 static _Noreturn void explain_usage(void)
 {
-    fputs("Usage: millrace-bench [--json FILE] [--only GROUP] [--OPTION VALUE]...\n"
-          "  GROUP is latency, throughput, sockets, datagrams, detector, idleness,\n"
-          "  processes or signal.\n"
-          "  OPTION is one of those of millrace run, such as --lease or --blocks.\n",
+    fputs("Usage: millrace-bench [--json FILE] [--only GROUP[,GROUP]...] [--OPTION VALUE]...\n"
+          "  OPTION is one of those of millrace run, such as --lease or --blocks.\n"
+          "  GROUP is one of:",
           stderr);
+    for (size_t i = 0; i < COUNT_OF(groups); i++)
+        fprintf(stderr, " %s", groups[i].name);
+    fputc('\n', stderr);
     _exit(2);
+}
+
+/* Returns a bit for each group in the list. */
+static unsigned parse_groups(char *list)
+{
+    unsigned chosen = 0;
+    for (const char *name; (name = strsep(&list, ","));) {
+        size_t i = 0;
+        while (i < COUNT_OF(groups) && strcmp(name, groups[i].name) != 0)
+            i++;
+        if (i == COUNT_OF(groups)) {
+            fprintf(stderr, "millrace-bench: there is no group '%s'\n", name);
+            explain_usage();
+        }
+        chosen |= 1U << i;
+    }
+    return chosen;
+}
+
+/* The file is written after each group, so that a failure loses only that group's figures. */
+static void measure_groups(unsigned chosen, const char *json_path)
+{
+    json_t *report =
+        json_pack("{s:i,s:s,s:o,s:o,s:o,s:o,s:o}", "version", FORMAT_VERSION, "millrace",
+                  mr_version(), "hardware", describe_hardware(), "options", changed_options,
+                  "figures", figures, "headline", headlines, "curves", curves);
+    for (size_t i = 0; i < COUNT_OF(groups); i++) {
+        if (!(chosen >> i & 1))
+            continue;
+        double start_ns = now_ns();
+        groups[i].measure();
+        printf("%s took %.1f s\n", groups[i].name, (now_ns() - start_ns) / 1e9);
+        if (json_path &&
+            json_dump_file(report, json_path, JSON_INDENT(2) | JSON_REAL_PRECISION(5)) < 0)
+            die("cannot write '%s'", json_path);
+    }
+    json_decref(report);
 }
 
 int main(int argc, char **argv)
 {
-    const char *json_path = NULL, *only = NULL;
+    const char *json_path = NULL;
+    unsigned chosen = ~0U;
     if (argc == 4 && strcmp(argv[1], CHILD_FLAG) == 0)
         return run_as_child(argv[2], argv[3][0] - '0');
     setvbuf(stdout, NULL, _IOLBF, 0);
     figures = json_object();
     headlines = json_object();
+    curves = json_object();
     changed_options = json_object();
     for (int i = 1; i < argc; i += 2) {
         if (i + 1 == argc || strncmp(argv[i], "--", 2) != 0)
@@ -80,21 +143,10 @@ int main(int argc, char **argv)
         if (strcmp(name, "json") == 0)
             json_path = value;
         else if (strcmp(name, "only") == 0)
-            only = value;
+            chosen = parse_groups(argv[i + 1]);
         else if (must(mr_options_set(&bench_options, name, value)) == 0)
             json_object_set_new(changed_options, name, json_string(value));
     }
-    json_t *hardware = describe_hardware();
-    for (size_t i = 0; i < sizeof groups / sizeof *groups; i++)
-        if (!only || strcmp(only, groups[i].name) == 0)
-            groups[i].measure();
-    if (json_object_size(figures) == 0)
-        explain_usage();
-    json_t *report = json_pack("{s:i,s:s,s:o,s:o,s:o,s:o}", "version", FORMAT_VERSION, "millrace",
-                               mr_version(), "hardware", hardware, "options", changed_options,
-                               "figures", figures, "headline", headlines);
-    if (json_path && json_dump_file(report, json_path, JSON_INDENT(2) | JSON_REAL_PRECISION(5)) < 0)
-        die("cannot write '%s'", json_path);
-    json_decref(report);
+    measure_groups(chosen, json_path);
     return 0;
 }

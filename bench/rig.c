@@ -1,14 +1,17 @@
 #include "bench.h"
 
 #include <inttypes.h>
+#include <sched.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
-#define PATTERN_WORDS 8192
+#define PATTERN_WORDS 8192 /* repeated in a longer message */
+#define TURNS_PER_LOOK 4096
 
 extern const struct mr_stage mr_stage_flip;
 
@@ -32,11 +35,61 @@ int must(int rc)
     return rc;
 }
 
-double now_ns(void)
+void *allocate_apart(size_t bytes)
+{
+    void *memory = aligned_alloc(APART, (bytes + APART - 1) / APART * APART);
+    if (!memory)
+        die("no memory");
+    return memset(memory, 0, bytes);
+}
+
+static double read_ns(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
+double now_ns(void)
+{
+    return read_ns(CLOCK_MONOTONIC);
+}
+
+double process_cpu_ns(void)
+{
+    return read_ns(CLOCK_PROCESS_CPUTIME_ID);
+}
+
+bool has_gpu(void)
+{
+    return bench_options.backend != MR_BACKEND_CPU;
+}
+
+bool skips_without_gpu(const char *what)
+{
+    if (!has_gpu())
+        printf("  skipped on the cpu back end: %s\n", what);
+    return !has_gpu();
+}
+
+void relax(void)
+{
+    atomic_signal_fence(memory_order_seq_cst); /* what the loop watches must be read again */
+    if (!has_gpu())
+        sched_yield();
+}
+
+void keep_polling(struct patience *patience, bool has_progressed)
+{
+    if (has_progressed) {
+        patience->idle_turns = 0;
+        return;
+    }
+    relax();
+    if (++patience->idle_turns == TURNS_PER_LOOK)
+        patience->deadline_ns = now_ns() + WAIT_MS * 1e6;
+    else if (patience->idle_turns % TURNS_PER_LOOK == 0 && now_ns() > patience->deadline_ns)
+        die("no right answer came in %d s", WAIT_MS / 1000);
 }
 
 static int ascending(const void *left, const void *right)
@@ -122,6 +175,23 @@ void rig_end(struct rig rig)
     mr_pipeline_destroy(rig.pipeline);
 }
 
+double round_trip_us(struct rig rig)
+{
+    static uint64_t number;
+    uint64_t message[8];
+    struct mr_message answer;
+    message_fill(message, sizeof message, ++number);
+    double start_ns = now_ns();
+    must(mr_writer_send(rig.writer, message, sizeof message, WAIT_MS));
+    must(mr_reader_borrow(rig.reader, &answer, 1, WAIT_MS));
+    double spent_ns = now_ns() - start_ns;
+    if (answer.size != sizeof message)
+        die("an answer has %zu bytes", answer.size);
+    message_check(answer.data, answer.size, number, FLIPPED);
+    mr_reader_release(rig.reader);
+    return spent_ns / 1e3;
+}
+
 __attribute__((constructor)) static void make_pattern(void)
 {
     for (uint64_t i = 0; i < PATTERN_WORDS; i++)
@@ -136,7 +206,8 @@ void message_stamp(void *data, size_t size, uint64_t number)
 
 void message_fill(void *data, size_t size, uint64_t number)
 {
-    memcpy(data, pattern, size);
+    for (size_t at = 0; at < size; at += sizeof pattern)
+        memcpy((char *)data + at, pattern, size - at < sizeof pattern ? size - at : sizeof pattern);
     message_stamp(data, size, number);
 }
 
@@ -147,18 +218,33 @@ static uint64_t word_at(const void *data, size_t index)
     return word;
 }
 
+static inline bool has_stamps(const void *data, size_t size, uint64_t number, uint64_t mask)
+{
+    return (word_at(data, 0) ^ mask) == number && (word_at(data, size / 8 - 1) ^ mask) == number;
+}
+
+static inline bool has_pattern(const void *data, size_t size, uint64_t mask)
+{
+    uint64_t difference = 0;
+    for (size_t i = 1; i < size / 8 - 1; i++)
+        difference |= word_at(data, i) ^ mask ^ pattern[i % PATTERN_WORDS];
+    return difference == 0;
+}
+
+bool message_is(const void *data, size_t size, uint64_t number, uint64_t mask)
+{
+    return has_stamps(data, size, number, mask) && has_pattern(data, size, mask);
+}
+
 void message_check_stamps(const void *data, size_t size, uint64_t number, uint64_t mask)
 {
-    if ((word_at(data, 0) ^ mask) != number || (word_at(data, size / 8 - 1) ^ mask) != number)
+    if (!has_stamps(data, size, number, mask))
         die("message %" PRIu64 " came back with the wrong stamps", number);
 }
 
 void message_check(const void *data, size_t size, uint64_t number, uint64_t mask)
 {
-    uint64_t difference = 0;
-    for (size_t i = 1; i < size / 8 - 1; i++)
-        difference |= word_at(data, i) ^ mask ^ pattern[i];
-    if (difference)
+    if (!has_pattern(data, size, mask))
         die("message %" PRIu64 " came back with the wrong bytes", number);
     message_check_stamps(data, size, number, mask);
 }
