@@ -34,6 +34,7 @@ inline void spin_until_idle(cudaStream_t stream)
     cudaError_t state;
     spin_until([&] { return (state = cudaStreamQuery(stream)) != cudaErrorNotReady; });
     check(state);
+    cudaGetLastError(); /* lest a "not ready" be taken for the failure of the next launch */
 }
 
 __device__ inline uint64_t clock_ns()

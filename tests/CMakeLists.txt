@@ -33,3 +33,8 @@ add_subdirectory(command)
 add_subdirectory(faults)
 add_subdirectory(fuzz)
 add_subdirectory(soak)
+
+if(NOT MILLRACE_SANITIZE)
+  add_test(NAME bench_tables COMMAND "${MILLRACE_PYTHON}" -B -m pytest -q -p no:cacheprovider bench
+           WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
+endif()

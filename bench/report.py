@@ -1,0 +1,87 @@
+"""Reads what millrace-bench wrote, for tables.py and plot.py."""
+
+import argparse
+import json
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+FORMAT_VERSION = 1
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+
+# The ways of carrying messages, by their names in the JSON.
+WAYS = {
+    "millrace": "Millrace",
+    "launch": "launches, mapped",
+    "graph": "graphs, mapped",
+    "copy_launch": "launches, copies",
+    "copy_graph": "graphs, copies",
+}
+
+Point = dict[str, float]
+
+
+class UnfitError(Exception):
+    """A file cannot be used, and the message says why."""
+
+
+@dataclass
+class Report:
+    machines: list[str] = field(default_factory=list)
+    figures: dict[str, float] = field(default_factory=dict)  # the headlines too
+    curves: dict[str, list[Point]] = field(default_factory=dict)
+
+    def series(self, curve: str, x: str, y: str) -> dict[float, float]:
+        return {point[x]: point[y] for point in self.curves.get(curve, []) if y in point}
+
+    def add(self, text: str) -> None:
+        """Takes in one run, whose figures and curves replace those of the same names."""
+        run = json.loads(text)
+        if run["version"] != FORMAT_VERSION:
+            raise UnfitError(f"its format is version {run['version']}, not {FORMAT_VERSION}")
+        if run["options"] not in ({}, {"backend": "cuda"}):
+            raise UnfitError(f"the docs are for default options, and it has {run['options']}")
+        machine = "{gpu}, with {cores} cores of {cpu}".format(**run["hardware"])
+        if machine not in self.machines:
+            self.machines.append(machine)
+        self.figures |= numbers(run["figures"] | run["headline"])
+        for name, points in run.get("curves", {}).items():
+            self.curves[name] = [numbers(point) for point in points]
+
+
+def numbers(values: dict[str, float]) -> dict[str, float]:
+    return {name: float(value) for name, value in values.items()}
+
+
+def read(paths: list[Path]) -> Report:
+    report = Report()
+    for path in paths:
+        try:
+            report.add(path.read_text(encoding="utf-8"))
+        except OSError as error:
+            sys.exit(f"{path}: {error.strerror}")
+        except UnfitError as error:
+            sys.exit(f"{path}: {error}")
+        except (AttributeError, KeyError, TypeError, ValueError):
+            sys.exit(f"{path}: this is not what millrace-bench --json writes")
+    return report
+
+
+def from_command_line(description: str | None) -> tuple[Report, Path]:
+    """Returns the runs merged, and the folder of the docs."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("json", nargs="+", type=Path, help="a later file overrides an earlier")
+    parser.add_argument("--docs", type=Path, default=DOCS, help="the folder of performance.md")
+    arguments = parser.parse_args()
+    return read(arguments.json), arguments.docs
+
+
+def size_label(size: float) -> str:
+    scale, unit = next(
+        each for each in ((2**20, "MiB"), (2**10, "KiB"), (1, "B")) if size >= each[0]
+    )
+    return f"{size / scale:g} {unit}"
+
+
+def rate_label(rate: float) -> str:
+    return f"{rate / 1e6:g} M" if rate >= 1e6 else f"{rate / 1e3:g} k"

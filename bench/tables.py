@@ -1,0 +1,260 @@
+"""Rewrites the tables of docs/performance.md from millrace-bench's JSON.
+
+Each lies between <!-- table NAME --> and <!-- end -->. One that the JSON has no figure for is left
+as it is.
+"""
+
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from report import WAYS, Point, Report, from_command_line, rate_label, size_label
+
+MARKED = re.compile(r"(<!-- table (\w+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
+FIGURE = re.compile(r"\{([\w.]+)\}")
+
+GOALS = [
+    ("rtt_over_floor", "≤", 1.3),
+    ("custom_rtt_over_floor", "≤", 1.4),
+    ("shm_rtt_over_floor", "≤", 1.4),
+    ("graph_over_rtt", "≥", 2.5),
+    ("small_mmsg_per_s", "≥", 100),
+    ("bandwidth_over_engines", "≥", 1.0),
+    ("zmq_over_proxy", "≥", 1.0),
+    ("udp_over_recvmmsg", "≥", 1.0),
+    ("match_over_hyperscan_core", "≥", 5),
+    ("fir_over_cpu_core", "≥", 10),
+    ("spectrum_over_fftw_core", "≥", 5),
+]
+
+
+def percentiles(prefix: str, *percents: float) -> str:
+    return " | ".join(f"{{{prefix}_p{percent}_us}}" for percent in percents or (50, 99, 99.9))
+
+
+def against_peer(stage: str, peer: str) -> str:
+    rates = (f"{{{stage}_{way}_mmsg_per_s}}" for way in ("millrace", "one_core", "all_cores"))
+    return f"`{stage}` | messages | {{{stage}_writers}} | {' | '.join(rates)} | {peer}"
+
+
+def signal_against_peer(stage: str) -> str:
+    rates = (f"{{{stage}_{way}_msample_per_s}}" for way in ("copying", "fftw_core", "all_cores"))
+    return f"`{stage}` | samples | {{{stage}_copying_writers}} | {' | '.join(rates)} | FFTW"
+
+
+def both_signals(figure: str) -> str:
+    return f"{{fir_{figure}_msample_per_s}} | {{spectrum_{figure}_msample_per_s}}"
+
+
+def used(state: str) -> str:
+    return f"{{used_{state}_sms}} | {{used_{state}_pinned_mib}} | {{used_{state}_cores}}"
+
+
+# A heading and its rows, in which {NAME} stands for that figure.
+TEMPLATES = {
+    "latency": [
+        "round trip, µs | p50 | p99 | p99.9",
+        f"the floor: one word echoed by one resident thread | {percentiles('floor')}",
+        f"a CUDA graph of two kernels on mapped memory, host polling | {percentiles('graph')}",
+        f"**64 B through both kernels** | {percentiles('rtt')}",
+        f"the same with a stage compiled at run time | {percentiles('custom_rtt')}",
+        f"the same, waiting in `epoll` | {percentiles('rtt_epoll')}",
+        f"1 KiB | {percentiles('rtt_1KiB')}",
+        f"64 B after parking | {percentiles('rtt_parked')}",
+    ],
+    "processes": [
+        "processes | attached, p50 in µs | p99.9 | own context, p50 | p99.9",
+        *(
+            f"{count} | {percentiles(f'shm_rtt_{count}', 50, 99.9)}"
+            f" | {percentiles(f'own_context_rtt_{count}', 50, 99.9)}"
+            for count in (1, 4, 8)
+        ),
+    ],
+    "throughput": [
+        "messages | rate",
+        "64 B, in bursts of 64 | {burst_mmsg_per_s} M messages/s",
+        "64 B, a call for each | {single_call_mmsg_per_s} M messages/s",
+        "64 KiB by reserve and commit, prefilled | {prefilled_gb_per_s} GB/s each way",
+        "64 KiB, the writer filling every byte | {writer_fills_gb_per_s} GB/s each way",
+        "the copy engines, both ways at once, best of five"
+        " | {engines_both_ways_gb_per_s} GB/s each way",
+    ],
+    "saturation": [
+        "at saturation | M messages/s",
+        *(f"{label} | {{load_{way}_most_mmsg_per_s}}" for way, label in WAYS.items()),
+    ],
+    "sockets": [
+        "thousands a second | Millrace | baseline | the baseline is",
+        "PUSH to PULL, 64 B | {zmq_64B_kmsg_per_s} | {proxy_64B_kmsg_per_s} | `zmq_proxy`",
+        "1 KiB | {zmq_1KiB_kmsg_per_s} | {proxy_1KiB_kmsg_per_s} | the same",
+        "64 KiB | {zmq_64KiB_kmsg_per_s} | {proxy_64KiB_kmsg_per_s} | the same",
+        "UDP, 1 KiB, under 0.01% lost | {udp_kmsg_per_s} | {recvmmsg_kmsg_per_s} sleeping,"
+        " {recvmmsg_poll_kmsg_per_s} polling | a bare `recvmmsg` loop",
+        "the same with `gro` | {udp_gro_kmsg_per_s} | | ",
+    ],
+    "detector": [
+        "frames a second | Millrace | a bare PULL",
+        "4 parts and 1 MiB, unchanged, into a reader | {detector_frames_per_s}"
+        " | {detector_bare_pull_frames_per_s}",
+    ],
+    "stages": [
+        "stage | millions a second of | writers | Millrace | one core | all cores | the peer is",
+        against_peer("match", "Hyperscan"),
+        against_peer("bpf", "libpcap"),
+        against_peer("flows", "a hash table"),
+        signal_against_peer("fir"),
+        signal_against_peer("spectrum"),
+    ],
+    "signal": [
+        "million samples a second | `fir`, 1,024 taps | `spectrum`, 4,096 \u00d7 16",
+        f"**writers that copy every byte** | {both_signals('copying')}",
+        f"one such writer | {both_signals('one_writer')}",
+        f"one writer, prefilled | {both_signals('prefilled')}",
+        f"the same in messages of 64 KiB, not 1 MiB | {both_signals('prefilled_64k')}",
+        f"VOLK's dot product on one core | {both_signals('volk_core')}",
+        f"FFTW on one core | {both_signals('fftw_core')}",
+        f"FFTW on all cores | {both_signals('all_cores')}",
+    ],
+    "idleness": [
+        "what | cost",
+        "start, p50, once CUDA is initialised | {start_p50_ms} ms",
+        "the same with a cached custom stage | {cached_custom_start_p50_ms} ms",
+        "stop of an empty pipeline, worst of 18 | {empty_stop_worst_ms} ms",
+        "an idle second | {idle_launches} launches, {idle_core_percent}% of a core,"
+        " {idle_pinned_mib} MiB pinned",
+    ],
+    "resources": [
+        "load | SMs | pinned MiB | host cores",
+        f"idle | {used('idle')}",
+        f"1,000 messages a second | {used('trickle')}",
+        f"saturation | {used('saturated')}",
+    ],
+}
+
+
+def number(value: float | None) -> str:
+    """Three significant digits or the whole part, and a dash for what was not measured."""
+    if value is None:
+        return "-"
+    if value >= 99.95 or value.is_integer():
+        return f"{value:,.0f}"
+    return f"{value:#.3g}" if value >= 0.1 else f"{value:.3f}"
+
+
+def markdown(heading: str, rows: list[str]) -> str:
+    rule = "|---" * (heading.count("|") + 1) + "|\n"
+    return f"| {heading} |\n{rule}" + "".join(f"| {row} |\n" for row in rows) if rows else ""
+
+
+def filled(report: Report, template: list[str]) -> str:
+    heading, *rows = template
+    if report.figures.keys().isdisjoint(FIGURE.findall("".join(rows))):
+        return ""
+    return markdown(
+        heading, [FIGURE.sub(lambda name: number(report.figures.get(name[1])), row) for row in rows]
+    )
+
+
+def side_by_side(
+    heading: str, label: Callable[[float], str], columns: dict[str, dict[float, str]]
+) -> str:
+    """A row for each x that any column has."""
+    rows = [
+        " | ".join([label(x), *(column.get(x, "-") for column in columns.values())])
+        for x in sorted({x for column in columns.values() for x in column})
+    ]
+    return markdown(" | ".join([heading, *columns]), rows)
+
+
+def column(report: Report, curve: str, x: str, y: str) -> dict[float, str]:
+    return {at: number(value) for at, value in report.series(curve, x, y).items()}
+
+
+def headline(report: Report) -> str:
+    rows = []
+    for name, sign, goal in GOALS:
+        value = report.figures.get(name)
+        if value is None or (value <= goal if sign == "≤" else value >= goal):
+            rows.append(f"`{name}` | {number(value)} | {sign} {goal}")
+        else:
+            shown = f"{value:g}" if abs(value / goal - 1) < 0.005 else number(value)
+            rows.append(f"`{name}` | **{shown}** | {sign} {goal}, **not met**")
+    is_measured = any(name in report.figures for name, _, _ in GOALS)
+    return markdown("headline | measured | goal", rows if is_measured else [])
+
+
+def by_load(report: Report, heading: str, cell: Callable[[Point], str]) -> str:
+    columns = {
+        label: {point["msg_per_s"]: cell(point) for point in report.curves.get(f"load_{way}", [])}
+        for way, label in WAYS.items()
+    }
+    return side_by_side(heading, rate_label, columns)
+
+
+def latencies(point: Point) -> str:
+    return " / ".join(number(point.get(f"p{percent}_us")) for percent in (50, 99, 99.9))
+
+
+def batching(point: Point) -> str:
+    mean = f"{point['mean_batch']:,.1f}"
+    if "slots" not in point:
+        return mean
+    least, most = number(point["least_batch"]), number(point["most_batch"])
+    return f"{mean} ({least} to {most}; {number(point['slots'])})"
+
+
+def sizes(report: Report) -> str:
+    columns = {
+        "copied, GB/s": column(report, "sizes_millrace", "bytes", "copied_gb_per_s"),
+        "prefilled, GB/s": column(report, "sizes_millrace", "bytes", "prefilled_gb_per_s"),
+        "round trip, µs": column(report, "sizes_millrace", "bytes", "rtt_us"),
+        "one launch, µs": column(report, "sizes_launch", "bytes", "rtt_us"),
+        "copy, launch, copy, µs": column(report, "sizes_copy_launch", "bytes", "rtt_us"),
+    }
+    return side_by_side("size", size_label, columns)
+
+
+def scaling(report: Report) -> str:
+    columns = {
+        f"{what}: {label}": column(report, f"scaling_{what}", "count", figure)
+        for what in ("writers", "sockets", "blocks")
+        for label, figure in (("64 B, M/s", "small_mmsg_per_s"), ("64 KiB, GB/s", "large_gb_per_s"))
+    }
+    return side_by_side("how many", number, columns)
+
+
+def gaps(report: Report) -> str:
+    columns = {"next round trip, p50 in µs": column(report, "idle_gaps", "gap_ms", "rtt_us")}
+    return side_by_side("idle for, ms", number, columns)
+
+
+def tables(report: Report) -> dict[str, str]:
+    return {name: filled(report, template) for name, template in TEMPLATES.items()} | {
+        "hardware": f"Measured on {'; and on '.join(report.machines)}.\n",
+        "headline": headline(report),
+        "load": by_load(report, "a second: p50 / p99 / p99.9, µs", latencies),
+        "batches": by_load(report, "a second: mean batch (limits; slots)", batching),
+        "sizes": sizes(report),
+        "scaling": scaling(report),
+        "gaps": gaps(report),
+    }
+
+
+def rewrite(report: Report, docs: Path) -> None:
+    page, made = docs / "performance.md", tables(report)
+
+    def replace(marked: re.Match[str]) -> str:
+        opening, name, old, closing = marked.groups()
+        if name not in made:
+            sys.exit(f"{page}: there is no table '{name}'; there are {', '.join(made)}")
+        return f"{opening}{made[name] or old}{closing}"
+
+    try:
+        page.write_text(MARKED.sub(replace, page.read_text(encoding="utf-8")), encoding="utf-8")
+    except OSError as error:
+        sys.exit(f"{page}: {error.strerror}")
+
+
+if __name__ == "__main__":
+    rewrite(*from_command_line(__doc__))

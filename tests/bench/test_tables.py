@@ -1,0 +1,74 @@
+"""bench/tables.py, on a copy of the real page."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+RUN = {
+    "version": 1,
+    "hardware": {"gpu": "a GPU", "cpu": "a CPU", "cores": 3},
+    "options": {},
+    "figures": {},
+    "headline": {},
+}
+
+
+@pytest.fixture
+def page(tmp_path):
+    return Path(shutil.copy(ROOT / "docs/performance.md", tmp_path))
+
+
+def generate(page, *texts):
+    paths = [page.with_name(f"run{index}.json") for index in range(len(texts))]
+    for path, text in zip(paths, texts, strict=True):
+        path.write_text(text)
+    command = [sys.executable, "-B", ROOT / "bench/tables.py", "--docs", page.parent, *paths]
+    return subprocess.run(command, capture_output=True, text=True, timeout=30)
+
+
+def run_with(**keys):
+    return json.dumps(RUN | keys)
+
+
+def without(text, *tables):
+    return re.sub(rf"(?s)<!-- table ({'|'.join(tables)}) -->.*?<!-- end -->", "", text)
+
+
+def test_runs_are_merged_into_their_tables_and_the_rest_is_left(page):
+    before = page.read_text()
+    first = run_with(headline={"rtt_over_floor": 9, "graph_over_rtt": 2.25})
+    second = run_with(
+        headline={"rtt_over_floor": 1.25},
+        curves={"sizes_millrace": [{"bytes": 4096, "copied_gb_per_s": 7.5, "rtt_us": 1234.4}]},
+    )
+    assert generate(page, first, second).stderr == ""
+    after = page.read_text()
+    assert "Measured on a GPU, with 3 cores of a CPU.\n" in after
+    assert "| `rtt_over_floor` | 1.25 | ≤ 1.3 |\n" in after
+    assert "| `graph_over_rtt` | **2.25** | ≥ 2.5, **not met** |\n" in after
+    assert "| 4 KiB | 7.50 | - | 1,234 | - | - |\n" in after
+    changed = ("hardware", "headline", "sizes")
+    assert without(after, *changed) == without(before, *changed)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("# Performance", "not what millrace-bench --json writes"),
+        ('{"name": "something else"}', "not what millrace-bench --json writes"),
+        (run_with(version=2), "version 2, not 1"),
+        (run_with(options={"backend": "cpu"}), "for default options"),
+    ],
+)
+def test_a_wrong_file_is_named_and_changes_nothing(page, text, complaint):
+    before = page.read_text()
+    result = generate(page, run_with(), text)
+    assert result.returncode == 1
+    assert "run1.json: " in result.stderr and complaint in result.stderr
+    assert page.read_text() == before
