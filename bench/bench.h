@@ -103,5 +103,6 @@ void measure_datagrams(void);
 void measure_detector(void);
 void measure_idleness(void);
 void measure_signal(void);
+void measure_peers(void);
 
 #endif

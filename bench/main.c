@@ -20,7 +20,7 @@ static const struct {
     {"detector", measure_detector},   {"idleness", measure_idleness},
     {"processes", measure_processes}, {"load", measure_load},
     {"sizes", measure_sizes},         {"scaling", measure_scaling},
-    {"resources", measure_resources},
+    {"resources", measure_resources}, {"peers", measure_peers},
 #ifdef HAS_SIGNAL_PEERS
     {"signal", measure_signal},
 #endif
