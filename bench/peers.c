@@ -141,30 +141,35 @@ static void check_output(struct trial *trial, const struct mr_message *message)
             message->sequence);
 }
 
-static bool is_finished(const struct trial *trial)
+static uint64_t verdict_count(const struct trial *trial)
 {
     struct mr_counters counters = {.struct_size = sizeof counters};
-    if (trial->writers_done < trial->writers)
-        return false;
     must(mr_pipeline_counters(trial->pipeline, &counters));
     if (counters.failed || counters.dropped)
         die("%s failed or dropped a message", trial->contest->name);
-    return counters.passed + counters.filtered == trial->laps * LAP;
+    return counters.passed + counters.filtered;
 }
 
+/* A stage may have no outputs, so the counters tell of its progress and of the end. */
 static void *read_laps(void *argument)
 {
     struct trial *trial = argument;
     struct mr_message messages[BURST];
-    for (;; mr_reader_release(trial->reader)) {
+    uint64_t verdicts = verdict_count(trial);
+    for (double looked_ns = now_ns();; mr_reader_release(trial->reader)) {
         int count = mr_reader_borrow(trial->reader, messages, BURST, 0);
-        if (count != MR_EAGAIN)
+        if (count != MR_EAGAIN) {
             for (int i = 0; i < must(count); i++)
                 check_output(trial, &messages[i]);
-        else if (is_finished(trial))
+        } else if (trial->writers_done == trial->writers &&
+                   verdict_count(trial) == trial->laps * LAP) {
             return NULL;
-        else if (now_ns() > trial->until_ns + WAIT_MS * 1e6)
-            die("%s has stalled", trial->contest->name);
+        } else if (now_ns() - looked_ns > WAIT_MS * 1e6) {
+            if (verdict_count(trial) == verdicts)
+                die("%s has stalled", trial->contest->name);
+            verdicts = verdict_count(trial);
+            looked_ns = now_ns();
+        }
     }
 }
 
