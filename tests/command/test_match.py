@@ -10,6 +10,8 @@ import zmq
 
 from harness import free_endpoints, grep, join, run, split
 
+SIFTING = "--cpu-width 2"  # a group of one thread does without the sieve
+
 
 def words(rng, alphabet, count, shortest, longest):
     return [bytes(rng.choices(alphabet, k=rng.randint(shortest, longest))) for _ in range(count)]
@@ -57,6 +59,91 @@ def test_random_text_gives_what_grep_gives(start, seed, options, flags, settings
     millrace = start(f"--stage match:patterns{options} {settings}")
     millrace.finish(join(lines))
     assert split(millrace.output) == split(expected)
+
+
+def assert_gives_what_grep_gives(start, patterns, lines, options="", flags=(), settings=SIFTING):
+    Path("patterns").write_bytes(join(patterns))
+    expected = split(grep("patterns", join(lines), *flags))
+    assert len(lines) / 10 < len(expected) < len(lines) * 9 / 10
+    millrace = start(f"--stage match:patterns{options} {settings}")
+    millrace.finish(join(lines))
+    assert split(millrace.output) == expected
+
+
+@pytest.mark.parametrize("shortest", range(1, 10))
+def test_short_patterns_of_any_bytes_are_found_at_any_place(start, shortest):
+    """Each line has one pattern, whole or nearly so, and little else that could pass the sieve."""
+    rng = random.Random(shortest)
+    alphabet = bytes(range(14, 256)).replace(b" ", b"\x01")
+    patterns = [
+        word for size in range(shortest, 11) for word in words(rng, alphabet, 2, size, size)
+    ]
+    lines = []
+    for pattern in patterns:
+        other_bit_5 = bytes([pattern[0] ^ 0x20]).replace(b"\n", b"") + pattern[1:]
+        for planted in (pattern, pattern.swapcase(), pattern[1:], pattern[:-1], other_bit_5):
+            lines += [b"\0" * at + planted + b"\0" * rng.choice([0, 0, 1, 7]) for at in range(5)]
+    options, flags = [("", []), (",nocase", ["-i"]), (",nocase,invert", ["-iv"])][shortest % 3]
+    assert_gives_what_grep_gives(start, patterns, lines, options, flags)
+
+
+@pytest.mark.parametrize(
+    ("shared", "settings"), [(20, "--cpu-width 4"), (245, SIFTING), (300, SIFTING)]
+)
+def test_a_pattern_is_found_across_a_border_from_its_rarest_bytes(start, shared, settings):
+    """Patterns differ only at their ends. An end alone misleads the sieve, and widens windows."""
+    rng = random.Random(shared)
+    prefix = (b"https://" * 40)[:shared]
+    ends = words(rng, b"0123456789", 50, 10, 10)
+    lines = []
+    for border in (256, 768, 8192, 16384):
+        for before in {*range(-1, 3), *range(shared - 8, shared + 12)} & {*range(-1, border - 10)}:
+            pattern = prefix + rng.choice(ends)
+            head = rng.choice([b"", rng.choice(ends)]).ljust(border - before, b".")
+            tail = b"." * rng.choice([0, 9000] if border > 1000 else [0, 9])
+            lines += [head + pattern + tail, head + pattern[1:] + tail]
+    assert_gives_what_grep_gives(start, [prefix + end for end in ends], lines, settings=settings)
+
+
+TRIM = """
+#include <millrace/stage.h>
+MR_FN int mr_stage_run(struct mr_call *call)
+{
+    struct mr_bytes in = mr_input(call);
+    uint32_t skipped = in.data[0] - '0';
+    mr_forward_range(call, 0, skipped, in.size - skipped - 1);
+    return MR_PASS;
+}
+"""
+
+
+def test_a_piece_of_a_part_is_searched_to_its_ends_and_no_further(start):
+    patterns = [b"ab", b"cdefg", b"hijklmnop"]
+    lines = [
+        b"%d" % skipped + b"." * before + pattern + b"." * after
+        for pattern in patterns
+        for skipped in range(1, 6)
+        for before in [*range(max(skipped - 2, 0), skipped + 4), *range(250, 266)]
+        for after in range(3)
+    ]
+    Path("patterns").write_bytes(join(patterns))
+    Path("trim.c").write_text(TRIM)
+    millrace = start(f"--stage custom:trim.c --stage match:patterns {SIFTING}")
+    millrace.finish(join(lines))
+    assert millrace.output == grep("patterns", join(line[int(line[:1]) : -1] for line in lines))
+
+
+def test_a_million_patterns(start):
+    """Patterns and ids are of one length, so a set tells what grep would take seconds to."""
+    rng = random.Random(7)
+    text = rng.randbytes(4_000_000).hex("\n", 4).encode()
+    patterns = text.split()
+    ids = rng.sample(patterns, 500) + rng.randbytes(2000).hex(" ", 4).encode().split()
+    listed = set(ids).intersection(patterns)
+    Path("patterns").write_bytes(text)
+    millrace = start(f"--stage match:patterns {SIFTING}")
+    millrace.finish(join(b"id=%s;" % each for each in ids))
+    assert split(millrace.output) == [b"id=%s;" % each for each in ids if each in listed]
 
 
 def test_a_hundred_thousand_patterns(start):

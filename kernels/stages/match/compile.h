@@ -4,6 +4,7 @@
 #define MILLRACE_MATCH_COMPILE_H
 
 #include "automaton.h"
+#include "grams.h"
 
 #include <stdlib.h>
 
@@ -67,7 +68,6 @@ static bool match_read(struct match_builder *builder, struct mr_setup *setup, st
         setup->note(setup, "%zu lines hold only spaces or tabs, and are skipped as blank", spaces);
     if (builder->pattern_count == 0)
         setup->note(setup, "the file has no patterns, so nothing matches");
-    qsort(builder->patterns, builder->pattern_count, sizeof *builder->patterns, match_compare);
     return true;
 }
 
@@ -164,6 +164,7 @@ static bool match_build(struct match_builder *builder)
     builder->end = builder->first_free = builder->first_roomy = 256;
     if (!match_grow(builder, builder->end))
         return false;
+    qsort(builder->patterns, builder->pattern_count, sizeof *builder->patterns, match_compare);
     builder->level[0] = all;
     for (uint32_t count = 1; count; count = builder->next_count) {
         builder->next_count = 0;
@@ -180,14 +181,16 @@ static bool match_build(struct match_builder *builder)
 }
 
 static int match_compile(struct mr_setup *setup, struct mr_bytes file, bool nocase,
-                         struct mr_bytes *table)
+                         struct mr_bytes *sieve, struct mr_bytes *table)
 {
     if (file.size > MATCH_MAX_BYTES)
         return setup->fail(setup, "the patterns are over the limit of %u MiB",
                            MATCH_MAX_BYTES >> 20);
     struct match_builder builder = {0};
     void *nodes = NULL;
-    if (match_read(&builder, setup, file, nocase) && match_build(&builder)) {
+    if (match_read(&builder, setup, file, nocase) &&
+        match_build_sieve(setup, builder.patterns, builder.pattern_count, nocase, sieve) &&
+        match_build(&builder)) {
         table->size = builder.end * sizeof *builder.nodes;
         nodes = setup->allocate(setup, table->size);
     }
