@@ -8,7 +8,6 @@
 #include "account.h"
 #include "room.h"
 
-#define MR_FORESIGHT_LOOKS 16
 #define MR_ADMIT_MESSAGES 512U
 #define MR_ADMIT_BYTES (512U << 10) /* so that the consumer can start on a long backlog */
 
@@ -104,64 +103,49 @@ MR_FN bool mr_guest_is_quiet(const struct mr_block *block, uint32_t index)
 MR_FN void mr_admit_foresee(const struct mr_block *block)
 {
     const struct mr_lane *lane = block->memory->plan.lanes;
+    uint64_t *places = &block->memory->vigil.expected_places;
+    if (*places != MR_NO_PLACES || !mr_guest_is_quiet(block, 0))
+        return;
     struct mr_extents last = *mr_extents(lane, block->memory->ledger.tracks[0].cut - 1);
     struct mr_extents longest =
         mr_express_extents(block, 0, last.input.end, last.room.end, MR_EXPRESS_MAX_BYTES);
-    bool is_quiet = false;
-    for (uint32_t looks = 0; looks < MR_FORESIGHT_LOOKS && !is_quiet; looks++)
-        is_quiet = mr_guest_is_quiet(block, 0);
-    block->memory->expected_places = is_quiet && mr_extents_follow(lane, longest, last, last)
-                                         ? mr_express_pack_places(last.input.end, last.room.end)
-                                         : UINT64_MAX;
+    if (mr_extents_follow(lane, longest, last, last))
+        *places = mr_express_pack_places(last.input.end, last.room.end);
 }
 
-MR_FN void mr_express_forward(const struct mr_block *block, struct mr_group team, uint32_t index)
-{
-    const struct mr_track *track = &block->memory->ledger.tracks[index];
-    const uint64_t *words = mr_seen_bell(block, index);
-    uint32_t lap = mr_express_next_lap(track->lap_out);
-    MR_FOR_EACH (team, i, MR_BELL_WORDS) {
-        uint64_t word = i ? words[i] >> 8 << 8 | lap : mr_head_make(lap, 0, track->cut + 1, 0);
-        mr_ring_express(&block->memory->bells_out[index]->words[i],
-                        mr_express_fills(words, i) ? word : 0);
-    }
-}
-
-/* Unlike a writer's, it goes on only once it is whole and checked. Called by the team. */
-MR_FN void mr_admit_express(const struct mr_block *block, struct mr_group team, uint32_t index,
-                            bool is_foreseen)
+/* Rings a whole message onward once it is checked, and returns whether it has. Called by a team. */
+MR_FN bool mr_admit_express(const struct mr_block *block, struct mr_group team, uint32_t index,
+                            const uint64_t *words, struct mr_onward onward, bool is_fresh,
+                            uint64_t foreseen)
 {
     const struct mr_lane *lane = &block->memory->plan.lanes[index];
     struct mr_track *track = &block->memory->ledger.tracks[index];
-    const uint64_t *words = mr_seen_bell(block, index);
-    bool is_fresh = mr_express_is_fresh(words);
-    bool is_expected = (int)is_foreseen & is_fresh &
-                       (words[MR_EXPRESS_PLACES] >> 8 == block->memory->expected_places);
-    if (!mr_express_is_whole(team, words, mr_head_lap(words[0])))
-        return;
+    bool is_expected = (int)is_fresh & (words[MR_EXPRESS_PLACES] >> 8 == foreseen);
     if (is_expected)
-        mr_express_forward(block, team, index);
-    struct mr_extents last = *mr_extents(lane, track->cut - 1);
-    bool may_go = is_expected || mr_guest_is_quiet(block, index);
+        mr_express_forward(team, words, onward);
     struct mr_express express = mr_express_read_header(words);
     struct mr_extents next =
         mr_express_extents(block, index, express.at, express.room_at, express.size);
-    bool is_sound = is_fresh && mr_extents_follow(lane, next, last, last);
-    if (mr_group_any(team, !may_go))
-        return;
-    if (is_sound && !is_expected)
-        mr_express_forward(block, team, index);
+    bool is_sound = is_expected;
+    if (!is_expected) {
+        struct mr_extents last = *mr_extents(lane, track->cut - 1);
+        is_sound = is_fresh && mr_extents_follow(lane, next, last, last);
+        if (mr_group_any(team, !mr_guest_is_quiet(block, index)))
+            return false;
+        if (is_sound)
+            mr_express_forward(team, words, onward);
+    }
     mr_group_sync(team);
     if (team.lane == 0 && !is_sound) {
         mr_guest_bar(block, index);
     } else if (team.lane == 0) {
         *mr_extents(lane, track->cut) = next;
-        track->lap_in = mr_head_lap(words[0]);
-        track->lap_out = mr_express_next_lap(track->lap_out);
-        track->bytes_cut = next.input.end;
-        track->published = track->done = track->cut + 1;
-        mr_guest_admit_up_to(block, index, track->done);
+        mr_express_count(track, words);
+        mr_guest_admit_up_to(block, index, track->cut);
     }
+    if (team.lane == 0 && foreseen != MR_NO_PLACES)
+        block->memory->vigil.expected_places = MR_NO_PLACES;
+    return is_sound;
 }
 
 /* ---- Ordinary messages ---- */
@@ -171,9 +155,11 @@ MR_FN void mr_guest_describe(const struct mr_block *block, uint32_t index, uint3
 {
     const struct mr_lane *lane = &block->memory->plan.lanes[index];
     uint64_t first = block->memory->ledger.tracks[index].cut;
-    for (uint64_t n = first + block->group.lane; n < first + count; n += block->group.width) {
+    for (uint32_t i = block->group.lane; i < 2 * count; i += block->group.width) {
         struct mr_descriptor message;
-        mr_fetch_pair(&message, &lane->descriptors[n & lane->entry_mask]);
+        uint64_t n = first + i / 2;
+        if (!mr_fetch_half(lane, n, i % 2, &message))
+            continue;
         mr_item_accept(mr_lane_item(lane, n), lane, &message);
         *mr_extents(lane, n) = mr_extents_make(&block->memory->plan, lane, &message);
     }

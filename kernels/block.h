@@ -11,6 +11,13 @@
 
 #define MR_BATCH_MESSAGES 512U
 #define MR_JOB_WINDOW 32 /* the oldest jobs, which the leader watches */
+#define MR_NO_PLACES UINT64_MAX
+
+#ifdef __CUDACC__
+#define MR_POLLS_PER_ROUND 64
+#else
+#define MR_POLLS_PER_ROUND 2
+#endif
 
 /* Places in the leader's list of watched words. */
 enum mr_watch {
@@ -29,6 +36,18 @@ enum mr_watch {
 struct mr_waypoint {
     uint64_t messages;
     uint32_t at;
+};
+
+/* What the producer's teams share in a vigil. */
+struct mr_vigil {
+    uint64_t expected_places; /* of a guest's next express message */
+    uint32_t asked_cycles;    /* when the latest read began */
+    uint32_t ender;           /* the team that has ended it */
+};
+
+/* What a group has to know of a plain message beside its item: its stage's share of the room. */
+struct MR_ALIGNED(8) mr_brief {
+    uint32_t scratch_at, bytes;
 };
 
 /* On a GPU this is shared memory. */
@@ -50,11 +69,15 @@ struct mr_block_memory {
         struct mr_waypoint waypoints[MR_MAX_WAYPOINTS]; /* the producer's */
     };
     uint32_t waypoint_lane, waypoint_count, waypoints_used;
-    uint64_t expected_places; /* of a guest's next express message, in a vigil */
-    uint32_t express_lane;    /* whose bytes the next two hold */
+    struct mr_vigil vigil;
+    uint32_t express_lane; /* whose bytes the next two hold */
     /* An express message stays on the chip. Its payload may start anywhere in either. */
     mr_word_t input[2 * MR_EXPRESS_BUFFER_WORDS] MR_ALIGNED(16);
-    mr_word_t room[MR_EXPRESS_ROOM_BYTES / 8 + MR_EXPRESS_BUFFER_WORDS] MR_ALIGNED(16);
+    union {
+        mr_word_t room[MR_EXPRESS_ROOM_BYTES / 8 + MR_EXPRESS_BUFFER_WORDS] MR_ALIGNED(16);
+        uint64_t heard[1 + MR_ECHOES][MR_BELL_WORDS]; /* in the producer's vigil */
+        struct mr_brief briefs[MR_BATCH_MESSAGES];    /* of any block's batch */
+    };
     struct mr_vector options[MR_MAX_OPTIONS + 1];
 };
 
@@ -108,6 +131,8 @@ MR_FN void mr_ledger_add(const struct mr_block *block, uint64_t done)
     block->hop->jobs[slot] = block->memory->job;
 }
 
+/* ---- Express messages ---- */
+
 /* The words of an express message are ordered by their lap numbers, so a GPU needs no fence. On the
  * cpu, release and acquire are free, and show a sanitizer the order that the host's release gave.
  */
@@ -119,24 +144,59 @@ MR_FN void mr_ledger_add(const struct mr_block *block, uint64_t done)
 #define mr_hear_express mr_load_acquire
 #endif
 
+/* The bell through which a lane's next express message leaves, and the head that it will have. */
+struct mr_onward {
+    uint64_t *words;
+    uint64_t head;
+};
+
+MR_FN struct mr_onward mr_onward_make(const struct mr_block *block, uint32_t lane)
+{
+    const struct mr_track *track = &block->memory->ledger.tracks[lane];
+    struct mr_onward onward = {
+        block->memory->bells_out[lane]->words,
+        mr_head_make(mr_express_next_lap(track->lap_out), 0, track->cut + 1, 0)};
+    return onward;
+}
+
+MR_FN void mr_express_forward(struct mr_group team, const uint64_t *words, struct mr_onward onward)
+{
+    MR_FOR_EACH (team, i, MR_BELL_WORDS)
+        mr_ring_express(&onward.words[i],
+                        i ? words[i] >> 8 << 8 | mr_head_lap(onward.head) : onward.head);
+}
+
+/* Enters a message that has gone onward. Lane 0 only. */
+MR_FN void mr_express_pass(struct mr_track *track)
+{
+    track->lap_out = mr_express_next_lap(track->lap_out);
+    track->published = track->done = ++track->cut;
+}
+
+/* The same in the producer. */
+MR_FN void mr_express_count(struct mr_track *track, const uint64_t *words)
+{
+    struct mr_express express = mr_express_read_header(words);
+    mr_express_pass(track);
+    track->lap_in = mr_head_lap(words[0]);
+    track->goal = track->cut;
+    track->bytes_cut = express.at + (uint32_t)mr_padded(express.size);
+}
+
 /* ---- Supplied by each kernel ---- */
 
 /* Jobs that may be in flight at once. */
 MR_FN uint32_t mr_hop_job_limit(const struct mr_block *block);
 
-/* Called by the one thread that has just seen this word of a bell change, before any barrier. */
-MR_FN void mr_hop_glimpse(const struct mr_block *block, uint32_t lane, uint32_t index,
-                          uint64_t word);
-
-/* Called by the team in a vigil, before it listens for the next message. */
-MR_FN void mr_hop_expect(const struct mr_block *block);
-
-/* The threads that serve an express message. */
+/* The threads that serve an express message, and how many such teams may do so at once. */
 MR_FN struct mr_group mr_hop_team(const struct mr_block *block);
+MR_FN uint32_t mr_hop_team_count(const struct mr_block *block);
 
-/* Takes the express message in this lane's bell, unless it is torn. Called by the team alone.
- * `is_fresh` is a constant, and true only where the message is known to be as it was written. */
-MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane, bool is_fresh);
+/* Takes the express message in this lane's bell, unless it is torn. Called by one team. */
+MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane);
+
+/* Takes the express messages of lane 0, until the time is up or anything else comes. */
+MR_FN void mr_hop_keep_vigil(const struct mr_block *block, uint64_t until_ns);
 
 /* Makes the lane's next job, if there is one, with mr_ledger_add(). */
 MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t lane);

@@ -3,6 +3,7 @@
 #ifndef MILLRACE_KERNELS_CONSUMER_RUN_H
 #define MILLRACE_KERNELS_CONSUMER_RUN_H
 
+#include "consumer_batch.h"
 #include "consumer_ship.h"
 
 #define MR_SLICE_DONE UINT64_MAX
@@ -63,41 +64,6 @@ MR_FN bool mr_slices_are_last(const struct mr_block *block, struct mr_item *item
     return true;
 }
 
-/* Returns false if it yielded. */
-MR_FN bool mr_run_item(const struct mr_block *block, struct mr_call *call, struct mr_item *item)
-{
-    if (!mr_key_await_turn(block, call, item))
-        return false;
-    if (mr_is_cancelled(block, block->memory->job.lane, call->sequence) && call->result.parts) {
-        mr_call_abandon(block, call, item);
-        return true;
-    }
-    if (mr_call_is_plain(call) && !item->paused)
-        return mr_call_close(block, call, item, mr_call_run_plain(call));
-    mr_call_resume(call, item);
-    return mr_call_close(block, call, item,
-                         mr_call_run(block, call, MR_HAS_KEYS ? item->key_cell : 0));
-}
-
-/* Returns false if some group yielded. */
-MR_FN bool mr_run_messages(const struct mr_block *block)
-{
-    const struct mr_job *job = &block->memory->job;
-    uint32_t groups = mr_group_count(block);
-    bool yielded = false;
-    for (uint32_t i = mr_group_index(block); i < job->count && !yielded; i += groups) {
-        struct mr_item *item = mr_lane_item(mr_job_lane(block), job->first + i);
-        if (item->hop >= block->launch.hop) /* done before a yield, or elsewhere */
-            continue;
-        struct mr_call call = mr_call_open(block, item, job->lane, job->first + i, job->options);
-        mr_sign(block, mr_signature_make(job->lane, job->first + i));
-        bool finished = mr_run_item(block, &call, item);
-        yielded = !finished || (i + groups < job->count && mr_should_yield(&call));
-    }
-    mr_sign(block, 0);
-    return !mr_group_any(block->group, yielded);
-}
-
 MR_FN bool mr_hop_run(const struct mr_block *block)
 {
     struct mr_job *job = &block->memory->job;
@@ -112,7 +78,7 @@ MR_FN bool mr_hop_run(const struct mr_block *block)
         if (!mr_group_any(block->group, is_first && mr_slices_are_last(block, item)))
             return true;
     }
-    if (job->phase == MR_RUNNING && !mr_run_messages(block))
+    if (job->phase == MR_RUNNING && !mr_run_batch(block))
         return false;
     return !mr_is_last_hop(block) || mr_ship(block);
 }

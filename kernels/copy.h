@@ -26,12 +26,26 @@ MR_FN void mr_copy(uint32_t lane, uint32_t width, uint8_t *to, const uint8_t *fr
     }
 }
 
-/* Reads 32 bytes of host memory. */
+/* Reads 32 bytes of host memory. That takes two crossings of the link, one after the other. */
 MR_FN void mr_fetch_pair(void *to, const void *from)
 {
     struct mr_vector pair[2] = {mr_load_fresh((const struct mr_vector *)from),
                                 mr_load_fresh((const struct mr_vector *)from + 1)};
     memcpy(to, pair, sizeof pair);
+}
+
+/* Two threads read a descriptor in one crossing. The first half, the tag and the time, goes
+ * straight into the item. Returns true for the second, which is in *message. */
+MR_FN bool mr_fetch_half(const struct mr_lane *lane, uint64_t sequence, bool is_second,
+                         struct mr_descriptor *message)
+{
+    const void *from = &lane->descriptors[sequence & lane->entry_mask];
+    struct mr_vector halves[2] = {{0, 0},
+                                  mr_load_fresh((const struct mr_vector *)from + is_second)};
+    memcpy(message, halves, sizeof halves);
+    if (!is_second)
+        *(struct mr_vector *)mr_lane_item(lane, sequence) = halves[1];
+    return is_second;
 }
 
 /* Copies a struct that is aligned to 8, and waits for the group. */

@@ -3,7 +3,8 @@
  * Every word carries seven bytes and a lap number, so the message is whole once all its words show
  * the head's lap. That takes one read of the link and no fence. A writer sends one only when all
  * earlier messages of its lane have been released, so a bell is never rewritten before it is read.
- * Lap 0 marks a word as unused: stale words are cleared, and cannot pass for new ones. */
+ * A stale word cannot pass for a new one: a kernel writes every word each time, and a writer clears
+ * those that it no longer uses to lap 0. */
 #ifndef MILLRACE_KERNELS_EXPRESS_H
 #define MILLRACE_KERNELS_EXPRESS_H
 
@@ -105,7 +106,7 @@ MR_FN uint64_t mr_express_payload_word(const mr_word_t *payload, uint32_t size, 
     uint64_t bytes = payload[at / 8] >> shift | payload[at / 8 + 1] << 1 << (63 - shift);
     uint32_t spare_bits = 64 - 8 * (size - at < 7 ? size - at : 7);
     uint64_t word = bytes << spare_bits % 64 >> (spare_bits - 8) | lap;
-    return at < size ? word : 0;
+    return at < size ? word : lap;
 }
 
 /* Whether the message in this copy of a bell fills word `index`. */

@@ -44,12 +44,17 @@ MR_FN uint32_t mr_group_index(const struct mr_block *block)
     return block->group.lane / mr_stage_group(block).width;
 }
 
+MR_FN uint64_t *mr_signature_place(const struct mr_block *block)
+{
+    return &block->launch
+                .roster[block->memory->place * mr_group_count(block) + mr_group_index(block)];
+}
+
 /* Tells the host, should it ask, what this group is working on; 0 is nothing. */
 MR_FN void mr_sign(const struct mr_block *block, uint64_t signature)
 {
-    uint32_t index = block->memory->place * mr_group_count(block) + mr_group_index(block);
     if (mr_stage_group(block).lane == 0)
-        mr_store_relaxed(&block->launch.roster[index], signature);
+        mr_store_relaxed(mr_signature_place(block), signature);
 }
 
 MR_FN bool mr_size_needs_step(uint64_t bytes)
@@ -108,9 +113,9 @@ MR_FN bool mr_item_asks_for_flush(const struct mr_block *block, const struct mr_
            (hop == 0 || hop == block->launch.hop);
 }
 
-/* The call starts afresh; see mr_call_resume(). */
-MR_FN struct mr_call mr_call_open(const struct mr_block *block, struct mr_item *item, uint32_t lane,
-                                  uint64_t sequence, const void *options)
+/* All of a fresh call but its share and its tally. */
+MR_FN struct mr_call mr_call_begin(const struct mr_block *block, const struct mr_item *item,
+                                   uint32_t lane, uint64_t sequence, const void *options)
 {
     const struct mr_launch *launch = &block->launch;
     struct mr_draft fresh;
@@ -134,17 +139,25 @@ MR_FN struct mr_call mr_call_open(const struct mr_block *block, struct mr_item *
     call.sequence = sequence;
     call.tag = item->tag;
     call.time_ns = item->time_ns;
-    call.share = mr_item_share(block, item);
     call.draft = fresh;
     call.options = options;
     call.shared_state = launch->shared_state;
     call.source_state = launch->source_states + (uint64_t)call.source * launch->source_state_bytes;
     call.key_state = NULL;
     call.workspace = block->workspace + (uint64_t)mr_group_index(block) * launch->workspace_bytes;
-    call.tally = &item->tally;
     call.ended = &block->hop->ended;
     call.launch = launch->number;
     call.until_ns = block->until_ns;
+    return call;
+}
+
+/* The call starts afresh; see mr_call_resume(). */
+MR_FN struct mr_call mr_call_open(const struct mr_block *block, struct mr_item *item, uint32_t lane,
+                                  uint64_t sequence, const void *options)
+{
+    struct mr_call call = mr_call_begin(block, item, lane, sequence, options);
+    call.share = mr_item_share(block, item);
+    call.tally = &item->tally;
     return call;
 }
 
@@ -282,6 +295,21 @@ MR_FN bool mr_call_is_plain(const struct mr_call *call)
 {
     return !MR_HAS_KEYS && !call->flushes && call->result.parts == 1 && call->share.parts <= 1 &&
            (uint32_t)call->part + 1 <= 1 && !mr_size_needs_step(call->result.span.size);
+}
+
+/* mr_call_open() for an item that is known to be plain, and no marker. */
+MR_FN struct mr_call mr_call_open_plain(const struct mr_block *block, struct mr_item *item,
+                                        uint32_t lane, uint64_t sequence, const void *options,
+                                        struct mr_brief brief)
+{
+    struct mr_item known = *item;
+    known.parts = 1;
+    struct mr_call call = mr_call_begin(block, &known, lane, sequence, options);
+    uint32_t bytes_at = brief.scratch_at + (uint32_t)mr_padded(mr_own_bound(block).scratch_bytes);
+    struct mr_share share = {brief.scratch_at, bytes_at, bytes_at, 0, 0, 0, brief.bytes};
+    call.share = share;
+    call.tally = &item->tally;
+    return call;
 }
 
 /* mr_call_run() for a fresh, plain call. Spelling out what is known lets the compiler drop the

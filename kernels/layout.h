@@ -9,7 +9,7 @@
 #include <millrace/detail/slot.h>
 
 /* Raise this with any change to kernels/ or include/millrace/detail/ that a compiled stage sees. */
-#define MR_LAYOUT_VERSION 2
+#define MR_LAYOUT_VERSION 3
 
 #define MR_MAX_LANES 64
 #define MR_MAX_STAGES 16
@@ -34,6 +34,7 @@ typedef uint64_t __attribute__((may_alias)) mr_word_t;
 /* ---- Doorbells ---- */
 
 #define MR_BELL_WORDS 32
+#define MR_ECHOES 2 /* further copies of an inbound express message, which are polled in turn */
 
 /* Word 0 is the head (slot.h); the rest carry an express message (express.h). */
 struct MR_ALIGNED(256) mr_bell {
@@ -64,7 +65,7 @@ struct MR_ALIGNED(32) mr_large {
 
 /* A message on the device. Each stage in turn replaces its result. */
 struct MR_ALIGNED(32) mr_item {
-    uint64_t tag, time_ns;
+    uint64_t tag, time_ns; /* first, as in a descriptor */
     uint8_t *input, *room;
     struct mr_result result;
     uint32_t size, parts;        /* as accepted */
@@ -101,6 +102,7 @@ struct MR_ALIGNED(128) mr_account {
 /* One source's path, from its writer to the readers. Entry n of each array is message n. */
 struct mr_lane {
     struct mr_bell *host_bells;   /* into hop 0, then out of each seat's last hop */
+    struct mr_bell *echoes;       /* of the first of those, or NULL */
     struct mr_bell *device_bells; /* out of each hop but the last */
     struct mr_descriptor *descriptors;
     struct mr_large *larges;
@@ -131,11 +133,8 @@ MR_FN uint64_t *mr_lane_page(const struct mr_lane *lane, uint32_t at)
     return &pages[at / MR_PAGE_BYTES & (mr_lane_page_count(lane) - 1)];
 }
 
-MR_FN void mr_item_init(struct mr_item *item, uint64_t tag, uint64_t time_ns, uint32_t size,
-                        uint32_t parts)
+MR_FN void mr_item_init(struct mr_item *item, uint32_t size, uint32_t parts)
 {
-    item->tag = tag;
-    item->time_ns = time_ns;
     item->size = size;
     item->parts = parts;
     item->live_from = item->live_to = 0;
@@ -153,7 +152,7 @@ MR_FN void mr_item_place(struct mr_item *item, const struct mr_lane *lane, uint3
     item->at = at;
 }
 
-/* For a message in the ring. */
+/* For a message in the ring. Its tag and time come apart. */
 MR_FN void mr_item_accept(struct mr_item *item, const struct mr_lane *lane,
                           const struct mr_descriptor *message)
 {
@@ -162,7 +161,7 @@ MR_FN void mr_item_accept(struct mr_item *item, const struct mr_lane *lane,
                                message->parts & MR_MAX_RESULT_PARTS,
                                MR_PASS,
                                message->parts ? 0 : MR_MARKER_BRANCH(message->tag)};
-    mr_item_init(item, message->tag, message->time_ns, message->size, message->parts);
+    mr_item_init(item, message->size, message->parts);
     mr_item_place(item, lane, message->at, message->room_at);
     item->result = result;
 }

@@ -9,14 +9,13 @@
 #define MR_CUTS_PER_ROUND 16
 #define MR_OWN_JOB_NS 100000U /* a job may keep the leader from the doorbells this long */
 #define MR_ALONE_NS 5000000U  /* a busy kernel gives way to an absent peer after this */
-#define MR_VIGIL_NS 50000U
 #define MR_BEAT_NS 1000000U
 #define MR_BATON_NS 20000000U
 
 #ifdef __CUDACC__
-#define MR_POLLS_PER_ROUND 64
+#define MR_VIGIL_NS 250000U
 #else
-#define MR_POLLS_PER_ROUND 2
+#define MR_VIGIL_NS 2000U /* it spins, on a core that others may need */
 #endif
 
 struct mr_leader {
@@ -82,7 +81,6 @@ MR_FN void mr_leader_settle_in(const struct mr_block *block)
     if (group.lane == 0) {
         memory->waypoint_lane = memory->waypoint_count = memory->waypoints_used = 0;
         memory->express_lane = MR_MAX_LANES;
-        memory->expected_places = UINT64_MAX;
     }
     if (block->launch.options)
         mr_copy_words(group, memory->options, block->launch.options, sizeof memory->options);
@@ -132,13 +130,8 @@ MR_FN bool mr_watch(const struct mr_block *block, uint32_t index, const uint64_t
         return false;
     /* [submit] [announce] Messages below a head are complete. [finish] So is a done job's work. */
     uint64_t before = block->memory->seen[index], value = mr_load_acquire_sys(address);
-    if (value == before)
-        return false;
-    if (index >= MR_WATCH_BELLS)
-        mr_hop_glimpse(block, (index - MR_WATCH_BELLS) / MR_BELL_WORDS, index % MR_BELL_WORDS,
-                       value);
     block->memory->seen[index] = value;
-    return true;
+    return value != before;
 }
 
 /* Reads all watched words at once, a thread for each, so that a poll costs one crossing of the
@@ -165,60 +158,33 @@ MR_FN void mr_leader_look(const struct mr_block *block, struct mr_leader *leader
 
 MR_FN void mr_leader_take_express(const struct mr_block *block)
 {
-    if (block->group.lane < mr_hop_team(block).width)
-        for (uint32_t lane = 0; lane < block->memory->plan.lane_count; lane++)
-            if (mr_has_express(block, lane)) {
-                mr_hop_express(block, lane, false);
-                if (block->group.lane == 0)
-                    block->memory->ledger.express_posted = block->memory->ledger.posted;
-            }
-    mr_group_sync(block->group);
-}
-
-/* Returns when the head has moved, or the polls are used up. */
-MR_FN void mr_vigil_listen(const struct mr_block *block, struct mr_group team, uint32_t *polls)
-{
-    const struct mr_bell *bell = block->memory->bells_in[0];
-    /* A second line costs the link a third of a microsecond, so expect a message like the last. */
-    uint32_t count = mr_express_fills(mr_seen_bell(block, 0), MR_BELL_WORDS / 2)
-                         ? MR_BELL_WORDS
-                         : MR_BELL_WORDS / 2;
-    mr_group_sync(team);
-    for (bool has_moved = false; !has_moved && *polls; --*polls) {
-        MR_FOR_EACH (team, i, count) {
-            uint64_t *seen = &block->memory->seen[MR_WATCH_BELLS + i], before = *seen;
-            uint64_t word = *seen = mr_hear_express(&bell->words[i]);
-            if (word != before)
-                mr_hop_glimpse(block, 0, i, word);
-            has_moved |= i == 0 && word != before;
+    struct mr_group team = mr_hop_team(block);
+    uint32_t mine = block->group.lane / team.width, teams = mr_hop_team_count(block);
+    bool has_met_one = false;
+    for (uint32_t lane = mine; mine < teams && lane < block->memory->plan.lane_count; lane += teams)
+        if (mr_has_express(block, lane)) {
+            mr_hop_express(block, lane);
+            has_met_one = true;
         }
-        has_moved = mr_group_any(team, has_moved);
-    }
+    if (mr_group_any(block->group, has_met_one) && block->group.lane == 0)
+        block->memory->ledger.express_posted = block->memory->ledger.posted;
 }
 
-/* While a lone source sends one small message at a time, the team watches its bell and nothing
- * else for a while. With no barrier, no fence and a known lane, that saves most of a microsecond.
- */
+/* While a lone source sends one small message at a time, its bell and nothing else is watched for a
+ * while. With no fence and a known lane, that saves over a microsecond. */
 MR_FN void mr_leader_keep_vigil(const struct mr_block *block, struct mr_leader *leader)
 {
     const struct mr_ledger *ledger = &block->memory->ledger;
-    struct mr_group team = mr_hop_team(block);
+    uint64_t lease_ns = block->launch.lease_ns;
     if (block->memory->plan.lane_count > 1 || block->launch.hop > 1 || block->launch.branch ||
         !leader->has_looked || ledger->posted != ledger->retired ||
         ledger->express_posted != ledger->posted || mr_has_express(block, 0))
         return;
+    if (block->group.lane == 0)
+        block->memory->vigil.expected_places = MR_NO_PLACES;
     mr_group_sync(block->group);
-    uint64_t until_ns = mr_clock_ns() + MR_VIGIL_NS;
-    uint32_t polls = block->launch.hop == 0 ? MR_POLLS_PER_ROUND / 2 : 2 * MR_POLLS_PER_ROUND;
-    for (bool goes_on = block->group.lane < team.width; goes_on;) {
-        mr_hop_expect(block);
-        mr_vigil_listen(block, team, &polls);
-        if (!mr_has_express(block, 0))
-            break;
-        mr_hop_express(block, 0, true);
-        bool is_served = !mr_head_messages_past(mr_seen_bell(block, 0)[0], ledger->tracks[0].cut);
-        goes_on = !mr_group_any(team, !is_served || mr_clock_ns() > until_ns);
-    }
+    mr_hop_keep_vigil(block,
+                      mr_clock_ns() + (lease_ns ? mr_min(lease_ns / 8, MR_VIGIL_NS) : MR_VIGIL_NS));
     mr_group_sync(block->group);
     leader->is_brief = true;
 }

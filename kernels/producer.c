@@ -5,14 +5,14 @@
  * lane, each goes through all of it, but leaves out the pages and messages of the others. */
 #define MR_KERNEL_THREADS 512
 
-#include "admit.h"
 #include "module.h"
+#include "producer_express.h"
 #include "resident.h"
 
 #define FETCH_BYTES (256U << 10)
 #define GOAL_BYTES (512U << 10)
 #define LEAST_WAYPOINTS 4
-#define FETCH_MESSAGES 1024U
+#define FETCH_MESSAGES 512U
 #define SMALL_BYTES 8192U
 
 #if FETCH_BYTES / MR_PAGE_BYTES > 62
@@ -27,43 +27,6 @@ MR_FN uint32_t mr_hop_job_limit(const struct mr_block *block)
 MR_FN bool mr_hop_job_is_small(const struct mr_block *block)
 {
     return block->memory->job.bytes <= SMALL_BYTES && !block->memory->job.phase;
-}
-
-/* An express message goes on word by word, unchecked: the consumer tells when it is whole. */
-MR_FN void mr_hop_glimpse(const struct mr_block *block, uint32_t lane, uint32_t index,
-                          uint64_t word)
-{
-    const struct mr_track *track = &block->memory->ledger.tracks[lane];
-    uint64_t head = mr_head_make(mr_head_lap(word), 0, track->cut + 1, 0);
-    if ((index || mr_head_lap(word) != track->lap_in) && !block->memory->plan.lanes[lane].account)
-        mr_ring_express(&block->memory->bells_out[lane]->words[index], index ? word : head);
-}
-
-MR_FN struct mr_group mr_hop_team(const struct mr_block *block)
-{
-    return mr_group_within(block->group, MR_WARP);
-}
-
-MR_FN void mr_hop_expect(const struct mr_block *block)
-{
-    if (block->memory->plan.lanes[0].account && mr_hop_team(block).lane == 0)
-        mr_admit_foresee(block);
-}
-
-MR_FN void mr_hop_express(const struct mr_block *block, uint32_t lane, bool is_fresh)
-{
-    struct mr_group team = mr_hop_team(block);
-    struct mr_track *track = &block->memory->ledger.tracks[lane];
-    const uint64_t *words = mr_seen_bell(block, lane);
-    if (block->memory->plan.lanes[lane].account) {
-        mr_admit_express(block, team, lane, is_fresh);
-    } else if (mr_express_is_whole(team, words, mr_head_lap(words[0])) && team.lane == 0) {
-        struct mr_express express = mr_express_read_header(words);
-        track->lap_in = track->lap_out = mr_head_lap(words[0]);
-        track->goal = track->published = track->done = ++track->cut;
-        track->bytes_cut = express.at + (uint32_t)mr_padded(express.size);
-    }
-    mr_group_sync(team);
 }
 
 /* ---- Cutting: lane 0 only ---- */
@@ -263,11 +226,13 @@ MR_FN void leave_to_another(struct mr_item *item)
     item->hop = MR_ELSEWHERE;
 }
 
-MR_FN void fetch_message(const struct mr_plan *plan, const struct mr_lane *lane, uint64_t sequence)
+/* `message` lacks its tag and time. */
+MR_FN void accept_message(const struct mr_plan *plan, const struct mr_lane *lane, uint64_t sequence,
+                          struct mr_descriptor message)
 {
-    struct mr_descriptor message;
-    mr_fetch_pair(&message, &lane->descriptors[sequence & lane->entry_mask]);
     struct mr_item *item = mr_lane_item(lane, sequence);
+    if (message.parts == 0) /* its tag is a marker */
+        mr_fetch_pair(&message, &lane->descriptors[sequence & lane->entry_mask]);
     mr_item_accept(item, lane, &message);
     if (!is_sound(plan, lane, &message))
         fail_as_unsound(item);
@@ -321,8 +286,11 @@ MR_FN bool mr_hop_run(const struct mr_block *block)
         return true;
     }
     /* The last threads take the descriptors, so a small job crosses the link once, not twice. */
-    for (uint32_t i = group.width - 1 - group.lane; i < job->count; i += group.width)
-        fetch_message(plan, &plan->lanes[job->lane], job->first + i);
+    for (uint32_t i = group.width - 1 - group.lane; i < 2 * job->count; i += group.width) {
+        struct mr_descriptor message;
+        if (mr_fetch_half(&plan->lanes[job->lane], job->first + i / 2, i % 2, &message))
+            accept_message(plan, &plan->lanes[job->lane], job->first + i / 2, message);
+    }
     if (job->options) {
         fetch_own_pages(block);
         return true;

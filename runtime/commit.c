@@ -19,7 +19,8 @@ static bool may_go_express(const mr_writer *writer)
            mr_writer_released(writer) == writer->committed;
 }
 
-static void write_express(mr_writer *writer)
+/* Returns how many words of a bell have to be written: the message's, and those to be cleared. */
+static uint32_t pack_express(mr_writer *writer, uint64_t *restrict words)
 {
     const struct mr_lane *lane = &writer->lane.shared;
     const struct mr_descriptor *message = mr_writer_descriptor(writer, writer->committed);
@@ -29,26 +30,61 @@ static void write_express(mr_writer *writer)
         message->size, {.span = {0, message->size}, .parts = 1, .status = MR_PASS},
     };
     const uint8_t *payload = lane->host_bytes + (message->at & (lane->ring_bytes - 1));
-    uint64_t *bell = lane->host_bells[0].words, header[MR_EXPRESS_FIRST_PAYLOAD];
     uint32_t count = mr_express_words(message->size), stale = writer->express_words;
     uint32_t lap = writer->lap = mr_express_next_lap(writer->lap);
     writer->express_words = count;
-    mr_express_write_header(&express, lap, header);
-    /* Stores in one tight run: each poll that lands between two takes the line away again. */
-    for (uint32_t i = count; i < stale; i++)
-        mr_store_relaxed(&bell[i], 0);
-    for (uint32_t i = count - 1; i >= MR_EXPRESS_FIRST_PAYLOAD; i--) {
+    mr_express_write_header(&express, lap, words);
+    for (uint32_t i = MR_EXPRESS_FIRST_PAYLOAD; i < count; i++, payload += 7) {
         uint64_t bytes; /* the last may run past the payload, but not past the lane's memory */
-        memcpy(&bytes, payload + (size_t)7 * (i - MR_EXPRESS_FIRST_PAYLOAD), sizeof bytes);
-        mr_store_relaxed(&bell[i], bytes << 8 | lap);
+        memcpy(&bytes, payload, sizeof bytes);
+        words[i] = bytes << 8 | lap;
     }
-    for (uint32_t i = MR_EXPRESS_FIRST_PAYLOAD - 1; i > 0; i--)
-        mr_store_relaxed(&bell[i], header[i]);
+    for (; count < stale; count++)
+        words[count] = 0;
+    return count;
+}
+
+/* Moves a line out of this core, to where the link reads it sooner. Processors that lack the
+ * instruction take it for a no-op. */
+static inline void demote(const uint64_t *line)
+{
+#ifdef __x86_64__
+    __asm__ volatile("cldemote %0" : : "m"(*line));
+#else
+    (void)line;
+#endif
+}
+
+/* Stores in one tight run: each poll that lands between two takes the line away again. */
+static inline void ring(struct mr_bell *bell, const uint64_t *words, uint32_t count)
+{
+    for (uint32_t i = count - 1; i > 0; i--)
+        mr_store_relaxed(&bell->words[i], words[i]);
+    /* [submit] Publishes the filled slots to the producer. */
+    mr_store_release(&bell->words[0], words[0]);
+}
+
+/* The echoes come last, so that the bell is never older than one of them. */
+static void announce(mr_writer *writer)
+{
+    const struct mr_lane *lane = &writer->lane.shared;
+    uint64_t words[MR_BELL_WORDS];
+    bool is_express = !writer->lane.dealer && may_go_express(writer);
+    uint32_t count = is_express ? pack_express(writer, words) : 1;
+    words[0] = mr_head_make(writer->lap, writer->larges, writer->next.sequence, writer->next.at);
+    ring(lane->host_bells, words, count);
+    for (uint32_t echo = 0; is_express && echo < MR_ECHOES; echo++) {
+        ring(&lane->echoes[echo], words, count);
+    }
+    for (uint32_t i = 0; is_express && i < count; i += 8) {
+        demote(&lane->host_bells->words[i]);
+        for (uint32_t echo = 0; echo < MR_ECHOES; echo++)
+            demote(&lane->echoes[echo].words[i]);
+    }
 }
 
 int mr_writer_commit(mr_writer *writer)
 {
-    const struct mr_lane *lane = &writer->lane.shared;
     uint64_t before = writer->committed;
     if (mr_is_inherited(writer->pipeline))
         return mr_require_own(writer->pipeline);
@@ -64,12 +100,7 @@ int mr_writer_commit(mr_writer *writer)
         writer->last_probe_ns = writer->time_ns;
         mr_probes_set(&writer->probes, writer->next.sequence);
     }
-    if (!writer->lane.dealer && may_go_express(writer))
-        write_express(writer);
-    /* [submit] Publishes the filled slots to the producer. */
-    mr_store_release(
-        &lane->host_bells[0].words[0],
-        mr_head_make(writer->lap, writer->larges, writer->next.sequence, writer->next.at));
+    announce(writer);
     writer->committed = writer->next.sequence;
     writer->last_commit_ns = writer->time_ns;
     if (writer->pipeline->tether)

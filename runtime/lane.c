@@ -13,7 +13,7 @@ struct mr_lane_sizes mr_lane_measure(size_t ring_bytes, const struct mr_chain *c
     struct mr_lane_sizes sizes = {
         .ring_bytes = flushes || mr_room_bytes(chain, 1, 2) ? 2 * ring_bytes : ring_bytes,
         .entries = mr_min(ring_bytes / BYTES_PER_ENTRY, MAX_ENTRIES),
-        .bells = 1 + seats,
+        .bells = 1 + seats + MR_ECHOES,
     };
     sizes.host_bytes = sizes.ring_bytes + sizes.bells * sizeof *lane.host_bells +
                        MR_LARGE_SLOTS * sizeof *lane.larges +
@@ -28,6 +28,7 @@ void mr_lane_lay_out(struct mr_lane *lane, struct mr_lane_sizes sizes, uint8_t *
 {
     lane->host_bytes = host;
     lane->host_bells = (struct mr_bell *)(host + sizes.ring_bytes);
+    lane->echoes = lane->host_bells + sizes.bells - MR_ECHOES;
     lane->larges = (struct mr_large *)(lane->host_bells + sizes.bells);
     lane->descriptors = (struct mr_descriptor *)(lane->larges + MR_LARGE_SLOTS);
     lane->results = (struct mr_result *)(lane->descriptors + sizes.entries);
@@ -65,13 +66,12 @@ struct mr_lane mr_lane_view(const struct mr_host_lane *lane, uint32_t seat)
     return view;
 }
 
-/* Heads are at most MAX_ENTRIES apart, so one that seems further ahead is behind. */
 uint64_t mr_lane_least_head(const struct mr_host_lane *lane)
 {
     uint64_t least = mr_lane_seat_head(lane, 0);
     for (uint32_t i = 1; i < lane->seat_count; i++) {
         uint64_t head = mr_lane_seat_head(lane, i);
-        if (mr_head_messages_past(head, mr_head_messages_past(least, 0)) > MR_HEAD_MESSAGE_MASK / 2)
+        if (mr_head_is_past(least, mr_head_messages_past(head, 0)))
             least = head;
     }
     return least;

@@ -31,6 +31,12 @@ MR_FN uint32_t mr_head_messages_past(uint64_t head, uint64_t sequence)
     return (uint32_t)((head >> 16) - sequence) & MR_HEAD_MESSAGE_MASK;
 }
 
+/* A lane holds far fewer messages than a head can count, so one that seems further on is behind. */
+MR_FN bool mr_head_is_past(uint64_t head, uint64_t sequence)
+{
+    return mr_head_messages_past(head, sequence) - 1 < MR_HEAD_MESSAGE_MASK / 2;
+}
+
 MR_FN uint32_t mr_head_bytes_past(uint64_t head, uint32_t position)
 {
     return (uint32_t)(head >> 36) * 16 - position;
