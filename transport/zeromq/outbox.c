@@ -4,14 +4,19 @@
 #include <stdlib.h>
 
 #define CHUNK_BYTES 65536
+#define LINE_BYTES 64
 #define INLINE_BYTES 32    /* libzmq keeps so few in the frame itself */
 #define OVERHEAD_BYTES 128 /* what it adds to a queued message */
 
+/* The sender fills it while libzmq's thread returns frames, so each keeps to lines of its own. */
 struct mr_chunk {
-    struct mr_outbox *outbox;
-    size_t size, used;
+    size_t used;
     int64_t lent;
-    _Atomic int64_t holders MR_ALIGNED(16); /* at or below 0 until the chunk is full */
+    uint8_t gap[LINE_BYTES];
+    struct mr_outbox *outbox;
+    size_t size;
+    _Atomic int64_t holders; /* at or below 0 until the chunk is full */
+    uint8_t another_gap[LINE_BYTES];
     uint8_t data[];
 };
 
@@ -115,11 +120,17 @@ int mr_outbox_send(struct mr_outbox *outbox, struct mr_socket *socket, const str
     return rc;
 }
 
-bool mr_outbox_has_room(const struct mr_outbox *outbox, const struct mr_part *parts, size_t count,
+/* The count of returns changes with every message, on another core, so it is read only if need be.
+ */
+bool mr_outbox_has_room(struct mr_outbox *outbox, const struct mr_part *parts, size_t count,
                         uint64_t limit_bytes)
 {
-    uint64_t pending = mr_outbox_pending(outbox), bytes = outbox->bytes + pending * OVERHEAD_BYTES;
+    uint64_t bytes = outbox->bytes;
     for (size_t i = 0; i < count; i++)
         bytes += parts[i].size;
-    return bytes <= limit_bytes || pending == 0;
+    if (bytes + (outbox->wrapped - outbox->known_returned) * OVERHEAD_BYTES <= limit_bytes)
+        return true;
+    outbox->known_returned = outbox->returned;
+    uint64_t pending = outbox->wrapped - outbox->known_returned;
+    return bytes + pending * OVERHEAD_BYTES <= limit_bytes || pending == 0;
 }

@@ -11,8 +11,9 @@
 struct mr_outbox {
     struct mr_chunk *chunk; /* the one being filled */
     uint64_t wrapped;       /* messages */
-    _Atomic uint64_t bytes MR_ALIGNED(64);
-    _Atomic uint64_t returned; /* by libzmq: written out, or discarded */
+    uint64_t known_returned;
+    _Atomic uint64_t bytes MR_ALIGNED(128);
+    _Atomic uint64_t returned MR_ALIGNED(128); /* by libzmq: written out, or discarded */
 };
 
 /* Sends copies of some parts of a message, which `is_end` ends. Returns 1, or 0 if the socket will
@@ -22,7 +23,7 @@ int mr_outbox_send(struct mr_outbox *outbox, struct mr_socket *socket, const str
                    size_t count, bool is_end);
 
 /* Whether these parts would leave it within `limit_bytes`. An empty one has room for anything. */
-bool mr_outbox_has_room(const struct mr_outbox *outbox, const struct mr_part *parts, size_t count,
+bool mr_outbox_has_room(struct mr_outbox *outbox, const struct mr_part *parts, size_t count,
                         uint64_t limit_bytes);
 
 static inline uint64_t mr_outbox_pending(const struct mr_outbox *outbox)
