@@ -198,7 +198,7 @@ static int decompress(struct mr_port *port)
     int64_t got =
         mr_gzip_read(&input->gzip, input->buffer + input->filled, input->capacity - input->filled);
     if (got <= 0)
-        return got < 0 ? blame_gzip(port, (int)got) : 0;
+        return got == MR_EINVAL ? blame_gzip(port, (int)got) : (int)got;
     input->filled += (size_t)got;
     int rc = take(port);
     return rc < 0 ? rc : 1;

@@ -39,9 +39,11 @@ static void sniffer_close(struct mr_port *port)
     free(sniffer);
 }
 
-/* libpcap's setters fail only once it is active, or on a precision that it lacks. */
-static int configure(pcap_t *handle, const struct mr_spec *spec)
+/* The options are read first, since libpcap leaks a descriptor if a handle is never activated.
+ * Its setters fail only once it is active, or on a precision that it lacks. */
+static int create(struct sniffer *sniffer, const struct mr_spec *spec)
 {
+    char error[PCAP_ERRBUF_SIZE];
     bool is_promiscuous = false, is_batched = false;
     uint32_t snap_bytes;
     uint64_t buffer_bytes = DEFAULT_BUFFER_BYTES;
@@ -53,6 +55,9 @@ static int configure(pcap_t *handle, const struct mr_spec *spec)
         return rc;
     if (buffer_bytes < MIN_BUFFER_BYTES || buffer_bytes > 1U << 30)
         return mr_fail(MR_EINVAL, "buffer: %" PRIu64 " is not from 64KiB to 1GiB", buffer_bytes);
+    pcap_t *handle = sniffer->handle = pcap_create(spec->argument, error);
+    if (!handle)
+        return mr_fail(MR_EINVAL, "cannot capture: %s", error);
     pcap_set_snaplen(handle, (int)snap_bytes);
     pcap_set_promisc(handle, is_promiscuous);
     pcap_set_immediate_mode(handle, !is_batched);
@@ -99,10 +104,8 @@ static int sniffer_open(struct mr_port *port, const struct mr_spec *spec)
     struct sniffer *sniffer = port->self = calloc(1, sizeof *sniffer);
     if (!sniffer)
         return mr_fail(MR_ENOMEM, "no memory");
-    pcap_t *handle = sniffer->handle = pcap_create(spec->argument, error);
-    if (!handle)
-        return mr_fail(MR_EINVAL, "cannot capture: %s", error);
-    int rc = configure(handle, spec);
+    int rc = create(sniffer, spec);
+    pcap_t *handle = sniffer->handle;
     rc = rc < 0 ? rc : activate(port, handle);
     if (rc < 0)
         return rc;

@@ -117,7 +117,8 @@ static int open_socket(struct mr_port *port, const struct mr_spec *spec)
     source->fd = rc < 0 ? rc : mr_address_socket(&source->address, SOCK_DGRAM);
     if (source->fd < 0)
         return source->fd;
-    mr_set_option(source->fd, SOL_SOCKET, SO_REUSEPORT, port->threads > 1);
+    if (port->threads > 1 && !mr_set_option(source->fd, SOL_SOCKET, SO_REUSEPORT, true))
+        return mr_fail(MR_EIO, "threads: cannot share the port: %s", mr_strerror(errno));
     rc = size_receive_buffer(port, source->fd, spec);
     rc = rc < 0 ? rc : mr_multicast_join(source->fd, &source->address, spec);
     return rc < 0 ? rc : mr_address_bind(&source->address, source->fd, port);

@@ -85,6 +85,8 @@ static bool looks_like_bare_utf16(struct mr_contents text)
 static int convert(const char *encoding, struct mr_contents *text)
 {
     iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1 && errno != EINVAL)
+        return mr_fail(MR_EIO, "cannot convert %s: %s", encoding, mr_strerror(errno));
     if ((intptr_t)converter == -1)
         return mr_fail(MR_EINVAL, "this system cannot convert %s; save it as UTF-8", encoding);
     size_t left = text->size, capacity = 2 * text->size, room = capacity;

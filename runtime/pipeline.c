@@ -23,6 +23,7 @@ int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
     mr_pipeline *pipeline = mr_allocate_lines(sizeof *pipeline);
     if (!pipeline)
         return mr_fail(MR_ENOMEM, "no memory for a pipeline");
+    pthread_mutex_init(&pipeline->gate, NULL);
     pthread_mutex_init(&pipeline->failure_mutex, NULL);
     pthread_mutex_init(&pipeline->pool.mutex, NULL);
     pthread_mutex_init(&pipeline->guests.mutex, NULL);
@@ -159,22 +160,42 @@ static int await_kernels(mr_pipeline *pipeline)
     return 0;
 }
 
+bool mr_pipeline_pass_gate(mr_pipeline *pipeline)
+{
+    pthread_mutex_lock(&pipeline->gate);
+    bool may_run = pipeline->has_steward;
+    pthread_mutex_unlock(&pipeline->gate);
+    return may_run;
+}
+
+static void *steward_main(void *pipeline)
+{
+    return mr_pipeline_pass_gate(pipeline) ? mr_steward_main(pipeline) : NULL;
+}
+
+/* Files are emptied last, so that a start that fails has touched none. */
 static int start_threads(mr_pipeline *pipeline)
 {
     for (uint32_t i = 0; i < pipeline->reader_count; i++)
         mr_reader_attach(pipeline->readers[i]);
     pipeline->phase = MR_STREAMING;
+    pthread_mutex_lock(&pipeline->gate);
     int rc = mr_ports_start(pipeline);
     rc = rc < 0 ? rc : mr_flush_start(pipeline);
     if (rc == 0)
         rc = mr_thread_start(&pipeline->steward, "mr-steward", &pipeline->settings.cpus,
-                             mr_steward_main, pipeline);
+                             steward_main, pipeline);
+    bool has_threads = rc == 0;
+    rc = rc < 0 ? rc : mr_sinks_start(pipeline);
     pipeline->has_steward = rc == 0;
-    if (rc < 0) {
-        mr_pipeline_fail(pipeline, rc, MR_HALTING);
-        mr_steward_main(pipeline);
-    }
-    return rc < 0 ? mr_pipeline_failure(pipeline) : 0;
+    pthread_mutex_unlock(&pipeline->gate);
+    if (rc == 0)
+        return 0;
+    mr_pipeline_fail(pipeline, rc, MR_HALTING);
+    if (has_threads)
+        pthread_join(pipeline->steward, NULL);
+    mr_steward_main(pipeline);
+    return mr_pipeline_failure(pipeline);
 }
 
 int mr_pipeline_start(mr_pipeline *pipeline)
@@ -301,6 +322,7 @@ void mr_pipeline_destroy(mr_pipeline *pipeline)
     mr_waker_close(&pipeline->halting);
     mr_waker_close(&pipeline->ended);
     mr_waker_close(&pipeline->flusher.ender);
+    pthread_mutex_destroy(&pipeline->gate);
     pthread_mutex_destroy(&pipeline->failure_mutex);
     pthread_mutex_destroy(&pipeline->pool.mutex);
     pthread_mutex_destroy(&pipeline->guests.mutex);

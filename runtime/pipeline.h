@@ -49,6 +49,7 @@ struct mr_pipeline {
     struct mr_holdings holdings;
     bool has_device_reader, has_steward;
     pthread_t steward;
+    pthread_mutex_t gate; /* held while the threads are started */
 
     /* Seldom written: */
     _Atomic uint32_t phase;
@@ -100,6 +101,9 @@ int mr_pipeline_require_started(const mr_pipeline *pipeline, const char *doing);
 
 /* Refuses a stage or a client that was compiled for another layout. */
 int mr_check_layout(const char *what, uint32_t version, uint32_t ours);
+
+/* Holds a new thread until the start is settled. Returns whether it succeeded. */
+bool mr_pipeline_pass_gate(mr_pipeline *pipeline);
 
 /* Asks the steward to move on to a later phase. Any thread; safe in a signal handler. */
 void mr_pipeline_ask(mr_pipeline *pipeline, enum mr_phase_of_life phase);

@@ -198,15 +198,24 @@ int mr_port_open_for_dead_letters(mr_pipeline *pipeline, const struct mr_kind *c
     return 0;
 }
 
+static void *port_main(void *argument)
+{
+    struct mr_port *port = argument;
+    if (!mr_pipeline_pass_gate(port->pipeline))
+        return NULL;
+    if (port->kind->source)
+        return mr_source_main(port);
+    if (port->kind->sink)
+        return mr_sink_main(port);
+    return (port->kind->host ? port->kind->host : mr_server_main)(port);
+}
+
 static int start_thread(struct mr_port *port)
 {
-    const cpu_set_t *cpus = &port->pipeline->settings.cpus;
-    if (port->kind->source)
-        return mr_thread_start(&port->thread, "mr-source", cpus, mr_source_main, port);
-    if (port->kind->sink)
-        return mr_thread_start(&port->thread, "mr-sink", cpus, mr_sink_main, port);
-    return mr_thread_start(&port->thread, "mr-server", cpus,
-                           port->kind->host ? port->kind->host : mr_server_main, port);
+    const char *name = port->kind->source ? "mr-source"
+                       : port->kind->sink ? "mr-sink"
+                                          : "mr-server";
+    return mr_thread_start(&port->thread, name, &port->pipeline->settings.cpus, port_main, port);
 }
 
 static int start_sinks(mr_pipeline *pipeline, bool is_final)
@@ -220,15 +229,17 @@ static int start_sinks(mr_pipeline *pipeline, bool is_final)
     return 0;
 }
 
-int mr_ports_start(mr_pipeline *pipeline)
+int mr_sinks_start(mr_pipeline *pipeline)
 {
     int rc = start_sinks(pipeline, false);
-    rc = rc < 0 ? rc : start_sinks(pipeline, true);
-    if (rc < 0)
-        return rc;
+    return rc < 0 ? rc : start_sinks(pipeline, true);
+}
+
+int mr_ports_start(mr_pipeline *pipeline)
+{
     for (struct mr_port *port = pipeline->ports; port; port = port->next) {
         pipeline->busy_sinks += port->reader != NULL;
-        rc = start_thread(port);
+        int rc = start_thread(port);
         if (rc < 0)
             return rc;
         port->has_thread = true;

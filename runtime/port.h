@@ -125,7 +125,10 @@ int mr_port_claim_path(struct mr_port *port, const char *path);
 /* Keeps the latest claim in force when the next is made, for a port that has several files. */
 int mr_port_keep_claim(struct mr_port *port);
 
+/* The ports' threads wait at the pipeline's gate, until the sinks have been started too. */
 int mr_ports_start(mr_pipeline *pipeline);
+int mr_sinks_start(mr_pipeline *pipeline);
+
 void mr_ports_join(mr_pipeline *pipeline);
 void mr_ports_free(mr_pipeline *pipeline);
 

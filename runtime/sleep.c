@@ -30,11 +30,11 @@ int mr_thread_start(pthread_t *thread, const char *name, const cpu_set_t *cpus,
     pthread_attr_t attributes;
     sigset_t all, before;
     pthread_attr_init(&attributes);
-    if (cpus && CPU_COUNT(cpus))
-        pthread_attr_setaffinity_np(&attributes, sizeof *cpus, cpus);
+    int failure =
+        cpus && CPU_COUNT(cpus) ? pthread_attr_setaffinity_np(&attributes, sizeof *cpus, cpus) : 0;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(thread, &attributes, main, argument);
+    failure = failure ? failure : pthread_create(thread, &attributes, main, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
     if (failure)

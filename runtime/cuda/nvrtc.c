@@ -44,6 +44,13 @@ static int open_nvrtc(struct nvrtc *nvrtc)
     return mr_bind_symbols(library, "NVRTC", symbols, sizeof symbols / sizeof *symbols, nvrtc);
 }
 
+static int fail_in_nvrtc(nvrtcResult result)
+{
+    return result == NVRTC_ERROR_OUT_OF_MEMORY
+               ? mr_fail(MR_ENOMEM, "no memory for NVRTC")
+               : mr_fail(MR_ENOMEM, "NVRTC cannot start (error %d)", (int)result);
+}
+
 static int report(const struct nvrtc *nvrtc, nvrtcProgram program)
 {
     size_t size = 0;
@@ -88,7 +95,7 @@ static int create(const struct nvrtc *nvrtc, const struct mr_build *build, nvrtc
     nvrtcResult result =
         nvrtc->nvrtcCreateProgram(program, unit, "stage", (int)count, texts, names);
     free(names);
-    return result == NVRTC_SUCCESS ? 0 : mr_fail(MR_ENOMEM, "NVRTC cannot start");
+    return result == NVRTC_SUCCESS ? 0 : fail_in_nvrtc(result);
 }
 
 static int compile(const struct mr_build *build, const char *architecture, const char *output)
@@ -102,10 +109,11 @@ static int compile(const struct mr_build *build, const char *architecture, const
     rc = rc < 0 ? rc : create(&nvrtc, build, &program);
     if (rc < 0)
         return rc;
-    if (nvrtc.nvrtcCompileProgram(program, (int)build->word_count + 5, words) == NVRTC_SUCCESS)
+    nvrtcResult result = nvrtc.nvrtcCompileProgram(program, (int)build->word_count + 5, words);
+    if (result == NVRTC_SUCCESS)
         rc = save(&nvrtc, program, output);
     else
-        rc = report(&nvrtc, program);
+        rc = result == NVRTC_ERROR_OUT_OF_MEMORY ? fail_in_nvrtc(result) : report(&nvrtc, program);
     nvrtc.nvrtcDestroyProgram(&program);
     return rc;
 }

@@ -112,7 +112,9 @@ static int find_cache(struct mr_build *build)
     const char *base = secure_getenv("TMPDIR");
     snprintf(build->cache, sizeof build->cache, "%s/millrace-XXXXXX", base ? base : "/tmp");
     if (!mkdtemp(build->cache))
-        return mr_fail(MR_EIO, "there is nowhere to compile it: set MILLRACE_CACHE to a folder");
+        return mr_fail(MR_EIO,
+                       "there is nowhere to compile it: set MILLRACE_CACHE to a folder (%s: %s)",
+                       base ? base : "/tmp", mr_strerror(errno));
     build->is_cache_temporary = true;
     return 0;
 }

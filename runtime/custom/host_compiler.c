@@ -32,10 +32,11 @@ static int spawn(const char *const *words, int output_fd, pid_t *child)
 {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output_fd, STDERR_FILENO);
-    int error = posix_spawnp(child, words[0], &actions, NULL, (char *const *)words, environ);
+    int error = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    error = error ? error : posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
+    error = error ? error : posix_spawn_file_actions_adddup2(&actions, output_fd, STDERR_FILENO);
+    error = error ? error
+                  : posix_spawnp(child, words[0], &actions, NULL, (char *const *)words, environ);
     posix_spawn_file_actions_destroy(&actions);
     return error ? mr_fail(MR_EINVAL,
                            "cannot run the C compiler '%s': %s; install one, or compile "
@@ -71,9 +72,11 @@ static int run(const char *const *words, const char *output)
     /* An application that ignores SIGCHLD leaves no status, so the output has the last word. */
     while (rc == 0 && waitpid(child, &status, 0) < 0 && errno == EINTR)
         continue;
-    if (rc == 0 && (status != 0 || access(output, R_OK) < 0))
-        return mr_fail(MR_EINVAL, "it does not compile:\n%s", log);
-    return rc;
+    if (rc < 0 || (status == 0 && access(output, R_OK) == 0))
+        return rc;
+    return status == 0 && errno != ENOENT
+               ? mr_fail(MR_EIO, "cannot read '%s': %s", output, mr_strerror(errno))
+               : mr_fail(MR_EINVAL, "it does not compile:\n%s", log);
 }
 
 static int compile(const struct mr_build *build, const char *compiler, const char *output)

@@ -60,6 +60,13 @@ static int keep_text(struct mr_build *build, const char *path, const char *name)
     return 0;
 }
 
+/* Any other failure leaves it open whether the compiler will find the file. */
+static bool means_absent(int error)
+{
+    return error == ENOENT || error == ENOTDIR || error == EACCES || error == EPERM ||
+           error == ELOOP || error == ENAMETOOLONG || error == EINVAL;
+}
+
 /* Adds FOLDER/NAME if it is a file that the list lacks. One that may not be read is left for the
  * compiler to complain of, if it is really included. */
 static int consider(struct file_list *list, const char *folder, int folder_length, const char *name)
@@ -67,9 +74,10 @@ static int consider(struct file_list *list, const char *folder, int folder_lengt
     char path[PATH_MAX], real[PATH_MAX];
     struct stat file;
     snprintf(path, sizeof path, "%.*s/%s", *name == '/' ? 0 : folder_length, folder, name);
-    if (stat(path, &file) < 0 || !S_ISREG(file.st_mode) || access(path, R_OK) < 0)
+    bool is_readable = stat(path, &file) == 0 && access(path, R_OK) == 0;
+    if (is_readable ? !S_ISREG(file.st_mode) : means_absent(errno))
         return 0;
-    if (!realpath(path, real))
+    if (!is_readable || !realpath(path, real))
         return mr_fail(MR_EIO, "cannot read '%s': %s", path, mr_strerror(errno));
     int rc = keep_text(list->build, real, name);
     for (size_t i = 0; i < list->count; i++)

@@ -5,16 +5,23 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+static int fail_to_listen(const char *path)
+{
+    return mr_fail(MR_EIO, "cannot listen at '%s': %s", path, mr_strerror(errno));
+}
+
 static int clear_the_way(const struct sockaddr_un *address)
 {
     struct stat file;
     if (lstat(address->sun_path, &file) < 0)
-        return 0;
+        return errno == ENOENT ? 0 : fail_to_listen(address->sun_path);
     if (!S_ISSOCK(file.st_mode))
         return mr_fail(MR_EINVAL, "'%s' exists, and is not a socket", address->sun_path);
     int fd = mr_wire_connect(address, MR_SECOND);
     if (fd < 0 && errno == ECONNREFUSED && unlink(address->sun_path) == 0)
         return 0;
+    if (fd < 0 && errno != EAGAIN && errno != EPROTOTYPE && errno != EACCES)
+        return fail_to_listen(address->sun_path);
     mr_wire_hang_up(&fd);
     return mr_fail(MR_EIO, "another program has the socket '%s'", address->sun_path);
 }
@@ -33,7 +40,7 @@ int mr_door_open(struct mr_door *door, const char *path, mode_t mode)
     /* Nobody can connect before the listen, and by then the file has its mode. */
     if (door->fd < 0 || bind(door->fd, (const void *)&door->address, sizeof door->address) < 0 ||
         lstat(path, &door->file) < 0 || chmod(path, mode) < 0 || listen(door->fd, SOMAXCONN) < 0)
-        return mr_fail(MR_EIO, "cannot listen at '%s': %s", path, mr_strerror(errno));
+        return fail_to_listen(path);
     return 0;
 }
 

@@ -85,10 +85,11 @@ static void let_in(struct lobby *lobby)
 static void hear_hello(struct lobby *lobby, struct visitor *visitor)
 {
     struct mr_hello hello = {0};
-    int size = mr_wire_receive(visitor->fd, &hello, sizeof hello, NULL), rc = 0;
+    int size = mr_wire_receive(visitor->fd, &hello, sizeof hello, NULL);
+    int rc = size == MR_EIO ? size : 0;
     if (size > 0)
         rc = mr_welcome_send(lobby->pipeline, visitor->fd, &hello, (size_t)size, &visitor->guest);
-    if (rc < 0 && rc != MR_EIO)
+    if (rc < 0 && rc != MR_ECLOSED)
         mr_port_note(lobby->port, "refused a client: %s", mr_last_error());
     if (rc == 0 && visitor->guest)
         visitor->process_fd = mr_wire_watch_peer(visitor->fd);
@@ -97,10 +98,13 @@ static void hear_hello(struct lobby *lobby, struct visitor *visitor)
 }
 
 /* Any notice wakes the thread, and that the keeper. */
-static void hear_notice(struct visitor *visitor)
+static void hear_notice(const struct lobby *lobby, struct visitor *visitor)
 {
     struct mr_notice notice = {0};
-    if (mr_wire_receive(visitor->fd, &notice, sizeof notice, NULL) == MR_ECLOSED)
+    int size = mr_wire_receive(visitor->fd, &notice, sizeof notice, NULL);
+    if (size == MR_EIO)
+        mr_port_note(lobby->port, "cut source %u off: %s", visitor->guest->index, mr_last_error());
+    if (size == MR_EIO || size == MR_ECLOSED)
         hang_up(visitor);
     else if (notice.kind == MR_NOTICE_CANCEL)
         visitor->cancelled = mr_max(visitor->cancelled, notice.count);
@@ -251,7 +255,7 @@ static void attend(struct lobby *lobby, uint64_t wait_ns)
         if (theirs[2 * i + 1].revents)
             hang_up(visitor);
         else if (theirs[2 * i].revents && visitor->guest)
-            hear_notice(visitor);
+            hear_notice(lobby, visitor);
         else if (theirs[2 * i].revents && (!newcomer || visitor->since_ns < newcomer->since_ns))
             newcomer = visitor;
         has_lost_one |= theirs[2 * i].fd >= 0 && has_gone(visitor);

@@ -17,8 +17,8 @@
 
 static int check_welcome(const struct mr_welcome *welcome, int size)
 {
-    if (size == MR_ECLOSED)
-        return mr_fail(MR_EIO, "the server hung up");
+    if (size < 0)
+        return size == MR_ECLOSED ? mr_fail(MR_EIO, "the server hung up") : size;
     if (size < (int)sizeof welcome->preamble || welcome->preamble.magic != MR_WIRE_MAGIC)
         return mr_fail(MR_EIO, "what listens there is not a Millrace server");
     if (welcome->preamble.layout_version != MR_LAYOUT_VERSION || size != sizeof *welcome)
@@ -43,7 +43,7 @@ static int greet(mr_pipeline *pipeline, uint64_t wishes, struct mr_welcome *welc
     if (fd < 0)
         return fd;
     tether->fd = fd;
-    int size = mr_wire_send(fd, &hello, sizeof hello, NULL) ? MR_EAGAIN : MR_ECLOSED;
+    int size = mr_wire_send(fd, &hello, sizeof hello, NULL) ? MR_EAGAIN : mr_wire_fail_to_send();
     while (size == MR_EAGAIN) {
         if (mr_clock_ns() >= deadline_ns)
             return mr_fail(MR_EIO, "the server has not answered within %" PRIu64 " s",
@@ -142,8 +142,9 @@ static bool hear(mr_pipeline *pipeline, bool has_died)
     int size = mr_wire_receive(pipeline->tether->fd, &notice, sizeof notice, NULL);
     if (size == MR_EAGAIN && !has_died)
         return true;
-    int rc = size < 0 ? mr_fail(MR_EIO, "the server has gone")
-                      : mr_fail(notice.failure, "%.*s", (int)sizeof notice.text, notice.text);
+    int rc = size == MR_EIO ? mr_fail_in(size, "the link to the server has failed")
+             : size < 0     ? mr_fail(MR_EIO, "the server has gone")
+                            : mr_fail(notice.failure, "%.*s", (int)sizeof notice.text, notice.text);
     take_bad_news(pipeline, rc, notice.kind != MR_NOTICE_CLOSING);
     return notice.kind == MR_NOTICE_CLOSING;
 }
@@ -164,7 +165,9 @@ static void *tether_main(void *argument)
 void mr_tether_tell(const struct mr_tether *tether, enum mr_notice_kind kind, uint64_t count)
 {
     const struct mr_notice notice = {.kind = kind, .count = count};
+    int saved = errno; /* this may be in a signal handler */
     mr_wire_send(tether->fd, &notice, offsetof(struct mr_notice, text), NULL);
+    errno = saved;
 }
 
 /* ---- The lane ---- */

@@ -55,7 +55,7 @@ int mr_welcome_send(mr_pipeline *pipeline, int fd, const struct mr_hello *hello,
     welcome.failure = rc;
     snprintf(welcome.text, sizeof welcome.text, "%s", rc < 0 ? mr_last_error() : "");
     if (!mr_wire_send(fd, &welcome, sizeof welcome, rc < 0 ? NULL : fds) && rc == 0)
-        rc = mr_fail(MR_EIO, "it did not take its welcome");
+        rc = mr_wire_fail_to_send();
     for (size_t i = 0; i < MR_WIRE_FDS; i++)
         if (fds[i] >= 0)
             close(fds[i]);

@@ -81,10 +81,14 @@ bool mr_wire_send(int fd, const void *record, size_t size, const int fds[MR_WIRE
         message.msg_control = &rights;
         message.msg_controllen = CMSG_SPACE(count * sizeof *fds);
     }
-    int saved = errno;
-    bool has_left = sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
-    errno = saved;
-    return has_left;
+    return sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
+}
+
+int mr_wire_fail_to_send(void)
+{
+    if (errno == EPIPE || errno == ECONNRESET || errno == ENOTCONN)
+        return MR_ECLOSED;
+    return mr_fail(MR_EIO, "cannot send: %s", mr_strerror(errno));
 }
 
 int mr_wire_receive(int fd, void *record, size_t size, int fds[MR_WIRE_FDS])
@@ -100,7 +104,7 @@ int mr_wire_receive(int fd, void *record, size_t size, int fds[MR_WIRE_FDS])
     if (got < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET))
         return MR_EAGAIN;
     if (got <= 0)
-        return MR_ECLOSED;
+        return got ? mr_fail(MR_EIO, "cannot receive: %s", mr_strerror(errno)) : MR_ECLOSED;
     if (fds && message.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS)
         memcpy(fds, rights.bytes + CMSG_LEN(0), rights.header.cmsg_len - CMSG_LEN(0));
     return (int)got;

@@ -77,12 +77,16 @@ int mr_wire_connect(const struct sockaddr_un *address, uint64_t timeout_ns);
  * a dead process's socket open. */
 int mr_wire_watch_peer(int fd);
 
-/* Returns whether it left at once. `fds` may be NULL, and those below 0 are left out. Safe in a
- * signal handler. */
+/* Returns whether it left at once, and sets errno if not. `fds` may be NULL, and those below 0 are
+ * left out. Safe in a signal handler. */
 bool mr_wire_send(int fd, const void *record, size_t size, const int fds[MR_WIRE_FDS]);
 
-/* Returns the size that was sent, MR_EAGAIN, or MR_ECLOSED. With no `fds`, any that come are
- * discarded. */
+/* Follows a send that failed. Returns MR_ECLOSED if the peer has gone, or else fails with MR_EIO.
+ */
+int mr_wire_fail_to_send(void);
+
+/* Returns the size that was sent, MR_EAGAIN or MR_ECLOSED, or fails with MR_EIO. With no `fds`, any
+ * that come are discarded. */
 int mr_wire_receive(int fd, void *record, size_t size, int fds[MR_WIRE_FDS]);
 
 /* Closes it, if it is open, for forked children too. */

@@ -18,10 +18,11 @@ static int fail_on_path(const struct mr_channel *channel, int error)
                    channel->path, mr_strerror(error));
 }
 
-/* An inherited file need not be at its start. */
+/* An inherited file need not be at its start, and some of the kernel's own cannot seek. */
 static off_t position(const struct mr_channel *channel)
 {
-    return lseek(channel->fd, 0, SEEK_CUR);
+    off_t at = lseek(channel->fd, 0, SEEK_CUR);
+    return at < 0 && (errno == ESPIPE || errno == EINVAL) ? 0 : at;
 }
 
 /* Devices and sockets are not claimed: a terminal is both input and output. */
@@ -36,8 +37,11 @@ static int inspect(struct mr_channel *channel, struct mr_port *port)
     channel->is_pipe = S_ISFIFO(file.st_mode);
     if (!channel->is_regular && !channel->is_pipe)
         return channel->fd < 0 ? fail_on_path(channel, ENXIO) : 0;
+    off_t at = channel->is_regular ? position(channel) : 0;
+    if (at < 0)
+        return fail_on_path(channel, errno);
     if (channel->is_regular)
-        channel->total_bytes = (uint64_t)file.st_size - mr_min(file.st_size, position(channel));
+        channel->total_bytes = (uint64_t)file.st_size - mr_min(file.st_size, at);
     bool is_shared = channel->is_regular && channel->is_ours && !channel->is_output;
     return mr_port_claim_file(port, &file, is_shared);
 }
@@ -87,7 +91,10 @@ int mr_channel_empty(struct mr_channel *channel)
 /* The files of /proc have no size, and some lose what is read from them. */
 ssize_t mr_channel_peek(const struct mr_channel *channel, void *data, size_t size)
 {
-    ssize_t got = channel->total_bytes ? pread(channel->fd, data, size, position(channel)) : 0;
+    if (!channel->total_bytes)
+        return 0;
+    off_t at = position(channel);
+    ssize_t got = at < 0 ? -1 : pread(channel->fd, data, size, at);
     return got < 0 ? fail_on_path(channel, errno) : got;
 }
 

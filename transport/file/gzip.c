@@ -61,6 +61,8 @@ int64_t mr_gzip_read(struct mr_gzip *gzip, uint8_t *to, size_t capacity)
         int rc = inflate(stream, Z_NO_FLUSH);
         if (rc == Z_OK || rc == Z_BUF_ERROR)
             break;
+        if (rc == Z_MEM_ERROR)
+            return mr_fail(MR_ENOMEM, "no memory to read gzip");
         if (rc == Z_STREAM_END)
             gzip->is_in_member = false;
         else

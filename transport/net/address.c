@@ -116,7 +116,10 @@ int mr_address_bind(struct mr_address *address, int fd, const struct mr_port *po
                        mr_strerror(error),
                        error == EADDRNOTAVAIL ? "; name an address of this machine, or *" : "");
     }
-    if (port_number(address) == 0 && getsockname(fd, &address->any, &address->size) == 0)
-        mr_port_note(port, "listening on port %u", port_number(address));
+    if (port_number(address) != 0)
+        return 0;
+    if (getsockname(fd, &address->any, &address->size) < 0)
+        return mr_fail(MR_EIO, "cannot learn which port it has: %s", mr_strerror(errno));
+    mr_port_note(port, "listening on port %u", port_number(address));
     return 0;
 }

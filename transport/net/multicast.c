@@ -24,6 +24,8 @@ static int find_interface(const struct mr_address *group, const struct mr_spec *
     if (!name)
         return mr_address_is_v6(group) ? (int)group->v6.sin6_scope_id : 0;
     int index = (int)if_nametoindex(name);
+    if (!index && errno != ENODEV && errno != ENXIO)
+        return mr_fail(MR_EIO, "interface: cannot look '%s' up: %s", name, mr_strerror(errno));
     return index ? index
                  : mr_fail(MR_EINVAL, "interface: none is named '%s'; 'ip link' lists them", name);
 }

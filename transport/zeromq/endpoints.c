@@ -21,17 +21,25 @@ static bool has_sound_port(const char *endpoint)
     return strcmp(port, "*") == 0 || (digits && !port[digits] && strtol(port, NULL, 10) <= 65535);
 }
 
-static bool is_listened_on(const char *path)
+static int fail_to_look(const char *path, int error)
+{
+    return mr_fail(MR_EIO, "cannot tell whether '%s' is in use: %s", path, mr_strerror(error));
+}
+
+static int require_no_listener(const char *path)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
     int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (probe < 0)
-        return false;
-    bool is_live =
-        connect(probe, (struct sockaddr *)&address, sizeof address) == 0 || errno == EAGAIN;
+        return fail_to_look(path, errno);
+    int error = connect(probe, (struct sockaddr *)&address, sizeof address) < 0 ? errno : 0;
     close(probe);
-    return is_live;
+    if (!error || error == EAGAIN)
+        return mr_fail(MR_EINVAL, "cannot bind '%s': another program is listening there", path);
+    bool is_answer =
+        error == ECONNREFUSED || error == ENOENT || error == EACCES || error == EPROTOTYPE;
+    return is_answer ? 0 : fail_to_look(path, error);
 }
 
 /* libzmq deletes whatever is at the path that it binds. */
@@ -40,11 +48,12 @@ static int claim_ipc(struct mr_port *port, const char *path)
     if (*path == '@' || *path == '*') /* an abstract name, or one that libzmq makes up */
         return 0;
     struct stat file;
-    if (stat(path, &file) == 0 && !S_ISSOCK(file.st_mode))
+    int error = stat(path, &file) < 0 ? errno : 0;
+    if (!error && !S_ISSOCK(file.st_mode))
         return mr_fail(MR_EINVAL, "'%s' exists and is not a socket; binding would delete it", path);
     int rc = mr_port_claim_path(port, path);
-    if (rc == 0 && is_listened_on(path))
-        return mr_fail(MR_EINVAL, "cannot bind '%s': another program is listening there", path);
+    if (rc == 0 && error != ENOENT)
+        rc = error ? fail_to_look(path, error) : require_no_listener(path);
     return rc < 0 ? rc : mr_port_keep_claim(port);
 }
 

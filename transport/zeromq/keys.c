@@ -142,7 +142,9 @@ static int read_folder(const char *folder, struct mr_keys *keys)
 int mr_keys_read(const char *path, struct mr_keys *keys)
 {
     struct stat file;
-    bool is_folder = stat(path, &file) == 0 && S_ISDIR(file.st_mode);
+    if (stat(path, &file) < 0)
+        return mr_fail(MR_EINVAL, "cannot read '%s': %s", path, mr_strerror(errno));
+    bool is_folder = S_ISDIR(file.st_mode);
     int rc = is_folder ? read_folder(path, keys) : read_file(path, false, keys);
     if (rc == 0 && keys->count == 0)
         return mr_fail(MR_EINVAL, "'%s' holds no public key%s", path,
