@@ -46,6 +46,9 @@ void write_safely(FILE *to, const char *text, size_t size);
 /* Writes one line to standard error. Control characters in users' text are shown, not obeyed. */
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Says why if what has been printed cannot be written. */
+enum status flush_output(void);
+
 void print_help(FILE *to);
 
 double clock_seconds(void);

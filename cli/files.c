@@ -30,6 +30,17 @@ static struct path argument_of(const struct spec *spec)
     return field_after(strchr(spec->text, ':'));
 }
 
+static int doubt; /* the errno of a look that could not tell what a path names, or 0 */
+
+static bool look_at(const char *path, struct stat *out)
+{
+    if (stat(path, out) == 0)
+        return true;
+    if (errno == EIO || errno == ENOMEM)
+        doubt = errno;
+    return false;
+}
+
 static bool is_same_inode(const struct stat *one, const struct stat *other)
 {
     return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
@@ -44,14 +55,14 @@ static bool find_folder(const char *path, struct stat *out)
 {
     struct path folder;
     snprintf(folder.text, sizeof folder.text, "%.*s.", (int)(last_name(path) - path), path);
-    return stat(folder.text, out) == 0;
+    return look_at(folder.text, out);
 }
 
 /* Whether both name one regular file, or would once it is made. */
 static bool is_same_file(const char *path, const char *other_path)
 {
     struct stat one, other;
-    if (stat(path, &one) == 0 && stat(other_path, &other) == 0)
+    if (look_at(path, &one) && look_at(other_path, &other))
         return S_ISREG(one.st_mode) && is_same_inode(&one, &other);
     return *path && strcmp(last_name(path), last_name(other_path)) == 0 &&
            find_folder(path, &one) && find_folder(other_path, &other) &&
@@ -126,5 +137,9 @@ bool check_files(const struct request *request)
     for (size_t i = 0; i < request->spec_count; i++)
         if (is_sink(request->specs[i]) && !check_sink(request, &request->specs[i]))
             return false;
-    return !request->summary_path || check_summary(request, request->summary_path);
+    if (request->summary_path && !check_summary(request, request->summary_path))
+        return false;
+    if (doubt)
+        say("cannot tell whether an output would replace an input: %s", strerror(doubt));
+    return !doubt;
 }

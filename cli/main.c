@@ -1,6 +1,8 @@
 #include "cli.h"
 #include "progress.h"
+#include "status.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -8,39 +10,61 @@
 #include <time.h>
 #include <unistd.h>
 
+#define SHOWN_BYTES sizeof "\\x00"
+
+/* Spells the character at `c` in `out`, and returns the next one. */
+static const char *spell(const char *c, char out[SHOWN_BYTES])
+{
+    const unsigned char *byte = (const unsigned char *)c;
+    bool is_upper = byte[0] == 0xc2 && byte[1] >= 0x80 && byte[1] < 0xa0; /* C1, in UTF-8 */
+    byte += is_upper;
+    if (is_upper || (*byte < ' ' && *byte != '\t') || *byte == 0x7f) {
+        snprintf(out, SHOWN_BYTES, "\\x%02x", *byte);
+    } else {
+        out[0] = *c;
+        out[1] = '\0';
+    }
+    return (const char *)byte + 1;
+}
+
 void write_safely(FILE *to, const char *text, size_t size)
 {
-    const unsigned char *c = (const unsigned char *)text, *end = c + strnlen(text, size);
-    for (; c < end; c++) {
-        bool is_upper = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0; /* a C1 control, in UTF-8 */
-        c += is_upper;
-        if (is_upper || (*c < ' ' && *c != '\t') || *c == 0x7f)
-            fprintf(to, "\\x%02x", *c);
-        else
-            fputc(*c, to);
+    for (const char *end = text + strnlen(text, size); text < end;) {
+        char shown[SHOWN_BYTES];
+        text = spell(text, shown);
+        fputs(shown, to);
     }
 }
 
+/* It allocates nothing, since the note may be that there is no memory. */
 void say(const char *format, ...)
 {
-    char text[8192], line[4 * sizeof text] = "";
+    char text[8192], line[SHOWN_BYTES * sizeof text], *end = line;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    FILE *to = fmemopen(line, sizeof line, "w"); /* so that the line leaves in one write */
-    for (const char *rest = text; to && *rest;) {
-        size_t size = strcspn(rest, "\n");
-        write_safely(to, rest, size);
-        fputs(rest[size] ? "\n  " : "", to);
-        rest += size + (rest[size] != '\0');
+    *line = '\0';
+    for (const char *c = text; *c; end += strlen(end)) {
+        if (*c == '\n') {
+            memcpy(end, "\n  ", sizeof "\n  ");
+            c++;
+        } else {
+            c = spell(c, end);
+        }
     }
-    if (to)
-        fclose(to);
     flockfile(stderr);
     progress_erase();
-    fprintf(stderr, "millrace: %s\n", to ? line : "no memory for a note");
+    fprintf(stderr, "millrace: %s\n", line);
     funlockfile(stderr);
+}
+
+enum status flush_output(void)
+{
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return CLEAN;
+    say("cannot write to standard output: %s", strerror(errno));
+    return FAILED;
 }
 
 double clock_seconds(void)
@@ -54,8 +78,10 @@ double clock_seconds(void)
 static void fill_standard_streams(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
+        if (fcntl(fd, F_GETFD) < 0 && errno == EBADF && open("/dev/null", O_RDONLY) < 0) {
+            say("a standard stream is closed, and /dev/null cannot be opened: %s", strerror(errno));
             _exit(WRONG_CALL);
+        }
 }
 
 static enum status run_command(int argc, char **argv)
@@ -65,7 +91,7 @@ static enum status run_command(int argc, char **argv)
     if (parse_request(argc, argv, &request)) {
         if (request.wants_help)
             print_help(stdout);
-        status = request.wants_help ? CLEAN : run(&request);
+        status = request.wants_help ? flush_output() : run(&request);
     }
     free(request.specs);
     return status;
@@ -73,14 +99,19 @@ static enum status run_command(int argc, char **argv)
 
 static enum status print_and_free(char *text)
 {
-    bool is_written = text && fputs(text, stdout) != EOF;
+    if (!text) {
+        say("no memory");
+        return FAILED;
+    }
+    fputs(text, stdout);
     free(text);
-    return is_written ? CLEAN : FAILED;
+    return flush_output();
 }
 
 int main(int argc, char **argv)
 {
     fill_standard_streams();
+    watch_json_memory();
     if (argc < 2) {
         print_help(stderr);
         return WRONG_CALL;
@@ -103,5 +134,5 @@ int main(int argc, char **argv)
             command);
         return WRONG_CALL;
     }
-    return CLEAN;
+    return flush_output();
 }

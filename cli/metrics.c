@@ -6,9 +6,11 @@
 
 #include <errno.h>
 #include <microhttpd.h>
+#include <netinet/in.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define KEPT_CONNECTIONS 64U
 #define MOST_CONNECTIONS (2 * KEPT_CONNECTIONS) /* with those that are being closed */
@@ -59,10 +61,11 @@ static enum MHD_Result reply(struct MHD_Connection *connection, unsigned code, c
         MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_MUST_COPY);
     if (!response)
         return MHD_NO;
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
-    if (code == MHD_HTTP_METHOD_NOT_ALLOWED)
-        MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
-    enum MHD_Result result = MHD_queue_response(connection, code, response);
+    enum MHD_Result result = MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
+    if (result == MHD_YES && code == MHD_HTTP_METHOD_NOT_ALLOWED)
+        result = MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+    if (result == MHD_YES)
+        result = MHD_queue_response(connection, code, response);
     MHD_destroy_response(response);
     return result;
 }
@@ -76,8 +79,9 @@ static enum MHD_Result reply_with_page(struct MHD_Connection *connection, const 
     if (to)
         page->write(to, status);
     bool is_ok = page->write != write_health || is_healthy(status);
+    bool is_whole = !json_lacked_memory();
     enum MHD_Result result =
-        to && fclose(to) == 0 && text
+        to && fclose(to) == 0 && text && is_whole
             ? reply(connection, is_ok ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE, page->type,
                     text)
             : reply(connection, MHD_HTTP_INTERNAL_SERVER_ERROR, PLAIN_TEXT, "no memory\n");
@@ -140,15 +144,17 @@ static int listen_on(const struct addrinfo *address)
     return -1;
 }
 
-static void name_port(int fd)
+/* Returns the port, or -1 with errno set. */
+static int port_of(int fd)
 {
-    struct sockaddr_storage bound;
-    socklen_t size = sizeof bound;
-    char port[NI_MAXSERV];
-    if (getsockname(fd, (struct sockaddr *)&bound, &size) == 0 &&
-        getnameinfo((struct sockaddr *)&bound, size, NULL, 0, port, sizeof port, NI_NUMERICSERV) ==
-            0)
-        say("metrics are on port %s", port);
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } bound = {0};
+    if (getsockname(fd, &bound.any, &(socklen_t){sizeof bound}) < 0)
+        return -1;
+    return ntohs(bound.any.sa_family == AF_INET6 ? bound.v6.sin6_port : bound.v4.sin_port);
 }
 
 bool metrics_open(const char *address)
@@ -159,15 +165,19 @@ bool metrics_open(const char *address)
     int fd = -1;
     for (const struct addrinfo *each = found; each && fd < 0; each = each->ai_next)
         fd = listen_on(each);
-    if (fd >= 0)
+    int port = fd < 0 ? fd : port_of(fd);
+    if (port >= 0)
         server = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer,
                                   NULL, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT,
                                   MOST_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT, SILENCE_S,
                                   MHD_OPTION_NOTIFY_CONNECTION, keep_room, NULL, MHD_OPTION_END);
     if (server)
-        name_port(fd);
+        say("metrics are on port %d", port);
     else
         say("--metrics: cannot listen on %s: %s", address, strerror(errno));
+    /* libmicrohttpd may have closed it, but there is no other thread yet to reuse the number. */
+    if (!server && fd >= 0)
+        close(fd);
     freeaddrinfo(found);
     return server;
 }

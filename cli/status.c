@@ -3,7 +3,29 @@
 #include "cli.h"
 
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
+
+static _Thread_local bool has_lacked_memory;
+
+static void *allocate(size_t size)
+{
+    void *memory = malloc(size);
+    has_lacked_memory |= !memory;
+    return memory;
+}
+
+void watch_json_memory(void)
+{
+    json_set_alloc_funcs(allocate, free);
+}
+
+bool json_lacked_memory(void)
+{
+    bool has_lacked = has_lacked_memory;
+    has_lacked_memory = false;
+    return has_lacked;
+}
 
 /* The length of the UTF-8 character that starts here, or 0. */
 static size_t character_size(const char *text)
@@ -160,5 +182,8 @@ json_t *take_status(mr_pipeline *pipeline)
     json_object_set_new(status, "sources", list_sources(pipeline));
     json_object_set_new(status, "stages", list_stages(pipeline));
     json_object_set_new(status, "sinks", list_sinks(pipeline));
-    return status;
+    if (!json_lacked_memory())
+        return status;
+    json_decref(status);
+    return NULL;
 }

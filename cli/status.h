@@ -6,11 +6,17 @@
 #include <millrace/millrace.h>
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <stdio.h>
 
 #define STATUS_VERSION 1
 
 extern const char *const state_names[]; /* by mr_state, and ended by NULL */
+
+/* jansson leaves out what it has no memory for, and goes on. Once this has been called,
+ * json_lacked_memory() tells whether that has happened in the thread since it last asked. */
+void watch_json_memory(void);
+bool json_lacked_memory(void);
 
 /* The caller owns it. NULL if there is no memory. */
 json_t *take_status(mr_pipeline *pipeline);

@@ -53,6 +53,10 @@ static bool report_sinks(const mr_pipeline *pipeline, json_t *summary)
 
 static bool write_summary(const json_t *summary, const char *path)
 {
+    if (json_lacked_memory()) {
+        say("--summary: no memory for it");
+        return false;
+    }
     FILE *file = fopen(path, "we");
     bool is_written =
         file && json_dumpf(summary, file, JSON_INDENT(2)) == 0 && fputc('\n', file) != EOF;

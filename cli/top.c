@@ -50,9 +50,12 @@ static json_t *parse(const char *name, const char *answer)
     const char *body = strstr(answer, "\r\n\r\n");
     json_t *status = body ? json_loads(body, 0, NULL) : NULL;
     bool is_ours = json_is_array(json_object_get(status, "latency_buckets"));
-    if (is_ours && number_at(status, "version") == STATUS_VERSION)
+    bool is_whole = !json_lacked_memory();
+    if (is_whole && is_ours && number_at(status, "version") == STATUS_VERSION)
         return status;
-    if (is_ours)
+    if (!is_whole)
+        say("top: no memory for the status of %s", name);
+    else if (is_ours)
         say("top: %s has a status of version %.0f, and this release reads %d", name,
             number_at(status, "version"), STATUS_VERSION);
     else if (body && strcmp(body, "\r\n\r\nstarting\n") == 0)
@@ -141,7 +144,7 @@ enum status top(int argc, char **argv)
     for (int i = 1; i < argc; i++) {
         if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {
             print_help(stdout);
-            return CLEAN;
+            return flush_output();
         }
         if (strcmp(argv[i], "--once") == 0) {
             is_once = true;
