@@ -79,9 +79,12 @@ add_library(millrace::millrace ALIAS millrace)
 add_library(millrace::static ALIAS millrace_static)
 
 file(GLOB sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(millrace_command ${sources})
-target_link_libraries(millrace_command PRIVATE millrace PkgConfig::jansson PkgConfig::microhttpd
+add_library(millrace_cli OBJECT ${sources}) # which the tests link too
+target_include_directories(millrace_cli PRIVATE include)
+target_link_libraries(millrace_cli PUBLIC PkgConfig::jansson PkgConfig::microhttpd
                       PkgConfig::systemd Threads::Threads)
+add_executable(millrace_command)
+target_link_libraries(millrace_command PRIVATE millrace millrace_cli)
 set_target_properties(millrace_command PROPERTIES OUTPUT_NAME millrace)
 
 include(cmake/Install.cmake)

@@ -23,6 +23,7 @@ struct CUevent_st {
 };
 
 extern const struct mr_kernel mr_producer_kernel;
+extern const struct mr_stage mr_stage_pass;
 
 struct stand_in stand_in;
 
@@ -147,7 +148,7 @@ CUresult cuModuleLoadData(CUmodule *out, const void *image)
     while (module->kernel)
         module++;
     module->context = current_context();
-    module->kernel = &mr_producer_kernel;
+    module->kernel = is_compiled_image(image) ? &mr_stage_pass.kernel : &mr_producer_kernel;
     for (const struct mr_stage *const *stage = mr_built_in_stages; *stage; stage++)
         if ((*stage)->kernel.image == image)
             module->kernel = &(*stage)->kernel;

@@ -44,6 +44,9 @@ void machine_reset(int count);
 
 bool is_primary(CUcontext context);
 
+/* Whether the stand-in for NVRTC made it. */
+bool is_compiled_image(const void *image);
+
 /* One of the application's streams. */
 struct CUstream_st {
     atomic_bool is_busy, is_capturing;

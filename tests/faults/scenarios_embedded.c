@@ -1,0 +1,107 @@
+/* An application's own writers and readers, on the stand-in's GPUs where there is one. */
+#include "scenario.h"
+
+#include <runtime/error.h>
+
+#include <sched.h>
+#include <stdio.h>
+
+#ifdef HAS_STAND_IN
+#define BEST MR_BACKEND_CUDA
+#define DEALT_TO "all"
+#else
+#define BEST MR_BACKEND_CPU
+#define DEALT_TO "0,1"
+#endif
+
+static int embedded(mr_pipeline *pipeline, const struct scenario *scenario)
+{
+    static const char large[5000] = "WARN";
+    mr_writer *writer;
+    mr_reader *reader;
+    mr_client *client;
+    struct mr_message result = {0};
+    int rc = mr_writer_open(pipeline, &writer);
+    rc = rc < 0 ? rc : mr_client_open(pipeline, 64, &client);
+    rc = rc < 0 ? rc : add_specs(pipeline, scenario);
+    rc = rc < 0 ? rc : mr_reader_open(pipeline, MR_READ_ON_DEVICE, &reader);
+    rc = rc < 0 ? rc : mr_pipeline_start(pipeline);
+    rc = rc < 0 ? rc : mr_stage_update(pipeline, 0, NULL);
+    rc = rc < 0 ? rc : mr_writer_send(writer, large, sizeof large, WAIT_MS);
+    rc = rc < 0 ? rc : mr_reader_borrow(reader, &result, 1, WAIT_MS);
+    if (rc > 0 && (result.size != sizeof large || memcmp(result.data, large, sizeof large) != 0))
+        return WRONG;
+    rc = rc < 0 ? rc : mr_reader_release_after(reader, 1, NULL);
+    return stop(pipeline, MR_DRAIN, rc);
+}
+
+/* The same block of the pool goes to each of two devices. */
+static int dealt(mr_pipeline *pipeline, const struct scenario *scenario)
+{
+    static const char large[5000] = "WARN";
+    mr_writer *writer;
+    mr_reader *reader;
+    int rc = mr_writer_open(pipeline, &writer);
+    rc = rc < 0 ? rc : mr_reader_open(pipeline, MR_READ_OUTPUTS, &reader);
+    rc = rc < 0 ? rc : start(pipeline, scenario);
+    for (int i = 0; i < 2 && rc >= 0; i++) {
+        struct mr_message result = {0};
+        rc = mr_writer_send(writer, large, sizeof large, WAIT_MS);
+        rc = rc < 0 ? rc : mr_reader_borrow(reader, &result, 1, WAIT_MS);
+        if (rc > 0 && result.size != sizeof large)
+            return WRONG;
+        mr_reader_release(reader);
+    }
+    return stop(pipeline, MR_DRAIN, rc);
+}
+
+/* A server, and a pipeline that attaches to it and borrows on the device. */
+static int shared(mr_pipeline *server, const struct scenario *scenario)
+{
+    const struct mr_options options = {sizeof options, .attach = "shm:socket"};
+    mr_pipeline *guest = NULL;
+    mr_writer *writer;
+    mr_reader *reader;
+    struct mr_message result = {0};
+    int rc = start(server, scenario);
+    rc = rc < 0 ? rc : mr_pipeline_create(&guest, &options);
+    rc = rc < 0 ? rc : mr_writer_open(guest, &writer);
+    rc = rc < 0 ? rc : mr_reader_open(guest, MR_READ_ON_DEVICE, &reader);
+    rc = rc < 0 ? rc : mr_pipeline_start(guest);
+    rc = rc < 0 ? rc : mr_writer_send(writer, "WARN", 4, WAIT_MS);
+    rc = rc < 0 ? rc : mr_reader_borrow(reader, &result, 1, WAIT_MS);
+    bool is_wrong = rc > 0 && (result.size != 4 || memcmp(result.data, "WARN", 4) != 0);
+    char message[MR_ERROR_BYTES];
+    snprintf(message, sizeof message, "%s", mr_last_error());
+    mr_pipeline_destroy(guest);
+    if (is_wrong || rc < 0)
+        return is_wrong ? WRONG : mr_fail(rc, "%s", message);
+    return stop(server, MR_DRAIN, 0);
+}
+
+/* Threads run where they were asked to, or not at all. */
+static int pinned(mr_pipeline *unpinned, const struct scenario *scenario)
+{
+    char cpus[16], message[MR_ERROR_BYTES];
+    snprintf(cpus, sizeof cpus, "%d", sched_getcpu());
+    const struct mr_options options = {sizeof options, MR_BACKEND_CPU, .ring_bytes = 4096,
+                                       .cpus = cpus};
+    mr_pipeline *pipeline;
+    (void)unpinned;
+    int rc = mr_pipeline_create(&pipeline, &options);
+    rc = rc < 0 ? rc : start_and_abort(pipeline, scenario);
+    snprintf(message, sizeof message, "%s", mr_last_error());
+    mr_pipeline_destroy(pipeline);
+    return rc < 0 ? mr_fail(rc, "%s", message) : strike_victim() ? WRONG : 0;
+}
+
+const struct scenario embedded_scenarios[] = {
+    {"embedded", embedded, .specs = {"|match:patterns"}},
+#ifdef HAS_STAND_IN
+    {"embedded on a GPU", embedded, {"|match:patterns"}, .options.backend = BEST},
+#endif
+    {"dealt", dealt, .options = {.backend = BEST, .device = DEALT_TO}},
+    {"shared", shared, {"=shm:socket,max_message=100"}, .options.backend = BEST},
+    {"pinned", pinned, {"<lines:log", ">lines:out"}, .only = " pthread_attr_setaffinity_np "},
+    {0},
+};

@@ -1,0 +1,164 @@
+/* Files and pipes, the built-in stages, and users' own. */
+#include "scenario.h"
+#include "scratch.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#define LOG "INFO aa\nWARN b\n\n"
+#define KEPT "WARN b\n"
+
+/* A long filter is compiled for a few link types, not for hundreds. */
+#define TIMES_8(text) text text text text text text text text
+#define LONG_53 "0x" TIMES_8(TIMES_8("00000000")) "35"
+
+/* The stop finds a read under way, and a sink that nothing reads yet. */
+static int pipes(mr_pipeline *pipeline, const struct scenario *scenario)
+{
+    is_spared = true;
+    int fd = open("inlet", O_RDWR | O_CLOEXEC);
+    assert_int_equal(write(fd, KEPT, strlen(KEPT)), strlen(KEPT));
+    is_spared = false;
+    int rc = start(pipeline, scenario);
+    struct mr_counters counts = {.struct_size = sizeof counts};
+    AWAIT(rc < 0 || (mr_pipeline_counters(pipeline, &counts) == 0 && counts.passed));
+    rc = stop(pipeline, MR_ABORT, rc);
+    is_spared = true;
+    close(fd);
+    is_spared = false;
+    return rc;
+}
+
+static void remove_matches(const char *pattern)
+{
+    glob_t found = {0};
+    glob(pattern, 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        remove_tree(found.gl_pathv[i]);
+    globfree(&found);
+}
+
+/* The cache lacks the stage, and one of the sources that it is compiled with. */
+static int compiling(mr_pipeline *pipeline, const struct scenario *scenario)
+{
+    remove_matches("cache/stages/*.*");
+    remove_matches("cache/stages/source-*/kernels/consumer.c");
+    return run_to_end(pipeline, scenario);
+}
+
+static int with_no_cache(mr_pipeline *pipeline, const struct scenario *scenario)
+{
+    unsetenv("MILLRACE_CACHE");
+    int rc = add_specs(pipeline, scenario);
+    setenv("MILLRACE_CACHE", "cache", true);
+    return rc;
+}
+
+/* Whatever is compiled must be kept under a key that covers the stage's header. */
+static int keyed(mr_pipeline *pipeline, const struct scenario *scenario)
+{
+    int rc = run_to_end(pipeline, scenario);
+    glob_t found = {0};
+    glob("cache/stages/*.so", 0, NULL, &found);
+    size_t count = found.gl_pathc;
+    globfree(&found);
+    return count > 1 ? WRONG : rc;
+}
+
+#define CUSTOM "|custom:stage.c,include=.,define=UNUSED"
+
+const struct scenario file_scenarios[] = {
+    {"text files",
+     run_to_end,
+     {"<lines:log", "|match:patterns", ">lines:out", ">record:new"},
+     .output = KEPT},
+    {"text files with no io_uring",
+     run_to_end,
+     {"<lines:log", ">lines:out"},
+     .output = LOG,
+     .only = " read write ",
+     .lacks_uring = true},
+    {"gzip", run_to_end, {"<record:recording.gz", ">lines:out"}, .output = LOG},
+    {"pipes", pipes, .specs = {"<lines:inlet", ">lines:outlet"}},
+    {"dead letters",
+     run_to_end,
+     {"!lines:out", "/match:patterns", "|pass,part=1", ">lines:new", "<lines:log"},
+     .output = KEPT},
+    {"flows", run_to_end, .specs = {"<pcap:capture", "|flows,max=64", ">lines:out"}},
+    {"captures", run_to_end, .specs = {"<pcap:capture", "|bpf:port " LONG_53, ">pcap:out.pcapng"}},
+    {"a filter with a host's name",
+     add_specs,
+     {"|bpf:host localhost and port " LONG_53},
+     .only = " pcap_nametoaddrinfo "},
+    {"samples", run_to_end,
+     .specs = {"<raw:log,size=8", "|fir:taps,format=cu8", "|spectrum:64", ">raw:out"}},
+    {"a stage to compile", compiling, {"<lines:log", CUSTOM, ">lines:out"}, .output = KEPT},
+    {"a stage in the cache", keyed, {"<lines:log", CUSTOM, ">lines:out"}, .output = KEPT},
+    {"a stage with no cache", with_no_cache, {CUSTOM}, .only = " mkdtemp nftw "},
+#ifdef HAS_STAND_IN
+    {"a stage to compile for a GPU",
+     compiling,
+     {"<lines:log", CUSTOM, ">lines:out"},
+     .output = LOG,
+     .options.backend = MR_BACKEND_CUDA},
+#endif
+    {0},
+};
+
+static void run_once(const struct scenario *scenario)
+{
+    const struct mr_options options = {sizeof options, MR_BACKEND_CPU, .ring_bytes = 4096};
+    mr_pipeline *pipeline;
+    assert_int_equal(mr_pipeline_create(&pipeline, &options), 0);
+    if (run_to_end(pipeline, scenario) < 0)
+        fail_msg("%s", mr_last_error());
+    mr_pipeline_destroy(pipeline);
+}
+
+static void prepare_recording(void)
+{
+    struct stat file;
+    run_once(&(struct scenario){.specs = {"<lines:log", ">record:recording"}});
+    assert_int_equal(stat("recording", &file), 0);
+    gzFile packed = gzopen("recording.gz", "w");
+    assert_int_equal(gzwrite(packed, text_of("recording"), (unsigned)file.st_size), file.st_size);
+    assert_int_equal(gzclose(packed), Z_OK);
+}
+
+/* The stage is compiled once. From then on, the compiler is a script that copies the result. */
+static void prepare_stage(void)
+{
+    save_text("stage.c", "#include <millrace/stage.h>\n#include \"size.h\"\n"
+                         "MR_FN int mr_stage_run(struct mr_call *call)\n"
+                         "{ return mr_input(call).size == SIZE ? MR_PASS : MR_FILTER; }\n");
+    save_text("size.h", "#define SIZE 6\n");
+    setenv("MILLRACE_CACHE", "cache", true);
+    setenv("TMPDIR", ".", true);
+    unsetenv("XDG_CACHE_HOME");
+    unsetenv("HOME");
+    run_once(&(struct scenario){.specs = {"<lines:log", CUSTOM, ">lines:out"}});
+    glob_t found;
+    assert_int_equal(glob("cache/stages/*.so", 0, NULL, &found), 0);
+    assert_int_equal(rename(found.gl_pathv[0], "stage.so"), 0);
+    globfree(&found);
+    save_text("compiler", "exec cp stage.so \"$3\"\n");
+    setenv("CC", "sh compiler", true);
+}
+
+void prepare_files(void)
+{
+    static const char patterns[] = "\xff\xfeW\0A\0R\0N\0";
+    static const char capture[24] = "\xd4\xc3\xb2\xa1\2\0\4\0\0\0\0\0\0\0\0\0\xff\xff\0\0\1";
+    save("patterns", patterns, sizeof patterns - 1);
+    save("capture", capture, sizeof capture);
+    save_text("log", LOG);
+    save_text("taps", "0.5 0.5");
+    assert_int_equal(mkfifo("inlet", 0600), 0);
+    assert_int_equal(mkfifo("outlet", 0600), 0);
+    prepare_recording();
+    prepare_stage();
+}
