@@ -69,18 +69,16 @@ static json_t *parse(const char *name, const char *answer)
 /* Says why if it returns NULL. */
 static json_t *fetch(const char *name, const struct addrinfo *addresses)
 {
-    char *answer = malloc(MOST_BYTES);
+    static char answer[MOST_BYTES];
     int fd = -1;
-    for (const struct addrinfo *each = addresses; answer && each && fd < 0; each = each->ai_next)
+    for (const struct addrinfo *each = addresses; each && fd < 0; each = each->ai_next)
         fd = ask(each);
     int error = fd < 0 ? errno : receive(fd, answer);
     bool has_answer = fd >= 0 && !error;
     if (!has_answer)
         say("top: no answer from %s: %s", name,
             strerror(error == EAGAIN || error == EINPROGRESS ? ETIMEDOUT : error));
-    json_t *status = has_answer ? parse(name, answer) : NULL;
-    free(answer);
-    return status;
+    return has_answer ? parse(name, answer) : NULL;
 }
 
 /* Draws over the screen before. Lines that wrapped or scrolled would spoil that, so they are cut.

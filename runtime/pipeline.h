@@ -49,7 +49,6 @@ struct mr_pipeline {
     struct mr_holdings holdings;
     bool has_device_reader, has_steward;
     pthread_t steward;
-    pthread_mutex_t gate; /* held while the threads are started */
 
     /* Seldom written: */
     _Atomic uint32_t phase;
@@ -65,6 +64,7 @@ struct mr_pipeline {
     char failure_text[MR_ERROR_BYTES];
     struct mr_tally final_tally;
     uint64_t final_requests; /* those of all clients that were accepted */
+    pthread_mutex_t gate;    /* held while the threads are started */
     struct mr_flusher flusher;
     struct mr_pool pool;
     struct mr_guests guests;

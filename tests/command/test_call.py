@@ -4,11 +4,12 @@ import gzip
 import re
 import shlex
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import run
+from harness import MILLRACE, run
 
 WRONG_CALLS = {
     "--in pul:tcp://127.0.0.1:1": ["'pul'", "pull, raw, record, sub"],
@@ -146,3 +147,10 @@ def test_a_missing_or_unknown_command_lists_the_choices(arguments, words):
     done = run(*arguments)
     assert (done.returncode, done.stdout) == (2, b"")
     assert words in done.stderr and b"run" in done.stderr
+
+
+@pytest.mark.parametrize("words", ["list", "--version", "--help", "run --help", "top --help"])
+def test_text_that_cannot_be_written_is_a_failure(words):
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run([MILLRACE, *words.split()], stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 1 and b"No space left on device" in done.stderr

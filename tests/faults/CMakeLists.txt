@@ -1,3 +1,7 @@
+if(MILLRACE_SANITIZE STREQUAL thread)
+  return() # it is too slow for thousands of runs
+endif()
+
 # Makes the object library `name`. What links it has the calls that `ARGN` wraps sent there.
 function(add_wraps name)
   add_library(${name} OBJECT ${ARGN})

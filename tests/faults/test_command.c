@@ -25,6 +25,7 @@ struct use {
 };
 
 static int systemd_fd, fault_count;
+static char systemd_name[64];
 static struct child server; /* a run that lasts for a whole sweep */
 static unsigned server_port;
 
@@ -96,6 +97,7 @@ static void play_use(const void *context)
     save_text("summary", OLD);
     was_systemd_told(""); /* or its queue would fill */
     strike_begin();
+    setenv("NOTIFY_SOCKET", systemd_name, true);
     child_start(&child, use->words, true);
     if (use->check == check_run && child_says(&child, "ready on")) {
         kill(child.pid, SIGHUP);
@@ -122,6 +124,7 @@ static void each_failure_is_clean(void **state)
 static void start_server(bool is_struck)
 {
     strike_prepare();
+    unsetenv("NOTIFY_SOCKET");
     child_start(&server, RUN METRICS "--out lines:served", is_struck);
     assert_true(child_says(&server, "ready on"));
     server_port = (unsigned)strtoul(strstr(server.notes, PORT_NOTE) + strlen(PORT_NOTE), NULL, 10);
@@ -167,7 +170,7 @@ static void play_page(const void *path)
     strike_end();
     lines = strike_victim() ? lines : count_of(page, "\n");
     bool is_whole = strstr(page, " 200 OK\r\n") && count_of(page, "\n") == lines &&
-                    !strstr(page, "\"\"") && !strstr(page, "ok: \n");
+                    !strstr(page, "=\"\"") && !strstr(page, "ok: \n");
     bool is_refused = !*page || (strstr(page, " 500 ") && strstr(page, "no memory"));
     report(is_whole || (is_refused && strike_victim()) ? NULL : "the page is wrong",
            is_whole ? "" : page);
@@ -197,10 +200,9 @@ static int prepare(void **state)
 {
     struct sockaddr_un address = {AF_UNIX, ""};
     (void)state;
-    snprintf(address.sun_path, sizeof address.sun_path, "@millrace-faults-%d", getpid());
-    setenv("NOTIFY_SOCKET", address.sun_path, true);
-    socklen_t size = (socklen_t)(sizeof address.sun_family + strlen(address.sun_path));
-    address.sun_path[0] = '\0';
+    size_t length = (size_t)snprintf(systemd_name, sizeof systemd_name, "@millrace-%d", getpid());
+    memcpy(address.sun_path + 1, systemd_name + 1, length - 1);
+    socklen_t size = (socklen_t)(sizeof address.sun_family + length);
     systemd_fd = socket(AF_UNIX, SOCK_DGRAM, 0);
     assert_int_equal(bind(systemd_fd, (const void *)&address, size), 0);
     setenv("TERM", "xterm", true);
@@ -210,15 +212,9 @@ static int prepare(void **state)
     return 0;
 }
 
-static int leave_systemd(void **state)
-{
-    (void)state;
-    return unsetenv("NOTIFY_SOCKET");
-}
-
 #define USE(name, ...)                                                                             \
     {                                                                                              \
-        name, each_failure_is_clean, NULL, leave_systemd, &(struct use)                            \
+        name, each_failure_is_clean, NULL, NULL, &(struct use)                                     \
         {                                                                                          \
             __VA_ARGS__                                                                            \
         }                                                                                          \

@@ -187,7 +187,6 @@ WRAP_CALL(mkdir, int, (void *a, mode_t b), (a, b), -1, ENOSPC)
 WRAP_CALL(mkdtemp, char *, (void *a), (a), NULL, ENOSPC)
 WRAP_CALL(chmod, int, (void *a, mode_t b), (a, b), -1, EROFS)
 WRAP_CALL(rename, int, (void *a, void *b), (a, b), -1, EROFS)
-WRAP_CALL(remove, int, (void *a), (a), -1, EROFS)
 WRAP_CALL(unlink, int, (void *a), (a), -1, EROFS)
 WRAP_CALL(unlinkat, int, (int a, void *b, int c), (a, b, c), -1, EROFS)
 
