@@ -1,5 +1,10 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
+option(MILLRACE_QUICK_TEST_STAGES "Leave the GPU images of the tests' stages unoptimised" OFF)
+if(MILLRACE_QUICK_TEST_STAGES AND MILLRACE_NVCC AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
+  list(APPEND MILLRACE_NVCC_FLAGS -Ofc=max)
+endif()
+
 file(GLOB suites CONFIGURE_DEPENDS test_*.c)
 add_executable(millrace-tests main.c support.c ${suites})
 target_include_directories(millrace-tests PRIVATE "${PROJECT_SOURCE_DIR}"

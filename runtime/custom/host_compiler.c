@@ -14,7 +14,11 @@
 
 static const char *const flags[] = {
     "-std=gnu11",
+#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
+    "-O0", /* such a build is for tests, whose stages take far longer to compile than to run */
+#else
     "-O2",
+#endif
     "-fPIC",
     "-shared",
     "-D_GNU_SOURCE",

@@ -8,6 +8,7 @@ import shlex
 import socket
 import subprocess
 import threading
+import zlib
 from pathlib import Path
 
 MILLRACE = os.path.abspath(os.environ.get("MILLRACE", "build/release/bin/millrace"))
@@ -41,6 +42,19 @@ def split(text):
 
 def numbered(count, size=8):
     return [(b"%d" % i).ljust(size, b".") for i in range(count)]
+
+
+def shared_stage(name, text):
+    """Links a stage and a cache into the test's folder, so that a session compiles it once."""
+    session = Path.cwd().parents["PYTEST_XDIST_WORKER" in os.environ]
+    shared = session / f"stage-{zlib.crc32(text.encode()):08x}"
+    (shared / "cache").mkdir(parents=True, exist_ok=True)
+    if not Path(name).exists():
+        Path("draft").write_text(text)
+        Path("draft").rename(shared / name)  # other workers may be reading it
+        Path(name).symlink_to(shared / name)
+        Path("cache").symlink_to(shared / "cache")
+    return f"custom:{name}"
 
 
 def ports_of_this_worker():

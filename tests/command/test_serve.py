@@ -9,7 +9,7 @@ from signal import SIGINT, SIGTERM
 import pytest
 import zmq
 
-from harness import PATIENCE_S, join, numbered
+from harness import PATIENCE_S, join, numbered, shared_stage
 
 SERVE = "--serve router:ipc://server,bind"
 
@@ -57,8 +57,7 @@ def ask(client, *parts):
 
 @pytest.fixture
 def moody():
-    Path("moody.c").write_text(MOODY)
-    return "--stage custom:moody.c --ring 1MiB"
+    return f"--stage {shared_stage('moody.c', MOODY)} --ring 1MiB"
 
 
 @pytest.fixture

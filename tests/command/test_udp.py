@@ -166,12 +166,14 @@ def test_a_feed_that_never_pauses_does_not_hold_up_a_stop(start, udp):
         while not is_over.wait(0.001):
             sender.sendto(b"tick", (LOOPBACK, port))
 
-    Thread(target=feed).start()
+    feeder = Thread(target=feed)
+    feeder.start()
     try:
         wait_until(lambda: millrace.output)
         summary = millrace.finish(signal=SIGTERM)
     finally:
         is_over.set()
+        feeder.join()
     assert millrace.output == b"tick\n" * summary["accepted"]
 
 

@@ -5,9 +5,8 @@ import json
 import os
 import re
 import time
-from pathlib import Path
 
-from harness import PATIENCE_S
+from harness import PATIENCE_S, shared_stage
 
 METRICS = "--metrics 127.0.0.1:0"
 
@@ -40,13 +39,7 @@ MAY_HANG = {"TSAN_OPTIONS": os.environ.get("TSAN_OPTIONS", "") + " report_thread
 
 def moody():
     """Fails on f, is slow on s, hangs on h, yields for ever on y, and traps on t."""
-    shared = Path.cwd().parent / "moody"  # so that it is compiled once for each worker
-    (shared / "cache").mkdir(parents=True, exist_ok=True)
-    (shared / "moody.c").write_text(MOODY)
-    for name in ("moody.c", "cache"):
-        if not Path(name).exists():
-            Path(name).symlink_to(shared / name)
-    return "custom:moody.c"
+    return shared_stage("moody.c", MOODY)
 
 
 def address(millrace):

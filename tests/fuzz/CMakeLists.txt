@@ -12,3 +12,12 @@ foreach(source IN LISTS targets)
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(${target} PRIVATE millrace_static)
 endforeach()
+
+# No fuzzer links a kernel, and instrumenting them would be half of the build.
+if(MILLRACE_SANITIZE MATCHES fuzzer)
+  get_property(kernels DIRECTORY "${PROJECT_SOURCE_DIR}" PROPERTY BUILDSYSTEM_TARGETS)
+  list(FILTER kernels INCLUDE REGEX "^mr_(producer|kernel_)")
+  foreach(kernel IN LISTS kernels)
+    target_compile_options(${kernel} PRIVATE -O0 -fno-sanitize=all)
+  endforeach()
+endif()
