@@ -202,7 +202,7 @@ static int map_lane(mr_pipeline *pipeline, const struct mr_welcome *welcome, int
 int mr_tether_start(mr_pipeline *pipeline)
 {
     struct mr_tether *tether = pipeline->tether;
-    struct mr_welcome welcome;
+    struct mr_welcome welcome = {0};
     int fds[MR_WIRE_FDS] = {-1, -1};
     uint64_t wishes = MR_WANTS_LANE | (pipeline->has_device_reader ? MR_WANTS_EXPORT : 0) |
                       (mr_readers_want_bytes(pipeline) ? 0 : MR_WANTS_NO_BYTES);
