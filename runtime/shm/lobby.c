@@ -123,7 +123,10 @@ static bool is_drained(const struct lobby *lobby, const struct visitor *visitor)
 
 static void send_away(struct visitor *visitor, int failure)
 {
-    tell(visitor, MR_NOTICE_FAREWELL, failure);
+    if (visitor->guest)
+        tell(visitor, MR_NOTICE_FAREWELL, failure);
+    else
+        mr_welcome_refuse(visitor->fd, failure);
     hang_up(visitor);
 }
 

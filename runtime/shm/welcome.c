@@ -38,13 +38,27 @@ static int check(const mr_pipeline *pipeline, const struct mr_hello *hello, size
     return rc;
 }
 
+static void begin(struct mr_welcome *welcome)
+{
+    memset(welcome, 0, sizeof *welcome); /* the padding leaves the process too */
+    welcome->preamble = (struct mr_preamble){MR_WIRE_MAGIC, MR_LAYOUT_VERSION};
+}
+
+void mr_welcome_refuse(int fd, int failure)
+{
+    struct mr_welcome welcome;
+    begin(&welcome);
+    welcome.failure = failure;
+    snprintf(welcome.text, sizeof welcome.text, "%s", mr_last_error());
+    mr_wire_send(fd, &welcome, sizeof welcome, NULL);
+}
+
 int mr_welcome_send(mr_pipeline *pipeline, int fd, const struct mr_hello *hello, size_t size,
                     struct mr_guest **guest)
 {
     struct mr_welcome welcome;
     int fds[MR_WIRE_FDS] = {-1, -1};
-    memset(&welcome, 0, sizeof welcome); /* the padding leaves the process too */
-    welcome.preamble = (struct mr_preamble){MR_WIRE_MAGIC, MR_LAYOUT_VERSION};
+    begin(&welcome);
     int rc = check(pipeline, hello, size);
     if (rc == 0) {
         describe(pipeline, &welcome);

@@ -8,4 +8,7 @@
 int mr_welcome_send(mr_pipeline *pipeline, int fd, const struct mr_hello *hello, size_t size,
                     struct mr_guest **guest);
 
+/* Answers with the calling thread's latest error, whether or not a hello has come. */
+void mr_welcome_refuse(int fd, int failure);
+
 #endif

@@ -64,6 +64,7 @@ static int shared(mr_pipeline *server, const struct scenario *scenario)
     mr_reader *reader;
     struct mr_message result = {0};
     int rc = start(server, scenario);
+    bool has_server = rc == 0;
     rc = rc < 0 ? rc : mr_pipeline_create(&guest, &options);
     rc = rc < 0 ? rc : mr_writer_open(guest, &writer);
     rc = rc < 0 ? rc : mr_reader_open(guest, MR_READ_ON_DEVICE, &reader);
@@ -74,8 +75,13 @@ static int shared(mr_pipeline *server, const struct scenario *scenario)
     char message[MR_ERROR_BYTES];
     snprintf(message, sizeof message, "%s", mr_last_error());
     mr_pipeline_destroy(guest);
-    if (is_wrong || rc < 0)
-        return is_wrong ? WRONG : mr_fail(rc, "%s", message);
+    if (is_wrong)
+        return WRONG;
+    if (rc < 0) { /* a server that has failed may be gone before the guest can ask it why */
+        bool has_failed = has_server && stop(server, MR_ABORT, 0) < 0;
+        return mr_fail(rc, "%s%s%s", message, has_failed ? "; " : "",
+                       has_failed ? mr_last_error() : "");
+    }
     return stop(server, MR_DRAIN, 0);
 }
 

@@ -47,8 +47,8 @@ static const char *judge(const struct scenario *scenario, int rc, const char *me
 {
     if (scenario->refusal && rc < 0 && strstr(message, scenario->refusal))
         return NULL;
-    if (strstr(message, "damaged"))
-        return "a sound input is blamed";
+    if (strstr(message, "damaged") || strstr(message, "not a Millrace server"))
+        return "something sound is blamed";
     if (rc == WRONG || (rc < 0 && !strike_victim()) || (rc == 0 && scenario->refusal) ||
         (rc == 0 && scenario->output && strcmp(text_of("out"), scenario->output) != 0))
         return "the result is wrong";
