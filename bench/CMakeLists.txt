@@ -12,7 +12,7 @@ foreach(name baselines flipper)
     VERBATIM)
 endforeach()
 
-add_executable(millrace-bench main.c rig.c latency.c throughput.c sockets.c datagrams.c
+add_executable(millrace-bench main.c rig.c message.c latency.c throughput.c sockets.c datagrams.c
                detector.c idleness.c processes.c baselines.o)
 target_sources(millrace-bench PRIVATE load.c offer.c carrier.c sizes.c scaling.c resources.c flood.c
                flipper.o)
@@ -21,7 +21,7 @@ millrace_add_stage(millrace-bench flip_sliced flip_sliced.c)
 target_link_libraries(millrace-bench PRIVATE millrace PkgConfig::zmq PkgConfig::jansson
                                              CUDA::cudart_static stdc++ m Threads::Threads)
 
-add_library(steady MODULE steady.c rig.c)
+add_library(steady MODULE steady.c rig.c message.c)
 millrace_add_stage(steady flip flip.c)
 target_link_libraries(steady PRIVATE millrace Threads::Threads)
 set_target_properties(steady PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")

@@ -2,6 +2,8 @@
 #ifndef MILLRACE_BENCH_BENCH_H
 #define MILLRACE_BENCH_BENCH_H
 
+#include "message.h"
+
 #include <millrace/millrace.h>
 
 #include <pthread.h>
@@ -69,16 +71,6 @@ struct rig rig_start(const char *stage);
 void rig_end(struct rig rig);
 /* Sends 64 B, blocks for the answer, and checks it. */
 double round_trip_us(struct rig rig);
-
-/* Message n is a fixed pattern with n in its first and last 8 bytes. `size` is a multiple of 8.
- * `mask` is what the stage has done to every word. */
-void message_fill(void *data, size_t size, uint64_t number);
-void message_stamp(void *data, size_t size, uint64_t number);
-bool message_is(const void *data, size_t size, uint64_t number, uint64_t mask);
-void message_check(const void *data, size_t size, uint64_t number, uint64_t mask);
-void message_check_stamps(const void *data, size_t size, uint64_t number, uint64_t mask);
-
-#define FLIPPED UINT64_MAX
 
 /* Both record under that name, and return the p50. */
 double record_percentiles(const char *prefix, double *times_us, size_t count);

@@ -10,12 +10,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#define PATTERN_WORDS 8192 /* repeated in a longer message */
 #define TURNS_PER_LOOK 4096
 
 extern const struct mr_stage mr_stage_flip;
-
-static uint64_t pattern[PATTERN_WORDS];
 
 void die(const char *format, ...)
 {
@@ -190,61 +187,4 @@ double round_trip_us(struct rig rig)
     message_check(answer.data, answer.size, number, FLIPPED);
     mr_reader_release(rig.reader);
     return spent_ns / 1e3;
-}
-
-__attribute__((constructor)) static void make_pattern(void)
-{
-    for (uint64_t i = 0; i < PATTERN_WORDS; i++)
-        pattern[i] = (i + 1) * 0x9e3779b97f4a7c15;
-}
-
-void message_stamp(void *data, size_t size, uint64_t number)
-{
-    memcpy(data, &number, 8);
-    memcpy((char *)data + size - 8, &number, 8);
-}
-
-void message_fill(void *data, size_t size, uint64_t number)
-{
-    for (size_t at = 0; at < size; at += sizeof pattern)
-        memcpy((char *)data + at, pattern, size - at < sizeof pattern ? size - at : sizeof pattern);
-    message_stamp(data, size, number);
-}
-
-static uint64_t word_at(const void *data, size_t index)
-{
-    uint64_t word;
-    memcpy(&word, (const char *)data + 8 * index, 8);
-    return word;
-}
-
-static inline bool has_stamps(const void *data, size_t size, uint64_t number, uint64_t mask)
-{
-    return (word_at(data, 0) ^ mask) == number && (word_at(data, size / 8 - 1) ^ mask) == number;
-}
-
-static inline bool has_pattern(const void *data, size_t size, uint64_t mask)
-{
-    uint64_t difference = 0;
-    for (size_t i = 1; i < size / 8 - 1; i++)
-        difference |= word_at(data, i) ^ mask ^ pattern[i % PATTERN_WORDS];
-    return difference == 0;
-}
-
-bool message_is(const void *data, size_t size, uint64_t number, uint64_t mask)
-{
-    return has_stamps(data, size, number, mask) && has_pattern(data, size, mask);
-}
-
-void message_check_stamps(const void *data, size_t size, uint64_t number, uint64_t mask)
-{
-    if (!has_stamps(data, size, number, mask))
-        die("message %" PRIu64 " came back with the wrong stamps", number);
-}
-
-void message_check(const void *data, size_t size, uint64_t number, uint64_t mask)
-{
-    if (!has_pattern(data, size, mask))
-        die("message %" PRIu64 " came back with the wrong bytes", number);
-    message_check_stamps(data, size, number, mask);
 }

@@ -46,30 +46,40 @@ static void *write_in_place(void *argument)
     return NULL;
 }
 
-static void *read_all(void *argument)
+static inline void read_all(const struct stream *stream, size_t size, bool checks_whole)
 {
-    const struct stream *stream = argument;
     struct mr_message messages[BURST];
     for (uint64_t number = 0; number < stream->count; mr_reader_release(stream->rig.reader)) {
         int count = must(mr_reader_borrow(stream->rig.reader, messages, stream->burst, WAIT_MS));
         for (int i = 0; i < count; i++, number++) {
-            if (messages[i].size != stream->size)
+            if (messages[i].size != size)
                 die("a result has %zu bytes", messages[i].size);
-            if (stream->checks_whole)
-                message_check(messages[i].data, stream->size, number, FLIPPED);
+            if (checks_whole)
+                message_check(messages[i].data, size, number, FLIPPED);
             else
-                message_check_stamps(messages[i].data, stream->size, number, FLIPPED);
+                message_check_stamps(messages[i].data, size, number, FLIPPED);
         }
     }
+}
+
+static void *read_small(void *stream)
+{
+    read_all(stream, SMALL_BYTES, true);
+    return NULL;
+}
+
+static void *read_large(void *stream)
+{
+    read_all(stream, LARGE_BYTES, ((const struct stream *)stream)->checks_whole);
     return NULL;
 }
 
 static double messages_per_ns(struct stream stream)
 {
     double start_ns = now_ns();
-    pthread_t reader = start_on(READER_CPU, read_all, &stream);
-    pthread_t writer =
-        start_on(WRITER_CPU, stream.size == SMALL_BYTES ? write_bursts : write_in_place, &stream);
+    bool is_small = stream.size == SMALL_BYTES;
+    pthread_t reader = start_on(READER_CPU, is_small ? read_small : read_large, &stream);
+    pthread_t writer = start_on(WRITER_CPU, is_small ? write_bursts : write_in_place, &stream);
     pthread_join(writer, NULL);
     pthread_join(reader, NULL);
     return (double)stream.count / (now_ns() - start_ns);
