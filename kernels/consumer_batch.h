@@ -11,6 +11,7 @@
 #define MR_WARM_BYTES 256U
 #define MR_SECTOR_BYTES 32U
 #define MR_ASKING_GAP_NS 10000U
+#define MR_QUICK_NS 1500U /* for a group to run a message */
 
 MR_FN struct mr_item *mr_batch_item(const struct mr_block *block, uint32_t index)
 {
@@ -124,6 +125,14 @@ MR_FN bool mr_batch_run_rest(const struct mr_block *block, uint64_t *asked_ns)
     return true;
 }
 
+/* Tells the leader whether such messages are quick. Lane 0 only. */
+MR_FN void mr_batch_note_pace(const struct mr_block *block, uint64_t began_ns)
+{
+    uint32_t rounds = (block->memory->job.count - 1) / mr_group_count(block) + 1;
+    mr_store_relaxed(&block->hop->is_quick,
+                     mr_clock_ns() - began_ns < (uint64_t)rounds * MR_QUICK_NS);
+}
+
 /* Returns false if some group yielded. */
 MR_FN bool mr_run_batch(const struct mr_block *block)
 {
@@ -135,12 +144,15 @@ MR_FN bool mr_run_batch(const struct mr_block *block)
     if (group.lane == 0) /* the briefs lie where an express message's room does */
         block->memory->express_lane = MR_MAX_LANES;
     has_rest = mr_group_any(group, has_rest);
-    uint64_t asked_ns = mr_clock_ns() - rubbish;
+    uint64_t began_ns = mr_clock_ns(), asked_ns = began_ns - rubbish;
     bool has_plain = !MR_HAS_KEYS && !mr_size_needs_step(0);
     bool finished = (!has_plain || mr_batch_run_plain(block, &asked_ns)) &&
                     (!has_rest || mr_batch_run_rest(block, &asked_ns));
     mr_sign(block, 0);
-    return !mr_group_any(group, !finished);
+    finished = !mr_group_any(group, !finished);
+    if (group.lane == 0)
+        mr_batch_note_pace(block, began_ns);
+    return finished;
 }
 
 #endif

@@ -7,6 +7,7 @@
 #define MR_BATCH_BYTES 65536U
 #define MR_BATCH_GROUP_BYTES 32768U
 #define MR_SMALL_BATCH_BYTES 8192U
+#define MR_QUICK_ROUNDS 8U
 
 enum mr_phase { MR_SLICING, MR_RUNNING, MR_SHIPPING };
 
@@ -17,11 +18,17 @@ MR_FN uint32_t mr_hop_job_limit(const struct mr_block *block)
     return (uint32_t)mr_min(2 * (uint64_t)mr_worker_count(block) + 2, MR_JOB_SLOTS);
 }
 
+/* A message for each group, or several where they take less time than another job would. */
+MR_FN uint32_t mr_least_batch(const struct mr_block *block)
+{
+    return mr_group_count(block) * (block->memory->seen[MR_WATCH_QUICK] ? MR_QUICK_ROUNDS : 1);
+}
+
 MR_FN bool mr_hop_job_is_small(const struct mr_block *block)
 {
     const struct mr_job *job = &block->memory->job;
     return job->phase == MR_RUNNING && job->bytes <= MR_SMALL_BATCH_BYTES &&
-           job->count <= mr_group_count(block);
+           job->count <= mr_least_batch(block);
 }
 
 MR_FN bool mr_item_may_need_step(const struct mr_block *block, const struct mr_item *item)
@@ -39,7 +46,8 @@ MR_FN uint32_t mr_batch_count(const struct mr_block *block, const struct mr_lane
                               uint64_t first, uint32_t waiting)
 {
     uint64_t groups = mr_group_count(block);
-    uint64_t share = mr_min(mr_max(waiting / mr_worker_count(block), groups), MR_BATCH_MESSAGES);
+    uint64_t share =
+        mr_min(mr_max(waiting / mr_worker_count(block), mr_least_batch(block)), MR_BATCH_MESSAGES);
     uint64_t byte_limit =
         mr_min(mr_max(MR_BATCH_BYTES, groups * MR_BATCH_GROUP_BYTES), lane->ring_bytes / 8);
     uint64_t count = mr_min(waiting, share);

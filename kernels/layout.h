@@ -250,6 +250,7 @@ struct mr_hop {
     uint64_t ended MR_ALIGNED(128); /* the latest whose workers must leave */
     uint64_t retire;                /* the producer's copy of the control flag */
     uint64_t retired MR_ALIGNED(128);
+    uint64_t is_quick; /* whether its stage's latest batch took little time for each message */
     uint64_t turns_asked MR_ALIGNED(128); /* for shipping in bulk */
     uint64_t turns_ended MR_ALIGNED(128);
     struct mr_turnstile turnstiles[2];

@@ -59,6 +59,8 @@ MR_FN const uint64_t *mr_signal_address(const struct mr_block *block, uint32_t i
         return &block->hop->newest;
     if (index == MR_WATCH_ARRIVALS)
         return &mr_turnstile(block)->arrivals;
+    if (index == MR_WATCH_QUICK)
+        return &block->hop->is_quick;
     uint32_t hop = index - MR_WATCH_BATONS;
     return hop < plan->hop_count ? &plan->hops[hop].baton : NULL;
 }
