@@ -31,7 +31,8 @@ struct flood {
     size_t burst;
     enum filling filling;
     bool checks_whole;
-    uint64_t least; /* messages from each feed in a run */
+    bool is_prefilled; /* only reserving is sure to visit the whole ring */
+    uint64_t least;    /* messages from each feed in a run */
     pthread_t reader;
     double start_ns, end_ns;
     atomic_bool is_ending;
@@ -82,7 +83,7 @@ static void *feed_until_the_end(void *argument)
     void (*send)(struct feed *, size_t, size_t) = write_in_place;
     if (feed->socket)
         send = send_to_socket;
-    else if (flood->filling == COPIED && size <= SMALL_BYTES)
+    else if (flood->filling == COPIED && size <= SMALL_BYTES && flood->is_prefilled)
         send = write_copies;
     for (feed->sent = 0; feed->sent < flood->least || !flood->is_ending; feed->sent += burst)
         send(feed, size, burst);
@@ -222,6 +223,7 @@ struct flood *flood_open(struct flood_plan plan)
     begin(flood, COPIED, true,
           plan.over_zeromq ? SOCKET_CHECKED : ring_bytes / plan.size + LEAST_CHECKED);
     flood_end(flood);
+    flood->is_prefilled = true;
     return flood;
 }
 

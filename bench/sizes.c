@@ -8,6 +8,7 @@
 #define LEAST_BYTES 16
 #define MOST_BYTES (64U << 20)
 #define SLICED_FROM_BYTES 65536
+#define POOLED_FROM_BYTES (8U << 20)
 #define MOST_WATCHED_BYTES 65536 /* reading more takes longer than any flag does */
 #define MOST_ROUNDS 1000
 #define LEAST_ROUNDS 9
@@ -93,6 +94,8 @@ static void measure_pipeline(size_t size)
     struct flood_plan plan = {.size = size, .feeds = 1, .is_sliced = size >= SLICED_FROM_BYTES};
     struct flood *flood = flood_open(plan);
     double seconds = 0.04 + (double)size * 2e-9; /* so that filling and draining count for little */
+    if (size >= POOLED_FROM_BYTES)               /* untimed, while the pool grows */
+        flood_median_rate(flood, PREFILLED, 0.1);
     double copied = flood_median_rate(flood, COPIED, seconds);
     double prefilled = flood_median_rate(flood, PREFILLED, seconds);
     double rtt_us = median_us((struct lone){through_pipeline, size, .rig = flood_rig(flood)});

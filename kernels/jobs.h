@@ -5,8 +5,6 @@
 
 #include "block.h"
 
-#define MR_NO_JOB UINT64_MAX
-
 enum mr_job_state { MR_POSTED = 1, MR_TAKEN, MR_DONE };
 
 MR_FN uint64_t mr_job_word(uint64_t number, enum mr_job_state state)

@@ -53,6 +53,9 @@ MR_FN uint64_t mr_marker_make(uint32_t source, uint32_t branch, uint32_t hop)
 #define MR_MARKER_BRANCH(tag) ((uint32_t)((tag) >> 32) & 31)
 #define MR_MARKER_HOP(tag) ((uint32_t)((tag) >> 40))
 
+/* A writer whose lane is empty may skip the rest of its ring, if that is at least so long. */
+#define MR_LEAST_GAP_BYTES (2U << 20)
+
 /* A message too big for the ring. Its room follows its padded bytes, on both sides. */
 struct MR_ALIGNED(32) mr_large {
     uint8_t *host, *device;

@@ -96,6 +96,23 @@ MR_FN uint64_t cut_large(const struct mr_plan *plan, const struct mr_lane *lane,
     return large.sequence + 1;
 }
 
+/* What looks like a long backlog may begin with bytes that the writer skipped. All threads. */
+MR_FN void pass_gap(const struct mr_block *block, uint32_t index, uint64_t head)
+{
+    const struct mr_lane *lane = &block->memory->plan.lanes[index];
+    struct mr_track *track = &block->memory->ledger.tracks[index];
+    if (mr_head_bytes_past(head, track->bytes_cut) < MR_LEAST_GAP_BYTES ||
+        next_waypoint(block, index))
+        return;
+    mr_group_sync(block->group);
+    if (block->group.lane == 0) {
+        struct mr_descriptor first;
+        mr_fetch_half(lane, track->cut, true, &first);
+        track->bytes_cut = first.at;
+    }
+    mr_group_sync(block->group);
+}
+
 /* Nothing is announced before its goal is reached, so a long backlog as one goal would have the two
  * directions of the link take turns. One read of a few descriptors divides it. All threads. */
 MR_FN void find_waypoints(const struct mr_block *block, uint32_t index, uint64_t head)
@@ -152,6 +169,7 @@ MR_FN bool find_work(const struct mr_block *block, uint32_t index)
         return false;
     if (block->memory->plan.lanes[index].account)
         return mr_admit(block, index);
+    pass_gap(block, index, head);
     find_waypoints(block, index, head);
     return true;
 }
@@ -226,10 +244,11 @@ MR_FN void leave_to_another(struct mr_item *item)
     item->hop = MR_ELSEWHERE;
 }
 
-/* `message` lacks its tag and time. */
+/* `half` lacks its tag and time. */
 MR_FN void accept_message(const struct mr_plan *plan, const struct mr_lane *lane, uint64_t sequence,
-                          struct mr_descriptor message)
+                          const struct mr_descriptor *half)
 {
+    struct mr_descriptor message = *half;
     struct mr_item *item = mr_lane_item(lane, sequence);
     if (message.parts == 0) /* its tag is a marker */
         mr_fetch_pair(&message, &lane->descriptors[sequence & lane->entry_mask]);
@@ -289,7 +308,7 @@ MR_FN bool mr_hop_run(const struct mr_block *block)
     for (uint32_t i = group.width - 1 - group.lane; i < 2 * job->count; i += group.width) {
         struct mr_descriptor message;
         if (mr_fetch_half(&plan->lanes[job->lane], job->first + i / 2, i % 2, &message))
-            accept_message(plan, &plan->lanes[job->lane], job->first + i / 2, message);
+            accept_message(plan, &plan->lanes[job->lane], job->first + i / 2, &message);
     }
     if (job->options) {
         fetch_own_pages(block);

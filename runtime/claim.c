@@ -6,6 +6,9 @@
 
 #include <inttypes.h>
 
+#define WARM_BYTES (256U << 10)    /* at the front of a ring */
+#define LOOK_GAP_BYTES (64U << 10) /* between looks at the readers, which cost a cache miss */
+
 static int explain_closing(const mr_writer *writer)
 {
     mr_pipeline *pipeline = writer->pipeline;
@@ -40,6 +43,22 @@ static int learn_what_is_freed(mr_writer *writer)
     else if (!last->large)
         writer->freed.room_at = last->room_at;
     return 0;
+}
+
+/* Neither a guest's admission nor a dealer's pages allow for a gap. */
+void mr_claim_rewind(mr_writer *writer)
+{
+    struct mr_position *next = &writer->next;
+    uint32_t mask = writer->lane.shared.ring_bytes - 1, offset = next->at & mask;
+    if (offset < WARM_BYTES || next->at - writer->looked_at < LOOK_GAP_BYTES ||
+        mask - offset < MR_LEAST_GAP_BYTES || writer->lane.dealer || writer->pipeline->tether)
+        return;
+    writer->looked_at = next->at;
+    if (mr_writer_released(writer) != next->sequence || mr_claim_check_open(writer) < 0)
+        return;
+    next->at += -next->at & mask;
+    next->room_at += -next->room_at & mask;
+    writer->freed = *next;
 }
 
 static uint64_t room_bytes(mr_writer *writer, const struct mr_request *request)
@@ -154,7 +173,8 @@ int mr_claim(mr_writer *writer, const struct mr_request *request, uint8_t **data
     describe(writer, request, at, room_at, false);
     writer->next = end;
     *data = lane->host_bytes + (at & (lane->ring_bytes - 1));
-    mr_claim_prefetch(mr_writer_descriptor(writer, end.sequence), *data + bytes);
+    mr_prefetch_descriptor(mr_writer_descriptor(writer, end.sequence));
+    mr_prefetch_line(*data + bytes);
     return 0;
 }
 

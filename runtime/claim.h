@@ -5,6 +5,8 @@
 #include "writer.h"
 
 #define MR_PREFETCH_BYTES 2048
+#define MR_PREFETCH_DESCRIPTORS 96
+#define MR_LINE_BYTES 64
 
 /* What a message asks of a lane. Its span holds its parts, padded, and their table. */
 struct mr_request {
@@ -22,11 +24,19 @@ int mr_claim(mr_writer *writer, const struct mr_request *request, uint8_t **data
 int mr_claim_by(mr_writer *writer, const struct mr_request *request, uint64_t deadline_ns,
                 uint8_t **data);
 
-/* These lines were last read from another core, or across the link. */
-static inline void mr_claim_prefetch(const struct mr_descriptor *descriptor, const uint8_t *bytes)
+/* Skips to the front of the rings if the lane is empty. A stream that its readers keep up with then
+ * stays in the cache, where it is quicker to write. */
+void mr_claim_rewind(mr_writer *writer);
+
+/* The lines of a ring were last read from another core, or across the link. */
+static inline void mr_prefetch_descriptor(const struct mr_descriptor *written)
 {
-    __builtin_prefetch(descriptor + MR_PREFETCH_BYTES / 64, 1);
-    __builtin_prefetch(bytes + MR_PREFETCH_BYTES, 1);
+    __builtin_prefetch(written + MR_PREFETCH_DESCRIPTORS, 1);
+}
+
+static inline void mr_prefetch_line(const uint8_t *written)
+{
+    __builtin_prefetch(written + MR_PREFETCH_BYTES, 1);
 }
 
 #endif

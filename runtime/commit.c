@@ -73,9 +73,8 @@ static void announce(mr_writer *writer)
     uint32_t count = is_express ? pack_express(writer, words) : 1;
     words[0] = mr_head_make(writer->lap, writer->larges, writer->next.sequence, writer->next.at);
     ring(lane->host_bells, words, count);
-    for (uint32_t echo = 0; is_express && echo < MR_ECHOES; echo++) {
+    for (uint32_t echo = 0; is_express && echo < MR_ECHOES; echo++)
         ring(&lane->echoes[echo], words, count);
-    }
     for (uint32_t i = 0; is_express && i < count; i += 8) {
         demote(&lane->host_bells->words[i]);
         for (uint32_t echo = 0; echo < MR_ECHOES; echo++)

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #define COMMIT_BYTES (256U << 10) /* a long burst starts across the link before it ends */
-#define SHORT_BYTES 128
+#define SHORT_BYTES 16384
 
 int mr_writer_open(mr_pipeline *pipeline, mr_writer **out)
 {
@@ -144,10 +144,26 @@ static struct mr_request request_for(const mr_writer *writer, const struct mr_me
     return request;
 }
 
-static void copy_bytes(uint8_t *to, const void *from, size_t size)
+/* memcpy() spends longer choosing a method than a short copy takes, and waits for each line that
+ * it writes. Over long copies the processor does better by itself. */
+static inline void copy_bytes(uint8_t *restrict to, const uint8_t *restrict from, size_t size)
 {
-    if (size)
-        memcpy(to, from, size);
+    if (size < 16 || size > SHORT_BYTES) {
+        if (size)
+            memcpy(to, from, size);
+        return;
+    }
+    size_t at = 0;
+    for (; at + MR_LINE_BYTES <= size; at += MR_LINE_BYTES) {
+        mr_prefetch_line(to + at);
+        memcpy(to + at, from + at, MR_LINE_BYTES);
+    }
+    if (at == size)
+        return;
+    mr_prefetch_line(to + at);
+    for (; at + 16 < size; at += 16)
+        memcpy(to + at, from + at, 16);
+    memcpy(to + size - 16, from + size - 16, 16);
 }
 
 static void fill(uint8_t *data, const struct mr_message *message, uint64_t parts)
@@ -170,14 +186,6 @@ static void fill(uint8_t *data, const struct mr_message *message, uint64_t parts
     table[parts - 1].size |= MR_LAST_PART;
 }
 
-/* memcpy() spends longer choosing a method than a short copy takes. */
-static inline void copy_short(uint8_t *to, const uint8_t *from, size_t size)
-{
-    for (size_t at = 0; at + 16 < size; at += 16)
-        memcpy(to + at, from + at, 16);
-    memcpy(to + size - 16, from + size - 16, 16);
-}
-
 /* How many of `count` pieces of `bytes` fit from `at`, before the ring's end and what is in use. */
 static size_t fitting(size_t count, uint32_t bytes, uint32_t at, uint32_t freed, uint32_t ring)
 {
@@ -198,26 +206,19 @@ describe_alike(const mr_writer *writer, const struct mr_message *messages, size_
     for (; i < count && messages[i].size == size && !messages[i].parts; i++) {
         to[i] = (struct mr_descriptor){
             messages[i].tag, time_of(&messages[i], now_ns), at, size, room_at, 1, 0, false};
+        mr_prefetch_descriptor(&to[i]);
         at += (uint32_t)mr_padded(size);
         room_at += room;
     }
     return i;
 }
 
-__attribute__((noinline)) static void copy_alike(const struct mr_descriptor *descriptors,
-                                                 uint8_t *restrict to, size_t size,
+__attribute__((noinline)) static void copy_alike(uint8_t *restrict to, size_t size,
                                                  const struct mr_message *restrict messages,
                                                  size_t count)
 {
-    size_t i = 0;
-    for (; i < count && size >= 16 && size <= SHORT_BYTES; i++, to += mr_padded(size)) {
-        copy_short(to, messages[i].data, size);
-        mr_claim_prefetch(&descriptors[i], to);
-    }
-    for (; i < count; i++, to += mr_padded(size)) {
+    for (size_t i = 0; i < count; i++, to += mr_padded(size))
         copy_bytes(to, messages[i].data, size);
-        mr_claim_prefetch(&descriptors[i], to);
-    }
 }
 
 /* Follows the latest message with those like it, as long as they need no wrap and no fresh look at
@@ -236,8 +237,7 @@ static size_t put_alike(mr_writer *writer, const struct mr_message *messages, si
     count = fitting(count, bytes, next->at, freed.at, ring);
     count = fitting(count, room, next->room_at, freed.room_at, ring);
     count = describe_alike(writer, messages, count);
-    copy_alike(mr_writer_descriptor(writer, next->sequence),
-               lane->host_bytes + (next->at & (ring - 1)), size, messages, count);
+    copy_alike(lane->host_bytes + (next->at & (ring - 1)), size, messages, count);
     next->sequence += count;
     next->at += (uint32_t)count * bytes;
     next->room_at += (uint32_t)count * room;
@@ -280,8 +280,10 @@ int mr_writer_write(mr_writer *writer, const struct mr_message *messages, size_t
     if (writer->next.sequence != first)
         return mr_fail(MR_ESTATE, "commit what is reserved before writing more");
     int rc = mr_claim_check_open(writer);
-    if (rc == 0)
+    if (rc == 0) {
         prefetch_bell(writer);
+        mr_claim_rewind(writer);
+    }
     writer->time_ns = epoch_ns();
     uint32_t commit_at = writer->next.at, larges = writer->larges;
     count = mr_min(count, INT_MAX);

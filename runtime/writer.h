@@ -28,6 +28,7 @@ struct mr_writer {
     uint64_t committed;
     uint64_t time_ns, last_commit_ns, last_probe_ns;
     uint32_t larges;
+    uint32_t looked_at;          /* `next.at` when it last tried to rewind */
     uint32_t lap, express_words; /* of the latest express message */
     uint64_t last_size, last_parts, last_room_bytes;
     bool has_fd;

@@ -50,6 +50,38 @@ static void empty(struct rig rig, uint64_t count)
     mr_reader_release(rig.reader);
 }
 
+/* Bursts that are each read before the next keep to the front of the ring. Whatever was skipped, a
+ * stalled reader still leaves the writer all of it. */
+static void a_lane_that_empties_starts_again_at_the_front(void **state)
+{
+    (void)state;
+    struct rig rig = rig_start((struct mr_options){.ring_bytes = 4 * MIB}, "", 0);
+    static uint8_t data[32768];
+    uintptr_t lowest = UINTPTR_MAX, highest = 0;
+    for (uint64_t burst = 0; burst < 60; burst++) {
+        fill_random(data, sizeof data, burst);
+        size_t size = burst % 3 ? sizeof data : 1000;
+        const struct mr_message message = {.data = data, .size = size};
+        assert_int_equal(mr_writer_write(rig.writer,
+                                         (struct mr_message[]){message, message, message}, 3,
+                                         WAIT_MS),
+                         3);
+        for (int i = 0; i < 3; i++) {
+            struct mr_message result = borrow_one(rig.reader);
+            assert_int_equal(result.size, size);
+            assert_memory_equal(result.data, data, size);
+            lowest = (uintptr_t)result.data < lowest ? (uintptr_t)result.data : lowest;
+            highest = (uintptr_t)result.data > highest ? (uintptr_t)result.data : highest;
+        }
+        mr_reader_release(rig.reader);
+    }
+    assert_true(highest - lowest < MIB / 2);
+    uint64_t count = fill(rig, data, sizeof data);
+    assert_true(count >= 4 * MIB / sizeof data - 1);
+    empty(rig, count);
+    assert_int_equal(rig_end(rig).passed, 180 + count);
+}
+
 static void all_space_comes_back_after_idleness(void **state)
 {
     (void)state;
@@ -210,6 +242,7 @@ int test_flow_main(void)
         cmocka_unit_test(a_lone_message_comes_out_with_no_other_behind_it),
         cmocka_unit_test(numbered_messages_arrive_exactly_once_in_order),
         cmocka_unit_test(a_tiny_ring_never_shows_stale_bytes),
+        cmocka_unit_test(a_lane_that_empties_starts_again_at_the_front),
         cmocka_unit_test(all_space_comes_back_after_idleness),
         cmocka_unit_test(a_merge_drains_every_source),
         cmocka_unit_test(a_merge_keeps_the_backlog_of_a_source_that_has_ended),
