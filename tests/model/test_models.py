@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 DEADLOCK, LIVELOCK = "invalid end state", "acceptance cycle"
 
 SETTINGS = {
-    "lane": ["GPU", "CPU"],
+    "lane": ["ECHOES", "ONWARD"],
     "handover": ["ANY_ORDER", "ONE_BLOCK"],
     "residency": ["ANY_ORDER", "ONE_KERNEL", "BLOCKING", "HALT"],
     "parking": ["STREAM", "HALT"],
@@ -22,12 +22,22 @@ SETTINGS = {
 # What the search finds first: a broken promise, a deadlock or a livelock.
 BUGS = {
     "lane": {
-        "HEAD_FORWARDED_WHILE_LOADING": "taken_once",
+        "LAP_WRAPS_TO_ZERO": "right_content",
+        "BELL_KEEPS_STALE_WORD": "right_content",
+        "ECHO_KEEPS_STALE_WORD": "right_content",
+        "ECHO_BEFORE_BELL": "taken_once",
+        "ECHO_SOMETIMES_SKIPPED": "right_content",
+        "VIGIL_TAKES_ANY_OTHER_LAP": "taken_once",
+        "VIGIL_TRUSTS_HEAD": "right_content",
+        "LAP_READ_BEFORE_TURN": "taken_once",
+        "LOOK_BEGINS_IN_VIGIL": "taken_once",
+        "PRODUCER_TRUSTS_HEAD": "right_content",
+        "TAKE_COUNTS_ALL_OF_HEAD": "right_content",
         "RING_OVERFILLED": "right_content",
         "EXPRESS_BEFORE_RELEASE": "right_content",
-        "STALE_WORD_KEPT": "right_content",
-        "LAP_WRAPS_TO_ZERO": "right_content",
+        "FORWARD_SKIPS_UNUSED_WORD": "right_content",
         "CONSUMER_TRUSTS_HEAD": "right_content",
+        "LISTENER_TRUSTS_HEAD": "right_content",
         "READER_TRUSTS_HEAD": "right_content",
         "CUT_PASSES_TORN_EXPRESS": "right_content",
         "SPILL_COUNTS_A_LAP": DEADLOCK,
