@@ -115,7 +115,8 @@ def search(tmp_path_factory):
     def search(model, variant, for_livelocks):
         """Gives the first fault, or None. A search for livelocks is blind to deadlocks."""
         pan = verifier(model)
-        words = [pan, "-n", "-m100000", "-w22", *(["-a"] if for_livelocks else [])]
+        table = "-w22" if variant in SETTINGS[model] else "-w18"  # a bug's search ends early
+        words = [pan, "-n", "-m100000", table, *(["-a"] if for_livelocks else [])]
         environment = {"VARIANT": variants(model)[variant]}
         report = subprocess.check_output(words, cwd=pan.parent, env=environment, text=True)
         if fault := re.search(r"^pan:1: (.*)", report, re.M):
