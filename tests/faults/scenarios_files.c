@@ -14,7 +14,7 @@
 
 /* A long filter is compiled for a few link types, not for hundreds. */
 #define TIMES_8(text) text text text text text text text text
-#define LONG_53 "0x" TIMES_8(TIMES_8("00000000")) "35"
+#define LONG(hex) "0x" TIMES_8(TIMES_8("00000000")) hex
 
 /* The stop finds a read under way, and a sink that nothing reads yet. */
 static int pipes(mr_pipeline *pipeline, const struct scenario *scenario)
@@ -89,11 +89,13 @@ const struct scenario file_scenarios[] = {
      {"!lines:out", "/match:patterns", "|pass,part=1", ">lines:new", "<lines:log"},
      .output = KEPT},
     {"flows", run_to_end, .specs = {"<pcap:capture", "|flows,max=64", ">lines:out"}},
-    {"captures", run_to_end, .specs = {"<pcap:capture", "|bpf:port " LONG_53, ">pcap:out.pcapng"}},
+    {"captures", run_to_end,
+     .specs = {"<pcap:capture", "|bpf:port " LONG("35"), ">pcap:out.pcapng"}},
     {"a filter with a host's name",
-     add_specs,
-     {"|bpf:host localhost and port " LONG_53},
-     .only = " pcap_nametoaddrinfo "},
+     run_to_end,
+     {"<lines:log", "|bpf:len = " LONG("6") " or host localhost", ">lines:out"},
+     .output = KEPT,
+     .only = " calloc fmemopen getaddrinfo getnameinfo pcap_compile pcap_fopen_offline "},
     {"samples", run_to_end,
      .specs = {"<raw:log,size=8", "|fir:taps,format=cu8", "|spectrum:64", ">raw:out"}},
     {"a stage to compile", compiling, {"<lines:log", CUSTOM, ">lines:out"}, .output = KEPT},

@@ -15,10 +15,17 @@ WRAP(io_uring_queue_init, int, (unsigned entries, void *ring, unsigned flags))
                                               : __real_io_uring_queue_init(entries, ring, flags);
 }
 
-/* Gives libpcap's own words. */
+/* Gives libpcap's usual words. */
 static int lack_memory(char *error)
 {
     snprintf(error, PCAP_ERRBUF_SIZE, "out of memory");
+    return PCAP_ERROR;
+}
+
+/* Its code generator has others. */
+static int lack_core(pcap_t *handle)
+{
+    snprintf(pcap_geterr(handle), PCAP_ERRBUF_SIZE, "not enough core");
     return PCAP_ERROR;
 }
 
@@ -52,10 +59,9 @@ WRAP(pcap_close, void, (pcap_t * handle))
 }
 
 /* clang-format off */
-WRAP_CALL(pcap_compile, int, (void *a, void *b, void *c, int d, unsigned e), (a, b, c, d, e), lack_memory(pcap_geterr(a)), ENOMEM)
+WRAP_CALL(pcap_compile, int, (void *a, void *b, void *c, int d, unsigned e), (a, b, c, d, e), lack_core(a), ENOMEM)
 WRAP_CALL(pcap_dispatch, int, (void *a, int b, void *c, void *d), (a, b, c, d), lack_memory(pcap_geterr(a)), ENOMEM)
 WRAP_CALL(pcap_findalldevs, int, (void *a, char *b), (a, b), lack_memory(b), 0)
-WRAP_CALL(pcap_nametoaddrinfo, void *, (void *a), (a), NULL, 0)
 WRAP_CALL(pcap_setnonblock, int, (void *a, int b, char *c), (a, b, c), lack_memory(c), ENOMEM)
 WRAP_CALL(pcap_stats, int, (void *a, void *b), (a, b), lack_memory(pcap_geterr(a)), ENOMEM)
 

@@ -5,17 +5,19 @@
 #include "machine.h"
 
 #include <endian.h>
+#include <errno.h>
 #include <pcap/pcap.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 _Static_assert(sizeof(struct bpf_insn) == sizeof(struct filter_instruction), "they are copied");
 
-#define FILTER_NO_MEMORY "out of memory" /* as libpcap says it too */
+#define FILTER_NO_MEMORY "out of memory" /* as libpcap says it too, at a limit of its own */
 
 struct filter_outcome {
     struct bpf_program program;   /* for pcap_freecode(); empty after an error */
     char error[PCAP_ERRBUF_SIZE]; /* libpcap's */
+    bool lacked_memory;           /* so the error says nothing about the expression */
 };
 
 /* libpcap makes the code that `tcpdump -r` runs only for a handle on a file. So this opens the
@@ -39,18 +41,35 @@ static pcap_t *filter_open(uint32_t link_type, bool is_big_endian, char *error)
 
 /* The netmask is 0, as for `tcpdump -r`. Optimising is part of the meaning: it can drop a load that
  * would have been past the packet's end. */
-static struct filter_outcome filter_compile(const char *expression, uint32_t link_type,
+static struct filter_outcome filter_attempt(const char *expression, uint32_t link_type,
                                             bool is_big_endian, bool optimises)
 {
     struct filter_outcome outcome = {0};
+    errno = 0;
     pcap_t *handle = filter_open(link_type, is_big_endian, outcome.error);
-    if (!handle)
-        return outcome;
-    bool is_made = pcap_compile(handle, &outcome.program, expression, optimises, 0) == 0;
-    snprintf(outcome.error, sizeof outcome.error, "%s", is_made ? "" : pcap_geterr(handle));
+    bool is_made = handle && pcap_compile(handle, &outcome.program, expression, optimises, 0) == 0;
+    outcome.lacked_memory = errno == ENOMEM;
     if (!is_made)
         outcome.program = (struct bpf_program){0};
-    pcap_close(handle);
+    if (handle) {
+        snprintf(outcome.error, sizeof outcome.error, "%s", is_made ? "" : pcap_geterr(handle));
+        pcap_close(handle);
+    }
+    outcome.lacked_memory |= strcmp(outcome.error, FILTER_NO_MEMORY) == 0;
+    return outcome;
+}
+
+/* Only errno tells that an allocation has failed: libpcap may say "malloc", "not enough core" or
+ * even "unknown port". But malloc() can leave ENOMEM when it succeeds, so it has to come twice. */
+static struct filter_outcome filter_compile(const char *expression, uint32_t link_type,
+                                            bool is_big_endian, bool optimises)
+{
+    struct filter_outcome outcome = filter_attempt(expression, link_type, is_big_endian, optimises);
+    if (!outcome.lacked_memory)
+        return outcome;
+    pcap_freecode(&outcome.program);
+    outcome = filter_attempt(expression, link_type, is_big_endian, optimises);
+    outcome.lacked_memory &= *outcome.error != '\0';
     return outcome;
 }
 
@@ -87,7 +106,7 @@ static struct filter_program filter_add(struct filter_builder *builder, uint32_t
         filter_compile(builder->expression, link_type, is_big_endian, true);
     struct bpf_program code = outcome.program;
     builder->can_accept |= code.bf_len > 0;
-    builder->lacked_memory |= strcmp(outcome.error, FILTER_NO_MEMORY) == 0;
+    builder->lacked_memory |= outcome.lacked_memory;
     if (link_type == builder->usual_type)
         memcpy(builder->usual_error, outcome.error, sizeof outcome.error);
     /* To libpcap, `arp` on raw IP is an error. In a mixed capture it only selects nothing there. */
@@ -129,7 +148,7 @@ static int filter_compile_all(struct mr_setup *setup, const char *expression, ui
     if (!builder.instructions)
         return setup->fail(setup, "no memory for the programs");
     filter_add_all(&builder);
-    bool is_whole = fclose(builder.instructions) == 0 && !builder.lacked_memory &&
+    bool is_whole = fclose(builder.instructions) == 0 && instructions && !builder.lacked_memory &&
                     bytes == builder.count * sizeof(struct bpf_insn);
     struct filter_table *table = is_whole ? setup->allocate(setup, sizeof *table + bytes) : NULL;
     if (table) {
