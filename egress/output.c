@@ -54,7 +54,7 @@ int mr_output_start(struct mr_port *port, bool is_final)
 
 static uint64_t unwritten_messages(const struct mr_output *output)
 {
-    const struct mr_page *page = output->writing;
+    const struct mr_output_page *page = output->writing;
     uint32_t low = 0, high = page->count;
     while (low < high) {
         uint32_t middle = (low + high) / 2;
@@ -70,7 +70,7 @@ static uint64_t unwritten_messages(const struct mr_output *output)
 static int write_pages(struct mr_output *output)
 {
     for (;;) {
-        struct mr_page *page = output->writing;
+        struct mr_output_page *page = output->writing;
         if (page->written == page->size) {
             if (output->filling->size == 0)
                 return 0;
@@ -152,13 +152,13 @@ uint64_t mr_output_finish_with(struct mr_port *port, const void *bytes, size_t s
 
 /* ---- Filling ---- */
 
-static bool has_space(const struct mr_page *page, size_t size)
+static bool has_space(const struct mr_output_page *page, size_t size)
 {
     return page->size == 0 || (page->size + size <= PAGE_BYTES && page->count < MR_PAGE_MESSAGES);
 }
 
 /* An empty page takes a message of any size. It keeps what space suits the next of that size. */
-static int extend(struct mr_page *page, size_t size, uint8_t **place)
+static int extend(struct mr_output_page *page, size_t size, uint8_t **place)
 {
     size_t capacity = mr_max(size, PAGE_BYTES);
     if (page->size == 0 && (page->capacity < capacity || page->capacity > 16 * capacity)) {
@@ -181,7 +181,7 @@ int mr_output_reserve(struct mr_port *port, size_t size, uint8_t **place)
         if (rc < 0 || !has_space(output->filling, size))
             return rc < 0 ? (int)rc : 0;
     }
-    struct mr_page *page = output->filling;
+    struct mr_output_page *page = output->filling;
     int rc = extend(page, size, place);
     if (rc < 0)
         return rc;

@@ -1,6 +1,4 @@
-/* What the sinks that write a file or a pipe share. Their port->self begins with a struct
- * mr_output.
- */
+/* What the sinks that write a file or a pipe share. Their port->self begins with an mr_output. */
 #ifndef MILLRACE_EGRESS_OUTPUT_H
 #define MILLRACE_EGRESS_OUTPUT_H
 
@@ -10,7 +8,7 @@
 
 #define MR_PAGE_MESSAGES 8192
 
-struct mr_page {
+struct mr_output_page {
     uint8_t *data;
     size_t capacity, size, written;
     uint32_t count;
@@ -20,7 +18,7 @@ struct mr_page {
 /* One page is filled while the other is written. */
 struct mr_output {
     struct mr_channel channel;
-    struct mr_page pages[2], *filling, *writing;
+    struct mr_output_page pages[2], *filling, *writing;
     struct mr_part_choice part;
     bool has_failed;
 };

@@ -31,12 +31,12 @@ struct tcp_sink {
     struct mr_hub hub;
     struct mr_backlog backlog;
     struct mr_part_choice part;
-    bool waits_for_all;     /* the slowest peer sets the pace, and not the fastest */
-    uint64_t queue_bytes;   /* how far one may trail the fastest otherwise */
-    int64_t clients_wanted; /* 0 once they have come */
-    struct mr_mark left;    /* the messages before it have left */
-    uint64_t pace;          /* what is written to the peer that sets it */
-    uint64_t trail;         /* what every peer has acknowledged */
+    bool waits_for_all;          /* the slowest peer sets the pace, and not the fastest */
+    uint64_t queue_bytes;        /* how far one may trail the fastest otherwise */
+    int64_t clients_wanted;      /* 0 once they have come */
+    struct mr_backlog_mark left; /* the messages before it have left */
+    uint64_t pace;               /* what is written to the peer that sets it */
+    uint64_t trail;              /* what every peer has acknowledged */
     uint64_t next_look_ns, progress_ns, departures;
     uint8_t waste[WASTE_BYTES];
 };

@@ -16,9 +16,9 @@ static int compare_ids(const void *left, const void *right)
     return memcmp(a->data, b->data, a->size);
 }
 
-static void remove_client(struct mr_askers *askers, struct mr_client **link)
+static void remove_client(struct mr_askers *askers, struct mr_router_client **link)
 {
-    struct mr_client *client = *link;
+    struct mr_router_client *client = *link;
     *link = client->next;
     askers->client_count--;
     tdelete(client, &askers->tree, compare_ids);
@@ -30,8 +30,8 @@ static void remove_client(struct mr_askers *askers, struct mr_client **link)
  */
 static void sweep(struct mr_askers *askers)
 {
-    for (struct mr_client **link = &askers->clients; *link;) {
-        struct mr_client *client = *link;
+    for (struct mr_router_client **link = &askers->clients; *link;) {
+        struct mr_router_client *client = *link;
         mr_outbox_close(&client->outbox);
         if (client->waiting || mr_outbox_pending(&client->outbox) || client->outbox.bytes)
             link = &client->next;
@@ -41,11 +41,11 @@ static void sweep(struct mr_askers *askers)
     askers->sweep_count = 2 * askers->client_count;
 }
 
-static struct mr_client *add_client(struct mr_askers *askers, struct mr_part id)
+static struct mr_router_client *add_client(struct mr_askers *askers, struct mr_part id)
 {
     if (askers->client_count >= mr_max(askers->sweep_count, LEAST_SWEEP_COUNT))
         sweep(askers);
-    struct mr_client *client = mr_allocate_lines(sizeof *client + id.size);
+    struct mr_router_client *client = mr_allocate_lines(sizeof *client + id.size);
     if (!client)
         return NULL;
     client->id = (struct mr_part){memcpy(client + 1, id.data, id.size), id.size};
@@ -59,9 +59,9 @@ static struct mr_client *add_client(struct mr_askers *askers, struct mr_part id)
     return client;
 }
 
-int mr_askers_find(struct mr_askers *askers, struct mr_part id, struct mr_client **out)
+int mr_askers_find(struct mr_askers *askers, struct mr_part id, struct mr_router_client **out)
 {
-    struct mr_client **found = tfind(&id, &askers->tree, compare_ids);
+    struct mr_router_client **found = tfind(&id, &askers->tree, compare_ids);
     *out = found ? *found : add_client(askers, id);
     return *out ? 0 : mr_fail(MR_ENOMEM, "no memory for a client");
 }
@@ -69,7 +69,7 @@ int mr_askers_find(struct mr_askers *askers, struct mr_part id, struct mr_client
 uint64_t mr_askers_unsent(const struct mr_askers *askers)
 {
     uint64_t count = 0;
-    for (const struct mr_client *client = askers->clients; client; client = client->next)
+    for (const struct mr_router_client *client = askers->clients; client; client = client->next)
         count += mr_outbox_pending(&client->outbox);
     return count;
 }

@@ -6,16 +6,16 @@
 #include <transport/zeromq/inbox.h>
 #include <transport/zeromq/outbox.h>
 
-struct mr_client {
+struct mr_router_client {
     struct mr_part id; /* first, so that it can stand for the client in a search */
-    struct mr_client *next;
+    struct mr_router_client *next;
     uint64_t waiting; /* its requests in the queue */
     struct mr_outbox outbox;
 };
 
 /* A request without its body. */
 struct mr_asker {
-    struct mr_client *client;
+    struct mr_router_client *client;
     const char *outcome;            /* NULL while the pipeline has to give it */
     const struct mr_part *envelope; /* from the client's id on */
     uint32_t envelope_parts;
@@ -24,7 +24,7 @@ struct mr_asker {
 /* Start it zeroed. Close the socket's context before it goes. */
 struct mr_askers {
     void *tree; /* of the clients, by id */
-    struct mr_client *clients;
+    struct mr_router_client *clients;
     size_t client_count, sweep_count;
     uint8_t *queue;
     size_t head, tail, capacity; /* in bytes */
@@ -32,7 +32,7 @@ struct mr_askers {
 };
 
 /* Finds or adds a client. One that is owed nothing may be freed by the next call. */
-int mr_askers_find(struct mr_askers *askers, struct mr_part id, struct mr_client **out);
+int mr_askers_find(struct mr_askers *askers, struct mr_part id, struct mr_router_client **out);
 
 /* Copies an asker to the end of the queue. */
 int mr_askers_push(struct mr_askers *askers, const struct mr_asker *asker);

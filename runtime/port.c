@@ -49,13 +49,13 @@ static int check_words(struct mr_port *port, const struct mr_spec *spec)
     return rc < 0 ? rc : 0;
 }
 
-static bool is_in_conflict(const struct mr_claim *ours, const struct mr_claim *theirs)
+static bool is_in_conflict(const struct mr_file_claim *ours, const struct mr_file_claim *theirs)
 {
     return ours->device == theirs->device && ours->inode == theirs->inode &&
            strcmp(ours->entry, theirs->entry) == 0 && !(ours->is_shared && theirs->is_shared);
 }
 
-static bool has_kept(const struct mr_port *port, const struct mr_claim *claim)
+static bool has_kept(const struct mr_port *port, const struct mr_file_claim *claim)
 {
     for (size_t i = 0; i < port->kept_claim_count; i++)
         if (is_in_conflict(claim, &port->kept_claims[i]))
@@ -65,7 +65,7 @@ static bool has_kept(const struct mr_port *port, const struct mr_claim *claim)
 
 static int check_claim(const struct mr_port *port)
 {
-    const struct mr_claim *ours = &port->claim;
+    const struct mr_file_claim *ours = &port->claim;
     for (const struct mr_port *other = port->pipeline->ports; other; other = other->next)
         if (other != port && (is_in_conflict(ours, &other->claim) || has_kept(other, ours)))
             return mr_fail(MR_EINVAL, "it is the same file as the %s %s", role(other->kind),
@@ -75,7 +75,7 @@ static int check_claim(const struct mr_port *port)
 
 int mr_port_keep_claim(struct mr_port *port)
 {
-    struct mr_claim *kept =
+    struct mr_file_claim *kept =
         reallocarray(port->kept_claims, port->kept_claim_count + 1, sizeof *kept);
     if (!kept)
         return mr_fail(MR_ENOMEM, "no memory");
@@ -86,7 +86,7 @@ int mr_port_keep_claim(struct mr_port *port)
 
 int mr_port_claim_file(struct mr_port *port, const struct stat *file, bool is_shared)
 {
-    port->claim = (struct mr_claim){file->st_dev, file->st_ino, "", is_shared};
+    port->claim = (struct mr_file_claim){file->st_dev, file->st_ino, "", is_shared};
     return check_claim(port);
 }
 
@@ -98,7 +98,7 @@ int mr_port_claim_path(struct mr_port *port, const char *path)
     struct stat folder;
     if (stat(folder_path, &folder) < 0 || eaccess(folder_path, W_OK | X_OK) < 0)
         return mr_fail(MR_EINVAL, "cannot make '%s': %s", path, mr_strerror(errno));
-    port->claim = (struct mr_claim){.device = folder.st_dev, .inode = folder.st_ino};
+    port->claim = (struct mr_file_claim){.device = folder.st_dev, .inode = folder.st_ino};
     snprintf(port->claim.entry, sizeof port->claim.entry, "%s", entry);
     return check_claim(port);
 }

@@ -17,7 +17,7 @@
 enum mr_full { MR_FULL_BLOCK, MR_FULL_DROP, MR_FULL_LATEST };
 
 /* The file that a port uses, however its path was spelt. All zero for none. */
-struct mr_claim {
+struct mr_file_claim {
     dev_t device;
     ino_t inode;
     char entry[NAME_MAX + 1]; /* for a file still to be made: its name in the folder `inode` */
@@ -36,7 +36,7 @@ struct mr_port {
     /* Set by the kind's open: */
     bool is_replayable; /* a source whose unread input stays where it is, so a drain skips it */
     bool is_lossy;      /* a sink that may lose messages by its nature */
-    struct mr_claim claim, *kept_claims;
+    struct mr_file_claim claim, *kept_claims;
     size_t kept_claim_count;
     uint32_t threads; /* a source that wants several is opened again for each, with `first` set */
     struct mr_port *first;

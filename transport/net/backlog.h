@@ -8,14 +8,14 @@
 #include <sys/uio.h>
 
 /* A place between two messages. */
-struct mr_mark {
+struct mr_backlog_mark {
     uint64_t offset, messages; /* the bytes and the messages before it */
 };
 
 /* Start it zeroed. */
 struct mr_backlog {
-    struct mr_page *oldest, *newest, *spare;
-    struct mr_mark end;
+    struct mr_backlog_page *oldest, *newest, *spare;
+    struct mr_backlog_mark end;
 };
 
 /* Returns where to write a message of `size` bytes, which is not 0; or NULL for want of memory. */
@@ -25,7 +25,7 @@ uint8_t *mr_backlog_add(struct mr_backlog *backlog, size_t size);
 struct iovec mr_backlog_bytes(const struct mr_backlog *backlog, uint64_t offset);
 
 /* The last mark that is not past `offset`. */
-struct mr_mark mr_backlog_mark(const struct mr_backlog *backlog, uint64_t offset);
+struct mr_backlog_mark mr_backlog_mark(const struct mr_backlog *backlog, uint64_t offset);
 
 /* Frees the pages that end by `offset`. Nothing before it may be asked for again. */
 void mr_backlog_trim(struct mr_backlog *backlog, uint64_t offset);
