@@ -4,14 +4,12 @@
 #include "redact.h"
 #include "writer.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #define MAX_KIND_OPTIONS 32
 
-static const char *role(const struct mr_kind *kind)
+const char *mr_kind_role(const struct mr_kind *kind)
 {
     if (kind->server || kind->host)
         return "server";
@@ -28,8 +26,8 @@ static int find_kind(const struct mr_kind *const *kinds, const char *name,
             return 0;
         mr_word_list_add(&choices, (*out)->name);
     } while (*++kinds);
-    return mr_fail(MR_EINVAL, "unknown %s '%s'; the %ss are %s", role(*out), name, role(*out),
-                   choices.text);
+    return mr_fail(MR_EINVAL, "unknown %s '%s'; the %ss are %s", mr_kind_role(*out), name,
+                   mr_kind_role(*out), choices.text);
 }
 
 static int check_words(struct mr_port *port, const struct mr_spec *spec)
@@ -47,60 +45,6 @@ static int check_words(struct mr_port *port, const struct mr_spec *spec)
         rc = mr_parse_choice("full", full, "block|drop|latest");
     port->full = rc > 0 ? (enum mr_full)rc : MR_FULL_BLOCK;
     return rc < 0 ? rc : 0;
-}
-
-static bool is_in_conflict(const struct mr_file_claim *ours, const struct mr_file_claim *theirs)
-{
-    return ours->device == theirs->device && ours->inode == theirs->inode &&
-           strcmp(ours->entry, theirs->entry) == 0 && !(ours->is_shared && theirs->is_shared);
-}
-
-static bool has_kept(const struct mr_port *port, const struct mr_file_claim *claim)
-{
-    for (size_t i = 0; i < port->kept_claim_count; i++)
-        if (is_in_conflict(claim, &port->kept_claims[i]))
-            return true;
-    return false;
-}
-
-static int check_claim(const struct mr_port *port)
-{
-    const struct mr_file_claim *ours = &port->claim;
-    for (const struct mr_port *other = port->pipeline->ports; other; other = other->next)
-        if (other != port && (is_in_conflict(ours, &other->claim) || has_kept(other, ours)))
-            return mr_fail(MR_EINVAL, "it is the same file as the %s %s", role(other->kind),
-                           other->name);
-    return has_kept(port, ours) ? mr_fail(MR_EINVAL, "it names the same file twice") : 0;
-}
-
-int mr_port_keep_claim(struct mr_port *port)
-{
-    struct mr_file_claim *kept =
-        reallocarray(port->kept_claims, port->kept_claim_count + 1, sizeof *kept);
-    if (!kept)
-        return mr_fail(MR_ENOMEM, "no memory");
-    kept[port->kept_claim_count++] = port->claim;
-    port->kept_claims = kept;
-    return 0;
-}
-
-int mr_port_claim_file(struct mr_port *port, const struct stat *file, bool is_shared)
-{
-    port->claim = (struct mr_file_claim){file->st_dev, file->st_ino, "", is_shared};
-    return check_claim(port);
-}
-
-int mr_port_claim_path(struct mr_port *port, const char *path)
-{
-    const char *slash = strrchr(path, '/'), *entry = slash ? slash + 1 : path;
-    char folder_path[PATH_MAX];
-    snprintf(folder_path, sizeof folder_path, "%.*s.", (int)(entry - path), path);
-    struct stat folder;
-    if (stat(folder_path, &folder) < 0 || eaccess(folder_path, W_OK | X_OK) < 0)
-        return mr_fail(MR_EINVAL, "cannot make '%s': %s", path, mr_strerror(errno));
-    port->claim = (struct mr_file_claim){.device = folder.st_dev, .inode = folder.st_ino};
-    snprintf(port->claim.entry, sizeof port->claim.entry, "%s", entry);
-    return check_claim(port);
 }
 
 /* A server gets both ends or neither: a reader that nobody reads would hold the sources back. */
@@ -179,7 +123,7 @@ int mr_port_open(mr_pipeline *pipeline, const struct mr_kind *const *kinds, cons
 {
     struct mr_port *first = NULL;
     char what[16];
-    snprintf(what, sizeof what, "a %s", role(kinds[0]));
+    snprintf(what, sizeof what, "a %s", mr_kind_role(kinds[0]));
     int rc = mr_pipeline_require_unstarted(pipeline, what);
     for (uint32_t i = 0; rc == 0 && (!first || i < first->threads); i++)
         rc = add_port(pipeline, kinds, spec, &first);

@@ -112,6 +112,9 @@ struct mr_kind {
     void *(*host)(void *port); /* the thread of a server that no message passes through */
 };
 
+/* "source", "sink" or "server". */
+const char *mr_kind_role(const struct mr_kind *kind);
+
 /* `kinds` is ended by NULL. */
 int mr_port_open(mr_pipeline *pipeline, const struct mr_kind *const *kinds, const char *spec);
 int mr_port_open_for_dead_letters(mr_pipeline *pipeline, const struct mr_kind *const *kinds,
