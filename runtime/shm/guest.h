@@ -45,6 +45,10 @@ int mr_guest_admit(mr_pipeline *pipeline, const struct mr_hello *hello, struct m
 /* Takes the lane out of the plan and frees it. Returns false if it still has work in flight. */
 bool mr_guest_remove(mr_pipeline *pipeline, struct mr_guest *guest);
 
+/* Closes the account of the lane's last guest, and opens one for `guest`, which may be NULL. Needs
+ * the keeper's hold. */
+void mr_guests_set_lane(mr_pipeline *pipeline, uint32_t lane, struct mr_guest *guest);
+
 /* Abandons its messages below `count`. */
 void mr_guest_cancel(mr_pipeline *pipeline, const struct mr_guest *guest, uint64_t count);
 
