@@ -2,60 +2,6 @@
 
 #include "cli.h"
 
-#include <limits.h>
-#include <stdlib.h>
-#include <string.h>
-
-static _Thread_local bool has_lacked_memory;
-
-static void *allocate(size_t size)
-{
-    void *memory = malloc(size);
-    has_lacked_memory |= !memory;
-    return memory;
-}
-
-void watch_json_memory(void)
-{
-    json_set_alloc_funcs(allocate, free);
-}
-
-bool json_lacked_memory(void)
-{
-    bool has_lacked = has_lacked_memory;
-    has_lacked_memory = false;
-    return has_lacked;
-}
-
-/* The length of the UTF-8 character that starts here, or 0. */
-static size_t character_size(const char *text)
-{
-    unsigned char first = (unsigned char)*text;
-    size_t size = first < 0xc0 ? 1 : first < 0xe0 ? 2 : first < 0xf0 ? 3 : 4;
-    json_t *character = json_stringn(text, strnlen(text, size));
-    json_decref(character);
-    return character ? size : 0;
-}
-
-/* JSON holds only Unicode, so bytes that are not UTF-8 are read as Latin-1. */
-json_t *json_text(const char *text)
-{
-    json_t *string = json_string(text);
-    char wide[2 * PATH_MAX], *end = wide;
-    while (!string && *text && end + 4 < wide + sizeof wide) {
-        size_t size = character_size(text);
-        const char as_latin[] = {(char)(0xc0 | (unsigned char)*text >> 6), (char)(*text & 0xbf)};
-        end = mempcpy(end, size ? text : as_latin, size ? size : sizeof as_latin);
-        text += size ? size : 1;
-    }
-    return string ? string : json_stringn(wide, (size_t)(end - wide));
-}
-
-void put_count(json_t *object, const char *key, uint64_t count)
-{
-    json_object_set_new(object, key, json_integer((json_int_t)count));
-}
-
 static void put_seconds(json_t *object, const char *key, uint64_t ns)
 {
     json_object_set_new(object, key, json_real((double)ns / 1e9));
@@ -67,23 +13,6 @@ const char *const state_names[] = {
     [MR_STATE_STOPPING] = "stopping", [MR_STATE_ENDED] = "ended",
     [MR_STATE_FAILED] = "failed",     NULL,
 };
-
-const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-double number_at(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
-
-static json_t *add_entry(json_t *list, const char *spec)
-{
-    json_t *entry = json_pack("{s:o}", "spec", json_text(spec));
-    return json_array_append_new(list, entry) == 0 ? entry : NULL;
-}
 
 static json_t *list_sources(const mr_pipeline *pipeline)
 {
@@ -169,11 +98,7 @@ json_t *take_status(mr_pipeline *pipeline)
         json_pack("{s:i,s:s,s:s,s:f}", "version", STATUS_VERSION, "release", mr_version(),
                   "backend", mr_pipeline_backend(pipeline), "clock", clock_seconds());
     put_health(status, pipeline);
-    put_count(status, "accepted", counts.accepted);
-    put_count(status, "passed", counts.passed);
-    put_count(status, "filtered", counts.filtered);
-    put_count(status, "dropped", counts.dropped);
-    put_count(status, "failed", counts.failed);
+    put_verdicts(status, &counts);
     put_count(status, "launches", counts.launches);
     put_count(status, "pinned_bytes", counts.pinned_bytes);
     put_count(status, "resident", counts.resident);

@@ -1,5 +1,5 @@
 #include "cli.h"
-#include "status.h"
+#include "json.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -16,12 +16,11 @@ static bool report_sources(const mr_pipeline *pipeline, json_t *summary)
     for (unsigned i = 0; mr_source_counters(pipeline, i, &source) == 0; i++) {
         if (source.dropped)
             say("%s: dropped %" PRIu64 " before they were accepted", source.name, source.dropped);
-        json_t *entry = json_pack("{s:o}", "spec", json_text(source.name));
+        json_t *entry = add_entry(sources, source.name);
         put_count(entry, "accepted", source.accepted);
         put_count(entry, "refused", source.refused);
         put_count(entry, "dropped", source.dropped);
         put_count(entry, "lost", source.lost);
-        json_array_append_new(sources, entry);
         has_lost |= source.lost > 0;
     }
     json_object_set_new(summary, "sources", sources);
@@ -37,11 +36,10 @@ static bool report_sinks(const mr_pipeline *pipeline, json_t *summary)
     for (unsigned i = 0; mr_sink_counters(pipeline, i, &sink) == 0; i++) {
         say("%s: sent %" PRIu64 "%s, dropped %" PRIu64, sink.name, sink.sent,
             sink.takes_dead_letters ? " dead letters" : "", sink.dropped);
-        json_t *entry = json_pack("{s:o}", "spec", json_text(sink.name));
+        json_t *entry = add_entry(sink.takes_dead_letters ? dead_letters : sinks, sink.name);
         put_count(entry, "sent", sink.sent);
         put_count(entry, "dropped", sink.dropped);
         put_count(entry, "lost", sink.lost);
-        json_array_append_new(sink.takes_dead_letters ? dead_letters : sinks, entry);
         has_lost |= sink.lost > 0;
     }
     json_object_set_new(summary, "sinks", sinks);
@@ -82,11 +80,7 @@ enum status summarise(const mr_pipeline *pipeline, const char *failure, const ch
             counts.excused);
     json_t *summary = json_pack("{s:i,s:s}", "version", SUMMARY_VERSION, "backend",
                                 mr_pipeline_backend(pipeline));
-    put_count(summary, "accepted", counts.accepted);
-    put_count(summary, "passed", counts.passed);
-    put_count(summary, "filtered", counts.filtered);
-    put_count(summary, "dropped", counts.dropped);
-    put_count(summary, "failed", counts.failed);
+    put_verdicts(summary, &counts);
     put_count(summary, "refused", counts.refused);
     bool has_lost = report_sources(pipeline, summary);
     has_lost |= report_sinks(pipeline, summary);

@@ -1,0 +1,81 @@
+#include "json.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+static _Thread_local bool has_lacked_memory;
+
+static void *allocate(size_t size)
+{
+    void *memory = malloc(size);
+    has_lacked_memory |= !memory;
+    return memory;
+}
+
+void watch_json_memory(void)
+{
+    json_set_alloc_funcs(allocate, free);
+}
+
+bool json_lacked_memory(void)
+{
+    bool has_lacked = has_lacked_memory;
+    has_lacked_memory = false;
+    return has_lacked;
+}
+
+/* The length of the UTF-8 character that starts here, or 0. */
+static size_t character_size(const char *text)
+{
+    unsigned char first = (unsigned char)*text;
+    size_t size = first < 0xc0 ? 1 : first < 0xe0 ? 2 : first < 0xf0 ? 3 : 4;
+    json_t *character = json_stringn(text, strnlen(text, size));
+    json_decref(character);
+    return character ? size : 0;
+}
+
+/* JSON holds only Unicode, so bytes that are not UTF-8 are read as Latin-1. */
+json_t *json_text(const char *text)
+{
+    json_t *string = json_string(text);
+    char wide[2 * PATH_MAX], *end = wide;
+    while (!string && *text && end + 4 < wide + sizeof wide) {
+        size_t size = character_size(text);
+        const char as_latin[] = {(char)(0xc0 | (unsigned char)*text >> 6), (char)(*text & 0xbf)};
+        end = mempcpy(end, size ? text : as_latin, size ? size : sizeof as_latin);
+        text += size ? size : 1;
+    }
+    return string ? string : json_stringn(wide, (size_t)(end - wide));
+}
+
+void put_count(json_t *object, const char *key, uint64_t count)
+{
+    json_object_set_new(object, key, json_integer((json_int_t)count));
+}
+
+const char *text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+double number_at(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+json_t *add_entry(json_t *list, const char *spec)
+{
+    json_t *entry = json_pack("{s:o}", "spec", json_text(spec));
+    return json_array_append_new(list, entry) == 0 ? entry : NULL;
+}
+
+void put_verdicts(json_t *object, const struct mr_counters *counts)
+{
+    put_count(object, "accepted", counts->accepted);
+    put_count(object, "passed", counts->passed);
+    put_count(object, "filtered", counts->filtered);
+    put_count(object, "dropped", counts->dropped);
+    put_count(object, "failed", counts->failed);
+}

@@ -1,0 +1,28 @@
+/* What the summary and the status share, over jansson. */
+#ifndef MILLRACE_CLI_JSON_H
+#define MILLRACE_CLI_JSON_H
+
+#include <millrace/millrace.h>
+
+#include <jansson.h>
+#include <stdbool.h>
+
+/* jansson leaves out what it has no memory for, and goes on. Once this has been called,
+ * json_lacked_memory() tells whether that has happened in the thread since it last asked. */
+void watch_json_memory(void);
+bool json_lacked_memory(void);
+
+json_t *json_text(const char *text);
+void put_count(json_t *object, const char *key, uint64_t count);
+
+/* Puts what was accepted, and how many got each verdict. */
+void put_verdicts(json_t *object, const struct mr_counters *counts);
+
+/* Appends an object that has the spec. The list owns it. NULL if there is no memory. */
+json_t *add_entry(json_t *list, const char *spec);
+
+/* "" and 0 for what is missing. */
+const char *text_at(const json_t *object, const char *key);
+double number_at(const json_t *object, const char *key);
+
+#endif
