@@ -2,8 +2,10 @@
 
 #include "cli.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static bool is_port(const char *text)
 {
@@ -27,4 +29,12 @@ struct addrinfo *resolve(const char *context, const char *address)
     if (error)
         say("%s: cannot find the host '%s': %s", context, host, gai_strerror(error));
     return error ? NULL : found;
+}
+
+int discard_socket(int fd)
+{
+    int error = errno;
+    close(fd);
+    errno = error;
+    return -1;
 }

@@ -40,6 +40,11 @@ struct request {
     bool wants_help;
 };
 
+/* A figure and its unit, for people to read. */
+struct words {
+    char text[32];
+};
+
 /* Writes up to `size` bytes of users' text, with its control characters shown and not obeyed. */
 void write_safely(FILE *to, const char *text, size_t size);
 

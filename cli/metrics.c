@@ -138,10 +138,7 @@ static int listen_on(const struct addrinfo *address)
         (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
          bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0))
         return fd;
-    int error = errno;
-    close(fd);
-    errno = error;
-    return -1;
+    return discard_socket(fd);
 }
 
 /* Returns the port, or -1 with errno set. */

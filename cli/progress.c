@@ -20,10 +20,6 @@ struct progress {
     uint64_t read_bytes, total_bytes, messages;
 };
 
-struct words {
-    char text[32];
-};
-
 static atomic_bool is_shown;
 
 static struct progress measure(const mr_pipeline *pipeline)

@@ -31,10 +31,6 @@ static const struct table tables[] = {
 };
 /* clang-format on */
 
-struct words {
-    char text[32];
-};
-
 static struct words count_words(double count)
 {
     static const char *const units[] = {"", "k", "M", "G", "T", "P"};

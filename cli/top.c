@@ -26,10 +26,7 @@ static int ask(const struct addrinfo *address)
                    connect(fd, address->ai_addr, address->ai_addrlen) == 0 &&
                    send(fd, request, sizeof request - 1, MSG_NOSIGNAL) >= 0))
         return fd;
-    int error = errno;
-    close(fd);
-    errno = error;
-    return -1;
+    return discard_socket(fd);
 }
 
 /* Reads to the end, and closes. Returns 0 or an errno. */
