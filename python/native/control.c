@@ -1,4 +1,4 @@
-/* Setting a pipeline up, steering it, and its counters. */
+/* Setting a pipeline up, and steering it. */
 #include "native.h"
 
 #include <stdlib.h>
@@ -6,8 +6,7 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
-/* Leaves the GIL, and keeps other threads from setting up. Returns a failure in *rc. */
-static PyThreadState *begin_control(struct core *core, int *rc)
+PyThreadState *begin_control(struct core *core, int *rc)
 {
     PyThreadState *thread = PyEval_SaveThread();
     pthread_mutex_lock(&core->control);
@@ -15,7 +14,7 @@ static PyThreadState *begin_control(struct core *core, int *rc)
     return thread;
 }
 
-static void end_control(struct core *core, PyThreadState *thread)
+void end_control(struct core *core, PyThreadState *thread)
 {
     pthread_mutex_unlock(&core->control);
     PyEval_RestoreThread(thread);
@@ -144,115 +143,4 @@ PyObject *handle_wait(PyObject *handle, PyObject *arguments)
     rc = rc < 0 ? rc : mr_pipeline_wait(call.core->pipeline, timeout_ms);
     PyEval_RestoreThread(thread);
     return call_leave(&call, rc == MR_EAGAIN ? 0 : rc, PyBool_FromLong(rc == 0));
-}
-
-/* ---- Counters ---- */
-
-#define MAX_PORTS 64
-#define MAX_STAGES 16
-
-struct counts {
-    struct mr_counters whole;
-    struct mr_source_counters sources[MAX_PORTS];
-    struct mr_sink_counters sinks[MAX_PORTS];
-    struct mr_stage_counters stages[MAX_STAGES];
-    struct mr_latency latency;
-    unsigned source_count, sink_count, stage_count;
-};
-
-static int take_counts(const mr_pipeline *pipeline, struct counts *out)
-{
-    for (unsigned i = 0; i < MAX_PORTS && out->source_count == i; i++) {
-        out->sources[i].struct_size = sizeof *out->sources;
-        out->source_count += mr_source_counters(pipeline, i, &out->sources[i]) == 0;
-    }
-    for (unsigned i = 0; i < MAX_PORTS && out->sink_count == i; i++) {
-        out->sinks[i].struct_size = sizeof *out->sinks;
-        out->sink_count += mr_sink_counters(pipeline, i, &out->sinks[i]) == 0;
-    }
-    for (unsigned i = 0; i < MAX_STAGES && out->stage_count == i; i++) {
-        out->stages[i].struct_size = sizeof *out->stages;
-        out->stage_count += mr_stage_counters(pipeline, i, &out->stages[i]) == 0;
-    }
-    out->whole.struct_size = sizeof out->whole;
-    out->latency.struct_size = sizeof out->latency;
-    int rc = mr_pipeline_latency(pipeline, &out->latency);
-    return rc < 0 ? rc : mr_pipeline_counters(pipeline, &out->whole);
-}
-
-static PyObject *list_sources(const struct counts *counts)
-{
-    PyObject *rows = PyTuple_New(counts->source_count);
-    for (unsigned i = 0; rows && i < counts->source_count; i++) {
-        const struct mr_source_counters *c = &counts->sources[i];
-        PyObject *row = Py_BuildValue("NKKKKKKKKKd", decode(c->name), c->accepted, c->refused,
-                                      c->dropped, c->lost, c->read_bytes, c->total_bytes,
-                                      c->overflowed, c->in_stages, c->in_sinks, c->fill);
-        if (!row || PyTuple_SetItem(rows, i, row) < 0)
-            Py_CLEAR(rows);
-    }
-    return rows;
-}
-
-static PyObject *list_sinks(const struct counts *counts)
-{
-    PyObject *rows = PyTuple_New(counts->sink_count);
-    for (unsigned i = 0; rows && i < counts->sink_count; i++) {
-        const struct mr_sink_counters *c = &counts->sinks[i];
-        PyObject *row = Py_BuildValue("NKKKKN", decode(c->name), c->sent, c->dropped, c->lost,
-                                      c->backlog, PyBool_FromLong(c->takes_dead_letters != 0));
-        if (!row || PyTuple_SetItem(rows, i, row) < 0)
-            Py_CLEAR(rows);
-    }
-    return rows;
-}
-
-static PyObject *list_stages(const struct counts *counts)
-{
-    PyObject *rows = PyTuple_New(counts->stage_count);
-    for (unsigned i = 0; rows && i < counts->stage_count; i++) {
-        const struct mr_stage_counters *c = &counts->stages[i];
-        PyObject *row = Py_BuildValue("NKKKNK", decode(c->name), c->passed, c->filtered, c->failed,
-                                      PyBool_FromLong(c->resident), c->heartbeat_age_ns);
-        if (!row || PyTuple_SetItem(rows, i, row) < 0)
-            Py_CLEAR(rows);
-    }
-    return rows;
-}
-
-static PyObject *list_buckets(const struct mr_latency *latency)
-{
-    PyObject *buckets = PyTuple_New(MR_LATENCY_BUCKETS);
-    for (unsigned i = 0; buckets && i < MR_LATENCY_BUCKETS; i++) {
-        PyObject *count = PyLong_FromUnsignedLongLong(latency->buckets[i]);
-        if (!count || PyTuple_SetItem(buckets, i, count) < 0)
-            Py_CLEAR(buckets);
-    }
-    return buckets;
-}
-
-PyObject *handle_counters(PyObject *handle, PyObject *unused)
-{
-    (void)unused;
-    struct call call;
-    struct counts counts = {0};
-    int rc;
-    if (!call_enter(&call, handle))
-        return NULL;
-    if (call.core->life == STARTED) {
-        rc = take_counts(call.core->pipeline, &counts);
-    } else {
-        PyThreadState *thread = begin_control(call.core, &rc);
-        rc = rc < 0 ? rc : take_counts(call.core->pipeline, &counts);
-        end_control(call.core, thread);
-    }
-    if (rc < 0)
-        return call_leave(&call, rc, NULL);
-    const struct mr_counters *c = &counts.whole;
-    return call_leave(&call, 0,
-                      Py_BuildValue("(KKKKKKKKN)NNNNK", c->accepted, c->passed, c->filtered,
-                                    c->dropped, c->failed, c->refused, c->launches, c->pinned_bytes,
-                                    PyBool_FromLong(c->resident != 0), list_sources(&counts),
-                                    list_sinks(&counts), list_stages(&counts),
-                                    list_buckets(&counts.latency), c->attached));
 }

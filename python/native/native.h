@@ -88,7 +88,11 @@ PyObject *call_leave(struct call *call, int rc, PyObject *result);
 
 extern PyType_Spec handle_spec;
 
-/* ---- control.c ---- */
+/* ---- control.c and counters.c ---- */
+
+/* Leaves the GIL, and keeps other threads from setting up. Returns a failure in *rc. */
+PyThreadState *begin_control(struct core *core, int *rc);
+void end_control(struct core *core, PyThreadState *thread);
 
 PyObject *handle_add(PyObject *handle, PyObject *arguments);
 PyObject *handle_open_end(PyObject *handle, PyObject *arguments);
