@@ -1,5 +1,6 @@
 /* Describes every kind of port and stage, from the tables that specs are checked against. */
 #include <runtime/port.h>
+#include <runtime/print.h>
 #include <runtime/step.h>
 
 #include <stdio.h>
@@ -32,13 +33,8 @@ static void describe_stage(FILE *out, const struct mr_stage *stage)
     }
 }
 
-char *mr_describe_kinds(void)
+static void describe_kinds(FILE *out)
 {
-    char *text = NULL;
-    size_t size;
-    FILE *out = open_memstream(&text, &size);
-    if (!out)
-        return NULL;
     describe_ports(out, "Sources", mr_source_kinds);
     fputs("\nStages (each also takes part)\n"
           "  custom:FILE: your own stage, from a .c, .cu or .so file\n"
@@ -48,6 +44,9 @@ char *mr_describe_kinds(void)
         describe_stage(out, *stage);
     describe_ports(out, "\nSinks", mr_sink_kinds);
     describe_ports(out, "\nServers", mr_server_kinds);
-    fclose(out);
-    return text;
+}
+
+char *mr_describe_kinds(void)
+{
+    return mr_print_to_string(describe_kinds);
 }

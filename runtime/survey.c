@@ -1,5 +1,6 @@
 /* Judges GPUs, for a choice among them and for people to read. */
 #include "backend.h"
+#include "print.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -114,13 +115,8 @@ static void print_survey(FILE *to, const struct mr_survey *survey)
         fprintf(to, "The device \"auto\" is now %d.\n", best);
 }
 
-char *mr_describe_devices(void)
+static void print_devices(FILE *to)
 {
-    char *text = NULL;
-    size_t size;
-    FILE *to = open_memstream(&text, &size);
-    if (!to)
-        return NULL;
     struct mr_survey survey;
     if (mr_cuda_backend.survey(true, &survey) == 0)
         print_survey(to, &survey);
@@ -130,9 +126,9 @@ char *mr_describe_devices(void)
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (visible)
         fprintf(to, "CUDA_VISIBLE_DEVICES is '%s', which hides every other GPU.\n", visible);
-    bool has_failed = ferror(to);
-    if (fclose(to) == 0 && !has_failed)
-        return text;
-    free(text);
-    return NULL;
+}
+
+char *mr_describe_devices(void)
+{
+    return mr_print_to_string(print_devices);
 }
