@@ -13,12 +13,11 @@ foreach(name baselines flipper)
 endforeach()
 
 add_executable(millrace-bench main.c rig.c message.c latency.c throughput.c sockets.c datagrams.c
-               detector.c idleness.c processes.c baselines.o)
-target_sources(millrace-bench PRIVATE load.c offer.c carrier.c sizes.c scaling.c resources.c flood.c
-               flipper.o)
+               detector.c idleness.c processes.c load.c offer.c carrier.c sizes.c scaling.c
+               resources.c flood.c peers.c packets.c packets_flows.c baselines.o flipper.o)
 millrace_add_stage(millrace-bench flip flip.c)
 millrace_add_stage(millrace-bench flip_sliced flip_sliced.c)
-target_link_libraries(millrace-bench PRIVATE millrace PkgConfig::zmq PkgConfig::jansson
+target_link_libraries(millrace-bench PRIVATE millrace PkgConfig::zmq PkgConfig::jansson PkgConfig::pcap
                                              CUDA::cudart_static stdc++ m Threads::Threads)
 
 add_library(steady MODULE steady.c rig.c message.c)
@@ -35,8 +34,6 @@ else()
   message(STATUS "millrace-bench lacks its signal group, which needs FFTW and VOLK")
 endif()
 
-target_sources(millrace-bench PRIVATE peers.c packets.c packets_flows.c)
-target_link_libraries(millrace-bench PRIVATE PkgConfig::pcap)
 pkg_check_modules(hyperscan QUIET IMPORTED_TARGET libhs)
 if(hyperscan_FOUND)
   target_sources(millrace-bench PRIVATE match_logs.c match_peer.c)

@@ -241,7 +241,8 @@ MR_FN void mr_hop_keep_vigil(const struct mr_block *block, uint64_t until_ns)
     if (block->group.lane >= team.width || (uint32_t)block->launch.part + 1 > 1)
         return;
     known.launch.hop = 1;
-    known.launch.part = known.launch.branch = known.launch.routing = 0;
+    known.launch.branch = known.launch.routing = 0;
+    known.launch.part = 0;
     mr_express_scrub(block, 0);
     for (bool goes_on = true; goes_on;) {
         struct mr_errand errand = mr_errand_make(block, 0);

@@ -20,15 +20,9 @@ struct mr_tally mr_furthest_tally(const mr_pipeline *pipeline, uint32_t lane,
     return mr_post_read(&furthest->posts[lane], fates);
 }
 
-static void add_verdicts(struct mr_tally *sum, struct mr_tally tally)
-{
-    for (unsigned i = MR_PASSED; i <= MR_DROPPED; i++)
-        sum->verdicts[i] += tally.verdicts[i];
-}
-
 static void add_outcome(struct mr_outcome *sum, struct mr_tally tally, const struct mr_fates *fates)
 {
-    add_verdicts(&sum->tally, tally);
+    mr_tally_add_verdicts(&sum->tally, tally);
     for (uint32_t i = 0; i < MR_MAX_HOPS; i++) {
         sum->fates.at[i].filtered += fates->at[i].filtered;
         sum->fates.at[i].failed += fates->at[i].failed;
@@ -52,7 +46,7 @@ static void settle_source(mr_pipeline *pipeline, uint32_t lane)
                     mr_furthest_tally(pipeline, lane, &fates), 0);
     cursor.fates = fates;
     walk_to_end(&cursor);
-    add_verdicts(&pipeline->final_tally, cursor.tally);
+    mr_tally_add_verdicts(&pipeline->final_tally, cursor.tally);
     add_outcome(&pipeline->monitor->final_outcome, cursor.tally, &cursor.fates);
 }
 
@@ -94,7 +88,7 @@ int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
     struct mr_tally sum = phase == MR_ENDED ? pipeline->final_tally : (struct mr_tally){0};
     for (uint32_t i = 0; phase != MR_CONFIGURING && i < pipeline->source_count; i++) {
         if (phase != MR_ENDED)
-            add_verdicts(&sum, mr_furthest_tally(pipeline, i, NULL));
+            mr_tally_add_verdicts(&sum, mr_furthest_tally(pipeline, i, NULL));
         counters.accepted += mr_lane_accepted(&pipeline->writers[i]->lane);
         counters.refused += pipeline->writers[i]->refused;
     }
@@ -109,7 +103,7 @@ int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
     uint32_t attached = 0;
     if (phase != MR_CONFIGURING && pipeline->guests.capacity) {
         struct mr_tally guests = mr_guests_tally(pipeline, &attached);
-        add_verdicts(&sum, guests);
+        mr_tally_add_verdicts(&sum, guests);
         counters.accepted += guests.sequence;
         counters.excused = guests.verdicts[MR_FAILED] + guests.verdicts[MR_DROPPED];
         sum.verdicts[MR_DROPPED] +=

@@ -29,6 +29,12 @@ static inline uint64_t mr_verdict_count(const struct mr_tally *tally)
     return count;
 }
 
+static inline void mr_tally_add_verdicts(struct mr_tally *sum, struct mr_tally tally)
+{
+    for (unsigned i = MR_PASSED; i <= MR_DROPPED; i++)
+        sum->verdicts[i] += tally.verdicts[i];
+}
+
 /* One input and what became of it. */
 struct mr_entry {
     uint8_t *input, *room;

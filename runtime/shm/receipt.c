@@ -31,8 +31,7 @@ bool mr_guest_is_barred(const mr_pipeline *pipeline, const struct mr_guest *gues
 static void add_tally(struct mr_tally *sum, struct mr_tally tally)
 {
     sum->sequence += tally.sequence;
-    for (unsigned i = MR_PASSED; i <= MR_DROPPED; i++)
-        sum->verdicts[i] += tally.verdicts[i];
+    mr_tally_add_verdicts(sum, tally);
 }
 
 struct mr_tally mr_guests_tally(const mr_pipeline *pipeline, uint32_t *present)

@@ -50,7 +50,7 @@ MR_FN enum report_phase report_open(const struct mr_call *call)
 /* A packet never yields inside a table, so those still there are running, and about to leave. */
 MR_FN bool report_is_drained(const struct flows_state *state)
 {
-    /* [leave] The counts of all packets that entered are in. */
+    /* [counted] The counts of all packets that entered are in. */
     return mr_load_acquire(&state->heads[state->closed_gate / SECOND_TABLE].left) == state->entered;
 }
 

@@ -159,7 +159,7 @@ MR_FN bool flows_count(const struct mr_call *call, const struct tuple *tuple)
     /* [gate] The table has been emptied since it was last reported. */
     struct table table = table_behind(call, mr_atomic_arrive(&flows_state(call)->gate));
     bool is_counted = table_add(table, call, tuple);
-    /* [leave] Publishes the counts to the report. */
+    /* [counted] Publishes the counts to the report. */
     mr_atomic_arrive(&table.head->left);
     return is_counted;
 }
