@@ -120,6 +120,8 @@ static int flush_periodically(mr_pipeline *pipeline)
 static void *flusher_main(void *argument)
 {
     mr_pipeline *pipeline = argument;
+    if (!mr_pipeline_pass_gate(pipeline))
+        return NULL;
     int rc = flush_periodically(pipeline);
     /* The last flush runs alone: a periodic one must not be left working beside it. */
     for (uint32_t spins = 0; is_flushing(pipeline) && pipeline->phase < MR_HALTING; spins++)

@@ -95,8 +95,10 @@ def test_an_ipc_path_in_use_is_not_taken_over():
 def test_no_output_is_emptied_if_another_cannot_be_made():
     Path("kept").write_text("precious")
     Path("dangling").symlink_to("absent/file")
-    done = run("run", "--backend", "cpu", "--out", "lines:kept", "--out", "lines:dangling")
+    sinks = ["--out", "lines:kept", "--out", "lines:dangling"]
+    done = run("run", "--backend", "cpu", "--stage", "flows", *sinks)
     assert (done.returncode, Path("kept").read_text()) == (2, "precious")
+    assert done.stderr.count(b"\n") == 1  # nothing ran, so no flush was lost
 
 
 def test_with_no_gpu_auto_falls_back_and_cuda_does_not(monkeypatch):
