@@ -104,6 +104,7 @@ MR_FN bool mr_leader_begin(const struct mr_block *block, struct mr_leader *leade
 
 MR_FN void mr_leader_end(const struct mr_block *block)
 {
+    mr_group_sync(block->group); /* a recall can come straight after a change to the ledger */
     mr_copy_words(block->group, &block->hop->ledger, &block->memory->ledger,
                   mr_ledger_bytes(block));
     /* [baton] Publishes the ledger to the next leader. */
