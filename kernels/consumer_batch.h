@@ -61,17 +61,17 @@ MR_FN bool mr_batch_brief(const struct mr_block *block, uint32_t index, uint32_t
 }
 
 /* Asking costs a read of memory, which is more than a small message does. */
-MR_FN bool mr_batch_should_yield(const struct mr_call *call, uint64_t *asked_ns)
+MR_FN bool mr_batch_should_yield(const struct mr_call *call, uint64_t *ask_ns)
 {
     uint64_t now = mr_clock_ns();
-    if (__builtin_expect(!mr_any(call, now - *asked_ns > MR_ASKING_GAP_NS), true))
+    if (__builtin_expect(!mr_any(call, now > *ask_ns), true))
         return false;
-    *asked_ns = now;
+    *ask_ns = now + MR_ASKING_GAP_NS;
     return mr_should_yield(call);
 }
 
 /* Returns false if it yielded. */
-MR_FN bool mr_batch_run_plain(const struct mr_block *block, uint64_t *asked_ns)
+MR_FN bool mr_batch_run_plain(const struct mr_block *block, uint64_t *ask_ns)
 {
     const struct mr_job job = block->memory->job;
     const struct mr_lane lane = *mr_job_lane(block);
@@ -87,7 +87,7 @@ MR_FN bool mr_batch_run_plain(const struct mr_block *block, uint64_t *asked_ns)
         if (call.group.lane == 0)
             mr_store_relaxed(signature, mr_signature_make(job.lane, job.first + i));
         if (!mr_call_close(block, &call, item, mr_call_run_plain(&call)) ||
-            (i + groups < job.count && mr_batch_should_yield(&call, asked_ns)))
+            (i + groups < job.count && mr_batch_should_yield(&call, ask_ns)))
             return false;
     }
     return true;
@@ -108,7 +108,7 @@ MR_FN bool mr_run_item(const struct mr_block *block, struct mr_call *call, struc
 }
 
 /* Returns false if it yielded. */
-MR_FN bool mr_batch_run_rest(const struct mr_block *block, uint64_t *asked_ns)
+MR_FN bool mr_batch_run_rest(const struct mr_block *block, uint64_t *ask_ns)
 {
     const struct mr_job *job = &block->memory->job;
     uint32_t groups = mr_group_count(block);
@@ -119,7 +119,7 @@ MR_FN bool mr_batch_run_rest(const struct mr_block *block, uint64_t *asked_ns)
         struct mr_call call = mr_batch_call(block, i);
         mr_sign(block, mr_signature_make(job->lane, job->first + i));
         if (!mr_run_item(block, &call, item) ||
-            (i + groups < job->count && mr_batch_should_yield(&call, asked_ns)))
+            (i + groups < job->count && mr_batch_should_yield(&call, ask_ns)))
             return false;
     }
     return true;
@@ -137,6 +137,7 @@ MR_FN void mr_batch_note_pace(const struct mr_block *block, uint64_t began_ns)
 MR_FN bool mr_run_batch(const struct mr_block *block)
 {
     struct mr_group group = block->group;
+    uint64_t came_ns = mr_clock_ns();
     uint32_t rubbish = 0;
     bool has_rest = false;
     for (uint32_t i = group.lane; i < block->memory->job.count; i += group.width)
@@ -144,10 +145,12 @@ MR_FN bool mr_run_batch(const struct mr_block *block)
     if (group.lane == 0) /* the briefs lie where an express message's room does */
         block->memory->express_lane = MR_MAX_LANES;
     has_rest = mr_group_any(group, has_rest);
-    uint64_t began_ns = mr_clock_ns(), asked_ns = began_ns - rubbish;
+    /* A batch is briefed again after each yield, so it runs for longer than that took. */
+    uint64_t began_ns = mr_clock_ns();
+    uint64_t ask_ns = began_ns + 2 * (began_ns - came_ns) + MR_ASKING_GAP_NS - rubbish;
     bool has_plain = !MR_HAS_KEYS && !mr_size_needs_step(0);
-    bool finished = (!has_plain || mr_batch_run_plain(block, &asked_ns)) &&
-                    (!has_rest || mr_batch_run_rest(block, &asked_ns));
+    bool finished = (!has_plain || mr_batch_run_plain(block, &ask_ns)) &&
+                    (!has_rest || mr_batch_run_rest(block, &ask_ns));
     mr_sign(block, 0);
     finished = !mr_group_any(group, !finished);
     if (group.lane == 0)
