@@ -25,6 +25,7 @@ class Stream:
         self.calls.mr_version.restype = ctypes.c_char_p
         self.calls.steady_end.restype = ctypes.c_uint64
         self.calls.steady_round_trip_us.restype = ctypes.c_double
+        self.calls.steady_longest_turn_us.restype = ctypes.c_double
         self.calls.steady_open(backend.encode())
         self.messages = 0
 
@@ -85,6 +86,7 @@ def measure_matmul(stream: Stream, matrix: torch.Tensor, seconds: float) -> dict
         figures = {"matmul_beside_tflops": matmul_tflops(matrix, seconds)}
     for percent in (50, 99, 99.9):
         figures[f"rtt_p{percent}_us"] = stream.round_trip_us(percent)
+    figures["longest_turn_us"] = stream.calls.steady_longest_turn_us()
     return figures | {"rtt_max_us": stream.round_trip_us(100), "messages": stream.messages}
 
 

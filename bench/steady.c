@@ -14,6 +14,7 @@ static struct {
     struct rig rig;
     pthread_t thread;
     double period_ns, began_ns, worst_ns;
+    double longest_turn_ns; /* no call in a turn waits, so the thread was off its core */
     size_t size;
     atomic_bool is_ending;
     uint64_t sent, received;
@@ -25,10 +26,10 @@ static double due_ns(uint64_t number)
     return steady.began_ns + (double)number * steady.period_ns;
 }
 
-static void send_what_is_due(void)
+static void send_what_is_due(double now)
 {
     static uint64_t message[MOST_BYTES / 8];
-    if (now_ns() < due_ns(steady.sent))
+    if (now < due_ns(steady.sent))
         return;
     message_fill(message, steady.size, steady.sent);
     int rc = mr_writer_send(steady.rig.writer, message, steady.size, 0);
@@ -58,8 +59,11 @@ static void receive(int timeout_ms)
 static void *stream(void *unused)
 {
     steady.began_ns = now_ns();
-    while (!steady.is_ending) {
-        send_what_is_due();
+    for (double last_ns = steady.began_ns, now; !steady.is_ending; last_ns = now) {
+        now = now_ns();
+        if (now - last_ns > steady.longest_turn_ns)
+            steady.longest_turn_ns = now - last_ns;
+        send_what_is_due(now);
         receive(0);
     }
     while (steady.received < steady.sent)
@@ -79,7 +83,7 @@ MR_API void steady_begin(double rate, size_t size)
     memset(steady.buckets, 0, sizeof steady.buckets);
     steady.period_ns = rate > 0 ? 1e9 / rate : 0;
     steady.size = size;
-    steady.worst_ns = 0;
+    steady.worst_ns = steady.longest_turn_ns = 0;
     steady.sent = steady.received = 0;
     steady.is_ending = false;
     steady.thread = start_on(READER_CPU, stream, NULL);
@@ -103,6 +107,11 @@ MR_API double steady_round_trip_us(double percent)
             return (double)(i + 1) * BUCKET_NS / 1e3;
     }
     return steady.worst_ns / 1e3;
+}
+
+MR_API double steady_longest_turn_us(void)
+{
+    return steady.longest_turn_ns / 1e3;
 }
 
 MR_API void steady_close(void)
