@@ -92,12 +92,12 @@ def draw_sizes(figure: Figure, report: Report) -> None:
         ("copy_launch", "copy, launch, copy"),
     ):
         line(lone, report.series(f"sizes_{way}", "bytes", "rtt_us"), way, label)
-    stream.set(title="Throughput", ylabel="GB/s each way", ylim=(0, None))
+    stream.set(title="Throughput", ylabel="GB/s each way", ylim=(0, 1.25 * stream.get_ylim()[1]))
     lone.set(title="Round trip of a lone message", ylabel="p50, µs")
     log_y(lone)
     for axes in (stream, lone):
         log_x(axes, [4**power for power in range(3, 14, 2)], size_label, "message size")
-        axes.legend()
+        axes.legend(loc="upper left")
 
 
 def draw_scaling(figure: Figure, report: Report) -> None:
