@@ -58,11 +58,12 @@ static void receive(int timeout_ms)
 
 static void *stream(void *unused)
 {
-    steady.began_ns = now_ns();
-    for (double last_ns = steady.began_ns, now; !steady.is_ending; last_ns = now) {
-        now = now_ns();
+    double last_ns = steady.began_ns = now_ns();
+    while (!steady.is_ending) {
+        double now = now_ns();
         if (now - last_ns > steady.longest_turn_ns)
             steady.longest_turn_ns = now - last_ns;
+        last_ns = now;
         send_what_is_due(now);
         receive(0);
     }
