@@ -7,23 +7,7 @@
 #define WORDS (CARRIED_BYTES / 8)
 #define BURST 256 /* the most that a pipeline is given, or that a reader takes, in one call */
 
-/* Every way makes and checks its messages with these, which are quick enough not to set the pace.
- */
-static uint64_t blank[WORDS];
-
-static inline void stamp(uint64_t *message, uint64_t number)
-{
-    message[0] = message[WORDS - 1] = number;
-}
-
-static inline bool is_answer(const uint64_t *answer, uint64_t number)
-{
-    uint64_t agreement = (answer[0] ^ number) & (answer[WORDS - 1] ^ number);
-#pragma GCC unroll 8
-    for (size_t i = 1; i < WORDS - 1; i++)
-        agreement &= answer[i] ^ blank[i];
-    return agreement == FLIPPED;
-}
+static uint64_t blank[WORDS]; /* a message but for its stamps */
 
 static size_t least(size_t a, size_t b)
 {
@@ -44,7 +28,7 @@ static size_t piped_send(struct carrier *carrier, uint64_t first, size_t due)
     struct piped *self = (struct piped *)carrier;
     size_t count = least(due, BURST);
     for (size_t i = 0; i < count; i++)
-        stamp(self->bodies[i], first + i);
+        message_stamp(self->bodies[i], CARRIED_BYTES, first + i);
     int rc = mr_writer_write(self->rig.writer, self->messages, count, 0);
     return rc == MR_EAGAIN ? 0 : (size_t)must(rc);
 }
@@ -59,7 +43,8 @@ static size_t piped_receive(struct carrier *carrier, uint64_t first, double *see
     *seen_ns = now_ns();
     size_t count = (size_t)must(rc);
     for (size_t i = 0; i < count; i++)
-        if (answers[i].size != CARRIED_BYTES || !is_answer(answers[i].data, first + i))
+        if (answers[i].size != CARRIED_BYTES ||
+            !message_is(answers[i].data, CARRIED_BYTES, first + i, FLIPPED))
             die("a message came back wrong");
     mr_reader_release(reader);
     return count;
@@ -113,7 +98,7 @@ static size_t batched_send(struct carrier *carrier, uint64_t first, size_t due)
     uint64_t *message = (uint64_t *)slot->flipper.input;
     for (size_t i = 0; i < count; i++, message += WORDS) {
         memcpy(message, blank, CARRIED_BYTES);
-        stamp(message, first + i);
+        message_stamp(message, CARRIED_BYTES, first + i);
     }
     /* [batch] Before the launch, since answers can come before that call returns. */
     atomic_store_explicit(&slot->count, count, memory_order_release);
@@ -131,10 +116,11 @@ static size_t batched_receive(struct carrier *carrier, uint64_t first, double *s
     size_t batch = atomic_load_explicit(&slot->count, memory_order_acquire);
     const uint64_t *answers = (const uint64_t *)slot->flipper.output + self->taken * WORDS;
     size_t most = least(batch - self->taken, BURST), count = 1;
-    if (most == 0 || !is_answer(answers, first))
+    if (most == 0 || !message_is(answers, CARRIED_BYTES, first, FLIPPED))
         return 0;
     *seen_ns = now_ns();
-    while (count < most && is_answer(answers + count * WORDS, first + count))
+    while (count < most &&
+           message_is(answers + count * WORDS, CARRIED_BYTES, first + count, FLIPPED))
         count++;
     self->taken += count;
     if (self->taken == batch) {

@@ -2,12 +2,13 @@
  * is a thread with a source of its own, and one reader takes all the results. */
 #include "peers.h"
 
+#include "crowd.h"
+
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#define MOST_WRITERS 8
 #define BURST 256
 #define RUN_NS 60e6
 
@@ -176,32 +177,17 @@ static void *read_laps(void *argument)
 /* Writers go on for `run_ns`, and the time ends when the last message has its verdict. */
 static double messages_per_ns(struct trial *trial, double run_ns)
 {
-    pthread_t writers[MOST_WRITERS];
-    size_t count = trial->writers, laps_before = trial->laps;
+    size_t laps_before = trial->laps;
     double start_ns = now_ns();
     trial->until_ns = start_ns + run_ns;
     trial->writers_done = 0;
-    pthread_t reader = start_on(READER_CPU, read_laps, trial);
-    for (size_t i = 0; i < count; i++)
-        writers[i] = start_on(WRITER_CPU + (int)i, write_laps, &trial->feeds[i]);
-    for (size_t i = 0; i < count; i++)
-        pthread_join(writers[i], NULL);
-    pthread_join(reader, NULL);
+    crowd_run(read_laps, trial, write_laps, trial->feeds, sizeof *trial->feeds, trial->writers);
     return (double)(trial->laps - laps_before) * LAP / (now_ns() - start_ns);
-}
-
-/* The blocks are named, so that the figure says what it used. */
-static struct mr_options trial_options(void)
-{
-    struct mr_options options = bench_options;
-    if (!options.blocks)
-        options.blocks = options.backend == MR_BACKEND_CPU ? 1 : 16;
-    return options;
 }
 
 static void trial_start(struct trial *trial)
 {
-    struct mr_options options = trial_options();
+    struct mr_options options = crowd_options();
     must(mr_pipeline_create(&trial->pipeline, &options));
     must(mr_stage_add(trial->pipeline, trial->contest->spec));
     for (size_t i = 0; i < trial->writers; i++) {
@@ -289,8 +275,8 @@ struct contest_rates contest_run(const struct contest *contest)
 
 void measure_peers(void)
 {
-    if (trial_options().blocks != MR_ALL)
-        record("peers_stage_blocks", trial_options().blocks);
+    if (crowd_options().blocks != MR_ALL)
+        record("peers_stage_blocks", crowd_options().blocks);
 #ifdef HAS_HYPERSCAN
     contest_match();
 #else

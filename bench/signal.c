@@ -1,6 +1,7 @@
 /* fir and spectrum from host memory to host memory, beside the CPU's libraries. Each writer is a
  * thread with a source of its own, and one reader takes all the results. */
 #include "bench.h"
+#include "crowd.h"
 #include "signal_peers.h"
 
 #include <stdatomic.h>
@@ -13,7 +14,6 @@
 #define SMALL_MESSAGE_BYTES (64U << 10)
 #define RING_BYTES (16U << 20) /* whole periods, so a slot holds the same samples on every lap */
 #define PERIOD_BYTES (PERIOD * sizeof(float complex))
-#define MOST_WRITERS 8
 #define BURST 64
 #define SPOT_VALUES 16
 
@@ -105,33 +105,18 @@ static void *read_periods(void *argument)
 /* Writers go on for `run_ns`, and for a lap of the ring at least. */
 static double samples_per_ns(struct trial *trial, double run_ns)
 {
-    pthread_t writers[MOST_WRITERS];
-    size_t count = trial->writers;
     double start_ns = now_ns();
     trial->until_ns = start_ns + run_ns;
     trial->periods_written = trial->writers_done = 0;
-    pthread_t reader = start_on(READER_CPU, read_periods, trial);
-    for (size_t i = 0; i < count; i++)
-        writers[i] = start_on(WRITER_CPU + (int)i, write_periods, &trial->feeds[i]);
-    for (size_t i = 0; i < count; i++)
-        pthread_join(writers[i], NULL);
-    pthread_join(reader, NULL);
+    crowd_run(read_periods, trial, write_periods, trial->feeds, sizeof *trial->feeds,
+              trial->writers);
     return (double)trial->periods_written * PERIOD / (now_ns() - start_ns);
-}
-
-/* The blocks are named, so that the figure says what it used. */
-static struct mr_options trial_options(void)
-{
-    struct mr_options options = bench_options;
-    options.ring_bytes = RING_BYTES;
-    if (!options.blocks)
-        options.blocks = options.backend == MR_BACKEND_CPU ? 1 : 16;
-    return options;
 }
 
 static void trial_start(struct trial *trial)
 {
-    struct mr_options options = trial_options();
+    struct mr_options options = crowd_options();
+    options.ring_bytes = RING_BYTES;
     must(mr_pipeline_create(&trial->rig.pipeline, &options));
     must(mr_stage_add(trial->rig.pipeline, trial->subject->spec));
     for (size_t i = 0; i < trial->writers; i++) {
@@ -217,8 +202,8 @@ void measure_signal(void)
     static float expected[2 * PERIOD];
     struct workload work;
     workload_make(&work);
-    if (trial_options().blocks != MR_ALL)
-        record("signal_stage_blocks", trial_options().blocks);
+    if (crowd_options().blocks != MR_ALL)
+        record("signal_stage_blocks", crowd_options().blocks);
     measure_fir(&work, expected);
     measure_spectrum(&work, expected);
     workload_free(&work);
