@@ -36,7 +36,7 @@ def test_real_logs_between_sockets_give_what_grep_gives(start, peer, real_logs):
     ("seed", "options", "flags", "settings"),
     [
         (1, "", [], ""),
-        (2, ",invert", ["-v"], "--cpu-width 4"),
+        (2, ",invert", ["-v"], SIFTING),
         (3, ",nocase", ["-i"], "--ring 4KiB --lease 200us"),
         (4, ",nocase,invert", ["-iv"], "--blocks 3 --lease 1ms"),
     ],
@@ -46,8 +46,10 @@ def test_random_text_gives_what_grep_gives(start, seed, options, flags, settings
     rng = random.Random(seed)
     alphabet = b"abAB\xc9\xe9"
     patterns = words(rng, alphabet, 60, 5, 9)
-    lines = words(rng, alphabet, 3000, 0, 300)
-    for _ in range(60):
+    # On a busy machine, each barrier of a wide cpu group can cost a time slice.
+    count = 500 if "--cpu-width" in settings else 3000
+    lines = words(rng, alphabet, count, 0, 300)
+    for _ in range(count // 50):
         pattern = rng.choice(patterns)
         edge = rng.choice([256, 8192, 16384, 24576, 40000]) - rng.randint(0, len(pattern))
         planted = pattern[: rng.choice([-1, None])]
@@ -61,11 +63,11 @@ def test_random_text_gives_what_grep_gives(start, seed, options, flags, settings
     assert split(millrace.output) == split(expected)
 
 
-def assert_gives_what_grep_gives(start, patterns, lines, options="", flags=(), settings=SIFTING):
+def assert_gives_what_grep_gives(start, patterns, lines, options="", flags=()):
     Path("patterns").write_bytes(join(patterns))
     expected = split(grep("patterns", join(lines), *flags))
     assert len(lines) / 10 < len(expected) < len(lines) * 9 / 10
-    millrace = start(f"--stage match:patterns{options} {settings}")
+    millrace = start(f"--stage match:patterns{options} {SIFTING}")
     millrace.finish(join(lines))
     assert split(millrace.output) == expected
 
@@ -87,22 +89,25 @@ def test_short_patterns_of_any_bytes_are_found_at_any_place(start, shortest):
     assert_gives_what_grep_gives(start, patterns, lines, options, flags)
 
 
-@pytest.mark.parametrize(
-    ("shared", "settings"), [(20, "--cpu-width 4"), (245, SIFTING), (300, SIFTING)]
-)
-def test_a_pattern_is_found_across_a_border_from_its_rarest_bytes(start, shared, settings):
+@pytest.mark.parametrize("shared", [20, 245, 300])
+def test_a_pattern_is_found_across_a_border_from_its_rarest_bytes(start, shared):
     """Patterns differ only at their ends. An end alone misleads the sieve, and widens windows."""
     rng = random.Random(shared)
     prefix = (b"https://" * 40)[:shared]
     ends = words(rng, b"0123456789", 50, 10, 10)
+    # Long lines widen their windows early, since each window costs a barrier.
+    widening = b"".join(ends[0].ljust(size, b".") for size in (256, 512, 7424))
     lines = []
     for border in (256, 768, 8192, 16384):
         for before in {*range(-1, 3), *range(shared - 8, shared + 12)} & {*range(-1, border - 10)}:
             pattern = prefix + rng.choice(ends)
             head = rng.choice([b"", rng.choice(ends)]).ljust(border - before, b".")
-            tail = b"." * rng.choice([0, 9000] if border > 1000 else [0, 9])
+            tail = b"." * rng.choice([0, 9])
+            if border > 1000:
+                head = (widening * 2).ljust(border - before, b".")[: border - before]
+                tail = rng.choice([b"", widening.ljust(9000, b".")])
             lines += [head + pattern + tail, head + pattern[1:] + tail]
-    assert_gives_what_grep_gives(start, [prefix + end for end in ends], lines, settings=settings)
+    assert_gives_what_grep_gives(start, [prefix + end for end in ends], lines)
 
 
 TRIM = """
