@@ -30,11 +30,18 @@ static void *zeromq_peer(void *context, int type, const char *endpoint, bool has
     return socket;
 }
 
+/* A call may fail while the request is on its way, as when a lease ends and the next launch finds
+ * no thread. The server then still owes a reply. */
+static bool is_apology(const char *reply)
+{
+    return strcmp(reply, "millrace:refused") == 0 || strcmp(reply, "millrace:dropped") == 0;
+}
+
 /* The server answers on the socket that asks. Otherwise the message comes out of another. */
 static int through_zeromq(mr_pipeline *pipeline, const struct scenario *scenario)
 {
     static const char message[100] = "WARN";
-    char got[sizeof message];
+    char got[sizeof message + 1] = "";
     bool is_served = *scenario->specs[0] == '=';
     int rc = start(pipeline, scenario), size = -1;
     if (rc < 0 || strike_victim())
@@ -44,14 +51,16 @@ static int through_zeromq(mr_pipeline *pipeline, const struct scenario *scenario
     void *sender = zeromq_peer(context, is_served ? ZMQ_REQ : ZMQ_PUSH, "ipc://a", !is_served);
     void *receiver = is_served ? sender : zeromq_peer(context, ZMQ_PULL, "ipc://b", false);
     assert_int_equal(zmq_send(sender, message, sizeof message, 0), sizeof message);
-    AWAIT((size = zmq_recv(receiver, got, sizeof got, ZMQ_DONTWAIT)) >= 0);
+    AWAIT((size = zmq_recv(receiver, got, sizeof message, ZMQ_DONTWAIT)) >= 0);
     is_spared = false;
     rc = stop(pipeline, MR_ABORT, 0);
     zmq_close(sender);
     if (!is_served)
         zmq_close(receiver);
     zmq_ctx_term(context);
-    return size < 0 || (size == sizeof got && !memcmp(got, message, sizeof got)) ? rc : WRONG;
+    if (size < 0 || (rc < 0 && is_served && is_apology(got)))
+        return rc;
+    return size == sizeof message && memcmp(got, message, sizeof message) == 0 ? rc : WRONG;
 }
 
 /* Binding would take the path from the program that listens there. */
