@@ -12,10 +12,10 @@ foreach(name baselines flipper)
     VERBATIM)
 endforeach()
 
-add_executable(millrace-bench main.c rig.c message.c latency.c throughput.c sockets.c datagrams.c
-               detector.c idleness.c processes.c load.c offer.c carrier.c sizes.c scaling.c
-               resources.c flood.c crowd.c peers.c packets.c packets_flows.c baselines.o
-               flipper.o)
+add_executable(millrace-bench main.c figures.c rig.c message.c latency.c throughput.c sockets.c
+               datagrams.c detector.c idleness.c processes.c load.c offer.c carrier.c sizes.c
+               scaling.c resources.c flood.c crowd.c peers.c packets.c packets_flows.c
+               baselines.o flipper.o)
 millrace_add_stage(millrace-bench flip flip.c)
 millrace_add_stage(millrace-bench flip_sliced flip_sliced.c)
 target_link_libraries(millrace-bench PRIVATE millrace PkgConfig::zmq PkgConfig::jansson PkgConfig::pcap

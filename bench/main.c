@@ -1,9 +1,9 @@
 /* millrace-bench: Millrace through its public API, beside the bare hardware in the same run. */
 #include "bench.h"
+#include "figures.h"
 
-#include <jansson.h>
-#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -11,54 +11,35 @@
 
 struct mr_options bench_options = {.struct_size = sizeof bench_options, .backend = MR_BACKEND_CUDA};
 
-static const struct {
+/* A group that takes no medians of its own is run several times. */
+static const struct group {
     const char *name;
     void (*measure)(void);
+    int runs;
 } groups[] = {
-    {"latency", measure_latency},     {"throughput", measure_throughput},
-    {"sockets", measure_sockets},     {"datagrams", measure_datagrams},
-    {"detector", measure_detector},   {"idleness", measure_idleness},
-    {"processes", measure_processes}, {"load", measure_load},
-    {"sizes", measure_sizes},         {"scaling", measure_scaling},
-    {"resources", measure_resources}, {"peers", measure_peers},
+    {"latency", measure_latency, RUNS},
+    {"throughput", measure_throughput, 1},
+    {"sockets", measure_sockets, 1},
+    {"datagrams", measure_datagrams, RUNS},
+    {"detector", measure_detector, 1},
+    {"idleness", measure_idleness, 1},
+    {"processes", measure_processes, RUNS},
+    {"load", measure_load, 1},
+    {"sizes", measure_sizes, 1},
+    {"scaling", measure_scaling, 1},
+    {"resources", measure_resources, 1},
+    {"peers", measure_peers, 1},
 #ifdef HAS_SIGNAL_PEERS
-    {"signal", measure_signal},
+    {"signal", measure_signal, 1},
 #endif
 };
 
-static json_t *figures, *headlines, *curves, *changed_options;
-
-double record(const char *name, double value)
-{
-    printf("  %-34s %10.3f\n", name, value);
-    json_object_set_new(figures, name, json_real(value));
-    return value;
-}
-
-void headline(const char *name, double value)
-{
-    printf("* %-34s %10.3f\n", name, value);
-    json_object_set_new(headlines, name, json_real(value));
-}
-
-void record_point(const char *curve, const struct field *fields)
-{
-    json_t *point = json_object();
-    printf("  %-18s", curve);
-    for (const struct field *field = fields; field->name; field++) {
-        double value = field->value;
-        if (!isfinite(value))
-            continue;
-        bool is_whole = value == floor(value); /* a size must keep all its digits */
-        printf(is_whole ? " %s=%.0f" : " %s=%.3f", field->name, value);
-        json_object_set_new(point, field->name,
-                            is_whole ? json_integer((json_int_t)value) : json_real(value));
-    }
-    putchar('\n');
-    if (!json_object_get(curves, curve))
-        json_object_set_new(curves, curve, json_array());
-    json_array_append_new(json_object_get(curves, curve), point);
-}
+struct request {
+    unsigned chosen; /* a bit for each group */
+    int runs;        /* 0: as many as each group needs */
+    const char *json_path;
+    json_t *changed_options;
+};
 
 static json_t *describe_hardware(void)
 {
@@ -78,7 +59,9 @@ static json_t *describe_hardware(void)
 
 static _Noreturn void explain_usage(void)
 {
-    fputs("Usage: millrace-bench [--json FILE] [--only GROUP[,GROUP]...] [--OPTION VALUE]...\n"
+    fputs("Usage: millrace-bench [--json FILE] [--only GROUP[,GROUP]...] [--runs N] [--OPTION "
+          "VALUE]...\n"
+          "  --runs runs each group N times, and reports the median of each figure.\n"
           "  OPTION is one of those of millrace run, such as --lease or --blocks.\n"
           "  GROUP is one of:",
           stderr);
@@ -105,48 +88,64 @@ static unsigned parse_groups(char *list)
     return chosen;
 }
 
-/* The file is written after each group, so that a failure loses only that group's figures. */
-static void measure_groups(unsigned chosen, const char *json_path)
+static int parse_runs(const char *text)
+{
+    char *end;
+    long runs = strtol(text, &end, 10);
+    if (*end || runs < 1 || runs > MOST_RUNS) {
+        fprintf(stderr, "millrace-bench: --runs is '%s', and not from 1 to %d\n", text, MOST_RUNS);
+        explain_usage();
+    }
+    return (int)runs;
+}
+
+/* The file is written after each run, so that a failure loses only that run's figures. */
+static void measure_group(const struct group *group, const struct request *request,
+                          const json_t *report)
+{
+    for (int left = request->runs ? request->runs : group->runs; left; left--) {
+        double start_ns = now_ns();
+        group->measure();
+        figures_end_run();
+        printf("%s took %.1f s\n", group->name, (now_ns() - start_ns) / 1e9);
+        if (request->json_path &&
+            json_dump_file(report, request->json_path, JSON_INDENT(2) | JSON_REAL_PRECISION(5)) < 0)
+            die("cannot write '%s'", request->json_path);
+    }
+}
+
+static void measure_groups(const struct request *request)
 {
     json_t *report =
-        json_pack("{s:i,s:s,s:o,s:o,s:o,s:o,s:o}", "version", FORMAT_VERSION, "millrace",
-                  mr_version(), "hardware", describe_hardware(), "options", changed_options,
-                  "figures", figures, "headline", headlines, "curves", curves);
-    for (size_t i = 0; i < COUNT_OF(groups); i++) {
-        if (!(chosen >> i & 1))
-            continue;
-        double start_ns = now_ns();
-        groups[i].measure();
-        printf("%s took %.1f s\n", groups[i].name, (now_ns() - start_ns) / 1e9);
-        if (json_path &&
-            json_dump_file(report, json_path, JSON_INDENT(2) | JSON_REAL_PRECISION(5)) < 0)
-            die("cannot write '%s'", json_path);
-    }
+        json_pack("{s:i,s:s,s:o,s:o}", "version", FORMAT_VERSION, "millrace", mr_version(),
+                  "hardware", describe_hardware(), "options", request->changed_options);
+    figures_begin(report);
+    for (size_t i = 0; i < COUNT_OF(groups); i++)
+        if (request->chosen >> i & 1)
+            measure_group(&groups[i], request, report);
+    figures_print_ranges();
     json_decref(report);
 }
 
 int main(int argc, char **argv)
 {
-    const char *json_path = NULL;
-    unsigned chosen = ~0U;
     if (argc == 4 && strcmp(argv[1], CHILD_FLAG) == 0)
         return run_as_child(argv[2], argv[3][0] - '0');
     setvbuf(stdout, NULL, _IOLBF, 0);
-    figures = json_object();
-    headlines = json_object();
-    curves = json_object();
-    changed_options = json_object();
+    struct request request = {.chosen = ~0U, .changed_options = json_object()};
     for (int i = 1; i < argc; i += 2) {
         if (i + 1 == argc || strncmp(argv[i], "--", 2) != 0)
             explain_usage();
         const char *name = argv[i] + 2, *value = argv[i + 1];
         if (strcmp(name, "json") == 0)
-            json_path = value;
+            request.json_path = value;
         else if (strcmp(name, "only") == 0)
-            chosen = parse_groups(argv[i + 1]);
+            request.chosen = parse_groups(argv[i + 1]);
+        else if (strcmp(name, "runs") == 0)
+            request.runs = parse_runs(value);
         else if (must(mr_options_set(&bench_options, name, value)) == 0)
-            json_object_set_new(changed_options, name, json_string(value));
+            json_object_set_new(request.changed_options, name, json_string(value));
     }
-    measure_groups(chosen, json_path);
+    measure_groups(&request);
     return 0;
 }

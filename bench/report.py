@@ -29,6 +29,7 @@ class UnfitError(Exception):
 class Report:
     machines: list[str] = field(default_factory=list)
     figures: dict[str, float] = field(default_factory=dict)  # the headlines too
+    runs: dict[str, list[float]] = field(default_factory=dict)  # a figure is the median of these
     curves: dict[str, list[Point]] = field(default_factory=dict)
 
     def series(self, curve: str, x: str, y: str) -> dict[float, float]:
@@ -44,7 +45,9 @@ class Report:
         machine = "{gpu}, with {cores} cores of {cpu}".format(**run["hardware"])
         if machine not in self.machines:
             self.machines.append(machine)
-        self.figures |= numbers(run["figures"] | run["headline"])
+        for name, value in numbers(run["figures"] | run["headline"]).items():
+            self.figures[name] = value
+            self.runs[name] = [float(each) for each in run.get("runs", {}).get(name, [value])]
         for name, points in run.get("curves", {}).items():
             self.curves[name] = [numbers(point) for point in points]
 

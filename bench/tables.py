@@ -171,15 +171,21 @@ def column(report: Report, curve: str, x: str, y: str) -> dict[float, str]:
     return {at: number(value) for at, value in report.series(curve, x, y).items()}
 
 
+def spread(runs: list[float]) -> str:
+    if len(runs) < 2:
+        return ""
+    return f" ({number(min(runs))} to {number(max(runs))} in {len(runs)} runs)"
+
+
 def headline(report: Report) -> str:
     rows = []
     for name, sign, goal in GOALS:
-        value = report.figures.get(name)
+        value, beside = report.figures.get(name), spread(report.runs.get(name, []))
         if value is None or (value <= goal if sign == "≤" else value >= goal):
-            rows.append(f"`{name}` | {number(value)} | {sign} {goal}")
+            rows.append(f"`{name}` | {number(value)}{beside} | {sign} {goal}")
         else:
             shown = f"{value:g}" if abs(value / goal - 1) < 0.005 else number(value)
-            rows.append(f"`{name}` | **{shown}** | {sign} {goal}, **not met**")
+            rows.append(f"`{name}` | **{shown}**{beside} | {sign} {goal}, **not met**")
     is_measured = any(name in report.figures for name, _, _ in GOALS)
     return markdown("headline | measured | goal", rows if is_measured else [])
 

@@ -40,6 +40,8 @@ add_subdirectory(fuzz)
 add_subdirectory(soak)
 
 if(NOT MILLRACE_SANITIZE)
-  add_test(NAME bench_tables COMMAND "${MILLRACE_PYTHON}" -B -m pytest -q -p no:cacheprovider bench
+  add_test(NAME bench COMMAND "${MILLRACE_PYTHON}" -B -m pytest -q -p no:cacheprovider bench
            WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
+  set_tests_properties(bench PROPERTIES
+                       ENVIRONMENT "MILLRACE_BENCH=${PROJECT_BINARY_DIR}/bin/millrace-bench")
 endif()

@@ -42,7 +42,10 @@ def without(text, *tables):
 
 def test_runs_are_merged_into_their_tables_and_the_rest_is_left(page):
     before = page.read_text()
-    first = run_with(headline={"rtt_over_floor": 9, "graph_over_rtt": 2.25})
+    first = run_with(
+        headline={"rtt_over_floor": 9, "graph_over_rtt": 2.25},
+        runs={"rtt_over_floor": [8, 9, 10], "graph_over_rtt": [2.75, 2.125, 2.25]},
+    )
     second = run_with(
         headline={"rtt_over_floor": 1.25},
         curves={"sizes_millrace": [{"bytes": 4096, "copied_gb_per_s": 7.5, "rtt_us": 1234.4}]},
@@ -51,7 +54,7 @@ def test_runs_are_merged_into_their_tables_and_the_rest_is_left(page):
     after = page.read_text()
     assert "Measured on a GPU, with 3 cores of a CPU.\n" in after
     assert "| `rtt_over_floor` | 1.25 | ≤ 1.3 |\n" in after
-    assert "| `graph_over_rtt` | **2.25** | ≥ 2.5, **not met** |\n" in after
+    assert "| `graph_over_rtt` | **2.25** (2.12 to 2.75 in 3 runs) | ≥ 2.5, **not met** |" in after
     assert "| 4 KiB | 7.50 | - | 1,234 | - | - |\n" in after
     changed = ("hardware", "headline", "sizes")
     assert without(after, *changed) == without(before, *changed)
