@@ -42,17 +42,24 @@ static int receive(int fd, char *answer)
     return error;
 }
 
+/* jansson's parser can abort after a failed allocation, and top has nothing to save. */
+static void *allocate_or_exit(size_t size)
+{
+    void *memory = malloc(size);
+    if (memory)
+        return memory;
+    say("top: no memory for the status");
+    _exit(FAILED);
+}
+
 static json_t *parse(const char *name, const char *answer)
 {
     const char *body = strstr(answer, "\r\n\r\n");
     json_t *status = body ? json_loads(body, 0, NULL) : NULL;
     bool is_ours = json_is_array(json_object_get(status, "latency_buckets"));
-    bool is_whole = !json_lacked_memory();
-    if (is_whole && is_ours && number_at(status, "version") == STATUS_VERSION)
+    if (is_ours && number_at(status, "version") == STATUS_VERSION)
         return status;
-    if (!is_whole)
-        say("top: no memory for the status of %s", name);
-    else if (is_ours)
+    if (is_ours)
         say("top: %s has a status of version %.0f, and this release reads %d", name,
             number_at(status, "version"), STATUS_VERSION);
     else if (body && strcmp(body, "\r\n\r\nstarting\n") == 0)
@@ -78,8 +85,7 @@ static json_t *fetch(const char *name, const struct addrinfo *addresses)
     return has_answer ? parse(name, answer) : NULL;
 }
 
-/* Draws over the screen before. Lines that wrapped or scrolled would spoil that, so they are cut.
- */
+/* Draws over the last screen. Lines that wrapped or scrolled would spoil that, so they are cut. */
 static void draw(const char *screen)
 {
     struct winsize size = {0};
@@ -155,6 +161,7 @@ enum status top(int argc, char **argv)
     struct addrinfo *addresses = name ? resolve("top", name) : NULL;
     if (!addresses)
         return WRONG_CALL;
+    json_set_alloc_funcs(allocate_or_exit, free);
     enum status status = watch(name, addresses, is_once);
     freeaddrinfo(addresses);
     return status;

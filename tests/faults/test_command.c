@@ -9,7 +9,9 @@
 #include <netinet/in.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define RUN "run --backend cpu --ring 4KiB "
@@ -196,6 +198,44 @@ static void each_failure_of_top_is_clean(void **state)
     stop_server();
 }
 
+static const char *check_stranger(const struct child *child, int status)
+{
+    if (status == 0)
+        return "a stranger's answer is taken for a status";
+    return strstr(child->notes, "is not a millrace run") ? NULL : check_failure_of(child);
+}
+
+static _Noreturn void answer_with_a_long_number(int listener)
+{
+    static const char answer[] = "HTTP/1.0 200 OK\r\n\r\n[0.12345678901234567890]";
+    char request[64];
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    for (int fd; (fd = accept(listener, NULL, NULL)) >= 0; close(fd))
+        if (read(fd, request, sizeof request) > 0)
+            send(fd, answer, sizeof answer - 1, MSG_NOSIGNAL);
+    _exit(0);
+}
+
+/* jansson aborts if its buffer cannot grow inside a number. A real status seldom has it do so. */
+static void top_may_run_out_of_memory_inside_a_number(void **state)
+{
+    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {0}};
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    char words[64];
+    (void)state;
+    assert_int_equal(bind(listener, (void *)&address, sizeof address), 0);
+    assert_int_equal(getsockname(listener, (void *)&address, &(socklen_t){sizeof address}), 0);
+    assert_int_equal(listen(listener, 8), 0);
+    pid_t stranger = fork();
+    if (stranger == 0)
+        answer_with_a_long_number(listener);
+    snprintf(words, sizeof words, "top 127.0.0.1:%u --once", ntohs(address.sin_port));
+    sweep_cleanly(play_use, &(struct use){words, .check = check_stranger});
+    shutdown(listener, SHUT_RDWR);
+    assert_int_equal(waitpid(stranger, NULL, 0), stranger);
+    close(listener);
+}
+
 static int prepare(void **state)
 {
     struct sockaddr_un address = {AF_UNIX, ""};
@@ -240,6 +280,7 @@ WRAP(main, int, (int argc, char **argv))
         {"/status", a_page_is_whole_or_an_error, NULL, NULL, "/status"},
         {"/healthz", a_page_is_whole_or_an_error, NULL, NULL, "/healthz"},
         cmocka_unit_test(each_failure_of_top_is_clean),
+        cmocka_unit_test(top_may_run_out_of_memory_inside_a_number),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
