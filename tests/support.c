@@ -46,6 +46,7 @@ static int create(mr_pipeline **out, struct mr_options options)
 {
     options.struct_size = sizeof options;
     options.backend = is_cuda() ? MR_BACKEND_CUDA : MR_BACKEND_CPU;
+    options.stop_timeout_ms = options.stop_timeout_ms ? options.stop_timeout_ms : WAIT_MS;
     return mr_pipeline_create(out, &options);
 }
 

@@ -46,8 +46,8 @@ struct rig {
     mr_reader *reader;
 };
 
-/* The back end and the struct's size are filled in. `stages` are specs joined by spaces, and may
- * name those in stages/. `what` is the reader's. */
+/* The back end and the struct's size are filled in, and a drain has WAIT_MS by default. `stages`
+ * are specs joined by spaces, and may name those in stages/. `what` is the reader's. */
 mr_pipeline *pipeline_of(struct mr_options options, const char *stages);
 struct rig rig_make(struct mr_options options, const char *stages, unsigned what);
 struct rig rig_start(struct mr_options options, const char *stages, unsigned what);

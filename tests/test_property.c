@@ -169,7 +169,7 @@ static void check_result(struct source *source, const enum stage *stages,
 static struct rig random_rig(uint64_t *random, enum stage *stages)
 {
     static const uint32_t rings[] = {4096, 4096, 65536, 1 << 20}, leases[] = {100, 500, 0, MR_OFF};
-    struct mr_options options = {.stop_timeout_ms = WAIT_MS};
+    struct mr_options options = {0};
     options.ring_bytes = rings[next_random(random) % 4];
     options.lease_us = leases[next_random(random) % 4];
     options.idle_us = next_random(random) % 2 ? 0 : 200;

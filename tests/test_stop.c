@@ -63,8 +63,7 @@ static void frees_return_in_the_middle_of_a_128_mib_match(void **state)
 static void a_drain_finishes_a_128_mib_match(void **state)
 {
     (void)state;
-    struct rig rig =
-        start_huge_match((struct mr_options){.lease_us = MR_OFF, .stop_timeout_ms = WAIT_MS});
+    struct rig rig = start_huge_match((struct mr_options){.lease_us = MR_OFF});
     mr_pipeline_stop(rig.pipeline, MR_DRAIN);
     ok(mr_pipeline_wait(rig.pipeline, WAIT_MS));
     assert_int_equal(borrow_one(rig.reader).size, HUGE_BYTES);
@@ -165,7 +164,7 @@ static void every_write_that_races_a_stop_is_refused_or_gets_a_verdict(void **st
 {
     (void)state;
     for (int round = 0; round < 40; round++) {
-        struct mr_options options = {.ring_bytes = 16384, .stop_timeout_ms = WAIT_MS};
+        struct mr_options options = {.ring_bytes = 16384};
         struct rig rig = rig_start(options, "scramble", MR_READ_VERDICTS);
         struct racer racer = {rig.writer, 0};
         pthread_t thread;

@@ -53,12 +53,13 @@ def start(backend):
 
 @pytest.fixture
 def peer():
-    """Makes a ZeroMQ socket, whose calls fail rather than hang."""
-    context = zmq.Context()
+    """Makes a ZeroMQ socket, whose calls fail rather than hang. `alone` gives it a new context."""
+    contexts = [zmq.Context()]
     sockets = []
 
-    def peer(kind, *, connect=None, bind=None, **options):
-        socket = context.socket(kind)
+    def peer(kind, *, connect=None, bind=None, alone=False, **options):
+        contexts.extend([zmq.Context()] if alone else [])
+        socket = contexts[-1 if alone else 0].socket(kind)
         sockets.append(socket)
         socket.rcvtimeo = socket.sndtimeo = PATIENCE_S * 1000
         for name, value in options.items():
@@ -70,7 +71,8 @@ def peer():
         return socket
 
     yield peer
-    context.destroy(linger=0)
+    for context in contexts:
+        context.destroy(linger=0)
 
 
 @pytest.fixture

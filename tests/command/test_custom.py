@@ -127,6 +127,7 @@ def test_the_one_stuck_message_is_named_among_many_in_flight(start, backend, gro
     stage = f"custom:stuck.c,define=MR_STAGE_GROUP={group}"
     millrace = start_stuck(start, f"--stage pass --stage {stage}")
     millrace.feed(join(lines))
+    millrace.expect("stalled for")
     summary = millrace.finish(signal=SIGINT, status=1)
     assert f"{stage} did not return" in summary["error"]
     if backend == "cuda" and os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
@@ -142,6 +143,7 @@ def test_a_stage_that_never_returns_is_named_and_the_command_exits(start, peer):
     millrace.feed(b"fine\n")
     assert peer(zmq.PULL, connect="ipc://out").recv() == b"fine"
     millrace.feed(b"stuck\n")
+    millrace.expect("stalled for")
     summary = millrace.finish(signal=SIGINT, status=1)
     assert "custom:stuck.c did not return" in summary["error"]
     assert "number 1 of source 0" in summary["error"] and summary["dropped"] == 1

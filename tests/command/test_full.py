@@ -8,6 +8,7 @@ import pytest
 import zmq
 
 from harness import join, numbered
+from watching import METRICS, await_status
 
 # Until its peer comes, this sink releases nothing, so the ring fills with 16 messages.
 GATED = "--out push:ipc://gate --ring 4KiB"
@@ -47,10 +48,12 @@ def test_a_full_source_goes_on_reading_and_counts_what_it_drops(start, peer, pol
 @pytest.mark.parametrize("policy", ["drop", "latest"])
 def test_a_full_socket_drops_whole_messages(start, peer, policy):
     messages = [[number, b"", number * 10] for number in numbered(2000)]
-    millrace = start(f"--in pull:ipc://in,bind,hwm=10,full={policy} {GATED}")
+    millrace = start(f"--in pull:ipc://in,bind,hwm=10,full={policy} {GATED} {METRICS}")
     sender = peer(zmq.PUSH, connect="ipc://in", sndhwm=10, sndbuf=4096)
     for message in messages:
         sender.send_multipart(message)
+    settled = len(messages) - (policy == "latest")  # whose last one waits for space
+    await_status(millrace, lambda now: now["accepted"] + now["sources"][0]["shed"] >= settled)
     gate = peer(zmq.PULL, bind="ipc://gate")
     (source,) = millrace.finish(signal=SIGINT)["sources"]
     numbers = [messages.index(gate.recv_multipart()) for _ in range(source["accepted"])]

@@ -211,14 +211,17 @@ def test_other_sources_are_not_answered_and_lines_are_not_the_default(start, pee
 
 
 def test_a_drain_answers_all_that_was_asked(start, peer):
-    millrace = start(f"{SERVE} --ring 4KiB")
+    """The sink holds the ring full until the drain has begun."""
+    millrace = start(f"{SERVE} --ring 4KiB --out push:ipc://gate")
     client = peer(zmq.DEALER, connect="ipc://server", rcvhwm=1)
     requests = numbered(900, 100)
     for request in requests:
         client.send(request)
     assert client.poll(PATIENCE_S * 1000)
     millrace.process.send_signal(SIGTERM)
-    assert [client.recv() for _ in requests] == requests
+    millrace.expect("draining")
+    gate = peer(zmq.PULL, bind="ipc://gate")
+    assert [client.recv() for _ in requests] == requests == [gate.recv() for _ in requests]
     assert millrace.wait()["passed"] == len(requests)
 
 

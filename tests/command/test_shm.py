@@ -7,6 +7,7 @@ import stat
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from signal import SIGINT, SIGKILL, SIGSTOP
 
@@ -67,7 +68,10 @@ def test_a_client_loads_no_cuda_and_is_told_why_a_message_failed(start, attach):
 def held_by(process):
     """Descriptors of shared memory and of clients, and mappings of the former."""
     folder = Path(f"/proc/{process.pid}")
-    links = [os.path.realpath(each) for each in (folder / "fd").iterdir()]
+    links = []
+    for descriptor in (folder / "fd").iterdir():
+        with suppress(FileNotFoundError):  # it has just been closed
+            links.append(os.readlink(descriptor))
     count = sum(any(word in link for word in ("socket:", "pidfd", "memfd")) for link in links)
     return count + (folder / "maps").read_text().count("memfd:millrace")
 

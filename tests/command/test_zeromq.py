@@ -5,6 +5,7 @@ import json
 import random
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 from signal import SIGINT
 
@@ -205,8 +206,11 @@ def test_push_keeps_nothing_for_an_endpoint_that_is_down(start, peer):
 
 def test_threads_and_buffers_are_set_and_a_capped_buffer_is_noted(start, peer):
     def io_threads(millrace):
-        names = Path(f"/proc/{millrace.process.pid}/task").glob("*/comm")
-        return sum(name.read_text().startswith("ZMQbg/IO") for name in names)
+        count = 0
+        for task in Path(f"/proc/{millrace.process.pid}/task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):  # the cpu back end's come and go
+                count += (task / "comm").read_text().startswith("ZMQbg/IO")
+        return count
 
     (inlet,) = free_endpoints(1)
     millrace = start(
@@ -248,18 +252,13 @@ def test_a_wrong_socket_is_a_wrong_call(arguments, words):
 
 
 def restart(peer, old, kind, **options):
-    """Closing is asynchronous, so a bound peer may have to wait for its own address."""
-    old.close(linger=0)
-    deadline = time.monotonic() + PATIENCE_S
-    while True:
-        try:
-            return peer(kind, **options)
-        except zmq.ZMQError:
-            assert time.monotonic() < deadline
+    """Closing is asynchronous, but the end of a context waits for it."""
+    old.context.destroy(linger=0)
+    return peer(kind, **options)
 
 
 def facing(mode, endpoint):
-    return {"connect" if mode else "bind": endpoint}
+    return {"connect" if mode else "bind": endpoint, "alone": True}
 
 
 @pytest.mark.parametrize("mode", ["", ",bind"])

@@ -5,6 +5,8 @@ import re
 import signal
 import socket
 import subprocess
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -52,18 +54,18 @@ def test_it_depends_on_its_libraries_and_a_compiler_and_apt_can_satisfy_that(deb
 
 
 def free_endpoints():
-    with (
-        socket.create_server(("127.0.0.1", 0)) as one,
-        socket.create_server(("127.0.0.1", 0)) as two,
-    ):
-        return [f"tcp://127.0.0.1:{each.getsockname()[1]}" for each in (one, two)]
+    """Below those that the kernel hands out, and those of the command's tests."""
+    for port in range(11000, 12000):
+        with suppress(OSError):
+            socket.create_server(("127.0.0.1", port)).close()
+            yield f"tcp://127.0.0.1:{port}"
 
 
 @pytest.fixture
 def job(root):
     """The README's first job, with a PUSH socket before it and a PULL socket after."""
     Path("patterns.txt").write_text("ERROR\nWARN\n")
-    inlet, outlet = free_endpoints()
+    inlet, outlet = islice(free_endpoints(), 2)
     command = [root / "usr/bin/millrace", "run", "--in", f"pull:{inlet},bind"]
     command += ["--stage", "match:patterns.txt", "--out", f"push:{outlet},bind"]
     context = zmq.Context()

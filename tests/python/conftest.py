@@ -29,7 +29,8 @@ def make(threads):
     made = []
 
     def make(*stages, **options):
-        made.append(millrace.Pipeline(**{"backend": BACKEND, "ring": "64KiB"} | options))
+        usual = {"backend": BACKEND, "ring": "64KiB", "stop_timeout": PATIENCE_S}
+        made.append(millrace.Pipeline(**usual | options))
         for stage in stages:
             made[-1].add_stage(stage)
         return made[-1]

@@ -239,7 +239,7 @@ def test_leaving_with_finishes_what_was_accepted(make, kind):
 
 def test_an_abandoned_reader_does_not_hold_up_a_close(make):
     Path("in").write_bytes(b"\n".join(numbered(5000)))
-    with make(stop_timeout=PATIENCE_S) as pipeline:
+    with make() as pipeline:
         pipeline.add_source("lines:in")
         pipeline.add_sink("lines:out")
         pipeline.open_reader().read()
