@@ -120,6 +120,14 @@ void nap_us(unsigned microseconds)
     nanosleep(&nap, NULL);
 }
 
+void await_departure(const mr_pipeline *pipeline)
+{
+    for (int looks = 0; counters_of(pipeline).resident; looks++) {
+        assert_true(looks < WAIT_MS);
+        nap_us(1000);
+    }
+}
+
 /* Kernels are briefly absent between launches too, but then the count of launches moves. */
 void await_parking(const mr_pipeline *pipeline)
 {

@@ -60,6 +60,9 @@ void await_parking(const mr_pipeline *pipeline);
 void await_launches(const mr_pipeline *pipeline, uint64_t more);
 void nap_us(unsigned microseconds);
 
+/* A launch that was on its way at a stop may arrive after the wait. It then leaves at once. */
+void await_departure(const mr_pipeline *pipeline);
+
 struct mr_message borrow_one(mr_reader *reader);
 
 /* Sends `text`, and checks that it comes back with `add` added to every byte. */

@@ -183,7 +183,7 @@ static void an_abort_reaches_every_device(void **state)
     struct rig rig = start_endless_work_on_three();
     mr_pipeline_stop(rig.pipeline, MR_ABORT);
     ok(mr_pipeline_wait(rig.pipeline, WAIT_MS));
-    assert_false(counters_of(rig.pipeline).resident);
+    await_departure(rig.pipeline);
     assert_int_equal(rig_end(rig).dropped, 3);
 }
 

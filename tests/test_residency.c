@@ -92,9 +92,10 @@ static void a_stop_gets_through_while_the_keeper_is_stuck_in_the_driver(void **s
         nap_us(1000);
     mr_pipeline_stop(rig.pipeline, MR_ABORT);
     int rc = mr_pipeline_wait(rig.pipeline, WAIT_MS);
-    uint64_t resident = counters_of(rig.pipeline).resident;
+    if (rc == 0)
+        await_departure(rig.pipeline);
     should_stick = false;
-    assert_true(rc == 0 && !resident);
+    ok(rc);
     assert_int_equal(rig_end(rig).dropped, 1);
 }
 

@@ -77,7 +77,7 @@ static void an_abort_drops_a_128_mib_match(void **state)
     struct rig rig = start_huge_match((struct mr_options){.lease_us = MR_OFF});
     mr_pipeline_stop(rig.pipeline, MR_ABORT);
     ok(mr_pipeline_wait(rig.pipeline, WAIT_MS));
-    assert_false(counters_of(rig.pipeline).resident);
+    await_departure(rig.pipeline);
     struct mr_message verdict = borrow_one(rig.reader);
     assert_true(verdict.status == MR_DROPPED && verdict.tag == 5);
     assert_int_equal(rig_end(rig).dropped, 1);

@@ -96,6 +96,9 @@ static int pinned(mr_pipeline *unpinned, const struct scenario *scenario)
     (void)unpinned;
     int rc = mr_pipeline_create(&pipeline, &options);
     rc = rc < 0 ? rc : start_and_abort(pipeline, scenario);
+    /* An abort does not wait for a launch that the keeper has begun, and a pause does. */
+    rc = rc < 0 ? rc : mr_pipeline_pause(pipeline);
+    rc = rc < 0 ? rc : mr_pipeline_wait(pipeline, 0);
     snprintf(message, sizeof message, "%s", mr_last_error());
     mr_pipeline_destroy(pipeline);
     return rc < 0 ? mr_fail(rc, "%s", message) : strike_victim() ? WRONG : 0;

@@ -178,9 +178,21 @@ static void play_page(const void *path)
            is_whole ? "" : page);
 }
 
+/* Until then the keeper may launch, and a call that failed there would end the run. */
+static void await_parked_server(void)
+{
+    char page[1024] = "";
+    for (int looks = 0; !strstr(page, "ok: parked"); looks++) {
+        assert_true(looks < WAIT_MS / 10);
+        usleep(10000);
+        fetch("/healthz", page, sizeof page);
+    }
+}
+
 static void a_page_is_whole_or_an_error(void **state)
 {
     start_server(true);
+    await_parked_server();
     fault_count = 0;
     long runs = sweep(play_page, *state, NULL);
     stop_server();
