@@ -1,0 +1,163 @@
+#include "fill.h"
+
+#include "claim.h"
+#include "pour.h"
+
+#define SHORT_BYTES 16384
+#define MOST_ALIKE 256
+#define COLD_BYTES (512U << 10) /* a writer that rewinds keeps no more of its ring in the cache */
+#define LEAST_POUR_BYTES 6144   /* fewer do not pay for the fence */
+
+/* memcpy() spends longer choosing a method than a short copy takes, and waits for each line that
+ * it writes. Over long copies the processor does better by itself. */
+static inline void copy_bytes(uint8_t *restrict to, const uint8_t *restrict from, size_t size)
+{
+    if (size < 16 || size > SHORT_BYTES) {
+        if (size)
+            memcpy(to, from, size);
+        return;
+    }
+    size_t at = 0;
+    for (; at + MR_LINE_BYTES <= size; at += MR_LINE_BYTES) {
+        mr_prefetch_line(to + at);
+        memcpy(to + at, from + at, MR_LINE_BYTES);
+    }
+    if (at == size)
+        return;
+    mr_prefetch_line(to + at);
+    for (; at + 16 < size; at += 16)
+        memcpy(to + at, from + at, 16);
+    memcpy(to + size - 16, from + size - 16, 16);
+}
+
+static bool should_pour(const mr_writer *writer, size_t bytes)
+{
+    uint32_t offset = writer->next.at & (writer->lane.shared.ring_bytes - 1);
+    return bytes >= LEAST_POUR_BYTES && mr_max(offset, bytes) >= COLD_BYTES;
+}
+
+/* ---- One message ---- */
+
+static inline void fill_part(const mr_writer *writer, uint8_t *to, struct mr_part part)
+{
+    if (!should_pour(writer, part.size)) {
+        copy_bytes(to, part.data, part.size);
+        return;
+    }
+    mr_pour(to, part.data, part.size);
+    mr_pour_end();
+}
+
+void mr_fill(const mr_writer *writer, uint8_t *data, const struct mr_message *message,
+             uint64_t parts)
+{
+    if (parts == 1) {
+        bool has_list = message->parts && message->part_count;
+        fill_part(writer, data,
+                  has_list ? *message->parts : (struct mr_part){message->data, message->size});
+        return;
+    }
+    struct mr_span *table = (struct mr_span *)data;
+    uint64_t at = parts * sizeof *table;
+    for (uint64_t i = 0; i < parts; i++) {
+        struct mr_part part = message->parts[i];
+        at = mr_padded(at);
+        table[i] = (struct mr_span){(uint32_t)at, (uint32_t)part.size};
+        fill_part(writer, data + at, part);
+        at += part.size;
+    }
+    table[parts - 1].size |= MR_LAST_PART;
+}
+
+/* ---- Messages that are alike ----
+ * Each loop keeps its addresses in registers. Where a processor does not speculate past stores, as
+ * under some hypervisors, an address that is loaded holds up every later load. */
+
+_Static_assert(offsetof(struct mr_descriptor, at) == 16 && sizeof(struct mr_descriptor) == 32,
+               "a descriptor is a tag and a time, and then four words");
+
+__attribute__((always_inline)) static inline void
+describe_alike(const mr_writer *writer, const struct mr_message *messages, size_t count, bool pours)
+{
+    typedef uint64_t front_t __attribute__((vector_size(16)));
+    typedef uint32_t back_t __attribute__((vector_size(16)));
+    struct mr_descriptor *restrict to = mr_writer_descriptor(writer, writer->next.sequence);
+    const struct mr_descriptor first = {.at = writer->next.at,
+                                        .size = (uint32_t)writer->last_size,
+                                        .room_at = writer->next.room_at,
+                                        .parts = 1};
+    const back_t step = {(uint32_t)mr_padded(first.size), 0, (uint32_t)writer->last_room_bytes, 0};
+    back_t back;
+    memcpy(&back, (const char *)&first + 16, sizeof back);
+    uint64_t now_ns = writer->time_ns;
+    for (size_t i = 0; i < count; i++, back += step) {
+        const front_t front = {messages[i].tag, mr_message_time(&messages[i], now_ns)};
+        if (pours) {
+            mr_pour_16(&to[i], &front);
+            mr_pour_16((char *)&to[i] + 16, &back);
+        } else {
+            memcpy(&to[i], &front, 16);
+            memcpy((char *)&to[i] + 16, &back, 16);
+            mr_prefetch_descriptor(&to[i]);
+        }
+    }
+}
+
+__attribute__((noinline)) static void copy_alike(const mr_writer *writer, uint8_t *restrict to,
+                                                 const struct mr_message *restrict messages,
+                                                 size_t count)
+{
+    size_t size = writer->last_size;
+    describe_alike(writer, messages, count, false);
+    for (size_t i = 0; i < count; i++, to += mr_padded(size))
+        copy_bytes(to, messages[i].data, size);
+}
+
+__attribute__((noinline)) static void pour_alike(const mr_writer *writer, uint8_t *restrict to,
+                                                 const struct mr_message *restrict messages,
+                                                 size_t count)
+{
+    size_t size = writer->last_size;
+    describe_alike(writer, messages, count, true);
+    for (size_t i = 0; i < count; i++, to += mr_padded(size))
+        mr_pour(to, messages[i].data, size);
+    mr_pour_end();
+}
+
+static inline bool is_like(const struct mr_message *message, uint64_t size)
+{
+    return message->size == size && !message->parts;
+}
+
+/* How many of `count` pieces of `bytes` fit from `at`, before the ring's end and what is in use. */
+static size_t fitting(size_t count, uint32_t bytes, uint32_t at, uint32_t freed, uint32_t ring)
+{
+    uint32_t space = ring - (uint32_t)mr_max(at - freed, at & (ring - 1));
+    return count * bytes <= space ? count : space / bytes;
+}
+
+size_t mr_fill_alike(mr_writer *writer, const struct mr_message *messages, size_t count)
+{
+    const struct mr_lane *lane = &writer->lane.shared;
+    struct mr_position *next = &writer->next, freed = writer->freed;
+    uint64_t size = writer->last_size;
+    uint32_t bytes = (uint32_t)mr_padded(size), room = (uint32_t)writer->last_room_bytes;
+    uint32_t ring = lane->ring_bytes;
+    if (writer->last_parts != 1 || !is_like(messages, size) ||
+        mr_max(size, writer->last_room_bytes) > mr_min(ring / 4, SHORT_BYTES))
+        return 0;
+    size_t most = mr_min(count, MOST_ALIKE), stored = bytes + sizeof(struct mr_descriptor);
+    most = most * bytes <= MR_COMMIT_BYTES ? most : MR_COMMIT_BYTES / bytes;
+    most =
+        fitting(most, 1, (uint32_t)next->sequence, (uint32_t)freed.sequence, lane->entry_mask + 1);
+    most = fitting(most, bytes, next->at, freed.at, ring);
+    most = fitting(most, room, next->room_at, freed.room_at, ring);
+    for (count = 0; count < most && is_like(&messages[count], size);)
+        count++;
+    (size >= 16 && should_pour(writer, count * stored) ? pour_alike : copy_alike)(
+        writer, lane->host_bytes + (next->at & (ring - 1)), messages, count);
+    next->sequence += count;
+    next->at += (uint32_t)count * bytes;
+    next->room_at += (uint32_t)count * room;
+    return count;
+}
