@@ -8,9 +8,9 @@
 
 #define BURST 64
 #define BURST_BYTES 65536
-#define SMALL_BYTES 1024 /* up to here, bursts are copied in and every byte is always checked */
+#define SMALL_BYTES 1024 /* up to here, bursts are of BURST and every byte is always checked */
 #define DEFAULT_RING_BYTES (16U << 20)
-#define LEAST_CHECKED 8     /* messages in the untimed pass */
+#define LEAST_CHECKED 8     /* messages in an untimed pass */
 #define SOCKET_CHECKED 1000 /* the same for sockets, which need no prefilled ring */
 
 extern const struct mr_stage mr_stage_flip, mr_stage_flip_sliced;
@@ -20,7 +20,7 @@ struct feed {
     pthread_t thread;
     mr_writer *writer;
     void *context, *socket;
-    char *bodies; /* a burst, unless messages are made in place */
+    char *bodies; /* a burst */
     struct mr_message messages[BURST];
     uint64_t sent;
 };
@@ -83,7 +83,7 @@ static void *feed_until_the_end(void *argument)
     void (*send)(struct feed *, size_t, size_t) = write_in_place;
     if (feed->socket)
         send = send_to_socket;
-    else if (flood->filling == COPIED && size <= SMALL_BYTES && flood->is_prefilled)
+    else if (flood->filling == COPIED && flood->is_prefilled)
         send = write_copies;
     for (feed->sent = 0; feed->sent < flood->least || !flood->is_ending; feed->sent += burst)
         send(feed, size, burst);
@@ -187,8 +187,6 @@ static void open_feed(struct flood *flood, struct feed *feed)
         open_socket(feed, flood->rig.pipeline);
     else
         must(mr_writer_open(flood->rig.pipeline, &feed->writer));
-    if (feed->writer && size > SMALL_BYTES)
-        return;
     feed->bodies = allocate_apart(flood->burst * size);
     for (size_t i = 0; i < flood->burst; i++) {
         message_fill(feed->bodies + i * size, size, 0);
@@ -220,10 +218,12 @@ struct flood *flood_open(struct flood_plan plan)
     flood->plan = plan;
     flood->burst = plan.size <= SMALL_BYTES ? BURST : (BURST_BYTES + plan.size - 1) / plan.size;
     start_pipeline(flood);
-    begin(flood, COPIED, true,
-          plan.over_zeromq ? SOCKET_CHECKED : ring_bytes / plan.size + LEAST_CHECKED);
-    flood_end(flood);
-    flood->is_prefilled = true;
+    for (int pass = 0; pass < 2; pass++) {
+        begin(flood, COPIED, true,
+              plan.over_zeromq ? SOCKET_CHECKED : ring_bytes / plan.size + LEAST_CHECKED);
+        flood_end(flood);
+        flood->is_prefilled = true;
+    }
     return flood;
 }
 

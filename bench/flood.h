@@ -16,7 +16,8 @@ struct flood_plan {
 
 enum filling { COPIED, PREFILLED };
 
-/* Starts the pipeline, and makes an untimed pass that fills the rings and checks every byte. */
+/* Starts the pipeline, and makes two untimed passes that check every byte. The first fills the
+ * rings in place, and the second copies into them. */
 struct flood *flood_open(struct flood_plan plan);
 void flood_close(struct flood *flood);
 

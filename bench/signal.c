@@ -47,9 +47,13 @@ static void write_period(const struct feed *feed)
     const struct trial *trial = feed->trial;
     const char *samples = (const char *)trial->subject->work->samples;
     for (size_t at = 0; at < PERIOD_BYTES; at += trial->message_bytes) {
+        if (trial->copies) {
+            must(mr_writer_send(feed->writer, samples + at, trial->message_bytes, WAIT_MS));
+            continue;
+        }
         void *data;
         must(mr_writer_reserve(feed->writer, trial->message_bytes, 0, &data, WAIT_MS));
-        if (trial->copies)
+        if (trial->checks_whole) /* the lap that prefills */
             memcpy(data, samples + at, trial->message_bytes);
         must(mr_writer_commit(feed->writer));
     }
@@ -135,9 +139,9 @@ static double median_rate(const struct subject *subject, size_t writers, size_t 
     struct trial trial = {.subject = subject, .writers = writers, .message_bytes = message_bytes};
     double rates[RUNS];
     trial_start(&trial);
-    trial.copies = trial.checks_whole = true;
-    samples_per_ns(&trial, 0);
     trial.copies = copies;
+    trial.checks_whole = true;
+    samples_per_ns(&trial, 0);
     trial.checks_whole = false;
     for (int run = 0; run < RUNS; run++)
         rates[run] = samples_per_ns(&trial, RUN_NS);
