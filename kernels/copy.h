@@ -2,7 +2,7 @@
 #ifndef MILLRACE_KERNELS_COPY_H
 #define MILLRACE_KERNELS_COPY_H
 
-#include "layout.h"
+#include "sheaf.h"
 
 #define MR_COPY_DEPTH 8 /* loads that each thread has in flight */
 
@@ -34,15 +34,31 @@ MR_FN void mr_fetch_pair(void *to, const void *from)
     memcpy(to, pair, sizeof pair);
 }
 
+/* The band of the message's sheaf. Its end is 0 if there is none. */
+MR_FN struct mr_band mr_fetch_band(const struct mr_lane *lane, uint64_t sequence, bool may_have_one)
+{
+    struct mr_band band = {0, 0};
+    if (!may_have_one || !lane->sheaves)
+        return band;
+    struct mr_vector read =
+        mr_load_fresh((const struct mr_vector *)&mr_lane_sheaf(lane, sequence)->band);
+    if (read.low == mr_sheaf_end(sequence))
+        memcpy(&band, &read, sizeof band);
+    return band;
+}
+
 /* Two threads read a descriptor in one crossing. The first half, the tag and the time, goes
  * straight into the item. Returns true for the second, which is in *message. */
-MR_FN bool mr_fetch_half(const struct mr_lane *lane, uint64_t sequence, bool is_second,
-                         struct mr_descriptor *message)
+MR_FN bool mr_fetch_half(const struct mr_lane *lane, uint64_t sequence, struct mr_band band,
+                         bool is_second, struct mr_descriptor *message)
 {
-    const void *from = &lane->descriptors[sequence & lane->entry_mask];
+    const void *from = band.end ? &mr_lane_sheaf(lane, sequence)->first
+                                : &lane->descriptors[sequence & lane->entry_mask];
     struct mr_vector halves[2] = {{0, 0},
                                   mr_load_fresh((const struct mr_vector *)from + is_second)};
     memcpy(message, halves, sizeof halves);
+    if (band.end)
+        mr_sheaf_step(message, band, sequence);
     if (!is_second)
         *(struct mr_vector *)mr_lane_item(lane, sequence) = halves[1];
     return is_second;

@@ -9,7 +9,7 @@
 #include <millrace/detail/slot.h>
 
 /* Raise this with any change to kernels/ or include/millrace/detail/ that a compiled stage sees. */
-#define MR_LAYOUT_VERSION 3
+#define MR_LAYOUT_VERSION 4
 
 #define MR_MAX_LANES 64
 #define MR_MAX_STAGES 16
@@ -63,6 +63,20 @@ struct MR_ALIGNED(32) mr_large {
     uint32_t size, seat; /* `device` is on that seat's */
 };
 
+#define MR_SHEAF_MESSAGES 16U
+
+struct MR_ALIGNED(16) mr_band {
+    uint64_t end;        /* the sequence after the sheaf's last; any other marks it as stale */
+    uint64_t room_bytes; /* of each message */
+};
+
+/* Stands for the descriptors of messages that lie side by side and differ only in their bytes. They
+ * begin at a multiple of MR_SHEAF_MESSAGES, and are committed together. */
+struct MR_ALIGNED(64) mr_sheaf {
+    struct mr_descriptor first;
+    struct mr_band band;
+};
+
 /* The hop of an item that was dealt to another device. Its result has no status. */
 #define MR_ELSEWHERE 0xff
 
@@ -108,6 +122,7 @@ struct mr_lane {
     struct mr_bell *echoes;       /* of the first of those, or NULL */
     struct mr_bell *device_bells; /* out of each hop but the last */
     struct mr_descriptor *descriptors;
+    struct mr_sheaf *sheaves; /* NULL for a guest or a client, and with several seats */
     struct mr_large *larges;
     struct mr_result *results;
     struct mr_item *items;

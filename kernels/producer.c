@@ -52,17 +52,20 @@ MR_FN void set_goal(const struct mr_block *block, uint32_t lane, uint64_t head)
     track->bytes_left = mr_head_bytes_past(head, track->bytes_cut);
     track->larges_left = waypoint ? 0 : mr_head_larges_past(head, track->larges_cut);
     if (waypoint) {
-        block->memory->waypoints_used++;
         track->goal = waypoint->messages;
         track->bytes_left = (uint32_t)mr_min(waypoint->at - track->bytes_cut, track->bytes_left);
     }
+    /* Several may have moved to the end of one sheaf. */
+    for (; waypoint && waypoint->messages == track->goal; waypoint = next_waypoint(block, lane))
+        block->memory->waypoints_used++;
 }
 
 MR_FN void cut_ring(const struct mr_plan *plan, const struct mr_lane *lane, struct mr_track *track,
                     struct mr_job *job)
 {
     uint32_t offset = track->bytes_cut & (lane->ring_bytes - 1);
-    job->count = (uint32_t)mr_min(track->goal - track->cut, FETCH_MESSAGES);
+    job->count =
+        (uint32_t)mr_min(track->goal - track->cut, FETCH_MESSAGES - track->cut % MR_SHEAF_MESSAGES);
     job->bytes =
         (uint32_t)mr_min(mr_min(track->bytes_left, FETCH_BYTES), lane->ring_bytes - offset);
     job->from = lane->host_bytes + offset;
@@ -107,7 +110,7 @@ MR_FN void pass_gap(const struct mr_block *block, uint32_t index, uint64_t head)
     mr_group_sync(block->group);
     if (block->group.lane == 0) {
         struct mr_descriptor first;
-        mr_fetch_half(lane, track->cut, true, &first);
+        mr_fetch_half(lane, track->cut, mr_fetch_band(lane, track->cut, true), true, &first);
         track->bytes_cut = first.at;
     }
     mr_group_sync(block->group);
@@ -130,8 +133,10 @@ MR_FN void find_waypoints(const struct mr_block *block, uint32_t index, uint64_t
     MR_FOR_EACH (block->group, i, count) {
         struct mr_descriptor last;
         struct mr_waypoint *waypoint = &memory->waypoints[i];
-        waypoint->messages = track->cut + messages * (i + 1) / count;
-        mr_fetch_pair(&last, &lane->descriptors[(waypoint->messages - 1) & lane->entry_mask]);
+        uint64_t end = track->cut + messages * (i + 1) / count;
+        struct mr_band band = mr_fetch_band(lane, end - 1, true);
+        waypoint->messages = band.end ? band.end : end;
+        mr_fetch_half(lane, waypoint->messages - 1, band, true, &last);
         waypoint->at = last.at + (uint32_t)mr_padded(last.size);
     }
     if (block->group.lane == 0) {
@@ -300,15 +305,19 @@ MR_FN bool mr_hop_run(const struct mr_block *block)
     struct mr_group group = block->group;
     const struct mr_plan *plan = &block->memory->plan;
     const struct mr_job *job = &block->memory->job;
+    const struct mr_lane *lane = mr_job_lane(block);
     if (job->phase) {
         check_tables(block);
         return true;
     }
-    /* The last threads take the descriptors, so a small job crosses the link once, not twice. */
+    /* The last threads take the descriptors, so a small job crosses the link once, not twice. No
+     * job begins or ends within a sheaf, so such a job has none. */
     for (uint32_t i = group.width - 1 - group.lane; i < 2 * job->count; i += group.width) {
         struct mr_descriptor message;
-        if (mr_fetch_half(&plan->lanes[job->lane], job->first + i / 2, i % 2, &message))
-            accept_message(plan, &plan->lanes[job->lane], job->first + i / 2, &message);
+        uint64_t sequence = job->first + i / 2;
+        struct mr_band band = mr_fetch_band(lane, sequence, job->count >= MR_SHEAF_MESSAGES);
+        if (mr_fetch_half(lane, sequence, band, i % 2, &message))
+            accept_message(plan, lane, sequence, &message);
     }
     if (job->options) {
         fetch_own_pages(block);

@@ -8,6 +8,7 @@
 
 #define WARM_BYTES (256U << 10)    /* at the front of a ring */
 #define LOOK_GAP_BYTES (64U << 10) /* between looks at the readers, which cost a cache miss */
+#define SPINS_PER_LOOK 64          /* and cost the reader one at its next release */
 
 static int explain_closing(const mr_writer *writer)
 {
@@ -35,13 +36,13 @@ static int learn_what_is_freed(mr_writer *writer)
     int rc = mr_claim_check_open(writer);
     if (rc < 0 || released == writer->freed.sequence)
         return rc;
-    const struct mr_descriptor *last = mr_writer_descriptor(writer, released - 1);
+    struct mr_descriptor last = mr_descriptor_of(&writer->lane.shared, released - 1);
     writer->freed.sequence = released;
-    writer->freed.at = last->at + (last->large ? 0 : (uint32_t)mr_padded(last->size));
+    writer->freed.at = last.at + (last.large ? 0 : (uint32_t)mr_padded(last.size));
     if (released == writer->next.sequence)
         writer->freed.room_at = writer->next.room_at;
-    else if (!last->large)
-        writer->freed.room_at = last->room_at;
+    else if (!last.large)
+        writer->freed.room_at = last.room_at;
     return 0;
 }
 
@@ -184,7 +185,8 @@ int mr_claim_by(mr_writer *writer, const struct mr_request *request, uint64_t de
     struct mr_spin spin = {.shares_cores = writer->pipeline->device.shares_cores};
     int rc = MR_EAGAIN;
     while (rc == MR_EAGAIN && deadline_ns && mr_spin(&spin))
-        rc = mr_claim(writer, request, data);
+        if (spin.rounds % SPINS_PER_LOOK == 0)
+            rc = mr_claim(writer, request, data);
     while (rc == MR_EAGAIN && (deadline_ns || writer->has_fd)) {
         mr_waker_arm(&writer->waker);
         rc = mr_claim(writer, request, data);

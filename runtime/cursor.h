@@ -71,17 +71,16 @@ struct mr_place {
 static inline struct mr_place mr_cursor_place(const struct mr_cursor *cursor, bool on_device)
 {
     const struct mr_lane *lane = &cursor->lane->shared;
-    const struct mr_descriptor *message =
-        &lane->descriptors[cursor->tally.sequence & lane->entry_mask];
-    if (message->large) {
-        const struct mr_large *large = &lane->larges[message->room_at];
+    struct mr_descriptor message = mr_descriptor_of(lane, cursor->tally.sequence);
+    if (message.large) {
+        const struct mr_large *large = &lane->larges[message.room_at];
         uint8_t *block = on_device ? large->device : large->host;
-        return (struct mr_place){block, block, block + mr_padded(message->size)};
+        return (struct mr_place){block, block, block + mr_padded(message.size)};
     }
     uint8_t *ring = on_device ? lane->device_bytes : lane->host_bytes;
     uint32_t mask = lane->ring_bytes - 1;
-    return (struct mr_place){ring, ring + (message->at & mask),
-                             ring + lane->ring_bytes + (message->room_at & mask)};
+    return (struct mr_place){ring, ring + (message.at & mask),
+                             ring + lane->ring_bytes + (message.room_at & mask)};
 }
 
 static inline struct mr_entry mr_cursor_whole_entry(const struct mr_cursor *cursor)
@@ -90,10 +89,10 @@ static inline struct mr_entry mr_cursor_whole_entry(const struct mr_cursor *curs
         return cursor->express;
     const struct mr_lane *lane = &cursor->lane->shared;
     uint64_t sequence = cursor->tally.sequence;
-    const struct mr_descriptor *message = &lane->descriptors[sequence & lane->entry_mask];
+    struct mr_descriptor message = mr_descriptor_of(lane, sequence);
     struct mr_place place = mr_cursor_place(cursor, false);
     struct mr_entry entry = {
-        place.input, place.room, {.status = MR_DROPPED}, message->tag, message->time_ns};
+        place.input, place.room, {.status = MR_DROPPED}, message.tag, message.time_ns};
     if (sequence < cursor->abandoned)
         entry.result = lane->results[sequence & lane->entry_mask];
     return entry;

@@ -5,6 +5,7 @@
 
 #define SHORT_BYTES 16384
 #define MOST_ALIKE 256
+#define PREFETCH_SHEAVES 8
 #define COLD_BYTES (512U << 10) /* a writer that rewinds keeps no more of its ring in the cache */
 #define LEAST_POUR_BYTES 6144   /* fewer do not pay for the fence */
 
@@ -73,52 +74,59 @@ void mr_fill(const mr_writer *writer, uint8_t *data, const struct mr_message *me
  * Each loop keeps its addresses in registers. Where a processor does not speculate past stores, as
  * under some hypervisors, an address that is loaded holds up every later load. */
 
-_Static_assert(offsetof(struct mr_descriptor, at) == 16 && sizeof(struct mr_descriptor) == 32,
-               "a descriptor is a tag and a time, and then four words");
-
-__attribute__((always_inline)) static inline void
-describe_alike(const mr_writer *writer, const struct mr_message *messages, size_t count, bool pours)
+/* The descriptor of the message so many after the writer's next. */
+static inline struct mr_descriptor descriptor_for(const mr_writer *writer,
+                                                  const struct mr_message *message, size_t index)
 {
-    typedef uint64_t front_t __attribute__((vector_size(16)));
-    typedef uint32_t back_t __attribute__((vector_size(16)));
+    return (struct mr_descriptor){
+        .tag = message->tag,
+        .time_ns = mr_message_time(message, writer->time_ns),
+        .at = writer->next.at + (uint32_t)(index * mr_padded(writer->last_size)),
+        .size = (uint32_t)writer->last_size,
+        .room_at = writer->next.room_at + (uint32_t)(index * writer->last_room_bytes),
+        .parts = 1,
+    };
+}
+
+__attribute__((noinline)) static void describe_each(const mr_writer *restrict writer,
+                                                    const struct mr_message *restrict messages,
+                                                    size_t first, size_t end)
+{
     struct mr_descriptor *restrict to = mr_writer_descriptor(writer, writer->next.sequence);
-    const struct mr_descriptor first = {.at = writer->next.at,
-                                        .size = (uint32_t)writer->last_size,
-                                        .room_at = writer->next.room_at,
-                                        .parts = 1};
-    const back_t step = {(uint32_t)mr_padded(first.size), 0, (uint32_t)writer->last_room_bytes, 0};
-    back_t back;
-    memcpy(&back, (const char *)&first + 16, sizeof back);
-    uint64_t now_ns = writer->time_ns;
-    for (size_t i = 0; i < count; i++, back += step) {
-        const front_t front = {messages[i].tag, mr_message_time(&messages[i], now_ns)};
-        if (pours) {
-            mr_pour_16(&to[i], &front);
-            mr_pour_16((char *)&to[i] + 16, &back);
-        } else {
-            memcpy(&to[i], &front, 16);
-            memcpy((char *)&to[i] + 16, &back, 16);
-            mr_prefetch_descriptor(&to[i]);
-        }
+    for (size_t i = first; i < end; i++) {
+        to[i] = descriptor_for(writer, &messages[i], i);
+        mr_prefetch_descriptor(&to[i]);
     }
 }
 
-__attribute__((noinline)) static void copy_alike(const mr_writer *writer, uint8_t *restrict to,
+/* For messages that have one tag and one time too. */
+static void describe_in_sheaves(const mr_writer *writer, const struct mr_message *messages,
+                                size_t count)
+{
+    uint64_t sequence = writer->next.sequence;
+    size_t i = mr_min(-sequence % MR_SHEAF_MESSAGES, count);
+    describe_each(writer, messages, 0, i);
+    for (; i + MR_SHEAF_MESSAGES <= count; i += MR_SHEAF_MESSAGES) {
+        struct mr_sheaf *sheaf = mr_lane_sheaf(&writer->lane.shared, sequence + i);
+        sheaf->first = descriptor_for(writer, messages, i);
+        sheaf->band = (struct mr_band){mr_sheaf_end(sequence + i), writer->last_room_bytes};
+        __builtin_prefetch(sheaf + PREFETCH_SHEAVES, 1);
+    }
+    describe_each(writer, messages, i, count);
+}
+
+__attribute__((noinline)) static void copy_alike(uint8_t *restrict to, size_t size,
                                                  const struct mr_message *restrict messages,
                                                  size_t count)
 {
-    size_t size = writer->last_size;
-    describe_alike(writer, messages, count, false);
     for (size_t i = 0; i < count; i++, to += mr_padded(size))
         copy_bytes(to, messages[i].data, size);
 }
 
-__attribute__((noinline)) static void pour_alike(const mr_writer *writer, uint8_t *restrict to,
+__attribute__((noinline)) static void pour_alike(uint8_t *restrict to, size_t size,
                                                  const struct mr_message *restrict messages,
                                                  size_t count)
 {
-    size_t size = writer->last_size;
-    describe_alike(writer, messages, count, true);
     for (size_t i = 0; i < count; i++, to += mr_padded(size))
         mr_pour(to, messages[i].data, size);
     mr_pour_end();
@@ -127,6 +135,22 @@ __attribute__((noinline)) static void pour_alike(const mr_writer *writer, uint8_
 static inline bool is_like(const struct mr_message *message, uint64_t size)
 {
     return message->size == size && !message->parts;
+}
+
+/* Describes those that are like the latest claim, up to `most`. Returns how many. */
+static size_t describe_alike(const mr_writer *writer, const struct mr_message *messages,
+                             size_t most)
+{
+    uint64_t size = writer->last_size, differences = 0;
+    size_t count = 0;
+    for (; count < most && is_like(&messages[count], size); count++)
+        differences |=
+            (messages[count].tag ^ messages->tag) | (messages[count].time_ns ^ messages->time_ns);
+    if (count >= MR_SHEAF_MESSAGES && !differences && writer->lane.shared.sheaves)
+        describe_in_sheaves(writer, messages, count);
+    else
+        describe_each(writer, messages, 0, count);
+    return count;
 }
 
 /* How many of `count` pieces of `bytes` fit from `at`, before the ring's end and what is in use. */
@@ -146,16 +170,15 @@ size_t mr_fill_alike(mr_writer *writer, const struct mr_message *messages, size_
     if (writer->last_parts != 1 || !is_like(messages, size) ||
         mr_max(size, writer->last_room_bytes) > mr_min(ring / 4, SHORT_BYTES))
         return 0;
-    size_t most = mr_min(count, MOST_ALIKE), stored = bytes + sizeof(struct mr_descriptor);
+    size_t most = mr_min(count, MOST_ALIKE);
     most = most * bytes <= MR_COMMIT_BYTES ? most : MR_COMMIT_BYTES / bytes;
     most =
         fitting(most, 1, (uint32_t)next->sequence, (uint32_t)freed.sequence, lane->entry_mask + 1);
     most = fitting(most, bytes, next->at, freed.at, ring);
     most = fitting(most, room, next->room_at, freed.room_at, ring);
-    for (count = 0; count < most && is_like(&messages[count], size);)
-        count++;
-    (size >= 16 && should_pour(writer, count * stored) ? pour_alike : copy_alike)(
-        writer, lane->host_bytes + (next->at & (ring - 1)), messages, count);
+    count = describe_alike(writer, messages, most);
+    (size >= 16 && should_pour(writer, count * bytes) ? pour_alike : copy_alike)(
+        lane->host_bytes + (next->at & (ring - 1)), size, messages, count);
     next->sequence += count;
     next->at += (uint32_t)count * bytes;
     next->room_at += (uint32_t)count * room;

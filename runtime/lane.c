@@ -45,14 +45,17 @@ int mr_lane_allocate(struct mr_host_lane *lane, mr_pipeline *pipeline)
         mr_lane_measure(lane->shared.ring_bytes, &pipeline->chain, flushes, seats);
     struct mr_holdings *holdings = &pipeline->holdings;
     uint8_t *host;
-    int rc = mr_holdings_add(holdings, &pipeline->device, MR_MAPPED, sizes.host_bytes, &host);
+    size_t sheaves = seats > 1 ? 0 : sizes.entries / MR_SHEAF_MESSAGES;
+    size_t host_bytes = sizes.host_bytes + sheaves * sizeof(struct mr_sheaf);
+    int rc = mr_holdings_add(holdings, &pipeline->device, MR_MAPPED, host_bytes, &host);
     for (uint32_t i = 0; rc == 0 && i < seats; i++)
         rc = mr_holdings_add(holdings, &pipeline->devices[i], MR_ON_DEVICE, sizes.device_bytes,
                              &lane->mirrors[i]);
     if (rc < 0)
         return rc;
-    memset(host + sizes.ring_bytes, 0, sizes.host_bytes - sizes.ring_bytes);
+    memset(host + sizes.ring_bytes, 0, host_bytes - sizes.ring_bytes);
     mr_lane_lay_out(&lane->shared, sizes, host, lane->mirrors[0]);
+    lane->shared.sheaves = sheaves ? (struct mr_sheaf *)(host + sizes.host_bytes) : NULL;
     lane->most_bytes = lane->shared.ring_bytes / 4;
     return seats > 1 ? mr_dealer_make(lane) : 0;
 }

@@ -4,6 +4,8 @@
 
 #include "memory.h"
 
+#include <kernels/sheaf.h>
+
 #define MR_LANE_CLOSED (UINT64_C(1) << 63)
 
 struct mr_host_lane {
@@ -38,6 +40,25 @@ int mr_lane_allocate(struct mr_host_lane *lane, mr_pipeline *pipeline);
 
 /* The lane for one seat's plan. */
 struct mr_lane mr_lane_view(const struct mr_host_lane *lane, uint32_t seat);
+
+/* These two are for a message that is claimed, and not yet released. The first may give NULL. */
+__attribute__((always_inline)) static inline const struct mr_sheaf *
+mr_sheaf_of(const struct mr_lane *lane, uint64_t sequence)
+{
+    const struct mr_sheaf *sheaf = lane->sheaves ? mr_lane_sheaf(lane, sequence) : NULL;
+    return sheaf && sheaf->band.end == mr_sheaf_end(sequence) ? sheaf : NULL;
+}
+
+__attribute__((always_inline)) static inline struct mr_descriptor
+mr_descriptor_of(const struct mr_lane *lane, uint64_t sequence)
+{
+    const struct mr_sheaf *sheaf = mr_sheaf_of(lane, sequence);
+    if (!sheaf)
+        return lane->descriptors[sequence & lane->entry_mask];
+    struct mr_descriptor message = sheaf->first;
+    mr_sheaf_step(&message, sheaf->band, sequence);
+    return message;
+}
 
 static inline uint64_t mr_lane_accepted(const struct mr_host_lane *lane)
 {

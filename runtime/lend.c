@@ -1,10 +1,9 @@
 #include "lend.h"
 
+#include "lend_plain.h"
 #include "letter.h"
 #include "step.h"
 #include "writer.h"
-
-#define PREFETCH_ENTRIES 96
 
 static bool is_flush(const mr_reader *reader, const struct mr_cursor *cursor)
 {
@@ -70,126 +69,6 @@ static inline bool lend_output(mr_reader *reader, struct mr_cursor *cursor,
     return true;
 }
 
-/* Entries that lie side by side in a lane's arrays, and whose outputs lie alike: at the same offset
- * from their inputs, or from their rooms. */
-struct run {
-    const struct mr_descriptor *inputs;
-    const struct mr_result *results;
-    size_t count; /* at most; lend_run() cuts it to those that it passed */
-    const uint8_t *base;
-    uint32_t mask;
-    struct mr_message model;
-};
-
-_Static_assert(offsetof(struct mr_message, source) == sizeof(struct mr_message) - sizeof(uint64_t),
-               "what is alike in a run's messages is their last word");
-
-/* The parts, the status and the branch, which share a result's last word. */
-static inline uint32_t outcome_of(const struct mr_result *result)
-{
-    uint32_t outcome;
-    memcpy(&outcome, (const char *)(result + 1) - sizeof outcome, sizeof outcome);
-    return outcome;
-}
-
-/* Returns how many outputs. As in the writer's loops, every address stays in a register. */
-__attribute__((always_inline)) static inline size_t lend_run(struct run *run, bool is_in_room,
-                                                             struct mr_message *restrict out,
-                                                             struct mr_part *restrict parts)
-{
-    const struct mr_descriptor *input = run->inputs;
-    const struct mr_result *result = run->results, *end = result + run->count;
-    const uint8_t *base = run->base;
-    const uint32_t mask = run->mask, offset = result->span.at, outcome = outcome_of(result);
-    uint64_t sequence = run->model.sequence, tail;
-    memcpy(&tail, &run->model.source, sizeof tail);
-    struct mr_part *part = parts;
-    for (; result < end; result++, input++, sequence++) {
-        __builtin_prefetch(input + PREFETCH_ENTRIES);
-        __builtin_prefetch(result + PREFETCH_ENTRIES);
-        if (__builtin_expect(outcome_of(result) != outcome || result->span.at != offset ||
-                                 input->large,
-                             false)) {
-            if (result->status == MR_FILTERED)
-                continue;
-            break;
-        }
-        *part = (struct mr_part){base + ((is_in_room ? input->room_at : input->at) & mask),
-                                 result->span.size};
-        __builtin_prefetch(part->data);
-        out->data = part->data;
-        out->size = part->size;
-        out->parts = part++;
-        out->tag = input->tag;
-        out->time_ns = input->time_ns;
-        out->sequence = sequence;
-        out->part_count = 1;
-        out->word = result->word;
-        memcpy((char *)++out - sizeof tail, &tail, sizeof tail);
-    }
-    run->count = (size_t)(result - run->results);
-    return (size_t)(part - parts);
-}
-
-__attribute__((noinline)) static size_t lend_inputs(struct run *run, struct mr_message *out,
-                                                    struct mr_part *parts)
-{
-    return lend_run(run, false, out, parts);
-}
-
-__attribute__((noinline)) static size_t lend_rooms(struct run *run, struct mr_message *out,
-                                                   struct mr_part *parts)
-{
-    return lend_run(run, true, out, parts);
-}
-
-/* Does as lend_output() for entries that are in the ring, and passed with one part or were
- * filtered. That is nearly all, and this way takes a fraction of the time. */
-static size_t lend_plain(mr_reader *reader, struct mr_cursor *cursor, struct mr_message *out,
-                         size_t capacity)
-{
-    const struct mr_lane *lane = &cursor->lane->shared;
-    uint64_t sequence = cursor->tally.sequence, end = mr_min(cursor->end, cursor->abandoned);
-    bool has_fates = reader->pipeline->chain.count > 1 || reader->pipeline->chain.tests;
-    size_t count = 0;
-    while (sequence < end && count < capacity) {
-        size_t slot = sequence & lane->entry_mask;
-        const struct mr_result *first = &lane->results[slot];
-        if (first->status == MR_FILTERED) {
-            __builtin_prefetch(
-                &lane->results[mr_min(sequence + PREFETCH_ENTRIES, end - 1) & lane->entry_mask]);
-            sequence++;
-            continue;
-        }
-        if (first->parts != 1 || lane->descriptors[slot].large ||
-            !mr_cursor_follows(cursor, *first))
-            break;
-        struct run run = {
-            .inputs = &lane->descriptors[slot],
-            .results = first,
-            .count = mr_min(mr_min(end - sequence, capacity - count), lane->entry_mask + 1 - slot),
-            .base =
-                mr_span_data(lane->host_bytes, lane->host_bytes + lane->ring_bytes, first->span),
-            .mask = lane->ring_bytes - 1,
-            .model = {.sequence = sequence,
-                      .source = (uint16_t)(cursor - reader->cursors),
-                      .status = MR_OUTPUT},
-        };
-        count += (first->span.at & MR_IN_ROOM ? lend_rooms : lend_inputs)(
-            &run, out + count, reader->parts + reader->parts_lent + count);
-        sequence += run.count;
-    }
-    /* A lone stage's fates are the tally itself. */
-    for (uint64_t n = cursor->tally.sequence; has_fates && n < sequence; n++)
-        mr_cursor_count_fate(cursor, &lane->results[n & lane->entry_mask]);
-    cursor->tally.verdicts[MR_FILTERED] += sequence - cursor->tally.sequence - count;
-    cursor->tally.verdicts[MR_PASSED] += count;
-    cursor->tally.verdicts[MR_OUTPUT] += count;
-    cursor->tally.sequence = sequence;
-    reader->parts_lent += count;
-    return count;
-}
-
 static size_t lend_from(mr_reader *reader, struct mr_cursor *cursor, struct mr_message *out,
                         size_t capacity)
 {
@@ -197,8 +76,8 @@ static size_t lend_from(mr_reader *reader, struct mr_cursor *cursor, struct mr_m
     while (cursor->tally.sequence < cursor->end) {
         if (reader->what == MR_READ_OUTPUTS && !reader->batch && !cursor->has_express &&
             !is_flush(reader, cursor))
-            count += lend_plain(reader, cursor, out + count,
-                                mr_min(capacity - count, MR_PART_CAPACITY - reader->parts_lent));
+            count += mr_lend_plain(reader, cursor, out + count,
+                                   mr_min(capacity - count, MR_PART_CAPACITY - reader->parts_lent));
         else if (mr_takes_dead_letters(reader) && !cursor->has_express)
             mr_skip_the_living(cursor);
         if (count == capacity || cursor->tally.sequence == cursor->end)

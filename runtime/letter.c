@@ -18,13 +18,12 @@ void mr_skip_the_living(struct mr_cursor *cursor)
 bool mr_lend_as_written(mr_reader *reader, const struct mr_cursor *cursor, struct mr_message *out)
 {
     const struct mr_lane *lane = &cursor->lane->shared;
-    const struct mr_descriptor *message =
-        &lane->descriptors[cursor->tally.sequence & lane->entry_mask];
-    uint32_t count = message->parts;
+    struct mr_descriptor message = mr_descriptor_of(lane, cursor->tally.sequence);
+    uint32_t count = message.parts;
     if (count > reader->parts_end - reader->parts_lent)
         return false;
     const uint8_t *input = mr_cursor_place(cursor, false).input;
-    const struct mr_span only = {0, message->size};
+    const struct mr_span only = {0, message.size};
     const struct mr_span *spans = count > 1 ? (const struct mr_span *)input : &only;
     struct mr_part *parts = reader->parts + reader->parts_lent;
     for (uint32_t i = 0; i < count; i++)

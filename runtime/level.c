@@ -15,12 +15,12 @@ static double larger(double one, double other)
 __attribute__((no_sanitize("thread"), noinline)) static double
 fill_by_bytes(const struct mr_lane *lane, uint64_t from, uint64_t end)
 {
-    const volatile struct mr_descriptor *first = &lane->descriptors[from & lane->entry_mask];
-    const volatile struct mr_descriptor *last = &lane->descriptors[(end - 1) & lane->entry_mask];
-    if (first->large && last->large)
+    struct mr_descriptor first = mr_descriptor_of(lane, from),
+                         last = mr_descriptor_of(lane, end - 1);
+    if (first.large && last.large)
         return (double)(end - from) / MR_LARGE_SLOTS;
-    uint32_t bytes = last->at + (last->large ? 0 : last->size) - first->at;
-    uint32_t rooms = first->large || last->large ? 0 : last->room_at - first->room_at;
+    uint32_t bytes = last.at + (last.large ? 0 : last.size) - first.at;
+    uint32_t rooms = first.large || last.large ? 0 : last.room_at - first.room_at;
     return (double)mr_max(bytes, rooms) / lane->ring_bytes;
 }
 

@@ -141,9 +141,9 @@ static struct mr_held longest_waiting(const mr_pipeline *pipeline)
     for (uint32_t i = pipeline->source_count; i--;) {
         const mr_writer *writer = pipeline->writers[i];
         uint64_t first = mr_lane_delivered(&writer->lane), end = mr_lane_accepted(&writer->lane);
-        if (first == end || mr_writer_descriptor(writer, first)->time_ns > oldest_ns)
+        if (first == end || mr_descriptor_of(&writer->lane.shared, first).time_ns > oldest_ns)
             continue;
-        oldest_ns = mr_writer_descriptor(writer, first)->time_ns;
+        oldest_ns = mr_descriptor_of(&writer->lane.shared, first).time_ns;
         held = (struct mr_held){i, (uint32_t)(end - first), first, end - 1};
     }
     return held;

@@ -34,6 +34,7 @@ struct mr_writer {
     bool has_fd;
 };
 
+/* The place of a descriptor, which a message in a sheaf leaves unused. */
 static inline struct mr_descriptor *mr_writer_descriptor(const mr_writer *writer, uint64_t sequence)
 {
     return &writer->lane.shared.descriptors[sequence & writer->lane.shared.entry_mask];

@@ -82,46 +82,6 @@ static void a_lane_that_empties_starts_again_at_the_front(void **state)
     assert_int_equal(rig_end(rig).passed, 180 + count);
 }
 
-#define BURST 300
-
-static uint8_t pattern[80000];
-
-/* Its bytes start at any alignment. */
-static struct mr_message burst_member(uint64_t burst, size_t index)
-{
-    static const size_t sizes[] = {15, 16, 17, 48, 64, 100, 1023, 1024, 2048, 7001, 70001};
-    size_t size = sizes[burst % COUNT_OF(sizes)];
-    uint64_t number = burst * BURST + index;
-    return (struct mr_message){.data = pattern + number % 997,
-                               .size = size > 2048 && index > 6 ? 32 : size - (index == 200),
-                               .tag = ~number,
-                               .time_ns = number + 1};
-}
-
-/* The reader stays a burst behind, so the lane never rewinds, and most of the ring is poured. */
-static void bursts_of_like_messages_arrive_whole_all_round_the_ring(void **state)
-{
-    (void)state;
-    struct rig rig = rig_start((struct mr_options){.ring_bytes = 2 * MIB}, "", 0);
-    struct mr_message messages[BURST];
-    fill_random(pattern, sizeof pattern, 1);
-    for (uint64_t burst = 0; burst < 60; burst++) {
-        for (size_t i = 0; i < BURST; i++)
-            messages[i] = burst_member(burst, i);
-        assert_int_equal(mr_writer_write(rig.writer, messages, BURST, WAIT_MS), BURST);
-        for (size_t i = 0; burst && i < BURST; i++) {
-            struct mr_message sent = burst_member(burst - 1, i), result = borrow_one(rig.reader);
-            assert_int_equal(result.size, sent.size);
-            assert_int_equal(result.tag, sent.tag);
-            assert_int_equal(result.time_ns, sent.time_ns);
-            assert_true(memcmp(result.data, sent.data, sent.size) == 0);
-        }
-        mr_reader_release(rig.reader);
-    }
-    empty(rig, BURST);
-    assert_int_equal(rig_end(rig).passed, 60 * BURST);
-}
-
 static void all_space_comes_back_after_idleness(void **state)
 {
     (void)state;
@@ -283,7 +243,6 @@ int test_flow_main(void)
         cmocka_unit_test(numbered_messages_arrive_exactly_once_in_order),
         cmocka_unit_test(a_tiny_ring_never_shows_stale_bytes),
         cmocka_unit_test(a_lane_that_empties_starts_again_at_the_front),
-        cmocka_unit_test(bursts_of_like_messages_arrive_whole_all_round_the_ring),
         cmocka_unit_test(all_space_comes_back_after_idleness),
         cmocka_unit_test(a_merge_drains_every_source),
         cmocka_unit_test(a_merge_keeps_the_backlog_of_a_source_that_has_ended),

@@ -1,0 +1,184 @@
+/* Bursts of like messages, which a writer binds in sheaves and may pour. */
+#include "stages/fickle.h"
+#include "support.h"
+
+#include <runtime/writer.h>
+
+#define MOST_IN_BURST 300
+
+struct burst {
+    size_t count, size;
+    uint64_t tag, time_ns;
+    uint64_t tag_step, time_step; /* from each message to the next */
+};
+
+static uint8_t pattern[MIB + MOST_IN_BURST];
+
+/* Each has other bytes, at another alignment. */
+static struct mr_message member_of(struct burst burst, size_t index)
+{
+    return (struct mr_message){.data = pattern + index,
+                               .size = burst.size,
+                               .tag = burst.tag + index * burst.tag_step,
+                               .time_ns = burst.time_ns + index * burst.time_step};
+}
+
+static void write_burst(struct rig rig, struct burst burst)
+{
+    struct mr_message messages[MOST_IN_BURST];
+    for (size_t i = 0; i < burst.count; i++)
+        messages[i] = member_of(burst, i);
+    assert_int_equal(mr_writer_write(rig.writer, messages, burst.count, WAIT_MS), burst.count);
+}
+
+static void assert_is(struct mr_message result, struct mr_message sent, int add)
+{
+    assert_int_equal(result.size, sent.size);
+    assert_int_equal(result.tag, sent.tag);
+    assert_int_equal(result.time_ns, sent.time_ns);
+    uint8_t wrong = 0;
+    for (size_t at = 0; at < sent.size; at++)
+        wrong |= ((const uint8_t *)result.data)[at] ^ (((const uint8_t *)sent.data)[at] + add);
+    assert_int_equal(wrong, 0);
+}
+
+/* Its borrows begin and end anywhere in a sheaf. */
+static void read_burst(mr_reader *reader, struct burst burst, int add)
+{
+    struct mr_message results[37];
+    for (size_t i = 0; i < burst.count; mr_reader_release(reader)) {
+        int count = ok(
+            mr_reader_borrow(reader, results, mr_min(burst.count - i, COUNT_OF(results)), WAIT_MS));
+        for (int k = 0; k < count; k++)
+            assert_is(results[k], member_of(burst, i++), add);
+    }
+}
+
+static bool ends_in_a_sheaf(struct rig rig)
+{
+    return mr_sheaf_of(&rig.writer->lane.shared, rig.writer->committed - MR_SHEAF_MESSAGES);
+}
+
+/* It fills a fifth of the ring's bytes or entries at most. */
+static struct burst random_burst(uint64_t *random, size_t ring_bytes)
+{
+    static const size_t sizes[] = {0, 15, 16, 17, 48, 64, 100, 1023, 1024, 7001, 16384, 70001};
+    struct burst burst = {.size = sizes[next_random(random) % COUNT_OF(sizes)] % (ring_bytes / 8)};
+    size_t most = mr_min(ring_bytes / 5 / (burst.size + 256), MOST_IN_BURST);
+    burst.count = 1 + next_random(random) % most;
+    burst.tag = next_random(random);
+    burst.time_ns = 1 + next_random(random) / 2;
+    burst.tag_step = next_random(random) % 5 == 0;
+    burst.time_step = next_random(random) % 5 == 0;
+    return burst;
+}
+
+/* The reader stays a burst behind, so the lane never rewinds. */
+static void stream_bursts(uint32_t ring_bytes, const char *stages, int add, uint64_t seed)
+{
+    struct rig rig = rig_start((struct mr_options){.ring_bytes = ring_bytes}, stages, 0);
+    struct burst behind = {0};
+    uint64_t total = 0, with_sheaves = 0;
+    for (int round = 0; round < 240 / SLOWNESS; round++) {
+        struct burst burst = random_burst(&seed, ring_bytes);
+        write_burst(rig, burst);
+        with_sheaves += ends_in_a_sheaf(rig);
+        read_burst(rig.reader, behind, add);
+        behind = burst;
+        total += burst.count;
+    }
+    read_burst(rig.reader, behind, add);
+    assert_true(with_sheaves > 0);
+    assert_int_equal(rig_end(rig).passed, total);
+}
+
+static void bursts_arrive_whole_all_round_the_ring(void **state)
+{
+    (void)state;
+    stream_bursts(65536, "", 0, 1);
+    stream_bursts(65536, "scramble scramble", 2, 2);
+    stream_bursts(2 * MIB, "", 0, 3);
+    stream_bursts(2 * MIB, "scramble", 1, 4);
+}
+
+/* It is long enough to be divided, and has so few messages that several cuts fall in each sheaf. */
+static void a_backlog_is_not_divided_within_a_sheaf(void **state)
+{
+    (void)state;
+    const struct burst bursts[] = {
+        {32, 40, 1, 1, 0, 0}, {8, MIB, 2, 2, 0, 0}, {40, 40, 3, 3, 0, 0}};
+    struct rig rig = rig_start((struct mr_options){0}, "", 0);
+    ok(mr_pipeline_pause(rig.pipeline));
+    for (size_t i = 0; i < COUNT_OF(bursts); i++)
+        write_burst(rig, bursts[i]);
+    assert_true(ends_in_a_sheaf(rig));
+    mr_pipeline_resume(rig.pipeline);
+    for (size_t i = 0; i < COUNT_OF(bursts); i++)
+        read_burst(rig.reader, bursts[i], 0);
+    assert_int_equal(rig_end(rig).passed, 80);
+}
+
+/* After 7 others, a job of the usual length would end in a sheaf, and leave too few for the next.
+ */
+static void a_job_does_not_end_within_a_sheaf(void **state)
+{
+    (void)state;
+    const struct burst few = {7, 24, 1, 1, 0, 0}, some = {265, 24, 2, 2, 0, 0};
+    const struct burst rest = {256, 24, 3, 3, 0, 0};
+    struct rig rig = rig_start((struct mr_options){0}, "", 0);
+    write_burst(rig, few);
+    read_burst(rig.reader, few, 0);
+    ok(mr_pipeline_pause(rig.pipeline));
+    write_burst(rig, some);
+    write_burst(rig, rest);
+    mr_pipeline_resume(rig.pipeline);
+    read_burst(rig.reader, some, 0);
+    read_burst(rig.reader, rest, 0);
+    assert_int_equal(rig_end(rig).passed, 528);
+}
+
+static void each_message_released_from_a_sheaf_makes_space_for_one(void **state)
+{
+    (void)state;
+    const struct burst full = {256, 64, 1, 1, 0, 0}, one = {1, 64, 2, 2, 0, 0};
+    struct rig rig = rig_start((struct mr_options){.ring_bytes = 65536}, "scramble", 0);
+    write_burst(rig, full);
+    for (size_t i = 0; i < full.count; i++) {
+        assert_fails(mr_writer_send(rig.writer, pattern, 64, 0), MR_EAGAIN, "full");
+        assert_is(borrow_one(rig.reader), member_of(full, i), 1);
+        mr_reader_release(rig.reader);
+        write_burst(rig, one);
+    }
+    for (size_t i = 0; i < full.count; i++)
+        read_burst(rig.reader, one, 1);
+    assert_int_equal(rig_end(rig).passed, 2 * full.count);
+}
+
+static void a_sheaf_that_fails_comes_back_as_it_was_written(void **state)
+{
+    (void)state;
+    const struct burst failing = {50, 100, FICKLE_FAIL, 1, 0, 0};
+    mr_reader *letters;
+    struct rig rig = rig_make((struct mr_options){0}, "scramble fickle", 0);
+    ok(mr_reader_open(rig.pipeline, MR_READ_DEAD_LETTERS, &letters));
+    ok(mr_pipeline_start(rig.pipeline));
+    write_burst(rig, failing);
+    assert_true(ends_in_a_sheaf(rig));
+    read_burst(letters, failing, 0);
+    struct mr_message none;
+    assert_int_equal(mr_reader_borrow(rig.reader, &none, 1, 0), MR_EAGAIN);
+    assert_int_equal(rig_end(rig).failed, failing.count);
+}
+
+int test_bursts_main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(bursts_arrive_whole_all_round_the_ring),
+        cmocka_unit_test(a_backlog_is_not_divided_within_a_sheaf),
+        cmocka_unit_test(a_job_does_not_end_within_a_sheaf),
+        cmocka_unit_test(each_message_released_from_a_sheaf_makes_space_for_one),
+        cmocka_unit_test(a_sheaf_that_fails_comes_back_as_it_was_written),
+    };
+    fill_random(pattern, sizeof pattern, 1);
+    return run_on_backend(tests);
+}
