@@ -4,7 +4,7 @@
 
 #include "writer.h"
 
-#define MR_PREFETCH_BYTES 2048
+#define MR_PREFETCH_BYTES 8192 /* beyond a short burst, whose commit waits for all its lines */
 #define MR_PREFETCH_DESCRIPTORS 96
 #define MR_LINE_BYTES 64
 

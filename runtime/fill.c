@@ -115,42 +115,53 @@ static void describe_in_sheaves(const mr_writer *writer, const struct mr_message
     describe_each(writer, messages, i, count);
 }
 
-__attribute__((noinline)) static void copy_alike(uint8_t *restrict to, size_t size,
-                                                 const struct mr_message *restrict messages,
-                                                 size_t count)
-{
-    for (size_t i = 0; i < count; i++, to += mr_padded(size))
-        copy_bytes(to, messages[i].data, size);
-}
-
-__attribute__((noinline)) static void pour_alike(uint8_t *restrict to, size_t size,
-                                                 const struct mr_message *restrict messages,
-                                                 size_t count)
-{
-    for (size_t i = 0; i < count; i++, to += mr_padded(size))
-        mr_pour(to, messages[i].data, size);
-    mr_pour_end();
-}
-
 static inline bool is_like(const struct mr_message *message, uint64_t size)
 {
     return message->size == size && !message->parts;
 }
 
-/* Describes those that are like the latest claim, up to `most`. Returns how many. */
-static size_t describe_alike(const mr_writer *writer, const struct mr_message *messages,
-                             size_t most)
+static size_t count_alike(const struct mr_message *messages, size_t most, size_t size)
 {
-    uint64_t size = writer->last_size, differences = 0;
     size_t count = 0;
-    for (; count < most && is_like(&messages[count], size); count++)
-        differences |=
-            (messages[count].tag ^ messages->tag) | (messages[count].time_ns ^ messages->time_ns);
-    if (count >= MR_SHEAF_MESSAGES && !differences && writer->lane.shared.sheaves)
-        describe_in_sheaves(writer, messages, count);
-    else
-        describe_each(writer, messages, 0, count);
+    while (count < most && is_like(&messages[count], size))
+        count++;
     return count;
+}
+
+struct run {
+    size_t count;
+    uint64_t differences; /* 0 if they have one tag and one time */
+};
+
+/* Copying waits for memory, so comparing in the same loop is free. */
+__attribute__((always_inline)) static inline struct run
+fill_run(uint8_t *restrict to, size_t size, const struct mr_message *restrict messages, size_t most,
+         bool pours)
+{
+    const struct mr_message *each = messages, *end = messages + most;
+    uint64_t tag = messages->tag, time_ns = messages->time_ns, differences = 0;
+    for (; each < end && is_like(each, size); each++, to += mr_padded(size)) {
+        differences |= (each->tag ^ tag) | (each->time_ns ^ time_ns);
+        if (pours)
+            mr_pour(to, each->data, size);
+        else
+            copy_bytes(to, each->data, size);
+    }
+    if (pours)
+        mr_pour_end();
+    return (struct run){(size_t)(each - messages), differences};
+}
+
+__attribute__((noinline)) static struct run copy_run(uint8_t *to, size_t size,
+                                                     const struct mr_message *messages, size_t most)
+{
+    return fill_run(to, size, messages, most, false);
+}
+
+__attribute__((noinline)) static struct run pour_run(uint8_t *to, size_t size,
+                                                     const struct mr_message *messages, size_t most)
+{
+    return fill_run(to, size, messages, most, true);
 }
 
 /* How many of `count` pieces of `bytes` fit from `at`, before the ring's end and what is in use. */
@@ -176,9 +187,15 @@ size_t mr_fill_alike(mr_writer *writer, const struct mr_message *messages, size_
         fitting(most, 1, (uint32_t)next->sequence, (uint32_t)freed.sequence, lane->entry_mask + 1);
     most = fitting(most, bytes, next->at, freed.at, ring);
     most = fitting(most, room, next->room_at, freed.room_at, ring);
-    count = describe_alike(writer, messages, most);
-    (size >= 16 && should_pour(writer, count * bytes) ? pour_alike : copy_alike)(
-        lane->host_bytes + (next->at & (ring - 1)), size, messages, count);
+    bool pours = size >= 16 && should_pour(writer, most * bytes) &&
+                 should_pour(writer, count_alike(messages, most, size) * bytes);
+    struct run run = (pours ? pour_run : copy_run)(lane->host_bytes + (next->at & (ring - 1)), size,
+                                                   messages, most);
+    count = run.count;
+    if (count >= MR_SHEAF_MESSAGES && !run.differences && lane->sheaves)
+        describe_in_sheaves(writer, messages, count);
+    else
+        describe_each(writer, messages, 0, count);
     next->sequence += count;
     next->at += (uint32_t)count * bytes;
     next->room_at += (uint32_t)count * room;

@@ -1,6 +1,7 @@
 #include "lend_plain.h"
 
 #define PREFETCH_ENTRIES 96
+#define PREFETCH_OUTPUTS 64
 
 /* Entries whose outputs lie alike: at the same offset from their inputs, or from their rooms. They
  * are all in one sheaf, or all in none. */
@@ -11,6 +12,7 @@ struct run {
     const uint8_t *base;
     uint32_t mask;
     uint32_t stride; /* between the outputs of a sheaf */
+    size_t ahead;    /* the messages by which it may prefetch those */
     uint64_t sequence, tail;
 };
 
@@ -43,7 +45,7 @@ __attribute__((always_inline)) static inline size_t lend_run(struct run *run, bo
     const struct mr_result *result = run->results, *end = result + run->count;
     const uint8_t *base = run->base;
     const uint32_t mask = run->mask, offset = result->span.at, outcome = outcome_of(result);
-    const size_t stride = is_sheaf ? run->stride : 0;
+    const size_t stride = is_sheaf ? run->stride : 0, ahead = run->ahead * stride;
     uint64_t sequence = run->sequence, tail = run->tail;
     struct mr_part *part = parts;
     for (; result < end; result++, input += !is_sheaf, base += stride, sequence++) {
@@ -59,7 +61,7 @@ __attribute__((always_inline)) static inline size_t lend_run(struct run *run, bo
         }
         uint32_t at = is_sheaf ? 0 : (is_in_room ? input->room_at : input->at) & mask;
         *part = (struct mr_part){base + at, result->span.size};
-        __builtin_prefetch(part->data);
+        __builtin_prefetch(base + at + ahead);
         out->data = part->data;
         out->size = part->size;
         out->parts = part++;
@@ -92,8 +94,8 @@ __attribute__((noinline)) static size_t lend_sheaf(struct run *run, struct mr_me
     return lend_run(run, true, false, out, parts);
 }
 
-/* Lends a run that has only its sequence, count and tail so far. It is empty if its first entry is
- * large. */
+/* Lends a run that has only its sequence, count, ahead and tail so far. It is empty if its first
+ * entry is large. */
 static inline size_t lend_next(const struct mr_lane *lane, struct run *run, struct mr_message *out,
                                struct mr_part *parts)
 {
@@ -135,6 +137,7 @@ size_t mr_lend_plain(mr_reader *reader, struct mr_cursor *cursor, struct mr_mess
         if (first->parts != 1 || !mr_cursor_follows(cursor, *first))
             break;
         run.sequence = sequence;
+        run.ahead = end - sequence >= PREFETCH_OUTPUTS + MR_SHEAF_MESSAGES ? PREFETCH_OUTPUTS : 0;
         run.count = mr_min(mr_min(end, mr_sheaf_end(sequence)) - sequence, capacity - count);
         count += lend_next(lane, &run, out + count, reader->parts + reader->parts_lent + count);
         if (run.count == 0)
