@@ -115,15 +115,10 @@ static void describe_in_sheaves(const mr_writer *writer, const struct mr_message
     describe_each(writer, messages, i, count);
 }
 
-static inline bool is_like(const struct mr_message *message, uint64_t size)
-{
-    return message->size == size && !message->parts;
-}
-
 static size_t count_alike(const struct mr_message *messages, size_t most, size_t size)
 {
     size_t count = 0;
-    while (count < most && is_like(&messages[count], size))
+    while (count < most && mr_message_is_like(&messages[count], size))
         count++;
     return count;
 }
@@ -140,7 +135,7 @@ fill_run(uint8_t *restrict to, size_t size, const struct mr_message *restrict me
 {
     const struct mr_message *each = messages, *end = messages + most;
     uint64_t tag = messages->tag, time_ns = messages->time_ns, differences = 0;
-    for (; each < end && is_like(each, size); each++, to += mr_padded(size)) {
+    for (; each < end && mr_message_is_like(each, size); each++, to += mr_padded(size)) {
         differences |= (each->tag ^ tag) | (each->time_ns ^ time_ns);
         if (pours)
             mr_pour(to, each->data, size);
@@ -178,7 +173,7 @@ size_t mr_fill_alike(mr_writer *writer, const struct mr_message *messages, size_
     uint64_t size = writer->last_size;
     uint32_t bytes = (uint32_t)mr_padded(size), room = (uint32_t)writer->last_room_bytes;
     uint32_t ring = lane->ring_bytes;
-    if (writer->last_parts != 1 || !is_like(messages, size) ||
+    if (writer->last_parts != 1 ||
         mr_max(size, writer->last_room_bytes) > mr_min(ring / 4, SHORT_BYTES))
         return 0;
     size_t most = mr_min(count, MOST_ALIKE);

@@ -11,6 +11,11 @@ static inline uint64_t mr_message_time(const struct mr_message *message, uint64_
     return message->time_ns == MR_TIME_ZERO ? 0 : message->time_ns ? message->time_ns : now_ns;
 }
 
+static inline bool mr_message_is_like(const struct mr_message *message, uint64_t size)
+{
+    return message->size == size && !message->parts;
+}
+
 /* Fills the writer's latest claim, which is at `data`. */
 void mr_fill(const mr_writer *writer, uint8_t *data, const struct mr_message *message,
              uint64_t parts);

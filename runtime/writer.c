@@ -181,7 +181,8 @@ int mr_writer_write(mr_writer *writer, const struct mr_message *messages, size_t
     uint32_t commit_at = writer->next.at, larges = writer->larges;
     count = mr_min(count, INT_MAX);
     for (size_t i = 0; i < count && rc >= 0;) {
-        size_t alike = count > 1 ? mr_fill_alike(writer, &messages[i], count - i) : 0;
+        bool may_run = count > 1 && mr_message_is_like(&messages[i], writer->last_size);
+        size_t alike = may_run ? mr_fill_alike(writer, &messages[i], count - i) : 0;
         rc = alike ? 0 : put(writer, &messages[i], timeout_ms, &deadline_ns);
         i += mr_max(alike, 1);
         if (rc == 0 &&
