@@ -62,16 +62,12 @@ void mr_claim_rewind(mr_writer *writer)
     writer->freed = *next;
 }
 
-static uint64_t room_bytes(mr_writer *writer, const struct mr_request *request)
+uint64_t mr_claim_learn_room(mr_writer *writer, uint64_t size, uint64_t parts)
 {
-    const mr_pipeline *pipeline = writer->pipeline;
-    if (request->span_bytes != writer->last_size || request->parts != writer->last_parts) {
-        writer->last_size = request->span_bytes;
-        writer->last_parts = request->parts;
-        writer->last_room_bytes = mr_room_bytes(&pipeline->chain, (uint32_t)request->span_bytes,
-                                                (uint32_t)request->parts);
-    }
-    return writer->last_room_bytes;
+    uint64_t room = mr_room_bytes(&writer->pipeline->chain, (uint32_t)size, (uint32_t)parts);
+    if (parts == 1 && size < MR_KNOWN_SIZES && room <= MR_MAX_ROOM_BYTES)
+        writer->known_rooms[size] = (uint32_t)room + 1;
+    return room;
 }
 
 /* A message never wraps: it skips to the start of the ring instead. */
@@ -159,7 +155,8 @@ static int claim_large(mr_writer *writer, const struct mr_request *request, uint
 int mr_claim(mr_writer *writer, const struct mr_request *request, uint8_t **data)
 {
     const struct mr_lane *lane = &writer->lane.shared;
-    uint64_t bytes = mr_padded(request->span_bytes), room = room_bytes(writer, request);
+    uint64_t bytes = mr_padded(request->span_bytes),
+             room = mr_claim_room(writer, request->span_bytes, request->parts);
     if (mr_max(bytes, room) > writer->lane.most_bytes)
         return claim_large(writer, request, room, data);
     uint32_t at = unwrapped(writer->next.at, (uint32_t)bytes, lane->ring_bytes);

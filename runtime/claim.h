@@ -17,6 +17,16 @@ struct mr_request {
 int mr_claim_check_open(const mr_writer *writer);
 int mr_claim_check_limits(const mr_writer *writer, const struct mr_request *request);
 
+uint64_t mr_claim_learn_room(mr_writer *writer, uint64_t size, uint64_t parts);
+
+/* What the stages may make of a message. Working that out takes longer than a short copy. */
+static inline uint64_t mr_claim_room(mr_writer *writer, uint64_t size, uint64_t parts)
+{
+    uint32_t known = parts == 1 && size < MR_KNOWN_SIZES ? writer->known_rooms[size] : 0;
+    return __builtin_expect(known != 0, true) ? known - 1
+                                              : mr_claim_learn_room(writer, size, parts);
+}
+
 /* Describes the writer's next message, and gives the place for its bytes. Or MR_EAGAIN. */
 int mr_claim(mr_writer *writer, const struct mr_request *request, uint8_t **data);
 

@@ -91,6 +91,7 @@ int mr_writer_commit(mr_writer *writer)
         return 0;
     if (writer->lane.dealer)
         mr_deal(writer);
+    /* The swap is also the fence for what was poured. */
     if (!atomic_compare_exchange_strong(writer->lane.accepted, &before, writer->next.sequence)) {
         writer->next.sequence = writer->committed;
         return mr_claim_check_open(writer);

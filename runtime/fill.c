@@ -4,10 +4,9 @@
 #include "pour.h"
 
 #define SHORT_BYTES 16384
-#define MOST_ALIKE 256
 #define PREFETCH_SHEAVES 8
 #define COLD_BYTES (512U << 10) /* a writer that rewinds keeps no more of its ring in the cache */
-#define LEAST_POUR_BYTES 6144   /* fewer do not pay for the fence */
+#define LEAST_POUR_BYTES 4096   /* fewer do not pay for the wait at the commit */
 
 /* memcpy() spends longer choosing a method than a short copy takes, and waits for each line that
  * it writes. Over long copies the processor does better by itself. */
@@ -41,12 +40,10 @@ static bool should_pour(const mr_writer *writer, size_t bytes)
 
 static inline void fill_part(const mr_writer *writer, uint8_t *to, struct mr_part part)
 {
-    if (!should_pour(writer, part.size)) {
+    if (should_pour(writer, part.size))
+        mr_pour(to, part.data, part.size);
+    else
         copy_bytes(to, part.data, part.size);
-        return;
-    }
-    mr_pour(to, part.data, part.size);
-    mr_pour_end();
 }
 
 void mr_fill(const mr_writer *writer, uint8_t *data, const struct mr_message *message,
@@ -70,129 +67,145 @@ void mr_fill(const mr_writer *writer, uint8_t *data, const struct mr_message *me
     table[parts - 1].size |= MR_LAST_PART;
 }
 
-/* ---- Messages that are alike ----
+/* ---- Plain messages ----
  * Each loop keeps its addresses in registers. Where a processor does not speculate past stores, as
  * under some hypervisors, an address that is loaded holds up every later load. */
 
-/* The descriptor of the message so many after the writer's next. */
-static inline struct mr_descriptor descriptor_for(const mr_writer *writer,
-                                                  const struct mr_message *message, size_t index)
-{
-    return (struct mr_descriptor){
-        .tag = message->tag,
-        .time_ns = mr_message_time(message, writer->time_ns),
-        .at = writer->next.at + (uint32_t)(index * mr_padded(writer->last_size)),
-        .size = (uint32_t)writer->last_size,
-        .room_at = writer->next.room_at + (uint32_t)(index * writer->last_room_bytes),
-        .parts = 1,
-    };
-}
-
-__attribute__((noinline)) static void describe_each(const mr_writer *restrict writer,
-                                                    const struct mr_message *restrict messages,
-                                                    size_t first, size_t end)
-{
-    struct mr_descriptor *restrict to = mr_writer_descriptor(writer, writer->next.sequence);
-    for (size_t i = first; i < end; i++) {
-        to[i] = descriptor_for(writer, &messages[i], i);
-        mr_prefetch_descriptor(&to[i]);
-    }
-}
-
-/* For messages that have one tag and one time too. */
-static void describe_in_sheaves(const mr_writer *writer, const struct mr_message *messages,
-                                size_t count)
-{
-    uint64_t sequence = writer->next.sequence;
-    size_t i = mr_min(-sequence % MR_SHEAF_MESSAGES, count);
-    describe_each(writer, messages, 0, i);
-    for (; i + MR_SHEAF_MESSAGES <= count; i += MR_SHEAF_MESSAGES) {
-        struct mr_sheaf *sheaf = mr_lane_sheaf(&writer->lane.shared, sequence + i);
-        sheaf->first = descriptor_for(writer, messages, i);
-        sheaf->band = (struct mr_band){mr_sheaf_end(sequence + i), writer->last_room_bytes};
-        __builtin_prefetch(sheaf + PREFETCH_SHEAVES, 1);
-    }
-    describe_each(writer, messages, i, count);
-}
-
-static size_t count_alike(const struct mr_message *messages, size_t most, size_t size)
-{
-    size_t count = 0;
-    while (count < most && mr_message_is_like(&messages[count], size))
-        count++;
-    return count;
-}
-
-struct run {
-    size_t count;
-    uint64_t differences; /* 0 if they have one tag and one time */
+/* The space after the writer's latest claim, up to the rings' ends and what is in use. */
+struct space {
+    uint8_t *to;
+    uint32_t bytes, room_bytes;
+    uint32_t most_bytes; /* of a plain message */
 };
 
-/* Copying waits for memory, so comparing in the same loop is free. */
-__attribute__((always_inline)) static inline struct run
-fill_run(uint8_t *restrict to, size_t size, const struct mr_message *restrict messages, size_t most,
-         bool pours)
+static uint32_t space_in(uint32_t ring_bytes, uint32_t at, uint32_t freed)
 {
-    const struct mr_message *each = messages, *end = messages + most;
-    uint64_t tag = messages->tag, time_ns = messages->time_ns, differences = 0;
-    for (; each < end && mr_message_is_like(each, size); each++, to += mr_padded(size)) {
-        differences |= (each->tag ^ tag) | (each->time_ns ^ time_ns);
+    return ring_bytes - (uint32_t)mr_max(at - freed, at & (ring_bytes - 1));
+}
+
+static inline void advance(struct mr_position *next, struct space *space, uint32_t count,
+                           uint32_t bytes, uint32_t room_bytes)
+{
+    next->sequence += count;
+    next->at += bytes;
+    next->room_at += room_bytes;
+    space->to += bytes;
+    space->bytes -= bytes;
+    space->room_bytes -= room_bytes;
+}
+
+static inline struct mr_descriptor descriptor_for(const struct mr_message *message, uint64_t size,
+                                                  struct mr_position place, uint64_t now_ns)
+{
+    return (struct mr_descriptor){.tag = message->tag,
+                                  .time_ns = mr_message_time(message, now_ns),
+                                  .at = place.at,
+                                  .size = (uint32_t)size,
+                                  .room_at = place.room_at,
+                                  .parts = 1};
+}
+
+/* Returns how many. */
+__attribute__((always_inline)) static inline size_t fill_each(mr_writer *writer,
+                                                              struct space *whole,
+                                                              const struct mr_message *messages,
+                                                              size_t count, bool pours)
+{
+    struct mr_position next = writer->next;
+    struct space space = *whole;
+    struct mr_descriptor *descriptor = mr_writer_descriptor(writer, next.sequence);
+    const struct mr_message *each = messages;
+    for (; each < messages + count; each++, descriptor++) {
+        struct mr_part part = {each->data, each->size};
+        if (__builtin_expect(each->parts && each->part_count, false))
+            part = each->part_count == 1 ? *each->parts : (struct mr_part){NULL, UINT32_MAX};
+        if (part.size > space.most_bytes)
+            break;
+        uint64_t bytes = mr_padded(part.size), room = mr_claim_room(writer, part.size, 1);
+        if (bytes > space.bytes || room > mr_min(space.room_bytes, writer->lane.most_bytes))
+            break;
+        *descriptor = descriptor_for(each, part.size, next, writer->time_ns);
+        mr_prefetch_descriptor(descriptor);
         if (pours)
-            mr_pour(to, each->data, size);
+            mr_pour(space.to, part.data, part.size);
         else
-            copy_bytes(to, each->data, size);
+            copy_bytes(space.to, part.data, part.size);
+        advance(&next, &space, 1, (uint32_t)bytes, (uint32_t)room);
     }
-    if (pours)
-        mr_pour_end();
-    return (struct run){(size_t)(each - messages), differences};
+    writer->next = next;
+    *whole = space;
+    return (size_t)(each - messages);
 }
 
-__attribute__((noinline)) static struct run copy_run(uint8_t *to, size_t size,
-                                                     const struct mr_message *messages, size_t most)
+static inline uint64_t difference(const struct mr_message *one, const struct mr_message *other)
 {
-    return fill_run(to, size, messages, most, false);
+    return (one->size ^ other->size) | (one->tag ^ other->tag) | (one->time_ns ^ other->time_ns) |
+           (uintptr_t)other->parts;
 }
 
-__attribute__((noinline)) static struct run pour_run(uint8_t *to, size_t size,
-                                                     const struct mr_message *messages, size_t most)
+/* Returns whether they made a sheaf. Otherwise it has done nothing. */
+__attribute__((always_inline)) static inline bool
+fill_sheaf(mr_writer *writer, struct space *space, const struct mr_message *messages, bool pours)
 {
-    return fill_run(to, size, messages, most, true);
+    const struct mr_message first = *messages, *end = messages + MR_SHEAF_MESSAGES;
+    if (difference(&first, end - 1) || first.size > space->most_bytes)
+        return false;
+    uint64_t bytes = mr_padded(first.size), room = mr_claim_room(writer, first.size, 1);
+    if (MR_SHEAF_MESSAGES * bytes > space->bytes || MR_SHEAF_MESSAGES * room > space->room_bytes)
+        return false;
+    for (const struct mr_message *each = messages; each < end; each++)
+        if (difference(&first, each))
+            return false;
+    uint8_t *to = space->to;
+    for (const struct mr_message *each = messages; each < end; each++, to += bytes) {
+        if (pours)
+            mr_pour(to, each->data, first.size);
+        else
+            copy_bytes(to, each->data, first.size);
+    }
+    struct mr_sheaf *sheaf = mr_lane_sheaf(&writer->lane.shared, writer->next.sequence);
+    sheaf->first = descriptor_for(&first, first.size, writer->next, writer->time_ns);
+    sheaf->band = (struct mr_band){mr_sheaf_end(writer->next.sequence), room};
+    __builtin_prefetch(sheaf + PREFETCH_SHEAVES, 1);
+    advance(&writer->next, space, MR_SHEAF_MESSAGES, (uint32_t)(MR_SHEAF_MESSAGES * bytes),
+            (uint32_t)(MR_SHEAF_MESSAGES * room));
+    return true;
 }
 
-/* How many of `count` pieces of `bytes` fit from `at`, before the ring's end and what is in use. */
-static size_t fitting(size_t count, uint32_t bytes, uint32_t at, uint32_t freed, uint32_t ring)
+/* Goes from one multiple of a sheaf's length to the next, so no step passes the last entry. */
+__attribute__((always_inline)) static inline size_t fill_steps(mr_writer *writer,
+                                                               struct space space,
+                                                               const struct mr_message *messages,
+                                                               size_t count, bool pours)
 {
-    uint32_t space = ring - (uint32_t)mr_max(at - freed, at & (ring - 1));
-    return count * bytes <= space ? count : space / bytes;
+    const uint8_t *start = space.to;
+    size_t done = 0;
+    for (bool is_whole = true; is_whole && done < count && space.to - start < MR_COMMIT_BYTES;) {
+        uint64_t sequence = writer->next.sequence;
+        size_t step = mr_min(mr_sheaf_end(sequence) - sequence, count - done), taken = step;
+        if (step < MR_SHEAF_MESSAGES || !writer->lane.shared.sheaves ||
+            !fill_sheaf(writer, &space, messages + done, pours))
+            taken = fill_each(writer, &space, messages + done, step, pours);
+        is_whole = taken == step;
+        done += taken;
+    }
+    return done;
 }
 
-size_t mr_fill_alike(mr_writer *writer, const struct mr_message *messages, size_t count)
+size_t mr_fill_plain(mr_writer *writer, const struct mr_message *messages, size_t count)
 {
     const struct mr_lane *lane = &writer->lane.shared;
-    struct mr_position *next = &writer->next, freed = writer->freed;
-    uint64_t size = writer->last_size;
-    uint32_t bytes = (uint32_t)mr_padded(size), room = (uint32_t)writer->last_room_bytes;
-    uint32_t ring = lane->ring_bytes;
-    if (writer->last_parts != 1 ||
-        mr_max(size, writer->last_room_bytes) > mr_min(ring / 4, SHORT_BYTES))
-        return 0;
-    size_t most = mr_min(count, MOST_ALIKE);
-    most = most * bytes <= MR_COMMIT_BYTES ? most : MR_COMMIT_BYTES / bytes;
-    most =
-        fitting(most, 1, (uint32_t)next->sequence, (uint32_t)freed.sequence, lane->entry_mask + 1);
-    most = fitting(most, bytes, next->at, freed.at, ring);
-    most = fitting(most, room, next->room_at, freed.room_at, ring);
-    bool pours = size >= 16 && should_pour(writer, most * bytes) &&
-                 should_pour(writer, count_alike(messages, most, size) * bytes);
-    struct run run = (pours ? pour_run : copy_run)(lane->host_bytes + (next->at & (ring - 1)), size,
-                                                   messages, most);
-    count = run.count;
-    if (count >= MR_SHEAF_MESSAGES && !run.differences && lane->sheaves)
-        describe_in_sheaves(writer, messages, count);
-    else
-        describe_each(writer, messages, 0, count);
-    next->sequence += count;
-    next->at += (uint32_t)count * bytes;
-    next->room_at += (uint32_t)count * room;
-    return count;
+    struct mr_position next = writer->next, freed = writer->freed;
+    const struct space space = {
+        .to = lane->host_bytes + (next.at & (lane->ring_bytes - 1)),
+        .bytes = space_in(lane->ring_bytes, next.at, freed.at),
+        .room_bytes = space_in(lane->ring_bytes, next.room_at, freed.room_at),
+        .most_bytes = (uint32_t)mr_min(mr_min(writer->lane.most_bytes, SHORT_BYTES),
+                                       writer->pipeline->settings.max_message_bytes),
+    };
+    count = mr_min(count, lane->entry_mask + 1 - (next.sequence - freed.sequence));
+    size_t size = messages->parts && messages->part_count ? messages->parts->size : messages->size;
+    if (should_pour(writer, count * mr_min(size, SHORT_BYTES)))
+        return fill_steps(writer, space, messages, count, true);
+    return fill_steps(writer, space, messages, count, false);
 }

@@ -11,18 +11,13 @@ static inline uint64_t mr_message_time(const struct mr_message *message, uint64_
     return message->time_ns == MR_TIME_ZERO ? 0 : message->time_ns ? message->time_ns : now_ns;
 }
 
-static inline bool mr_message_is_like(const struct mr_message *message, uint64_t size)
-{
-    return message->size == size && !message->parts;
-}
-
 /* Fills the writer's latest claim, which is at `data`. */
 void mr_fill(const mr_writer *writer, uint8_t *data, const struct mr_message *message,
              uint64_t parts);
 
-/* Claims and fills the first of the messages, for as long as they are like the latest claim and
- * need no wrap and no fresh look at the readers. That takes a third of the time. Returns how many.
- */
-size_t mr_fill_alike(mr_writer *writer, const struct mr_message *messages, size_t count);
+/* Claims and fills the first of the messages, for as long as they are short and of one part, and
+ * need no wrap and no fresh look at the readers. That takes a fraction of the time. Returns how
+ * many. */
+size_t mr_fill_plain(mr_writer *writer, const struct mr_message *messages, size_t count);
 
 #endif

@@ -1,5 +1,8 @@
 /* Pouring: storing past the cache. An ordinary store first fetches its line, which for a ring that
- * is out of the cache takes longer than the store, and fetches nothing that anyone will read. */
+ * is out of the cache takes longer than the store, and fetches nothing that anyone will read.
+ *
+ * What is poured is out of order with other stores until a locked instruction. The swap of every
+ * commit is one, and waits about 250 ns for it. */
 #ifndef MILLRACE_RUNTIME_POUR_H
 #define MILLRACE_RUNTIME_POUR_H
 
@@ -14,25 +17,31 @@ static inline void mr_pour_16(void *to, const void *from)
 {
     _mm_stream_si128(to, _mm_loadu_si128(from));
 }
-
-/* What is poured is out of order with every other store until this. It takes about 250 ns. */
-static inline void mr_pour_end(void)
-{
-    _mm_sfence();
-}
 #else
 static inline void mr_pour_16(void *to, const void *from)
 {
     memcpy(to, from, 16);
 }
-
-static inline void mr_pour_end(void)
-{
-}
 #endif
 
-/* `to` is aligned to 16, and `size` is at least that. The padding is poured too, as zeros, since
- * one ordinary store would fetch the line after all. */
+/* Pours the last `count` of `size` bytes, and zeros up to 16. */
+static inline void mr_pour_tail(uint8_t *to, const uint8_t *from, size_t size, size_t count)
+{
+    typedef uint64_t pair_t __attribute__((vector_size(16)));
+    __extension__ unsigned __int128 tail = 0;
+    if (size >= sizeof tail) {
+        memcpy(&tail, from + size - sizeof tail, sizeof tail);
+        tail >>= 8 * (sizeof tail - count);
+    } else {
+        for (size_t i = size; i--;)
+            tail = tail << 8 | from[i];
+    }
+    const pair_t pair = {(uint64_t)tail, (uint64_t)(tail >> 64)};
+    mr_pour_16(to, &pair);
+}
+
+/* `to` is aligned to 16. The padding is poured too, since one ordinary store would fetch the line
+ * after all. */
 static inline void mr_pour(uint8_t *restrict to, const uint8_t *restrict from, size_t size)
 {
     size_t at = 0;
@@ -44,11 +53,8 @@ static inline void mr_pour(uint8_t *restrict to, const uint8_t *restrict from, s
     }
     for (; at + 16 <= size; at += 16)
         mr_pour_16(to + at, from + at);
-    if (at == size)
-        return;
-    uint8_t end[32] = {0};
-    memcpy(end, from + size - 16, 16);
-    mr_pour_16(to + at, end + 16 - (size - at));
+    if (at < size)
+        mr_pour_tail(to + at, from, size, size - at);
 }
 
 #endif

@@ -27,7 +27,6 @@ int mr_writer_open(mr_pipeline *pipeline, mr_writer **out)
     writer->pipeline = pipeline;
     writer->lane.shared.ring_bytes = pipeline->settings.ring_bytes;
     writer->lane.accepted = &writer->lane.own_accepted;
-    writer->last_parts = UINT64_MAX;
     writer->index = pipeline->writer_count;
     pipeline->writers[pipeline->writer_count++] = writer;
     pipeline->open_lanes++;
@@ -181,10 +180,9 @@ int mr_writer_write(mr_writer *writer, const struct mr_message *messages, size_t
     uint32_t commit_at = writer->next.at, larges = writer->larges;
     count = mr_min(count, INT_MAX);
     for (size_t i = 0; i < count && rc >= 0;) {
-        bool may_run = count > 1 && mr_message_is_like(&messages[i], writer->last_size);
-        size_t alike = may_run ? mr_fill_alike(writer, &messages[i], count - i) : 0;
-        rc = alike ? 0 : put(writer, &messages[i], timeout_ms, &deadline_ns);
-        i += mr_max(alike, 1);
+        size_t plain = count > 1 ? mr_fill_plain(writer, &messages[i], count - i) : 0;
+        rc = plain ? 0 : put(writer, &messages[i], timeout_ms, &deadline_ns);
+        i += mr_max(plain, 1);
         if (rc == 0 &&
             (writer->next.at - commit_at >= MR_COMMIT_BYTES || writer->larges != larges)) {
             commit_at = writer->next.at;

@@ -6,6 +6,8 @@
 #include "latency.h"
 #include "pipeline.h"
 
+#define MR_KNOWN_SIZES 2048
+
 /* Places in a lane's rings. All run freely, and are masked at use. */
 struct mr_position {
     uint64_t sequence;
@@ -30,8 +32,8 @@ struct mr_writer {
     uint32_t larges;
     uint32_t looked_at;          /* `next.at` when it last tried to rewind */
     uint32_t lap, express_words; /* of the latest express message */
-    uint64_t last_size, last_parts, last_room_bytes;
     bool has_fd;
+    uint32_t known_rooms[MR_KNOWN_SIZES]; /* 1 more than the room of one part of each size, or 0 */
 };
 
 /* The place of a descriptor, which a message in a sheaf leaves unused. */

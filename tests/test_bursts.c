@@ -1,4 +1,4 @@
-/* Bursts of like messages, which a writer binds in sheaves and may pour. */
+/* Bursts of messages, which a writer may pour, and binds in sheaves if they are alike. */
 #include "stages/fickle.h"
 #include "support.h"
 
@@ -10,6 +10,7 @@ struct burst {
     size_t count, size;
     uint64_t tag, time_ns;
     uint64_t tag_step, time_step; /* from each message to the next */
+    bool is_ragged;               /* only the first has the full size */
 };
 
 static uint8_t pattern[MIB + MOST_IN_BURST];
@@ -18,7 +19,8 @@ static uint8_t pattern[MIB + MOST_IN_BURST];
 static struct mr_message member_of(struct burst burst, size_t index)
 {
     return (struct mr_message){.data = pattern + index,
-                               .size = burst.size,
+                               .size =
+                                   burst.size - burst.is_ragged * (index * 7919 % (burst.size + 1)),
                                .tag = burst.tag + index * burst.tag_step,
                                .time_ns = burst.time_ns + index * burst.time_step};
 }
@@ -70,6 +72,7 @@ static struct burst random_burst(uint64_t *random, size_t ring_bytes)
     burst.time_ns = 1 + next_random(random) / 2;
     burst.tag_step = next_random(random) % 5 == 0;
     burst.time_step = next_random(random) % 5 == 0;
+    burst.is_ragged = next_random(random) % 4 == 0;
     return burst;
 }
 
@@ -105,8 +108,9 @@ static void bursts_arrive_whole_all_round_the_ring(void **state)
 static void a_backlog_is_not_divided_within_a_sheaf(void **state)
 {
     (void)state;
-    const struct burst bursts[] = {
-        {32, 40, 1, 1, 0, 0}, {8, MIB, 2, 2, 0, 0}, {40, 40, 3, 3, 0, 0}};
+    const struct burst bursts[] = {{32, 40, .tag = 1, .time_ns = 1},
+                                   {8, MIB, .tag = 2, .time_ns = 2},
+                                   {40, 40, .tag = 3, .time_ns = 3}};
     struct rig rig = rig_start((struct mr_options){0}, "", 0);
     ok(mr_pipeline_pause(rig.pipeline));
     for (size_t i = 0; i < COUNT_OF(bursts); i++)
@@ -123,8 +127,9 @@ static void a_backlog_is_not_divided_within_a_sheaf(void **state)
 static void a_job_does_not_end_within_a_sheaf(void **state)
 {
     (void)state;
-    const struct burst few = {7, 24, 1, 1, 0, 0}, some = {265, 24, 2, 2, 0, 0};
-    const struct burst rest = {256, 24, 3, 3, 0, 0};
+    const struct burst few = {7, 24, .tag = 1, .time_ns = 1},
+                       some = {265, 24, .tag = 2, .time_ns = 2};
+    const struct burst rest = {256, 24, .tag = 3, .time_ns = 3};
     struct rig rig = rig_start((struct mr_options){0}, "", 0);
     write_burst(rig, few);
     read_burst(rig.reader, few, 0);
@@ -140,7 +145,8 @@ static void a_job_does_not_end_within_a_sheaf(void **state)
 static void each_message_released_from_a_sheaf_makes_space_for_one(void **state)
 {
     (void)state;
-    const struct burst full = {256, 64, 1, 1, 0, 0}, one = {1, 64, 2, 2, 0, 0};
+    const struct burst full = {256, 64, .tag = 1, .time_ns = 1},
+                       one = {1, 64, .tag = 2, .time_ns = 2};
     struct rig rig = rig_start((struct mr_options){.ring_bytes = 65536}, "scramble", 0);
     write_burst(rig, full);
     for (size_t i = 0; i < full.count; i++) {
@@ -157,7 +163,7 @@ static void each_message_released_from_a_sheaf_makes_space_for_one(void **state)
 static void a_sheaf_that_fails_comes_back_as_it_was_written(void **state)
 {
     (void)state;
-    const struct burst failing = {50, 100, FICKLE_FAIL, 1, 0, 0};
+    const struct burst failing = {50, 100, .tag = FICKLE_FAIL, .time_ns = 1};
     mr_reader *letters;
     struct rig rig = rig_make((struct mr_options){0}, "scramble fickle", 0);
     ok(mr_reader_open(rig.pipeline, MR_READ_DEAD_LETTERS, &letters));
