@@ -76,6 +76,7 @@ struct space {
     uint8_t *to;
     uint32_t bytes, room_bytes;
     uint32_t most_bytes; /* of a plain message */
+    bool pours;
 };
 
 static uint32_t space_in(uint32_t ring_bytes, uint32_t at, uint32_t freed)
@@ -94,22 +95,22 @@ static inline void advance(struct mr_position *next, struct space *space, uint32
     space->room_bytes -= room_bytes;
 }
 
-static inline struct mr_descriptor descriptor_for(const struct mr_message *message, uint64_t size,
-                                                  struct mr_position place, uint64_t now_ns)
+/* Field by field, since a compiler would make the whole on the stack, and wait to read it back. */
+static inline void describe(struct mr_descriptor *to, const struct mr_message *message,
+                            uint64_t size, struct mr_position place, uint64_t now_ns)
 {
-    return (struct mr_descriptor){.tag = message->tag,
-                                  .time_ns = mr_message_time(message, now_ns),
-                                  .at = place.at,
-                                  .size = (uint32_t)size,
-                                  .room_at = place.room_at,
-                                  .parts = 1};
+    to->tag = message->tag;
+    to->time_ns = mr_message_time(message, now_ns);
+    to->at = place.at;
+    to->size = (uint32_t)size;
+    to->room_at = place.room_at;
+    to->parts = 1;
+    to->seat = to->large = 0;
 }
 
-/* Returns how many. */
-__attribute__((always_inline)) static inline size_t fill_each(mr_writer *writer,
-                                                              struct space *whole,
-                                                              const struct mr_message *messages,
-                                                              size_t count, bool pours)
+/* Gives each message a descriptor, up to the end of their array at most. Returns how many. */
+__attribute__((noinline)) static size_t fill_each(mr_writer *writer, struct space *whole,
+                                                  const struct mr_message *messages, size_t count)
 {
     struct mr_position next = writer->next;
     struct space space = *whole;
@@ -124,9 +125,9 @@ __attribute__((always_inline)) static inline size_t fill_each(mr_writer *writer,
         uint64_t bytes = mr_padded(part.size), room = mr_claim_room(writer, part.size, 1);
         if (bytes > space.bytes || room > mr_min(space.room_bytes, writer->lane.most_bytes))
             break;
-        *descriptor = descriptor_for(each, part.size, next, writer->time_ns);
+        describe(descriptor, each, part.size, next, writer->time_ns);
         mr_prefetch_descriptor(descriptor);
-        if (pours)
+        if (space.pours)
             mr_pour(space.to, part.data, part.size);
         else
             copy_bytes(space.to, part.data, part.size);
@@ -137,75 +138,99 @@ __attribute__((always_inline)) static inline size_t fill_each(mr_writer *writer,
     return (size_t)(each - messages);
 }
 
-static inline uint64_t difference(const struct mr_message *one, const struct mr_message *other)
+static inline bool is_like(const struct mr_message *one, const struct mr_message *model)
 {
-    return (one->size ^ other->size) | (one->tag ^ other->tag) | (one->time_ns ^ other->time_ns) |
-           (uintptr_t)other->parts;
+    return !((one->size ^ model->size) | (one->tag ^ model->tag) | (one->time_ns ^ model->time_ns) |
+             (uintptr_t)one->parts);
 }
 
-/* Returns whether they made a sheaf. Otherwise it has done nothing. */
-__attribute__((always_inline)) static inline bool
-fill_sheaf(mr_writer *writer, struct space *space, const struct mr_message *messages, bool pours)
+/* Copying waits for memory, so comparing in the same loop is free. Returns how many. */
+__attribute__((always_inline)) static inline size_t
+fill_while_alike(uint8_t *restrict to, const struct mr_message *restrict messages, size_t count,
+                 size_t size, bool pours)
 {
-    const struct mr_message first = *messages, *end = messages + MR_SHEAF_MESSAGES;
-    if (difference(&first, end - 1) || first.size > space->most_bytes)
-        return false;
-    uint64_t bytes = mr_padded(first.size), room = mr_claim_room(writer, first.size, 1);
-    if (MR_SHEAF_MESSAGES * bytes > space->bytes || MR_SHEAF_MESSAGES * room > space->room_bytes)
-        return false;
-    for (const struct mr_message *each = messages; each < end; each++)
-        if (difference(&first, each))
-            return false;
-    uint8_t *to = space->to;
-    for (const struct mr_message *each = messages; each < end; each++, to += bytes) {
+    const struct mr_message model = {
+        .size = size, .tag = messages->tag, .time_ns = messages->time_ns};
+    const struct mr_message *each = messages;
+    for (; each < messages + count && is_like(each, &model); each++, to += mr_padded(size)) {
         if (pours)
-            mr_pour(to, each->data, first.size);
+            mr_pour(to, each->data, size);
         else
-            copy_bytes(to, each->data, first.size);
+            copy_bytes(to, each->data, size);
     }
-    struct mr_sheaf *sheaf = mr_lane_sheaf(&writer->lane.shared, writer->next.sequence);
-    sheaf->first = descriptor_for(&first, first.size, writer->next, writer->time_ns);
-    sheaf->band = (struct mr_band){mr_sheaf_end(writer->next.sequence), room};
-    __builtin_prefetch(sheaf + PREFETCH_SHEAVES, 1);
-    advance(&writer->next, space, MR_SHEAF_MESSAGES, (uint32_t)(MR_SHEAF_MESSAGES * bytes),
-            (uint32_t)(MR_SHEAF_MESSAGES * room));
-    return true;
+    return (size_t)(each - messages);
 }
 
-/* Goes from one multiple of a sheaf's length to the next, so no step passes the last entry. */
-__attribute__((always_inline)) static inline size_t fill_steps(mr_writer *writer,
-                                                               struct space space,
-                                                               const struct mr_message *messages,
-                                                               size_t count, bool pours)
+__attribute__((noinline)) static size_t fill_alike(uint8_t *to, const struct mr_message *messages,
+                                                   size_t count, bool pours)
 {
-    const uint8_t *start = space.to;
-    size_t done = 0;
-    for (bool is_whole = true; is_whole && done < count && space.to - start < MR_COMMIT_BYTES;) {
-        uint64_t sequence = writer->next.sequence;
-        size_t step = mr_min(mr_sheaf_end(sequence) - sequence, count - done), taken = step;
-        if (step < MR_SHEAF_MESSAGES || !writer->lane.shared.sheaves ||
-            !fill_sheaf(writer, &space, messages + done, pours))
-            taken = fill_each(writer, &space, messages + done, step, pours);
-        is_whole = taken == step;
-        done += taken;
-    }
-    return done;
+    if (pours)
+        return fill_while_alike(to, messages, count, messages->size, true);
+    return fill_while_alike(to, messages, count, messages->size, false);
 }
 
-size_t mr_fill_plain(mr_writer *writer, const struct mr_message *messages, size_t count)
+/* How many of `count` pieces of `bytes` fit. */
+static inline size_t fitting(size_t count, uint64_t bytes, uint64_t space)
+{
+    return count * bytes <= space ? count : space / bytes;
+}
+
+/* Makes whole sheaves, from a place where one may begin. Returns how many messages. It may have
+ * copied a few more, to where they will go again. */
+static size_t fill_sheaves(mr_writer *writer, struct space *space,
+                           const struct mr_message *messages, size_t count)
+{
+    size_t size = messages->size;
+    if (count < MR_SHEAF_MESSAGES || !is_like(&messages[MR_SHEAF_MESSAGES - 1], messages) ||
+        size > space->most_bytes)
+        return 0;
+    uint64_t bytes = mr_padded(size), room = mr_claim_room(writer, size, 1);
+    count = fitting(count, bytes, mr_min(space->bytes, MR_COMMIT_BYTES));
+    count = fitting(count, room, space->room_bytes);
+    count = fill_alike(space->to, messages, count - count % MR_SHEAF_MESSAGES, space->pours);
+    count -= count % MR_SHEAF_MESSAGES;
+    for (size_t i = 0; i < count; i += MR_SHEAF_MESSAGES) {
+        struct mr_sheaf *sheaf = mr_lane_sheaf(&writer->lane.shared, writer->next.sequence);
+        describe(&sheaf->first, messages, size, writer->next, writer->time_ns);
+        sheaf->band = (struct mr_band){mr_sheaf_end(writer->next.sequence), room};
+        __builtin_prefetch(sheaf + PREFETCH_SHEAVES, 1);
+        advance(&writer->next, space, MR_SHEAF_MESSAGES, (uint32_t)(MR_SHEAF_MESSAGES * bytes),
+                (uint32_t)(MR_SHEAF_MESSAGES * room));
+    }
+    return count;
+}
+
+static struct space space_for(const mr_writer *writer, const struct mr_message *first, size_t count)
 {
     const struct mr_lane *lane = &writer->lane.shared;
     struct mr_position next = writer->next, freed = writer->freed;
-    const struct space space = {
+    size_t size = first->parts && first->part_count ? first->parts->size : first->size;
+    return (struct space){
         .to = lane->host_bytes + (next.at & (lane->ring_bytes - 1)),
         .bytes = space_in(lane->ring_bytes, next.at, freed.at),
         .room_bytes = space_in(lane->ring_bytes, next.room_at, freed.room_at),
         .most_bytes = (uint32_t)mr_min(mr_min(writer->lane.most_bytes, SHORT_BYTES),
                                        writer->pipeline->settings.max_message_bytes),
+        .pours = should_pour(writer, count * mr_min(size, SHORT_BYTES)),
     };
-    count = mr_min(count, lane->entry_mask + 1 - (next.sequence - freed.sequence));
-    size_t size = messages->parts && messages->part_count ? messages->parts->size : messages->size;
-    if (should_pour(writer, count * mr_min(size, SHORT_BYTES)))
-        return fill_steps(writer, space, messages, count, true);
-    return fill_steps(writer, space, messages, count, false);
+}
+
+size_t mr_fill_plain(mr_writer *writer, const struct mr_message *messages, size_t count)
+{
+    const struct mr_lane *lane = &writer->lane.shared;
+    count = mr_min(count, lane->entry_mask + 1 - (writer->next.sequence - writer->freed.sequence));
+    struct space space = space_for(writer, messages, count);
+    const uint8_t *start = space.to;
+    size_t done = 0;
+    while (done < count && space.to - start < MR_COMMIT_BYTES) {
+        size_t step = mr_sheaf_end(writer->next.sequence) - writer->next.sequence, taken = 0;
+        if (step == MR_SHEAF_MESSAGES && lane->sheaves)
+            taken = fill_sheaves(writer, &space, messages + done, count - done);
+        if (!taken)
+            taken = fill_each(writer, &space, messages + done, mr_min(step, count - done));
+        done += taken;
+        if (taken < step)
+            break;
+    }
+    return done;
 }

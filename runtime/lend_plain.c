@@ -125,10 +125,12 @@ size_t mr_lend_plain(mr_reader *reader, struct mr_cursor *cursor, struct mr_mess
     uint64_t sequence = cursor->tally.sequence, end = mr_min(cursor->end, cursor->abandoned);
     bool has_fates = reader->pipeline->chain.count > 1 || reader->pipeline->chain.tests;
     struct run run = {.tail = tail_of((uint16_t)(cursor - reader->cursors))};
-    size_t count = 0;
+    size_t count = 0, absorbed = 0;
     while (sequence < end && count < capacity) {
         const struct mr_result *first = &lane->results[sequence & lane->entry_mask];
-        if (first->status == MR_FILTERED) {
+        bool is_absorbed = first->status == MR_PASSED && first->parts == 0;
+        if (first->status == MR_FILTERED || is_absorbed) {
+            absorbed += is_absorbed;
             __builtin_prefetch(
                 &lane->results[mr_min(sequence + PREFETCH_ENTRIES, end - 1) & lane->entry_mask]);
             sequence++;
@@ -147,8 +149,8 @@ size_t mr_lend_plain(mr_reader *reader, struct mr_cursor *cursor, struct mr_mess
     /* A lone stage's fates are the tally itself. */
     for (uint64_t n = cursor->tally.sequence; has_fates && n < sequence; n++)
         mr_cursor_count_fate(cursor, &lane->results[n & lane->entry_mask]);
-    cursor->tally.verdicts[MR_FILTERED] += sequence - cursor->tally.sequence - count;
-    cursor->tally.verdicts[MR_PASSED] += count;
+    cursor->tally.verdicts[MR_FILTERED] += sequence - cursor->tally.sequence - count - absorbed;
+    cursor->tally.verdicts[MR_PASSED] += count + absorbed;
     cursor->tally.verdicts[MR_OUTPUT] += count;
     cursor->tally.sequence = sequence;
     reader->parts_lent += count;

@@ -1,5 +1,5 @@
-/* Lends the outputs of entries that are in the ring, and passed with one part or were filtered.
- * That is nearly all, and this way takes a fraction of the time. */
+/* Lends the outputs of entries that are in the ring, and passed with one part or none, or were
+ * filtered. That is nearly all, and this way takes a fraction of the time. */
 #ifndef MILLRACE_RUNTIME_LEND_PLAIN_H
 #define MILLRACE_RUNTIME_LEND_PLAIN_H
 
