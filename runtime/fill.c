@@ -116,6 +116,7 @@ __attribute__((noinline)) static size_t fill_each(mr_writer *writer, struct spac
     struct space space = *whole;
     struct mr_descriptor *descriptor = mr_writer_descriptor(writer, next.sequence);
     const struct mr_message *each = messages;
+    uint64_t now_ns = mr_writer_time(writer);
     for (; each < messages + count; each++, descriptor++) {
         struct mr_part part = {each->data, each->size};
         if (__builtin_expect(each->parts && each->part_count, false))
@@ -125,7 +126,7 @@ __attribute__((noinline)) static size_t fill_each(mr_writer *writer, struct spac
         uint64_t bytes = mr_padded(part.size), room = mr_claim_room(writer, part.size, 1);
         if (bytes > space.bytes || room > mr_min(space.room_bytes, writer->lane.most_bytes))
             break;
-        describe(descriptor, each, part.size, next, writer->time_ns);
+        describe(descriptor, each, part.size, next, now_ns);
         mr_prefetch_descriptor(descriptor);
         if (space.pours)
             mr_pour(space.to, part.data, part.size);
@@ -191,7 +192,7 @@ static size_t fill_sheaves(mr_writer *writer, struct space *space,
     count -= count % MR_SHEAF_MESSAGES;
     for (size_t i = 0; i < count; i += MR_SHEAF_MESSAGES) {
         struct mr_sheaf *sheaf = mr_lane_sheaf(&writer->lane.shared, writer->next.sequence);
-        describe(&sheaf->first, messages, size, writer->next, writer->time_ns);
+        describe(&sheaf->first, messages, size, writer->next, mr_writer_time(writer));
         sheaf->band = (struct mr_band){mr_sheaf_end(writer->next.sequence), room};
         __builtin_prefetch(sheaf + PREFETCH_SHEAVES, 1);
         advance(&writer->next, space, MR_SHEAF_MESSAGES, (uint32_t)(MR_SHEAF_MESSAGES * bytes),

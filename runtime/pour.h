@@ -33,6 +33,7 @@ static inline void mr_pour_tail(uint8_t *to, const uint8_t *from, size_t size, s
         memcpy(&tail, from + size - sizeof tail, sizeof tail);
         tail >>= 8 * (sizeof tail - count);
     } else {
+#pragma GCC unroll 1
         for (size_t i = size; i--;)
             tail = tail << 8 | from[i];
     }

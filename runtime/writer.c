@@ -72,7 +72,7 @@ uint64_t mr_writer_released(const mr_writer *writer)
     return least;
 }
 
-static uint64_t epoch_ns(void)
+uint64_t mr_epoch_ns(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
@@ -81,7 +81,7 @@ static uint64_t epoch_ns(void)
 
 int mr_writer_mark(mr_writer *writer, uint64_t marker)
 {
-    const struct mr_request request = {.tag = marker, .time_ns = epoch_ns()};
+    const struct mr_request request = {.tag = marker, .time_ns = mr_epoch_ns()};
     uint8_t *data;
     int rc = mr_claim(writer, &request, &data);
     rc = rc == MR_EAGAIN ? mr_claim_by(writer, &request, MR_NEVER, &data) : rc;
@@ -106,7 +106,7 @@ int mr_writer_reserve(mr_writer *writer, size_t size, uint64_t tag, void **data,
         return mr_require_own(writer->pipeline);
     bool is_first = writer->next.sequence == writer->committed;
     if (is_first)
-        writer->time_ns = epoch_ns();
+        writer->time_ns = mr_epoch_ns();
     struct mr_request request = {size, size, 1, tag, writer->time_ns};
     uint8_t *place = NULL;
     int rc = mr_claim_check_open(writer);
@@ -119,10 +119,10 @@ int mr_writer_reserve(mr_writer *writer, size_t size, uint64_t tag, void **data,
     return conclude(writer, rc);
 }
 
-static struct mr_request request_for(const mr_writer *writer, const struct mr_message *message)
+static struct mr_request request_for(mr_writer *writer, const struct mr_message *message)
 {
     struct mr_request request = {message->size, message->size, 1, message->tag,
-                                 mr_message_time(message, writer->time_ns)};
+                                 mr_message_time(message, mr_writer_time(writer))};
     if (!message->parts || message->part_count == 0)
         return request;
     request.parts = message->part_count;
@@ -176,7 +176,7 @@ int mr_writer_write(mr_writer *writer, const struct mr_message *messages, size_t
         prefetch_bell(writer);
         mr_claim_rewind(writer);
     }
-    writer->time_ns = epoch_ns();
+    writer->time_ns = 0;
     uint32_t commit_at = writer->next.at, larges = writer->larges;
     count = mr_min(count, INT_MAX);
     for (size_t i = 0; i < count && rc >= 0;) {

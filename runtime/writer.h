@@ -42,6 +42,16 @@ static inline struct mr_descriptor *mr_writer_descriptor(const mr_writer *writer
     return &writer->lane.shared.descriptors[sequence & writer->lane.shared.entry_mask];
 }
 
+uint64_t mr_epoch_ns(void);
+
+/* The time of this call's messages. The clock is read late, so that a pour can drain meanwhile. */
+static inline uint64_t mr_writer_time(mr_writer *writer)
+{
+    if (!writer->time_ns)
+        writer->time_ns = mr_epoch_ns();
+    return writer->time_ns;
+}
+
 /* How many of the lane's messages every reader has released. */
 uint64_t mr_writer_released(const mr_writer *writer);
 
