@@ -4,6 +4,8 @@
 
 #include <runtime/writer.h>
 
+#include <stdio.h>
+
 #define MOST_IN_BURST 300
 
 struct burst {
@@ -160,6 +162,33 @@ static void each_message_released_from_a_sheaf_makes_space_for_one(void **state)
     assert_int_equal(rig_end(rig).passed, 2 * full.count);
 }
 
+static void a_filter_takes_some_messages_of_a_sheaf_and_leaves_others(void **state)
+{
+    (void)state;
+    const struct burst burst = {MOST_IN_BURST, 5, .tag = 1, .time_ns = 1};
+    char stages[256];
+    snprintf(stages, sizeof stages, "match:%s scramble", file_of("A\nB\nC\nD\nE\nF\n", 12));
+    struct rig rig = rig_start((struct mr_options){0}, stages, 0);
+    write_burst(rig, burst);
+    assert_true(ends_in_a_sheaf(rig));
+    struct mr_message results[MOST_IN_BURST];
+    size_t wanted = 0, count = 0;
+    for (size_t i = 0; i < burst.count; i++) {
+        bool matches = false;
+        for (size_t at = i; at < i + burst.size; at++)
+            matches |= pattern[at] >= 'A' && pattern[at] <= 'F';
+        if (!matches)
+            continue;
+        if (wanted == count)
+            count += (size_t)ok(
+                mr_reader_borrow(rig.reader, results + count, MOST_IN_BURST - count, WAIT_MS));
+        assert_int_equal(results[wanted].sequence, i);
+        assert_is(results[wanted++], member_of(burst, i), 1);
+    }
+    assert_in_range(wanted, 10, burst.count - 10);
+    assert_int_equal(rig_end(rig).filtered, burst.count - wanted);
+}
+
 static void a_sheaf_that_fails_comes_back_as_it_was_written(void **state)
 {
     (void)state;
@@ -183,6 +212,7 @@ int test_bursts_main(void)
         cmocka_unit_test(a_backlog_is_not_divided_within_a_sheaf),
         cmocka_unit_test(a_job_does_not_end_within_a_sheaf),
         cmocka_unit_test(each_message_released_from_a_sheaf_makes_space_for_one),
+        cmocka_unit_test(a_filter_takes_some_messages_of_a_sheaf_and_leaves_others),
         cmocka_unit_test(a_sheaf_that_fails_comes_back_as_it_was_written),
     };
     fill_random(pattern, sizeof pattern, 1);

@@ -17,6 +17,12 @@ static void stall_if_asked(_Atomic uint64_t *stall_us)
         nap_us(atomic_exchange(stall_us, 0));
 }
 
+/* In every other burst all have one time, so that they can go in sheaves. */
+static uint64_t time_of(uint64_t id)
+{
+    return 1 + (id / BURST % 2 ? id - id % BURST : id);
+}
+
 /* ---- Writing ---- */
 
 /* The tag is the oldest version that a message may see. */
@@ -34,7 +40,7 @@ static void write_burst(struct lane *lane, size_t count)
                                        .parts = content->part_count > 1 ? content->parts : NULL,
                                        .part_count = content->part_count,
                                        .tag = version,
-                                       .time_ns = id + i + 1};
+                                       .time_ns = time_of(id + i)};
     }
     for (size_t done = 0; done < count;)
         done += (size_t)must(mr_writer_write(lane->writer, burst + done, count - done, PATIENCE_MS),
@@ -110,7 +116,7 @@ static void check_output(struct audit *audit, struct track *track, const struct 
     content_of(id, &content);
     if (track->awaits_verdict || content_is_filtered(&content))
         fail(ID_FORMAT " has an output too many", ID_WORDS(id));
-    if (!skipped && result->time_ns != id + 1)
+    if (!skipped && result->time_ns != time_of(id))
         fail(ID_FORMAT " has the time of another", ID_WORDS(id));
     uint64_t version =
         content_check(id, &content, result->parts + skipped, result->part_count - skipped);
