@@ -6,6 +6,9 @@
 #define BYTES_PER_ENTRY 256
 #define MAX_ENTRIES (1U << 18) /* well inside a head's count */
 
+_Static_assert(MR_LEAST_RING_BYTES / BYTES_PER_ENTRY >= MR_SHEAF_MESSAGES,
+               "writers and readers step a sheaf at a time, and never look for the last entry");
+
 struct mr_lane_sizes mr_lane_measure(size_t ring_bytes, const struct mr_chain *chain, bool flushes,
                                      uint32_t seats)
 {

@@ -149,7 +149,7 @@ static int check(const struct mr_settings *settings)
     if (settings->blocks > MAX_BLOCKS && settings->blocks != MR_ALL)
         return mr_fail(MR_EINVAL, "blocks: %u is over the limit of %d", settings->blocks,
                        MAX_BLOCKS);
-    if (!is_power_of_two(settings->ring_bytes) || settings->ring_bytes < 4 * KIB ||
+    if (!is_power_of_two(settings->ring_bytes) || settings->ring_bytes < MR_LEAST_RING_BYTES ||
         settings->ring_bytes > GIB)
         return mr_fail(MR_EINVAL, "ring: %u bytes is not a power of two from 4KiB to 1GiB",
                        settings->ring_bytes);

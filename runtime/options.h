@@ -7,6 +7,7 @@
 #include "sleep.h"
 
 #define MR_DEFAULT_LEASE_NS (10 * MR_MS)
+#define MR_LEAST_RING_BYTES 4096
 
 struct mr_settings {
     enum mr_backend backend;
