@@ -1,4 +1,4 @@
-/* Finds a message's descriptor, which is its own or follows from its sheaf's. */
+/* Where a message's sheaf would be, and how its descriptor follows from that. */
 #ifndef MILLRACE_KERNELS_SHEAF_H
 #define MILLRACE_KERNELS_SHEAF_H
 

@@ -30,6 +30,15 @@ static inline void copy_bytes(uint8_t *restrict to, const uint8_t *restrict from
     memcpy(to + size - 16, from + size - 16, 16);
 }
 
+__attribute__((always_inline)) static inline void put_bytes(uint8_t *to, const uint8_t *from,
+                                                            size_t size, bool pours)
+{
+    if (pours)
+        mr_pour(to, from, size);
+    else
+        copy_bytes(to, from, size);
+}
+
 static bool should_pour(const mr_writer *writer, size_t bytes)
 {
     uint32_t offset = writer->next.at & (writer->lane.shared.ring_bytes - 1);
@@ -40,10 +49,7 @@ static bool should_pour(const mr_writer *writer, size_t bytes)
 
 static inline void fill_part(const mr_writer *writer, uint8_t *to, struct mr_part part)
 {
-    if (should_pour(writer, part.size))
-        mr_pour(to, part.data, part.size);
-    else
-        copy_bytes(to, part.data, part.size);
+    put_bytes(to, part.data, part.size, should_pour(writer, part.size));
 }
 
 void mr_fill(const mr_writer *writer, uint8_t *data, const struct mr_message *message,
@@ -128,10 +134,7 @@ __attribute__((noinline)) static size_t fill_each(mr_writer *writer, struct spac
             break;
         describe(descriptor, each, part.size, next, now_ns);
         mr_prefetch_descriptor(descriptor);
-        if (space.pours)
-            mr_pour(space.to, part.data, part.size);
-        else
-            copy_bytes(space.to, part.data, part.size);
+        put_bytes(space.to, part.data, part.size, space.pours);
         advance(&next, &space, 1, (uint32_t)bytes, (uint32_t)room);
     }
     writer->next = next;
@@ -153,12 +156,8 @@ fill_while_alike(uint8_t *restrict to, const struct mr_message *restrict message
     const struct mr_message model = {
         .size = size, .tag = messages->tag, .time_ns = messages->time_ns};
     const struct mr_message *each = messages;
-    for (; each < messages + count && is_like(each, &model); each++, to += mr_padded(size)) {
-        if (pours)
-            mr_pour(to, each->data, size);
-        else
-            copy_bytes(to, each->data, size);
-    }
+    for (; each < messages + count && is_like(each, &model); each++, to += mr_padded(size))
+        put_bytes(to, each->data, size, pours);
     return (size_t)(each - messages);
 }
 
