@@ -205,6 +205,25 @@ static void a_sheaf_that_fails_comes_back_as_it_was_written(void **state)
     assert_int_equal(rig_end(rig).failed, failing.count);
 }
 
+static void sheaves_count_in_the_fill_and_come_back_after_an_abort(void **state)
+{
+    (void)state;
+    const struct burst burst = {32, 1024, .tag = 1, .time_ns = 1};
+    mr_reader *letters;
+    struct rig rig = rig_make((struct mr_options){.ring_bytes = 65536}, "", 0);
+    ok(mr_reader_open(rig.pipeline, MR_READ_DEAD_LETTERS, &letters));
+    ok(mr_pipeline_start(rig.pipeline));
+    ok(mr_pipeline_pause(rig.pipeline));
+    write_burst(rig, burst);
+    assert_true(ends_in_a_sheaf(rig));
+    struct mr_source_counters source = {.struct_size = sizeof source};
+    ok(mr_source_counters(rig.pipeline, 0, &source));
+    assert_true(source.fill == 0.5);
+    mr_pipeline_stop(rig.pipeline, MR_ABORT);
+    read_burst(letters, burst, 0);
+    assert_int_equal(rig_end(rig).dropped, burst.count);
+}
+
 int test_bursts_main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -214,6 +233,7 @@ int test_bursts_main(void)
         cmocka_unit_test(each_message_released_from_a_sheaf_makes_space_for_one),
         cmocka_unit_test(a_filter_takes_some_messages_of_a_sheaf_and_leaves_others),
         cmocka_unit_test(a_sheaf_that_fails_comes_back_as_it_was_written),
+        cmocka_unit_test(sheaves_count_in_the_fill_and_come_back_after_an_abort),
     };
     fill_random(pattern, sizeof pattern, 1);
     return run_on_backend(tests);

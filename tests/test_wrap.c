@@ -96,6 +96,28 @@ static void a_stream_with_large_messages_crosses_the_wraps(void **state)
     end_past_the_wrap(rig, sent);
 }
 
+/* Its sheaves lie on both sides of the wraps of the sequence and of both rings. */
+static void sheaves_cross_the_wraps(void **state)
+{
+    (void)state;
+    static uint8_t bytes[256];
+    struct mr_message burst[128];
+    struct rig rig = aged_rig((struct mr_options){.ring_bytes = 65536}, "scramble");
+    fill_random(bytes, sizeof bytes, 1);
+    for (size_t i = 0; i < COUNT_OF(burst); i++)
+        burst[i] = (struct mr_message){.data = bytes + i, .size = 100};
+    assert_int_equal(mr_writer_write(rig.writer, burst, COUNT_OF(burst), WAIT_MS), COUNT_OF(burst));
+    assert_non_null(mr_sheaf_of(&rig.writer->lane.shared, SEQUENCE + 8));
+    assert_non_null(mr_sheaf_of(&rig.writer->lane.shared, SEQUENCE + 100));
+    for (size_t i = 0; i < COUNT_OF(burst); i++) {
+        struct mr_message result = borrow_one(rig.reader);
+        assert_true(result.sequence == SEQUENCE + i && result.size == burst[i].size);
+        for (size_t at = 0; at < result.size; at++)
+            assert_int_equal(((const uint8_t *)result.data)[at], (uint8_t)(bytes[i + at] + 1));
+    }
+    end_past_the_wrap(rig, COUNT_OF(burst));
+}
+
 static void a_cancel_and_an_abort_count_rightly_across_the_wraps(void **state)
 {
     (void)state;
@@ -117,6 +139,7 @@ int test_wrap_main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(lone_messages_cross_the_wraps),
         cmocka_unit_test(a_stream_with_large_messages_crosses_the_wraps),
+        cmocka_unit_test(sheaves_cross_the_wraps),
         cmocka_unit_test(a_cancel_and_an_abort_count_rightly_across_the_wraps),
     };
     return run_on_backend(tests);
