@@ -13,6 +13,7 @@
 struct sender {
     struct mr_socket socket;
     struct mr_outbox outbox;
+    struct mr_retained retained;
     uint64_t queue_limit_bytes;
     bool is_pub, has_warned;
     bool is_refused;      /* by the socket, at the latest send */
@@ -55,6 +56,7 @@ static int sender_open(struct mr_port *port, const struct mr_spec *spec)
     if (!sender)
         return mr_fail(MR_ENOMEM, "no memory");
     struct mr_socket *socket = &sender->socket;
+    sender->outbox.retained = &sender->retained;
     sender->is_pub = strcmp(spec->kind, "pub") == 0;
     port->is_lossy = sender->is_pub && !mr_spec_value(spec, "full");
     sender->queue_limit_bytes = port->is_lossy ? LOSSY_QUEUE_BYTES : DEFAULT_QUEUE_BYTES;
@@ -100,7 +102,7 @@ static void take_subscriptions(struct sender *sender)
 static void look_at_peers(struct mr_port *port)
 {
     struct sender *sender = port->self;
-    uint64_t pending = mr_outbox_pending(&sender->outbox);
+    uint64_t pending = mr_outbox_most_pending(&sender->outbox);
     sender->tries = 0;
     mr_socket_events(&sender->socket);
     if (sender->is_pub)
@@ -165,6 +167,7 @@ static int sender_send(struct mr_port *port, const struct mr_message *message)
 static int64_t sender_flush(struct mr_port *port)
 {
     struct sender *sender = port->self;
+    mr_retained_let_go(&sender->retained);
     look_at_peers(port);
     uint64_t pending = mr_outbox_pending(&sender->outbox);
     bool is_ending = port->pipeline->open_lanes == 0;

@@ -69,7 +69,7 @@ int mr_askers_find(struct mr_askers *askers, struct mr_part id, struct mr_router
 uint64_t mr_askers_unsent(const struct mr_askers *askers)
 {
     uint64_t count = 0;
-    for (const struct mr_router_client *client = askers->clients; client; client = client->next)
+    for (struct mr_router_client *client = askers->clients; client; client = client->next)
         count += mr_outbox_pending(&client->outbox);
     return count;
 }

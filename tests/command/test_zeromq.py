@@ -135,6 +135,31 @@ def test_a_slow_ipc_receiver_gets_the_tail(start, peer):
     assert millrace.wait()["sinks"][0]["sent"] == len(lines)
 
 
+def test_short_messages_that_have_left_do_not_fill_the_queue(start, peer):
+    lines = numbered(20_000, 100)
+    Path("in").write_bytes(join(lines))
+    receiver = peer(zmq.PULL, bind="ipc://out")
+    millrace = start("--in lines:in --out push:ipc://out,queue=150KiB")
+    assert [receiver.recv() for _ in lines] == lines
+    assert millrace.wait()["sinks"][0]["sent"] == len(lines)
+
+
+@pytest.mark.parametrize("hwm", [100, 3000])
+def test_a_stalled_sink_counts_the_short_messages_that_have_left(start, peer, hwm):
+    """They are all in the kernel, but for the last batch of 8 KiB that libzmq was writing."""
+    lines = numbered(20_000, 500)
+    Path("in").write_bytes(join(lines))
+    (outlet,) = free_endpoints(1)
+    receiver = peer(zmq.PULL, bind=outlet, rcvhwm=1, rcvbuf=65536)
+    millrace = start(f"--in lines:in --out push:{outlet},hwm={hwm},sndbuf=64KiB --stop-timeout 1s")
+    millrace.expect("stalled: its reader is not keeping up")
+    sent = millrace.finish(signal=SIGINT, status=1)["sinks"][0]["sent"]
+    heard = [receiver.recv() for _ in range(sent - 8192 // 500 - 2)]
+    while receiver.poll(200):
+        heard.append(receiver.recv())
+    assert 100 < len(heard) <= sent and heard == lines[: len(heard)]
+
+
 def test_a_health_check_is_not_taken_for_the_peer_leaving(start, peer):
     (outlet,) = free_endpoints(1)
     millrace = start(f"--out push:{outlet},bind,hwm=1")

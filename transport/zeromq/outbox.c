@@ -5,6 +5,7 @@
 
 #define CHUNK_BYTES 65536
 #define LINE_BYTES 64
+#define PREFETCH_BYTES 512
 #define INLINE_BYTES 32    /* libzmq keeps so few in the frame itself */
 #define OVERHEAD_BYTES 128 /* what it adds to a queued message */
 
@@ -42,11 +43,23 @@ static void return_last_frame(void *data, void *chunk)
     outbox->returned++;
 }
 
-void mr_outbox_close(struct mr_outbox *outbox)
+uint64_t mr_outbox_pending(struct mr_outbox *outbox)
+{
+    mr_retained_let_go(outbox->retained);
+    return mr_outbox_most_pending(outbox);
+}
+
+static void close_chunk(struct mr_outbox *outbox)
 {
     if (outbox->chunk)
         add_holders(outbox->chunk, outbox->chunk->lent);
     outbox->chunk = NULL;
+}
+
+void mr_outbox_close(struct mr_outbox *outbox)
+{
+    mr_retained_let_go(outbox->retained);
+    close_chunk(outbox);
 }
 
 static struct mr_chunk *new_chunk(struct mr_outbox *outbox, size_t size)
@@ -64,13 +77,14 @@ static int lend(struct mr_outbox *outbox, struct mr_part part, bool is_last, zmq
 {
     bool is_shared = part.size <= CHUNK_BYTES / 4;
     if (is_shared && (!outbox->chunk || outbox->chunk->used + part.size > CHUNK_BYTES)) {
-        mr_outbox_close(outbox);
+        close_chunk(outbox);
         outbox->chunk = new_chunk(outbox, CHUNK_BYTES);
     }
     struct mr_chunk *chunk = is_shared ? outbox->chunk : new_chunk(outbox, part.size);
     int rc = -1;
     if (chunk) {
-        void *copy = memcpy(chunk->data + chunk->used, part.data, part.size);
+        uint8_t *copy = memcpy(chunk->data + chunk->used, part.data, part.size);
+        __builtin_prefetch(copy + PREFETCH_BYTES, 1); /* libzmq's thread was the last to read it */
         rc = zmq_msg_init_data(frame, copy, part.size, is_last ? return_last_frame : return_frame,
                                chunk);
         chunk->used += part.size;
@@ -78,6 +92,8 @@ static int lend(struct mr_outbox *outbox, struct mr_part part, bool is_last, zmq
         if (!is_shared)
             add_holders(chunk, chunk->lent);
     }
+    if (rc == 0 && outbox->retained)
+        mr_retained_add(outbox->retained, frame);
     outbox->wrapped += rc == 0 && is_last;
     return rc < 0 ? mr_fail(MR_ENOMEM, "no memory to queue %zu bytes", part.size) : 0;
 }
@@ -120,17 +136,23 @@ int mr_outbox_send(struct mr_outbox *outbox, struct mr_socket *socket, const str
     return rc;
 }
 
-/* The count of returns changes with every message, on another core, so it is read only if need be.
- */
+static bool fits(const struct mr_outbox *outbox, uint64_t bytes, uint64_t limit_bytes)
+{
+    uint64_t messages = outbox->wrapped - outbox->known_returned;
+    return outbox->bytes + bytes + messages * OVERHEAD_BYTES <= limit_bytes;
+}
+
+/* The count of returns can change with every message, on another core, so it is read only if need
+ * be. */
 bool mr_outbox_has_room(struct mr_outbox *outbox, const struct mr_part *parts, size_t count,
                         uint64_t limit_bytes)
 {
-    uint64_t bytes = outbox->bytes;
+    uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         bytes += parts[i].size;
-    if (bytes + (outbox->wrapped - outbox->known_returned) * OVERHEAD_BYTES <= limit_bytes)
+    if (fits(outbox, bytes, limit_bytes))
         return true;
-    outbox->known_returned = outbox->returned;
-    uint64_t pending = outbox->wrapped - outbox->known_returned;
-    return bytes + pending * OVERHEAD_BYTES <= limit_bytes || pending == 0;
+    uint64_t pending = mr_outbox_pending(outbox);
+    outbox->known_returned = outbox->wrapped - pending;
+    return pending == 0 || fits(outbox, bytes, limit_bytes);
 }

@@ -5,6 +5,7 @@
 #ifndef MILLRACE_TRANSPORT_OUTBOX_H
 #define MILLRACE_TRANSPORT_OUTBOX_H
 
+#include "retained.h"
 #include "socket.h"
 
 /* Start it zeroed. Close the socket's context before the outbox goes. */
@@ -12,6 +13,7 @@ struct mr_outbox {
     struct mr_chunk *chunk; /* the one being filled */
     uint64_t wrapped;       /* messages */
     uint64_t known_returned;
+    struct mr_retained *retained; /* set by an owner that wants its short frames retained */
     _Atomic uint64_t bytes MR_ALIGNED(128);
     _Atomic uint64_t returned MR_ALIGNED(128); /* by libzmq: written out, or discarded */
 };
@@ -26,7 +28,11 @@ int mr_outbox_send(struct mr_outbox *outbox, struct mr_socket *socket, const str
 bool mr_outbox_has_room(struct mr_outbox *outbox, const struct mr_part *parts, size_t count,
                         uint64_t limit_bytes);
 
-static inline uint64_t mr_outbox_pending(const struct mr_outbox *outbox)
+/* The messages that libzmq still has. This lets go of the retained frames, to find out. */
+uint64_t mr_outbox_pending(struct mr_outbox *outbox);
+
+/* The same without that, so it counts every message that has a retained frame. */
+static inline uint64_t mr_outbox_most_pending(const struct mr_outbox *outbox)
 {
     return outbox->wrapped - outbox->returned;
 }
