@@ -9,6 +9,8 @@
 #define WARM_BYTES (256U << 10)    /* at the front of a ring */
 #define LOOK_GAP_BYTES (64U << 10) /* between looks at the readers, which cost a cache miss */
 #define SPINS_PER_LOOK 64          /* and cost the reader one at its next release */
+#define TIGHT_SHARE 64             /* a ring is tight with under this part of its entries spare */
+#define VAIN_PAUSE_SHARE 32        /* pauses that free nothing take this part of the time at most */
 
 static int explain_closing(const mr_writer *writer)
 {
@@ -60,6 +62,23 @@ void mr_claim_rewind(mr_writer *writer)
     next->at += -next->at & mask;
     next->room_at += -next->room_at & mask;
     writer->freed = *next;
+}
+
+/* The pause is a nanosecond for each entry, in which a quick reader frees a tenth of them. */
+void mr_claim_hang_back(mr_writer *writer)
+{
+    uint64_t entries = (uint64_t)writer->lane.shared.entry_mask + 1;
+    if (learn_what_is_freed(writer) < 0 || mr_writer_spare_entries(writer) >= entries / TIGHT_SHARE)
+        return;
+    uint64_t now_ns = mr_clock_ns(), freed = writer->freed.sequence;
+    if (now_ns < writer->next_pause_ns)
+        return;
+    struct mr_spin spin = {.shares_cores = writer->pipeline->device.shares_cores};
+    while (mr_clock_ns() - now_ns < entries && mr_spin(&spin))
+        continue;
+    learn_what_is_freed(writer);
+    if (writer->freed.sequence == freed) /* the reader is slow, or is this very thread */
+        writer->next_pause_ns = now_ns + VAIN_PAUSE_SHARE * entries;
 }
 
 uint64_t mr_claim_learn_room(mr_writer *writer, uint64_t size, uint64_t parts)

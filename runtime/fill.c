@@ -218,7 +218,7 @@ static struct space space_for(const mr_writer *writer, const struct mr_message *
 size_t mr_fill_plain(mr_writer *writer, const struct mr_message *messages, size_t count)
 {
     const struct mr_lane *lane = &writer->lane.shared;
-    count = mr_min(count, lane->entry_mask + 1 - (writer->next.sequence - writer->freed.sequence));
+    count = mr_min(count, mr_writer_spare_entries(writer));
     struct space space = space_for(writer, messages, count);
     const uint8_t *start = space.to;
     size_t done = 0;

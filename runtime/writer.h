@@ -29,6 +29,7 @@ struct mr_writer {
     struct mr_position freed; /* a cached copy of the slowest reader's */
     uint64_t committed;
     uint64_t time_ns, last_commit_ns, last_probe_ns;
+    uint64_t next_pause_ns; /* before which it does not hang back */
     uint32_t larges;
     uint32_t looked_at;          /* `next.at` when it last tried to rewind */
     uint32_t lap, express_words; /* of the latest express message */
@@ -40,6 +41,12 @@ struct mr_writer {
 static inline struct mr_descriptor *mr_writer_descriptor(const mr_writer *writer, uint64_t sequence)
 {
     return &writer->lane.shared.descriptors[sequence & writer->lane.shared.entry_mask];
+}
+
+/* As of its latest look at the readers. */
+static inline uint64_t mr_writer_spare_entries(const mr_writer *writer)
+{
+    return writer->lane.shared.entry_mask + 1 - (writer->next.sequence - writer->freed.sequence);
 }
 
 uint64_t mr_epoch_ns(void);

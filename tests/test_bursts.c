@@ -162,6 +162,32 @@ static void each_message_released_from_a_sheaf_makes_space_for_one(void **state)
     assert_int_equal(rig_end(rig).passed, 2 * full.count);
 }
 
+/* Such a writer hangs back for its reader, which here is its own thread. */
+static void a_burst_that_may_wait_takes_the_last_spare_entries(void **state)
+{
+    (void)state;
+    const struct burst most = {256, 8, .tag = 1, .time_ns = 1},
+                       few = {4, 8, .tag = 2, .time_ns = 2};
+    const size_t fills = 16;
+    struct rig rig = rig_start((struct mr_options){.ring_bytes = MIB}, "scramble", 0);
+    for (size_t i = 0; i < fills; i++)
+        write_burst(rig, most);
+    for (size_t i = 0; i < most.count; i++) {
+        assert_is(borrow_one(rig.reader), member_of(most, i), 1);
+        mr_reader_release(rig.reader);
+        if ((i + 1) % few.count == 0) {
+            write_burst(rig, few);
+            assert_fails(mr_writer_send(rig.writer, pattern, 8, 0), MR_EAGAIN, "full");
+        }
+    }
+    assert_true(rig.writer->next_pause_ns > 0);
+    for (size_t i = 1; i < fills; i++)
+        read_burst(rig.reader, most, 1);
+    for (size_t i = 0; i < most.count / few.count; i++)
+        read_burst(rig.reader, few, 1);
+    assert_int_equal(rig_end(rig).passed, (fills + 1) * most.count);
+}
+
 static void a_filter_takes_some_messages_of_a_sheaf_and_leaves_others(void **state)
 {
     (void)state;
@@ -231,6 +257,7 @@ int test_bursts_main(void)
         cmocka_unit_test(a_backlog_is_not_divided_within_a_sheaf),
         cmocka_unit_test(a_job_does_not_end_within_a_sheaf),
         cmocka_unit_test(each_message_released_from_a_sheaf_makes_space_for_one),
+        cmocka_unit_test(a_burst_that_may_wait_takes_the_last_spare_entries),
         cmocka_unit_test(a_filter_takes_some_messages_of_a_sheaf_and_leaves_others),
         cmocka_unit_test(a_sheaf_that_fails_comes_back_as_it_was_written),
         cmocka_unit_test(sheaves_count_in_the_fill_and_come_back_after_an_abort),
