@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <zmq.h>
 
+#define SMALL_BYTES 64
+#define SMALL_COUNT 1000000
 #define WHOLE_CHECK_BYTES 1024 /* larger messages are checked whole only when not timed */
 
 /* A sender or a receiver, with a context of its own as another program would have. */
@@ -19,6 +21,7 @@ struct route {
     uint64_t mask;
     size_t size;
     uint64_t count;
+    const char *prepared; /* every message of a run, for a sender that copies none; or NULL */
     void *proxy_context;
 };
 
@@ -56,6 +59,16 @@ static void *send_all(void *argument)
     return NULL;
 }
 
+static void *send_prepared(void *argument)
+{
+    const struct route *route = argument;
+    const char *body = route->prepared;
+    for (uint64_t left = route->count; left; left--, body += route->size)
+        if (zmq_send_const(route->sender.socket, body, route->size, 0) < 0)
+            die("cannot send: %s", zmq_strerror(zmq_errno()));
+    return NULL;
+}
+
 static double messages_per_s(struct route *route, size_t size, uint64_t count, bool checks_whole)
 {
     route->size = size;
@@ -63,7 +76,7 @@ static double messages_per_s(struct route *route, size_t size, uint64_t count, b
     zmq_msg_t message;
     zmq_msg_init(&message);
     double start_ns = now_ns();
-    pthread_t sender = start_on(-1, send_all, route);
+    pthread_t sender = start_on(-1, route->prepared ? send_prepared : send_all, route);
     for (uint64_t number = 0; number < count; number++) {
         if (zmq_msg_recv(&message, route->receiver.socket, 0) != (int)size)
             die("a message of %zu bytes did not come back whole", size);
@@ -120,15 +133,28 @@ static double compare(struct route *ours, struct route *proxy, const char *label
     return medians[0] / medians[1];
 }
 
+/* zmq_send() is itself the limit for small messages, so this shows what each side could carry. */
+static void compare_unhindered(struct route *ours, struct route *proxy)
+{
+    char *bodies = allocate_apart((size_t)SMALL_COUNT * SMALL_BYTES);
+    for (uint64_t number = 0; number < SMALL_COUNT; number++)
+        message_fill(bodies + number * SMALL_BYTES, SMALL_BYTES, number);
+    ours->prepared = proxy->prepared = bodies;
+    compare(ours, proxy, "64B_prepared", SMALL_BYTES, SMALL_COUNT);
+    ours->prepared = proxy->prepared = NULL;
+    free(bodies);
+}
+
 void measure_sockets(void)
 {
     struct route ours = {peer_open(ZMQ_PUSH), peer_open(ZMQ_PULL), .mask = FLIPPED};
     struct route proxy = {peer_open(ZMQ_PUSH), peer_open(ZMQ_PULL), .proxy_context = zmq_ctx_new()};
     mr_pipeline *pipeline = start_pipeline(&ours);
     pthread_t forwarder = start_on(-1, forward, &proxy);
-    double worst = compare(&ours, &proxy, "64B", 64, 1000000);
+    double worst = compare(&ours, &proxy, "64B", SMALL_BYTES, SMALL_COUNT);
     worst = fmin(worst, compare(&ours, &proxy, "1KiB", 1024, 250000));
     worst = fmin(worst, compare(&ours, &proxy, "64KiB", 65536, 10000));
+    compare_unhindered(&ours, &proxy);
     rig_end((struct rig){.pipeline = pipeline});
     zmq_ctx_term(proxy.proxy_context);
     pthread_join(forwarder, NULL);
