@@ -1,4 +1,4 @@
-/* Socket to socket over loopback TCP: Millrace, and zmq_proxy in its place. */
+/* Socket to socket over loopback TCP: Millrace, zmq_proxy in its place, and nothing between. */
 #include "bench.h"
 
 #include <math.h>
@@ -9,6 +9,8 @@
 #define SMALL_BYTES 64
 #define SMALL_COUNT 1000000
 #define WHOLE_CHECK_BYTES 1024 /* larger messages are checked whole only when not timed */
+
+enum way { OURS, PROXY, PAIR, STRAIGHT = PAIR, WAYS };
 
 /* A sender or a receiver, with a context of its own as another program would have. */
 struct peer {
@@ -114,51 +116,57 @@ static mr_pipeline *start_pipeline(const struct route *route)
     return pipeline;
 }
 
-/* The two take turns, so that a slow spell of the machine falls on both. */
-static double compare(struct route *ours, struct route *proxy, const char *label, size_t size,
+/* The first `ways` take turns, so that a slow spell of the machine falls on all. Returns Millrace's
+ * rate over the proxy's. */
+static double compare(struct route *routes, int ways, const char *label, size_t size,
                       uint64_t count)
 {
-    struct route *routes[] = {ours, proxy};
-    double rates[2][RUNS], medians[2];
-    for (int i = 0; i < 2; i++)
-        messages_per_s(routes[i], size, count / 4, true);
+    static const char *const names[WAYS] = {"zmq", "proxy", "straight"};
+    double rates[WAYS][RUNS], medians[WAYS];
+    for (int i = 0; i < ways; i++)
+        messages_per_s(&routes[i], size, count / 4, true);
     for (int run = 0; run < RUNS; run++)
-        for (int i = 0; i < 2; i++)
-            rates[i][run] = messages_per_s(routes[i], size, count, size <= WHOLE_CHECK_BYTES);
-    for (int i = 0; i < 2; i++) {
+        for (int i = 0; i < ways; i++)
+            rates[i][run] = messages_per_s(&routes[i], size, count, size <= WHOLE_CHECK_BYTES);
+    for (int i = 0; i < ways; i++) {
         char name[64];
-        snprintf(name, sizeof name, "%s_%s_kmsg_per_s", i ? "proxy" : "zmq", label);
+        snprintf(name, sizeof name, "%s_%s_kmsg_per_s", names[i], label);
         medians[i] = record(name, percentile(rates[i], RUNS, 50) / 1e3);
     }
-    return medians[0] / medians[1];
+    return medians[OURS] / medians[PROXY];
 }
 
-/* zmq_send() is itself the limit for small messages, so this shows what each side could carry. */
-static void compare_unhindered(struct route *ours, struct route *proxy)
+/* zmq_send() is itself the limit for small messages, so this shows what each way could carry. */
+static void compare_prepared(struct route *routes)
 {
     char *bodies = allocate_apart((size_t)SMALL_COUNT * SMALL_BYTES);
     for (uint64_t number = 0; number < SMALL_COUNT; number++)
         message_fill(bodies + number * SMALL_BYTES, SMALL_BYTES, number);
-    ours->prepared = proxy->prepared = bodies;
-    compare(ours, proxy, "64B_prepared", SMALL_BYTES, SMALL_COUNT);
-    ours->prepared = proxy->prepared = NULL;
+    routes[OURS].prepared = routes[PROXY].prepared = bodies;
+    compare(routes, PAIR, "64B_prepared", SMALL_BYTES, SMALL_COUNT);
+    routes[OURS].prepared = routes[PROXY].prepared = NULL;
     free(bodies);
 }
 
 void measure_sockets(void)
 {
-    struct route ours = {peer_open(ZMQ_PUSH), peer_open(ZMQ_PULL), .mask = FLIPPED};
-    struct route proxy = {peer_open(ZMQ_PUSH), peer_open(ZMQ_PULL), .proxy_context = zmq_ctx_new()};
-    mr_pipeline *pipeline = start_pipeline(&ours);
-    pthread_t forwarder = start_on(-1, forward, &proxy);
-    double worst = compare(&ours, &proxy, "64B", SMALL_BYTES, SMALL_COUNT);
-    worst = fmin(worst, compare(&ours, &proxy, "1KiB", 1024, 250000));
-    worst = fmin(worst, compare(&ours, &proxy, "64KiB", 65536, 10000));
-    compare_unhindered(&ours, &proxy);
+    struct route routes[WAYS] = {
+        [OURS] = {peer_open(ZMQ_PUSH), peer_open(ZMQ_PULL), .mask = FLIPPED},
+        [PROXY] = {peer_open(ZMQ_PUSH), peer_open(ZMQ_PULL), .proxy_context = zmq_ctx_new()},
+        [STRAIGHT] = {peer_open(ZMQ_PUSH), peer_open(ZMQ_PULL)},
+    };
+    mr_pipeline *pipeline = start_pipeline(&routes[OURS]);
+    pthread_t forwarder = start_on(-1, forward, &routes[PROXY]);
+    if (zmq_connect(routes[STRAIGHT].receiver.socket, routes[STRAIGHT].sender.endpoint) < 0)
+        die("cannot connect: %s", zmq_strerror(zmq_errno()));
+    double worst = compare(routes, WAYS, "64B", SMALL_BYTES, SMALL_COUNT);
+    worst = fmin(worst, compare(routes, PAIR, "1KiB", 1024, 250000));
+    worst = fmin(worst, compare(routes, PAIR, "64KiB", 65536, 10000));
+    compare_prepared(routes);
     rig_end((struct rig){.pipeline = pipeline});
-    zmq_ctx_term(proxy.proxy_context);
+    zmq_ctx_term(routes[PROXY].proxy_context);
     pthread_join(forwarder, NULL);
-    route_close(&ours);
-    route_close(&proxy);
+    for (int i = 0; i < WAYS; i++)
+        route_close(&routes[i]);
     headline("zmq_over_proxy", worst);
 }

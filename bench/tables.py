@@ -89,6 +89,9 @@ TEMPLATES = {
         "PUSH to PULL, 64 B | {zmq_64B_kmsg_per_s} | {proxy_64B_kmsg_per_s} | `zmq_proxy`",
         "1 KiB | {zmq_1KiB_kmsg_per_s} | {proxy_1KiB_kmsg_per_s} | the same",
         "64 KiB | {zmq_64KiB_kmsg_per_s} | {proxy_64KiB_kmsg_per_s} | the same",
+        "64 B, from a sender that copies nothing | {zmq_64B_prepared_kmsg_per_s}"
+        " | {proxy_64B_prepared_kmsg_per_s} | the same",
+        "64 B | {zmq_64B_kmsg_per_s} | {straight_64B_kmsg_per_s} | nothing between the two peers",
         "UDP, 1 KiB, under 0.01% lost | {udp_kmsg_per_s} | {recvmmsg_kmsg_per_s} sleeping,"
         " {recvmmsg_poll_kmsg_per_s} polling | a bare `recvmmsg` loop",
         "the same with `gro` | {udp_gro_kmsg_per_s} | | ",
