@@ -157,10 +157,12 @@ MR_FN void mr_guest_describe(const struct mr_block *block, uint32_t index, uint3
     uint64_t first = block->memory->ledger.tracks[index].cut;
     for (uint32_t i = block->group.lane; i < 2 * count; i += block->group.width) {
         struct mr_descriptor message;
-        const struct mr_band none = {0, 0};
         uint64_t n = first + i / 2;
-        if (!mr_fetch_half(lane, n, none, i % 2, &message))
+        mr_fetch_half(&lane->descriptors[n & lane->entry_mask], i % 2, &message);
+        if (i % 2 == 0) {
+            mr_item_label(mr_lane_item(lane, n), &message);
             continue;
+        }
         mr_item_accept(mr_lane_item(lane, n), lane, &message);
         *mr_extents(lane, n) = mr_extents_make(&block->memory->plan, lane, &message);
     }

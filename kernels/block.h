@@ -10,6 +10,7 @@
 #include "express.h"
 
 #define MR_BATCH_MESSAGES 512U
+#define MR_FETCH_MESSAGES 512U
 #define MR_JOB_WINDOW 32 /* the oldest jobs, which the leader watches */
 #define MR_NO_PLACES UINT64_MAX
 
@@ -78,6 +79,7 @@ struct mr_block_memory {
         mr_word_t room[MR_EXPRESS_ROOM_BYTES / 8 + MR_EXPRESS_BUFFER_WORDS] MR_ALIGNED(16);
         uint64_t heard[1 + MR_ECHOES][MR_BELL_WORDS]; /* in the producer's vigil */
         struct mr_brief briefs[MR_BATCH_MESSAGES];    /* of any block's batch */
+        struct mr_sheaf sheaves[MR_FETCH_MESSAGES / MR_SHEAF_MESSAGES]; /* or its fetch */
     };
     struct mr_vector options[MR_MAX_OPTIONS + 1];
 };

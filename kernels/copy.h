@@ -34,34 +34,14 @@ MR_FN void mr_fetch_pair(void *to, const void *from)
     memcpy(to, pair, sizeof pair);
 }
 
-/* The band of the message's sheaf. Its end is 0 if there is none. */
-MR_FN struct mr_band mr_fetch_band(const struct mr_lane *lane, uint64_t sequence, bool may_have_one)
+/* Two threads read a descriptor in one crossing. The first gets the tag and the time, and the
+ * second the rest. */
+MR_FN void mr_fetch_half(const struct mr_descriptor *from, bool is_second,
+                         struct mr_descriptor *message)
 {
-    struct mr_band band = {0, 0};
-    if (!may_have_one || !lane->sheaves)
-        return band;
-    struct mr_vector read =
-        mr_load_fresh((const struct mr_vector *)&mr_lane_sheaf(lane, sequence)->band);
-    if (read.low == mr_sheaf_end(sequence))
-        memcpy(&band, &read, sizeof band);
-    return band;
-}
-
-/* Two threads read a descriptor in one crossing. The first half, the tag and the time, goes
- * straight into the item. Returns true for the second, which is in *message. */
-MR_FN bool mr_fetch_half(const struct mr_lane *lane, uint64_t sequence, struct mr_band band,
-                         bool is_second, struct mr_descriptor *message)
-{
-    const void *from = band.end ? &mr_lane_sheaf(lane, sequence)->first
-                                : &lane->descriptors[sequence & lane->entry_mask];
-    struct mr_vector halves[2] = {{0, 0},
-                                  mr_load_fresh((const struct mr_vector *)from + is_second)};
-    memcpy(message, halves, sizeof halves);
-    if (band.end)
-        mr_sheaf_step(message, band, sequence);
-    if (!is_second)
-        *(struct mr_vector *)mr_lane_item(lane, sequence) = halves[1];
-    return is_second;
+    struct mr_vector half = mr_load_fresh((const struct mr_vector *)from + is_second);
+    struct mr_vector none = {0, 0}, both[2] = {is_second ? none : half, is_second ? half : none};
+    memcpy(message, both, sizeof both);
 }
 
 /* Copies a struct that is aligned to 8, and waits for the group. */

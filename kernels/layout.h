@@ -82,7 +82,7 @@ struct MR_ALIGNED(64) mr_sheaf {
 
 /* A message on the device. Each stage in turn replaces its result. */
 struct MR_ALIGNED(32) mr_item {
-    uint64_t tag, time_ns; /* first, as in a descriptor */
+    uint64_t tag, time_ns;
     uint8_t *input, *room;
     struct mr_result result;
     uint32_t size, parts;        /* as accepted */
@@ -170,7 +170,13 @@ MR_FN void mr_item_place(struct mr_item *item, const struct mr_lane *lane, uint3
     item->at = at;
 }
 
-/* For a message in the ring. Its tag and time come apart. */
+MR_FN void mr_item_label(struct mr_item *item, const struct mr_descriptor *message)
+{
+    item->tag = message->tag;
+    item->time_ns = message->time_ns;
+}
+
+/* For a message in the ring. Its label comes apart. */
 MR_FN void mr_item_accept(struct mr_item *item, const struct mr_lane *lane,
                           const struct mr_descriptor *message)
 {

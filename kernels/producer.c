@@ -7,12 +7,12 @@
 
 #include "module.h"
 #include "producer_express.h"
+#include "producer_fetch.h"
 #include "resident.h"
 
 #define FETCH_BYTES (256U << 10)
 #define GOAL_BYTES (512U << 10)
 #define LEAST_WAYPOINTS 4
-#define FETCH_MESSAGES 512U
 #define SMALL_BYTES 8192U
 
 #if FETCH_BYTES / MR_PAGE_BYTES > 62
@@ -29,7 +29,7 @@ MR_FN bool mr_hop_job_is_small(const struct mr_block *block)
     return block->memory->job.bytes <= SMALL_BYTES && !block->memory->job.phase;
 }
 
-/* ---- Cutting: lane 0 only ---- */
+/* ---- Cutting: lane 0 only, unless a function says otherwise ---- */
 
 MR_FN bool has_goal(const struct mr_track *track)
 {
@@ -64,8 +64,8 @@ MR_FN void cut_ring(const struct mr_plan *plan, const struct mr_lane *lane, stru
                     struct mr_job *job)
 {
     uint32_t offset = track->bytes_cut & (lane->ring_bytes - 1);
-    job->count =
-        (uint32_t)mr_min(track->goal - track->cut, FETCH_MESSAGES - track->cut % MR_SHEAF_MESSAGES);
+    job->count = (uint32_t)mr_min(track->goal - track->cut,
+                                  MR_FETCH_MESSAGES - track->cut % MR_SHEAF_MESSAGES);
     job->bytes =
         (uint32_t)mr_min(mr_min(track->bytes_left, FETCH_BYTES), lane->ring_bytes - offset);
     job->from = lane->host_bytes + offset;
@@ -99,6 +99,33 @@ MR_FN uint64_t cut_large(const struct mr_plan *plan, const struct mr_lane *lane,
     return large.sequence + 1;
 }
 
+/* The band of the message's sheaf. Its end is 0 if there is none. */
+MR_FN struct mr_band fetch_band(const struct mr_lane *lane, uint64_t sequence)
+{
+    struct mr_band band = {0, 0};
+    if (!lane->sheaves)
+        return band;
+    struct mr_vector read =
+        mr_load_fresh((const struct mr_vector *)&mr_lane_sheaf(lane, sequence)->band);
+    if (read.low == mr_sheaf_end(sequence))
+        memcpy(&band, &read, sizeof band);
+    return band;
+}
+
+/* Where a message's padded bytes lie in the ring. */
+MR_FN struct mr_extent fetch_extent(const struct mr_lane *lane, uint64_t sequence,
+                                    struct mr_band band)
+{
+    struct mr_descriptor message;
+    mr_fetch_half(band.end ? &mr_lane_sheaf(lane, sequence)->first
+                           : &lane->descriptors[sequence & lane->entry_mask],
+                  true, &message);
+    if (band.end)
+        mr_sheaf_step(&message, band, sequence);
+    struct mr_extent extent = {message.at, message.at + (uint32_t)mr_padded(message.size)};
+    return extent;
+}
+
 /* What looks like a long backlog may begin with bytes that the writer skipped. All threads. */
 MR_FN void pass_gap(const struct mr_block *block, uint32_t index, uint64_t head)
 {
@@ -108,11 +135,8 @@ MR_FN void pass_gap(const struct mr_block *block, uint32_t index, uint64_t head)
         next_waypoint(block, index))
         return;
     mr_group_sync(block->group);
-    if (block->group.lane == 0) {
-        struct mr_descriptor first;
-        mr_fetch_half(lane, track->cut, mr_fetch_band(lane, track->cut, true), true, &first);
-        track->bytes_cut = first.at;
-    }
+    if (block->group.lane == 0)
+        track->bytes_cut = fetch_extent(lane, track->cut, fetch_band(lane, track->cut)).at;
     mr_group_sync(block->group);
 }
 
@@ -131,13 +155,11 @@ MR_FN void find_waypoints(const struct mr_block *block, uint32_t index, uint64_t
         return;
     mr_group_sync(block->group);
     MR_FOR_EACH (block->group, i, count) {
-        struct mr_descriptor last;
         struct mr_waypoint *waypoint = &memory->waypoints[i];
         uint64_t end = track->cut + messages * (i + 1) / count;
-        struct mr_band band = mr_fetch_band(lane, end - 1, true);
+        struct mr_band band = fetch_band(lane, end - 1);
         waypoint->messages = band.end ? band.end : end;
-        mr_fetch_half(lane, waypoint->messages - 1, band, true, &last);
-        waypoint->at = last.at + (uint32_t)mr_padded(last.size);
+        waypoint->at = fetch_extent(lane, waypoint->messages - 1, band).end;
     }
     if (block->group.lane == 0) {
         memory->waypoint_lane = index;
@@ -204,126 +226,6 @@ MR_FN bool mr_hop_cut(const struct mr_block *block, uint32_t index)
         mr_ledger_add(block, has_goal(track) ? done : track->goal);
     }
     mr_group_sync(block->group);
-    return true;
-}
-
-/* ---- Fetching ---- */
-
-MR_FN bool is_sound(const struct mr_plan *plan, const struct mr_lane *lane,
-                    const struct mr_descriptor *message)
-{
-    uint32_t mask = lane->ring_bytes - 1, parts = message->parts;
-    if ((parts == 0 && MR_MARKER_SOURCE(message->tag) >= plan->lane_count) ||
-        parts > MR_MAX_PARTS || (parts > 1 && message->size < parts * sizeof(struct mr_span)))
-        return false;
-    if (message->large)
-        return true;
-    return (message->at | message->room_at) % 16 == 0 &&
-           message->size <= lane->ring_bytes - (message->at & mask) &&
-           mr_room_bytes(&plan->chain, message->size, parts) <=
-               lane->ring_bytes - (message->room_at & mask);
-}
-
-MR_FN void fail_as_unsound(struct mr_item *item)
-{
-    struct mr_result unsound = {{32 * MR_UNSOUND, 0}, 0, 0, MR_FAIL, 0};
-    item->result = unsound;
-}
-
-MR_FN void check_tables(const struct mr_block *block)
-{
-    const struct mr_job *job = &block->memory->job;
-    for (uint32_t i = block->group.lane; i < job->count; i += block->group.width) {
-        struct mr_item *item = mr_lane_item(&block->memory->plan.lanes[job->lane], job->first + i);
-        if (item->parts > 1 && !mr_table_is_sound(item))
-            fail_as_unsound(item);
-    }
-}
-
-/* Consumers pass such an item untouched, and ship nothing for it. */
-MR_FN void leave_to_another(struct mr_item *item)
-{
-    struct mr_result none = {{0, 0}, 0, 0, 0, 0};
-    item->result = none;
-    item->size = 0;
-    item->hop = MR_ELSEWHERE;
-}
-
-/* `half` lacks its tag and time. */
-MR_FN void accept_message(const struct mr_plan *plan, const struct mr_lane *lane, uint64_t sequence,
-                          const struct mr_descriptor *half)
-{
-    struct mr_descriptor message = *half;
-    struct mr_item *item = mr_lane_item(lane, sequence);
-    if (message.parts == 0) /* its tag is a marker */
-        mr_fetch_pair(&message, &lane->descriptors[sequence & lane->entry_mask]);
-    mr_item_accept(item, lane, &message);
-    if (!is_sound(plan, lane, &message))
-        fail_as_unsound(item);
-    if (message.seat != plan->seat && plan->seat_count > 1) {
-        leave_to_another(item);
-    } else if (message.large) {
-        struct mr_large large;
-        mr_fetch_pair(&large, &lane->larges[message.room_at % MR_LARGE_SLOTS]);
-        item->input = large.device;
-        item->room = large.device + mr_padded(message.size);
-        item->host_room = large.host + mr_padded(message.size);
-        item->large = true;
-    }
-}
-
-/* Returns a bit for each of the job's pages that holds bytes for this device. */
-MR_FN uint64_t find_own_pages(const struct mr_block *block, uint32_t count)
-{
-    const uint64_t *pages = (const uint64_t *)block->memory->job.options;
-    uint64_t own = 0;
-    for (uint32_t i = block->group.lane; i < count; i += block->group.width)
-        own |= (mr_load_relaxed_sys(&pages[i]) >> block->memory->plan.seat & 1) << i;
-    return mr_group_reduce(block->group, MR_SUM, own);
-}
-
-MR_FN void fetch_own_pages(const struct mr_block *block)
-{
-    const struct mr_job *job = &block->memory->job;
-    const struct mr_lane *lane = &block->memory->plan.lanes[job->lane];
-    uint32_t skipped = (uint32_t)(job->from - lane->host_bytes) % MR_PAGE_BYTES;
-    uint64_t own = find_own_pages(block, (skipped + job->bytes - 1) / MR_PAGE_BYTES + 1);
-    for (uint32_t page = 0; own; page++, own >>= 1) {
-        if (!(own & 1))
-            continue;
-        uint32_t at = page ? page * MR_PAGE_BYTES - skipped : 0;
-        for (; own & 2; own >>= 1)
-            page++;
-        uint32_t end = (uint32_t)mr_min((page + 1) * MR_PAGE_BYTES - skipped, job->bytes);
-        mr_copy(block->group.lane, block->group.width, job->to + at, job->from + at, end - at,
-                true);
-    }
-}
-
-MR_FN bool mr_hop_run(const struct mr_block *block)
-{
-    struct mr_group group = block->group;
-    const struct mr_plan *plan = &block->memory->plan;
-    const struct mr_job *job = &block->memory->job;
-    const struct mr_lane *lane = mr_job_lane(block);
-    if (job->phase) {
-        check_tables(block);
-        return true;
-    }
-    /* The last threads take the descriptors, so a small job crosses the link once, not twice. No
-     * job begins or ends within a sheaf, so such a job has none. */
-    for (uint32_t i = group.width - 1 - group.lane; i < 2 * job->count; i += group.width) {
-        struct mr_descriptor message;
-        uint64_t sequence = job->first + i / 2;
-        struct mr_band band = mr_fetch_band(lane, sequence, job->count >= MR_SHEAF_MESSAGES);
-        if (mr_fetch_half(lane, sequence, band, i % 2, &message))
-            accept_message(plan, lane, sequence, &message);
-    }
-    if (job->options) {
-        fetch_own_pages(block);
-        return true;
-    }
-    mr_copy(group.lane, group.width, job->to, job->from, job->bytes, true);
     return true;
 }
 
