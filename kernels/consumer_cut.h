@@ -7,7 +7,7 @@
 #define MR_BATCH_BYTES 65536U
 #define MR_BATCH_GROUP_BYTES 32768U
 #define MR_SMALL_BATCH_BYTES 8192U
-#define MR_QUICK_ROUNDS 8U
+#define MR_QUICK_ROUNDS 16U
 
 enum mr_phase { MR_SLICING, MR_RUNNING, MR_SHIPPING };
 
@@ -18,7 +18,8 @@ MR_FN uint32_t mr_hop_job_limit(const struct mr_block *block)
     return (uint32_t)mr_min(2 * (uint64_t)mr_worker_count(block) + 2, MR_JOB_SLOTS);
 }
 
-/* A message for each group, or several where they take less time than another job would. */
+/* A message for each group, or several where they take less time than another job would. Cutting
+ * one takes the leader 2 us, so with short jobs it is the limit before the workers are. */
 MR_FN uint32_t mr_least_batch(const struct mr_block *block)
 {
     return mr_group_count(block) * (block->memory->seen[MR_WATCH_QUICK] ? MR_QUICK_ROUNDS : 1);

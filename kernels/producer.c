@@ -13,7 +13,7 @@
 #define FETCH_BYTES (256U << 10)
 #define GOAL_BYTES (512U << 10)
 #define LEAST_WAYPOINTS 4
-#define SMALL_BYTES 8192U
+#define SMALL_BYTES 32768U /* one crossing of the link */
 
 #if FETCH_BYTES / MR_PAGE_BYTES > 62
 #error "a word must have a bit for each page of a job"
@@ -71,7 +71,7 @@ MR_FN void cut_ring(const struct mr_plan *plan, const struct mr_lane *lane, stru
     job->from = lane->host_bytes + offset;
     job->to = lane->device_bytes + offset;
     /* A few bytes cost less to fetch than to ask whose they are. */
-    if (plan->seat_count > 1 && job->bytes > SMALL_BYTES)
+    if (plan->seat_count > 1 && job->bytes > MR_PAGE_BYTES)
         job->options = mr_lane_page(lane, track->bytes_cut);
     track->cut += job->count;
     track->bytes_cut += job->bytes;
