@@ -167,7 +167,7 @@ static int sender_send(struct mr_port *port, const struct mr_message *message)
 static int64_t sender_flush(struct mr_port *port)
 {
     struct sender *sender = port->self;
-    mr_retained_let_go(&sender->retained);
+    mr_retained_let_go(&sender->retained); /* so that the look sees what has left */
     look_at_peers(port);
     uint64_t pending = mr_outbox_pending(&sender->outbox);
     bool is_ending = port->pipeline->open_lanes == 0;

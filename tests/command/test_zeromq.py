@@ -160,6 +160,15 @@ def test_a_stalled_sink_counts_the_short_messages_that_have_left(start, peer, hw
     assert 100 < len(heard) <= sent and heard == lines[: len(heard)]
 
 
+def test_a_peer_that_leaves_with_messages_on_their_way_is_noted(start, peer):
+    Path("in").write_bytes(join(numbered(20_000, 500)))
+    receiver = peer(zmq.PULL, bind="ipc://out", rcvhwm=1, alone=True)
+    millrace = start("--in lines:in --out push:ipc://out")
+    millrace.expect("stalled: its reader is not keeping up")
+    receiver.context.destroy(linger=0)
+    millrace.expect("a peer has gone; messages on their way to it are lost")
+
+
 def test_a_health_check_is_not_taken_for_the_peer_leaving(start, peer):
     (outlet,) = free_endpoints(1)
     millrace = start(f"--out push:{outlet},bind,hwm=1")

@@ -133,6 +133,8 @@ int mr_outbox_send(struct mr_outbox *outbox, struct mr_socket *socket, const str
             rc = lend(outbox, parts[i], is_last, &frame);
         rc = rc < 0 ? rc : send_frame(socket, &frame, is_last);
     }
+    if (rc == 0) /* or a frame that was refused would seem to be on its way */
+        mr_retained_let_latest_go(outbox->retained);
     return rc;
 }
 

@@ -15,7 +15,7 @@ struct mr_outbox {
     uint64_t known_returned;
     struct mr_retained *retained; /* set by an owner that wants its short frames retained */
     _Atomic uint64_t bytes MR_ALIGNED(128);
-    _Atomic uint64_t returned MR_ALIGNED(128); /* by libzmq: written out, or discarded */
+    _Atomic uint64_t returned MR_ALIGNED(128); /* written out or discarded, and not retained */
 };
 
 /* Sends copies of some parts of a message, which `is_end` ends. Returns 1, or 0 if the socket will

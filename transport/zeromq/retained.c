@@ -34,3 +34,9 @@ void mr_retained_let_go(struct mr_retained *retained)
     while (retained && retained->first != retained->end)
         zmq_msg_close(frame_at(retained, retained->first++));
 }
+
+void mr_retained_let_latest_go(struct mr_retained *retained)
+{
+    if (retained && retained->first != retained->end)
+        zmq_msg_close(frame_at(retained, --retained->end));
+}

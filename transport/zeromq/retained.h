@@ -23,7 +23,8 @@ struct mr_retained {
  * all go instead, since the short ones around it might keep its memory. */
 void mr_retained_add(struct mr_retained *retained, zmq_msg_t *frame);
 
-/* `retained` may be NULL. */
+/* Of all, or of the latest if there is one. For both, `retained` may be NULL. */
 void mr_retained_let_go(struct mr_retained *retained);
+void mr_retained_let_latest_go(struct mr_retained *retained);
 
 #endif
