@@ -64,21 +64,21 @@ void mr_claim_rewind(mr_writer *writer)
     writer->freed = *next;
 }
 
-/* The pause is a nanosecond for each entry, in which a quick reader frees a tenth of them. */
 void mr_claim_hang_back(mr_writer *writer)
 {
     uint64_t entries = (uint64_t)writer->lane.shared.entry_mask + 1;
     if (learn_what_is_freed(writer) < 0 || mr_writer_spare_entries(writer) >= entries / TIGHT_SHARE)
         return;
+    uint64_t pause_ns = entries; /* in which a quick reader frees a tenth of them */
     uint64_t now_ns = mr_clock_ns(), freed = writer->freed.sequence;
     if (now_ns < writer->next_pause_ns)
         return;
     struct mr_spin spin = {.shares_cores = writer->pipeline->device.shares_cores};
-    while (mr_clock_ns() - now_ns < entries && mr_spin(&spin))
+    while (mr_clock_ns() - now_ns < pause_ns && mr_spin(&spin))
         continue;
     learn_what_is_freed(writer);
     if (writer->freed.sequence == freed) /* the reader is slow, or is this very thread */
-        writer->next_pause_ns = now_ns + VAIN_PAUSE_SHARE * entries;
+        writer->next_pause_ns = now_ns + VAIN_PAUSE_SHARE * pause_ns;
 }
 
 uint64_t mr_claim_learn_room(mr_writer *writer, uint64_t size, uint64_t parts)

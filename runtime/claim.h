@@ -38,9 +38,9 @@ int mr_claim_by(mr_writer *writer, const struct mr_request *request, uint64_t de
  * stays in the cache, where it is quicker to write. */
 void mr_claim_rewind(mr_writer *writer);
 
-/* For a writer that may wait, and knows of no spare entry. If it looked at the readers for each
- * burst that they release, it would slow them by a quarter just when they are the limit. So where a
- * look finds the ring tight, it pauses for them to get ahead. */
+/* For a burst that may wait, when its writer knows of no spare entry. If it looked at the readers
+ * for each burst that they release, it would slow them by a quarter just when they are the limit.
+ * So where a look finds the ring tight, it pauses for them to get ahead. */
 void mr_claim_hang_back(mr_writer *writer);
 
 /* The lines of a ring were last read from another core, or across the link. */

@@ -180,8 +180,11 @@ int mr_writer_write(mr_writer *writer, const struct mr_message *messages, size_t
     uint32_t commit_at = writer->next.at, larges = writer->larges;
     count = mr_min(count, INT_MAX);
     for (size_t i = 0; i < count && rc >= 0;) {
-        if (count > 1 && timeout_ms && !mr_writer_spare_entries(writer))
+        if (count > 1 && timeout_ms && !mr_writer_spare_entries(writer)) {
+            if ((rc = mr_writer_commit(writer)) < 0)
+                break;
             mr_claim_hang_back(writer);
+        }
         size_t plain = count > 1 ? mr_fill_plain(writer, &messages[i], count - i) : 0;
         rc = plain ? 0 : put(writer, &messages[i], timeout_ms, &deadline_ns);
         i += mr_max(plain, 1);
