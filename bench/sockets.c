@@ -10,7 +10,7 @@
 #define SMALL_COUNT 1000000
 #define WHOLE_CHECK_BYTES 1024 /* larger messages are checked whole only when not timed */
 
-enum way { OURS, PROXY, PAIR, STRAIGHT = PAIR, WAYS };
+enum way { OURS, PROXY, STRAIGHT, WAYS };
 
 /* A sender or a receiver, with a context of its own as another program would have. */
 struct peer {
@@ -116,19 +116,19 @@ static mr_pipeline *start_pipeline(const struct route *route)
     return pipeline;
 }
 
-/* The first `ways` take turns, so that a slow spell of the machine falls on all. Returns Millrace's
- * rate over the proxy's. */
-static double compare(struct route *routes, int ways, const char *label, size_t size,
+/* The ways up to `last` take turns, so that a slow spell of the machine falls on all. Returns
+ * Millrace's rate over the proxy's. */
+static double compare(struct route *routes, int last, const char *label, size_t size,
                       uint64_t count)
 {
     static const char *const names[WAYS] = {"zmq", "proxy", "straight"};
     double rates[WAYS][RUNS], medians[WAYS];
-    for (int i = 0; i < ways; i++)
+    for (int i = 0; i <= last; i++)
         messages_per_s(&routes[i], size, count / 4, true);
     for (int run = 0; run < RUNS; run++)
-        for (int i = 0; i < ways; i++)
+        for (int i = 0; i <= last; i++)
             rates[i][run] = messages_per_s(&routes[i], size, count, size <= WHOLE_CHECK_BYTES);
-    for (int i = 0; i < ways; i++) {
+    for (int i = 0; i <= last; i++) {
         char name[64];
         snprintf(name, sizeof name, "%s_%s_kmsg_per_s", names[i], label);
         medians[i] = record(name, percentile(rates[i], RUNS, 50) / 1e3);
@@ -143,7 +143,7 @@ static void compare_prepared(struct route *routes)
     for (uint64_t number = 0; number < SMALL_COUNT; number++)
         message_fill(bodies + number * SMALL_BYTES, SMALL_BYTES, number);
     routes[OURS].prepared = routes[PROXY].prepared = bodies;
-    compare(routes, PAIR, "64B_prepared", SMALL_BYTES, SMALL_COUNT);
+    compare(routes, PROXY, "64B_prepared", SMALL_BYTES, SMALL_COUNT);
     routes[OURS].prepared = routes[PROXY].prepared = NULL;
     free(bodies);
 }
@@ -159,9 +159,9 @@ void measure_sockets(void)
     pthread_t forwarder = start_on(-1, forward, &routes[PROXY]);
     if (zmq_connect(routes[STRAIGHT].receiver.socket, routes[STRAIGHT].sender.endpoint) < 0)
         die("cannot connect: %s", zmq_strerror(zmq_errno()));
-    double worst = compare(routes, WAYS, "64B", SMALL_BYTES, SMALL_COUNT);
-    worst = fmin(worst, compare(routes, PAIR, "1KiB", 1024, 250000));
-    worst = fmin(worst, compare(routes, PAIR, "64KiB", 65536, 10000));
+    double worst = compare(routes, STRAIGHT, "64B", SMALL_BYTES, SMALL_COUNT);
+    worst = fmin(worst, compare(routes, PROXY, "1KiB", 1024, 250000));
+    worst = fmin(worst, compare(routes, PROXY, "64KiB", 65536, 10000));
     compare_prepared(routes);
     rig_end((struct rig){.pipeline = pipeline});
     zmq_ctx_term(routes[PROXY].proxy_context);

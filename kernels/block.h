@@ -10,8 +10,8 @@
 #include "express.h"
 
 #define MR_BATCH_MESSAGES 512U
-#define MR_FETCH_MESSAGES 512U
-#define MR_JOB_WINDOW 32 /* the oldest jobs, which the leader watches */
+#define MR_FETCH_MESSAGES 512U /* of a job, counted from where its first sheaf would begin */
+#define MR_JOB_WINDOW 32       /* the oldest jobs, which the leader watches */
 #define MR_NO_PLACES UINT64_MAX
 
 #ifdef __CUDACC__

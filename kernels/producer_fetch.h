@@ -100,25 +100,24 @@ MR_FN void fetch_own_pages(const struct mr_block *block)
 /* The block's copy of the record that would stand for a message of its job. */
 MR_FN struct mr_sheaf *staged_sheaf(const struct mr_block *block, uint64_t sequence)
 {
-    uint64_t first = block->memory->job.first / MR_SHEAF_MESSAGES;
-    return &block->memory->sheaves[sequence / MR_SHEAF_MESSAGES - first];
+    return &block->memory->sheaves[sequence / MR_SHEAF_MESSAGES -
+                                   block->memory->job.first / MR_SHEAF_MESSAGES];
 }
 
 /* Two reads of one 128-byte line wait for each other on the link. So each record is read once, and
- * both of a line by the same warp. The last threads do it. */
+ * both of a line by the same warp. The last threads do it, a piece each. */
 MR_FN void stage_sheaves(const struct mr_block *block)
 {
     const uint32_t pieces = sizeof(struct mr_sheaf) / sizeof(struct mr_vector);
     const struct mr_job *job = &block->memory->job;
-    uint64_t first = job->first - job->first % MR_SHEAF_MESSAGES;
-    for (uint32_t i = block->group.width - 1 - block->group.lane;; i += block->group.width) {
-        uint64_t sequence =
-            first - first % (2 * MR_SHEAF_MESSAGES) + i / pieces * MR_SHEAF_MESSAGES;
-        if (sequence >= job->first + job->count)
-            return;
+    uint32_t skipped = job->first % (2 * MR_SHEAF_MESSAGES); /* to the front of a line */
+    uint32_t records = (skipped + job->count - 1) / MR_SHEAF_MESSAGES + 1;
+    for (uint32_t i = block->group.width - 1 - block->group.lane; i < records * pieces;
+         i += block->group.width) {
+        uint64_t sequence = job->first - skipped + (uint64_t)(i / pieces) * MR_SHEAF_MESSAGES;
         const struct mr_vector *from =
             (const struct mr_vector *)mr_lane_sheaf(mr_job_lane(block), sequence);
-        if (sequence >= first)
+        if (mr_sheaf_end(sequence) > job->first)
             ((struct mr_vector *)staged_sheaf(block, sequence))[i % pieces] =
                 mr_load_fresh(&from[i % pieces]);
     }
