@@ -124,12 +124,9 @@ static void a_backlog_is_not_divided_within_a_sheaf(void **state)
     assert_int_equal(rig_end(rig).passed, 80);
 }
 
-/* After 7 others, a job of the usual length would end in a sheaf, and leave too few for the next.
- */
-static void a_job_does_not_end_within_a_sheaf(void **state)
+static void stream_a_whole_job_after(size_t others)
 {
-    (void)state;
-    const struct burst few = {7, 24, .tag = 1, .time_ns = 1},
+    const struct burst few = {others, 24, .tag = 1, .time_ns = 1},
                        some = {265, 24, .tag = 2, .time_ns = 2};
     const struct burst rest = {256, 24, .tag = 3, .time_ns = 3};
     struct rig rig = rig_start((struct mr_options){0}, "", 0);
@@ -141,7 +138,16 @@ static void a_job_does_not_end_within_a_sheaf(void **state)
     mr_pipeline_resume(rig.pipeline);
     read_burst(rig.reader, some, 0);
     read_burst(rig.reader, rest, 0);
-    assert_int_equal(rig_end(rig).passed, 528);
+    assert_int_equal(rig_end(rig).passed, others + some.count + rest.count);
+}
+
+/* After 7 others, a job of the usual length would end in a sheaf, and leave too few for the next.
+ * After 23, its first record is also the second of a line. */
+static void a_job_does_not_end_within_a_sheaf(void **state)
+{
+    (void)state;
+    stream_a_whole_job_after(7);
+    stream_a_whole_job_after(23);
 }
 
 static void each_message_released_from_a_sheaf_makes_space_for_one(void **state)
