@@ -3,6 +3,7 @@ project(millrace VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "Streams messages through GPU kernels that are already running")
 
 option(MILLRACE_EXTRAS "Build the tests, the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
+option(MILLRACE_SNDFILE "Build the source wav: if libsndfile is found" ON)
 option(MILLRACE_WERROR "Treat warnings as errors" OFF)
 set(MILLRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
@@ -30,20 +31,33 @@ pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq>=4.3)
 pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing>=2.3)
 pkg_check_modules(pcap REQUIRED IMPORTED_TARGET libpcap)
 pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
+pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd>=1.4)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
-set(library_dependencies zmq uring pcap zlib) # the installed packages name these too
+set(library_dependencies zmq uring pcap zlib zstd xxhash jansson) # the installed packages name these
+if(MILLRACE_SNDFILE)
+  pkg_check_modules(sndfile IMPORTED_TARGET sndfile)
+endif()
+if(MILLRACE_SNDFILE AND sndfile_FOUND)
+  list(APPEND library_dependencies sndfile)
+else()
+  message(STATUS "Left out: the source wav:, which needs libsndfile (libsndfile1-dev)")
+endif()
 
 # The static library also shows the tests the runtime's private functions.
 file(GLOB sources CONFIGURE_DEPENDS runtime/*.c runtime/cpu/*.c runtime/custom/*.c
-     runtime/shm/*.c     transport/*/*.c ingress/*.c egress/*.c)
+     runtime/shm/*.c transport/*/*.c ingress/*.c egress/*.c)
 add_library(millrace_static STATIC ${sources})
 target_include_directories(millrace_static PRIVATE .)
 target_compile_definitions(millrace_static PRIVATE MR_VERSION="${PROJECT_VERSION}")
 foreach(name IN LISTS library_dependencies)
   target_link_libraries(millrace_static PRIVATE $<BUILD_INTERFACE:PkgConfig::${name}>)
 endforeach()
+if(sndfile IN_LIST library_dependencies)
+  target_compile_definitions(millrace_static PUBLIC $<BUILD_INTERFACE:MR_HAS_SNDFILE>)
+endif()
 target_link_libraries(millrace_static PRIVATE pthread ${CMAKE_DL_LIBS})
 # The library's threads can outlive every pipeline, so dlclose must not unmap whatever holds it.
 target_link_options(millrace_static INTERFACE LINKER:-z,nodelete)

@@ -22,7 +22,11 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "gcc | clang, libc6-dev")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS netbase)
 # The static library needs these to link.
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libzmq3-dev, liburing-dev, libpcap-dev, zlib1g-dev")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS
+    "libzmq3-dev, liburing-dev, libpcap-dev, zlib1g-dev, libzstd-dev, libxxhash-dev, libjansson-dev")
+if(sndfile IN_LIST library_dependencies)
+  string(APPEND CPACK_DEBIAN_PACKAGE_SUGGESTS ", libsndfile1-dev")
+endif()
 if(MILLRACE_NVCC)
   # The driver and NVRTC are found with dlopen, and a machine with no GPU wants neither.
   set(nvrtc "cuda-nvrtc-${CUDAToolkit_VERSION_MAJOR}-${CUDAToolkit_VERSION_MINOR}")

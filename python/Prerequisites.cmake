@@ -4,9 +4,9 @@ set(missing "")
 if(NOT PKG_CONFIG_FOUND)
   set(missing pkg-config)
 endif()
-set(modules libzmq liburing libpcap zlib jansson libmicrohttpd libsystemd)
-set(packages libzmq3-dev liburing-dev libpcap-dev zlib1g-dev libjansson-dev libmicrohttpd-dev
-    libsystemd-dev)
+set(modules libzmq liburing libpcap zlib libzstd libxxhash jansson libmicrohttpd libsystemd)
+set(packages libzmq3-dev liburing-dev libpcap-dev zlib1g-dev libzstd-dev libxxhash-dev
+    libjansson-dev libmicrohttpd-dev libsystemd-dev)
 foreach(module package IN ZIP_LISTS modules packages)
   execute_process(COMMAND "${PKG_CONFIG_EXECUTABLE}" --exists ${module} RESULT_VARIABLE status)
   if(NOT status EQUAL 0)
