@@ -79,6 +79,6 @@ void service_begin(mr_pipeline *pipeline);
 void service_end(void);
 
 /* Reports on a pipeline that has ended. `failure` is its error, or NULL. */
-enum status summarise(const mr_pipeline *pipeline, const char *failure, const char *path);
+enum status summarise(mr_pipeline *pipeline, const char *failure, const char *path);
 
 #endif

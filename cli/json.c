@@ -54,6 +54,19 @@ void put_count(json_t *object, const char *key, uint64_t count)
     json_object_set_new(object, key, json_integer((json_int_t)count));
 }
 
+json_t *list_losses(mr_pipeline *pipeline)
+{
+    json_t *losses = json_array();
+    struct mr_loss loss = {.struct_size = sizeof loss};
+    for (unsigned i = 0; mr_pipeline_loss(pipeline, i, &loss) == 0; i++) {
+        json_t *entry = add_entry(losses, loss.name);
+        put_count(entry, "count", loss.count);
+        put_count(entry, "times", loss.times);
+        json_object_set_new(entry, "text", json_text(loss.text));
+    }
+    return losses;
+}
+
 const char *text_at(const json_t *object, const char *key)
 {
     const char *text = json_string_value(json_object_get(object, key));

@@ -24,6 +24,7 @@ static bool is_healthy(const json_t *status)
 {
     const char *state = text_at(status, "state");
     return strcmp(state, state_names[MR_STATE_STALLED]) != 0 &&
+           strcmp(state, state_names[MR_STATE_DEGRADED]) != 0 &&
            strcmp(state, state_names[MR_STATE_FAILED]) != 0;
 }
 

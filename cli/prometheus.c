@@ -33,7 +33,9 @@ static const struct family of_pipeline[] = {
 static const struct family of_source[] = {
     {"source_accepted_total", "Messages accepted from a source.", NULL, {"accepted"}},
     {"source_dropped_total", "Messages of a source that were never accepted.", "cause",
-     {"refused", "shed", "overflowed"}},
+     {"refused", "shed", "overflowed", "lost"}},
+    {"source_losses_total", "Times that a source lost something, counted or not.", NULL, {"losses"}},
+    {"source_peers", "Peers that a source has now.", NULL, {"peers"}},
     {"ring_messages", "Messages in a source's ring.", "place", {"in_stages", "in_sinks"}},
     {"ring_fill_ratio", "How full a source's ring is.", NULL, {"fill"}},
     {0},
@@ -51,6 +53,8 @@ static const struct family of_stage[] = {
 static const struct family of_sink[] = {
     {"sink_sent_total", "Messages handed to a sink's transport.", NULL, {"sent"}},
     {"sink_dropped_total", "Messages that a sink did not send.", "cause", {"shed", "lost"}},
+    {"sink_losses_total", "Times that a sink lost something, counted or not.", NULL, {"losses"}},
+    {"sink_peers", "Peers that a sink has now.", NULL, {"peers"}},
     {"sink_backlog_messages", "Finished messages that wait for a sink.", NULL, {"backlog"}},
     {"sink_takes_dead_letters", "1 for a sink of dead letters.", NULL, {"takes_dead_letters"}},
     {0},

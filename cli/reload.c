@@ -18,6 +18,7 @@ static void *reload_on_signals(void *unused)
 {
     for (int number; sigwait(&reloader.signals, &number) == 0 && !reloader.is_dismissed;) {
         unsigned index = 0;
+        mr_pipeline_reopen(reloader.pipeline);
         for (size_t i = 0; i < reloader.request->spec_count; i++) {
             struct spec spec = reloader.request->specs[i];
             if (!is_stage(spec))

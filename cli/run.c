@@ -75,7 +75,8 @@ static enum status see_through(mr_pipeline *pipeline, const struct request *requ
     say("ready on %s (%s)", mr_pipeline_backend(pipeline), mr_pipeline_backend_detail(pipeline));
     service_begin(pipeline);
     char failure[4096] = "";
-    if (progress_wait(pipeline) < 0)
+    int rc = progress_wait(pipeline);
+    if (rc < 0 && rc != MR_ELOST)
         snprintf(failure, sizeof failure, "%s", mr_last_error());
     service_end();
     enum status status = summarise(pipeline, *failure ? failure : NULL, request->summary_path);

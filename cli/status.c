@@ -11,7 +11,7 @@ const char *const state_names[] = {
     [MR_STATE_RUNNING] = "running",   [MR_STATE_PARKED] = "parked",
     [MR_STATE_PAUSED] = "paused",     [MR_STATE_STALLED] = "stalled",
     [MR_STATE_STOPPING] = "stopping", [MR_STATE_ENDED] = "ended",
-    [MR_STATE_FAILED] = "failed",     NULL,
+    [MR_STATE_FAILED] = "failed", [MR_STATE_DEGRADED] = "degraded", NULL,
 };
 
 static json_t *list_sources(const mr_pipeline *pipeline)
@@ -20,9 +20,13 @@ static json_t *list_sources(const mr_pipeline *pipeline)
     struct mr_source_counters source = {.struct_size = sizeof source};
     for (unsigned i = 0; mr_source_counters(pipeline, i, &source) == 0; i++) {
         json_t *entry = add_entry(sources, source.name);
+        uint64_t reported = source.lost - (source.lost >= source.overflowed ? source.overflowed : 0);
         put_count(entry, "accepted", source.accepted);
         put_count(entry, "refused", source.refused);
-        put_count(entry, "shed", source.dropped - source.overflowed);
+        put_count(entry, "shed", source.dropped - source.overflowed - reported);
+        put_count(entry, "lost", reported);
+        put_count(entry, "losses", source.losses);
+        put_count(entry, "peers", source.peers);
         put_count(entry, "overflowed", source.overflowed);
         put_count(entry, "in_stages", source.in_stages);
         put_count(entry, "in_sinks", source.in_sinks);
@@ -56,6 +60,8 @@ static json_t *list_sinks(const mr_pipeline *pipeline)
         put_count(entry, "shed", sink.dropped - sink.lost);
         put_count(entry, "lost", sink.lost);
         put_count(entry, "backlog", sink.backlog);
+        put_count(entry, "losses", sink.losses);
+        put_count(entry, "peers", sink.peers);
         put_count(entry, "takes_dead_letters", sink.takes_dead_letters);
     }
     return sinks;
@@ -107,6 +113,7 @@ json_t *take_status(mr_pipeline *pipeline)
     json_object_set_new(status, "sources", list_sources(pipeline));
     json_object_set_new(status, "stages", list_stages(pipeline));
     json_object_set_new(status, "sinks", list_sinks(pipeline));
+    json_object_set_new(status, "losses", list_losses(pipeline));
     if (!json_lacked_memory())
         return status;
     json_decref(status);

@@ -7,11 +7,9 @@
 
 #define SUMMARY_VERSION 1
 
-/* Returns whether any source lost messages. */
-static bool report_sources(const mr_pipeline *pipeline, json_t *summary)
+static void report_sources(const mr_pipeline *pipeline, json_t *summary)
 {
     json_t *sources = json_array();
-    bool has_lost = false;
     struct mr_source_counters source = {.struct_size = sizeof source};
     for (unsigned i = 0; mr_source_counters(pipeline, i, &source) == 0; i++) {
         if (source.dropped)
@@ -21,17 +19,13 @@ static bool report_sources(const mr_pipeline *pipeline, json_t *summary)
         put_count(entry, "refused", source.refused);
         put_count(entry, "dropped", source.dropped);
         put_count(entry, "lost", source.lost);
-        has_lost |= source.lost > 0;
     }
     json_object_set_new(summary, "sources", sources);
-    return has_lost;
 }
 
-/* Returns whether any sink lost messages. */
-static bool report_sinks(const mr_pipeline *pipeline, json_t *summary)
+static void report_sinks(const mr_pipeline *pipeline, json_t *summary)
 {
     json_t *sinks = json_array(), *dead_letters = json_array();
-    bool has_lost = false;
     struct mr_sink_counters sink = {.struct_size = sizeof sink};
     for (unsigned i = 0; mr_sink_counters(pipeline, i, &sink) == 0; i++) {
         say("%s: sent %" PRIu64 "%s, dropped %" PRIu64, sink.name, sink.sent,
@@ -40,13 +34,26 @@ static bool report_sinks(const mr_pipeline *pipeline, json_t *summary)
         put_count(entry, "sent", sink.sent);
         put_count(entry, "dropped", sink.dropped);
         put_count(entry, "lost", sink.lost);
-        has_lost |= sink.lost > 0;
     }
     json_object_set_new(summary, "sinks", sinks);
     if (json_array_size(dead_letters))
         json_object_set(summary, "dead_letters", dead_letters);
     json_decref(dead_letters);
-    return has_lost;
+}
+
+/* Returns whether there are any. */
+static bool report_losses(mr_pipeline *pipeline, json_t *summary)
+{
+    struct mr_loss loss = {.struct_size = sizeof loss};
+    unsigned i = 0;
+    for (; mr_pipeline_loss(pipeline, i, &loss) == 0; i++) {
+        if (loss.count)
+            say("%s: lost %" PRIu64 ": %s", loss.name, loss.count, loss.text);
+        else
+            say("%s: lost an unknown amount: %s", loss.name, loss.text);
+    }
+    json_object_set_new(summary, "losses", list_losses(pipeline));
+    return i > 0;
 }
 
 static bool write_summary(const json_t *summary, const char *path)
@@ -65,7 +72,7 @@ static bool write_summary(const json_t *summary, const char *path)
     return is_written;
 }
 
-enum status summarise(const mr_pipeline *pipeline, const char *failure, const char *path)
+enum status summarise(mr_pipeline *pipeline, const char *failure, const char *path)
 {
     struct mr_counters counts = {.struct_size = sizeof counts};
     mr_pipeline_counters(pipeline, &counts);
@@ -76,18 +83,18 @@ enum status summarise(const mr_pipeline *pipeline, const char *failure, const ch
         counts.accepted, counts.passed, counts.filtered, counts.dropped, counts.failed,
         counts.refused);
     if (counts.excused)
-        say("%" PRIu64 " of the failed and dropped were shm clients', and are theirs to report",
+        say("%" PRIu64 " of the failed and dropped were clients', and are theirs to report",
             counts.excused);
     json_t *summary = json_pack("{s:i,s:s}", "version", SUMMARY_VERSION, "backend",
                                 mr_pipeline_backend(pipeline));
     put_verdicts(summary, &counts);
     put_count(summary, "refused", counts.refused);
-    bool has_lost = report_sources(pipeline, summary);
-    has_lost |= report_sinks(pipeline, summary);
+    report_sources(pipeline, summary);
+    report_sinks(pipeline, summary);
+    bool has_lost = report_losses(pipeline, summary);
     json_object_set_new(summary, "error", failure ? json_text(failure) : json_null());
     bool is_written = !path || write_summary(summary, path);
     json_decref(summary);
-    bool is_clean = !failure && !has_lost && counts.dropped + counts.failed == counts.excused &&
-                    !counts.refused;
+    bool is_clean = !failure && !has_lost && counts.dropped + counts.failed == counts.excused;
     return is_clean && is_written ? CLEAN : FAILED;
 }

@@ -79,6 +79,20 @@ void mr_counters_settle(mr_pipeline *pipeline)
     pthread_mutex_unlock(&pipeline->pool.mutex);
 }
 
+uint64_t mr_failed_inputs(const mr_pipeline *pipeline, bool of_servers)
+{
+    bool has_ended = pipeline->phase == MR_ENDED;
+    uint64_t requests = 0, others = 0;
+    for (uint32_t i = 0; i < pipeline->source_count; i++) {
+        const struct mr_port *source = pipeline->writers[i]->source;
+        uint64_t failed = mr_furthest_tally(pipeline, i, NULL).verdicts[MR_FAILED];
+        *(source && source->kind->server ? &requests : &others) += failed;
+    }
+    if (has_ended)
+        others = pipeline->monitor->final_outcome.tally.verdicts[MR_FAILED] - requests;
+    return of_servers ? requests : others;
+}
+
 int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
 {
     if (mr_is_inherited(pipeline))
@@ -110,6 +124,7 @@ int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
             phase == MR_ENDED ? guests.sequence - mr_verdict_count(&guests) : 0;
     }
     counters.attached = attached;
+    counters.excused += phase == MR_CONFIGURING ? 0 : mr_failed_inputs(pipeline, true);
     counters.accepted += phase == MR_ENDED ? pipeline->final_requests : 0;
     counters.passed = sum.verdicts[MR_PASSED];
     counters.filtered = sum.verdicts[MR_FILTERED];
@@ -135,9 +150,12 @@ int mr_source_counters(const mr_pipeline *pipeline, unsigned index, struct mr_so
         .name = "writer", .accepted = mr_lane_accepted(&writer->lane), .refused = writer->refused};
     if (source) {
         uint64_t missed = source->missed;
-        counters.name = source->name;
-        counters.dropped = missed + (source->reader ? 0 : source->shed);
-        counters.lost = source->full == MR_FULL_BLOCK ? missed : 0;
+        uint64_t reported = source->reader ? 0 : source->losses.count;
+        counters.name = source->spec;
+        counters.dropped = missed + reported + (source->reader ? 0 : source->shed);
+        counters.lost = reported + (source->full == MR_FULL_BLOCK ? missed : 0);
+        counters.losses = source->losses.times;
+        counters.peers = source->peers;
         counters.read_bytes = source->read_bytes;
         counters.total_bytes = source->total_bytes;
         counters.overflowed = source->reader ? 0 : missed;
@@ -163,12 +181,15 @@ int mr_sink_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sink
                                         .backlog = mr_reader_backlog(reader),
                                         .takes_dead_letters = mr_takes_dead_letters(reader)};
     if (sink) {
-        counters.name = sink->name;
+        counters.name = sink->spec;
         counters.sent = sink->sent;
         counters.dropped = sink->shed;
         uint64_t outputs = has_ended ? sink->owed : 0;
         counters.lost = outputs - mr_min(outputs, counters.sent + counters.dropped);
+        counters.lost = mr_max(counters.lost, sink->losses.count);
         counters.dropped += counters.lost;
+        counters.losses = sink->losses.times;
+        counters.peers = sink->peers;
     }
     for (uint32_t i = 0; !sink && reader->what & MR_READ_OUTPUTS && i < pipeline->writer_count; i++)
         counters.sent += mr_reader_tally(reader, i).verdicts[MR_OUTPUT];

@@ -8,6 +8,10 @@
 struct mr_tally mr_furthest_tally(const mr_pipeline *pipeline, uint32_t lane,
                                   struct mr_fates *fates);
 
+/* The failed requests of servers, or else the failed inputs of other sources and of writers. Any
+ * thread, after the start. */
+uint64_t mr_failed_inputs(const mr_pipeline *pipeline, bool of_servers);
+
 /* Fixes the final counts, once the pipeline is sealed and its ports have ended. */
 void mr_counters_settle(mr_pipeline *pipeline);
 

@@ -1,4 +1,5 @@
 #include "lookout.h"
+#include "loss.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -71,6 +72,7 @@ uint64_t mr_monitor_look(mr_pipeline *pipeline, uint64_t now)
     lookout->step_ns = mr_min(elapsed_ns, PARKED_LOOK_NS);
     take_pulses(pipeline, elapsed_ns);
     measure_lanes(pipeline, lookout);
+    mr_losses_look(pipeline, now);
 
     struct mr_health health = monitor->health;
     if (!mr_find_stall(pipeline, lookout, &health))
@@ -121,6 +123,7 @@ int mr_pipeline_health(mr_pipeline *pipeline, struct mr_health *out)
                  "the log has not taken a note, and that holds up the pipeline");
     }
     health.state = state_now(pipeline, health.state == MR_STATE_STALLED);
+    mr_losses_judge(pipeline, &health);
     if (health.state == MR_STATE_PAUSED || health.state == MR_STATE_ENDED)
         mr_blame(&health, MR_AT_SOURCES, MR_ALL, "the pipeline %s",
                  health.state == MR_STATE_PAUSED ? "is paused" : "has ended");

@@ -24,6 +24,9 @@ struct mr_monitor {
     struct mr_pulse pulses[MR_MAX_HOPS];
     struct mr_outcome final_outcome; /* once the pipeline has ended */
     _Atomic uint64_t logging_ns;     /* since when the steward has been in the log, or 0 */
+    _Atomic uint64_t degraded_until_ns;
+    const char *_Atomic loser; /* the name of what had the latest loss */
+    uint64_t seen_failures;    /* the steward's */
     pthread_mutex_t mutex;
     struct mr_health health;    /* under the mutex; its state is only running or stalled */
     struct mr_lookout *lookout; /* the steward's alone */

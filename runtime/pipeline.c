@@ -139,7 +139,8 @@ int mr_pipeline_wait(mr_pipeline *pipeline, int timeout_ms)
             return mr_fail_quickly(MR_EAGAIN, "the pipeline is still running");
         mr_poll_until(pipeline->ended.fd, POLLIN, -1, deadline_ns);
     }
-    return mr_pipeline_failure(pipeline);
+    rc = mr_pipeline_failure(pipeline);
+    return rc < 0 ? rc : mr_losses_result(pipeline);
 }
 
 /* Returns false if a kernel will not leave: then all that it can reach has to stay. */

@@ -1,5 +1,6 @@
 #include "port.h"
 
+#include "process.h"
 #include "reader.h"
 #include "redact.h"
 #include "writer.h"
@@ -67,7 +68,7 @@ static int open_ends(struct mr_port *port)
 static int open_port(struct mr_port *port, const struct mr_kind *const *kinds)
 {
     struct mr_spec spec;
-    int rc = mr_spec_parse(port->name, &spec);
+    int rc = mr_spec_parse(port->spec, &spec);
     rc = rc < 0 ? rc : find_kind(kinds, spec.kind, &port->kind);
     rc = rc < 0 ? rc : check_words(port, &spec);
     rc = rc < 0 ? rc : port->kind->open(port, &spec);
@@ -88,6 +89,7 @@ static void free_port(struct mr_port *port)
     close_port(port);
     free(port->kept_claims);
     free(port->name);
+    free(port->spec);
     free(port);
 }
 
@@ -100,7 +102,8 @@ static int add_port(mr_pipeline *pipeline, const struct mr_kind *const *kinds, c
         return mr_fail(MR_ENOMEM, "no memory");
     port->pipeline = pipeline;
     port->first = *first;
-    port->name = mr_redact_keys(spec ? spec : "", kinds);
+    port->spec = mr_redact_keys(spec ? spec : "", kinds);
+    port->name = port->spec ? mr_spec_name(port->spec) : NULL;
     int rc = port->name ? open_port(port, kinds) : mr_fail(MR_ENOMEM, "no memory");
     if (rc < 0) {
         free_port(port);
@@ -173,10 +176,43 @@ static int start_sinks(mr_pipeline *pipeline, bool is_final)
     return 0;
 }
 
+static int start_sources(mr_pipeline *pipeline)
+{
+    for (struct mr_port *port = pipeline->ports; port; port = port->next) {
+        const struct mr_source_ops *source = port->kind->source;
+        int rc = source && source->start ? source->start(port) : 0;
+        if (rc < 0)
+            return mr_fail_in(rc, port->name);
+    }
+    return 0;
+}
+
 int mr_sinks_start(mr_pipeline *pipeline)
 {
-    int rc = start_sinks(pipeline, false);
-    return rc < 0 ? rc : start_sinks(pipeline, true);
+    int rc = start_sources(pipeline);
+    if (rc < 0)
+        return rc;
+    rc = start_sinks(pipeline, false);
+    if (rc < 0)
+        return rc;
+    return start_sinks(pipeline, true);
+}
+
+bool mr_port_has_live_source(const struct mr_port *port)
+{
+    for (const struct mr_port *other = port->pipeline->ports; other; other = other->next)
+        if (other->is_live)
+            return true;
+    return false;
+}
+
+void mr_pipeline_reopen(mr_pipeline *pipeline)
+{
+    if (mr_is_inherited(pipeline))
+        return;
+    for (struct mr_port *port = pipeline->ports; port; port = port->next)
+        if (port->kind->sink && port->kind->sink->reopen)
+            port->must_reopen = true;
 }
 
 int mr_ports_start(mr_pipeline *pipeline)

@@ -3,6 +3,7 @@
 #ifndef MILLRACE_RUNTIME_PORT_H
 #define MILLRACE_RUNTIME_PORT_H
 
+#include "loss.h"
 #include "pipeline.h"
 #include "spec.h"
 
@@ -30,11 +31,13 @@ struct mr_port {
     struct mr_port *next;
     mr_pipeline *pipeline;
     const struct mr_kind *kind;
-    char *name; /* its spec */
+    char *spec;
+    char *name; /* its kind and argument: options may be secret, so notes and pages have none */
     void *self;
 
     /* Set by the kind's open: */
     bool is_replayable; /* a source whose unread input stays where it is, so a drain skips it */
+    bool is_live;       /* a source or server whose input cannot be read again */
     bool is_lossy;      /* a sink that may lose messages by its nature */
     struct mr_file_claim claim, *kept_claims;
     size_t kept_claim_count;
@@ -42,7 +45,10 @@ struct mr_port {
     struct mr_port *first;
 
     enum mr_full full;
-    _Atomic uint64_t shed; /* dropped as its policy allows */
+    _Atomic uint64_t shed;  /* dropped as its policy allows */
+    _Atomic uint64_t peers; /* connected now; set by the kind */
+    struct mr_port_losses losses;
+    uint64_t seen_losses; /* the steward's */
 
     /* A source's: */
     mr_writer *writer;
@@ -56,6 +62,7 @@ struct mr_port {
     uint64_t owed;               /* outputs, once the pipeline has ended */
     _Atomic uint64_t recoveries; /* times that it has moved on, after being full */
     atomic_bool is_stalled, lacks_peer, is_done;
+    atomic_bool must_reopen;
     bool awaits_peers; /* set by the kind: until they have come, it drops nothing */
 
     bool has_thread;
@@ -67,18 +74,24 @@ struct mr_source_ops {
     int (*read)(struct mr_port *port);
     /* Called last, unless the source ended by itself. It may deliver. */
     void (*interrupt)(struct mr_port *port, bool was_quiet);
+    /* Called at the pipeline's start, when all stages are known, before any sink's. May be NULL. */
+    int (*start)(struct mr_port *port);
 };
 
 struct mr_sink_ops {
     /* Makes the changes that open() must not, once everything else has started. It is called twice:
      * first for what may fail, and when no sink has failed, for what destroys. May be NULL. */
     int (*start)(struct mr_port *port, bool is_final);
-    /* Returns 1 if it took the message, or 0 if it is full. */
+    /* Returns 1 if it took the message, or 0 if it is full. One that it cannot send is taken too,
+     * and reported with mr_port_lose(). */
     int (*send)(struct mr_port *port, const struct mr_message *message);
     /* Pushes on what it has taken, and returns how many of those messages have not left. */
     int64_t (*flush)(struct mr_port *port);
     /* Ends the output, by the deadline. Returns the same count, and any failure in *rc. */
     uint64_t (*finish)(struct mr_port *port, uint64_t deadline_ns, int *rc);
+    /* Opens its path again, after mr_pipeline_reopen(). It is called between messages, after a
+     * flush, which may have left some held. A failure ends the run. May be NULL. */
+    int (*reopen)(struct mr_port *port);
 };
 
 struct mr_server_ops {
@@ -128,6 +141,9 @@ int mr_port_claim_path(struct mr_port *port, const char *path);
 /* Keeps the latest claim in force when the next is made, for a port that has several files. */
 int mr_port_keep_claim(struct mr_port *port);
 
+/* Whether some input of the run could not be read again. Valid from a sink's start(). */
+bool mr_port_has_live_source(const struct mr_port *port);
+
 /* The ports' threads wait at the pipeline's gate, until the sinks have been started too. */
 int mr_ports_start(mr_pipeline *pipeline);
 int mr_sinks_start(mr_pipeline *pipeline);
@@ -153,6 +169,17 @@ void mr_source_check_presence(struct mr_port *port, uint64_t *check_ns);
 
 /* Counts and names input that will not be delivered. */
 void mr_source_refuse(struct mr_port *port, const char *format, ...) MR_PRINTF(2);
+
+/* Reports a loss that nobody asked for, of `count` messages, or 0 where that cannot be known. It is
+ * noted, listed by mr_pipeline_loss() and fails the run at its end; the run goes on. `format` tells
+ * one cause from another. A sink's count is of messages that send() took, which then do not count
+ * as sent. Any thread. */
+void mr_port_lose(struct mr_port *port, uint64_t count, const char *format, ...) MR_PRINTF(3);
+
+/* A condition, such as being refused, that is noted and degrades the health while it lasts. It
+ * fails the run if it still holds at the end. Both may be repeated. Any thread. */
+void mr_port_set_problem(struct mr_port *port, const char *format, ...) MR_PRINTF(2);
+void mr_port_clear_problem(struct mr_port *port);
 
 void mr_port_note(const struct mr_port *port, const char *format, ...) MR_PRINTF(2);
 

@@ -9,6 +9,7 @@
 #define BATCH 256
 #define LOOK_NS (100 * MR_MS)
 #define MAX_FLUSH_GAP_MS 256
+#define REOPEN_LOOK_MS 500 /* how soon an idle sink lets go of a rotated file */
 
 struct sink {
     struct mr_port *port;
@@ -182,7 +183,7 @@ static int tend(struct sink *sink, int *timeout_ms)
 {
     int rc = flush(sink);
     if (rc <= 0)
-        *timeout_ms = MR_FOREVER;
+        *timeout_ms = sink->ops->reopen ? REOPEN_LOOK_MS : MR_FOREVER;
     else if (*timeout_ms < MAX_FLUSH_GAP_MS)
         *timeout_ms = *timeout_ms > 0 ? 2 * *timeout_ms : 1;
     else
@@ -199,6 +200,15 @@ static int flush_all(struct sink *sink)
     return rc;
 }
 
+static int reopen(struct sink *sink)
+{
+    sink->port->must_reopen = false;
+    int rc = flush(sink);
+    if (rc < 0)
+        return rc;
+    return sink->ops->reopen(sink->port);
+}
+
 /* Returns 0 once the whole stream has left, MR_ECLOSED if it stopped short, or a failure. */
 static int stream(struct sink *sink)
 {
@@ -207,6 +217,8 @@ static int stream(struct sink *sink)
     int rc = 0, timeout_ms = 0;
     while (rc >= 0 && !is_halting(sink)) {
         int count = mr_reader_borrow(reader, messages, BATCH, timeout_ms);
+        if (sink->port->must_reopen && (rc = reopen(sink)) < 0)
+            return rc;
         if (count > 0) {
             rc = send_batch(sink, messages, count);
             mr_reader_release(reader);
@@ -230,7 +242,7 @@ static void finish(struct sink *sink, int rc)
         sink->ops->finish(port, mr_min(mr_clock_ns() + grace_ns, sink->last_call_ns), &closing_rc);
     if (closing_rc < 0 && rc == 0)
         mr_port_fail(port, closing_rc);
-    port->sent = sink->sent - unsent;
+    port->sent = sink->sent - mr_min(sink->sent, unsent + port->losses.count);
     if (may_lose(port) && (rc == 0 || rc == MR_ECLOSED))
         port->shed += unsent;
     forget_latest(sink, false);

@@ -14,11 +14,15 @@ void mr_source_refuse(struct mr_port *port, const char *format, ...)
     uint64_t count = ++port->writer->refused;
     if (!mr_is_worth_noting(count))
         return;
-    char reason[512];
+    char reason[MR_LOSS_TEXT_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
+    pthread_mutex_lock(&port->pipeline->failure_mutex);
+    if (!*port->losses.first_refusal)
+        memcpy(port->losses.first_refusal, reason, sizeof reason);
+    pthread_mutex_unlock(&port->pipeline->failure_mutex);
     mr_port_note(port, "refused %s (%" PRIu64 " so far)", reason, count);
 }
 

@@ -62,6 +62,14 @@ void mr_spec_free(struct mr_spec *spec)
     *spec = (struct mr_spec){0};
 }
 
+char *mr_spec_name(const char *text)
+{
+    const char *end = text;
+    for (; *end && *end != ','; end++)
+        end += end[0] == '\\' && end[1] == ',';
+    return strndup(text, (size_t)(end - text));
+}
+
 int mr_spec_check(const struct mr_spec *spec, const char *const *names, size_t count)
 {
     struct mr_word_list choices = {0};

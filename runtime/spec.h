@@ -20,6 +20,10 @@ struct mr_spec {
 int mr_spec_parse(const char *text, struct mr_spec *out);
 void mr_spec_free(struct mr_spec *spec);
 
+/* A copy of the spec's kind and argument, or NULL if there is no memory. Options may be secret, so
+ * this is what notes and errors show. */
+char *mr_spec_name(const char *text);
+
 /* Fails, listing the choices, if the spec has an option that is not among `names`. */
 int mr_spec_check(const struct mr_spec *spec, const char *const *names, size_t count);
 

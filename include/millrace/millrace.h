@@ -52,6 +52,7 @@ enum mr_error {
     MR_EIO = -7,       /* a file, a socket or a system call failed */
     MR_EDEVICE = -8,   /* the GPU is missing or has failed */
     MR_EDEADLINE = -9, /* a stop did not finish by its deadline */
+    MR_ELOST = -10,    /* the run went to its end, but lost something; see mr_pipeline_loss() */
 };
 
 /* Describes the calling thread's latest failure. Valid until that thread's next call. */
@@ -146,6 +147,10 @@ MR_API int mr_pipeline_start(mr_pipeline *pipeline);
  * briefly retires the device's kernels. Any thread, but one at a time for each pipeline. */
 MR_API int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec);
 
+/* Has each file sink open its path again before its next message, as after log rotation. Returns at
+ * once. Any thread; safe in a signal handler. */
+MR_API void mr_pipeline_reopen(mr_pipeline *pipeline);
+
 /* Abandons the messages accepted so far that a stage has not finished. They count as dropped, and
  * the pipeline goes on. Returns at once. Any thread; safe in a signal handler. */
 MR_API void mr_pipeline_cancel(mr_pipeline *pipeline);
@@ -168,8 +173,9 @@ enum mr_stop {
 MR_API void mr_pipeline_stop(mr_pipeline *pipeline, enum mr_stop how);
 
 /* Waits until the pipeline has ended: after a stop, or when every source has ended and every writer
- * has closed. Returns 0, MR_EAGAIN, or the first failure of the run. It waits for sinks but not for
- * readers, which may collect what is left afterwards. Any thread. */
+ * has closed. Returns MR_EAGAIN, the first failure of the run, MR_ELOST if mr_pipeline_loss() lists
+ * anything, or else 0. It waits for sinks but not for readers, which may collect what is left
+ * afterwards. Any thread. */
 MR_API int mr_pipeline_wait(mr_pipeline *pipeline, int timeout_ms);
 
 /* Aborts the pipeline if it still runs, and frees it with its writers and readers. Takes NULL. */
@@ -312,7 +318,7 @@ struct mr_counters {
     uint64_t pinned_bytes; /* host memory held now, in rings and the pool */
     uint64_t resident;     /* 1 while kernels are on the device */
     uint64_t attached;     /* clients of its shm server now */
-    uint64_t excused;      /* those of the failed and dropped that such clients answer for */
+    uint64_t excused;      /* those of the failed and dropped that a server's clients are told of */
 };
 
 struct mr_source_counters {
@@ -328,6 +334,8 @@ struct mr_source_counters {
     uint64_t in_stages;  /* messages in its ring now that have no verdict */
     uint64_t in_sinks;   /* and those that have one, but that some sink has not released */
     double fill;         /* of its ring, from 0 to 1: by messages or bytes, whichever is more */
+    uint64_t losses;     /* times that it lost something, whether or not that could be counted */
+    uint64_t peers;      /* connected now */
 };
 
 /* Inputs from sources and writers, counted with their verdicts. Clients' requests are not. */
@@ -350,6 +358,20 @@ struct mr_sink_counters {
     uint64_t lost;               /* those of the dropped that its full= policy did not allow */
     uint64_t backlog;            /* inputs that have their verdicts, and that it has not released */
     uint64_t takes_dead_letters; /* 1 if it sends those in place of outputs */
+    uint64_t losses;             /* times that it lost something, counted or not */
+    uint64_t peers;              /* connected now */
+};
+
+/* A loss that the program did not ask for. These are not losses: what full=, lossy, a cancel or an
+ * abort drops in the stages; what a writer or a server's client is told of; and a failed message,
+ * if the pipeline has a reader of verdicts or something that takes dead letters. */
+struct mr_loss {
+    uint32_t struct_size; /* set to sizeof(struct mr_loss) before the call */
+    uint32_t reserved;
+    const char *name; /* a kind and argument, or "the stages"; the pipeline owns it */
+    uint64_t count;   /* messages, as far as they could be counted */
+    uint64_t times;   /* that it has happened */
+    char text[512];   /* what happened the first time */
 };
 
 #define MR_LATENCY_BUCKETS 26
@@ -373,6 +395,7 @@ enum mr_state {
     MR_STATE_STOPPING,
     MR_STATE_ENDED,
     MR_STATE_FAILED,
+    MR_STATE_DEGRADED, /* it runs, but lost something within 10 s, or a source or sink cannot work */
 };
 
 /* What sets the pace. It is the sources while the pipeline keeps up with them. */
@@ -386,7 +409,7 @@ struct mr_health {
     uint64_t stalls;           /* so far */
     uint64_t stalled_ns;       /* the length of this one, or 0 */
     uint64_t heartbeat_age_ns; /* since the producer's kernel was last seen to run */
-    char text[512];            /* the bottleneck, the stall's cause or the failure, in words */
+    char text[512];            /* the bottleneck, the stall's cause, the loss or the failure, in words */
 };
 
 /* None blocks or calls CUDA. Any thread. An index counts in the order opened, and past the
@@ -399,6 +422,9 @@ MR_API int mr_sink_counters(const mr_pipeline *pipeline, unsigned index,
 MR_API int mr_stage_counters(const mr_pipeline *pipeline, unsigned index,
                              struct mr_stage_counters *out);
 MR_API int mr_pipeline_latency(const mr_pipeline *pipeline, struct mr_latency *out);
+
+/* After the start, gives one cause of loss so far, or MR_EINVAL past the last. Any thread. */
+MR_API int mr_pipeline_loss(mr_pipeline *pipeline, unsigned index, struct mr_loss *out);
 
 /* After the start, gives the latest of the looks that the pipeline takes at itself, ten times a
  * second while it has messages. It does not call CUDA. Any thread. */
