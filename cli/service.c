@@ -22,7 +22,8 @@ static void report(mr_pipeline *pipeline, bool has_watchdog)
 {
     struct mr_health health = {.struct_size = sizeof health};
     mr_pipeline_health(pipeline, &health);
-    bool has_cause = health.state == MR_STATE_STALLED || health.state == MR_STATE_FAILED || health.state == MR_STATE_DEGRADED;
+    bool has_cause = health.state == MR_STATE_STALLED || health.state == MR_STATE_FAILED ||
+                     health.state == MR_STATE_DEGRADED;
     for (char *c = health.text; *c; c++)
         if (!isprint((unsigned char)*c)) /* a newline would begin another of systemd's fields */
             *c = '?';

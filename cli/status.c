@@ -8,10 +8,9 @@ static void put_seconds(json_t *object, const char *key, uint64_t ns)
 }
 
 const char *const state_names[] = {
-    [MR_STATE_RUNNING] = "running",   [MR_STATE_PARKED] = "parked",
-    [MR_STATE_PAUSED] = "paused",     [MR_STATE_STALLED] = "stalled",
-    [MR_STATE_STOPPING] = "stopping", [MR_STATE_ENDED] = "ended",
-    [MR_STATE_FAILED] = "failed", [MR_STATE_DEGRADED] = "degraded", NULL,
+    [MR_STATE_RUNNING] = "running", [MR_STATE_PARKED] = "parked",     [MR_STATE_PAUSED] = "paused",
+    [MR_STATE_STALLED] = "stalled", [MR_STATE_STOPPING] = "stopping", [MR_STATE_ENDED] = "ended",
+    [MR_STATE_FAILED] = "failed",   [MR_STATE_DEGRADED] = "degraded", NULL,
 };
 
 static json_t *list_sources(const mr_pipeline *pipeline)
@@ -20,7 +19,8 @@ static json_t *list_sources(const mr_pipeline *pipeline)
     struct mr_source_counters source = {.struct_size = sizeof source};
     for (unsigned i = 0; mr_source_counters(pipeline, i, &source) == 0; i++) {
         json_t *entry = add_entry(sources, source.name);
-        uint64_t reported = source.lost - (source.lost >= source.overflowed ? source.overflowed : 0);
+        uint64_t reported =
+            source.lost - (source.lost >= source.overflowed ? source.overflowed : 0);
         put_count(entry, "accepted", source.accepted);
         put_count(entry, "refused", source.refused);
         put_count(entry, "shed", source.dropped - source.overflowed - reported);

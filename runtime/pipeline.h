@@ -47,6 +47,7 @@ struct mr_pipeline {
     struct mr_tether *tether; /* or NULL */
     struct mr_monitor *monitor;
     struct mr_holdings holdings;
+    bool takes_samples; /* its first stage does */
     bool has_device_reader, has_steward;
     pthread_t steward;
 

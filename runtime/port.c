@@ -206,6 +206,11 @@ bool mr_port_has_live_source(const struct mr_port *port)
     return false;
 }
 
+bool mr_port_feeds_samples(const struct mr_port *port)
+{
+    return port->pipeline->takes_samples;
+}
+
 void mr_pipeline_reopen(mr_pipeline *pipeline)
 {
     if (mr_is_inherited(pipeline))

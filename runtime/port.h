@@ -7,8 +7,13 @@
 #include "pipeline.h"
 #include "spec.h"
 
+#include <millrace/format.h>
+
 #include <limits.h>
 #include <sys/stat.h>
+
+/* A table of operations may leave out the optional ones at its end. */
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 
 #define MR_ABSENCE_NS (2 * MR_SECOND) /* before a missing peer is noted */
 #define MR_QUIET_NS (15 * MR_MS)      /* the silence that ends a drain */
@@ -43,6 +48,9 @@ struct mr_port {
     size_t kept_claim_count;
     uint32_t threads; /* a source that wants several is opened again for each, with `first` set */
     struct mr_port *first;
+
+    /* Set by a source's open where it knows. A sink's is filled in before its start(). */
+    struct mr_format format;
 
     enum mr_full full;
     _Atomic uint64_t shed;  /* dropped as its policy allows */
@@ -143,6 +151,9 @@ int mr_port_keep_claim(struct mr_port *port);
 
 /* Whether some input of the run could not be read again. Valid from a sink's start(). */
 bool mr_port_has_live_source(const struct mr_port *port);
+
+/* Whether the first stage takes samples. Valid from a source's start(). */
+bool mr_port_feeds_samples(const struct mr_port *port);
 
 /* The ports' threads wait at the pipeline's gate, until the sinks have been started too. */
 int mr_ports_start(mr_pipeline *pipeline);

@@ -395,7 +395,8 @@ enum mr_state {
     MR_STATE_STOPPING,
     MR_STATE_ENDED,
     MR_STATE_FAILED,
-    MR_STATE_DEGRADED, /* it runs, but lost something within 10 s, or a source or sink cannot work */
+    MR_STATE_DEGRADED, /* it runs, but lost something within 10 s, or a source or sink cannot work
+                        */
 };
 
 /* What sets the pace. It is the sources while the pipeline keeps up with them. */
@@ -409,7 +410,7 @@ struct mr_health {
     uint64_t stalls;           /* so far */
     uint64_t stalled_ns;       /* the length of this one, or 0 */
     uint64_t heartbeat_age_ns; /* since the producer's kernel was last seen to run */
-    char text[512];            /* the bottleneck, the stall's cause, the loss or the failure, in words */
+    char text[512]; /* the bottleneck, the stall's cause, the loss or the failure, in words */
 };
 
 /* None blocks or calls CUDA. Any thread. An index counts in the order opened, and past the
