@@ -9,6 +9,8 @@ static int lines_open(struct mr_port *port, const struct mr_spec *spec)
 static int lines_send(struct mr_port *port, const struct mr_message *message)
 {
     struct mr_part part = mr_output_part(port, message);
+    if (!part.data)
+        return 1;
     uint8_t *place;
     int rc = mr_output_reserve(port, part.size + 1, &place);
     if (rc > 0)

@@ -44,7 +44,7 @@ int mr_output_reserve(struct mr_port *port, size_t size, uint8_t **place);
 /* Adds a few bytes that are no message, while nothing is held. */
 int mr_output_put(struct mr_port *port, const void *bytes, size_t size);
 
-/* The part that the option names. If there is none it is empty, and a note says so once. */
+/* The part that the option names. See mr_choose_part() for one that is missing. */
 struct mr_part mr_output_part(struct mr_port *port, const struct mr_message *message);
 
 /* Whether a path ends so, in any case. */

@@ -6,22 +6,19 @@
 
 struct mr_part_choice {
     int32_t index; /* from mr_spec_part() */
-    bool has_noted;
 };
 
-/* A message without that part gives an empty one, and the first such a note. */
-static inline struct mr_part mr_choose_part(struct mr_part_choice *choice,
-                                            const struct mr_port *port,
-                                            const struct mr_message *message)
+/* A message without that part is reported as lost, and gives NULL for the data. Then send() must
+ * write nothing and return 1, so that the message is not offered and counted again. */
+static inline struct mr_part mr_choose_part(const struct mr_part_choice *choice,
+                                            struct mr_port *port, const struct mr_message *message)
 {
     uint32_t index = (uint32_t)choice->index + (choice->index < 0 ? message->part_count : 0);
     if (index < message->part_count)
-        return message->parts[index];
-    if (!choice->has_noted)
-        mr_port_note(port, "a message of %u parts has no part %d; such messages count as empty",
-                     message->part_count, choice->index);
-    choice->has_noted = true;
-    return (struct mr_part){"", 0};
+        return message->parts[index].size ? message->parts[index] : (struct mr_part){"", 0};
+    mr_port_lose(port, 1, "a message of %u parts has no part %d", message->part_count,
+                 choice->index);
+    return (struct mr_part){NULL, 0};
 }
 
 #endif

@@ -94,10 +94,10 @@ static int check_fit(const struct capture_writer *writer, struct origin origin, 
 }
 
 /* A stage may have changed the size. A packet that shrank reads as one that was cut. */
-static struct mr_packet packet_of(struct mr_port *port, const struct mr_message *message)
+static struct mr_packet packet_of(struct mr_port *port, const struct mr_message *message,
+                                  struct mr_part part)
 {
     struct capture_writer *writer = port->self;
-    struct mr_part part = mr_output_part(port, message);
     if (part.size > writer->snap_bytes && !writer->may_cut_quietly) {
         mr_port_note(port,
                      "a packet of %zu bytes is cut to %u, as any others will be; see snaplen=",
@@ -147,9 +147,12 @@ static int put_packet(struct mr_port *port, struct origin origin, struct mr_pack
 static int capture_send(struct mr_port *port, const struct mr_message *message)
 {
     const struct capture_writer *writer = port->self;
+    struct mr_part part = mr_output_part(port, message);
+    if (!part.data)
+        return 1;
     struct origin origin = origin_of(writer, message);
     int rc = writer->format == &mr_pcap_format ? check_fit(writer, origin, message->time_ns) : 0;
-    return rc < 0 ? rc : put_packet(port, origin, packet_of(port, message));
+    return rc < 0 ? rc : put_packet(port, origin, packet_of(port, message, part));
 }
 
 /* A capture of no packets still has its header. */

@@ -232,6 +232,8 @@ static int tcp_send(struct mr_port *port, const struct mr_message *message)
     if (is_full(sink))
         return 0;
     struct mr_part part = mr_choose_part(&sink->part, port, message);
+    if (!part.data)
+        return 1;
     uint8_t *place = mr_backlog_add(&sink->backlog, mr_frame_bytes(sink->hub.framing, part.size));
     if (!place)
         return mr_fail(MR_ENOMEM, "no memory to queue %zu bytes", part.size);

@@ -183,6 +183,8 @@ static int udp_send(struct mr_port *port, const struct mr_message *message)
 {
     struct udp_sink *sink = port->self;
     struct mr_part part = mr_choose_part(&sink->part, port, message);
+    if (!part.data)
+        return 1;
     size_t limit = mr_address_is_v6(&sink->address) ? MAX_V6_BYTES : MAX_V4_BYTES;
     if (part.size > limit) {
         if (mr_is_worth_noting(++sink->failed))

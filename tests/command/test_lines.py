@@ -77,9 +77,10 @@ def test_a_sink_writes_the_part_it_is_given(start, peer):
     for message in ([b"a", b"b", b"c"], [b"d"]):
         sender.send_multipart(message)
         assert receiver.recv_multipart() == message
-    millrace.finish(signal=SIGTERM)
+    summary = millrace.finish(signal=SIGTERM, status=1)
     written = [Path(name).read_bytes() for name in ("last", "first", "second")]
-    assert written == [b"c\nd\n", b"a\nd\n", b"b\n\n"]
+    assert written == [b"c\nd\n", b"a\nd\n", b"b\n"]
+    assert [(sink["sent"], sink["lost"]) for sink in summary["sinks"][1:3]] == [(2, 0), (1, 1)]
     assert "has no part 1" in millrace.notes
 
 

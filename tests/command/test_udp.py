@@ -264,7 +264,8 @@ def test_the_sink_sends_the_part_it_is_given(start, udp, peer):
     sender = peer(zmq.PUSH, connect="ipc://in")
     sender.send_multipart([b"a", b"b", b"c"])
     sender.send(b"d")
-    assert [receiver.recv(9), receiver.recv(9)] == [b"b", b""]
+    sender.send_multipart([b"e", b"f"])
+    assert [receiver.recv(9), receiver.recv(9)] == [b"b", b"f"]
     millrace.expect("has no part 1")
 
 
