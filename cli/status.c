@@ -19,12 +19,10 @@ static json_t *list_sources(const mr_pipeline *pipeline)
     struct mr_source_counters source = {.struct_size = sizeof source};
     for (unsigned i = 0; mr_source_counters(pipeline, i, &source) == 0; i++) {
         json_t *entry = add_entry(sources, source.name);
-        uint64_t reported =
-            source.lost - (source.lost >= source.overflowed ? source.overflowed : 0);
         put_count(entry, "accepted", source.accepted);
         put_count(entry, "refused", source.refused);
-        put_count(entry, "shed", source.dropped - source.overflowed - reported);
-        put_count(entry, "lost", reported);
+        put_count(entry, "shed", source.shed);
+        put_count(entry, "lost", source.dropped - source.shed - source.overflowed);
         put_count(entry, "losses", source.losses);
         put_count(entry, "peers", source.peers);
         put_count(entry, "overflowed", source.overflowed);

@@ -93,6 +93,16 @@ uint64_t mr_failed_inputs(const mr_pipeline *pipeline, bool of_servers)
     return of_servers ? requests : others;
 }
 
+uint64_t mr_unborrowed(const mr_writer *writer)
+{
+    const mr_pipeline *pipeline = writer->pipeline;
+    uint64_t accepted = mr_lane_accepted(&writer->lane), least = accepted;
+    for (uint32_t i = 0; i < pipeline->reader_count; i++)
+        if (!mr_takes_dead_letters(pipeline->readers[i]))
+            least = mr_min(least, mr_reader_tally(pipeline->readers[i], writer->index).sequence);
+    return accepted - least;
+}
+
 int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
 {
     if (mr_is_inherited(pipeline))
@@ -152,13 +162,16 @@ int mr_source_counters(const mr_pipeline *pipeline, unsigned index, struct mr_so
         uint64_t missed = source->missed;
         uint64_t reported = source->reader ? 0 : source->losses.count;
         counters.name = source->spec;
-        counters.dropped = missed + reported + (source->reader ? 0 : source->shed);
+        counters.shed = source->reader ? missed : source->shed;
+        counters.overflowed = source->reader ? 0 : missed;
+        counters.dropped = counters.shed + counters.overflowed + reported;
         counters.lost = reported + (source->full == MR_FULL_BLOCK ? missed : 0);
         counters.losses = source->losses.times;
         counters.peers = source->peers;
         counters.read_bytes = source->read_bytes;
         counters.total_bytes = source->total_bytes;
-        counters.overflowed = source->reader ? 0 : missed;
+        counters.is_finite = source->is_replayable;
+        counters.has_ended = source->is_done;
     }
     struct mr_level level = mr_lane_level(writer);
     counters.in_stages = level.accepted - level.delivered;
@@ -175,7 +188,7 @@ int mr_sink_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sink
         return mr_fail(MR_EINVAL, "there is no sink %u; the pipeline has %u", index,
                        pipeline->reader_count);
     const mr_reader *reader = pipeline->readers[index];
-    const struct mr_port *sink = reader->sink;
+    struct mr_port *sink = reader->sink;
     bool has_ended = pipeline->phase == MR_ENDED;
     struct mr_sink_counters counters = {.name = "reader",
                                         .backlog = mr_reader_backlog(reader),
@@ -183,6 +196,8 @@ int mr_sink_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sink
     if (sink) {
         counters.name = sink->spec;
         counters.sent = sink->sent;
+        if (!has_ended)
+            counters.sent = mr_max(counters.sent, mr_atomic_max(&sink->most_sent, counters.sent));
         counters.dropped = sink->shed;
         uint64_t outputs = has_ended ? sink->owed : 0;
         counters.lost = outputs - mr_min(outputs, counters.sent + counters.dropped);
@@ -240,8 +255,12 @@ int mr_stage_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sta
         return mr_fail(MR_EINVAL, "there is no stage %u; the pipeline has %u", index,
                        pipeline->chain.count);
     enum mr_phase_of_life phase = pipeline->phase;
+    const struct mr_step *step = pipeline->steps[index];
     struct mr_stage_counters counters = {
-        .name = pipeline->steps[index]->name,
+        .name = step->spec ? step->spec : step->name,
+        .updates = step->updates,
+        .refused_updates = step->refused_updates,
+        .left_over = step->left_over,
         .resident = phase != MR_CONFIGURING && mr_hop_is_resident(pipeline, index + 1),
         .heartbeat_age_ns = pipeline->monitor->pulses[index + 1].age_ns,
     };

@@ -12,6 +12,9 @@ struct mr_tally mr_furthest_tally(const mr_pipeline *pipeline, uint32_t lane,
  * thread, after the start. */
 uint64_t mr_failed_inputs(const mr_pipeline *pipeline, bool of_servers);
 
+/* The writer's messages that some sink or reader of results has yet to borrow. Any thread. */
+uint64_t mr_unborrowed(const mr_writer *writer);
+
 /* Fixes the final counts, once the pipeline is sealed and its ports have ended. */
 void mr_counters_settle(mr_pipeline *pipeline);
 

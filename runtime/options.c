@@ -2,6 +2,7 @@
 
 #include "value.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -127,6 +128,25 @@ static bool is_power_of_two(uint64_t value)
     return (value & (value - 1)) == 0;
 }
 
+/* Only a try tells what a cpuset allows: the calling thread's own set may be narrower. */
+static int check_allowed(const cpu_set_t *cpus)
+{
+    cpu_set_t own, tried;
+    if (sched_getaffinity(0, sizeof own, &own) < 0)
+        return mr_fail(MR_EIO, "cpus: cannot tell which are allowed: %s", mr_strerror(errno));
+    CPU_OR(&tried, &own, cpus);
+    if (CPU_EQUAL(&tried, &own))
+        return 0;
+    bool is_known = sched_setaffinity(0, sizeof tried, &tried) == 0 &&
+                    sched_getaffinity(0, sizeof tried, &tried) == 0;
+    if (sched_setaffinity(0, sizeof own, &own) < 0 || !is_known)
+        return mr_fail(MR_EIO, "cpus: cannot tell which are allowed: %s", mr_strerror(errno));
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, cpus) && !CPU_ISSET(cpu, &tried))
+            return mr_fail(MR_EINVAL, "cpus: CPU %zu is outside this process's cpuset", cpu);
+    return 0;
+}
+
 static int check_cpus(const char *text, cpu_set_t *cpus)
 {
     if (mr_parse_cpus(text, cpus) < 0)
@@ -136,7 +156,7 @@ static int check_cpus(const char *text, cpu_set_t *cpus)
         if (CPU_ISSET((size_t)cpu, cpus))
             return mr_fail(MR_EINVAL, "cpus: there is no CPU %ld; this machine has 0-%ld", cpu,
                            present - 1);
-    return 0;
+    return check_allowed(cpus);
 }
 
 static int check(const struct mr_settings *settings)

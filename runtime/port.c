@@ -5,6 +5,7 @@
 #include "redact.h"
 #include "writer.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -204,6 +205,25 @@ bool mr_port_has_live_source(const struct mr_port *port)
         if (other->is_live)
             return true;
     return false;
+}
+
+int mr_writer_set_format(mr_writer *writer, const struct mr_format *format)
+{
+    int rc = mr_pipeline_require_unstarted(writer->pipeline, "a format");
+    if (rc < 0)
+        return rc;
+    if (mr_element_parse(mr_element_name(format->element)) != format->element)
+        return mr_fail(MR_EINVAL, "element: %u is not an mr_element", format->element);
+    if (!isfinite(format->sample_rate) || format->sample_rate < 0)
+        return mr_fail(MR_EINVAL, "sample_rate: %g is not a rate; 0 means unknown",
+                       format->sample_rate);
+    writer->format = *format;
+    return 0;
+}
+
+const struct mr_format *mr_writer_format(const mr_writer *writer)
+{
+    return writer->source ? &writer->source->format : &writer->format;
 }
 
 bool mr_port_feeds_samples(const struct mr_port *port)

@@ -6,6 +6,7 @@
 #include "loss.h"
 #include "pipeline.h"
 #include "spec.h"
+#include "window.h"
 
 #include <millrace/format.h>
 
@@ -41,9 +42,10 @@ struct mr_port {
     void *self;
 
     /* Set by the kind's open: */
-    bool is_replayable; /* a source whose unread input stays where it is, so a drain skips it */
-    bool is_live;       /* a source or server whose input cannot be read again */
-    bool is_lossy;      /* a sink that may lose messages by its nature */
+    bool is_replayable;    /* a source whose unread input stays where it is, so a drain skips it */
+    bool is_live;          /* a source or server whose input cannot be read again */
+    bool is_lossy;         /* a sink that may lose messages by its nature */
+    bool needs_idle_flush; /* a sink that looks after its peers in flush() */
     struct mr_file_claim claim, *kept_claims;
     size_t kept_claim_count;
     uint32_t threads; /* a source that wants several is opened again for each, with `first` set */
@@ -53,8 +55,10 @@ struct mr_port {
     struct mr_format format;
 
     enum mr_full full;
-    _Atomic uint64_t shed;  /* dropped as its policy allows */
-    _Atomic uint64_t peers; /* connected now; set by the kind */
+    _Atomic uint64_t shed;   /* dropped as its policy allows */
+    struct mr_window window; /* under full=latest */
+    _Atomic uint64_t peers;  /* connected now; set by the kind */
+    atomic_bool is_done;
     struct mr_port_losses losses;
     uint64_t seen_losses; /* the steward's */
 
@@ -67,9 +71,10 @@ struct mr_port {
     /* A sink's: */
     mr_reader *reader;
     _Atomic uint64_t sent;
+    uint64_t most_sent;          /* the highest count given out: a live one never goes down */
     uint64_t owed;               /* outputs, once the pipeline has ended */
     _Atomic uint64_t recoveries; /* times that it has moved on, after being full */
-    atomic_bool is_stalled, lacks_peer, is_done;
+    atomic_bool is_stalled, lacks_peer;
     atomic_bool must_reopen;
     bool awaits_peers; /* set by the kind: until they have come, it drops nothing */
 
@@ -151,6 +156,9 @@ int mr_port_keep_claim(struct mr_port *port);
 
 /* Whether some input of the run could not be read again. Valid from a sink's start(). */
 bool mr_port_has_live_source(const struct mr_port *port);
+
+/* What the writer's source, or else the program, has said of its stream. */
+const struct mr_format *mr_writer_format(const mr_writer *writer);
 
 /* Whether the first stage takes samples. Valid from a source's start(). */
 bool mr_port_feeds_samples(const struct mr_port *port);

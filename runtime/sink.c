@@ -9,12 +9,14 @@
 #define BATCH 256
 #define LOOK_NS (100 * MR_MS)
 #define MAX_FLUSH_GAP_MS 256
-#define REOPEN_LOOK_MS 500 /* how soon an idle sink lets go of a rotated file */
+#define IDLE_LOOK_MS 250 /* how soon an idle sink sees that its file or its peer has gone */
 
 struct sink {
     struct mr_port *port;
     const struct mr_sink_ops *ops;
-    uint64_t sent;
+    bool has_latest_source;
+    uint64_t taken;
+    uint64_t flushed_ns;
     int64_t held;         /* taken but not yet gone, at the latest flush */
     uint64_t stalled_ns;  /* since when, or 0 */
     uint64_t hopeless_ns; /* the same, for a stall that may never end and is all that is left */
@@ -102,6 +104,25 @@ static int watch_stall(struct sink *sink)
     return check_hope(sink, absence, now);
 }
 
+/* Pushes on what the sink holds. Only that tells what has left, so `sent` is counted here. */
+static int push_on(struct sink *sink)
+{
+    int64_t held = sink->ops->flush(sink->port);
+    if (held < 0)
+        return (int)held;
+    if (held < sink->held)
+        note_progress(sink);
+    sink->held = held;
+    sink->flushed_ns = mr_clock_ns();
+    sink->port->sent = sink->taken - mr_min(sink->taken, (uint64_t)held + sink->port->losses.count);
+    return 0;
+}
+
+static int push_on_if_due(struct sink *sink)
+{
+    return mr_clock_ns() - sink->flushed_ns >= LOOK_NS ? push_on(sink) : 0;
+}
+
 static int wait_for_space(struct sink *sink)
 {
     struct mr_port *port = sink->port;
@@ -115,7 +136,7 @@ static int wait_for_space(struct sink *sink)
 static int try_send(struct sink *sink, const struct mr_message *message)
 {
     int rc = sink->ops->send(sink->port, message);
-    sink->sent += rc > 0;
+    sink->taken += rc > 0;
     if (rc > 0 && sink->stalled_ns)
         note_progress(sink);
     return rc;
@@ -123,10 +144,16 @@ static int try_send(struct sink *sink, const struct mr_message *message)
 
 static int send_waiting(struct sink *sink, const struct mr_message *message)
 {
-    int rc;
-    while ((rc = try_send(sink, message)) == 0 && (rc = wait_for_space(sink)) == 0)
-        continue;
-    return rc;
+    for (;;) {
+        int rc = try_send(sink, message);
+        if (rc != 0)
+            return rc;
+        rc = wait_for_space(sink);
+        if (rc == 0)
+            rc = push_on_if_due(sink);
+        if (rc < 0)
+            return rc;
+    }
 }
 
 static void forget_latest(struct sink *sink, bool was_sent)
@@ -136,44 +163,70 @@ static void forget_latest(struct sink *sink, bool was_sent)
     sink->latest = NULL;
 }
 
-static int retry_latest(struct sink *sink)
+/* How many of `wanted` messages would not grow old in the sink's queue, or a failure. */
+static int admit(struct sink *sink, int wanted)
 {
-    int rc = sink->latest ? try_send(sink, sink->latest) : 0;
+    int rc = push_on(sink);
+    if (rc < 0)
+        return rc;
+    uint64_t held = mr_min((uint64_t)sink->held, sink->taken);
+    return (int)mr_window_admit(&sink->port->window, sink->taken, held, (uint64_t)wanted);
+}
+
+static int send_latest(struct sink *sink)
+{
+    int rc = try_send(sink, sink->latest);
     if (rc > 0)
         forget_latest(sink, true);
     return rc;
 }
 
+static int send_or_keep_latest(struct sink *sink, const struct mr_message *messages, int count)
+{
+    int admitted = admit(sink, count + (sink->latest != NULL)), taken = 0;
+    int rc = admitted > count ? send_latest(sink) : admitted;
+    forget_latest(sink, false);
+    while (rc >= 0 && taken < count && taken < admitted &&
+           (rc = try_send(sink, &messages[taken])) > 0)
+        taken++;
+    if (rc < 0 || taken == count)
+        return rc;
+    sink->latest = mr_message_copy(&messages[count - 1]);
+    sink->port->shed += (uint64_t)(count - taken - (sink->latest != NULL));
+    return 0;
+}
+
 static int send_batch(struct sink *sink, const struct mr_message *messages, int count)
 {
     struct mr_port *port = sink->port;
-    int rc = retry_latest(sink);
-    forget_latest(sink, false);
+    int rc = 0;
     for (int i = 0; i < count && rc >= 0; i++) {
         bool must_wait = port->full == MR_FULL_BLOCK || port->awaits_peers;
+        if (port->full == MR_FULL_LATEST && !must_wait)
+            return send_or_keep_latest(sink, messages + i, count - i);
+        if (sink->latest)
+            forget_latest(sink, false);
         rc = (must_wait ? send_waiting : try_send)(sink, &messages[i]);
-        if (rc == 0 && port->full == MR_FULL_LATEST && i == count - 1)
-            sink->latest = mr_message_copy(&messages[i]);
-        else if (rc == 0)
+        if (rc == 0)
             port->shed++;
     }
-    port->sent = sink->sent;
     return rc;
 }
 
-/* Pushes on what the sink holds. Returns 1 if some is left. */
+/* Returns 1 if the sink still holds something. */
 static int flush(struct sink *sink)
 {
-    int rc = retry_latest(sink);
-    int64_t held = rc < 0 ? rc : sink->ops->flush(sink->port);
-    sink->port->sent = sink->sent;
-    if (held < 0)
-        return (int)held;
-    bool has_more = held || sink->latest;
-    if (held < sink->held || !has_more)
-        note_progress(sink);
-    sink->held = held;
-    return has_more;
+    int rc = sink->latest ? admit(sink, 1) : 0;
+    if (rc > 0)
+        rc = send_latest(sink);
+    if (rc >= 0)
+        rc = push_on(sink);
+    if (rc < 0)
+        return rc;
+    if (sink->held || sink->latest)
+        return 1;
+    note_progress(sink);
+    return 0;
 }
 
 /* Called when no message came within *timeout_ms, which it sets for the next try. A thread cannot
@@ -183,7 +236,7 @@ static int tend(struct sink *sink, int *timeout_ms)
 {
     int rc = flush(sink);
     if (rc <= 0)
-        *timeout_ms = sink->ops->reopen ? REOPEN_LOOK_MS : MR_FOREVER;
+        *timeout_ms = sink->ops->reopen || sink->port->needs_idle_flush ? IDLE_LOOK_MS : MR_FOREVER;
     else if (*timeout_ms < MAX_FLUSH_GAP_MS)
         *timeout_ms = *timeout_ms > 0 ? 2 * *timeout_ms : 1;
     else
@@ -209,6 +262,12 @@ static int reopen(struct sink *sink)
     return sink->ops->reopen(sink->port);
 }
 
+/* A source with full=latest can keep its newest message only if the older ones do not wait here. */
+static bool must_empty(const struct sink *sink)
+{
+    return sink->has_latest_source && !may_lose(sink->port);
+}
+
 /* Returns 0 once the whole stream has left, MR_ECLOSED if it stopped short, or a failure. */
 static int stream(struct sink *sink)
 {
@@ -222,6 +281,8 @@ static int stream(struct sink *sink)
         if (count > 0) {
             rc = send_batch(sink, messages, count);
             mr_reader_release(reader);
+            if (rc >= 0)
+                rc = must_empty(sink) ? flush_all(sink) : push_on_if_due(sink);
             timeout_ms = 0;
         } else if (count == MR_EAGAIN) {
             rc = tend(sink, &timeout_ms);
@@ -242,7 +303,7 @@ static void finish(struct sink *sink, int rc)
         sink->ops->finish(port, mr_min(mr_clock_ns() + grace_ns, sink->last_call_ns), &closing_rc);
     if (closing_rc < 0 && rc == 0)
         mr_port_fail(port, closing_rc);
-    port->sent = sink->sent - mr_min(sink->sent, unsent + port->losses.count);
+    port->sent = sink->taken - mr_min(sink->taken, unsent + port->losses.count);
     if (may_lose(port) && (rc == 0 || rc == MR_ECLOSED))
         port->shed += unsent;
     forget_latest(sink, false);
@@ -267,6 +328,8 @@ void *mr_sink_main(void *argument)
 {
     struct mr_port *port = argument;
     struct sink sink = {.port = port, .ops = port->kind->sink, .last_call_ns = MR_NEVER};
+    for (const struct mr_port *other = port->pipeline->ports; other; other = other->next)
+        sink.has_latest_source |= other->kind->source && other->full == MR_FULL_LATEST;
     int rc = stream(&sink);
     if (rc < 0 && rc != MR_ECLOSED)
         mr_port_fail(port, rc);

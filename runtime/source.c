@@ -1,4 +1,5 @@
 /* The thread of a source. */
+#include "counters.h"
 #include "message.h"
 #include "port.h"
 #include "writer.h"
@@ -9,21 +10,37 @@
 
 #define RETRY_NS MR_MS /* between tries of the message that full=latest holds */
 
+static void note_refusal(struct mr_port *port, const char reason[MR_LOSS_TEXT_BYTES])
+{
+    pthread_mutex_lock(&port->pipeline->failure_mutex);
+    if (!*port->losses.first_refusal)
+        memcpy(port->losses.first_refusal, reason, MR_LOSS_TEXT_BYTES);
+    pthread_mutex_unlock(&port->pipeline->failure_mutex);
+    mr_port_note(port, "refused %s (%" PRIu64 " so far)", reason, (uint64_t)port->writer->refused);
+}
+
 void mr_source_refuse(struct mr_port *port, const char *format, ...)
 {
-    uint64_t count = ++port->writer->refused;
-    if (!mr_is_worth_noting(count))
+    if (!mr_is_worth_noting(++port->writer->refused))
         return;
     char reason[MR_LOSS_TEXT_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
-    pthread_mutex_lock(&port->pipeline->failure_mutex);
-    if (!*port->losses.first_refusal)
-        memcpy(port->losses.first_refusal, reason, sizeof reason);
-    pthread_mutex_unlock(&port->pipeline->failure_mutex);
-    mr_port_note(port, "refused %s (%" PRIu64 " so far)", reason, count);
+    note_refusal(port, reason);
+}
+
+/* The writer has counted it. */
+static void note_too_big(struct mr_port *port)
+{
+    const mr_writer *writer = port->writer;
+    if (!mr_is_worth_noting(writer->refused))
+        return;
+    char reason[MR_LOSS_TEXT_BYTES];
+    snprintf(reason, sizeof reason, "message %" PRIu64 ": %s",
+             writer->committed + port->shed + writer->refused, mr_last_error());
+    note_refusal(port, reason);
 }
 
 /* Returns how many of the last found no space in time. */
@@ -36,8 +53,7 @@ static size_t write_all(struct mr_port *port, const struct mr_message *messages,
         if (rc == MR_EAGAIN)
             return count;
         if (rc == MR_ETOOBIG) {
-            uint64_t number = writer->committed + port->shed + writer->refused--; /* recounted */
-            mr_source_refuse(port, "message %" PRIu64 ": %s", number, mr_last_error());
+            note_too_big(port);
             rc = 1;
         } else if (rc < 0) {
             if (rc != MR_ECLOSED)
@@ -52,26 +68,45 @@ static size_t write_all(struct mr_port *port, const struct mr_message *messages,
     return 0;
 }
 
-static void retry_latest(struct mr_port *port, int timeout_ms, bool is_last_try)
+/* How many of `wanted` messages would not grow old in the ring. */
+static size_t admit(struct mr_port *port, size_t wanted)
 {
-    size_t left = write_all(port, port->latest, port->latest != NULL, timeout_ms);
-    if (left && !is_last_try)
-        return;
-    port->shed += left;
+    const mr_writer *writer = port->writer;
+    return mr_window_admit(&port->window, writer->committed, mr_unborrowed(writer), wanted);
+}
+
+static void forget_latest(struct mr_port *port, bool was_written)
+{
+    port->shed += port->latest && !was_written;
     free(port->latest);
     port->latest = NULL;
 }
 
-void mr_source_deliver(struct mr_port *port, const struct mr_message *messages, size_t count)
+static void write_latest(struct mr_port *port, int timeout_ms)
 {
-    if (count && port->latest)
-        retry_latest(port, 0, true);
-    size_t left = write_all(port, messages, count, port->full == MR_FULL_BLOCK ? MR_FOREVER : 0);
-    if (!left)
-        return;
-    if (port->full == MR_FULL_LATEST)
+    if (write_all(port, port->latest, 1, timeout_ms) == 0)
+        forget_latest(port, true);
+}
+
+static void deliver_latest(struct mr_port *port, const struct mr_message *messages, size_t count)
+{
+    size_t admitted = admit(port, count + (port->latest != NULL));
+    if (admitted > count)
+        write_latest(port, 0);
+    forget_latest(port, false);
+    admitted = mr_min(admitted, count);
+    size_t left = count - admitted + write_all(port, messages, admitted, 0);
+    if (left)
         port->latest = mr_message_copy(&messages[count - 1]);
     port->shed += left - (port->latest != NULL);
+}
+
+void mr_source_deliver(struct mr_port *port, const struct mr_message *messages, size_t count)
+{
+    if (port->full != MR_FULL_LATEST)
+        port->shed += write_all(port, messages, count, port->full == MR_FULL_DROP ? 0 : MR_FOREVER);
+    else if (count)
+        deliver_latest(port, messages, count);
 }
 
 void mr_source_check_presence(struct mr_port *port, uint64_t *check_ns)
@@ -95,7 +130,8 @@ static int stream(struct mr_port *port)
             return rc;
         if (rc > 0)
             continue;
-        retry_latest(port, 0, false);
+        if (port->latest && admit(port, 1))
+            write_latest(port, 0);
         port->kind->wait(port, pipeline->stopping.fd,
                          port->latest ? mr_clock_ns() + RETRY_NS : check_ns);
         mr_source_check_presence(port, &check_ns);
@@ -132,9 +168,11 @@ void *mr_source_main(void *argument)
         port->kind->source->interrupt(port, rc == 1);
     else if (rc != MR_ECLOSED)
         mr_port_fail(port, rc);
-    retry_latest(port, MR_FOREVER, true);
+    if (port->latest)
+        write_latest(port, MR_FOREVER);
     port->kind->close(port);
     port->self = NULL;
     mr_writer_close(port->writer);
+    port->is_done = true;
     return NULL;
 }

@@ -55,6 +55,7 @@ static void free_step(struct mr_step *step)
     mr_custom_close(step->custom);
     free(step->latest_spec);
     free(step->name);
+    free(step->spec);
     free(step);
 }
 
@@ -72,7 +73,7 @@ static int load_stage(const mr_pipeline *pipeline, struct mr_step *step, struct 
 static int fill_step(mr_pipeline *pipeline, struct mr_step *step)
 {
     struct mr_spec spec;
-    int rc = mr_spec_parse(step->name, &spec);
+    int rc = mr_spec_parse(step->spec, &spec);
     rc = rc < 0 ? rc : load_stage(pipeline, step, &spec);
     rc = rc < 0 ? rc : mr_spec_part(&spec, &step->part);
     if (rc == 0)
@@ -93,7 +94,8 @@ int mr_stage_add(mr_pipeline *pipeline, const char *spec)
     struct mr_step *step = calloc(1, sizeof *step);
     if (!step)
         return mr_fail(MR_ENOMEM, "no memory for a stage");
-    step->name = strdup(spec ? spec : "");
+    step->spec = strdup(spec ? spec : "");
+    step->name = step->spec ? mr_spec_name(step->spec) : NULL;
     rc = step->name ? fill_step(pipeline, step) : mr_fail(MR_ENOMEM, "no memory for a stage");
     if (rc < 0) {
         free_step(step);

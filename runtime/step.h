@@ -7,7 +7,8 @@
 #include "shm/wire.h"
 
 struct mr_step {
-    char *name; /* its spec */
+    char *spec;
+    char *name; /* its kind and argument: options may be secret, so notes and pages have none */
     const struct mr_stage *stage;
     int32_t part;
     uint32_t branch;             /* from 1; 0 is the trunk */
@@ -15,6 +16,8 @@ struct mr_step {
     struct mr_setup first_setup; /* what the rings and the device were sized for */
     char *latest_spec;           /* after an update */
     struct mr_configuration *configuration;
+    _Atomic uint64_t updates, refused_updates;
+    _Atomic uint64_t left_over;          /* samples that it took in, and that are in no output */
     bool has_explained[MR_REASON_LIMIT]; /* the first reader's alone */
 };
 

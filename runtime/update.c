@@ -52,7 +52,7 @@ static int make_version(mr_pipeline *pipeline, const struct mr_step *step, const
     struct mr_spec spec, first = {0};
     int32_t part = step->part;
     int rc = mr_spec_parse(text, &spec);
-    rc = rc < 0 ? rc : mr_spec_parse(step->name, &first);
+    rc = rc < 0 ? rc : mr_spec_parse(step->spec, &first);
     rc = rc < 0 ? rc : mr_spec_part(&spec, &part);
     if (rc == 0 && (strcmp(spec.kind, first.kind) != 0 || part != step->part ||
                     (step->custom && strcmp(spec.argument, first.argument) != 0)))
@@ -120,7 +120,7 @@ int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
         return mr_fail(MR_EINVAL, "there is no stage %u; the pipeline has %u", index,
                        pipeline->chain.count);
     struct mr_step *step = pipeline->steps[index];
-    char *text = strdup(spec ? spec : step->latest_spec ? step->latest_spec : step->name);
+    char *text = strdup(spec ? spec : step->latest_spec ? step->latest_spec : step->spec);
     if (!text)
         return mr_fail(MR_ENOMEM, "no memory for a spec");
     struct mr_configuration *version = NULL;
@@ -130,7 +130,9 @@ int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
     else
         rc = replace(pipeline, index, version);
     if (rc < 0)
-        mr_describe_failure("%s: %s; the old version stays in force", text, mr_last_error());
+        mr_describe_failure("%s: %s; the old version stays in force", step->name, mr_last_error());
+    step->updates += rc == 0;
+    step->refused_updates += rc < 0;
     free(rc < 0 ? text : step->latest_spec);
     step->latest_spec = rc < 0 ? step->latest_spec : text;
     return rc;

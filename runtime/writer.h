@@ -6,6 +6,8 @@
 #include "latency.h"
 #include "pipeline.h"
 
+#include <millrace/format.h>
+
 #define MR_KNOWN_SIZES 2048
 
 /* Places in a lane's rings. All run freely, and are masked at use. */
@@ -17,8 +19,9 @@ struct mr_position {
 struct mr_writer {
     mr_pipeline *pipeline;
     uint32_t index;
-    bool is_for_source;     /* a drain leaves the closing to its source */
-    struct mr_port *source; /* or NULL */
+    bool is_for_source;      /* a drain leaves the closing to its source */
+    struct mr_port *source;  /* or NULL */
+    struct mr_format format; /* as the program has declared it */
     _Atomic uint64_t refused;
     struct mr_waker waker;
     struct mr_host_lane lane;

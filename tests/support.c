@@ -103,10 +103,17 @@ struct mr_counters counters_of(const mr_pipeline *pipeline)
     return counters;
 }
 
+void await_end(mr_pipeline *pipeline)
+{
+    int rc = mr_pipeline_wait(pipeline, WAIT_MS);
+    if (rc != MR_ELOST || !counters_of(pipeline).failed)
+        ok(rc);
+}
+
 struct mr_counters rig_end(struct rig rig)
 {
     mr_pipeline_stop(rig.pipeline, MR_DRAIN);
-    ok(mr_pipeline_wait(rig.pipeline, WAIT_MS));
+    await_end(rig.pipeline);
     struct mr_counters counts = counters_of(rig.pipeline);
     mr_pipeline_destroy(rig.pipeline);
     assert_int_equal(counts.accepted,

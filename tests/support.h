@@ -52,6 +52,9 @@ mr_pipeline *pipeline_of(struct mr_options options, const char *stages);
 struct rig rig_make(struct mr_options options, const char *stages, unsigned what);
 struct rig rig_start(struct mr_options options, const char *stages, unsigned what);
 
+/* Waits for a clean end, but for messages that failed. */
+void await_end(mr_pipeline *pipeline);
+
 /* Drains, checks that the counts add up, destroys, and returns the counts. */
 struct mr_counters rig_end(struct rig rig);
 

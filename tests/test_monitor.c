@@ -125,7 +125,7 @@ static void each_stage_counts_its_own_verdicts(void **state)
         for (uint64_t tag = 0; tag < TAGS; predict(tag++, verdicts))
             write_tag(rig.writer, tag);
         mr_writer_close(rig.writer);
-        ok(mr_pipeline_wait(rig.pipeline, WAIT_MS));
+        await_end(rig.pipeline);
         check_stages(rig.pipeline, verdicts);
         rig_end(rig);
     }

@@ -49,12 +49,13 @@ static void datagrams_dropped_before_the_start_are_counted(void **state)
     close(fd);
     ok(mr_pipeline_start(rig.pipeline));
     mr_pipeline_stop(rig.pipeline, MR_DRAIN);
-    ok(mr_pipeline_wait(rig.pipeline, WAIT_MS));
+    int rc = mr_pipeline_wait(rig.pipeline, WAIT_MS);
     struct mr_source_counters source = {.struct_size = sizeof source};
     ok(mr_source_counters(rig.pipeline, 1, &source));
     mr_pipeline_destroy(rig.pipeline);
     if (!kernel_tells)
         skip();
+    assert_int_equal(rc, MR_ELOST);
     assert_in_range(source.accepted, 1, EARLY_DATAGRAMS - 1);
     assert_int_equal(source.accepted + source.dropped, EARLY_DATAGRAMS);
 }

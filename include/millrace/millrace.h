@@ -37,6 +37,7 @@ typedef struct mr_pipeline mr_pipeline;
 typedef struct mr_writer mr_writer;
 typedef struct mr_reader mr_reader;
 typedef struct mr_client mr_client;
+struct mr_format;
 struct mr_mailbox;
 struct mr_stage;
 
@@ -221,6 +222,10 @@ struct mr_message {
 /* Adds a source that the program feeds, before the start. The pipeline owns the writer. */
 MR_API int mr_writer_open(mr_pipeline *pipeline, mr_writer **out);
 
+/* Says what the writer's messages hold, before the start: their element type and rate, or that
+ * their tags describe packets. `format`, from format.h, is copied. */
+MR_API int mr_writer_set_format(mr_writer *writer, const struct mr_format *format);
+
 /* Copies in one message of one part, waiting for space if need be. */
 MR_API int mr_writer_send(mr_writer *writer, const void *data, size_t size, int timeout_ms);
 
@@ -336,6 +341,9 @@ struct mr_source_counters {
     double fill;         /* of its ring, from 0 to 1: by messages or bytes, whichever is more */
     uint64_t losses;     /* times that it lost something, whether or not that could be counted */
     uint64_t peers;      /* connected now */
+    uint64_t shed;       /* those of the dropped that found no space in its ring */
+    uint32_t is_finite;  /* 1 if it reads regular files, and so ends by itself */
+    uint32_t has_ended;  /* 1 once a source from a spec reads no more */
 };
 
 /* Inputs from sources and writers, counted with their verdicts. Clients' requests are not. */
@@ -347,13 +355,15 @@ struct mr_stage_counters {
     uint64_t filtered;
     uint64_t failed;
     uint64_t heartbeat_age_ns; /* since its kernel was last seen to run; updated every 100 ms */
+    uint64_t updates, refused_updates; /* by mr_stage_update() */
+    uint64_t left_over; /* at the end: samples that it took in, and that are in no output */
 };
 
 struct mr_sink_counters {
     uint32_t struct_size; /* set to sizeof(struct mr_sink_counters) before the call */
     uint32_t reserved;
     const char *name;            /* its spec, or "reader"; the pipeline owns it */
-    uint64_t sent;               /* outputs handed to the transport, or borrowed */
+    uint64_t sent;               /* outputs handed to a file or a peer, or borrowed */
     uint64_t dropped;            /* outputs that were not, for any reason */
     uint64_t lost;               /* those of the dropped that its full= policy did not allow */
     uint64_t backlog;            /* inputs that have their verdicts, and that it has not released */
@@ -395,8 +405,7 @@ enum mr_state {
     MR_STATE_STOPPING,
     MR_STATE_ENDED,
     MR_STATE_FAILED,
-    MR_STATE_DEGRADED, /* it runs, but lost something within 10 s, or a source or sink cannot work
-                        */
+    MR_STATE_DEGRADED, /* it lost something within 10 s, or a source or sink cannot work */
 };
 
 /* What sets the pace. It is the sources while the pipeline keeps up with them. */

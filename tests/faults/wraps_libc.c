@@ -151,6 +151,7 @@ WRAP_QUIET(posix_spawn_file_actions_adddup2, (void *a, int b, int c), (a, b, c),
 WRAP_QUIET(posix_spawnp, (void *a, void *b, void *c, void *d, void *e, void *f), (a, b, c, d, e, f), EAGAIN)
 WRAP_CALL(atexit, int, (void *a), (a), -1, ENOMEM)
 WRAP_CALL(dlsym, void *, (void *a, void *b), (a, b), NULL, 0)
+WRAP_CALL(sched_setaffinity, int, (pid_t a, size_t b, void *c), (a, b, c), -1, EINVAL)
 WRAP_CALL(sched_getaffinity, int, (pid_t a, size_t b, void *c), (a, b, c), -1, EINVAL)
 WRAP_CALL(syscall, long, (long a, long b, long c), (a, b, c), -1, EMFILE)
 WRAP_CALL(newlocale, locale_t, (int a, void *b, locale_t c), (a, b, c), NULL, ENOMEM)
