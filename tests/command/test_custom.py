@@ -129,7 +129,7 @@ def test_the_one_stuck_message_is_named_among_many_in_flight(start, backend, gro
     millrace.feed(join(lines))
     millrace.expect("stalled for")
     summary = millrace.finish(signal=SIGINT, status=1)
-    assert f"{stage} did not return" in summary["error"]
+    assert "custom:stuck.c did not return" in summary["error"]
     if backend == "cuda" and os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
         assert "no verdict yet on messages from number" in summary["error"]
     elif backend == "cuda" and group == "MR_THREAD":

@@ -40,12 +40,13 @@ def test_promtool_accepts_the_metrics(counted):
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
 
 
-def test_clients_that_never_finish_do_not_shut_a_probe_out(counted):
-    host, port = address(counted).split(":")
+def test_clients_that_never_finish_do_not_shut_a_probe_out(start):
+    millrace = start(METRICS)
+    host, port = address(millrace).split(":")
     with contextlib.ExitStack() as stack:
         slow = [stack.enter_context(socket.create_connection((host, port))) for _ in range(150)]
         slow[-1].sendall(b"GET /met")
-        assert get(counted, "/healthz")[0] == 200
+        assert get(millrace, "/healthz")[0] == 200
         slow[-1].sendall(b"rics HTTP/1.0\r\n\r\n")  # so no time-out made the room
         assert b" 200 " in slow[-1].recv(100)
 
@@ -61,7 +62,7 @@ def test_a_slow_stage_that_works_through_a_backlog_has_not_stalled(start):
 
 
 def test_the_pages_and_top_have_the_counts_and_escape_users_text(counted):
-    await_status(counted, lambda status: status["state"] == "parked")
+    await_status(counted, lambda status: status["state"] == "degraded")
     await_status(counted, lambda status: status["bottleneck"]["at"] == "sources")
     lines = get(counted, "/metrics")[1].split("\n")
     series = dict(line.rsplit(" ", 1) for line in lines if line.startswith("millrace_"))
@@ -77,7 +78,8 @@ def test_the_pages_and_top_have_the_counts_and_escape_users_text(counted):
     }
     assert {name: series.get(f"millrace_{name}") for name in expected} == expected
     assert int(series["millrace_latency_seconds_count"]) > 0
-    assert get(counted, "/healthz") == (200, "ok: parked\n")
+    code, text = get(counted, "/healthz")
+    assert code == 503 and text.startswith("degraded: lines:-: refused line 1")
     assert (get(counted, "/")[0], get(counted, "/metrics", "POST")[0]) == (404, 405)
 
     screen = run("top", address(counted), "--once").stdout.decode()

@@ -189,7 +189,7 @@ def test_large_messages_bring_a_warning_about_hwm(start, peer):
         assert len(receiver.recv()) == 10 << 20
     millrace.finish(signal=SIGINT)
     (warning,) = [line for line in millrace.notes.splitlines() if "lower hwm=" in line]
-    assert "pull:ipc://in,bind:" in warning and "9.8 GiB" in warning
+    assert "pull:ipc://in:" in warning and "9.8 GiB" in warning
 
 
 def test_a_detector_stream_passes_unchanged_with_default_options(start, peer):
