@@ -2,6 +2,8 @@
  * is a thread with a source of its own, and one reader takes all the results. */
 #include "peers.h"
 
+#include <millrace/format.h>
+
 #include "crowd.h"
 
 #include <inttypes.h>
@@ -193,6 +195,8 @@ static void trial_start(struct trial *trial)
     for (size_t i = 0; i < trial->writers; i++) {
         trial->feeds[i].trial = trial;
         must(mr_writer_open(trial->pipeline, &trial->feeds[i].writer));
+        must(
+            mr_writer_set_format(trial->feeds[i].writer, &(struct mr_format){.has_packets = true}));
     }
     must(mr_reader_open(trial->pipeline, MR_READ_OUTPUTS, &trial->reader));
     must(mr_pipeline_start(trial->pipeline));

@@ -44,6 +44,7 @@ static int capture_open(struct mr_port *port, const struct mr_spec *spec)
 {
     static const struct mr_input_format format = {"packet", capture_check, capture_take,
                                                   capture_end};
+    port->format.has_packets = true;
     return mr_input_open(port, spec, &format, sizeof(struct capture_reader));
 }
 

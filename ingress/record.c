@@ -47,6 +47,7 @@ static int record_end(struct mr_port *port, const uint8_t *bytes, size_t size)
 static int record_open(struct mr_port *port, const struct mr_spec *spec)
 {
     static const struct mr_input_format format = {"message", record_check, record_take, record_end};
+    port->format.has_packets = true;
     int rc = mr_input_open(port, spec, &format, sizeof(struct record_reader));
     if (rc == 0)
         ((struct record_reader *)port->self)->parser.limit_bytes =

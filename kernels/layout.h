@@ -9,7 +9,7 @@
 #include <millrace/detail/slot.h>
 
 /* Raise this with any change to kernels/ or include/millrace/detail/ that a compiled stage sees. */
-#define MR_LAYOUT_VERSION 4
+#define MR_LAYOUT_VERSION 5
 
 #define MR_MAX_LANES 64
 #define MR_MAX_STAGES 16

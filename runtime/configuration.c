@@ -24,31 +24,51 @@ static int type_of(const struct mr_option_info *option)
 }
 
 /* Takes ownership of `data`, even on failure. */
-static void *adopt(struct mr_configuration *configuration, void *data)
+static void *adopt(struct mr_host_table **list, void *data)
 {
     struct mr_host_table *table = data ? malloc(sizeof *table) : NULL;
     if (!table) {
         free(data);
         return NULL;
     }
-    *table = (struct mr_host_table){configuration->tables, data};
-    configuration->tables = table;
+    *table = (struct mr_host_table){*list, data};
+    *list = table;
     return data;
 }
 
-static void free_tables(struct mr_configuration *configuration)
+static void free_tables(struct mr_host_table **list)
 {
-    while (configuration->tables) {
-        struct mr_host_table *table = configuration->tables;
-        configuration->tables = table->next;
+    while (*list) {
+        struct mr_host_table *table = *list;
+        *list = table->next;
         free(table->data);
         free(table);
     }
 }
 
+static void *setup_adopt(struct mr_setup *setup, void *table)
+{
+    return adopt(&((struct mr_configuration *)setup)->tables, table);
+}
+
 static void *setup_allocate(struct mr_setup *setup, uint64_t bytes)
 {
-    return adopt((struct mr_configuration *)setup, calloc(1, mr_max(bytes, 1)));
+    return setup_adopt(setup, calloc(1, mr_max(bytes, 1)));
+}
+
+static struct mr_format setup_input(struct mr_setup *setup)
+{
+    struct mr_configuration *configuration = (struct mr_configuration *)setup;
+    configuration->needs_input = true;
+    if (!configuration->surroundings.input)
+        return (struct mr_format){0};
+    return *configuration->surroundings.input;
+}
+
+/* What a set-up does after it has asked for an input that is not known yet does not count. */
+static bool is_provisional(const struct mr_configuration *configuration)
+{
+    return configuration->needs_input && !configuration->surroundings.input;
 }
 
 static int setup_fail(struct mr_setup *setup, const char *format, ...)
@@ -64,12 +84,14 @@ static int setup_fail(struct mr_setup *setup, const char *format, ...)
 static void setup_note(struct mr_setup *setup, const char *format, ...)
 {
     const struct mr_configuration *configuration = (struct mr_configuration *)setup;
+    if (is_provisional(configuration) || (configuration->is_repeat && !configuration->needs_input))
+        return;
     char note[1024];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(note, sizeof note, format, arguments);
     va_end(arguments);
-    mr_note(configuration->settings, "%s: %s", configuration->name, note);
+    mr_note(configuration->surroundings.settings, "%s: %s", configuration->surroundings.name, note);
 }
 
 static int read_bytes(struct mr_configuration *configuration, int type, const char *text,
@@ -83,7 +105,7 @@ static int read_bytes(struct mr_configuration *configuration, int type, const ch
         rc = (type == TEXT_FILE ? mr_file_read_text : mr_file_read)(text, &contents);
     if (rc < 0)
         return rc;
-    *out = (struct mr_bytes){adopt(configuration, contents.data), contents.size};
+    *out = (struct mr_bytes){adopt(&configuration->files, contents.data), contents.size};
     return out->data ? 0 : mr_fail(MR_ENOMEM, "no memory for an option");
 }
 
@@ -138,20 +160,34 @@ static int check_words(const struct mr_stage_info *info, const struct mr_spec *s
 
 static int read_values(struct mr_configuration *configuration, const struct mr_spec *spec)
 {
-    const struct mr_stage_info *info = configuration->info;
+    const struct mr_stage_info *info = configuration->stage->info;
     int rc = check_words(info, spec);
     for (size_t i = 0; rc == 0 && *info->options[i].name; i++) {
         const char *name = info->options[i].name, *text = mr_spec_value(spec, name);
         if (!text && *spec->argument && strcmp(name, info->argument) == 0)
             text = spec->argument;
-        rc = read_value(configuration, &info->options[i], text, &configuration->values[i]);
+        rc = read_value(configuration, &info->options[i], text, &configuration->given[i]);
     }
     return rc;
 }
 
-static int set_up(struct mr_configuration *configuration, const struct mr_stage *stage)
+static int set_up(struct mr_configuration *configuration)
 {
+    const struct mr_stage *stage = configuration->stage;
     struct mr_setup *setup = &configuration->setup;
+    *setup = (struct mr_setup){
+        .bound = stage->info->bound,
+        .shared_state_bytes = stage->info->shared_state_bytes,
+        .source_state_bytes = stage->info->source_state_bytes,
+        .workspace_bytes = stage->info->workspace_bytes,
+        .most_workspace_bytes = configuration->surroundings.most_workspace_bytes,
+        .input = setup_input,
+        .allocate = setup_allocate,
+        .adopt = setup_adopt,
+        .fail = setup_fail,
+        .note = setup_note,
+    };
+    memcpy(configuration->values, configuration->given, sizeof configuration->values);
     mr_name_failure("its set-up failed");
     if (stage->setup && stage->setup(setup, configuration->values) != 0)
         return MR_EINVAL;
@@ -163,27 +199,17 @@ static int set_up(struct mr_configuration *configuration, const struct mr_stage 
 }
 
 int mr_configuration_make(const struct mr_stage *stage, const struct mr_spec *spec,
-                          const char *name, const struct mr_settings *settings,
-                          struct mr_configuration **out)
+                          struct mr_surroundings surroundings, struct mr_configuration **out)
 {
-    const struct mr_stage_info *info = stage->info;
     struct mr_configuration *configuration = calloc(1, sizeof *configuration);
     if (!configuration)
         return mr_fail(MR_ENOMEM, "no memory for a stage's options");
-    configuration->setup = (struct mr_setup){info->bound,
-                                             info->shared_state_bytes,
-                                             info->source_state_bytes,
-                                             info->workspace_bytes,
-                                             0,
-                                             setup_allocate,
-                                             setup_fail,
-                                             setup_note};
-    configuration->info = info;
-    configuration->settings = settings;
-    configuration->name = name;
+    configuration->stage = stage;
+    configuration->surroundings = surroundings;
     int rc = read_values(configuration, spec);
-    rc = rc < 0 ? rc : set_up(configuration, stage);
-    if (rc < 0) {
+    if (rc == 0)
+        rc = set_up(configuration);
+    if (rc < 0 && !is_provisional(configuration)) {
         mr_configuration_free(configuration);
         return rc;
     }
@@ -191,16 +217,48 @@ int mr_configuration_make(const struct mr_stage *stage, const struct mr_spec *sp
     return 0;
 }
 
+int mr_configuration_settle(struct mr_configuration *configuration, const struct mr_format *input)
+{
+    configuration->surroundings.input = input;
+    if (!configuration->needs_input)
+        return 0;
+    free_tables(&configuration->tables);
+    configuration->is_repeat = true;
+    configuration->needs_input = false;
+    int rc = set_up(configuration);
+    configuration->needs_input = true; /* should the start be tried again */
+    return rc;
+}
+
+static size_t option_count(const struct mr_configuration *configuration)
+{
+    size_t count = 0;
+    while (*configuration->stage->info->options[count].name)
+        count++;
+    return count;
+}
+
+static bool owns_table(const struct mr_configuration *configuration, const void *data)
+{
+    for (const struct mr_host_table *table = configuration->tables; table; table = table->next)
+        if (table->data == data)
+            return true;
+    return false;
+}
+
+/* The cpu reads the set-up's tables where they are, since a copy would double the memory. */
 static int upload_to(struct mr_configuration *configuration, const struct mr_device *device,
                      const void **options)
 {
-    const struct mr_option_info *infos = configuration->info->options;
+    const struct mr_option_info *infos = configuration->stage->info->options;
     struct mr_holdings *holdings = &configuration->holdings;
     union mr_option_value values[MR_MAX_OPTIONS + 1];
     memcpy(values, configuration->values, sizeof values);
+    values[option_count(configuration)].facts = configuration->facts;
     for (size_t i = 0; *infos[i].name; i++) {
         struct mr_bytes *bytes = &values[i].bytes;
-        if (type_of(&infos[i]) < TEXT)
+        if (type_of(&infos[i]) < TEXT ||
+            (device->shares_cores && owns_table(configuration, bytes->data)))
             continue;
         int rc = mr_holdings_upload(holdings, device, bytes->data, bytes->size, &bytes->data);
         if (rc < 0)
@@ -215,15 +273,26 @@ int mr_configuration_upload(struct mr_configuration *configuration, const struct
     int rc = 0;
     for (uint32_t i = 0; rc == 0 && i < count; i++)
         rc = upload_to(configuration, &devices[i], &configuration->options[i]);
-    free_tables(configuration);
+    free_tables(&configuration->files);
+    if (!devices->shares_cores)
+        free_tables(&configuration->tables);
     return rc;
+}
+
+int mr_configuration_upload_facts(const struct mr_configuration *configuration,
+                                  const struct mr_device *device)
+{
+    union mr_option_value *values = (union mr_option_value *)configuration->options[0];
+    return device->ops->upload(device, &values[option_count(configuration)], &configuration->facts,
+                               sizeof configuration->facts);
 }
 
 void mr_configuration_free(struct mr_configuration *configuration)
 {
     while (configuration) {
         struct mr_configuration *older = configuration->older;
-        free_tables(configuration);
+        free_tables(&configuration->files);
+        free_tables(&configuration->tables);
         mr_holdings_release(&configuration->holdings);
         free(configuration);
         configuration = older;

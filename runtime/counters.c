@@ -260,7 +260,7 @@ int mr_stage_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sta
         .name = step->spec ? step->spec : step->name,
         .updates = step->updates,
         .refused_updates = step->refused_updates,
-        .left_over = step->left_over,
+        .left_over = phase == MR_ENDED ? mr_step_left_over(step) : 0,
         .resident = phase != MR_CONFIGURING && mr_hop_is_resident(pipeline, index + 1),
         .heartbeat_age_ns = pipeline->monitor->pulses[index + 1].age_ns,
     };

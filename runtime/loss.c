@@ -4,6 +4,7 @@
 #include "port.h"
 #include "process.h"
 #include "reader.h"
+#include "step.h"
 #include "writer.h"
 
 #include <inttypes.h>
@@ -149,6 +150,13 @@ static void search_all(struct search *search)
         add_reported(search, port);
         add(search, port->name, missed, missed, "had no space for messages that could not wait");
         add(search, port->name, unsent, unsent > 0, "ended before it had sent everything");
+    }
+    for (uint32_t i = 0; i < search->pipeline->chain.count; i++) {
+        uint64_t bytes = mr_step_stray_bytes(search->pipeline, i);
+        add(search, search->pipeline->steps[i]->name, 0, bytes > 0,
+            "the stream ended inside a sample, with %" PRIu64
+            " bytes left over; is it cut short, or of another format?",
+            bytes);
     }
     uint64_t failed = unheard_failures(search->pipeline);
     add(search, "the stages", failed, failed, "failed messages, and nothing takes dead letters");

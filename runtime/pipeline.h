@@ -47,7 +47,11 @@ struct mr_pipeline {
     struct mr_tether *tether; /* or NULL */
     struct mr_monitor *monitor;
     struct mr_holdings holdings;
-    bool takes_samples; /* its first stage does */
+    struct mr_format input_format;                      /* of all sources together */
+    struct mr_format result_formats[MR_MAX_STAGES + 1]; /* of all branches, and then of each */
+    uint32_t
+        sample_type;    /* the mr_element that a stage takes the sources' bytes for, if any does */
+    bool skips_headers; /* that stage does */
     bool has_device_reader, has_steward;
     pthread_t steward;
 

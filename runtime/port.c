@@ -228,7 +228,17 @@ const struct mr_format *mr_writer_format(const mr_writer *writer)
 
 bool mr_port_feeds_samples(const struct mr_port *port)
 {
-    return port->pipeline->takes_samples;
+    return port->pipeline->sample_type != MR_UNTYPED;
+}
+
+bool mr_port_feeds_headers(const struct mr_port *port)
+{
+    return port->pipeline->skips_headers;
+}
+
+uint32_t mr_port_sample_bytes(const struct mr_port *port)
+{
+    return MR_ELEMENT_BYTES(port->pipeline->sample_type);
 }
 
 void mr_pipeline_reopen(mr_pipeline *pipeline)

@@ -160,8 +160,18 @@ bool mr_port_has_live_source(const struct mr_port *port);
 /* What the writer's source, or else the program, has said of its stream. */
 const struct mr_format *mr_writer_format(const mr_writer *writer);
 
-/* Whether the first stage takes samples. Valid from a source's start(). */
+/* Whether the tag of a sink's message describes a packet, as in packet.h. */
+bool mr_port_has_packet_tag(const struct mr_port *port, const struct mr_message *message);
+
+/* Whether the first stage, after any that only filter, takes samples. Valid from a source's
+ * start(). */
 bool mr_port_feeds_samples(const struct mr_port *port);
+
+/* Likewise the size of those samples, or 0. */
+uint32_t mr_port_sample_bytes(const struct mr_port *port);
+
+/* Whether that stage skips a header in each message, so that a source must not cut at random. */
+bool mr_port_feeds_headers(const struct mr_port *port);
 
 /* The ports' threads wait at the pipeline's gate, until the sinks have been started too. */
 int mr_ports_start(mr_pipeline *pipeline);

@@ -38,6 +38,8 @@ static int allocate(mr_pipeline *pipeline)
     int rc = 0;
     for (uint32_t i = 0; rc == 0 && i < pipeline->seat_count; i++)
         rc = allocate_control(pipeline, &pipeline->seats[i]);
+    if (rc == 0)
+        rc = mr_steps_prepare(pipeline);
     if (rc < 0)
         return rc;
     pipeline->relay.hop_count = pipeline->chain.count + 1;
@@ -130,6 +132,7 @@ int mr_pipeline_start(mr_pipeline *pipeline)
     if (rc == 0 && pipeline->chain.count == 0)
         rc = mr_stage_add(pipeline, "pass");
     rc = rc < 0 || has_clients_alone ? rc : mr_branches_check(pipeline);
+    rc = rc < 0 ? rc : mr_formats_resolve(pipeline);
     rc = rc < 0 ? rc : mr_seats_check(pipeline);
     rc = rc < 0 ? rc : mr_flush_prepare(pipeline);
     rc = rc < 0 ? rc : mr_guests_prepare(pipeline);

@@ -1,9 +1,13 @@
 #include "step.h"
 
+#include "port.h"
 #include "process.h"
+#include "writer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+#define RUNTIME_SHARED_BYTES (40 << 10) /* at most, of a block's shared memory */
 
 struct mr_registration {
     struct mr_registration *next;
@@ -70,6 +74,22 @@ static int load_stage(const mr_pipeline *pipeline, struct mr_step *step, struct 
     return rc;
 }
 
+/* A T4 (sm_75) gives a block 64 KiB of shared memory, and every later GPU at least 99. */
+static uint32_t most_workspace_bytes(const mr_pipeline *pipeline)
+{
+    for (uint32_t i = 0; i < pipeline->seat_count; i++)
+        if (pipeline->devices[i].architecture == 75)
+            return (64 << 10) - RUNTIME_SHARED_BYTES;
+    return (99 << 10) - RUNTIME_SHARED_BYTES;
+}
+
+struct mr_surroundings mr_step_surroundings(const mr_pipeline *pipeline, const struct mr_step *step,
+                                            const struct mr_format *input)
+{
+    return (struct mr_surroundings){step->name, &pipeline->settings, input,
+                                    most_workspace_bytes(pipeline)};
+}
+
 static int fill_step(mr_pipeline *pipeline, struct mr_step *step)
 {
     struct mr_spec spec;
@@ -77,7 +97,7 @@ static int fill_step(mr_pipeline *pipeline, struct mr_step *step)
     rc = rc < 0 ? rc : load_stage(pipeline, step, &spec);
     rc = rc < 0 ? rc : mr_spec_part(&spec, &step->part);
     if (rc == 0)
-        rc = mr_configuration_make(step->stage, &spec, step->name, &pipeline->settings,
+        rc = mr_configuration_make(step->stage, &spec, mr_step_surroundings(pipeline, step, NULL),
                                    &step->configuration);
     mr_spec_free(&spec);
     return rc < 0 && *step->name ? mr_fail_in(rc, step->name) : rc;
@@ -108,6 +128,77 @@ int mr_stage_add(mr_pipeline *pipeline, const char *spec)
     return 0;
 }
 
+int mr_step_settle(mr_pipeline *pipeline, uint32_t index, const struct mr_stream *input)
+{
+    struct mr_step *step = pipeline->steps[index];
+    step->input = *input;
+    if (step->configuration) {
+        int rc = mr_configuration_settle(step->configuration, &step->input.format);
+        if (rc < 0)
+            return rc;
+        step->first_setup = step->configuration->setup;
+        pipeline->chain.bounds[index] = step->first_setup.bound;
+    }
+    return mr_stream_check(input, &step->first_setup);
+}
+
+int mr_steps_prepare(mr_pipeline *pipeline)
+{
+    uint64_t(*words)[MR_MAX_LANES], packet_sources = 0;
+    size_t bytes = pipeline->chain.count * sizeof *words;
+    int rc = mr_holdings_add(&pipeline->holdings, &pipeline->device, MR_MAPPED, bytes, &words);
+    if (rc < 0)
+        return rc;
+    memset(words, 0, bytes);
+    for (uint32_t i = 0; i < pipeline->writer_count; i++)
+        packet_sources |= (uint64_t)mr_writer_format(pipeline->writers[i])->has_packets << i;
+    for (uint32_t i = 0; i < pipeline->chain.count; i++) {
+        pipeline->steps[i]->configuration->facts =
+            (struct mr_stream_facts){packet_sources, words[i]};
+        pipeline->steps[i]->left_over = (_Atomic uint64_t *)words[i];
+    }
+    return 0;
+}
+
+int mr_steps_admit(mr_pipeline *pipeline, uint32_t source, bool has_packets)
+{
+    int rc = 0;
+    for (uint32_t i = 0; rc == 0 && i < pipeline->chain.count; i++) {
+        struct mr_step *step = pipeline->steps[i];
+        uint64_t *sources = &step->configuration->facts.packet_sources;
+        step->left_by_clients += atomic_exchange(&step->left_over[source], 0) >> 8;
+        if ((*sources >> source & 1) == has_packets)
+            continue;
+        *sources ^= UINT64_C(1) << source;
+        rc = mr_configuration_upload_facts(step->configuration, &pipeline->device);
+    }
+    return rc;
+}
+
+uint64_t mr_step_left_over(const struct mr_step *step)
+{
+    const _Atomic uint64_t *words = step->left_over;
+    uint64_t samples = step->left_by_clients;
+    for (uint32_t source = 0; words && source < MR_MAX_LANES; source++)
+        samples += words[source] >> 8;
+    return samples;
+}
+
+/* A client's bad request does not fail its server. */
+uint64_t mr_step_stray_bytes(const mr_pipeline *pipeline, uint32_t index)
+{
+    const _Atomic uint64_t *words = pipeline->steps[index]->left_over;
+    if (!words || pipeline->phase != MR_ENDED)
+        return 0;
+    uint64_t bytes = 0;
+    for (uint32_t source = 0; source < pipeline->source_count; source++) {
+        const struct mr_port *port = pipeline->writers[source]->source;
+        if (!port || !port->kind->server)
+            bytes += words[source] & 255;
+    }
+    return bytes;
+}
+
 int mr_step_stand_in(mr_pipeline *pipeline, const struct mr_served_stage *served)
 {
     struct mr_step *step = calloc(1, sizeof *step);
@@ -123,6 +214,9 @@ int mr_step_stand_in(mr_pipeline *pipeline, const struct mr_served_stage *served
     step->custom->stage.info = &step->custom->info;
     step->stage = &step->custom->stage;
     step->branch = served->branch;
+    step->first_setup.bound = served->bound;
+    step->first_setup.sample_type = served->sample_type;
+    step->first_setup.output = served->output;
     pipeline->steps[pipeline->chain.count++] = step;
     return 0;
 }

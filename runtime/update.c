@@ -24,6 +24,9 @@ static int check_fit(const struct mr_setup *first, const struct mr_setup *next)
     else if (next->shared_state_bytes > first->shared_state_bytes ||
              next->source_state_bytes > first->source_state_bytes)
         need = "state";
+    if (next->output.element != first->output.element ||
+        next->output.sample_rate != first->output.sample_rate)
+        return mr_fail(MR_EINVAL, "another type or rate of output takes a restart");
     if (next->flush_period_ns != first->flush_period_ns)
         return mr_fail(MR_EINVAL, "another period for its flushes takes a restart");
     return need ? mr_fail(MR_EINVAL, "it needs more %s than at the start, which takes a restart",
@@ -61,11 +64,16 @@ static int make_version(mr_pipeline *pipeline, const struct mr_step *step, const
     if (step->custom)
         mr_custom_strip(&spec);
     rc = rc < 0 ? rc : check_rereadable(step->stage->info, &spec);
-    rc = rc < 0 ? rc
-                : mr_configuration_make(step->stage, &spec, step->name, &pipeline->settings, out);
+    if (rc == 0)
+        rc = mr_configuration_make(step->stage, &spec,
+                                   mr_step_surroundings(pipeline, step, &step->input.format), out);
     mr_spec_free(&spec);
     mr_spec_free(&first);
-    return rc < 0 ? rc : check_fit(&step->first_setup, &(*out)->setup);
+    if (rc == 0)
+        rc = mr_stream_check(&step->input, &(*out)->setup);
+    if (rc < 0)
+        return rc;
+    return check_fit(&step->first_setup, &(*out)->setup);
 }
 
 /* A message that began under an old version finishes under it. */
@@ -98,6 +106,7 @@ static int replace(mr_pipeline *pipeline, unsigned index, struct mr_configuratio
         mr_configuration_free(version);
         return rc;
     }
+    version->facts = pipeline->steps[index]->configuration->facts;
     rc = mr_configuration_upload(version, pipeline->devices, pipeline->seat_count);
     if (rc == 0) {
         for (uint32_t i = 0; i < pipeline->seat_count; i++)

@@ -64,16 +64,24 @@ MR_FN uint32_t mr_big_endian(struct mr_bytes packet, uint64_t at, uint32_t bytes
     return value;
 }
 
+/* Whether mr_tag() is as packet.h describes. Other sources' tags are their own, whatever they hold.
+ */
+MR_FN bool mr_has_packet_tag(const struct mr_call *call)
+{
+    return mr_tag(call) & MR_PACKET &&
+           mr_option(call, mr_end).packet_sources >> mr_source(call) & 1;
+}
+
 /* The link type of mr_input(), or `untagged` for a message that did not come from a capture. */
 MR_FN uint32_t mr_link_type(const struct mr_call *call, uint32_t untagged)
 {
-    return mr_tag(call) & MR_PACKET ? MR_PACKET_LINK_TYPE(mr_tag(call)) : untagged;
+    return mr_has_packet_tag(call) ? MR_PACKET_LINK_TYPE(mr_tag(call)) : untagged;
 }
 
 /* The size of mr_input() on the wire, which is more than its size if the capture cut it. */
 MR_FN uint32_t mr_wire_length(const struct mr_call *call)
 {
-    return MR_PACKET_LENGTH(mr_tag(call) & MR_PACKET ? mr_tag(call) : mr_input(call).size);
+    return MR_PACKET_LENGTH(mr_has_packet_tag(call) ? mr_tag(call) : mr_input(call).size);
 }
 
 #include "detail/headers.h"

@@ -266,6 +266,9 @@ enum mr_read {
  * outputs. The pipeline owns the reader. A reader that is not read holds the sources back. */
 MR_API int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out);
 
+/* After the start, gives what is known of the messages that the reader gets; see format.h. */
+MR_API int mr_reader_format(const mr_reader *reader, struct mr_format *out);
+
 /* Lends up to `capacity` results in place, in order for each source, and returns how many. At the
  * end of the stream it returns MR_ECLOSED, or the failure that ended the run. */
 MR_API int mr_reader_borrow(mr_reader *reader, struct mr_message *messages, size_t capacity,

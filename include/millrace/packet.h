@@ -1,5 +1,5 @@
 /* The tag of a captured packet. Capture sources set it; packet stages and capture sinks read it.
- * A writer may set it too. For hosts and stages alike. */
+ * A writer may set it too, if its format says has_packets. For hosts and stages alike. */
 #ifndef MILLRACE_PACKET_H
 #define MILLRACE_PACKET_H
 

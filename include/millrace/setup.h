@@ -3,6 +3,7 @@
 #define MILLRACE_SETUP_H
 
 #include "device.h"
+#include "format.h"
 
 /* Bytes to read: an input part, a text option or a table. */
 struct mr_bytes {
@@ -23,6 +24,13 @@ struct mr_bound {
     uint32_t flush_outputs;
 };
 
+/* What the runtime adds to every stage's options. Use it through mr_has_packet_tag() and
+ * mr_set_left_over(). */
+struct mr_stream_facts {
+    uint64_t packet_sources; /* a bit for each source whose tags describe packets */
+    uint64_t *left_over;     /* a word for each source, in host memory */
+};
+
 struct mr_setup {
     /* These start as the stage declared them, and may be changed to suit the options. */
     struct mr_bound bound;
@@ -31,8 +39,25 @@ struct mr_setup {
     uint32_t workspace_bytes;
     uint64_t flush_period_ns; /* between flushes while messages come; 0: only at the end */
 
+    /* These start as zeros. */
+    uint32_t sample_type; /* the mr_element that it reads; a stream of another type is refused */
+    bool guesses_type;    /* that is only a default, which neither the user nor the stream gave */
+    bool skips_headers;   /* each message starts with one, so the stream may not be cut anywhere */
+    /* The element type, row and rate of what it makes. If it gives no type, a stage that only
+     * filters passes on those of its input, and any other leaves them unknown. */
+    struct mr_format output;
+
+    /* The workspace that a block, with all its groups, can count on. A device may allow more. */
+    uint32_t most_workspace_bytes;
+
+    /* What the stream holds where it reaches this stage. That is known only at the start, so a
+     * set-up that calls this runs again then. Check the options first, to fail early. */
+    struct mr_format (*input)(struct mr_setup *setup);
     /* Zeroed memory for a table, which the runtime copies to the device and frees. Or NULL. */
     void *(*allocate)(struct mr_setup *setup, uint64_t bytes);
+    /* Takes over a table from malloc(), as if allocate() had made it. Frees it and returns NULL if
+     * there is no memory. */
+    void *(*adopt)(struct mr_setup *setup, void *table);
     /* Says why the stage cannot start, and returns the value for the set-up to return. */
     int (*fail)(struct mr_setup *setup, const char *format, ...);
     /* Tells the user something that is no error. */

@@ -240,6 +240,16 @@ MR_FN void *mr_key_state(const struct mr_call *call)
     return call->key_state;
 }
 
+/* In a step or a flush: says how much of this source's input has given no output so far. The
+ * samples are counted in the summary. Bytes of an unfinished sample, up to 255, are a loss if the
+ * stream ends there. */
+MR_FN void mr_set_left_over(const struct mr_call *call, uint64_t samples, uint32_t bytes)
+{
+    if (mr_lane(call) == 0)
+        mr_store_relaxed_sys(mr_option(call, mr_end).left_over + mr_source(call),
+                             samples << 8 | (bytes & 255));
+}
+
 /* ---- Slices ---- */
 
 /* In the step: has mr_stage_run() called `slices` times, on any blocks, instead of once.

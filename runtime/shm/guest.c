@@ -29,7 +29,8 @@ static int check_steps(const mr_pipeline *pipeline)
 {
     for (uint32_t i = 0; i < pipeline->chain.count; i++) {
         const struct mr_step *step = pipeline->steps[i];
-        if (step->stage->info->has_flush)
+        /* A stage that takes samples counts those that it is left with. */
+        if (step->stage->info->has_flush && !step->first_setup.sample_type)
             return mr_fail(
                 MR_EINVAL,
                 "%s: it cannot serve shm clients, since its flush would reach none of them",
@@ -165,6 +166,7 @@ int mr_guest_admit(mr_pipeline *pipeline, const struct mr_hello *hello, struct m
         return held;
     }
     rc = rc < 0 ? rc : clear(&pipeline->device, guest);
+    rc = rc < 0 ? rc : mr_steps_admit(pipeline, guest->index, hello->wishes & MR_SENDS_PACKETS);
     if (rc == 0) {
         welcome->exported_bytes = guest->exported.bytes;
         set_present(pipeline, guest->index, *out = guest);

@@ -206,6 +206,8 @@ int mr_tether_start(mr_pipeline *pipeline)
     int fds[MR_WIRE_FDS] = {-1, -1};
     uint64_t wishes = MR_WANTS_LANE | (pipeline->has_device_reader ? MR_WANTS_EXPORT : 0) |
                       (mr_readers_want_bytes(pipeline) ? 0 : MR_WANTS_NO_BYTES);
+    if (pipeline->input_format.has_packets)
+        wishes |= MR_SENDS_PACKETS;
     int rc = greet(pipeline, wishes, &welcome, fds);
     rc = rc < 0 ? rc : map_lane(pipeline, &welcome, fds);
     for (size_t i = 0; i < MR_WIRE_FDS; i++)

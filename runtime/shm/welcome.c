@@ -18,6 +18,9 @@ static void describe(const mr_pipeline *pipeline, struct mr_welcome *welcome)
         struct mr_served_stage *stage = &welcome->stages[i];
         snprintf(stage->name, sizeof stage->name, "%s", pipeline->steps[i]->name);
         stage->branch = pipeline->steps[i]->branch;
+        stage->sample_type = pipeline->steps[i]->first_setup.sample_type;
+        stage->bound = pipeline->steps[i]->first_setup.bound;
+        stage->output = pipeline->steps[i]->first_setup.output;
         memcpy(stage->reasons, pipeline->steps[i]->stage->info->reasons, sizeof stage->reasons);
     }
 }

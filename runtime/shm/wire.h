@@ -21,6 +21,7 @@ enum mr_wish {
     MR_WANTS_LANE = 1,
     MR_WANTS_EXPORT = 2,
     MR_WANTS_NO_BYTES = 4, /* of outputs, in host memory */
+    MR_SENDS_PACKETS = 8,  /* its tags describe them */
 };
 
 struct mr_hello {
@@ -31,7 +32,9 @@ struct mr_hello {
 
 struct mr_served_stage {
     char name[256];
-    uint32_t branch;
+    uint32_t branch, sample_type;
+    struct mr_bound bound;
+    struct mr_format output;
     char reasons[sizeof((struct mr_stage_info *)0)->reasons];
 };
 

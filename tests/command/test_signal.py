@@ -59,8 +59,9 @@ def cut(rng, data):
 
 def spectra(samples, size, window="hann", average=1):
     weights = scipy.signal.get_window("boxcar" if window == "rect" else window, size)
-    frames = samples[: len(samples) // (size * average) * size * average].reshape(-1, average, size)
-    return (np.abs(np.fft.fft(frames * weights) / weights.sum()) ** 2).mean(axis=1)
+    frames = samples[: len(samples) // size * size].reshape(-1, size)
+    powers = np.abs(np.fft.fft(frames * weights) / weights.sum()) ** 2
+    return np.array([powers[i : i + average].mean(axis=0) for i in range(0, len(powers), average)])
 
 
 def assert_close(data, expected):
@@ -69,17 +70,18 @@ def assert_close(data, expected):
     assert np.abs(got - expected.ravel()).max() < 3e-6 * np.abs(expected).max()
 
 
-def exchange(millrace, peer, messages, expected, status=0):
-    """Sends the messages, and returns the outputs once they hold all that is expected."""
+def exchange(millrace, peer, messages, expected, status=0, last=0):
+    """Sends the messages, and returns the outputs, of which the `last` come only at the end."""
     sender = peer(zmq.PUSH, connect="ipc://in", sndhwm=0)
     receiver = peer(zmq.PULL, connect="ipc://out")
     for message in messages:
         sender.send_multipart(message)
-    outputs, missing = [], expected.size * expected.itemsize // 2
+    outputs, missing = [], expected[: len(expected) - last].size * expected.itemsize // 2
     while missing > 0:
         outputs.append(receiver.recv_multipart())
         missing -= max(map(len, outputs[-1]))
     millrace.process.send_signal(SIGINT)
+    outputs += [receiver.recv_multipart() for _ in range(last)]
     millrace.wait(status, outputs=len(outputs))
     return outputs
 
@@ -125,7 +127,8 @@ def test_spectrum_equals_numpy_however_the_stream_is_cut(
     expected = spectra(samples, size, window, average)
     stage = f"spectrum:{size},format={form},window={window},average={average}"
     millrace = start(f"{THROUGH} --stage {stage} {options}")
-    outputs = exchange(millrace, peer, [[piece] for piece in cut(rng, data)], expected)
+    messages = [[piece] for piece in cut(rng, data)]
+    outputs = exchange(millrace, peer, messages, expected, last=len(samples) // size % average > 0)
     assert len(outputs) == len(expected)
     assert_close(b"".join(part for (part,) in outputs), expected)
 
@@ -146,7 +149,7 @@ def test_fir_and_spectrum_chain_on_one_part_after_a_header(start, peer, rng):
     stages = "--stage fir:taps,decimate=2,part=1,skip=5 --stage spectrum:1024,average=4,part=1"
     millrace = start(f"{THROUGH} {stages} {WIDE}")
     messages = [[b"topic", b"head:" + piece, b"tail"] for piece in cut(rng, data)]
-    outputs = exchange(millrace, peer, [[b"topic", b"cut"], *messages], expected, status=1)
+    outputs = exchange(millrace, peer, [[b"topic", b"cut"], *messages], expected, status=1, last=1)
     assert "shorter than the header" in millrace.notes
     assert {(first, last) for first, _, last in outputs} == {(b"topic", b"tail")}
     assert_close(b"".join(part for _, part, _ in outputs), expected)

@@ -90,7 +90,7 @@
 
 struct mr_stage_options {
     MR_STAGE_OPTIONS(MR_OPTION_FIELD)
-    char mr_end MR_ALIGNED(16);
+    struct mr_stream_facts mr_end MR_ALIGNED(16);
 };
 
 #endif

@@ -19,7 +19,7 @@ MR_FN int mr_stage_run(struct mr_call *call)
 {
     const struct filter_table *table = (const struct filter_table *)mr_option(call, programs).data;
     uint32_t link_type = mr_link_type(call, *(const uint32_t *)mr_option(call, link_type).data);
-    bool is_big_endian = (mr_tag(call) & MR_PACKET) && (mr_tag(call) & MR_PACKET_BIG_ENDIAN);
+    bool is_big_endian = mr_has_packet_tag(call) && (mr_tag(call) & MR_PACKET_BIG_ENDIAN);
     struct filter_program program = {0, 0};
     if (link_type < FILTER_LINK_TYPES)
         program = table->programs[link_type][is_big_endian];

@@ -7,7 +7,7 @@
 #define MR_STAGE_OPTIONS(X)                                                                        \
     X(text_file, taps, "", "the filter's taps, as text")                                           \
     X(int, decimate, "1", "keep one output in this many")                                          \
-    X(int, fft, "0", "points in each FFT; 0 picks 2048, or 4096 for over 512 taps")                \
+    X(int, fft, "0", "points in each FFT; 0 picks 2048, or 4096 for over 512 taps if it fits")     \
     SIGNAL_OPTIONS(X)                                                                              \
     X(table, plan, "", "")                                                                         \
     X(table, responses, "", "")
@@ -25,7 +25,7 @@ struct MR_ALIGNED(16) fir_plan {
 };
 
 struct fir_state {
-    struct stream stream;
+    struct stream_state input;
     uint32_t keep; /* the most history that any taps have needed, so longer ones can come back */
     struct cf32 ring[MOST_TAPS];
 };
@@ -47,7 +47,7 @@ MR_FN int mr_stage_step(struct mr_call *call)
 {
     struct fir_plan plan = *(const struct fir_plan *)mr_option(call, plan).data;
     struct fir_state *state = (struct fir_state *)mr_source_state(call);
-    struct stream stream = state->stream;
+    struct stream stream = state->input.stream;
     uint32_t keep = (uint32_t)mr_max(state->keep, plan.tap_count - 1);
     uint64_t decimate = (uint64_t)mr_option(call, decimate);
     if (stream_check(call) != MR_PASS)
@@ -56,8 +56,9 @@ MR_FN int mr_stage_step(struct mr_call *call)
     piece.phase = (uint32_t)(decimate - 1 - (stream.samples + decimate - 1) % decimate);
     uint32_t outputs = output_count(call, piece);
     piece.past = outputs ? (uint32_t)mr_min(stream.kept, plan.tap_count - 1) : 0;
-    stream_advance(call, &state->stream, stream, target_make(state->ring, MOST_TAPS - 1, false),
-                   piece, keep);
+    stream = stream_advance(call, &state->input, stream,
+                            target_make(state->ring, MOST_TAPS - 1, false), piece, keep);
+    mr_set_left_over(call, 0, stream.stub_bytes);
     if (mr_lane(call) == 0)
         state->keep = keep;
     if (outputs == 0)
@@ -85,14 +86,76 @@ MR_FN void store_outputs(const struct mr_call *call, struct fir_plan plan, uint8
     }
 }
 
-MR_FN int mr_stage_run(struct mr_call *call)
+MR_FN bool is_finite(struct cf32 value)
 {
-    struct fir_plan plan = *(const struct fir_plan *)mr_option(call, plan).data;
-    struct piece piece = *(const struct piece *)mr_scratch(call);
+    return isfinite(value.re) && isfinite(value.im);
+}
+
+MR_FN void clear_spoilers(const struct mr_call *call, struct fft fft)
+{
+    ROLLED
+    for (uint32_t i = mr_lane(call); i < fft.points; i += mr_width(call))
+        if (!is_finite(fft.tile[i]))
+            fft.tile[i] = cf32_make(0, 0);
+    mr_sync(call);
+}
+
+/* Makes a NaN of each output whose `taps` newest samples, in the tile, are not all finite. Each
+ * thread has a run of outputs, so that it looks at a sample once. */
+MR_FN void spoil_outputs(const struct mr_call *call, struct fir_plan plan, uint8_t *to,
+                         uint32_t count, uint32_t taps)
+{
+    const struct cf32 *tile = (const struct cf32 *)mr_workspace(call);
+    uint32_t decimate = (uint32_t)mr_option(call, decimate),
+             each = divided_up(count, mr_width(call));
+    uint32_t first = mr_lane(call) * each, numbers = plan.output_bytes / (uint32_t)sizeof(float);
+    uint32_t at = plan.section_taps - taps + first * decimate, spoiled_below = 0;
+    ROLLED
+    for (uint32_t i = first; i < mr_min(first + each, count); i++) {
+        uint32_t newest = plan.section_taps - 1 + i * decimate;
+        for (; at <= newest; at++)
+            if (!is_finite(tile[fft_place(at)]))
+                spoiled_below = at + taps;
+        for (uint32_t k = 0; k < numbers && newest < spoiled_below; k++)
+            ((float *)to)[i * numbers + k] = NAN;
+    }
+}
+
+/* One NaN or infinity among the samples spoils all that the FFTs give. Then they are repeated
+ * without it, and it spoils only the outputs that it would in a direct convolution. */
+enum pass { PLAIN, WITHOUT_SPOILERS, SPOILING };
+
+/* Adds one section's share to the `count` outputs at `to`, from the tile that starts at `sample`.
+ */
+MR_FN void filter_tile(const struct mr_call *call, struct fir_plan plan, struct piece piece,
+                       uint32_t section, int32_t sample, uint8_t *to, uint32_t count)
+{
     const struct cf32 *responses = (const struct cf32 *)mr_option(call, responses).data;
     struct fft fft = {(struct cf32 *)mr_workspace(call),
                       (const struct cf32 *)mr_option(call, twiddles).data, plan.order,
                       1U << plan.order};
+    ROLLED
+    for (uint32_t pass = PLAIN;; pass++) {
+        piece_load(call, piece, sample, target_make(fft.tile, UINT32_MAX, true), fft.points);
+        if (pass == SPOILING)
+            break;
+        if (pass == WITHOUT_SPOILERS)
+            clear_spoilers(call, fft);
+        fft_convolve(call, fft, responses + (uint64_t)section * fft.points);
+        if (pass == PLAIN && !is_finite(fft.tile[0]))
+            continue;
+        store_outputs(call, plan, to, count, section > 0);
+        if (pass == PLAIN)
+            return;
+    }
+    uint32_t taps_left = plan.tap_count - section * plan.section_taps;
+    spoil_outputs(call, plan, to, count, (uint32_t)mr_min(taps_left, plan.section_taps));
+}
+
+MR_FN int mr_stage_run(struct mr_call *call)
+{
+    struct fir_plan plan = *(const struct fir_plan *)mr_option(call, plan).data;
+    struct piece piece = *(const struct piece *)mr_scratch(call);
     uint8_t *out = mr_rewritten(call, 0).data;
     uint32_t decimate = (uint32_t)mr_option(call, decimate), outputs = output_count(call, piece);
     uint32_t each = divided_up(divided_up(outputs, plan.tile_outputs), mr_slice_count(call));
@@ -101,11 +164,10 @@ MR_FN int mr_stage_run(struct mr_call *call)
     for (; first < end; first += plan.tile_outputs) {
         for (uint32_t section = 0; section < plan.sections; section++) {
             uint32_t reach = (section + 1) * plan.section_taps - 1;
-            piece_load(call, piece, (int32_t)(piece.phase + first * decimate) - (int32_t)reach,
-                       target_make(fft.tile, UINT32_MAX, true), fft.points);
-            fft_convolve(call, fft, responses + (uint64_t)section * fft.points);
-            store_outputs(call, plan, out + (uint64_t)first * plan.output_bytes,
-                          (uint32_t)mr_min(end - first, plan.tile_outputs), section > 0);
+            filter_tile(call, plan, piece, section,
+                        (int32_t)(piece.phase + first * decimate) - (int32_t)reach,
+                        out + (uint64_t)first * plan.output_bytes,
+                        (uint32_t)mr_min(end - first, plan.tile_outputs));
         }
     }
     return MR_PASS;
@@ -115,16 +177,22 @@ MR_FN int mr_stage_run(struct mr_call *call)
 #include "../signal/tables.h"
 #include "taps.h"
 
-static struct fir_plan make_plan(const struct mr_stage_options *options, const struct taps *taps)
+static uint32_t default_points(const struct mr_setup *setup, const struct taps *taps)
 {
-    /* The smaller tile fits in the shared memory of every GPU. */
-    uint32_t points = options->fft ? (uint32_t)options->fft : taps->count > 512 ? 4096 : 2048;
+    bool has_room = setup->most_workspace_bytes >= 4096 * sizeof(struct cf32);
+    return taps->count > 512 && has_room ? 4096 : 2048;
+}
+
+static struct fir_plan make_plan(const struct mr_setup *setup,
+                                 const struct mr_stage_options *options, const struct taps *taps)
+{
+    uint32_t points = options->fft ? (uint32_t)options->fft : default_points(setup, taps);
     struct fir_plan plan = {.order = (uint32_t)__builtin_ctz(points), .tap_count = taps->count};
     plan.sections = (uint32_t)mr_max(divided_up(taps->count, points / 2), 1);
     plan.section_taps = divided_up(taps->count, plan.sections);
     plan.tile_outputs = divided_up(points - plan.section_taps + 1, (uint32_t)options->decimate);
     plan.slice_tiles = divided_up(SLICE_POINTS / points, plan.sections);
-    plan.output_bytes = options->format == F32 && !taps->is_complex ? 4 : 8;
+    plan.output_bytes = options->format & MR_COMPLEX || taps->is_complex ? 8 : 4;
     return plan;
 }
 
@@ -151,13 +219,16 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
     rc = rc ? rc : check_range(setup, "skip", options->skip, 0, 1 << 30);
     rc = rc || !options->fft ? rc : check_points(setup, "fft", options->fft);
     rc = rc ? rc : taps_read(setup, options->taps, MOST_TAPS, &taps);
+    rc = rc ? rc : choose_format(setup, options);
     if (rc)
         return rc;
     struct fir_plan *plan = make_table(setup, &options->plan, sizeof *plan);
     if (!plan)
         return setup->fail(setup, "no memory for the filter");
-    *plan = make_plan(options, &taps);
-    uint32_t input_bytes = sample_bytes((uint32_t)options->format) * (uint32_t)options->decimate;
+    *plan = make_plan(setup, options, &taps);
+    setup->output.element = plan->output_bytes == sizeof(float) ? MR_F32 : MR_CF32;
+    setup->output.sample_rate = setup->input(setup).sample_rate / (double)options->decimate;
+    uint32_t input_bytes = MR_ELEMENT_BYTES(options->format) * (uint32_t)options->decimate;
     setup->bound.growth_256 = divided_up(256 * plan->output_bytes, input_bytes);
     setup->bound.extra_bytes = plan->output_bytes;
     setup->bound.scratch_bytes = piece_scratch_bytes(taps.count - 1);

@@ -9,7 +9,7 @@
 #define COPY_DEPTH 16U
 #define DECODE_DEPTH 8U
 
-enum sample_format { CF32, F32, CI16, CI8, CU8 }; /* as in SIGNAL_OPTIONS */
+#define MOST_SAMPLE_BYTES 16 /* of cf64, the only type that does not fit in a word */
 
 /* Where a copy puts samples: an array, a ring or a tile. */
 struct target {
@@ -20,11 +20,6 @@ struct target {
     uint32_t window_mask;
 };
 
-MR_FN uint32_t sample_bytes(uint32_t format)
-{
-    return format == CF32 ? 8 : format == F32 || format == CI16 ? 4 : 2;
-}
-
 MR_FN float float_from_bits(uint32_t bits)
 {
     float value;
@@ -32,21 +27,26 @@ MR_FN float float_from_bits(uint32_t bits)
     return value;
 }
 
-/* Bits beyond the sample are ignored. */
+/* Integers are scaled to run from -1 to 1. Bits beyond the number are ignored. */
+MR_FN float number_decode(uint32_t format, uint64_t bits)
+{
+    if (format & MR_FLOATING)
+        return MR_NUMBER_BYTES(format) == 8 ? (float)mr_bits_double(bits)
+                                            : float_from_bits((uint32_t)bits);
+    /* Flipping its top bit makes an unsigned number a signed one, about the middle of its range. */
+    uint32_t top = (uint32_t)bits << (32 - 8 * MR_NUMBER_BYTES(format));
+    top ^= format & MR_UNSIGNED ? 0x80000000U : 0;
+    /* The receivers that give cu8 have their zero at 127.5. */
+    return (float)(int32_t)top * (1.0F / 2147483648.0F) + (format == MR_CU8 ? 1.0F / 256 : 0);
+}
+
+/* For a sample of up to 8 bytes. */
 MR_FN struct cf32 sample_decode(uint32_t format, uint64_t bits)
 {
-    uint32_t low = (uint32_t)bits;
-    if (format == CF32 || format == F32)
-        return cf32_make(float_from_bits(low),
-                         format == CF32 ? float_from_bits((uint32_t)(bits >> 32)) : 0);
-    if (format == CI16)
-        return cf32_make((float)(int16_t)low * (1.0F / 32768),
-                         (float)(int16_t)(low >> 16) * (1.0F / 32768));
-    /* Flipping the sign bit makes a signed byte an unsigned one, about 128. */
-    float middle = format == CI8 ? 128 : 127.5F;
-    low ^= format == CI8 ? 0x8080 : 0;
-    return cf32_make(((float)(low & 255) - middle) * (1.0F / 128),
-                     ((float)(low >> 8 & 255) - middle) * (1.0F / 128));
+    struct cf32 sample = {number_decode(format, bits), 0};
+    if (format & MR_COMPLEX)
+        sample.im = number_decode(format, bits >> 8 * MR_NUMBER_BYTES(format));
+    return sample;
 }
 
 /* One to eight bytes at any address, and perhaps more above them. It reads the aligned words that
@@ -64,6 +64,14 @@ MR_FN uint64_t load_unaligned(const uint8_t *from, uint32_t bytes)
 MR_FN uint64_t load_few(const uint8_t *from, uint32_t bytes)
 {
     return bytes ? load_unaligned(from, bytes) & (((uint64_t)1 << 8 * bytes) - 1) : 0;
+}
+
+MR_FN struct cf32 sample_load(uint32_t format, const uint8_t *from)
+{
+    if (format != MR_CF64)
+        return sample_decode(format, load_unaligned(from, MR_ELEMENT_BYTES(format)));
+    return cf32_make(number_decode(MR_F64, load_unaligned(from, 8)),
+                     number_decode(MR_F64, load_unaligned(from + 8, 8)));
 }
 
 MR_FN struct target target_make(struct cf32 *data, uint32_t mask, bool is_tile)
@@ -118,11 +126,18 @@ MR_FN void samples_copy(const struct mr_call *call, struct target to, uint32_t a
 MR_FN void samples_decode(const struct mr_call *call, struct target to, uint32_t at,
                           const uint8_t *from, uint32_t format, uint32_t count)
 {
-    if (format == CF32 && (uintptr_t)from % sizeof(struct cf32) == 0) {
+    if (format == MR_CF32 && (uintptr_t)from % sizeof(struct cf32) == 0) {
         samples_copy(call, to, at, (const struct cf32 *)from, 0, UINT32_MAX, count);
         return;
     }
-    uint32_t width = mr_width(call), bytes = sample_bytes(format);
+    uint32_t width = mr_width(call), bytes = MR_ELEMENT_BYTES(format);
+    if (format == MR_CF64) {
+        ROLLED
+        for (uint32_t i = mr_lane(call); i < count; i += width)
+            target_put(to, at + i, sample_load(MR_CF64, from + (uint64_t)i * bytes),
+                       target_weight(to, at + i));
+        return;
+    }
     ROLLED
     for (uint32_t first = mr_lane(call); first < count; first += DECODE_DEPTH * width) {
         uint64_t held[DECODE_DEPTH];

@@ -3,9 +3,8 @@
 #define MILLRACE_STAGES_SIGNAL_SETTINGS_H
 
 #define MR_STAGE_GROUP MR_BLOCK
-#define MR_STAGE_THREADS                                                                           \
-    256 /* one for each 16 of 4,096 points, with 255 registers to hold them                        \
-         */
+/* One for each 16 of 4,096 points, with 255 registers to hold them. */
+#define MR_STAGE_THREADS 256
 #define MR_STAGE_STEP
 #define MR_STAGE_SETUP
 
@@ -18,8 +17,11 @@ enum signal_reason { SHORTER_THAN_SKIP, HAS_TAG_HEADER, HAS_TAGS };
     "it starts with a GNU Radio tag header that holds tags, and so has no fixed size; turn off "   \
     "Pass Tags in the ZeroMQ sink"
 
+/* The set-up replaces the index that format= gives by an mr_element. */
+#define SIGNAL_FORMATS "auto|f32|f64|i8|i16|i32|u8|u16|u32|cf32|cf64|ci8|ci16|ci32|cu8|cu16|cu32"
+
 #define SIGNAL_OPTIONS(X)                                                                          \
-    X(choice, format, "cf32|f32|ci16|ci8|cu8", "the type of the input's samples")                  \
+    X(choice, format, SIGNAL_FORMATS, "the samples' type; by default the stream's, or else cf32")  \
     X(int, skip, "0", "header bytes to ignore at the start of each message")                       \
     X(table, twiddles, "", "")
 

@@ -14,10 +14,14 @@
 
 /* What a source's next message starts from. */
 struct MR_ALIGNED(16) stream {
-    uint64_t samples; /* whole ones so far */
-    uint64_t stub;    /* the bytes of one that a message ended in */
-    uint32_t stub_bytes;
-    uint32_t kept; /* of the newest samples, in the ring */
+    uint64_t samples;    /* whole ones so far */
+    uint32_t stub_bytes; /* of one that a message ended in */
+    uint32_t kept;       /* of the newest samples, in the ring */
+};
+
+struct stream_state {
+    struct stream stream;
+    uint8_t stub[MOST_SAMPLE_BYTES]; /* the first thread's alone */
 };
 
 /* A message's samples, numbered from the first that it completes. It starts the scratch, and the
@@ -66,7 +70,7 @@ MR_FN uint32_t stream_stub_bytes(struct stream stream, uint32_t bytes)
 /* Leaves `past` and `phase` to the stage. */
 MR_FN struct piece stream_measure(const struct mr_call *call, struct stream stream)
 {
-    uint32_t bytes = sample_bytes((uint32_t)mr_option(call, format));
+    uint32_t bytes = MR_ELEMENT_BYTES(mr_option(call, format));
     uint32_t size = (uint32_t)mr_input(call).size, stub_bytes = stream_stub_bytes(stream, bytes);
     uint32_t skip = (uint32_t)mr_min((uint64_t)mr_option(call, skip), size);
     uint32_t count = (stub_bytes + size - skip) / bytes;
@@ -75,30 +79,29 @@ MR_FN struct piece stream_measure(const struct mr_call *call, struct stream stre
     return piece;
 }
 
-/* The stream after this piece, with up to `keep` samples kept. */
-MR_FN struct stream stream_after(const struct mr_call *call, struct stream stream,
-                                 struct piece piece, uint32_t keep)
+/* Adds the input's bytes [from, to) to the stub, at `at`. */
+MR_FN void stub_add(const struct mr_call *call, struct stream_state *state, uint32_t at,
+                    uint32_t from, uint32_t to)
 {
-    struct mr_bytes in = mr_input(call);
-    uint32_t bytes = sample_bytes((uint32_t)mr_option(call, format));
-    uint32_t end = piece.data_at + (piece.count - piece.mended) * bytes;
-    uint32_t old = piece.count ? 0 : stream_stub_bytes(stream, bytes);
-    uint32_t added = (uint32_t)in.size - end;
-    struct stream next = {stream.samples + piece.count,
-                          (old ? stream.stub : 0) | load_few(in.data + end, added) << 8 * old,
-                          old + added, (uint32_t)mr_min((uint64_t)stream.kept + piece.count, keep)};
-    return next;
+    ROLLED
+    for (; from < to; from++)
+        state->stub[at++] = mr_input(call).data[from];
 }
 
-/* Fills the scratch, and then moves the ring and *state on. `stream` is *state as it was, and
- * piece.past is at most stream.kept. Its barrier follows every thread's reading of the state. */
-MR_FN void stream_advance(const struct mr_call *call, struct stream *state, struct stream stream,
-                          struct target ring, struct piece piece, uint32_t keep)
+/* Fills the scratch, moves the ring and *state on, and returns the stream after this piece, with up
+ * to `keep` samples kept. `stream` is the state's as it was, and piece.past is at most stream.kept.
+ * Its barrier follows every thread's reading of the state. */
+MR_FN struct stream stream_advance(const struct mr_call *call, struct stream_state *state,
+                                   struct stream stream, struct target ring, struct piece piece,
+                                   uint32_t keep)
 {
-    uint32_t format = (uint32_t)mr_option(call, format), bytes = sample_bytes(format);
-    uint32_t start = (uint32_t)stream.samples;
+    uint32_t format = (uint32_t)mr_option(call, format), bytes = MR_ELEMENT_BYTES(format);
+    uint32_t start = (uint32_t)stream.samples, size = (uint32_t)mr_input(call).size;
+    uint32_t end = piece.data_at + (piece.count - piece.mended) * bytes;
+    uint32_t old_stub_bytes = piece.count ? 0 : stream_stub_bytes(stream, bytes);
+    struct stream next = {stream.samples + piece.count, old_stub_bytes + size - end,
+                          (uint32_t)mr_min((uint64_t)stream.kept + piece.count, keep)};
     const uint8_t *data = mr_input(call).data + piece.data_at;
-    struct stream next = stream_after(call, stream, piece, keep);
     samples_copy(call, target_make(piece_past(call), UINT32_MAX, false), 0, ring.data,
                  start - piece.past, ring.mask, piece.past);
     mr_sync(call);
@@ -106,17 +109,19 @@ MR_FN void stream_advance(const struct mr_call *call, struct stream *state, stru
     samples_decode(call, ring, start + first, data + (uint64_t)(first - piece.mended) * bytes,
                    format, piece.count - first);
     if (mr_lane(call) != 0)
-        return;
-    *state = next;
+        return next;
+    state->stream = next;
     *(struct piece *)mr_scratch(call) = piece;
-    if (!piece.mended)
-        return;
-    uint32_t rest = bytes - stream.stub_bytes;
-    struct cf32 sample =
-        sample_decode(format, stream.stub | load_few(data - rest, rest) << 8 * stream.stub_bytes);
-    piece_past(call)[piece.past] = sample;
-    if (piece.count <= keep)
-        target_put(ring, start, sample, 1);
+    if (piece.mended) {
+        stub_add(call, state, stream.stub_bytes, piece.data_at - (bytes - stream.stub_bytes),
+                 piece.data_at);
+        struct cf32 sample = sample_load(format, state->stub);
+        piece_past(call)[piece.past] = sample;
+        if (piece.count <= keep)
+            target_put(ring, start, sample, 1);
+    }
+    stub_add(call, state, old_stub_bytes, end, size);
+    return next;
 }
 
 MR_FN uint32_t clamped(int32_t value, uint32_t most)
@@ -137,8 +142,8 @@ MR_FN void piece_load(const struct mr_call *call, struct piece piece, int32_t fi
     if (data_at < end) {
         uint64_t index = (uint32_t)first + data_at - piece.mended;
         samples_decode(call, tile, data_at,
-                       mr_input(call).data + piece.data_at + index * sample_bytes(format), format,
-                       end - data_at);
+                       mr_input(call).data + piece.data_at + index * MR_ELEMENT_BYTES(format),
+                       format, end - data_at);
     }
     samples_copy(call, tile, past_at, piece_past(call), (uint32_t)first + past_at + piece.past,
                  UINT32_MAX, data_at - past_at);

@@ -6,6 +6,7 @@
 
 #include <complex.h>
 #include <inttypes.h>
+#include <stdio.h>
 
 #define TURN 6.283185307179586476925
 
@@ -24,6 +25,36 @@ static inline int check_points(struct mr_setup *setup, const char *name, int64_t
         return 0;
     return setup->fail(setup, "%s: %" PRId64 " is not a power of two from %d to %d", name, points,
                        FFT_LEAST_POINTS, FFT_MOST_POINTS);
+}
+
+/* The mr_element at this place in SIGNAL_FORMATS: MR_UNTYPED for auto, and past the last. */
+static inline uint32_t format_at(int64_t index)
+{
+    const char *names = SIGNAL_FORMATS;
+    for (; index > 0 && *names; names++)
+        index -= *names == '|';
+    char name[8];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(names, "|"), names);
+    return mr_element_parse(name);
+}
+
+/* Settles the type of the samples. The runtime refuses a format= that the stream contradicts. */
+static inline int choose_format(struct mr_setup *setup, struct mr_stage_options *options)
+{
+    uint32_t given = format_at(options->format), known = setup->input(setup).element;
+    bool is_readable = known == MR_UNTYPED;
+    for (int64_t i = 1; format_at(i); i++)
+        is_readable |= format_at(i) == known;
+    if (!is_readable)
+        return setup->fail(setup, "the stream holds %s, and it takes only %s; convert the samples",
+                           mr_element_name(known), strchr(SIGNAL_FORMATS, '|') + 1);
+    setup->sample_type = given ? given : known;
+    setup->guesses_type = !setup->sample_type;
+    if (setup->guesses_type)
+        setup->sample_type = MR_CF32;
+    setup->skips_headers = options->skip > 0;
+    options->format = setup->sample_type;
+    return 0;
 }
 
 static inline void *make_table(struct mr_setup *setup, struct mr_bytes *table, uint64_t bytes)

@@ -3,11 +3,12 @@
  * Slices work out the spectra that a message completes. The frames after those belong to a later
  * message's spectrum, and slices of two messages run in no order, so the step adds these frames to
  * the sums in the source's state. That costs about as much as copying their samples there and back
- * would, and needs no memory that grows with `average`. */
+ * would, and needs no memory that grows with `average`. The flush emits an unfinished average. */
 #include "../signal/settings.h"
 
 #define MR_STAGE_HELP "turns a stream of samples into power spectra"
 #define MR_STAGE_ARGUMENT "size"
+#define MR_STAGE_FLUSH
 #define MR_STAGE_OPTIONS(X)                                                                        \
     X(int, size, "", "the number of bins, a power of two from 64 to 16384")                        \
     X(choice, window, "hann|rect|hamming|blackman|blackmanharris", "the window on each frame")     \
@@ -17,17 +18,35 @@
     X(table, weights, "", "")
 
 #include "../signal/stream.h"
+#include "envelope.h"
 
 #define LEAST_TILE_POINTS 2048U /* small frames go side by side, to keep the threads busy */
 #define SLICE_POINTS 65536U
-#define SUM_DEPTH 16U /* sums that each thread has in flight */
+#define SUM_DEPTH 16U         /* sums that each thread has in flight */
+#define MOST_PLAIN_FRAMES 16U /* whose sum needs no compensation */
+
+#ifdef __CUDACC__
+#define THREAD_BINS (FFT_MOST_POINTS / MR_STAGE_THREADS)
+#else
+#define THREAD_BINS FFT_MOST_POINTS /* a block may have a single thread */
+#endif
 
 struct spectrum_state {
-    struct stream stream; /* it keeps the samples of the unfinished frame */
-    uint64_t recipe;      /* the options that the rest was gathered under */
-    uint32_t frames;      /* in the sums */
-    float sums[FFT_MOST_POINTS] MR_ALIGNED(16);
+    struct stream_state input; /* it keeps the samples of the unfinished frame */
+    uint64_t recipe;           /* the options that the rest was gathered under */
+    uint64_t discarded;        /* samples, at changes of those */
+    uint32_t size, frames;     /* of the sums */
+    float totals[FFT_MOST_POINTS] MR_ALIGNED(16);
+    float errors[FFT_MOST_POINTS];
     struct cf32 ring[FFT_MOST_POINTS];
+    struct envelope envelope; /* of the latest message, while there are frames */
+};
+
+/* Kahan's sums, whose error does not grow with the number of terms. */
+struct sums {
+    float *totals;
+    float *errors; /* for this thread's bins, error_stride apart */
+    uint32_t error_stride;
 };
 
 /* Frames are numbered from the start of the first spectrum that a message adds to, so the message
@@ -66,35 +85,45 @@ MR_FN uint32_t order_of(uint32_t size)
 /* Adds the power of the tile's frames [from, to) to the sums, or starts them with it. A bin always
  * has the same thread, so the sums need no barrier. */
 MR_FN void add_power(const struct mr_call *call, struct fft fft, uint32_t from, uint32_t to,
-                     float *sums, bool starts)
+                     struct sums sums, bool starts)
 {
     uint32_t size = 1U << fft.order, width = mr_width(call);
     uint32_t flip = mr_option(call, shift) ? size / 2 : 0;
+    bool compensates = mr_option(call, average) > MOST_PLAIN_FRAMES;
+    float *error = sums.errors;
     ROLLED
     for (uint32_t first = mr_lane(call); first < size; first += SUM_DEPTH * width) {
-        float held[SUM_DEPTH];
+        float held[SUM_DEPTH], added[SUM_DEPTH];
         UNROLLED
-        for (uint32_t k = 0, bin = first; k < SUM_DEPTH; k++, bin += width)
-            held[k] = !starts && bin < size ? sums[bin] : 0;
+        for (uint32_t k = 0, bin = first; k < SUM_DEPTH; k++, bin += width) {
+            bool goes_on = !starts && bin < size;
+            held[k] = goes_on ? sums.totals[bin] : 0;
+            added[k] = goes_on && compensates ? error[(size_t)k * sums.error_stride] : 0;
+        }
         ROLLED
         for (uint32_t frame = from; frame < to; frame++) {
             UNROLLED
             for (uint32_t k = 0, bin = first; k < SUM_DEPTH; k++, bin += width) {
                 uint32_t index = fft_reversed((bin ^ flip) & (size - 1), fft.order);
                 struct cf32 value = fft.tile[fft_place(frame * size + index)];
-                held[k] += value.re * value.re + value.im * value.im;
+                added[k] += value.re * value.re + value.im * value.im;
             }
         }
         UNROLLED
-        for (uint32_t k = 0, bin = first; k < SUM_DEPTH; k++, bin += width)
+        for (uint32_t k = 0, bin = first; k < SUM_DEPTH; k++, bin += width) {
+            float total = held[k] + added[k];
             if (bin < size)
-                sums[bin] = held[k];
+                sums.totals[bin] = total;
+            if (bin < size && compensates)
+                error[(size_t)k * sums.error_stride] = added[k] - (total - held[k]);
+        }
+        error += (size_t)SUM_DEPTH * sums.error_stride;
     }
 }
 
-/* Adds the frames [first, end) to `sums`, or if that is NULL to the outputs that they belong to. */
+/* Adds the frames [first, end) to `sums`, or if it has no totals to their outputs. */
 MR_FN void add_frames(const struct mr_call *call, struct frames frames, uint32_t first,
-                      uint32_t end, float *sums)
+                      uint32_t end, struct sums sums)
 {
     uint32_t size = frames.size, tile_frames = (uint32_t)mr_max(LEAST_TILE_POINTS / size, 1);
     struct fft fft = {(struct cf32 *)mr_workspace(call),
@@ -112,8 +141,10 @@ MR_FN void add_frames(const struct mr_call *call, struct frames frames, uint32_t
             uint32_t spectrum = (first + from) / frames.average;
             uint32_t done = (first + from) % frames.average;
             to = (uint32_t)mr_min(from + frames.average - done, count);
-            add_power(call, fft, from, to, sums ? sums : (float *)mr_rewritten(call, spectrum).data,
-                      done == 0);
+            struct sums own = sums;
+            if (!own.totals)
+                own.totals = (float *)mr_rewritten(call, spectrum).data;
+            add_power(call, fft, from, to, own, done == 0);
         }
     }
 }
@@ -138,30 +169,46 @@ MR_FN bool open_spectra(struct mr_call *call, struct frames frames, uint32_t cou
     return last.size;
 }
 
+/* The samples that have given no output, when `kept` are in the ring. */
+MR_FN uint64_t samples_left(const struct spectrum_state *state, uint32_t kept)
+{
+    return state->discarded + (uint64_t)state->frames * state->size + kept;
+}
+
 MR_FN int mr_stage_step(struct mr_call *call)
 {
     struct spectrum_state *state = (struct spectrum_state *)mr_source_state(call);
-    struct stream stream = state->stream;
+    struct stream stream = state->input.stream;
+    uint64_t discarded = state->discarded;
     uint32_t done = state->frames;
-    if (state->recipe != recipe_of(call))
+    if (state->recipe != recipe_of(call)) {
+        discarded = samples_left(state, stream.kept);
         stream.kept = done = 0;
+    }
     if (stream_check(call) != MR_PASS)
         return MR_FAIL;
     struct frames frames = frames_make(call, stream_measure(call, stream));
     uint32_t samples = stream.kept + frames.piece.count;
     frames.piece.past = samples >= frames.size ? stream.kept : 0;
     frames.piece.phase = done;
-    stream_advance(call, &state->stream, stream,
-                   target_make(state->ring, FFT_MOST_POINTS - 1, false), frames.piece,
-                   samples % frames.size);
-    uint32_t end = frames_end(frames), spectra = end / frames.average;
+    stream = stream_advance(call, &state->input, stream,
+                            target_make(state->ring, FFT_MOST_POINTS - 1, false), frames.piece,
+                            samples % frames.size);
+    uint32_t end = frames_end(frames), spectra = end / frames.average, rest = end % frames.average;
     if (mr_lane(call) == 0) {
         state->recipe = recipe_of(call);
-        state->frames = end % frames.average;
+        state->discarded = discarded;
+        state->size = frames.size;
+        state->frames = rest;
     }
-    if (spectra && !open_spectra(call, frames, spectra, state->sums))
+    mr_set_left_over(call, discarded + (uint64_t)rest * frames.size + stream.kept,
+                     stream.stub_bytes);
+    if (rest)
+        envelope_keep(call, &state->envelope);
+    if (spectra && !open_spectra(call, frames, spectra, state->totals))
         return MR_FAIL;
-    add_frames(call, frames, spectra ? spectra * frames.average : done, end, state->sums);
+    struct sums sums = {state->totals, state->errors + mr_lane(call), mr_width(call)};
+    add_frames(call, frames, spectra ? spectra * frames.average : done, end, sums);
     return spectra ? MR_PASS : MR_ABSORB;
 }
 
@@ -170,8 +217,29 @@ MR_FN int mr_stage_run(struct mr_call *call)
     struct frames frames = frames_make(call, *(const struct piece *)mr_scratch(call));
     uint32_t each = spectra_in_slice(frames) * frames.average, first = mr_slice(call) * each;
     uint32_t end = frames_end(frames) / frames.average * frames.average;
+    float errors[THREAD_BINS];
+    if (frames.average > MOST_PLAIN_FRAMES) {
+        ROLLED
+        for (uint32_t i = 0; i * mr_width(call) < frames.size; i++)
+            errors[i] = 0;
+    }
+    struct sums sums = {NULL, errors, 1};
     add_frames(call, frames, (uint32_t)mr_max(first, frames.piece.phase),
-               (uint32_t)mr_min(first + each, end), NULL);
+               (uint32_t)mr_min(first + each, end), sums);
+    return MR_PASS;
+}
+
+MR_FN int mr_stage_flush(struct mr_call *call)
+{
+    const struct spectrum_state *state = (const struct spectrum_state *)mr_source_state(call);
+    if (!state->frames || state->recipe != recipe_of(call) || !state->envelope.part_count)
+        return MR_PASS;
+    struct mr_buffer out = envelope_emit(call, &state->envelope, state->size * sizeof(float));
+    float scale = (float)mr_option(call, average) / (float)state->frames;
+    for (uint64_t bin = mr_lane(call); bin < out.size / sizeof(float); bin += mr_width(call))
+        ((float *)out.data)[bin] = state->totals[bin] * scale;
+    struct stream stream = state->input.stream;
+    mr_set_left_over(call, state->discarded + stream.kept, stream.stub_bytes);
     return MR_PASS;
 }
 
@@ -206,13 +274,19 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
     int rc = check_points(setup, "size", options->size);
     rc = rc ? rc : check_range(setup, "average", options->average, 1, 65536);
     rc = rc ? rc : check_range(setup, "skip", options->skip, 0, 1 << 30);
+    rc = rc ? rc : choose_format(setup, options);
     if (rc)
         return rc;
     uint32_t size = (uint32_t)options->size;
-    uint64_t bin_bytes = sample_bytes((uint32_t)options->format) * (uint64_t)options->average;
+    uint64_t bin_bytes = MR_ELEMENT_BYTES(options->format) * (uint64_t)options->average;
     setup->bound.growth_256 = (uint32_t)((256 * sizeof(float) + bin_bytes - 1) / bin_bytes);
     setup->bound.extra_bytes = size * (uint32_t)sizeof(float);
     setup->bound.bytes_per_output = (uint32_t)mr_min(bin_bytes * size, UINT32_MAX);
+    if (options->average > 1) {
+        setup->bound.extra_parts = ENVELOPE_PARTS - 1;
+        setup->bound.flush_bytes = ENVELOPE_BYTES;
+    }
+    setup->output = (struct mr_format){.element = MR_F32, .row_elements = size};
     setup->bound.scratch_bytes = piece_scratch_bytes(size - 1);
     setup->source_state_bytes = sizeof(struct spectrum_state);
     setup->workspace_bytes = (uint32_t)(mr_max(size, LEAST_TILE_POINTS) * sizeof(struct cf32));
