@@ -63,7 +63,11 @@ target_link_libraries(millrace_static PRIVATE pthread ${CMAKE_DL_LIBS})
 target_link_options(millrace_static INTERFACE LINKER:-z,nodelete)
 if(MILLRACE_NVCC)
   target_sources(millrace_static PRIVATE runtime/cuda/cuda.c runtime/cuda/driver.c
-                 runtime/cuda/gpus.c runtime/cuda/nvml.c runtime/cuda/nvrtc.c runtime/cuda/sharing.c)
+                 runtime/cuda/gpus.c runtime/cuda/nvml.c runtime/cuda/nvrtc.c
+                 runtime/cuda/nvrtc_library.c runtime/cuda/sharing.c)
+  list(JOIN MILLRACE_CUDA_ARCHITECTURES , built)
+  set_property(SOURCE runtime/cuda/driver.c PROPERTY COMPILE_DEFINITIONS
+               "MR_BUILT_ARCHITECTURES=${built}")
   target_include_directories(millrace_static SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 else()
   target_sources(millrace_static PRIVATE runtime/cuda/absent.c)

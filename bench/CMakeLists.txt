@@ -6,8 +6,8 @@ _millrace_gpu_codes(codes)
 foreach(name baselines flipper)
   add_custom_command(
     OUTPUT ${name}.o
-    COMMAND "${MILLRACE_NVCC}" -c -O2 -std=c++17 -Xcompiler=-fPIC ${codes} ${MILLRACE_NVCC_FLAGS}
-            -o ${name}.o "${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu"
+    COMMAND ${MILLRACE_NVCC_COMMAND} -c -O2 -std=c++17 -Xcompiler=-fPIC ${codes}
+            ${MILLRACE_NVCC_FLAGS} -o ${name}.o "${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu"
     DEPENDS ${name}.cu ${name}.h cuda_check.h
     VERBATIM)
 endforeach()

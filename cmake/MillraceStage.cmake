@@ -22,6 +22,7 @@ macro(_millrace_find_nvcc)
   if(MILLRACE_CUDA AND CUDAToolkit_FOUND AND EXISTS "${CUDAToolkit_NVCC_EXECUTABLE}")
     set(MILLRACE_NVCC "${CUDAToolkit_NVCC_EXECUTABLE}" CACHE INTERNAL "")
     _millrace_pick_architectures()
+    _millrace_check_host_compiler()
     message(STATUS "Back ends: cpu, and cuda for ${MILLRACE_CUDA_ARCHITECTURES}")
   else()
     message(STATUS "Back ends: cpu alone, since no CUDA toolkit is in use")
@@ -40,6 +41,35 @@ function(_millrace_pick_architectures)
     message(FATAL_ERROR "${MILLRACE_NVCC} builds for none of: ${MILLRACE_ARCHITECTURES}")
   endif()
   set(MILLRACE_CUDA_ARCHITECTURES "${picked}" CACHE INTERNAL "")
+endfunction()
+
+# nvcc runs a host compiler even for device code, and refuses one that is newer than it knows. It
+# takes gcc, unless CMAKE_CUDA_HOST_COMPILER or the variable CUDAHOSTCXX names another.
+function(_millrace_check_host_compiler)
+  if(NOT CMAKE_CUDA_HOST_COMPILER AND NOT "$ENV{CUDAHOSTCXX}" STREQUAL "")
+    set(CMAKE_CUDA_HOST_COMPILER "$ENV{CUDAHOSTCXX}" CACHE STRING "The host compiler for nvcc")
+  endif()
+  set(command "${MILLRACE_NVCC}")
+  if(CMAKE_CUDA_HOST_COMPILER)
+    list(APPEND command "-ccbin=${CMAKE_CUDA_HOST_COMPILER}")
+  endif()
+  set(MILLRACE_NVCC_COMMAND "${command}" CACHE INTERNAL "")
+
+  set(probe "${CMAKE_BINARY_DIR}/CMakeFiles/millrace_probe")
+  file(WRITE "${probe}.cu" "#include <math.h>\n#include <string.h>\n__global__ void probe() {}\n")
+  list(GET MILLRACE_CUDA_ARCHITECTURES 0 oldest)
+  execute_process(COMMAND ${command} -ptx -std=c++17 -arch=compute_${oldest} -o "${probe}.ptx"
+                          "${probe}.cu"
+                  RESULT_VARIABLE status OUTPUT_VARIABLE said ERROR_VARIABLE said)
+  if(NOT status EQUAL 0)
+    string(SUBSTRING "${said}" 0 2000 said)
+    string(REPLACE "\n" "\n  " said "  ${said}") # CMake leaves indented lines as they are
+    message(FATAL_ERROR
+            "The CUDA ${CUDAToolkit_VERSION} toolkit cannot work with this host's C++ compiler. "
+            "Name one that it supports, as in -DCMAKE_CUDA_HOST_COMPILER=g++-12 or "
+            "CUDAHOSTCXX=g++-12, or install a newer toolkit, or build for the cpu alone with "
+            "-DMILLRACE_CUDA=OFF. ${MILLRACE_NVCC} said:\n${said}")
+  endif()
 endfunction()
 
 function(_millrace_gpu_codes out)
@@ -82,8 +112,8 @@ function(_millrace_kernel objects source)
   set(image "${CMAKE_CURRENT_BINARY_DIR}/${objects}.fatbin")
   add_custom_command(
     OUTPUT "${image}"
-    COMMAND "${MILLRACE_NVCC}" -x cu -fatbin -std=c++17 -Xfatbin=-compress-all ${codes} ${defines}
-            ${MILLRACE_NVCC_FLAGS} ${folders} -MD -MF "${image}.d" -MT "${image}"
+    COMMAND ${MILLRACE_NVCC_COMMAND} -x cu -fatbin -std=c++17 -Xfatbin=-compress-all ${codes}
+            ${defines} ${MILLRACE_NVCC_FLAGS} ${folders} -MD -MF "${image}.d" -MT "${image}"
             -o "${image}" "${source}"
     DEPENDS "${source}"
     DEPFILE "${image}.d"

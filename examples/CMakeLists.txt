@@ -24,8 +24,8 @@ if(MILLRACE_NVCC)
   _millrace_gpu_codes(codes)
   add_custom_command(
     OUTPUT client.o
-    COMMAND "${MILLRACE_NVCC}" -c -O2 -std=c++17 -Xcompiler=-fPIC ${codes} ${MILLRACE_NVCC_FLAGS}
-            "-I${MILLRACE_INCLUDE_DIR}" -MD -MF client.d -o client.o
+    COMMAND ${MILLRACE_NVCC_COMMAND} -c -O2 -std=c++17 -Xcompiler=-fPIC ${codes}
+            ${MILLRACE_NVCC_FLAGS} "-I${MILLRACE_INCLUDE_DIR}" -MD -MF client.d -o client.o
             "${CMAKE_CURRENT_SOURCE_DIR}/client.cu"
     DEPENDS client.cu
     DEPFILE client.d

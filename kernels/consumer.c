@@ -55,7 +55,8 @@ static
 #ifdef MR_STAGE_SETUP
 static int mr_stage_setup_any(struct mr_setup *setup, void *options)
 {
-    return mr_stage_setup(setup, options);
+    int rc = mr_stage_setup(setup, options);
+    return rc != 0 ? rc : MR_CHECK_DECLARED(setup);
 }
 #else
 #define mr_stage_setup_any NULL

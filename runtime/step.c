@@ -67,7 +67,8 @@ static int load_stage(const mr_pipeline *pipeline, struct mr_step *step, struct 
 {
     if (strcmp(spec->kind, "custom") != 0)
         return find_stage(pipeline, spec->kind, &step->stage);
-    int rc = mr_custom_open(spec, pipeline->device.architecture, &step->custom);
+    int rc =
+        mr_custom_open(spec, pipeline->device.architecture, &pipeline->settings, &step->custom);
     if (rc == 0)
         step->stage = &step->custom->stage;
     mr_custom_strip(spec);

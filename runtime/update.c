@@ -61,6 +61,8 @@ static int make_version(mr_pipeline *pipeline, const struct mr_step *step, const
                     (step->custom && strcmp(spec.argument, first.argument) != 0)))
         rc = mr_fail(MR_EINVAL,
                      "an update of %s keeps its kind, its code and its part=", step->name);
+    if (rc == 0 && step->custom)
+        rc = mr_custom_check_unchanged(step->custom, &first, &spec);
     if (step->custom)
         mr_custom_strip(&spec);
     rc = rc < 0 ? rc : check_rereadable(step->stage->info, &spec);

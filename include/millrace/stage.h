@@ -207,7 +207,10 @@ MR_FN int mr_fail_for(struct mr_call *call, uint32_t reason)
     return MR_FAIL;
 }
 
-/* ---- Memory ---- */
+/* ---- Memory ----
+ *
+ * To use memory whose size is 0 is a compile error. A stage with a set-up may give the size there
+ * instead, apart from that of the key's state, and is refused at the start if it does not. */
 
 /* MR_STAGE_SCRATCH_BYTES for this message, not cleared. Its step, slices and join share them. */
 MR_FN void *mr_scratch(const struct mr_call *call)
@@ -301,5 +304,7 @@ MR_FN uint64_t mr_progress(const struct mr_call *call)
 {
     return call->draft.progress;
 }
+
+#include "detail/declared.h"
 
 #endif

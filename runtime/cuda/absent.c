@@ -1,6 +1,6 @@
 /* Stands in for the cuda back end in a build without a CUDA toolkit. */
 #include <runtime/backend.h>
-#include <runtime/custom/build.h>
+#include <runtime/custom/cache.h>
 
 static int refuse(void)
 {
@@ -22,9 +22,8 @@ static int absent_open(struct mr_device *device)
 const struct mr_backend_ops mr_cuda_backend = {
     .name = "cuda", .survey = absent_survey, .open = absent_open};
 
-int mr_build_for_gpu(struct mr_build *build, uint32_t architecture, char path[PATH_MAX])
+int mr_gpu_compiler_open(uint32_t architecture, struct mr_compiler **out)
 {
-    (void)build, (void)architecture;
-    *path = '\0';
+    (void)architecture, (void)out;
     return refuse();
 }

@@ -28,6 +28,9 @@ static int cuda_open(struct mr_device *device)
     if (gpu.architecture < MR_LEAST_ARCHITECTURE)
         return mr_fail(MR_EDEVICE, "%s is sm_%u, and the kernels need sm_%d or later", gpu.name,
                        gpu.architecture, MR_LEAST_ARCHITECTURE);
+    rc = mr_driver_check_architecture(gpu.architecture);
+    if (rc < 0)
+        return rc;
     snprintf(device->name, sizeof device->name, "%s", gpu.name);
     snprintf(device->uuid, sizeof device->uuid, "%s", gpu.uuid);
     device->architecture = gpu.architecture;

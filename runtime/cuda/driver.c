@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -37,13 +38,63 @@ int mr_driver_check(CUresult result, const char *what)
                    "cannot %s: %s (CUDA error %d)", what, text ? text : "unknown", (int)result);
 }
 
+static int refuse_driver(const char *need)
+{
+    return mr_fail(MR_EDEVICE,
+                   "the NVIDIA driver is for CUDA %d.%d, and this build is for CUDA %d.%d; install "
+                   "%s, or rebuild with a toolkit no newer than the driver",
+                   mr_driver.version / 1000, mr_driver.version % 1000 / 10, CUDA_VERSION / 1000,
+                   CUDA_VERSION % 1000 / 10, need);
+}
+
+/* cuInit succeeds on a driver that cannot load the build's cubins. Those load on any driver of the
+ * toolkit's major version, and the calls that are made here are all in 11.4. */
+static int check_version(void *library)
+{
+#if CUDA_VERSION >= 14000
+    const char *need = "a newer driver";
+#elif CUDA_VERSION >= 13000
+    const char *need = "driver 580 or later";
+#elif CUDA_VERSION >= 12000
+    const char *need = "driver 525 or later";
+#else
+    const char *need = "driver 470 or later";
+#endif
+    static const struct mr_symbol symbol[] = {SYMBOL(cuDriverGetVersion) SYMBOL(cuGetErrorString)};
+    int rc = mr_bind_symbols(library, "the NVIDIA driver", symbol, 2, &mr_driver);
+    if (rc == 0)
+        rc = mr_driver_check(mr_driver.cuDriverGetVersion(&mr_driver.version),
+                             "learn the driver's version");
+    if (rc < 0)
+        return rc;
+    if (mr_driver.version / 1000 < CUDA_VERSION / 1000 || mr_driver.version < 11040)
+        return refuse_driver(need);
+    return 0;
+}
+
+/* A cubin runs on GPUs of its own major version, from its minor one on. */
+int mr_driver_check_architecture(uint32_t architecture)
+{
+    static const uint32_t built[] = {MR_BUILT_ARCHITECTURES};
+    if (mr_driver.version >= CUDA_VERSION)
+        return 0;
+    for (size_t i = 0; i < sizeof built / sizeof *built; i++)
+        if (built[i] / 10 == architecture / 10 && built[i] <= architecture)
+            return 0;
+    char need[96];
+    snprintf(need, sizeof need, "a newer driver, add %u to MILLRACE_ARCHITECTURES", architecture);
+    return refuse_driver(need);
+}
+
 static int start_driver(void)
 {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return mr_fail(MR_EDEVICE, "no NVIDIA driver: libcuda.so.1 was not found");
     static const struct mr_symbol symbols[] = { MR_DRIVER_CALLS(SYMBOL) };
-    int rc = mr_bind_symbols(library, "the NVIDIA driver", symbols,
+    int rc = check_version(library); /* first, since an old driver lacks some of the symbols */
+    if (rc == 0)
+        rc = mr_bind_symbols(library, "the NVIDIA driver", symbols,
                              sizeof symbols / sizeof *symbols, &mr_driver);
     return rc < 0 ? rc : mr_driver_check(mr_driver.cuInit(0), "start CUDA");
 }

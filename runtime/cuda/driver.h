@@ -11,6 +11,7 @@
 /* cuda.h maps some of these names to versioned symbols, in this list as everywhere. */
 #define MR_DRIVER_CALLS(X)                                                                         \
     X(cuInit)                                                                                      \
+    X(cuDriverGetVersion)                                                                          \
     X(cuGetErrorString)                                                                            \
     X(cuDeviceGet)                                                                                 \
     X(cuDeviceGetCount)                                                                            \
@@ -63,6 +64,7 @@
 struct mr_driver {
     MR_DRIVER_CALLS(MR_DRIVER_FIELD)
     bool is_open;
+    int version; /* the newest CUDA that it knows, such as 12040 for 12.4 */
     /* Kept for the life of the process: making one takes a third of a second. */
     CUcontext contexts[MR_MAX_GPUS];
 };
@@ -71,6 +73,9 @@ struct mr_driver {
 extern struct mr_driver mr_driver;
 
 int mr_driver_open(void);
+
+/* Fails if the build has only PTX for this GPU, and the driver is too old to compile that. */
+int mr_driver_check_architecture(uint32_t architecture);
 
 /* Makes the context of the GPU with this index, unless that has been done. */
 int mr_driver_connect(uint32_t index);

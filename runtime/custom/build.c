@@ -1,35 +1,54 @@
 #include "build.h"
 
+#include "cache.h"
+
 #include <errno.h>
-#include <fcntl.h>
 #include <ftw.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #define OWN_WORDS 8
+#define DIGITS "0123456789"
+#define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_"
+#define SHOWN_LOG_BYTES (MR_ERROR_BYTES / 2)
+
+/* ---- The spec ---- */
 
 const char *mr_build_flag_for(const char *option)
 {
-    return strcmp(option, "include") == 0 ? "-I" : strcmp(option, "define") == 0 ? "-D" : NULL;
+    if (strcmp(option, "include") == 0)
+        return "-I";
+    return strcmp(option, "define") == 0 ? "-D" : NULL;
 }
 
 static int add_word(struct mr_build *build, const char *start, const char *middle, const char *end)
 {
-    char **word = &build->words[build->word_count];
-    if (asprintf(word, "%s%s%s", start, middle, end) < 0)
+    if (asprintf(&build->words[build->word_count], "%s%s%s", start, middle, end) < 0)
         return mr_fail(MR_ENOMEM, "no memory");
     build->word_count++;
-    mr_key_add(build->key, *word, strlen(*word));
+    return 0;
+}
+
+/* Anything else could be more than a macro to a compiler: gcc reads options from "@FILE". */
+static int check_definition(const char *text)
+{
+    size_t size = strcspn(text, "=");
+    if (!strspn(text, LETTERS) || strspn(text, LETTERS DIGITS) != size)
+        return mr_fail(MR_EINVAL, "define: '%.*s' is not an identifier; write define=NAME[=VALUE]",
+                       (int)size, text);
+    if (strpbrk(text, "\r\n"))
+        return mr_fail(MR_EINVAL, "define: the value of %.*s has more than one line", (int)size,
+                       text);
     return 0;
 }
 
 static int add_option(struct mr_build *build, struct mr_spec_option option)
 {
-    char folder[PATH_MAX];
     const char *flag = mr_build_flag_for(option.name);
     if (!flag)
         return 0;
@@ -37,48 +56,48 @@ static int add_option(struct mr_build *build, struct mr_spec_option option)
         return mr_fail(MR_EINVAL, "%s= needs a value", option.name);
     if (build->word_count + OWN_WORDS == MR_BUILD_MAX_WORDS)
         return mr_fail(MR_EINVAL, "there are over %zu of include= and define=", build->word_count);
-    if (flag[1] == 'I' && !realpath(option.value, folder))
+    if (flag[1] == 'D')
+        return check_definition(option.value) < 0 ? MR_EINVAL
+                                                  : add_word(build, flag, option.value, "");
+    char folder[PATH_MAX];
+    if (!realpath(option.value, folder))
         return mr_fail(MR_EINVAL, "include: cannot read '%s': %s", option.value,
                        mr_strerror(errno));
-    return add_word(build, flag, flag[1] == 'I' ? folder : option.value, "");
+    return add_word(build, flag, folder, "");
 }
 
-int mr_build_begin(struct mr_build *build, const struct mr_spec *spec)
+static int find_source(struct mr_build *build, const char *path)
 {
-    *build = (struct mr_build){0};
     struct stat file;
-    int error =
-        !realpath(spec->argument, build->source) || access(build->source, R_OK) < 0 ? errno : 0;
-    if (!error && stat(build->source, &file) == 0 && S_ISDIR(file.st_mode))
-        error = EISDIR;
-    if (error)
-        return mr_fail(MR_EINVAL, "cannot read '%s': %s", spec->argument, mr_strerror(error));
+    if (!realpath(path, build->source) || access(build->source, R_OK) < 0 ||
+        stat(build->source, &file) < 0)
+        return mr_fail(MR_EINVAL, "cannot read '%s': %s", path, mr_strerror(errno));
+    if (S_ISDIR(file.st_mode))
+        return mr_fail(MR_EINVAL, "cannot read '%s': %s", path, mr_strerror(EISDIR));
+    if (!S_ISREG(file.st_mode))
+        return mr_fail(MR_EINVAL, "'%s' is not a regular file", path);
     if (strpbrk(build->source, "\"\n\\"))
         return mr_fail(MR_EINVAL, "C cannot include a path with a quote, a backslash or a newline");
-    int rc = 0;
+    return 0;
+}
+
+int mr_build_init(struct mr_build *build, const struct mr_spec *spec)
+{
+    *build = (struct mr_build){0};
+    int rc = find_source(build, spec->argument);
     for (size_t i = 0; rc == 0 && i < spec->option_count; i++)
         rc = add_option(build, spec->options[i]);
+    build->given_count = build->word_count;
     return rc;
 }
 
-static int remove_entry(const char *path, const struct stat *file, int type, struct FTW *place)
-{
-    (void)file, (void)type, (void)place;
-    return remove(path);
-}
-
-void mr_build_end(struct mr_build *build)
+void mr_build_free(struct mr_build *build)
 {
     while (build->word_count)
         free(build->words[--build->word_count]);
-    while (build->file_count--) {
-        free(build->files[build->file_count].name);
-        free(build->files[build->file_count].text);
-    }
-    free(build->files);
-    if (build->is_cache_temporary)
-        nftw(build->cache, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
+
+/* ---- The cache's folder ---- */
 
 static void make_folders_above(const char *path)
 {
@@ -119,71 +138,110 @@ static int find_cache(struct mr_build *build)
     return 0;
 }
 
-int mr_build_write(const char *path, const void *data, size_t size)
+/* Containers that share a cache can have the same thread ids, so the time is in it too. */
+void mr_build_name_draft(const struct mr_build *build, char draft[MR_DRAFT_BYTES])
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    snprintf(draft, MR_DRAFT_BYTES, "%s/%d-%ld.draft", build->cache, (int)gettid(), now.tv_nsec);
+}
+
+static bool write_file(const char *path, const void *data, size_t size)
 {
     FILE *file = fopen(path, "we");
-    bool is_written = file && fwrite(data, 1, size, file) == size;
-    if (file && fclose(file) != 0)
-        is_written = false;
-    return is_written ? 0 : mr_fail(MR_EIO, "cannot write '%s': %s", path, mr_strerror(errno));
+    if (!file)
+        return false;
+    bool is_written = fwrite(data, 1, size, file) == size;
+    return fclose(file) == 0 && is_written;
 }
 
-/* Files are made under a name of their own and then renamed, so that processes can race. */
-static void name_draft(char draft[PATH_MAX + 32], const char *path)
+int mr_build_publish(const struct mr_build *build, const char *path, const void *data, size_t size)
 {
-    snprintf(draft, PATH_MAX + 32, "%s.%d.draft", path, (int)gettid());
-}
-
-static int publish(int rc, const char *draft, const char *path)
-{
-    if (rc == 0 && rename(draft, path) < 0)
-        rc = mr_fail(MR_EIO, "cannot write '%s': %s", path, mr_strerror(errno));
-    if (rc < 0)
-        unlink(draft);
+    char draft[MR_DRAFT_BYTES];
+    mr_build_name_draft(build, draft);
+    if (write_file(draft, data, size) && rename(draft, path) == 0)
+        return 0;
+    int rc = mr_fail(MR_EIO, "cannot write '%s': %s", path, mr_strerror(errno));
+    unlink(draft);
     return rc;
 }
 
-static int unpack_sources(const struct mr_build *build)
+/* ---- The consumer's own source ---- */
+
+static int unpack(const struct mr_build *build, const struct mr_embedded_file *file)
 {
-    int rc = 0;
-    for (const struct mr_embedded_file *file = mr_embedded_files; rc == 0 && file->name; file++) {
-        char path[PATH_MAX], draft[PATH_MAX + 32];
-        snprintf(path, sizeof path, "%s/%s", build->root, file->name);
-        if (access(path, R_OK) == 0)
-            continue;
-        make_folders_above(path);
-        name_draft(draft, path);
-        rc = publish(mr_build_write(draft, file->start, (size_t)(file->end - file->start)), draft,
-                     path);
-    }
-    return rc;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", build->root, file->name);
+    size_t size = (size_t)(file->end - file->start);
+    struct mr_contents found;
+    bool is_whole = mr_file_read(path, &found) == 0 && found.size == size &&
+                    memcmp(found.data, file->start, size) == 0;
+    free(found.data);
+    if (is_whole)
+        return 0;
+    make_folders_above(path);
+    return mr_build_publish(build, path, file->start, size);
 }
 
-static int prepare(struct mr_build *build)
+static int unpack_all(struct mr_build *build)
 {
-    uint64_t own[2] = {0, 0};
+    struct mr_digest digest = {0};
     for (const struct mr_embedded_file *file = mr_embedded_files; file->name; file++)
-        mr_key_add(own, file->start, (size_t)(file->end - file->start));
-    mr_key_add(build->key, own, sizeof own);
-    int rc = mr_key_add_source(build);
-    rc = rc < 0 ? rc : find_cache(build);
-    snprintf(build->root, sizeof build->root, "%s/source-%016" PRIx64, build->cache, own[1]);
-    rc = rc < 0 ? rc : add_word(build, "-I", build->root, "/include");
-    return rc < 0 ? rc : add_word(build, "-DMR_STAGE_FILE=\"", build->source, "\"");
+        mr_digest_add(&digest, file->start, (size_t)(file->end - file->start));
+    snprintf(build->root, sizeof build->root, "%s/source-%016" PRIx64, build->cache, digest.low);
+    int rc = 0;
+    for (const struct mr_embedded_file *file = mr_embedded_files; rc == 0 && file->name; file++)
+        rc = unpack(build, file);
+    return rc;
 }
 
-int mr_build_cached(struct mr_build *build, const char *target, const char *extension,
-                    mr_compiler *compile, char path[PATH_MAX])
+int mr_build_enter(struct mr_build *build)
 {
-    int rc = *build->root ? 0 : prepare(build);
-    uint64_t key[2] = {build->key[0], build->key[1]};
-    mr_key_add(key, target, strlen(target));
-    snprintf(path, PATH_MAX, "%s/%016" PRIx64 "%016" PRIx64 ".%s", build->cache, key[0], key[1],
-             extension);
-    if (rc < 0 || access(path, R_OK) == 0)
-        return rc;
-    char draft[PATH_MAX + 32];
-    name_draft(draft, path);
-    rc = unpack_sources(build);
-    return publish(rc < 0 ? rc : compile(build, target, draft), draft, path);
+    int rc = find_cache(build);
+    if (rc == 0)
+        rc = unpack_all(build);
+    if (rc == 0)
+        rc = add_word(build, "-I", build->root, "/include");
+    if (rc == 0)
+        rc = add_word(build, "-DMR_STAGE_FILE=\"", build->source, "\"");
+    return rc;
+}
+
+static int remove_entry(const char *path, const struct stat *file, int type, struct FTW *place)
+{
+    (void)file, (void)type, (void)place;
+    return remove(path);
+}
+
+void mr_build_leave(struct mr_build *build)
+{
+    while (build->word_count > build->given_count)
+        free(build->words[--build->word_count]);
+    if (build->is_cache_temporary)
+        nftw(build->cache, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    build->is_cache_temporary = false;
+}
+
+/* ---- Errors ---- */
+
+/* No compiler reads UTF-16, and none says that this is what is wrong. */
+static bool is_wide(const char *path)
+{
+    struct mr_contents file;
+    bool has_mark = mr_file_read(path, &file) == 0 && file.size >= 2 &&
+                    (!memcmp(file.data, "\xff\xfe", 2) || !memcmp(file.data, "\xfe\xff", 2));
+    free(file.data);
+    return has_mark;
+}
+
+int mr_build_reject(const struct mr_build *build, const char *log)
+{
+    if (is_wide(build->source))
+        return mr_fail(MR_EINVAL, "it is saved as UTF-16 or UTF-32; save it as UTF-8");
+    const char *error = strstr(log, "error: ");
+    if (error && error - log > SHOWN_LOG_BYTES / 2) {
+        const char *end_of_line = memrchr(log, '\n', (size_t)(error - log));
+        log = end_of_line ? end_of_line + 1 : log;
+    }
+    return mr_fail(MR_EINVAL, "it does not compile:\n%.*s", SHOWN_LOG_BYTES, log);
 }

@@ -1,4 +1,4 @@
-/* Compiles a stage's source into the consumer, through a cache on disk. */
+/* What a compiler is given to build a stage's source into the consumer. */
 #ifndef MILLRACE_RUNTIME_CUSTOM_BUILD_H
 #define MILLRACE_RUNTIME_CUSTOM_BUILD_H
 
@@ -8,47 +8,40 @@
 #include <limits.h>
 
 #define MR_BUILD_MAX_WORDS 160
-
-/* One of the user's files. NVRTC does not skip a byte order mark, so it may be given these. */
-struct mr_included_file {
-    char *name; /* as it is included */
-    char *text; /* without any mark */
-};
+#define MR_DRAFT_BYTES (PATH_MAX + 48)
 
 struct mr_build {
-    char source[PATH_MAX]; /* absolute */
-    char cache[PATH_MAX / 2];
-    bool is_cache_temporary;
-    char root[PATH_MAX / 2 + 64];    /* where the consumer's own source is unpacked */
+    char source[PATH_MAX];           /* absolute */
     char *words[MR_BUILD_MAX_WORDS]; /* the flags that both compilers take */
     size_t word_count;
-    uint64_t key[2]; /* of the words, and of every file that the source may include */
-    struct mr_included_file *files;
-    size_t file_count;
-    bool has_mark;
+    size_t given_count; /* of the words, which come first, from include= and define= */
+
+    /* These are set between mr_build_enter() and mr_build_leave(). */
+    char cache[PATH_MAX / 2];
+    bool is_cache_temporary;
+    char root[PATH_MAX / 2 + 64]; /* where the consumer's own source is unpacked */
 };
 
-/* mr_build_end() is due whatever this returns. */
-int mr_build_begin(struct mr_build *build, const struct mr_spec *spec);
-void mr_build_end(struct mr_build *build);
+/* mr_build_free() is due whatever this returns. */
+int mr_build_init(struct mr_build *build, const struct mr_spec *spec);
+void mr_build_free(struct mr_build *build);
+
+/* Finds the cache, and sees that the consumer's source in it is whole. mr_build_leave() is due
+ * whatever this returns. */
+int mr_build_enter(struct mr_build *build);
+void mr_build_leave(struct mr_build *build);
 
 /* "-I" for include, "-D" for define, else NULL. */
 const char *mr_build_flag_for(const char *option);
 
-/* Each gives the path of the result in the cache. */
-int mr_build_for_host(struct mr_build *build, char path[PATH_MAX]);
-int mr_build_for_gpu(struct mr_build *build, uint32_t architecture, char path[PATH_MAX]);
+/* A name in the cache that no other thread or process is using. */
+void mr_build_name_draft(const struct mr_build *build, char draft[MR_DRAFT_BYTES]);
 
-/* ---- For the two compilers ---- */
+/* Replaces a file in the cache at one stroke, so that processes can race. */
+int mr_build_publish(const struct mr_build *build, const char *path, const void *data, size_t size);
 
-typedef int mr_compiler(const struct mr_build *build, const char *target, const char *output);
-
-/* Runs `compile` unless the cache has its result. `target` is all else that the result depends on.
- */
-int mr_build_cached(struct mr_build *build, const char *target, const char *extension,
-                    mr_compiler *compile, char path[PATH_MAX]);
-
-int mr_build_write(const char *path, const void *data, size_t size);
+/* Fails with as much of a compiler's log as fits, and at least its first error. */
+int mr_build_reject(const struct mr_build *build, const char *log);
 
 /* The source of the consumer and its headers, which the build embeds. Ended by a NULL name. */
 struct mr_embedded_file {
@@ -57,9 +50,5 @@ struct mr_embedded_file {
 };
 
 extern const struct mr_embedded_file mr_embedded_files[];
-
-/* Adds the source to the key, with all that it includes from beside it or from the -I folders. */
-int mr_key_add_source(struct mr_build *build);
-void mr_key_add(uint64_t key[2], const void *data, size_t size);
 
 #endif

@@ -43,7 +43,7 @@ if(MILLRACE_NVCC)
   target_compile_definitions(stand_in INTERFACE HAS_STAND_IN)
   target_include_directories(stand_in SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(stand_in PRIVATE fault_wraps)
-  target_sources(millrace-faults PRIVATE test_choice.c test_manners.c)
+  target_sources(millrace-faults PRIVATE test_choice.c test_manners.c test_versions.c)
   target_link_libraries(millrace-faults PRIVATE stand_in)
 
   # It patches the table of the driver's calls, so it has a process of its own.

@@ -4,7 +4,7 @@
 #pragma GCC visibility pop
 
 #include "driver.h"
-#include "strike.h"
+#include "wrap.h"
 
 #include <runtime/step.h>
 
@@ -23,6 +23,22 @@ struct image {
     struct mr_stage_info info;
 };
 
+static const int architectures[] = {75, 80, 90, 100, 120};
+static struct nvrtc_copy opened; /* the latest */
+
+bool opens_compiler(const char *name)
+{
+    opened = (struct nvrtc_copy){NULL, CUDA_VERSION, 120};
+    if (!machine.compilers[0].name)
+        return true;
+    for (int i = 0; i < STAND_IN_COMPILERS; i++) {
+        opened = machine.compilers[i];
+        if (opened.name && strcmp(opened.name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
 bool is_compiled_image(const void *image)
 {
     return memcmp(image, ELFMAG, SELFMAG) == 0;
@@ -34,6 +50,29 @@ static nvrtcResult outcome(const char *name)
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+
+nvrtcResult nvrtcVersion(int *major, int *minor)
+{
+    *major = opened.version / 1000;
+    *minor = opened.version % 1000 / 10;
+    return strikes(__func__) ? NVRTC_ERROR_INVALID_INPUT : NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetNumSupportedArchs(int *count)
+{
+    *count = 0;
+    for (size_t i = 0; i < sizeof architectures / sizeof *architectures; i++)
+        *count += architectures[i] <= opened.newest_architecture;
+    return strikes(__func__) ? NVRTC_ERROR_INVALID_INPUT : NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetSupportedArchs(int *out)
+{
+    for (size_t i = 0; i < sizeof architectures / sizeof *architectures; i++)
+        if (architectures[i] <= opened.newest_architecture)
+            out[i] = architectures[i];
+    return strikes(__func__) ? NVRTC_ERROR_INVALID_INPUT : NVRTC_SUCCESS;
+}
 
 nvrtcResult nvrtcCreateProgram(nvrtcProgram *out, const char *source, const char *name, int count,
                                const char *const *texts, const char *const *names)
@@ -71,6 +110,27 @@ nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *log)
     *log = '\0';
     return outcome(__func__);
 }
+
+/* The IR is the same text as the PTX. A toolkit's header has only one of the IR's two names. */
+#define TEXT_GETTERS(kind)                                                                         \
+    __attribute__((visibility("default")))                                                         \
+    nvrtcResult nvrtcGet##kind##Size(nvrtcProgram program, size_t *size)                           \
+    {                                                                                              \
+        (void)program;                                                                             \
+        *size = sizeof STAND_IN_PTX;                                                               \
+        return outcome(__func__);                                                                  \
+    }                                                                                              \
+    __attribute__((visibility("default")))                                                         \
+    nvrtcResult nvrtcGet##kind(nvrtcProgram program, char *out)                                    \
+    {                                                                                              \
+        (void)program;                                                                             \
+        memcpy(out, STAND_IN_PTX, sizeof STAND_IN_PTX);                                            \
+        return outcome(__func__);                                                                  \
+    }
+
+TEXT_GETTERS(PTX)
+TEXT_GETTERS(LTOIR)
+TEXT_GETTERS(NVVM)
 
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *size)
 {

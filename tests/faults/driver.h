@@ -29,10 +29,20 @@ struct CUctx_st {
     atomic_bool has_faulted;
 };
 
+#define STAND_IN_COMPILERS 2
+#define STAND_IN_PTX ".version 0.0"
+
+struct nvrtc_copy {
+    const char *name; /* as dlopen is given it, or NULL */
+    int version, newest_architecture;
+};
+
 /* NVML sees every GPU, and CUDA those that are visible. */
 struct machine {
     struct CUctx_st gpus[STAND_IN_GPUS];
     int visible[STAND_IN_GPUS], visible_count;
+    int driver_version;
+    struct nvrtc_copy compilers[STAND_IN_COMPILERS]; /* with none, any name is the toolkit's own */
     bool lacks_nvml;
     int nvml_users;
 };

@@ -21,7 +21,7 @@ struct machine machine;
 void machine_reset(int count)
 {
     memset(&mr_driver, 0, sizeof mr_driver);
-    machine = (struct machine){.visible_count = count};
+    machine = (struct machine){.visible_count = count, .driver_version = CUDA_VERSION};
     for (int i = 0; i < STAND_IN_GPUS; i++) {
         machine.gpus[i].major = 9;
         machine.gpus[i].free_mib = TOTAL_MIB;
@@ -44,6 +44,12 @@ bool is_primary(CUcontext context)
 static CUresult outcome(const char *name)
 {
     return strikes(name) ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *version)
+{
+    *version = machine.driver_version;
+    return outcome(__func__);
 }
 
 CUresult cuDeviceGetCount(int *count)

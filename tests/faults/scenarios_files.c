@@ -58,7 +58,7 @@ static int with_no_cache(mr_pipeline *pipeline, const struct scenario *scenario)
     return rc;
 }
 
-/* Whatever is compiled must be kept under a key that covers the stage's header. */
+/* No failure may lead to another key, which could then stand for other code. */
 static int keyed(mr_pipeline *pipeline, const struct scenario *scenario)
 {
     int rc = run_to_end(pipeline, scenario);
@@ -147,7 +147,11 @@ static void prepare_stage(void)
     assert_int_equal(glob("cache/stages/*.so", 0, NULL, &found), 0);
     assert_int_equal(rename(found.gl_pathv[0], "stage.so"), 0);
     globfree(&found);
-    save_text("compiler", "exec cp stage.so \"$3\"\n");
+    save_text("compiler", "case $* in\n"
+                          "--version) echo 1 ;;\n"
+                          "*' -E '*) echo source >\"$3\" ;;\n"
+                          "*) exec cp stage.so \"$3\" ;;\n"
+                          "esac\n");
     setenv("CC", "sh compiler", true);
 }
 

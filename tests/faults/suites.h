@@ -5,5 +5,6 @@
 
 int test_choice(void);
 int test_manners(void);
+int test_versions(void);
 
 #endif

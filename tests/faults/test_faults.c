@@ -183,7 +183,7 @@ int main(int argc, char **argv)
     has_own_network = enter_own_network();
     int failures = _cmocka_run_group_tests("sweeps", tests, count, prepare, NULL);
 #ifdef HAS_STAND_IN
-    failures += test_manners() + test_choice();
+    failures += test_manners() + test_choice() + test_versions();
 #else
     puts("SKIPPED: the cuda back end's host code, since this build has none");
 #endif

@@ -31,6 +31,10 @@
 
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+/* Whether the stand-in for NVRTC answers to that name. It is absent from a build with no toolkit.
+ */
+__attribute__((weak)) bool opens_compiler(const char *name);
+
 /* While this is set, the kernel seems to have no io_uring. */
 extern bool lacks_uring;
 

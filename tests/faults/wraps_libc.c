@@ -129,6 +129,8 @@ WRAP(dlopen, void *, (const char *path, int flags))
 {
     if (strikes("dlopen"))
         return __real_dlopen("/", flags);
+    if (strstr(path, "libnvrtc.so") && opens_compiler && !opens_compiler(path))
+        return __real_dlopen("/", flags);
     bool is_here = strcmp(path, "libcuda.so.1") == 0 || strcmp(path, "libnvidia-ml.so.1") == 0 ||
                    strstr(path, "libnvrtc.so");
     return __real_dlopen(is_here ? NULL : path, flags);

@@ -48,12 +48,15 @@
 #ifndef MR_STAGE_SHARED_STATE_BYTES
 #define MR_STAGE_SHARED_STATE_BYTES 0
 #endif
-#ifndef MR_STAGE_SOURCE_STATE_BYTES
-#define MR_STAGE_SOURCE_STATE_BYTES 0
-#endif
 
 #if defined(MR_STAGE_STEP_ABOVE) && !defined(MR_STAGE_STEP)
 #define MR_STAGE_STEP
+#endif
+
+#ifndef MR_STAGE_SOURCE_STATE_BYTES
+#define MR_STAGE_SOURCE_STATE_BYTES 0
+#elif !defined(MR_STAGE_STEP)
+#error "MR_STAGE_SOURCE_STATE_BYTES needs MR_STAGE_STEP: only steps run in order for each source"
 #endif
 
 #ifndef MR_STAGE_KEY_STATE_BYTES
@@ -72,6 +75,12 @@
 #endif
 #ifndef MR_STAGE_ARGUMENT
 #define MR_STAGE_ARGUMENT ""
+#endif
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a term of a sum */
+#define MR_OPTION_ONE(type, name, fallback, help) +1
+#if (0 MR_STAGE_OPTIONS(MR_OPTION_ONE)) > 32 /* MR_MAX_OPTIONS */
+#error "MR_STAGE_OPTIONS has more than the limit of 32 options"
 #endif
 
 #define MR_OPTION_TYPE_flag int64_t
