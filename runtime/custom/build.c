@@ -243,5 +243,8 @@ int mr_build_reject(const struct mr_build *build, const char *log)
         const char *end_of_line = memrchr(log, '\n', (size_t)(error - log));
         log = end_of_line ? end_of_line + 1 : log;
     }
-    return mr_fail(MR_EINVAL, "it does not compile:\n%.*s", SHOWN_LOG_BYTES, log);
+    size_t size = strnlen(log, SHOWN_LOG_BYTES);
+    while (size && log[size - 1] == '\n')
+        size--;
+    return mr_fail(MR_EINVAL, "it does not compile:\n%.*s", (int)size, log);
 }

@@ -158,9 +158,6 @@ def test_an_update_is_refused_while_the_code_differs(start):
     put_value("value.h", "2")
     millrace.process.send_signal(SIGHUP)
     millrace.expect("new code takes a restart")
-    Path("value.h").write_text("#error half written\n")
-    millrace.process.send_signal(SIGHUP)
-    millrace.expect("half written")
     assert "updated" not in millrace.notes
     put_value("value.h", "1")
     shutil.rmtree("cache")
@@ -168,6 +165,15 @@ def test_an_update_is_refused_while_the_code_differs(start):
     millrace.expect("custom:stage.c: updated")
     millrace.finish(b"x\n")
     assert millrace.output == b"1\n"
+
+
+def test_an_update_is_refused_while_the_source_does_not_compile(start):
+    Path("stage.c").write_text("#define VALUE '1'" + BODY)
+    millrace = start("--stage custom:stage.c")
+    Path("stage.c").write_text("#error half written")
+    millrace.process.send_signal(SIGHUP)
+    millrace.expect("the old version stays in force")
+    assert "half written" in millrace.notes and "updated" not in millrace.notes
 
 
 def test_an_update_needs_no_lasting_cache(start):

@@ -5,6 +5,7 @@
 
 #include <runtime/cuda/nvrtc_library.h>
 #include <runtime/pipeline.h>
+#include <runtime/step.h>
 
 #include <stdio.h>
 #include <sys/stat.h>

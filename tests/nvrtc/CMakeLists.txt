@@ -2,7 +2,7 @@ if(NOT MILLRACE_NVCC)
   return()
 endif()
 
-add_executable(millrace-nvrtc test_nvrtc.c ../faults/scratch.c)
+add_executable(millrace-nvrtc test_nvrtc.c ../faults/scratch.c ../faults/strike.c)
 target_include_directories(millrace-nvrtc PRIVATE "${PROJECT_SOURCE_DIR}")
 target_include_directories(millrace-nvrtc SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(millrace-nvrtc PRIVATE millrace_static PkgConfig::cmocka Threads::Threads)
