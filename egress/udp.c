@@ -1,5 +1,7 @@
 /* The sink udp:HOST:PORT. One part of each message is a datagram.
- * The socket is not connected, so no ICMP error ever reaches it. */
+ *
+ * ICMP errors come back through the socket's error queue. Each also fails the next send, which has
+ * then sent nothing and is made again. */
 #include "part.h"
 
 #include <transport/net/multicast.h>
@@ -7,6 +9,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <linux/errqueue.h>
 #include <netinet/udp.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -18,6 +21,7 @@
 #define MAX_SEGMENTS 64
 #define MAX_V4_BYTES 65507
 #define MAX_V6_BYTES 65527
+#define ICMP_WAIT_NS (100 * MR_MS) /* after the last datagram */
 
 /* Datagrams that leave in one send, which GSO cuts up: all of one size, but for a shorter last. */
 struct train {
@@ -32,7 +36,10 @@ struct udp_sink {
     struct mr_uring uring;
     struct mr_part_choice part;
     size_t max_segment_bytes; /* that GSO may take; it falls when the route refuses a size */
-    uint64_t failed;
+    bool is_lossy;            /* it does not ask for errors */
+    bool sends_singly;        /* until a datagram meets no error: a train may bring only one */
+    uint64_t unreported;      /* datagrams sent, of which the runtime has not yet been told */
+    uint64_t sent_ns;         /* when the latest left */
 
     /* Datagram i of the page lies from starts[i] to starts[i + 1]. */
     uint32_t starts[PAGE_DATAGRAMS + 1], first, end;
@@ -50,25 +57,43 @@ static void udp_close(struct mr_port *port)
     free(sink);
 }
 
+/* An IPv6 socket may be sending to a mapped IPv4 address. */
+static int ask_for_errors(const struct udp_sink *sink)
+{
+    if (mr_set_option(sink->fd, IPPROTO_IP, IP_RECVERR, true) &&
+        (!mr_address_is_v6(&sink->address) ||
+         mr_set_option(sink->fd, IPPROTO_IPV6, IPV6_RECVERR, true)))
+        return 0;
+    return mr_fail(MR_EIO, "cannot ask for ICMP errors: %s", mr_strerror(errno));
+}
+
 static int udp_open(struct mr_port *port, const struct mr_spec *spec)
 {
     struct udp_sink *sink = port->self = calloc(1, sizeof *sink);
     if (!sink)
         return mr_fail(MR_ENOMEM, "no memory");
+    sink->fd = -1;
     struct mr_addresses addresses;
     bool wants_gso = true;
     int rc = mr_spec_part(spec, &sink->part.index);
-    rc = rc < 0 ? rc : mr_spec_flag(spec, "gso", &wants_gso);
-    rc = rc < 0 ? rc : mr_address_resolve(spec->argument, false, &addresses);
-    sink->fd = rc < 0 ? rc : mr_address_socket(&addresses.each[0], SOCK_DGRAM);
+    if (rc < 0 || (rc = mr_spec_flag(spec, "gso", &wants_gso)) < 0 ||
+        (rc = mr_spec_flag(spec, "lossy", &sink->is_lossy)) < 0 ||
+        (rc = mr_address_resolve(spec->argument, false, &addresses)) < 0)
+        return rc;
+    sink->address = addresses.each[0];
+    sink->fd = mr_address_socket(&sink->address, SOCK_DGRAM);
     if (sink->fd < 0)
         return sink->fd;
-    sink->address = addresses.each[0];
     mr_set_option(sink->fd, SOL_SOCKET, SO_BROADCAST, true);
     if (wants_gso && mr_set_option(sink->fd, SOL_UDP, UDP_SEGMENT, 0))
         sink->max_segment_bytes = MAX_V4_BYTES;
+    port->needs_idle_flush = sink->sends_singly = !sink->is_lossy;
+    if (!sink->is_lossy && (rc = ask_for_errors(sink)) < 0)
+        return rc;
     return mr_multicast_aim(sink->fd, &sink->address, spec);
 }
+
+/* ---- Sending ---- */
 
 static uint32_t size_of(const struct udp_sink *sink, uint32_t datagram)
 {
@@ -78,7 +103,7 @@ static uint32_t size_of(const struct udp_sink *sink, uint32_t datagram)
 static uint32_t train_length(const struct udp_sink *sink, uint32_t first)
 {
     uint32_t size = size_of(sink, first), count = 1;
-    if (size == 0 || size > sink->max_segment_bytes)
+    if (size == 0 || size > sink->max_segment_bytes || sink->sends_singly)
         return 1;
     uint64_t most = mr_min(mr_min(MAX_SEGMENTS, MAX_V4_BYTES / size), sink->end - first);
     while (count < most && size_of(sink, first + count) == size)
@@ -141,6 +166,36 @@ static int send_by_uring(struct udp_sink *sink, unsigned count)
     return sent ? sent : first_result;
 }
 
+/* ---- Errors ---- */
+
+/* Returns whether the error queue had an entry. */
+static bool take_error(const struct udp_sink *sink, struct sock_extended_err *out)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof *out + sizeof(struct sockaddr_in6))];
+    struct msghdr header = {.msg_control = control, .msg_controllen = sizeof control};
+    if (recvmsg(sink->fd, &header, MSG_ERRQUEUE | MSG_DONTWAIT) < 0 || !CMSG_FIRSTHDR(&header))
+        return false;
+    memcpy(out, CMSG_DATA(CMSG_FIRSTHDR(&header)), sizeof *out);
+    return true;
+}
+
+/* Returns whether there were any. A datagram that already counts as sent stays so. */
+static bool collect_icmp_errors(struct mr_port *port)
+{
+    struct udp_sink *sink = port->self;
+    bool has_found = false;
+    for (struct sock_extended_err error; !sink->is_lossy && take_error(sink, &error);) {
+        if (error.ee_origin == SO_EE_ORIGIN_LOCAL)
+            continue; /* the send itself has failed */
+        uint64_t count = sink->unreported > 0;
+        sink->unreported -= count;
+        mr_port_lose(port, count, "a datagram did not arrive: %s; add ,lossy to allow that",
+                     mr_strerror((int)error.ee_errno));
+        has_found = sink->sends_singly = true;
+    }
+    return has_found;
+}
+
 /* A train is tried again as single datagrams, since GSO cannot fragment. A datagram is lost. */
 static void give_up(struct mr_port *port, int error)
 {
@@ -151,32 +206,54 @@ static void give_up(struct mr_port *port, int error)
         return;
     }
     sink->first++;
-    if (mr_is_worth_noting(++sink->failed))
-        mr_port_note(port, "lost a datagram of %u bytes: %s (%" PRIu64 " so far)", size,
-                     mr_strerror(error), sink->failed);
+    mr_port_lose(port, 1, "cannot send a datagram of %u bytes: %s", size, mr_strerror(error));
+}
+
+/* ---- The operations ---- */
+
+static int send_trains(struct udp_sink *sink, unsigned most)
+{
+    unsigned count = 0;
+    for (uint32_t at = sink->first; at < sink->end && count < most; count++) {
+        sink->headers[count].msg_hdr = form_train(sink, at, &sink->trains[count]);
+        at += sink->trains[count].count;
+    }
+    int sent = (mr_uring_try(&sink->uring, BATCH, 0) ? send_by_uring : send_plainly)(sink, count);
+    for (int i = 0; i < sent; i++) {
+        sink->first += sink->trains[i].count;
+        sink->unreported += sink->trains[i].count;
+    }
+    if (sent > 0)
+        sink->sent_ns = mr_clock_ns();
+    return sent;
+}
+
+/* Returns whether the page is empty. */
+static bool send_page(struct mr_port *port)
+{
+    struct udp_sink *sink = port->self;
+    for (bool has_failed = false; sink->first < sink->end;) {
+        int sent = send_trains(sink, has_failed || sink->sends_singly ? 1 : BATCH);
+        sink->sends_singly &= sent <= 0;
+        bool has_icmp = collect_icmp_errors(port);
+        if (sent == -EAGAIN)
+            return false;
+        has_failed = sent < 0;
+        if (has_failed && sent != -EINTR && !has_icmp)
+            give_up(port, -sent);
+    }
+    sink->first = sink->end = 0;
+    return true;
 }
 
 static int64_t udp_flush(struct mr_port *port)
 {
     struct udp_sink *sink = port->self;
-    for (unsigned batch = BATCH; sink->first < sink->end;) {
-        unsigned count = 0;
-        for (uint32_t at = sink->first; at < sink->end && count < batch; count++) {
-            sink->headers[count].msg_hdr = form_train(sink, at, &sink->trains[count]);
-            at += sink->trains[count].count;
-        }
-        int sent =
-            (mr_uring_try(&sink->uring, BATCH, 0) ? send_by_uring : send_plainly)(sink, count);
-        if (sent == -EAGAIN)
-            return sink->end - sink->first;
-        if (sent < 0 && sent != -EINTR)
-            give_up(port, -sent);
-        for (int i = 0; i < sent; i++)
-            sink->first += sink->trains[i].count;
-        batch = sent < 0 ? 1 : BATCH;
-    }
-    sink->first = sink->end = 0;
-    return 0;
+    if (sink->first == sink->end)
+        collect_icmp_errors(port);
+    send_page(port);
+    sink->unreported = 0;
+    return sink->end - sink->first;
 }
 
 static int udp_send(struct mr_port *port, const struct mr_message *message)
@@ -187,15 +264,13 @@ static int udp_send(struct mr_port *port, const struct mr_message *message)
         return 1;
     size_t limit = mr_address_is_v6(&sink->address) ? MAX_V6_BYTES : MAX_V4_BYTES;
     if (part.size > limit) {
-        if (mr_is_worth_noting(++sink->failed))
-            mr_port_note(port,
-                         "lost message %" PRIu64 ": its %zu bytes are over the %zu that a datagram "
-                         "holds (%" PRIu64 " so far)",
-                         message->sequence, part.size, limit, sink->failed);
+        mr_port_lose(port, 1,
+                     "message %" PRIu64 ": its %zu bytes are over the %zu that a datagram holds",
+                     message->sequence, part.size, limit);
         return 1;
     }
     bool is_full = sink->end == PAGE_DATAGRAMS || sink->starts[sink->end] + part.size > PAGE_BYTES;
-    if (is_full && udp_flush(port) > 0)
+    if (is_full && !send_page(port))
         return 0;
     uint32_t start = sink->starts[sink->end];
     memcpy(sink->page + start, part.data, part.size);
@@ -210,16 +285,18 @@ static void udp_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
 
 static uint64_t udp_finish(struct mr_port *port, uint64_t deadline_ns, int *rc)
 {
-    (void)deadline_ns;
     const struct udp_sink *sink = port->self;
+    if (!sink->is_lossy && !port->losses.times)
+        mr_poll_until(sink->fd, POLLERR, -1, mr_min(deadline_ns, sink->sent_ns + ICMP_WAIT_NS));
+    collect_icmp_errors(port);
     *rc = 0;
-    return sink->failed + sink->end - sink->first;
+    return sink->end - sink->first;
 }
 
 const struct mr_kind mr_udp_sink = {
     .name = "udp",
     .argument = MR_ADDRESS_ARGUMENT,
-    .options = (const char *const[]){"part", "gso", "interface", "ttl", NULL},
+    .options = (const char *const[]){"part", "lossy", "gso", "interface", "ttl", NULL},
     .open = udp_open,
     .close = udp_close,
     .wait = udp_wait,

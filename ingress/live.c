@@ -4,8 +4,11 @@
 #include <transport/file/capture.h>
 #include <transport/file/link.h>
 
+#include <errno.h>
 #include <inttypes.h>
 #include <linux/filter.h>
+#include <linux/if_packet.h>
+#include <net/if_arp.h>
 #include <pcap/pcap.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -23,8 +26,9 @@ struct sniffer {
     pcap_t *handle;
     uint16_t link_type;
     uint64_t tick_ns;
-    unsigned drops; /* libpcap's count, which wraps */
+    unsigned drops; /* libpcap's count, of the buffer's and the interface's; it wraps */
     uint64_t next_look_ns;
+    bool owes_look; /* packets have come since the last, so some may have been dropped */
     bool is_sealed;
     size_t count, filled;
     struct mr_message packets[BATCH];
@@ -36,6 +40,7 @@ static void sniffer_close(struct mr_port *port)
     struct sniffer *sniffer = port->self;
     if (sniffer->handle)
         pcap_close(sniffer->handle);
+    mr_port_clear_problem(port); /* an interface that is down has no packets to lose */
     free(sniffer);
 }
 
@@ -98,6 +103,31 @@ static int activate(struct mr_port *port, pcap_t *handle)
     return 0;
 }
 
+static int attach(const struct sniffer *sniffer, struct sock_filter *code, size_t count)
+{
+    const struct sock_fprog program = {(unsigned short)count, code};
+    return setsockopt(pcap_fileno(sniffer->handle), SOL_SOCKET, SO_ATTACH_FILTER, &program,
+                      sizeof program);
+}
+
+/* The kernel shows a packet on loopback twice, going out and coming in. libpcap skips the first,
+ * but by then it has taken space in the buffer, or counted as a second drop. */
+static int skip_loopback_twins(const struct sniffer *sniffer)
+{
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)(SKF_AD_OFF + SKF_AD_HATYPE)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ARPHRD_LOOPBACK, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)(SKF_AD_OFF + SKF_AD_PKTTYPE)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PACKET_OUTGOING, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+        BPF_STMT(BPF_RET | BPF_K, (uint32_t)pcap_snapshot(sniffer->handle)),
+    };
+    /* Some of libpcap's devices, such as USB buses, are not sockets. */
+    if (attach(sniffer, code, sizeof code / sizeof *code) < 0 && errno != ENOTSOCK)
+        return mr_fail(MR_EIO, "cannot filter the capture: %s", mr_strerror(errno));
+    return 0;
+}
+
 static int sniffer_open(struct mr_port *port, const struct mr_spec *spec)
 {
     char error[PCAP_ERRBUF_SIZE];
@@ -106,15 +136,17 @@ static int sniffer_open(struct mr_port *port, const struct mr_spec *spec)
         return mr_fail(MR_ENOMEM, "no memory");
     int rc = create(sniffer, spec);
     pcap_t *handle = sniffer->handle;
-    rc = rc < 0 ? rc : activate(port, handle);
-    if (rc < 0)
+    if (rc < 0 || (rc = activate(port, handle)) < 0)
         return rc;
     if (pcap_setnonblock(handle, 1, error) < 0)
         return mr_fail(MR_EINVAL, "cannot capture without blocking: %s", error);
     port->format.has_packets = true;
     sniffer->link_type = mr_link_from_dlt(pcap_datalink(handle));
     sniffer->tick_ns = pcap_get_tstamp_precision(handle) == PCAP_TSTAMP_PRECISION_NANO ? 1 : MR_US;
-    return 0;
+    port->is_live = true;
+    port->format = (struct mr_format){
+        .has_packets = true, .has_link_type = true, .link_type = sniffer->link_type};
+    return skip_loopback_twins(sniffer);
 }
 
 static void deliver(struct mr_port *port)
@@ -150,8 +182,9 @@ static void count_drops(struct mr_port *port)
     if (counts.ps_drop && !port->missed)
         mr_port_note(port, "the kernel is dropping packets; raise buffer=, lower snaplen= or add "
                            "batch");
-    port->missed += counts.ps_drop - sniffer->drops;
-    sniffer->drops = counts.ps_drop;
+    unsigned drops = counts.ps_drop + counts.ps_ifdrop;
+    port->missed += drops - sniffer->drops;
+    sniffer->drops = drops;
 }
 
 /* A network never falls quiet, so a stop has the kernel capture no more. pcap_setfilter() would
@@ -159,10 +192,8 @@ static void count_drops(struct mr_port *port)
 static void seal(struct sniffer *sniffer)
 {
     struct sock_filter refuse = BPF_STMT(BPF_RET | BPF_K, 0);
-    struct sock_fprog program = {1, &refuse};
     if (!sniffer->is_sealed)
-        setsockopt(pcap_fileno(sniffer->handle), SOL_SOCKET, SO_ATTACH_FILTER, &program,
-                   sizeof program);
+        attach(sniffer, &refuse, 1);
     sniffer->is_sealed = true;
 }
 
@@ -174,9 +205,11 @@ static int sniffer_read(struct mr_port *port)
     int count = pcap_dispatch(sniffer->handle, BATCH, add_packet, (u_char *)port);
     deliver(port);
     uint64_t now = mr_clock_ns();
+    sniffer->owes_look |= count > 0;
     if (count < 0 || now >= sniffer->next_look_ns) {
         count_drops(port);
         sniffer->next_look_ns = now + LOOK_NS;
+        sniffer->owes_look = false;
     }
     return count < 0 ? mr_fail(MR_EIO, "cannot capture: %s", pcap_geterr(sniffer->handle))
                      : count > 0;
@@ -185,8 +218,14 @@ static int sniffer_read(struct mr_port *port)
 /* While an interface is down, only asking tells whether it has gone. */
 static void sniffer_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
 {
-    pcap_t *handle = ((struct sniffer *)port->self)->handle;
-    if (pcap_get_required_select_timeout(handle))
+    const struct sniffer *sniffer = port->self;
+    pcap_t *handle = sniffer->handle;
+    bool is_down = pcap_get_required_select_timeout(handle);
+    if (is_down)
+        mr_port_set_problem(port, "the interface is down");
+    else
+        mr_port_clear_problem(port);
+    if (is_down || sniffer->owes_look)
         deadline_ns = mr_min(deadline_ns, mr_clock_ns() + LOOK_NS);
     mr_poll_until(pcap_get_selectable_fd(handle), POLLIN, stop_fd, deadline_ns);
 }

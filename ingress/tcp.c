@@ -2,16 +2,21 @@
 #include <transport/net/hub.h>
 
 #include <inttypes.h>
+#include <poll.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 #define BATCH 256
 #define BUFFER_BYTES (64U << 10)
+#define PRESSED_BYTES (BUFFER_BYTES / 4) /* so large a read may come from a full window */
 #define ADMISSIONS 64 /* in one read, so that a flood of clients holds up no bytes */
 
 struct sender {
     struct mr_peer peer;
     struct mr_framer framer;
-    uint64_t frame; /* the number of the one that is coming, from 1 */
+    uint64_t frame;    /* the number of the one that is coming, from 1 */
+    uint64_t heard_ns; /* when its bytes last came during a drain, or 0 */
+    bool broke_while_held_back;
     uint8_t buffer[BUFFER_BYTES];
 };
 
@@ -19,6 +24,8 @@ struct tcp_source {
     struct mr_hub hub;
     uint64_t burden_bytes; /* of every peer's unfinished frame */
     uint64_t troubles;
+    uint32_t element_bytes; /* of a raw stream */
+    bool is_verbatim;
 };
 
 static void dismiss(struct tcp_source *source, struct sender *sender)
@@ -26,6 +33,7 @@ static void dismiss(struct tcp_source *source, struct sender *sender)
     source->burden_bytes -= mr_framer_burden(&sender->framer);
     mr_framer_free(&sender->framer);
     mr_hub_remove(&source->hub, &sender->peer);
+    source->hub.port->peers = source->hub.peer_count;
 }
 
 static void tcp_close(struct mr_port *port)
@@ -40,12 +48,38 @@ static void tcp_close(struct mr_port *port)
 static int tcp_open(struct mr_port *port, const struct mr_spec *spec)
 {
     struct tcp_source *source = port->self = calloc(1, sizeof *source);
-    return source ? mr_hub_open(&source->hub, port, spec) : mr_fail(MR_ENOMEM, "no memory");
+    if (!source)
+        return mr_fail(MR_ENOMEM, "no memory");
+    port->is_live = true;
+    int rc = mr_hub_open(&source->hub, port, spec);
+    if (rc < 0)
+        return rc;
+    return mr_spec_flag(spec, "verbatim", &source->is_verbatim);
 }
 
-/* Refuses the coming frame, for the reason in the thread's latest error. */
+/* Raw bytes of two clients could not be told apart, so those take turns. */
+static int tcp_start(struct mr_port *port)
+{
+    struct tcp_source *source = port->self;
+    struct mr_hub *hub = &source->hub;
+    if (hub->framing == MR_FRAMING_UNCHOSEN)
+        hub->framing = mr_port_feeds_samples(port) ? MR_FRAMING_RAW : MR_FRAMING_LINES;
+    if (hub->framing == MR_FRAMING_RAW && mr_port_feeds_headers(port))
+        return mr_fail(MR_EINVAL, "skip= is for a header in each message, and raw bytes are cut "
+                                  "anywhere; have the sender use frame=u32be, or remove skip=");
+    hub->takes_turns = hub->framing == MR_FRAMING_RAW;
+    source->element_bytes = mr_max(mr_port_sample_bytes(port), 1);
+    return 0;
+}
+
+/* ---- Frames ---- */
+
+/* Refuses the coming frame, for the reason in the thread's latest error, unless the cause is that
+ * its sender has another framing. */
 static void refuse_frame(struct tcp_source *source, struct sender *sender)
 {
+    if (sender->framer.framing != source->hub.framing)
+        mr_describe_failure("the connection carries octet-counted syslog; add frame=syslog");
     mr_source_refuse(source->hub.port, "%s %" PRIu64 " from %s: %s",
                      source->hub.framing == MR_FRAMING_LINES ? "line" : "frame", sender->frame++,
                      sender->peer.name.text, mr_last_error());
@@ -64,6 +98,16 @@ static void refuse_too_big(struct tcp_source *source, struct sender *sender, siz
     refuse_frame(source, sender);
 }
 
+/* Such records have no newline between them, so they would all be taken for one line. They are
+ * parsed as what they are, so that each can be counted. */
+static void watch_for_octet_count(const struct tcp_source *source, struct sender *sender,
+                                  struct mr_part input)
+{
+    if (sender->frame == 1 && sender->framer.framing == MR_FRAMING_LINES && !source->is_verbatim &&
+        mr_framer_meets_octet_count(&sender->framer, input))
+        sender->framer.framing = MR_FRAMING_SYSLOG;
+}
+
 /* Delivers the frames that `size` more bytes in the buffer complete. */
 static int take(struct tcp_source *source, struct sender *sender, size_t size)
 {
@@ -72,9 +116,14 @@ static int take(struct tcp_source *source, struct sender *sender, size_t size)
     size_t count = 0;
     int rc;
     source->burden_bytes -= mr_framer_burden(&sender->framer);
+    watch_for_octet_count(source, sender, input);
     while ((rc = mr_framer_next(&sender->framer, &input, &payload)) > 0) {
-        if (rc == MR_FRAME_TOO_BIG) {
+        if (rc == MR_FRAME_TOO_BIG)
             refuse_too_big(source, sender, payload.size);
+        if (rc != MR_FRAME_WHOLE)
+            continue;
+        if (sender->framer.framing != source->hub.framing) {
+            refuse_frame(source, sender);
             continue;
         }
         sender->frame++;
@@ -85,7 +134,8 @@ static int take(struct tcp_source *source, struct sender *sender, size_t size)
         }
     }
     mr_source_deliver(source->hub.port, messages, count);
-    rc = rc < 0 ? rc : mr_framer_keep(&sender->framer, input);
+    if (rc == MR_FRAME_NONE)
+        rc = mr_framer_keep(&sender->framer, input);
     source->burden_bytes += mr_framer_burden(&sender->framer);
     return rc;
 }
@@ -116,6 +166,8 @@ static void bound_memory(struct tcp_source *source)
     }
 }
 
+/* ---- One peer ---- */
+
 static void cut_off(struct tcp_source *source, struct sender *sender, const char *cause)
 {
     if (sender->framer.held_bytes) {
@@ -128,14 +180,18 @@ static void cut_off(struct tcp_source *source, struct sender *sender, const char
 /* As in a file, the last line before an orderly end needs no newline. */
 static int see_off(struct tcp_source *source, struct sender *sender, int error)
 {
+    struct mr_port *port = source->hub.port;
     int rc = 0;
-    if (!error && source->hub.framing == MR_FRAMING_LINES && sender->framer.held_bytes) {
+    if (!error && mr_framer_holds_line(&sender->framer)) {
         sender->buffer[0] = '\n';
         rc = take(source, sender, 1);
     }
     const char *cause = error ? mr_strerror(error) : "it closed the connection";
-    if ((error || !source->hub.is_bound) && mr_is_worth_noting(++source->troubles))
-        mr_port_note(source->hub.port, "%s has gone: %s%s", sender->peer.name.text, cause,
+    if (error && sender->broke_while_held_back)
+        mr_port_lose(port, 0, "%s went while it was held back, with what it had yet to send: %s",
+                     sender->peer.name.text, cause);
+    else if ((error || !source->hub.is_bound) && mr_is_worth_noting(++source->troubles))
+        mr_port_note(port, "%s has gone: %s%s", sender->peer.name.text, cause,
                      source->hub.is_bound ? "" : "; connecting again");
     cut_off(source, sender, cause);
     return rc;
@@ -146,15 +202,42 @@ static void listen_to(struct tcp_source *source, struct sender *sender)
     mr_loop_begin(&source->hub.loop, &sender->peer.transfer, sender->buffer, BUFFER_BYTES);
 }
 
+/* A broken connection still yields the bytes that had come, and only then its error. */
+static bool is_broken(const struct sender *sender)
+{
+    struct pollfd state = {.fd = sender->peer.transfer.fd};
+    return poll(&state, 1, 0) > 0 && state.revents & POLLERR;
+}
+
 static int serve(struct tcp_source *source, struct sender *sender)
 {
     int result = sender->peer.transfer.result;
     if (result <= 0)
         return see_off(source, sender, -result);
-    int rc = take(source, sender, (size_t)result);
+    size_t size = (size_t)result;
+    int rc = take(source, sender, size);
     bound_memory(source);
+    if (size >= PRESSED_BYTES && is_broken(sender))
+        sender->broke_while_held_back = true;
+    if (source->hub.port->pipeline->asked_phase >= MR_DRAINING)
+        sender->heard_ns = mr_clock_ns();
     listen_to(source, sender);
     return rc;
+}
+
+/* ---- All peers ---- */
+
+static struct sender *admit_one(struct tcp_source *source)
+{
+    struct sender *sender = mr_hub_admit(&source->hub, sizeof *sender);
+    if (!sender)
+        return NULL;
+    sender->framer.framing = source->hub.framing;
+    sender->framer.limit_bytes = source->hub.port->pipeline->settings.max_message_bytes;
+    sender->framer.element_bytes = source->element_bytes;
+    sender->frame = 1;
+    source->hub.port->peers = source->hub.peer_count;
+    return sender;
 }
 
 /* Returns whether any came. */
@@ -162,12 +245,8 @@ static bool admit(struct tcp_source *source)
 {
     struct sender *sender;
     int count = 0;
-    for (; count < ADMISSIONS && (sender = mr_hub_admit(&source->hub, sizeof *sender)); count++) {
-        sender->framer.framing = source->hub.framing;
-        sender->framer.limit_bytes = source->hub.port->pipeline->settings.max_message_bytes;
-        sender->frame = 1;
+    for (; count < ADMISSIONS && (sender = admit_one(source)); count++)
         listen_to(source, sender);
-    }
     return count > 0;
 }
 
@@ -176,14 +255,16 @@ static int tcp_read(struct mr_port *port)
 {
     struct tcp_source *source = port->self;
     if (port->pipeline->asked_phase >= MR_DRAINING && !source->hub.is_bound && !source->hub.peers &&
-        !mr_hub_expects_peer(&source->hub))
+        !mr_hub_waiting(&source->hub))
         return MR_ECLOSED;
     bool has_newcomer = admit(source);
     size_t count = mr_loop_turn(&source->hub.loop);
-    int rc = 0;
-    for (size_t i = 0; i < count && rc == 0; i++)
-        rc = serve(source, (struct sender *)mr_loop_take(&source->hub.loop));
-    return rc < 0 ? rc : count > 0 || has_newcomer;
+    for (size_t i = 0; i < count; i++) {
+        int rc = serve(source, (struct sender *)mr_loop_take(&source->hub.loop));
+        if (rc < 0)
+            return rc;
+    }
+    return count > 0 || has_newcomer;
 }
 
 static void tcp_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
@@ -191,34 +272,73 @@ static void tcp_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
     mr_hub_wait(&((struct tcp_source *)port->self)->hub, stop_fd, deadline_ns);
 }
 
+/* One that connects reports its own trouble. */
 static const char *tcp_absence(struct mr_port *port)
 {
-    return mr_hub_absence(&((struct tcp_source *)port->self)->hub);
+    struct mr_hub *hub = &((struct tcp_source *)port->self)->hub;
+    return hub->is_bound ? mr_hub_absence(hub) : NULL;
 }
 
+/* ---- The stop ---- */
+
+/* Takes `size` bytes in the buffer and, if `may_read`, those that are waiting at this moment. */
+static int take_last(struct tcp_source *source, struct sender *sender, size_t size, bool may_read)
+{
+    int fd = sender->peer.transfer.fd, waiting = 0;
+    if (may_read)
+        ioctl(fd, FIONREAD, &waiting);
+    for (;;) {
+        int rc = take(source, sender, size);
+        if (rc < 0 || waiting <= 0)
+            return rc;
+        ssize_t got = recv(fd, sender->buffer, BUFFER_BYTES, MSG_DONTWAIT);
+        if (got <= 0)
+            return 0;
+        size = (size_t)got;
+        waiting -= (int)got;
+    }
+}
+
+/* A peer has lost something if its bytes are unread, or if the drain has only just heard from it:
+ * it cannot know of the stop until a write has gone astray. */
+static void part_from(struct tcp_source *source, struct sender *sender, bool may_read)
+{
+    struct mr_port *port = source->hub.port;
+    bool is_sending =
+        !may_read && sender->heard_ns && mr_clock_ns() - sender->heard_ns < MR_BUSY_QUIET_NS;
+    size_t size = mr_loop_cancel(&source->hub.loop, &sender->peer.transfer);
+    int rc = take_last(source, sender, size, may_read);
+    if (rc < 0)
+        mr_port_fail(port, rc);
+    int next = (int)recv(sender->peer.transfer.fd, sender->buffer, 1, MSG_DONTWAIT | MSG_PEEK);
+    if (next > 0 || (next < 0 && (is_sending || size || sender->broke_while_held_back))) {
+        mr_port_lose(port, 0, "the run stopped while %s was still sending", sender->peer.name.text);
+        mr_peer_reset_at_close(&sender->peer);
+    }
+    cut_off(source, sender, "the run stopped");
+}
+
+/* Clients that have waited for a descriptor, or for their turn, get the one that each frees. */
 static void tcp_interrupt(struct mr_port *port, bool was_quiet)
 {
     struct tcp_source *source = port->self;
-    bool has_unheard = source->hub.is_bound && mr_hub_expects_peer(&source->hub);
-    if (has_unheard || (!was_quiet && source->hub.peers))
-        mr_port_note(port, "closed before it was quiet: whatever its peers still had is "
-                           "lost uncounted");
-    while (source->hub.peers) {
-        struct sender *sender = (struct sender *)source->hub.peers;
-        int rc = take(source, sender, mr_loop_cancel(&source->hub.loop, &sender->peer.transfer));
-        if (rc < 0)
-            mr_port_fail(port, rc);
-        cut_off(source, sender, "the run stopped");
-    }
+    struct mr_hub *hub = &source->hub;
+    while (hub->peers)
+        part_from(source, (struct sender *)hub->peers, was_quiet);
+    uint32_t waiting = hub->is_bound ? mr_hub_waiting(hub) : 0;
+    for (struct sender *sender; waiting && (sender = admit_one(source)); waiting--)
+        part_from(source, sender, port->pipeline->asked_phase < MR_CLOSING);
+    if (waiting)
+        mr_port_lose(port, 0, "%" PRIu32 " clients were still waiting to be accepted", waiting);
 }
 
 const struct mr_kind mr_tcp_source = {
     .name = "tcp",
     .argument = MR_ADDRESS_ARGUMENT,
-    .options = (const char *const[]){"bind", "frame", NULL},
+    .options = (const char *const[]){"bind", "frame", "verbatim", NULL},
     .open = tcp_open,
     .close = tcp_close,
     .wait = tcp_wait,
     .absence = tcp_absence,
-    .source = &(const struct mr_source_ops){tcp_read, tcp_interrupt},
+    .source = &(const struct mr_source_ops){tcp_read, tcp_interrupt, tcp_start},
 };

@@ -130,6 +130,7 @@ static int udp_open(struct mr_port *port, const struct mr_spec *spec)
     if (!source)
         return mr_fail(MR_ENOMEM, "no memory");
     source->fd = -1;
+    port->is_live = true;
     int64_t threads = 1;
     bool wants_gro = false;
     int rc = mr_spec_integer(spec, "threads", 1, MAX_THREADS, &threads);

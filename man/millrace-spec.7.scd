@@ -34,8 +34,11 @@ A _PATH_ of - is a standard stream. Input files may be gzipped.
 *udp*:_HOST_:_PORT_ [,threads=_N_] [,rcvbuf=_SIZE_] [,gro] [,interface=_NAME_]
 	A message for each datagram.
 
-*tcp*:_HOST_:_PORT_ [,bind] [,frame=lines|u32be]
-	A message for each line, or for each frame that follows its length.
+*tcp*:_HOST_:_PORT_ [,bind] [,frame=lines|u32be|syslog|raw] [,verbatim]
+	A message for each line, for each frame that follows its length, or for each
+	syslog record in either framing of RFC 6587. With raw, which is the default
+	where the first stage takes samples, the bytes pass as they come.
+	Octet-counted syslog that meets lines is refused, unless *verbatim* is given.
 
 *lines*:_PATH_ [,verbatim]
 	A message for each line.
@@ -87,11 +90,16 @@ A _PATH_ of - is a standard stream. Input files may be gzipped.
 	A ZeroMQ PUB socket. It can hold the first message until _N_ have subscribed,
 	and send _TEXT_ as a part ahead of each message.
 
-*udp*:_HOST_:_PORT_ [,part=_N_] [,gso=off] [,interface=_NAME_] [,ttl=_N_]
-	A datagram for each message.
+*udp*:_HOST_:_PORT_ [,part=_N_] [,lossy] [,gso=off] [,interface=_NAME_] [,ttl=_N_]
+	A datagram for each message. An ICMP error, as from a closed port, is a loss
+	unless *lossy* is given.
 
-*tcp*:_HOST_:_PORT_ [,bind] [,frame=lines|u32be] [,part=_N_] [,clients=_N_] [,queue=_SIZE_]
-	A line or a frame for each message.
+*tcp*:_HOST_:_PORT_ [,bind] [,frame=lines|u32be|syslog|raw] [,verbatim] [,part=_N_] [,clients=_N_] [,lossy] [,queue=_SIZE_]
+	A line or a frame for each message. The default is raw for samples, and
+	otherwise lines, in which an inner newline is written as \\n unless *verbatim*
+	is given. The slowest client sets the pace, and one that leaves with messages
+	unread is a loss. With *lossy* the fastest sets it, and a client that falls
+	*queue* (128MiB) behind is cut off.
 
 *lines*:_PATH_ [,part=_N_]
 	A line for each message.

@@ -76,7 +76,8 @@ struct mr_port {
     _Atomic uint64_t recoveries; /* times that it has moved on, after being full */
     atomic_bool is_stalled, lacks_peer;
     atomic_bool must_reopen;
-    bool awaits_peers; /* set by the kind: until they have come, it drops nothing */
+    bool has_taken_all; /* send() will not be called again */
+    bool awaits_peers;  /* set by the kind: until they have come, it drops nothing */
 
     bool has_thread;
     pthread_t thread;

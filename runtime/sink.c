@@ -287,6 +287,7 @@ static int stream(struct sink *sink)
         } else if (count == MR_EAGAIN) {
             rc = tend(sink, &timeout_ms);
         } else {
+            sink->port->has_taken_all = !sink->latest;
             return flush_all(sink);
         }
     }

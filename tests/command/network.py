@@ -9,6 +9,7 @@ import struct
 import time
 from contextlib import suppress
 from pathlib import Path
+from signal import SIGSTOP
 
 import pytest
 
@@ -83,6 +84,11 @@ def ring_count(millrace):
         with suppress(FileNotFoundError):
             count += "[io_uring]" in os.readlink(descriptor)
     return count
+
+
+def freeze(millrace):
+    millrace.process.send_signal(SIGSTOP)
+    os.waitid(os.P_PID, millrace.process.pid, os.WSTOPPED)
 
 
 def wait_until(condition):

@@ -9,11 +9,12 @@ import sys
 import threading
 import time
 from pathlib import Path
-from signal import SIGCONT, SIGSTOP, SIGTERM
+from signal import SIGCONT, SIGTERM
 
 import pytest
 
 from harness import MILLRACE, PATIENCE_S, numbered
+from network import freeze, wait_until
 from recordings import decode, packet_tag
 from test_pcap import ETHERNET, tcpdump
 
@@ -30,6 +31,14 @@ far, test = socket.socket(socket.AF_PACKET, socket.SOCK_RAW), socket.socket(file
 far.bind(("far", 0))
 socket.send_fds(test, [b"."], [far.fileno()])
 test.recv(1)
+"""
+
+LOOPBACK_SENDER = """
+import socket
+with socket.socket(type=socket.SOCK_DGRAM) as both:
+    both.bind(("127.0.0.1", 0))
+    for _ in range(900):
+        both.sendto(b"x" * 100, both.getsockname())
 """
 
 
@@ -96,8 +105,7 @@ def test_every_packet_that_the_kernel_drops_is_counted(start, wire, policy, stat
     arguments = f"--in live:far,buffer=64KiB,snaplen=200,full={policy} --out raw:-"
     millrace = start(arguments, preexec_fn=wire.enter)
     frames = [HEADER + payload for payload in numbered(900, 100)]
-    millrace.process.send_signal(SIGSTOP)
-    os.waitid(os.P_PID, millrace.process.pid, os.WSTOPPED)
+    freeze(millrace)
     for frame in frames:
         wire.far.send(frame)
     millrace.process.send_signal(SIGCONT)
@@ -105,6 +113,29 @@ def test_every_packet_that_the_kernel_drops_is_counted(start, wire, policy, stat
     assert 0 < source["dropped"] == len(frames) - source["accepted"]
     assert millrace.output == b"".join(frames[: source["accepted"]]) != b""
     assert "the kernel is dropping packets" in millrace.notes
+
+
+@pytest.mark.parametrize("interface", ["lo", "any"])
+def test_a_drop_on_loopback_is_counted_once(start, wire, interface):
+    wire.ip("link set dev lo up")
+    arguments = f"--in live:{interface},buffer=64KiB,snaplen=200 --out raw:-"
+    millrace = start(arguments, preexec_fn=wire.enter)
+    freeze(millrace)
+    subprocess.run([sys.executable, "-Ic", LOOPBACK_SENDER], preexec_fn=wire.enter, check=True)
+    millrace.process.send_signal(SIGCONT)
+    source = millrace.finish(signal=SIGTERM, status=1)["sources"][0]
+    assert 0 < source["dropped"] == 900 - source["accepted"]
+
+
+def test_an_interface_that_is_down_is_named_and_captured_once_it_is_up(start, wire):
+    millrace = start("--in live:near --out raw:-", preexec_fn=wire.enter)
+    wire.ip("link set dev near down")
+    millrace.expect("live:near: the interface is down")
+    wire.ip("link set dev near up")
+    wait_until(lambda: wire.ip("link").count("state UP") == 2)
+    wire.far.send(HEADER + b"back")
+    wait_until(lambda: millrace.output)
+    millrace.finish(signal=SIGTERM)
 
 
 def test_a_stop_does_not_wait_for_the_network_to_fall_quiet(start, wire):

@@ -5,7 +5,6 @@ import random
 import re
 import resource
 import socket
-import struct
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -15,65 +14,24 @@ import pytest
 import zmq
 
 import network
+import tcp_kit
 from harness import join, numbered, run, split
-from network import either_way, family_of, ports, ring_count, spell, wait_until
+from network import either_way, ports, ring_count, spell, wait_until
+from tcp_kit import (
+    BOUND,
+    FRAMINGS,
+    LOOPBACK,
+    each_framing,
+    is_window_closed,
+    large_text,
+    receive,
+    receive_all,
+    reset,
+    u32be,
+)
 
 own = network.own
-LOOPBACK = "127.0.0.1"
-BOUND = f"tcp:{LOOPBACK}:0,bind"
-
-
-def u32be(messages):
-    return b"".join(struct.pack(">I", len(message)) + message for message in messages)
-
-
-FRAMINGS = {"lines": join, "u32be": u32be}
-each_framing = pytest.mark.parametrize("frame", FRAMINGS)
-
-
-@pytest.fixture
-def client(own):
-    """With `is_narrow`, the kernel takes little on its behalf."""
-
-    def client(port, host=LOOPBACK, *, is_narrow=False):
-        each = own(socket.socket(family_of(host)))
-        each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if is_narrow:
-            each.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
-        each.connect((host, port))
-        return each
-
-    return client
-
-
-@pytest.fixture
-def server(own):
-    """It has its port, but refuses connections until listen()."""
-    server = own(socket.socket())
-    server.bind((LOOPBACK, 0))
-    return server
-
-
-def receive(connection, size):
-    data = bytearray()
-    while len(data) < size and (more := connection.recv(min(size - len(data), 1 << 20))):
-        data += more
-    return bytes(data)
-
-
-def receive_all(connection):
-    return receive(connection, 1 << 40)
-
-
-def reset(connection):
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    connection.close()
-
-
-def large_text():
-    """More than the kernel's buffers hold."""
-    Path("text").write_bytes(text := join(numbered(1600, 9999)))
-    return text
+client, server = tcp_kit.client, tcp_kit.server
 
 
 @either_way
@@ -133,7 +91,7 @@ def test_ipv6_and_names(start, client, server, own):
         ("--in", "tcp://127.0.0.1:5000", "is not HOST:PORT"),
         ("--in", "tcp:*:5000", "add ,bind"),
         ("--in", "tcp:127.0.0.1:0", "outside 1 to 65535"),
-        ("--in", f"{BOUND},frame=u16", "not one of lines|u32be"),
+        ("--in", f"{BOUND},frame=u16", "not one of lines|u32be|syslog|raw"),
         ("--out", "tcp:127.0.0.1:http", "not a whole number"),
         ("--out", "tcp:127.0.0.1:5000,clients=2", "only one peer"),
         ("--out", "tcp:{taken},bind", "Address already in use"),
@@ -276,9 +234,9 @@ def test_every_client_gets_every_message(start, client, guard):
 
 
 @either_way
-def test_a_client_that_never_reads_is_cut_off_and_stalls_nobody(start, client, guard):
+def test_a_lossy_sink_cuts_off_a_client_that_never_reads(start, client, guard):
     text = large_text()
-    millrace = start(f"--in lines:text --out {BOUND},clients=2,queue=1MiB", preexec_fn=guard)
+    millrace = start(f"--in lines:text --out {BOUND},clients=2,lossy,queue=1MiB", preexec_fn=guard)
     deaf, good = client(*ports(millrace), is_narrow=True), client(*ports(millrace))
     assert receive_all(good) == text
     assert millrace.wait()["sinks"][0]["sent"] == 1600
@@ -288,9 +246,9 @@ def test_a_client_that_never_reads_is_cut_off_and_stalls_nobody(start, client, g
 
 
 @either_way
-def test_a_straggler_holds_up_neither_the_others_nor_the_end(start, client, guard):
+def test_a_lossy_sink_does_not_wait_for_a_straggler_at_the_end(start, client, guard):
     text = large_text()
-    ends = f"--in lines:text --out {BOUND},clients=2 --stop-timeout 1s"
+    ends = f"--in lines:text --out {BOUND},clients=2,lossy --stop-timeout 1s"
     millrace = start(ends, preexec_fn=guard)
     _deaf, good = client(*ports(millrace), is_narrow=True), client(*ports(millrace))
     assert receive_all(good) == text
@@ -298,16 +256,17 @@ def test_a_straggler_holds_up_neither_the_others_nor_the_end(start, client, guar
     assert re.search(r"which was 15\d\d messages behind; the run has ended", millrace.notes)
 
 
-def test_with_full_block_the_slowest_client_governs(start, client):
+@pytest.mark.parametrize("option", ["", ",queue=0"])
+def test_the_slowest_client_sets_the_pace(start, client, option):
     text = large_text()
-    millrace = start(f"--in lines:text --out {BOUND},clients=2,queue=0,full=block")
+    millrace = start(f"--in lines:text --out {BOUND},clients=2{option}")
     slow, quick = client(*ports(millrace), is_narrow=True), client(*ports(millrace))
     with ThreadPoolExecutor() as pool:
         received = pool.submit(receive_all, quick)
-        millrace.expect("stalled")
+        wait_until(lambda: is_window_closed(slow))
         assert not received.done()
         assert receive_all(slow) == received.result() == text
-    millrace.wait()
+    assert millrace.wait()["sinks"][0]["sent"] == 1600
 
 
 @pytest.mark.parametrize("policy", ["drop", "latest"])
@@ -358,8 +317,10 @@ def test_a_frame_that_a_disconnect_cut_is_sent_again_whole(start, server, own, g
     millrace = start(f"--in lines:text --out {sink}", preexec_fn=guard)
     with own(server.accept()[0]) as first:
         assert receive(first, 1_000_000) == stream[:1_000_000]
+        first.recv(1, socket.MSG_PEEK)
     assert receive_all(own(server.accept()[0])) == stream[9:]
-    assert millrace.wait()["sinks"][0]["sent"] == 3
+    assert millrace.wait(status=1)["sinks"][0]["sent"] == 3
+    assert "went before it had read everything: Connection reset by peer" in millrace.notes
 
 
 def test_a_server_that_answers_does_not_stall_the_sink(start, server, own):

@@ -9,7 +9,7 @@ import struct
 import subprocess
 import sys
 from pathlib import Path
-from signal import SIGCONT, SIGINT, SIGSTOP, SIGTERM
+from signal import SIGCONT, SIGINT, SIGTERM
 from threading import Event, Thread
 
 import pytest
@@ -17,7 +17,17 @@ import zmq
 
 import network
 from harness import join, numbered, run, split
-from network import either_way, family_of, forbid, libc, ports, ring_count, spell, wait_until
+from network import (
+    either_way,
+    family_of,
+    forbid,
+    freeze,
+    libc,
+    ports,
+    ring_count,
+    spell,
+    wait_until,
+)
 
 own = network.own
 UDP_SEGMENT, UDP_GRO, IP_RECVTTL, SO_MEMINFO = 103, 104, 12, 55
@@ -46,11 +56,6 @@ def require_option(level, option, name):
             probe.getsockopt(level, option, 64)
         except OSError:
             pytest.skip(f"the kernel has no {name}")
-
-
-def freeze(millrace):
-    millrace.process.send_signal(SIGSTOP)
-    os.waitid(os.P_PID, millrace.process.pid, os.WSTOPPED)
 
 
 @either_way
@@ -246,16 +251,35 @@ def test_a_message_too_big_is_lost_and_named_and_the_stream_goes_on(start, udp):
     sink = millrace.finish(join([b"before", b"x" * 65508, b"after"]), status=1)["sinks"][0]
     assert [receiver.recv(99), receiver.recv(99)] == [b"before", b"after"]
     assert (sink["sent"], sink["lost"]) == (2, 1)
-    assert "lost message 1: its 65508 bytes are over the 65507" in millrace.notes
+    assert "message 1: its 65508 bytes are over the 65507" in millrace.notes
+
+
+def deaf_address(udp, host):
+    """The socket keeps the port, and others get "port unreachable"."""
+    deaf = udp(host=host)
+    deaf.connect(deaf.getsockname())
+    return deaf, spell(deaf.getsockname())
 
 
 @either_way
-def test_a_closed_port_does_not_end_the_run(start, udp, guard):
-    deaf = udp()
-    deaf.connect(deaf.getsockname())  # it keeps the port, and others get "port unreachable"
-    millrace = start(f"--out udp:{spell(deaf.getsockname())}", preexec_fn=guard)
-    lines = [b"x" * (i % 50) for i in range(5000)]
-    assert millrace.finish(join(lines))["sinks"][0]["sent"] == 5000
+@pytest.mark.parametrize("host", [LOOPBACK, "::1"])
+def test_datagrams_to_a_closed_port_are_lost_until_it_opens(start, udp, own, guard, host):
+    deaf, address = deaf_address(udp, host)
+    millrace = start(f"--out udp:{address}", preexec_fn=guard)
+    millrace.feed(join(numbered(512)))
+    millrace.expect("did not arrive: Connection refused; add ,lossy to allow that (512 times")
+    place = deaf.getsockname()
+    deaf.close()
+    receiver = own(socket.socket(family_of(host), socket.SOCK_DGRAM))
+    receiver.bind(place)
+    sink = millrace.finish(b"one\ntwo\n", status=1)["sinks"][0]
+    assert (sink["sent"], sink["lost"]) == (2, 512)
+    assert [receiver.recv(9), receiver.recv(9)] == [b"one", b"two"]
+
+
+def test_a_lossy_sink_does_not_mind_a_closed_port(start, udp):
+    _deaf, address = deaf_address(udp, LOOPBACK)
+    assert start(f"--out udp:{address},lossy").finish(join(numbered(99)))["sinks"][0]["sent"] == 99
 
 
 def test_the_sink_sends_the_part_it_is_given(start, udp, peer):
@@ -419,7 +443,7 @@ def test_a_star_is_every_address_of_both_families(start, namespace):
 def test_datagrams_with_no_route_are_counted_and_the_stream_goes_on(start, namespace, guard):
     millrace = start("--out udp:10.8.0.1:5000", preexec_fn=namespace.entry(guard))
     millrace.feed(join(numbered(4)))
-    millrace.expect("Network is unreachable (4 so far)")
+    millrace.expect("Network is unreachable (4 times so far)")
     namespace.ask("ip", "address", "add", "10.8.0.1/32", "dev", "lo")
     receiver = namespace.socket()
     receiver.bind(("10.8.0.1", 5000))

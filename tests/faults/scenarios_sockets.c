@@ -125,6 +125,8 @@ static int through_sockets(mr_pipeline *pipeline, const struct scenario *scenari
     bool is_wrong = (rc == 0 && !noted_port) || (*got && strcmp(got, "WARN\n") != 0);
     is_spared = false;
     rc = stop(pipeline, MR_ABORT, rc);
+    if (rc == MR_ELOST && strike_victim())
+        rc = 0; /* the strike ended the wait, so the abort met the message on its way */
     is_spared = true;
     close(accepted);
     close(sender);

@@ -89,6 +89,16 @@ struct mr_backlog_mark mr_backlog_mark(const struct mr_backlog *backlog, uint64_
                                     page->start.messages + low};
 }
 
+struct mr_backlog_mark mr_backlog_next_mark(const struct mr_backlog *backlog, uint64_t offset)
+{
+    struct mr_backlog_mark mark = mr_backlog_mark(backlog, offset);
+    if (mark.offset == offset)
+        return mark;
+    struct mr_backlog_page *page = page_at(backlog, offset);
+    uint32_t end = *end_of(page, mark.messages - page->start.messages);
+    return (struct mr_backlog_mark){page->start.offset + end, mark.messages + 1};
+}
+
 void mr_backlog_trim(struct mr_backlog *backlog, uint64_t offset)
 {
     for (struct mr_backlog_page *page;

@@ -27,6 +27,9 @@ struct iovec mr_backlog_bytes(const struct mr_backlog *backlog, uint64_t offset)
 /* The last mark that is not past `offset`. */
 struct mr_backlog_mark mr_backlog_mark(const struct mr_backlog *backlog, uint64_t offset);
 
+/* The first mark that is not before `offset`. */
+struct mr_backlog_mark mr_backlog_next_mark(const struct mr_backlog *backlog, uint64_t offset);
+
 /* Frees the pages that end by `offset`. Nothing before it may be asked for again. */
 void mr_backlog_trim(struct mr_backlog *backlog, uint64_t offset);
 

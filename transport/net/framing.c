@@ -8,36 +8,165 @@
 #include <stdlib.h>
 
 #define LENGTH_BYTES sizeof(uint32_t)
+#define COUNT_DIGITS 10 /* enough for the largest message */
+#define PRIORITY_DIGITS 3
+#define NO_BYTE (-1)
 
 int mr_spec_framing(const struct mr_spec *spec, enum mr_framing *out)
 {
     const char *text = mr_spec_value(spec, "frame");
-    int choice = text ? mr_parse_choice("frame", text, "lines|u32be") : MR_FRAMING_LINES;
+    int choice =
+        text ? mr_parse_choice("frame", text, "lines|u32be|syslog|raw") : MR_FRAMING_UNCHOSEN;
     if (choice < 0)
         return choice;
     *out = (enum mr_framing)choice;
     return 0;
 }
 
-static size_t header_bytes(enum mr_framing framing)
+/* ---- Writing ---- */
+
+static size_t header_bytes(enum mr_framing framing, size_t payload_bytes)
 {
-    return framing == MR_FRAMING_U32BE ? LENGTH_BYTES : 0;
+    if (framing != MR_FRAMING_SYSLOG)
+        return framing == MR_FRAMING_U32BE ? LENGTH_BYTES : 0;
+    size_t bytes = strlen("0 ");
+    while (payload_bytes /= 10)
+        bytes++;
+    return bytes;
 }
 
 size_t mr_frame_bytes(enum mr_framing framing, size_t payload_bytes)
 {
-    return header_bytes(framing) + payload_bytes + (framing == MR_FRAMING_LINES);
+    return header_bytes(framing, payload_bytes) + payload_bytes + (framing == MR_FRAMING_LINES);
+}
+
+static void write_count(size_t count, uint8_t *to, size_t bytes)
+{
+    to[--bytes] = ' ';
+    for (; bytes; count /= 10)
+        to[--bytes] = (uint8_t)('0' + count % 10);
 }
 
 void mr_frame_write(enum mr_framing framing, struct mr_part payload, uint8_t *to)
 {
+    size_t header = header_bytes(framing, payload.size);
     uint32_t length = htonl((uint32_t)payload.size);
     if (framing == MR_FRAMING_U32BE)
         memcpy(to, &length, sizeof length);
-    else
+    else if (framing == MR_FRAMING_SYSLOG)
+        write_count(payload.size, to, header);
+    else if (framing == MR_FRAMING_LINES)
         to[payload.size] = '\n';
     if (payload.size)
-        memcpy(to + header_bytes(framing), payload.data, payload.size);
+        memcpy(to + header, payload.data, payload.size);
+}
+
+/* ---- Measuring the next frame, from what is held and then `input` ---- */
+
+/* Each size is the least that it can be. */
+struct shape {
+    size_t header_bytes, payload_bytes;
+    bool is_line;
+};
+
+static const struct mr_part no_input = {"", 0};
+
+static size_t bytes_in(struct shape shape)
+{
+    return shape.header_bytes + shape.payload_bytes + shape.is_line;
+}
+
+static int byte_at(const struct mr_framer *framer, struct mr_part input, size_t at)
+{
+    if (at < framer->held_bytes)
+        return framer->held[at];
+    at -= framer->held_bytes;
+    return at < input.size ? ((const uint8_t *)input.data)[at] : NO_BYTE;
+}
+
+struct number {
+    size_t value, digits;
+    int next; /* the byte after it */
+};
+
+static struct number number_at(const struct mr_framer *framer, struct mr_part input, size_t at,
+                               size_t most_digits)
+{
+    struct number number = {.next = byte_at(framer, input, at)};
+    while (number.next >= '0' && number.next <= '9' && number.digits < most_digits) {
+        number.value = number.value * 10 + (size_t)(number.next - '0');
+        number.next = byte_at(framer, input, at + ++number.digits);
+    }
+    return number;
+}
+
+static size_t bytes_before_newline(struct mr_part input)
+{
+    const uint8_t *newline = memchr(input.data, '\n', input.size);
+    return newline ? (size_t)(newline - (const uint8_t *)input.data) : input.size;
+}
+
+static struct shape measure_line(const struct mr_framer *framer, struct mr_part input)
+{
+    return (struct shape){0, framer->held_bytes + bytes_before_newline(input), true};
+}
+
+static struct shape measure_u32be(const struct mr_framer *framer, struct mr_part input)
+{
+    struct shape shape = {LENGTH_BYTES, 0, false};
+    if (framer->held_bytes + input.size < LENGTH_BYTES)
+        return shape;
+    for (size_t i = 0; i < LENGTH_BYTES; i++)
+        shape.payload_bytes = shape.payload_bytes << 8 | (size_t)byte_at(framer, input, i);
+    return shape;
+}
+
+/* A sender may change its framing from one frame to the next. */
+static struct shape measure_syslog(const struct mr_framer *framer, struct mr_part input)
+{
+    struct number count = number_at(framer, input, 0, COUNT_DIGITS);
+    if (count.next == NO_BYTE)
+        return (struct shape){count.digits + 1, 0, false};
+    if (count.digits && count.next == ' ')
+        return (struct shape){count.digits + 1, count.value, false};
+    return measure_line(framer, input);
+}
+
+static struct shape measure_raw(const struct mr_framer *framer, struct mr_part input)
+{
+    size_t bytes = mr_min(framer->held_bytes + input.size, framer->limit_bytes);
+    bytes -= bytes % framer->element_bytes;
+    return (struct shape){0, mr_max(bytes, framer->element_bytes), false};
+}
+
+static struct shape measure(const struct mr_framer *framer, struct mr_part input)
+{
+    switch (framer->framing) {
+    case MR_FRAMING_U32BE: return measure_u32be(framer, input);
+    case MR_FRAMING_SYSLOG: return measure_syslog(framer, input);
+    case MR_FRAMING_RAW: return measure_raw(framer, input);
+    default: return measure_line(framer, input);
+    }
+}
+
+bool mr_framer_meets_octet_count(const struct mr_framer *framer, struct mr_part input)
+{
+    struct number count = number_at(framer, input, 0, COUNT_DIGITS);
+    if (!count.digits || count.next != ' ' || byte_at(framer, input, count.digits + 1) != '<')
+        return false;
+    struct number priority = number_at(framer, input, count.digits + 2, PRIORITY_DIGITS);
+    return priority.digits && priority.next == '>' && count.value >= priority.digits + 2;
+}
+
+bool mr_framer_holds_line(const struct mr_framer *framer)
+{
+    return framer->held_bytes && measure(framer, no_input).is_line;
+}
+
+size_t mr_framer_burden(const struct mr_framer *framer)
+{
+    size_t header = measure(framer, no_input).header_bytes;
+    return framer->held_bytes - mr_min(framer->held_bytes, header);
 }
 
 /* ---- Parsing ---- */
@@ -49,36 +178,20 @@ static struct mr_part take(struct mr_part *input, size_t size)
     return front;
 }
 
-static size_t bytes_before_newline(struct mr_part input)
+static void begin_skip(struct mr_framer *framer, struct shape shape)
 {
-    const uint8_t *newline = memchr(input.data, '\n', input.size);
-    return newline ? (size_t)(newline - (const uint8_t *)input.data) : input.size;
-}
-
-/* The least size that the next payload can have, given what is held and then `input`. */
-static size_t measure(const struct mr_framer *framer, struct mr_part input)
-{
-    size_t held = framer->held_bytes, length = 0;
-    if (framer->framing == MR_FRAMING_LINES)
-        return held + bytes_before_newline(input);
-    if (held + input.size < LENGTH_BYTES)
-        return 0;
-    for (size_t i = 0; i < LENGTH_BYTES; i++)
-        length =
-            length << 8 | (i < held ? framer->held[i] : ((const uint8_t *)input.data)[i - held]);
-    return length;
-}
-
-static void begin_skip(struct mr_framer *framer, size_t payload_bytes)
-{
-    framer->skip_bytes = mr_frame_bytes(framer->framing, payload_bytes) - framer->held_bytes;
+    framer->skips_line = shape.is_line;
+    framer->skip_bytes = shape.is_line ? 0 : bytes_in(shape) - framer->held_bytes;
     framer->held_bytes = 0;
 }
 
 static void skip(struct mr_framer *framer, struct mr_part *input)
 {
-    if (framer->framing == MR_FRAMING_LINES)
-        framer->skip_bytes = bytes_before_newline(*input) + 1;
+    if (framer->skips_line) {
+        take(input, bytes_before_newline(*input));
+        framer->skips_line = input->size == 0;
+        framer->skip_bytes = !framer->skips_line;
+    }
     framer->skip_bytes -= take(input, mr_min(framer->skip_bytes, input->size)).size;
 }
 
@@ -100,14 +213,16 @@ static int hold(struct mr_framer *framer, struct mr_part bytes)
 
 int mr_framer_next(struct mr_framer *framer, struct mr_part *input, struct mr_part *payload)
 {
-    if (framer->skip_bytes)
-        skip(framer, input);
-    *payload = (struct mr_part){.size = measure(framer, *input)};
-    if (payload->size > framer->limit_bytes) {
-        begin_skip(framer, payload->size);
+    skip(framer, input);
+    if (!input->size)
+        return MR_FRAME_NONE;
+    struct shape shape = measure(framer, *input);
+    *payload = (struct mr_part){.size = shape.payload_bytes};
+    if (shape.payload_bytes > framer->limit_bytes) {
+        begin_skip(framer, shape);
         return MR_FRAME_TOO_BIG;
     }
-    size_t missing = mr_frame_bytes(framer->framing, payload->size) - framer->held_bytes;
+    size_t missing = bytes_in(shape) - framer->held_bytes;
     if (missing > input->size)
         return MR_FRAME_NONE;
     struct mr_part frame = take(input, missing);
@@ -117,7 +232,9 @@ int mr_framer_next(struct mr_framer *framer, struct mr_part *input, struct mr_pa
         frame.data = framer->held;
         framer->held_bytes = 0;
     }
-    payload->data = (const uint8_t *)frame.data + header_bytes(framer->framing);
+    payload->data = (const uint8_t *)frame.data + shape.header_bytes;
+    if (framer->framing == MR_FRAMING_SYSLOG && shape.is_line && !shape.payload_bytes)
+        return MR_FRAME_BLANK;
     return MR_FRAME_WHOLE;
 }
 
@@ -128,14 +245,9 @@ int mr_framer_keep(struct mr_framer *framer, struct mr_part rest)
     return rest.size ? hold(framer, rest) : 0;
 }
 
-size_t mr_framer_burden(const struct mr_framer *framer)
-{
-    return framer->held_bytes - mr_min(framer->held_bytes, header_bytes(framer->framing));
-}
-
 void mr_framer_pass_over(struct mr_framer *framer)
 {
-    begin_skip(framer, measure(framer, (struct mr_part){"", 0}));
+    begin_skip(framer, measure(framer, no_input));
     mr_framer_free(framer);
 }
 
