@@ -51,6 +51,9 @@ void write_safely(FILE *to, const char *text, size_t size);
 /* Writes one line to standard error. Control characters in users' text are shown, not obeyed. */
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* The length of a spec's kind and argument. Options may be secret, so notes and pages have none. */
+int name_length(const char *spec);
+
 /* Says why if what has been printed cannot be written. */
 enum status flush_output(void);
 
@@ -69,6 +72,17 @@ enum status run(const struct request *request);
  */
 bool check_files(const struct request *request);
 
+/* Each says why it refuses. The list of CPUs may be NULL, and the library has read it already. */
+bool check_order(const struct request *request);
+bool check_cpus(const char *list);
+
+void raise_descriptor_limit(void);
+
+/* Between the two, SIGINT and SIGTERM stop the pipeline. A second signal bounds the process's life,
+ * even after the end. */
+void stop_begin(mr_pipeline *pipeline, const struct request *request);
+void stop_end(void);
+
 /* Prepare before any thread starts, and end before the pipeline is destroyed. */
 void reload_prepare(void);
 void reload_begin(mr_pipeline *pipeline, const struct request *request);
@@ -77,6 +91,9 @@ void reload_end(void);
 /* Tells systemd, if it started this process, how the pipeline is. End once the pipeline has. */
 void service_begin(mr_pipeline *pipeline);
 void service_end(void);
+
+/* Replaces an earlier run's summary, which would speak for this one if it were killed. */
+void summary_begin(mr_pipeline *pipeline, const char *path);
 
 /* Reports on a pipeline that has ended. `failure` is its error, or NULL. */
 enum status summarise(mr_pipeline *pipeline, const char *failure, const char *path);

@@ -111,7 +111,7 @@ static bool check_summary(const struct request *request, const char *path)
     for (size_t i = 0; i < request->spec_count; i++) {
         if (uses(&request->specs[i], path)) {
             say("--summary: '%s' is the same file as one that %.*s uses", path,
-                (int)strcspn(request->specs[i].text, ","), request->specs[i].text);
+                name_length(request->specs[i].text), request->specs[i].text);
             return false;
         }
     }
@@ -124,8 +124,8 @@ static bool check_sink(const struct request *request, const struct spec *sink)
     for (size_t i = 0; i < request->spec_count; i++) {
         const struct spec *other = &request->specs[i];
         if ((is_stage(*other) ? uses : has_key_in)(other, written.text)) {
-            say("%.*s: it is the same file as one that %.*s uses", (int)strcspn(sink->text, ","),
-                sink->text, (int)strcspn(other->text, ","), other->text);
+            say("%.*s: it is the same file as one that %.*s uses", name_length(sink->text),
+                sink->text, name_length(other->text), other->text);
             return false;
         }
     }

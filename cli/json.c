@@ -1,5 +1,7 @@
 #include "json.h"
 
+#include "cli.h"
+
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,6 +84,13 @@ json_t *add_entry(json_t *list, const char *spec)
 {
     json_t *entry = json_pack("{s:o}", "spec", json_text(spec));
     return json_array_append_new(list, entry) == 0 ? entry : NULL;
+}
+
+json_t *add_named_entry(json_t *list, const char *spec)
+{
+    char name[PATH_MAX];
+    snprintf(name, sizeof name, "%.*s", name_length(spec), spec);
+    return add_entry(list, name);
 }
 
 void put_verdicts(json_t *object, const struct mr_counters *counts)

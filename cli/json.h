@@ -21,6 +21,9 @@ void put_verdicts(json_t *object, const struct mr_counters *counts);
 /* Appends an object that has the spec. The list owns it. NULL if there is no memory. */
 json_t *add_entry(json_t *list, const char *spec);
 
+/* The same, but with the spec's kind and argument alone. */
+json_t *add_named_entry(json_t *list, const char *spec);
+
 /* The caller owns the list. */
 json_t *list_losses(mr_pipeline *pipeline);
 

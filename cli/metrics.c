@@ -15,6 +15,7 @@
 #define KEPT_CONNECTIONS 64U
 #define MOST_CONNECTIONS (2 * KEPT_CONNECTIONS) /* with those that are being closed */
 #define SILENCE_S 10U                           /* after which a connection is closed */
+#define BACK_OFF_US 50000
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
 static struct MHD_Daemon *server;
@@ -130,6 +131,21 @@ static void keep_room(void *context, struct MHD_Connection *connection, void **s
     count = kept;
 }
 
+/* libmicrohttpd logs an accept() that fails for want of a descriptor, and would try again at once.
+ */
+static void back_off(void *context, const char *format, va_list arguments)
+{
+    static bool has_said;
+    (void)context, (void)format, (void)arguments;
+    if (!watched || (errno != EMFILE && errno != ENFILE))
+        return;
+    if (!has_said)
+        say("--metrics: requests have to wait: %s", strerror(errno));
+    has_said = true;
+    usleep(BACK_OFF_US);
+    errno = 0;
+}
+
 /* Returns the socket, or -1 with errno set. */
 static int listen_on(const struct addrinfo *address)
 {
@@ -165,7 +181,8 @@ bool metrics_open(const char *address)
         fd = listen_on(each);
     int port = fd < 0 ? fd : port_of(fd);
     if (port >= 0)
-        server = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer,
+        server = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_ERROR_LOG, 0,
+                                  NULL, NULL, answer, NULL, MHD_OPTION_EXTERNAL_LOGGER, back_off,
                                   NULL, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT,
                                   MOST_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT, SILENCE_S,
                                   MHD_OPTION_NOTIFY_CONNECTION, keep_room, NULL, MHD_OPTION_END);
@@ -173,7 +190,7 @@ bool metrics_open(const char *address)
         say("metrics are on port %d", port);
     else
         say("--metrics: cannot listen on %s: %s", address, strerror(errno));
-    /* libmicrohttpd may have closed it, but there is no other thread yet to reuse the number. */
+    /* libmicrohttpd may have closed it, but no other thread opens descriptors yet. */
     if (!server && fd >= 0)
         close(fd);
     freeaddrinfo(found);

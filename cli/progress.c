@@ -1,26 +1,24 @@
 #include "progress.h"
 
 #include "cli.h"
+#include "notes.h"
 
 #include <inttypes.h>
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #define FIRST_MS 1000 /* a shorter run shows nothing */
 #define PERIOD_MS 250
 #define DEFAULT_COLUMNS 80
-#define ERASE "\r\033[K"
 
 struct progress {
     uint64_t read_bytes, total_bytes, messages;
 };
-
-static atomic_bool is_shown;
 
 static struct progress measure(const mr_pipeline *pipeline)
 {
@@ -97,10 +95,8 @@ static void show(struct progress progress, double seconds)
     snprintf(line, sizeof line, "millrace: %d%% of %s, %s/s, %s left, %" PRIu64 " messages",
              (int)(100 * done / total), size_words(total).text, size_words(done / seconds).text,
              time_words((uint64_t)(seconds * (total - done) / done)).text, progress.messages);
-    flockfile(stderr);
-    fprintf(stderr, ERASE "%.*s", columns() - 1, line);
-    is_shown = true;
-    funlockfile(stderr);
+    line[MIN((size_t)columns(), sizeof line) - 1] = '\0';
+    notes_show(line);
 }
 
 int progress_wait(mr_pipeline *pipeline)
@@ -109,12 +105,5 @@ int progress_wait(mr_pipeline *pipeline)
     int rc = mr_pipeline_wait(pipeline, is_wanted(pipeline) ? FIRST_MS : MR_FOREVER);
     for (; rc == MR_EAGAIN; rc = mr_pipeline_wait(pipeline, PERIOD_MS))
         show(measure(pipeline), clock_seconds() - start);
-    progress_erase();
     return rc;
-}
-
-void progress_erase(void)
-{
-    if (atomic_exchange(&is_shown, false))
-        (void)!write(STDERR_FILENO, ERASE, sizeof ERASE - 1);
 }

@@ -4,11 +4,7 @@
 
 #include <millrace/millrace.h>
 
-/* As mr_pipeline_wait() without a time-out. The line is gone when it returns. */
+/* As mr_pipeline_wait() without a time-out. The next note erases the line. */
 int progress_wait(mr_pipeline *pipeline);
-
-/* Makes way for other text; hold the lock of stderr until that is written. Safe in a signal
- * handler. */
-void progress_erase(void);
 
 #endif

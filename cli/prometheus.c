@@ -19,6 +19,8 @@ static const struct family of_pipeline[] = {
     {"accepted_total", "Messages accepted.", NULL, {"accepted"}},
     {"verdicts_total", "Accepted messages by their verdict.", "verdict",
      {"passed", "filtered", "dropped", "failed"}},
+    {"lost_total", "Messages lost, as far as they could be counted.", NULL, {"lost"}},
+    {"loss_causes", "Causes of loss so far. With any, the exit status is 1.", NULL, {"loss_causes"}},
     {"launches_total", "Times that the kernels were launched.", NULL, {"launches"}},
     {"resident", "1 while kernels are on the device.", NULL, {"resident"}},
     {"heartbeat_age_seconds", "Time since the producer's kernel was seen to run.", NULL,
@@ -44,6 +46,8 @@ static const struct family of_source[] = {
 static const struct family of_stage[] = {
     {"stage_verdicts_total", "Messages by what a stage did with them.", "verdict",
      {"passed", "filtered", "failed"}},
+    {"stage_reloads_total", "Times that a stage took its files again.", NULL, {"reloads"}},
+    {"stage_reloads_refused_total", "Times that a stage kept its old files.", NULL, {"refused_reloads"}},
     {"stage_resident", "1 while a stage's kernel is on the device.", NULL, {"resident"}},
     {"stage_heartbeat_age_seconds", "Time since a stage's kernel was seen to run.", NULL,
      {"heartbeat_age"}},
@@ -51,7 +55,7 @@ static const struct family of_stage[] = {
 };
 
 static const struct family of_sink[] = {
-    {"sink_sent_total", "Messages handed to a sink's transport.", NULL, {"sent"}},
+    {"sink_sent_total", "Messages handed to a sink's file or peer.", NULL, {"sent"}},
     {"sink_dropped_total", "Messages that a sink did not send.", "cause", {"shed", "lost"}},
     {"sink_losses_total", "Times that a sink lost something, counted or not.", NULL, {"losses"}},
     {"sink_peers", "Peers that a sink has now.", NULL, {"peers"}},

@@ -1,4 +1,5 @@
-/* SIGHUP has every stage reread its files. A thread does that, since a handler cannot. */
+/* SIGHUP reopens the outputs and has every stage reread its files. A thread does that, since a
+ * handler cannot. */
 #include "cli.h"
 
 #include <pthread.h>
@@ -26,7 +27,7 @@ static void *reload_on_signals(void *unused)
             if (mr_stage_update(reloader.pipeline, index++, NULL) < 0)
                 say("%s", mr_last_error());
             else
-                say("%s: updated", spec.text);
+                say("%.*s: updated", name_length(spec.text), spec.text);
         }
     }
     return unused;

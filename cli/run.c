@@ -1,51 +1,10 @@
 #include "cli.h"
 #include "metrics.h"
+#include "notes.h"
 #include "progress.h"
 
-#include <errno.h>
 #include <signal.h>
-#include <stdatomic.h>
-#include <time.h>
 #include <unistd.h>
-
-/* timeout(1) signals its child and then its group. That is one request, not two. */
-#define ECHO_NS 20000000
-
-static mr_pipeline *_Atomic running;
-static _Atomic int64_t first_signal_ns;
-static atomic_int first_signal;
-
-static void on_signal(int number)
-{
-    static const char note[] = "millrace: draining; a second signal aborts\n";
-    mr_pipeline *pipeline = running;
-    if (!pipeline)
-        return;
-    int saved_errno = errno;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    int64_t now_ns = now.tv_sec * INT64_C(1000000000) + now.tv_nsec, never = 0;
-    if (atomic_compare_exchange_strong(&first_signal_ns, &never, now_ns)) {
-        first_signal = number;
-        mr_pipeline_stop(pipeline, MR_DRAIN);
-        progress_erase();
-        (void)!write(STDERR_FILENO, note, sizeof note - 1);
-    } else if (number != first_signal || now_ns - first_signal_ns > ECHO_NS) {
-        mr_pipeline_stop(pipeline, MR_ABORT);
-    }
-    errno = saved_errno;
-}
-
-static void catch_signals(mr_pipeline *pipeline)
-{
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
-#ifdef __SANITIZE_THREAD__
-    usleep(0); /* TSan can lose a signal that comes during a thread's first blocking call */
-#endif
-    running = pipeline;
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
 
 static void on_note(void *context, const char *note)
 {
@@ -70,6 +29,7 @@ static int assemble(mr_pipeline *pipeline, const struct request *request)
 
 static enum status see_through(mr_pipeline *pipeline, const struct request *request)
 {
+    summary_begin(pipeline, request->summary_path);
     reload_begin(pipeline, request);
     metrics_begin(pipeline);
     say("ready on %s (%s)", mr_pipeline_backend(pipeline), mr_pipeline_backend_detail(pipeline));
@@ -82,33 +42,51 @@ static enum status see_through(mr_pipeline *pipeline, const struct request *requ
     enum status status = summarise(pipeline, *failure ? failure : NULL, request->summary_path);
     struct mr_counters counters = {.struct_size = sizeof counters};
     /* Only the end of the process removes a stage that never returns. */
-    if (*failure && mr_pipeline_counters(pipeline, &counters) == 0 && counters.resident)
+    if (*failure && mr_pipeline_counters(pipeline, &counters) == 0 && counters.resident) {
+        notes_end();
         _exit(status);
+    }
     reload_end();
+    return status;
+}
+
+static enum status run_pipeline(const struct request *request)
+{
+    struct mr_options options = request->options;
+    options.log = on_note;
+    mr_pipeline *pipeline = NULL;
+    enum status status = WRONG_CALL;
+    if (mr_pipeline_create(&pipeline, &options) < 0)
+        goto refuse;
+    if (!check_cpus(options.cpus))
+        goto out;
+    if (assemble(pipeline, request) < 0)
+        goto refuse;
+    stop_begin(pipeline, request);
+    if (mr_pipeline_start(pipeline) < 0)
+        goto refuse;
+    status = see_through(pipeline, request);
+    goto out;
+refuse:
+    say("%s", mr_last_error());
+out:
+    stop_end();
+    metrics_close();
+    mr_pipeline_destroy(pipeline);
     return status;
 }
 
 enum status run(const struct request *request)
 {
-    struct mr_options options = request->options;
-    options.log = on_note;
     reload_prepare();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    if (!check_files(request) || !metrics_open(request->metrics_address))
+    if (!check_order(request) || !check_files(request) || !notes_begin())
         return WRONG_CALL;
-    mr_pipeline *pipeline;
-    int rc = mr_pipeline_create(&pipeline, &options);
-    rc = rc < 0 ? rc : assemble(pipeline, request);
-    if (rc == 0) {
-        catch_signals(pipeline);
-        rc = mr_pipeline_start(pipeline);
-    }
-    if (rc < 0)
-        say("%s", mr_last_error());
-    enum status status = rc < 0 ? WRONG_CALL : see_through(pipeline, request);
-    running = NULL;
-    metrics_close();
-    mr_pipeline_destroy(pipeline);
+    raise_descriptor_limit();
+    enum status status =
+        metrics_open(request->metrics_address) ? run_pipeline(request) : WRONG_CALL;
+    if (!notes_end())
+        _exit(status);
     return status;
 }

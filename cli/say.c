@@ -1,6 +1,6 @@
 /* What the command itself writes, as against the stream's data. */
 #include "cli.h"
-#include "progress.h"
+#include "notes.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -35,12 +35,11 @@ void write_safely(FILE *to, const char *text, size_t size)
 /* It allocates nothing, since the note may be that there is no memory. */
 void say(const char *format, ...)
 {
-    char text[8192], line[SHOWN_BYTES * sizeof text], *end = line;
+    char text[8192], line[SHOWN_BYTES * sizeof text], *end = stpcpy(line, "millrace: ");
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    *line = '\0';
     for (const char *c = text; *c; end += strlen(end)) {
         if (*c == '\n') {
             memcpy(end, "\n  ", sizeof "\n  ");
@@ -49,10 +48,16 @@ void say(const char *format, ...)
             c = spell(c, end);
         }
     }
-    flockfile(stderr);
-    progress_erase();
-    fprintf(stderr, "millrace: %s\n", line);
-    funlockfile(stderr);
+    memcpy(end, "\n", sizeof "\n");
+    notes_put(line);
+}
+
+int name_length(const char *spec)
+{
+    const char *end = spec;
+    for (; *end && *end != ','; end++)
+        end += end[0] == '\\' && end[1] == ',';
+    return (int)(end - spec);
 }
 
 enum status flush_output(void)

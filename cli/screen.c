@@ -134,6 +134,19 @@ static void write_latency(FILE *to, const json_t *before, const json_t *now)
     fputc('\n', to);
 }
 
+static void write_losses(FILE *to, const json_t *losses)
+{
+    for (size_t i = 0; i < json_array_size(losses); i++) {
+        const json_t *loss = json_array_get(losses, i);
+        double count = number_at(loss, "count");
+        fprintf(to, "lost %s: ", count > 0 ? count_words(count).text : "some");
+        write_safely(to, text_at(loss, "spec"), SIZE_MAX);
+        fputs(": ", to);
+        write_safely(to, text_at(loss, "text"), SIZE_MAX);
+        fputc('\n', to);
+    }
+}
+
 void write_screen(FILE *to, const json_t *before, const json_t *now)
 {
     double seconds = number_at(now, "clock") - number_at(before, "clock");
@@ -143,9 +156,10 @@ void write_screen(FILE *to, const json_t *before, const json_t *now)
         fprintf(to, " for %s", seconds_words(number_at(now, "stalled_for")).text);
     fputs(" on ", to);
     write_safely(to, text_at(now, "backend"), SIZE_MAX);
-    fprintf(to, "; launches %s, stalls %s, pinned %.0f MiB\nbottleneck: ",
+    fprintf(to, "; launches %s, stalls %s, pinned %.0f MiB\n",
             count_words(number_at(now, "launches")).text,
             count_words(number_at(now, "stalls")).text, number_at(now, "pinned_bytes") / (1 << 20));
+    fputs(strcmp(text_at(now, "state"), "degraded") == 0 ? "cause: " : "bottleneck: ", to);
     write_safely(to, text_at(json_object_get(now, "bottleneck"), "text"), SIZE_MAX);
     fprintf(
         to, "\naccepted %s: passed %s, filtered %s, dropped %s, failed %s\n",
@@ -153,6 +167,7 @@ void write_screen(FILE *to, const json_t *before, const json_t *now)
         count_words(number_at(now, "filtered")).text, count_words(number_at(now, "dropped")).text,
         count_words(number_at(now, "failed")).text);
     write_latency(to, before, now);
+    write_losses(to, json_object_get(now, "losses"));
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
         write_table(to, &tables[i], before, now, seconds);
 }

@@ -18,7 +18,7 @@ static json_t *list_sources(const mr_pipeline *pipeline)
     json_t *sources = json_array();
     struct mr_source_counters source = {.struct_size = sizeof source};
     for (unsigned i = 0; mr_source_counters(pipeline, i, &source) == 0; i++) {
-        json_t *entry = add_entry(sources, source.name);
+        json_t *entry = add_named_entry(sources, source.name);
         put_count(entry, "accepted", source.accepted);
         put_count(entry, "refused", source.refused);
         put_count(entry, "shed", source.shed);
@@ -38,10 +38,12 @@ static json_t *list_stages(const mr_pipeline *pipeline)
     json_t *stages = json_array();
     struct mr_stage_counters stage = {.struct_size = sizeof stage};
     for (unsigned i = 0; mr_stage_counters(pipeline, i, &stage) == 0; i++) {
-        json_t *entry = add_entry(stages, stage.name);
+        json_t *entry = add_named_entry(stages, stage.name);
         put_count(entry, "passed", stage.passed);
         put_count(entry, "filtered", stage.filtered);
         put_count(entry, "failed", stage.failed);
+        put_count(entry, "reloads", stage.updates);
+        put_count(entry, "refused_reloads", stage.refused_updates);
         put_count(entry, "resident", stage.resident);
         put_seconds(entry, "heartbeat_age", stage.heartbeat_age_ns);
     }
@@ -53,7 +55,7 @@ static json_t *list_sinks(const mr_pipeline *pipeline)
     json_t *sinks = json_array();
     struct mr_sink_counters sink = {.struct_size = sizeof sink};
     for (unsigned i = 0; mr_sink_counters(pipeline, i, &sink) == 0; i++) {
-        json_t *entry = add_entry(sinks, sink.name);
+        json_t *entry = add_named_entry(sinks, sink.name);
         put_count(entry, "sent", sink.sent);
         put_count(entry, "shed", sink.dropped - sink.lost);
         put_count(entry, "lost", sink.lost);
@@ -74,6 +76,17 @@ static void put_latency(json_t *status, const mr_pipeline *pipeline)
         json_array_append_new(buckets, json_integer((json_int_t)latency.buckets[i]));
     json_object_set_new(status, "latency_buckets", buckets);
     put_seconds(status, "latency_sum", latency.sum_ns);
+}
+
+static void put_losses(json_t *status, mr_pipeline *pipeline)
+{
+    json_t *losses = list_losses(pipeline);
+    uint64_t lost = 0;
+    for (size_t i = 0; i < json_array_size(losses); i++)
+        lost += (uint64_t)json_integer_value(json_object_get(json_array_get(losses, i), "count"));
+    put_count(status, "lost", lost);
+    put_count(status, "loss_causes", json_array_size(losses));
+    json_object_set_new(status, "losses", losses);
 }
 
 static void put_health(json_t *status, mr_pipeline *pipeline)
@@ -111,7 +124,7 @@ json_t *take_status(mr_pipeline *pipeline)
     json_object_set_new(status, "sources", list_sources(pipeline));
     json_object_set_new(status, "stages", list_stages(pipeline));
     json_object_set_new(status, "sinks", list_sinks(pipeline));
-    json_object_set_new(status, "losses", list_losses(pipeline));
+    put_losses(status, pipeline);
     if (!json_lacked_memory())
         return status;
     json_decref(status);

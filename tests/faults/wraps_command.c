@@ -10,6 +10,7 @@
 /* clang-format off */
 WRAP_CALL(isatty, int, (int a), (a), 0, EIO)
 WRAP_CALL(tcgetpgrp, pid_t, (int a), (a), -1, EIO)
+WRAP_CALL(setrlimit, int, (int a, void *b), (a, b), -1, EPERM)
 WRAP_CALL(sd_notify, int, (int a, void *b), (a, b), -ENOBUFS, ENOBUFS)
 WRAP_CALL(sd_watchdog_enabled, int, (int a, void *b), (a, b), -EINVAL, EINVAL)
 WRAP_CALL(MHD_create_response_from_buffer, void *, (size_t a, void *b, int c), (a, b, c), NULL, ENOMEM)
