@@ -32,7 +32,6 @@ static void put_stages(json_t *summary, const mr_pipeline *pipeline)
     for (unsigned i = 0; mr_stage_counters(pipeline, i, &stage) == 0; i++) {
         json_t *entry = add_named_entry(stages, stage.name);
         put_count(entry, "left_over", stage.left_over);
-        put_count(entry, "refused_reloads", stage.refused_updates);
     }
     json_object_set_new(summary, "stages", stages);
 }

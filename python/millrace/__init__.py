@@ -8,14 +8,16 @@ with millrace.Pipeline() as pipeline:
 
 from . import _native
 from ._batch import Batch
-from ._counters import Counters, SinkCounters, SourceCounters, StageCounters
+from ._counters import Counters, Loss, SinkCounters, SourceCounters, StageCounters
 from ._device_reader import DeviceReader
 from ._errors import (
     ClosedError,
     DeadlineError,
     DeviceError,
     Error,
+    FailedError,
     InvalidError,
+    LostError,
     OutOfMemoryError,
     StateError,
     TimedOutError,
@@ -37,7 +39,10 @@ __all__ = [
     "DeviceError",
     "DeviceReader",
     "Error",
+    "FailedError",
     "InvalidError",
+    "Loss",
+    "LostError",
     "Message",
     "OutOfMemoryError",
     "Pipeline",

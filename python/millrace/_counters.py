@@ -18,6 +18,10 @@ class SourceCounters:
     in_stages: int = 0  # messages in its ring now that have no verdict
     in_sinks: int = 0  # and those that have one, but that some sink has not released
     fill: float = 0  # of its ring, from 0 to 1
+    losses: int = 0  # times that it lost something, whether or not that could be counted
+    peers: int = 0  # connected now
+    is_finite: bool = False  # it reads regular files, and so ends by itself
+    has_ended: bool = False  # a source from a spec reads no more
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +32,9 @@ class StageCounters:
     failed: int
     resident: bool
     heartbeat_age_ns: int
+    updates: int = 0
+    refused_updates: int = 0
+    left_over: int = 0  # at the end: samples that it took in, and that are in no output
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +45,22 @@ class SinkCounters:
     lost: int  # those of the dropped that its full= policy did not allow
     backlog: int = 0  # finished inputs that it has not released
     takes_dead_letters: bool = False
+    losses: int = 0  # times that it lost something, whether or not that could be counted
+    peers: int = 0  # connected now
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """One cause of loss."""
+
+    name: str  # a kind and argument, or "the stages"
+    count: int  # messages, as far as they could be counted
+    times: int  # that it has happened
+    text: str  # what happened the first time
+
+    def __str__(self) -> str:
+        amount = f"lost {self.count}: " if self.count else ""
+        return f"{self.name}: {amount}{self.text}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +81,11 @@ class Counters:
     stages: tuple[StageCounters, ...] = ()
     latency_buckets: tuple[int, ...] = ()  # number i counts samples of up to 2**i microseconds
     attached: int = 0  # clients of its shm server now
+    losses: tuple[Loss, ...] = ()
+
+
+def take_losses(handle: Handle) -> tuple[Loss, ...]:
+    return tuple(Loss(*row) for row in handle.losses())
 
 
 def take_counters(handle: Handle) -> Counters:
@@ -65,7 +93,13 @@ def take_counters(handle: Handle) -> Counters:
     return Counters(
         tuple(SourceCounters(*row) for row in sources),
         tuple(SinkCounters(*row) for row in sinks),
-        *(*whole, tuple(StageCounters(*row) for row in stages), buckets, attached),
+        *(
+            *whole,
+            tuple(StageCounters(*row) for row in stages),
+            buckets,
+            attached,
+            take_losses(handle),
+        ),
     )
 
 

@@ -21,7 +21,7 @@ class DeviceReader:
     def __init__(self, handle: Handle, watch: Watch, form: Form, max_messages: int) -> None:
         self._handle, self._watch = handle, watch
         self._form, self._max_messages = form, max_messages
-        self._end = End(handle.open_end(_ON_DEVICE))
+        self._end = End(handle.open_reader(_ON_DEVICE))
         backend, _, index = handle.backend()
         self._device = (CUDA[0], index) if backend == "cuda" else CPU
         self._passed: dict[int, int] = {}  # for each source, its inputs up to the latest batch
@@ -48,9 +48,10 @@ class DeviceReader:
         try:
             loan = self._handle.borrow(self._end.name, capacity, wait_ms)
         except Error as error:
-            self._watch.has_raised(error)
+            self._watch.read_has_raised(error)
             raise
         if loan is None:
+            self._watch.reader_has_caught_up()
             return None
         count, _, _, _, source, last_sequence = loan.layout()
         self._passed[source] = last_sequence + 1
@@ -66,9 +67,6 @@ class DeviceReader:
         if batch is None:
             self._caught_up = count_decided(now)
         return batch
-
-    def _discard(self) -> bool:
-        return self._handle.borrow(self._end.name, self._max_messages, 0) is not None
 
     def _is_stalled(self) -> None:
         """A loop's one batch is no obstacle, unless filtered messages pile up behind it."""

@@ -41,6 +41,14 @@ class DeadlineError(Error):
     """A stop or a pause did not finish by its deadline."""
 
 
+class LostError(Error):
+    """The run lost something, or cut it short. Counters.losses has the list."""
+
+
+class FailedError(LostError):
+    """A message failed in a stage, and the program reads neither verdicts nor dead letters."""
+
+
 _TYPES: dict[int, type[Error]] = {
     -1: InvalidError,
     -2: OutOfMemoryError,
@@ -51,6 +59,7 @@ _TYPES: dict[int, type[Error]] = {
     -7: TransportError,
     -8: DeviceError,
     -9: DeadlineError,
+    -10: LostError,
 }
 
 

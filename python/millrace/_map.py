@@ -1,24 +1,28 @@
 """Writes and reads on one thread, without ever blocking on either alone."""
 
+import contextlib
 import math
 import threading
 from collections.abc import Iterator
 
-from ._errors import ClosedError, StateError
+from ._errors import ClosedError, Error, FailedError, LostError, StateError
 from ._reader import Message, Reader, Status
 from ._waiting import block
+from ._watch import SKIP_ADVICE, Watch
 from ._writer import Burst, Writer
+
+_END_WAIT_MS = 1000  # for a run that has failed to end, and say why
 
 
 class Mapper:
     """A writer, and a reader that gets the verdicts too, which tell when a call is done."""
 
-    def __init__(self, writer: Writer, reader: Reader) -> None:
-        self.writer, self._reader = writer, reader
+    def __init__(self, writer: Writer, reader: Reader, watch: Watch) -> None:
+        self.writer, self._reader, self._watch = writer, reader, watch
         self._in_use = threading.Lock()
         self._decided = 0  # inputs whose verdicts are awaited no more
 
-    def run(self, bursts: Iterator[Burst], close: bool) -> Iterator[Message]:
+    def run(self, bursts: Iterator[Burst], close: bool, skips: bool) -> Iterator[Message]:
         if not self._in_use.acquire(blocking=False):
             raise StateError("another map() of this pipeline is unfinished")
         try:
@@ -27,10 +31,26 @@ class Mapper:
             for message in self._results(bursts, close):
                 if message.status is not Status.OUTPUT:
                     self._decided = max(self._decided, message.sequence + 1)
-                elif message.sequence >= first:
+                if message.sequence < first:
+                    continue
+                if message.status is Status.OUTPUT:
                     yield message
+                elif message.status is Status.FAILED and not skips:
+                    index = message.sequence - first
+                    raise FailedError(f"message {index} failed in a stage; {SKIP_ADVICE}")
+                elif message.status is Status.DROPPED and not self._watch.has_asked_for_drops:
+                    self._raise_for_drop(message.sequence - first)
         finally:
             self._in_use.release()
+
+    def _raise_for_drop(self, index: int) -> None:
+        try:
+            with contextlib.suppress(LostError):
+                self._watch.handle.wait(_END_WAIT_MS)
+        except Error as error:
+            self._watch.has_raised(error)
+            raise
+        raise LostError(f"message {index} was dropped before the stages had finished it")
 
     def _results(self, bursts: Iterator[Burst], close: bool) -> Iterator[Message]:
         try:

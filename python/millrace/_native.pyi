@@ -2,6 +2,9 @@ from collections.abc import Callable
 from typing import Any, Literal, final
 
 def version() -> str: ...
+def fail_at_exit() -> None:
+    """Has the process exit with status 1, once the interpreter has ended."""
+
 def flatten(buffer: object, /) -> bytes | memoryview:
     """The buffer's bytes in C order, which are a copy only if they have to be."""
 @final
@@ -34,16 +37,22 @@ class Handle:
         spec: bytes,
         /,
     ) -> None: ...
-    def open_end(self, what: int, /) -> int:
-        """Takes a set of mr_read, or 0 for a writer. Its descriptor names the end from then on."""
+    def open_writer(self, element: str | None, sample_rate: float, packets: bool, /) -> int:
+        """Its descriptor names the end from then on."""
+
+    def open_reader(self, what: int, /) -> int:
+        """The same, for a set of mr_read."""
 
     def start(self) -> None: ...
     def update(self, index: int, spec: bytes = ..., /) -> None: ...
-    def order(self, order: Literal["pause", "resume", "cancel", "drain", "abort"], /) -> None: ...
+    def order(
+        self, order: Literal["pause", "resume", "cancel", "reopen", "drain", "abort"], /
+    ) -> None: ...
     def wait(self, timeout_ms: int, /) -> bool: ...
     def counters(self) -> tuple[Any, Any, Any, Any, Any, int]:
         """Counters' fields; those of each source, sink and stage; the latency; the attached."""
 
+    def losses(self) -> list[tuple[str, int, int, str]]: ...
     def write(
         self,
         end: int,

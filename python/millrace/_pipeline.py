@@ -1,26 +1,34 @@
 """A pipeline: setting it up, steering it and ending it."""
 
 import contextlib
-import math
 import os
 import socket
+import sys
 from collections.abc import Iterable, Iterator
-from typing import Literal, Self
+from typing import Literal, Self, TypeAlias
 
 from ._batch import Shape, make_form
 from ._counters import Counters
 from ._device_reader import DeviceReader
-from ._errors import ClosedError, Error, InvalidError, StateError
+from ._errors import Error, InvalidError, StateError
 from ._map import Mapper
 from ._native import Handle
 from ._notes import NoteThread, log
 from ._reader import Message, Reader
+from ._run import Ending, Run, draining_at_sigterm
 from ._waiting import block, deadline_after, suspend
-from ._watch import Watch
 from ._writer import Inputs, Numbers, Writer, bursts
 
 _OUTPUTS, _VERDICTS, _DEAD_LETTERS = 1, 2, 8  # of mr_read
 _MOST_IN_A_BATCH = 1 << 20
+
+Errors: TypeAlias = Literal["raise", "skip"]
+
+
+def _skips(errors: Errors) -> bool:
+    if errors not in ("raise", "skip"):
+        raise InvalidError(f"errors: {errors!r} is not one of raise|skip")
+    return errors == "skip"
 
 
 def _time(value: float | str | None) -> str | None:
@@ -40,7 +48,7 @@ class Pipeline:
 
     The options are the command's flags. A time is seconds or text such as "10ms" or "off", and a
     size is bytes or text such as "64MiB". Set a pipeline up from one thread. After that, any thread
-    may call anything.
+    may call anything. With errors="skip", a message that fails in a stage raises nothing.
     """
 
     def __init__(
@@ -58,7 +66,9 @@ class Pipeline:
         cpu_width: int | None = None,
         device: int | str | Iterable[int | str] | None = None,
         attach: str | None = None,
+        errors: Errors = "raise",
     ) -> None:
+        skips_failures = _skips(errors)
         options = {
             "backend": backend,
             "lease": _time(lease),
@@ -75,15 +85,15 @@ class Pipeline:
         }
         given = tuple((name, str(value)) for name, value in options.items() if value is not None)
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._notes = NoteThread(ours)
-        self._notes.start()
+        notes = NoteThread(ours)
+        notes.start()
         with theirs:
             self._handle = Handle(given, theirs.fileno())
         self._backend, self._backend_detail, _ = self._handle.backend()
-        self._watch = Watch(self._handle)
-        self._readers: list[Reader | DeviceReader] = []
-        self._has_branches = self._is_draining = False
+        self._run = Run(self._handle, notes, skips_failures)
+        self._has_branches = False
         self._mapper: Mapper | None = None
+        self._mapped_format: tuple[str | None, float, bool] | None = None
 
     @property
     def backend(self) -> str:
@@ -97,14 +107,14 @@ class Pipeline:
 
     def counters(self) -> Counters:
         """The counts now, or the last ones after a close."""
-        return self._watch.counters()
+        return self._run.counters()
 
     # ---- Setting up ----
 
     def add_source(self, spec: str) -> None:
         """Adds a source, such as "pull:tcp://127.0.0.1:5555,bind". Sources merge."""
         self._handle.add("source", os.fsencode(spec))
-        self._watch.has_sources = True
+        self._run.has_sources = True
 
     def add_stage(self, spec: str) -> None:
         """Adds a stage, such as "match:patterns.txt" or one from custom(). Stages run in order."""
@@ -113,17 +123,17 @@ class Pipeline:
     def add_sink(self, spec: str) -> None:
         """Adds a sink, such as "lines:out.txt". Every sink gets every result."""
         self._handle.add("sink", os.fsencode(spec))
-        self._watch.has_sinks = True
+        self._run.has_sinks = True
 
     def add_dead_letter_sink(self, spec: str) -> None:
         """Adds a sink for the messages that fail or are dropped, as they were written."""
         self._handle.add("dead letters", os.fsencode(spec))
-        self._watch.has_sinks = True
+        self._run.has_sinks = self._run.has_dead_letters = True
 
     def add_server(self, spec: str) -> None:
         """Adds a server, such as "router:tcp://127.0.0.1:5555,bind", which answers its askers."""
         self._handle.add("server", os.fsencode(spec))
-        self._watch.has_sources = self._watch.has_sinks = True
+        self._run.has_sources = self._run.has_sinks = self._run.has_servers = True
 
     def add_branch(self, test: str) -> None:
         """Begins a branch, to which the stages, sinks and readers that follow belong.
@@ -133,9 +143,16 @@ class Pipeline:
         self._handle.add("branch", os.fsencode(test))
         self._has_branches = True
 
-    def open_writer(self) -> Writer:
-        """Adds a source that the program feeds."""
-        return Writer(self._handle, self._watch)
+    def open_writer(
+        self, *, element: str | None = None, sample_rate: float = 0, packets: bool = False
+    ) -> Writer:
+        """Adds a source that the program feeds.
+
+        `element`, such as "f32" or "ci16", and `sample_rate` tell the stages and sinks what its
+        samples are. `packets` says that its tags describe packets, as a capture's do.
+        """
+        end = self._handle.open_writer(element, sample_rate, packets)
+        return Writer(self._handle, self._run, end)
 
     def open_reader(self, *, outputs: bool = True, verdicts: bool = False) -> Reader:
         """Adds a sink that the program drains. One that is not read holds the sources back.
@@ -145,14 +162,12 @@ class Pipeline:
         if not outputs and not verdicts:
             raise InvalidError("a reader needs outputs, verdicts or both")
         what = (_OUTPUTS if outputs else 0) | (_VERDICTS if verdicts else 0)
-        reader = Reader(self._handle, self._watch, what)
-        self._readers.append(reader)
-        return reader
+        return Reader(self._handle, self._run, what)
 
     def open_dead_letter_reader(self) -> Reader:
         """Adds a reader of the messages that fail or are dropped, as they were written."""
-        reader = Reader(self._handle, self._watch, _DEAD_LETTERS)
-        self._readers.append(reader)
+        reader = Reader(self._handle, self._run, _DEAD_LETTERS)
+        self._run.has_dead_letters = True
         return reader
 
     def open_device_reader(
@@ -164,9 +179,7 @@ class Pipeline:
         """
         if not 1 <= max_messages <= _MOST_IN_A_BATCH:
             raise InvalidError(f"max_messages: {max_messages} is outside 1 to {_MOST_IN_A_BATCH}")
-        reader = DeviceReader(self._handle, self._watch, make_form(dtype, shape), max_messages)
-        self._readers.append(reader)
-        return reader
+        return DeviceReader(self._handle, self._run, make_form(dtype, shape), max_messages)
 
     def start(self) -> None:
         """Launches the kernels, unless that is done. The first write, read or wait does so too."""
@@ -175,21 +188,38 @@ class Pipeline:
     # ---- Streaming ----
 
     def map(
-        self, messages: Inputs, *, tags: Numbers = None, close: bool = False
+        self,
+        messages: Inputs,
+        *,
+        tags: Numbers = None,
+        close: bool = False,
+        errors: Errors | None = None,
+        element: str | None = None,
+        sample_rate: float = 0,
+        packets: bool = False,
     ) -> Iterator[Message]:
         """Writes `messages`, as Writer.write() does, and yields their outputs meanwhile.
 
         It brings its own writer and reader, and may be called again. With `close` it ends the
-        stream, and also yields what the stages flush then.
+        stream, and also yields what the stages flush then. It raises FailedError in the place of a
+        message that failed, unless `errors`, or else the pipeline's, is "skip". The last three are
+        open_writer()'s, and the first call sets them.
         """
+        skips = self._run.skips_failures or self._run.has_dead_letters
+        if errors is not None:
+            skips = _skips(errors)
         if self._mapper is None:
-            if self._readers or self._has_branches or self.counters().sources:
+            if self._run.last_read or self._has_branches or self.counters().sources:
                 raise StateError(
                     "map() needs a pipeline with no source, writer, reader or branch; "
                     "with those, use a writer and a reader"
                 )
-            self._mapper = Mapper(self.open_writer(), self.open_reader(verdicts=True))
-        return self._mapper.run(bursts(self._mapper.writer, messages, tags, None), close)
+            writer = self.open_writer(element=element, sample_rate=sample_rate, packets=packets)
+            self._mapper = Mapper(writer, self.open_reader(verdicts=True), self._run)
+            self._mapped_format = element, sample_rate, packets
+        elif (element, sample_rate, packets) not in (self._mapped_format, (None, 0, False)):
+            raise StateError("the first map() has set the element, the sample rate and packets")
+        return self._mapper.run(bursts(self._mapper.writer, messages, tags, None), close, skips)
 
     def update_stage(self, index: int, spec: str | None = None) -> None:
         """Gives a stage a new spec while it streams, or has it reread its files.
@@ -205,7 +235,12 @@ class Pipeline:
 
     def cancel(self) -> None:
         """Drops the messages accepted so far that a stage has not finished, and goes on."""
+        self._run.has_asked_for_drops = True
         self._handle.order("cancel")
+
+    def reopen(self) -> None:
+        """Has each file sink open its path again, as after log rotation."""
+        self._handle.order("reopen")
 
     def pause(self) -> None:
         """Takes the kernels off the device until resume(). Nothing is lost."""
@@ -220,98 +255,76 @@ class Pipeline:
     def stop(self, *, abort: bool = False) -> None:
         """Asks for the end, and returns at once. All that was accepted is finished, unless `abort`
         has it counted as dropped."""
-        self._watch.is_stopping = True
-        with contextlib.suppress(ClosedError):
-            self._handle.order("abort" if abort else "drain")
-
-    def _has_ended(self, wait_ms: int) -> bool | None:
-        try:
-            return self._handle.wait(wait_ms) or None
-        except ClosedError:
-            return True
-        except Error as error:
-            self._watch.has_raised(error)
-            raise
+        self._run.stop(abort)
 
     def wait(self, timeout: float | None = None) -> None:
-        """Waits until every source has ended or a stop is done, and raises the run's first failure.
+        """Waits until every source has ended or a stop is done. Meanwhile SIGTERM drains the run.
 
-        It waits for sinks but not for readers, which may collect what is left afterwards.
+        It raises the run's first failure, or LostError. It waits for sinks but not for readers,
+        which may collect what is left afterwards.
         """
         excuse = "the pipeline is still running"
-        block(self._has_ended, (), deadline_after(timeout), excuse, self._watch.end_is_awaited)
+        deadline = deadline_after(timeout)
+        with draining_at_sigterm(self._run):
+            block(self._run.has_ended, (), deadline, excuse, self._run.end_is_awaited)
 
     async def wait_async(self) -> None:
         """wait() for asyncio."""
-        await suspend(self._has_ended, None, lambda: None)
+        with draining_at_sigterm(self._run):
+            await suspend(self._run.has_ended, None, lambda: None)
 
     def close(self, *, abort: bool = False) -> None:
-        """Stops the pipeline, waits for its sinks, and frees it. Readers get no more.
+        """Reads files to their ends, drains the rest into the sinks, and frees the pipeline.
 
-        It raises the run's failure, unless that has been raised already or `abort` is given.
+        Readers get no more. While an exception is being handled, files are drained too. It raises
+        the run's failure or losses, unless they have been raised already or `abort` is given.
         """
-        with self._closing(abort) as must_wait:
-            if must_wait:
-                block(self._has_settled, (), math.inf, "", lambda: None)
+        self._run.close(Ending.ABORT if abort else _ending_for(sys.exception()))
 
     async def close_async(self, *, abort: bool = False) -> None:
         """close() for asyncio."""
-        with self._closing(abort) as must_wait:
-            if must_wait:
-                await suspend(self._has_settled, None, lambda: None)
+        await self._run.close_async(Ending.ABORT if abort else _ending_for(sys.exception()))
 
-    @contextlib.contextmanager
-    def _closing(self, abort: bool) -> Iterator[bool]:
-        state = self._handle.state()
-        if state == "inherited":
-            yield False
-            return
-        is_quiet = abort or self._watch.has_told_failure
-        try:
-            self._watch.is_closing = True
-            # With no sink, nothing is left to finish the messages for.
-            self._is_draining = self._watch.has_sinks and not abort
-            if state == "started":
-                self.stop(abort=not self._is_draining)
-            yield state == "started"
-        except Error:
-            if not is_quiet:
-                raise
-        finally:
-            self._watch.keep_counters()
-            self._handle.close()
-            self._notes.finish()
-
-    def _has_settled(self, wait_ms: int) -> bool | None:
-        """A drain cannot finish behind a reader that nobody reads any more."""
-        readers = self._readers if self._is_draining else []
-        for reader in readers:
-            with contextlib.suppress(Error):
-                while reader._discard():
-                    wait_ms = 0
-        return self._has_ended(min(wait_ms, 1) if readers else wait_ms)
+    def _start_if_due(self, ending: Ending) -> None:
+        """A block that sets up a job from files to sinks has asked for it to be done."""
+        is_due = ending is Ending.FINISH and self._handle.state() == "configuring"
+        if is_due and not self._run.is_stopping and self._run.has_files_to_finish():
+            self.start()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with _yielding_to(kind):
-            self.close()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        ending = _ending_for(error)
+        with _yielding_to(ending):
+            try:
+                self._start_if_due(ending)
+            finally:
+                self._run.close(ending)
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with _yielding_to(kind):
-            await self.close_async()
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        ending = _ending_for(error)
+        with _yielding_to(ending):
+            try:
+                self._start_if_due(ending)
+            finally:
+                await self._run.close_async(ending)
+
+
+def _ending_for(error: BaseException | None) -> Ending:
+    is_normal = error is None or (isinstance(error, SystemExit) and not error.code)
+    return Ending.FINISH if is_normal else Ending.DRAIN
 
 
 @contextlib.contextmanager
-def _yielding_to(kind: type[BaseException] | None) -> Iterator[None]:
+def _yielding_to(ending: Ending) -> Iterator[None]:
     """Logs a failure to close, where raising it would hide the exception that is on its way."""
     try:
         yield
     except Error as error:
-        if kind is None:
+        if ending is Ending.FINISH:
             raise
         log.error("%s", error)

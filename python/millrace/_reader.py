@@ -51,7 +51,7 @@ class Reader:
 
     def __init__(self, handle: Handle, watch: Watch, what: int) -> None:
         self._handle, self._watch = handle, watch
-        self._end = End(handle.open_end(what))
+        self._end = End(handle.open_reader(what))
         self._queue: deque[Any] = deque()  # copied out already
         self._waiters: list[None] = []
         watch.last_read[self._end.name] = time.monotonic()
@@ -73,15 +73,17 @@ class Reader:
             self._handle.read(self._end.name, self._queue.append, len(self._waiters) > 1, wait_ms)
         except Error as error:
             if not self._queue:  # or another thread has just filled it
-                self._watch.has_raised(error)
+                self._watch.read_has_raised(error)
                 raise
-        return self._pop()
-
-    def _discard(self) -> bool:
-        return self._handle.read(self._end.name, [].append, False, 0) > 0
+        if (message := self._pop()) is None:
+            self._watch.reader_has_caught_up()
+        return message
 
     def read(self, timeout: float | None = None) -> Message:
-        """Gives the next result. At the end it raises ClosedError, or the failure of the run."""
+        """Gives the next result. At the end it raises ClosedError, or the failure of the run.
+
+        It raises FailedError once it has caught up, if messages have failed since it last did.
+        """
         if message := self._pop():
             return message
         deadline = deadline_after(timeout)

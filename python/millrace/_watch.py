@@ -1,4 +1,4 @@
-"""What a pipeline's ends know of each other, which explains waits that would never end."""
+"""What a pipeline's ends share: the losses to tell of, and why a wait would never end."""
 
 import contextlib
 import sys
@@ -6,12 +6,14 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from ._counters import Counters, count_decided, take_counters
-from ._errors import ClosedError, Error, StateError
+from ._counters import Counters, Loss, count_decided, take_counters, take_losses
+from ._errors import ClosedError, Error, FailedError, LostError, StateError
 from ._native import Handle
 from ._notes import NoteThread, log
 from ._waiting import STALL_S
 
+SKIP_ADVICE = 'pass errors="skip" to leave failed messages out'
+_STAGES = "the stages"  # the name of the loss that failed messages are
 _UNREAD = (
     "the pipeline is full of results that nothing reads. Use Pipeline.map(), which writes and "
     "reads together, or read on another thread or task"
@@ -32,21 +34,27 @@ def _is_only_thread() -> bool:
     return sys._current_frames().keys() <= {threading.get_ident(), *ours}
 
 
-@dataclass
+@dataclass(eq=False)
 class Watch:
     """What a pipeline is made of. Ends go by their names, so that this keeps none alive."""
 
     handle: Handle
+    skips_failures: bool
     has_sources: bool = False
+    has_servers: bool = False
+    has_dead_letters: bool = False
     has_sinks: bool = False
     is_stopping: bool = False
     is_closing: bool = False
+    has_asked_for_drops: bool = False  # by a cancel or an abort
     has_told_failure: bool = False
     open_writers: set[int] = field(default_factory=set)
     last_read: dict[int, float] = field(default_factory=dict)  # for each reader of either kind
     device_readers: list[int] = field(default_factory=list)
     _said: set[str] = field(default_factory=set)
     _last_counters: Counters | None = None
+    _told: set[Loss] = field(default_factory=set)
+    _losses_at_abort: tuple[Loss, ...] | None = None
 
     def counters(self) -> Counters:
         try:
@@ -68,6 +76,38 @@ class Watch:
 
     def has_raised(self, error: Error) -> None:
         self.has_told_failure |= not isinstance(error, ClosedError)
+
+    # ---- Losses ----
+
+    def begin_abort(self) -> None:
+        """What an abort cuts short is what the program has asked for."""
+        self.has_asked_for_drops = True
+        if self._losses_at_abort is None:
+            self._losses_at_abort = take_losses(self.handle)
+
+    def raise_losses(self, *, only_failures: bool = False) -> None:
+        """Raises those that the program has not been told of."""
+        known = self._losses_at_abort
+        if known is None:
+            known = take_losses(self.handle)
+        news = [loss for loss in known if loss not in self._told]
+        failures = [loss for loss in news if loss.name == _STAGES and not self.skips_failures]
+        others = [loss for loss in news if loss.name != _STAGES and not only_failures]
+        self._told.update(others, failures)
+        if others:
+            raise LostError("; ".join(map(str, others + failures)))
+        if failures:
+            raise FailedError(f"{failures[0]}; {SKIP_ADVICE}")
+
+    def reader_has_caught_up(self) -> None:
+        """The outputs of the messages before a failed one have been given out by now."""
+        with contextlib.suppress(ClosedError):
+            self.raise_losses(only_failures=True)
+
+    def read_has_raised(self, error: Error) -> None:
+        self.has_raised(error)
+        if isinstance(error, ClosedError):
+            self.reader_has_caught_up()
 
     # ---- Long waits ----
 

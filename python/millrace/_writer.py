@@ -109,9 +109,9 @@ class Writer:
     A message is any buffer, or a list or tuple of buffers for one of several parts. It is copied.
     """
 
-    def __init__(self, handle: Handle, watch: Watch) -> None:
+    def __init__(self, handle: Handle, watch: Watch, end: int) -> None:
         self._handle, self._watch = handle, watch
-        self._end = End(handle.open_end(0))
+        self._end = End(end)
         watch.open_writers.add(self._end.name)
         self._source = len(take_counters(handle).sources) - 1
 

@@ -1,6 +1,9 @@
 /* Setting a pipeline up, and steering it. */
 #include "native.h"
 
+#include <millrace/format.h>
+
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,28 +44,31 @@ PyObject *handle_add(PyObject *handle, PyObject *arguments)
     return call_leave(&call, rc, none());
 }
 
-/* `what` is a set of mr_read, or 0 for a writer. Returns the end's descriptor. */
-static int open_end(mr_pipeline *pipeline, unsigned what, struct end *end)
+/* A writer if there is a `format`, or else a reader for `what`. Returns the end's descriptor. */
+static int open_end(mr_pipeline *pipeline, const struct mr_format *format, unsigned what,
+                    struct end *end)
 {
-    int rc = what ? mr_reader_open(pipeline, what, &end->reader)
-                  : mr_writer_open(pipeline, &end->writer);
-    if (rc < 0)
-        return rc;
-    return what ? mr_reader_fd(end->reader) : mr_writer_fd(end->writer);
+    if (!format) {
+        int rc = mr_reader_open(pipeline, what, &end->reader);
+        return rc < 0 ? rc : mr_reader_fd(end->reader);
+    }
+    int rc = mr_writer_open(pipeline, &end->writer);
+    if (rc == 0)
+        rc = mr_writer_set_format(end->writer, format);
+    return rc < 0 ? rc : mr_writer_fd(end->writer);
 }
 
-PyObject *handle_open_end(PyObject *handle, PyObject *arguments)
+static PyObject *add_end(PyObject *handle, const struct mr_format *format, unsigned what)
 {
-    unsigned what;
     struct call call;
     int rc;
-    if (!PyArg_ParseTuple(arguments, "I", &what) || !call_enter(&call, handle))
+    if (!call_enter(&call, handle))
         return NULL;
     struct end *end = calloc(1, sizeof *end);
     if (!end)
         return call_leave(&call, 0, PyErr_NoMemory());
     PyThreadState *thread = begin_control(call.core, &rc);
-    rc = rc < 0 ? rc : open_end(call.core->pipeline, what, end);
+    rc = rc < 0 ? rc : open_end(call.core->pipeline, format, what, end);
     end_control(call.core, thread);
     if (rc < 0) {
         free(end);
@@ -73,6 +79,29 @@ PyObject *handle_open_end(PyObject *handle, PyObject *arguments)
     end->next = call.core->ends;
     call.core->ends = end;
     return call_leave(&call, 0, PyLong_FromLong(rc));
+}
+
+/* The format is checked first, since a writer cannot be taken back. */
+PyObject *handle_open_writer(PyObject *handle, PyObject *arguments)
+{
+    struct mr_format format = {0};
+    const char *element;
+    int has_packets;
+    if (!PyArg_ParseTuple(arguments, "zdp", &element, &format.sample_rate, &has_packets))
+        return NULL;
+    format.element = element ? mr_element_parse(element) : MR_UNTYPED;
+    format.has_packets = has_packets;
+    if (element && format.element == MR_UNTYPED)
+        return raise_error(MR_EINVAL, "element: it is not one of " MR_ELEMENT_NAMES);
+    if (!isfinite(format.sample_rate) || format.sample_rate < 0)
+        return raise_error(MR_EINVAL, "sample_rate: it is samples a second, or 0 for unknown");
+    return add_end(handle, &format, 0);
+}
+
+PyObject *handle_open_reader(PyObject *handle, PyObject *arguments)
+{
+    unsigned what;
+    return PyArg_ParseTuple(arguments, "I", &what) ? add_end(handle, NULL, what) : NULL;
 }
 
 PyObject *handle_start(PyObject *handle, PyObject *unused)
@@ -109,6 +138,8 @@ static int give_order(mr_pipeline *pipeline, const char *order)
         mr_pipeline_resume(pipeline);
     else if (strcmp(order, "cancel") == 0)
         mr_pipeline_cancel(pipeline);
+    else if (strcmp(order, "reopen") == 0)
+        mr_pipeline_reopen(pipeline);
     else
         mr_pipeline_stop(pipeline, strcmp(order, "drain") == 0 ? MR_DRAIN : MR_ABORT);
     return 0;

@@ -38,9 +38,10 @@ static PyObject *list_sources(const struct counts *counts)
     PyObject *rows = PyTuple_New(counts->source_count);
     for (unsigned i = 0; rows && i < counts->source_count; i++) {
         const struct mr_source_counters *c = &counts->sources[i];
-        PyObject *row = Py_BuildValue("NKKKKKKKKKd", decode(c->name), c->accepted, c->refused,
-                                      c->dropped, c->lost, c->read_bytes, c->total_bytes,
-                                      c->overflowed, c->in_stages, c->in_sinks, c->fill);
+        PyObject *row = Py_BuildValue(
+            "NKKKKKKKKKdKKNN", decode(c->name), c->accepted, c->refused, c->dropped, c->lost,
+            c->read_bytes, c->total_bytes, c->overflowed, c->in_stages, c->in_sinks, c->fill,
+            c->losses, c->peers, PyBool_FromLong(c->is_finite), PyBool_FromLong(c->has_ended));
         if (!row || PyTuple_SetItem(rows, i, row) < 0)
             Py_CLEAR(rows);
     }
@@ -52,8 +53,9 @@ static PyObject *list_sinks(const struct counts *counts)
     PyObject *rows = PyTuple_New(counts->sink_count);
     for (unsigned i = 0; rows && i < counts->sink_count; i++) {
         const struct mr_sink_counters *c = &counts->sinks[i];
-        PyObject *row = Py_BuildValue("NKKKKN", decode(c->name), c->sent, c->dropped, c->lost,
-                                      c->backlog, PyBool_FromLong(c->takes_dead_letters != 0));
+        PyObject *row =
+            Py_BuildValue("NKKKKNKK", decode(c->name), c->sent, c->dropped, c->lost, c->backlog,
+                          PyBool_FromLong(c->takes_dead_letters != 0), c->losses, c->peers);
         if (!row || PyTuple_SetItem(rows, i, row) < 0)
             Py_CLEAR(rows);
     }
@@ -65,8 +67,9 @@ static PyObject *list_stages(const struct counts *counts)
     PyObject *rows = PyTuple_New(counts->stage_count);
     for (unsigned i = 0; rows && i < counts->stage_count; i++) {
         const struct mr_stage_counters *c = &counts->stages[i];
-        PyObject *row = Py_BuildValue("NKKKNK", decode(c->name), c->passed, c->filtered, c->failed,
-                                      PyBool_FromLong(c->resident), c->heartbeat_age_ns);
+        PyObject *row = Py_BuildValue("NKKKNKKKK", decode(c->name), c->passed, c->filtered,
+                                      c->failed, PyBool_FromLong(c->resident), c->heartbeat_age_ns,
+                                      c->updates, c->refused_updates, c->left_over);
         if (!row || PyTuple_SetItem(rows, i, row) < 0)
             Py_CLEAR(rows);
     }
@@ -108,4 +111,24 @@ PyObject *handle_counters(PyObject *handle, PyObject *unused)
                                     PyBool_FromLong(c->resident != 0), list_sources(&counts),
                                     list_sinks(&counts), list_stages(&counts),
                                     list_buckets(&counts.latency), c->attached));
+}
+
+PyObject *handle_losses(PyObject *handle, PyObject *unused)
+{
+    (void)unused;
+    struct call call;
+    if (!call_enter(&call, handle))
+        return NULL;
+    PyObject *rows = PyList_New(0);
+    struct mr_loss loss = {.struct_size = sizeof loss};
+    bool is_started = call.core->life == STARTED;
+    for (unsigned i = 0; rows && is_started && mr_pipeline_loss(call.core->pipeline, i, &loss) == 0;
+         i++) {
+        PyObject *row =
+            Py_BuildValue("NKKN", decode(loss.name), loss.count, loss.times, decode(loss.text));
+        if (!row || PyList_Append(rows, row) < 0)
+            Py_CLEAR(rows);
+        Py_XDECREF(row);
+    }
+    return call_leave(&call, 0, rows);
 }

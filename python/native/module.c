@@ -48,7 +48,23 @@ static PyObject *version(PyObject *module, PyObject *unused)
     return decode(mr_version());
 }
 
+static void exit_with_failure(void)
+{
+    exit(EXIT_FAILURE);
+}
+
+/* Python ignores what its exit handlers raise. This one runs last, after its files are flushed. */
+static PyObject *fail_at_exit(PyObject *module, PyObject *unused)
+{
+    static bool is_registered;
+    (void)module, (void)unused;
+    if (!is_registered)
+        is_registered = Py_AtExit(exit_with_failure) == 0;
+    return none();
+}
+
 static PyMethodDef functions[] = {
+    {"fail_at_exit", fail_at_exit, METH_NOARGS, NULL},
     {"flatten", flatten, METH_O, NULL},
     {"version", version, METH_NOARGS, NULL},
     {0},

@@ -95,12 +95,14 @@ PyThreadState *begin_control(struct core *core, int *rc);
 void end_control(struct core *core, PyThreadState *thread);
 
 PyObject *handle_add(PyObject *handle, PyObject *arguments);
-PyObject *handle_open_end(PyObject *handle, PyObject *arguments);
+PyObject *handle_open_writer(PyObject *handle, PyObject *arguments);
+PyObject *handle_open_reader(PyObject *handle, PyObject *arguments);
 PyObject *handle_start(PyObject *handle, PyObject *unused);
 PyObject *handle_update(PyObject *handle, PyObject *arguments);
 PyObject *handle_order(PyObject *handle, PyObject *arguments);
 PyObject *handle_wait(PyObject *handle, PyObject *arguments);
 PyObject *handle_counters(PyObject *handle, PyObject *unused);
+PyObject *handle_losses(PyObject *handle, PyObject *unused);
 
 /* ---- module.c ---- */
 

@@ -123,7 +123,7 @@ def test_the_summary_gives_every_count(start, backend):
         "refused": 0,
         "sources": [{"spec": "lines:-", "accepted": 3, "refused": 0, "dropped": 0, "lost": 0}],
         "sinks": [{"spec": "lines:-", "sent": 1, "dropped": 0, "lost": 0}],
-        "stages": [{"spec": "match:patterns", "left_over": 0, "refused_reloads": 0}],
+        "stages": [{"spec": "match:patterns", "left_over": 0}],
         "losses": [],
         "error": None,
     }

@@ -83,7 +83,9 @@ def test_the_pages_and_top_have_the_counts_and_escape_users_text(counted):
     assert (get(counted, "/")[0], get(counted, "/metrics", "POST")[0]) == (404, 405)
 
     screen = run("top", address(counted), "--once").stdout.decode()
-    assert "accepted 5: passed 2, filtered 3" in screen and "lost 1: lines:-: refused line 1" in screen
+    assert (
+        "accepted 5: passed 2, filtered 3" in screen and "lost 1: lines:-: refused line 1" in screen
+    )
     assert 'lines:a"b\\c\\x0ad\\x1b[31m' in screen and "dead letters: lines:dead" in screen
 
 

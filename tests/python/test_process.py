@@ -50,7 +50,7 @@ def test_an_exit_with_everything_open_logs_its_notes_and_nothing_else():
         capsule = batches.read().__dlpack__()
     """)
     notes = [line for line in done.stderr.splitlines() if "which came too fast" not in line]
-    assert {note.split(": ")[0] for note in notes} == {"match:empty,invert"}
+    assert {note.split(": ")[0] for note in notes} == {"match:empty"}
 
 
 def test_a_forked_child_gets_an_error_and_harms_nothing():
