@@ -47,6 +47,10 @@ or installs a signal handler.
 *mr_writer_open*(), *mr_reader_open*()
 	Add a source that the program feeds, or a sink that it drains.
 
+*mr_writer_set_format*()
+	Says what a writer's messages hold: their element type and sample rate, or
+	that their tags describe packets. See <millrace/format.h>.
+
 ## Running
 
 *mr_pipeline_start*()
@@ -55,6 +59,9 @@ or installs a signal handler.
 *mr_stage_update*()
 	Gives a stage new options and tables while it streams.
 
+*mr_pipeline_reopen*()
+	Has the file sinks open their paths again, after log rotation.
+
 *mr_pipeline_pause*(), *mr_pipeline_resume*()
 	Take the kernels off the device and put them back. Nothing is lost.
 
@@ -62,7 +69,8 @@ or installs a signal handler.
 	Abandons the messages that a stage has not finished, and goes on.
 
 *mr_pipeline_stop*(), *mr_pipeline_wait*()
-	Ask for a drain or an abort, and wait until the pipeline has ended.
+	Ask for a drain or an abort, and wait until the pipeline has ended. The wait
+	returns 0 only if nothing failed and nothing was lost.
 
 ## Writing
 
@@ -89,6 +97,9 @@ or installs a signal handler.
 *mr_reader_release_after*()
 	Gives back results on the device once a CUDA stream has done its work.
 
+*mr_reader_format*()
+	Tells what the outputs hold, after the start.
+
 *mr_reader_fd*()
 	Gives a descriptor to poll for results.
 
@@ -111,6 +122,9 @@ The application's own kernel can send requests, with <millrace/client.h>.
 *mr_pipeline_latency*(), *mr_pipeline_health*()
 	Do the same with a histogram, and with the state, the bottleneck and the
 	cause of a stall.
+
+*mr_pipeline_loss*()
+	Does the same with one cause of loss.
 
 *mr_pipeline_backend*(), *mr_pipeline_backend_detail*()
 	Name the back end, and the device or the reason.
@@ -154,6 +168,9 @@ A call returns zero or a count on success, and a negative error on failure.
 
 *MR_EDEADLINE*
 	A stop or a pause did not finish by its deadline.
+
+*MR_ELOST*
+	The run went to its end, but lost something or cut it short.
 
 # SEE ALSO
 

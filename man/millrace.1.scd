@@ -19,7 +19,9 @@ sink. With no NVIDIA GPU, the same kernels run on host threads.
 
 Standard output carries data only. Standard error gets a line that starts
 "millrace: ready" once the kernels have answered and the sockets are bound, then
-notes, then the counts. The run ends when every source has ended.
+notes, then the counts and any losses. A full standard error holds nothing up.
+The run ends when every source has ended. It raises its soft limit of open files
+to the hard one.
 
 *millrace top* watches a run that has *--metrics*. Every second it shows the
 rates, the rings and the bottleneck. With *--once* it prints one screen.
@@ -42,10 +44,12 @@ Each of these may be repeated. *millrace-spec*(7) describes a _SPEC_.
 
 *--branch* _SPEC_
 	Begins a branch, which has the stages and sinks that follow. A message takes
-	the first branch whose _SPEC_, a stage, passes it.
+	the first branch whose _SPEC_, a stage, passes it. A branch that no message
+	could reach is refused.
 
 *--out* _SPEC_
-	A sink. The default is *lines:-*.
+	A sink. It gets the last stage's outputs, so it may not come between two
+	stages. The default is *lines:-*.
 
 *--serve* _SPEC_
 	A server: a source and a sink in one. There is then no default for either.
@@ -72,11 +76,13 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 	call. It takes one source.
 
 *--summary* _FILE_
-	Writes the final counts as JSON.
+	Writes the final counts and the losses as JSON. An earlier summary there is
+	replaced at the start, by one whose error says that the run has not ended.
 
 *--metrics* _HOST_:_PORT_
 	Serves /metrics for Prometheus, /healthz and /status over HTTP, to anyone who
-	can connect.
+	can connect. They show no spec's options. /healthz gives 503 during a stall,
+	and for 10 s after a loss.
 
 *--lease* _TIME_|off
 	The longest life of one launch (off).
@@ -100,7 +106,8 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 	Blocks for each stage (sized from the device).
 
 *--cpus* _LIST_
-	The CPUs for host threads, such as 2,4-7.
+	The CPUs for host threads, such as 2,4-7, from those that the process was
+	given.
 
 *--cpu-width* _N_
 	Threads in a block of the cpu back end (1).
@@ -108,22 +115,27 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 # SIGNALS
 
 *SIGINT*, *SIGTERM*
-	Drains the run: all that was accepted is finished. A second one aborts it.
+	Drains the run: all that was accepted is finished. A second one aborts it,
+	and ends the process even if the abort hangs.
 
 *SIGHUP*
-	Has the stages reread their files.
+	Reopens the output files, and has the stages reread their files. A custom
+	stage's code changes only at a restart.
 
 # EXIT STATUS
 
 *0*
-	Clean. Drops that *full=* allows are clean.
+	Nothing was lost or cut short, as far as the run could know. Drops that
+	*full=* or *lossy* allows are clean, and so is a client's bad request.
 
 *1*
-	A failure while running, or messages were refused, failed, dropped or lost.
+	A failure while running, an input that was cut short, or messages that were
+	refused, failed, dropped or lost. The last lines of standard error name each
+	cause.
 
 *2*
-	A wrong call, or a configuration that cannot start. No output file was
-	touched.
+	A wrong call, or a configuration that cannot start. No file was made or
+	changed.
 
 # ENVIRONMENT
 

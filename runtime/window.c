@@ -9,7 +9,7 @@ uint64_t mr_window_admit(struct mr_window *window, uint64_t entered, uint64_t wa
                          uint64_t wanted)
 {
     uint64_t now = mr_clock_ns();
-    bool has_left = entered - waiting >= window->timed, is_old = now - window->timed_ns > OLD_NS;
+    bool has_left = entered - waiting >= window->timed, is_old = now > window->timed_ns + OLD_NS;
     if (!window->size)
         window->size = FIRST_SIZE;
     else if (!has_left && is_old)
