@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import struct
 import subprocess
 import sys
 import textwrap
@@ -191,3 +192,13 @@ def test_a_wrong_format_is_refused_and_adds_no_writer(make, wrong):
     with pytest.raises(millrace.InvalidError, match=next(iter(wrong))):
         pipeline.open_writer(**wrong)
     assert pipeline.counters().sources == ()
+
+
+def test_a_declared_element_type_reaches_the_stages_and_samples_left_over_are_counted(make):
+    """A constant has all its power in the first bin, unless its bytes are misread."""
+    with make("spectrum:64,window=rect") as pipeline:
+        samples = struct.pack("2h", 1000, 0) * (64 + 5)
+        (result,) = pipeline.map([samples], element="ci16", close=True)
+    first, *others = struct.unpack("64f", result.data)
+    assert first > 0 and max(others) < first * 1e-9
+    assert pipeline.counters().stages[0].left_over == 5
