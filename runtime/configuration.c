@@ -1,7 +1,5 @@
 #include "configuration.h"
 
-#include "file.h"
-
 #include <kernels/room.h>
 
 #include <stdio.h>
@@ -102,7 +100,7 @@ static int read_bytes(struct mr_configuration *configuration, int type, const ch
     if (type == TEXT || !*text)
         contents.data = (uint8_t *)strdup(text);
     else
-        rc = (type == TEXT_FILE ? mr_file_read_text : mr_file_read)(text, &contents);
+        rc = mr_file_load(text, type == TEXT_FILE, configuration->surroundings.wait, &contents);
     if (rc < 0)
         return rc;
     *out = (struct mr_bytes){adopt(&configuration->files, contents.data), contents.size};
@@ -148,7 +146,7 @@ static int check_words(const struct mr_stage_info *info, const struct mr_spec *s
             !mr_spec_value(spec, option->name))
             return mr_fail(MR_EINVAL, "write %s:%s, giving %s", spec->kind,
                            type_of(option) > TEXT ? "FILE" : "VALUE", option->help);
-        if (type_of(option) != TABLE)
+        if (type_of(option) != TABLE && strcmp(option->name, "part") != 0)
             names[count++] = option->name;
     }
     names[count++] = "part";

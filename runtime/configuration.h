@@ -2,6 +2,7 @@
 #ifndef MILLRACE_RUNTIME_CONFIGURATION_H
 #define MILLRACE_RUNTIME_CONFIGURATION_H
 
+#include "file.h"
 #include "memory.h"
 #include "spec.h"
 
@@ -20,6 +21,7 @@ struct mr_surroundings {
     const struct mr_settings *settings;
     const struct mr_format *input; /* NULL before the start */
     uint32_t most_workspace_bytes;
+    enum mr_file_wait wait; /* for the files that its options name */
 };
 
 struct mr_configuration {

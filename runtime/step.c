@@ -88,7 +88,7 @@ struct mr_surroundings mr_step_surroundings(const mr_pipeline *pipeline, const s
                                             const struct mr_format *input)
 {
     return (struct mr_surroundings){step->name, &pipeline->settings, input,
-                                    most_workspace_bytes(pipeline)};
+                                    most_workspace_bytes(pipeline), MR_AS_IT_IS};
 }
 
 static int fill_step(mr_pipeline *pipeline, struct mr_step *step)

@@ -50,8 +50,10 @@ static int check_rereadable(const struct mr_stage_info *info, const struct mr_sp
 }
 
 static int make_version(mr_pipeline *pipeline, const struct mr_step *step, const char *text,
-                        struct mr_configuration **out)
+                        enum mr_file_wait wait, struct mr_configuration **out)
 {
+    struct mr_surroundings surroundings = mr_step_surroundings(pipeline, step, &step->input.format);
+    surroundings.wait = wait;
     struct mr_spec spec, first = {0};
     int32_t part = step->part;
     int rc = mr_spec_parse(text, &spec);
@@ -67,8 +69,7 @@ static int make_version(mr_pipeline *pipeline, const struct mr_step *step, const
         mr_custom_strip(&spec);
     rc = rc < 0 ? rc : check_rereadable(step->stage->info, &spec);
     if (rc == 0)
-        rc = mr_configuration_make(step->stage, &spec,
-                                   mr_step_surroundings(pipeline, step, &step->input.format), out);
+        rc = mr_configuration_make(step->stage, &spec, surroundings, out);
     mr_spec_free(&spec);
     mr_spec_free(&first);
     if (rc == 0)
@@ -135,7 +136,9 @@ int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec)
     if (!text)
         return mr_fail(MR_ENOMEM, "no memory for a spec");
     struct mr_configuration *version = NULL;
-    rc = make_version(pipeline, step, text, &version);
+    /* A caller that names a file knows that it is ready. A signal can come in the middle of a
+     * write. */
+    rc = make_version(pipeline, step, text, spec ? MR_AS_IT_IS : MR_ONCE_WRITTEN, &version);
     if (rc < 0)
         mr_configuration_free(version);
     else

@@ -10,10 +10,15 @@
 enum mr_link_type {
     MR_LINK_NULL = 0,
     MR_LINK_ETHERNET = 1,
+    MR_LINK_PPP = 9,
     MR_LINK_OLD_RAW = 12,
+    MR_LINK_PPP_SERIAL = 50,
+    MR_LINK_PPPOE = 51,
     MR_LINK_RAW = 101,
+    MR_LINK_CISCO_HDLC = 104,
     MR_LINK_LOOP = 108,
     MR_LINK_SLL = 113,
+    MR_LINK_MPLS = 219,
     MR_LINK_IPV4 = 228,
     MR_LINK_IPV6 = 229,
     MR_LINK_SLL2 = 276,
@@ -37,6 +42,7 @@ enum mr_network {
 };
 
 #define MR_MAX_VLAN_TAGS 8
+#define MR_MAX_MPLS_LABELS 16
 #define MR_MAX_EXTENSION_HEADERS 16
 
 /* Places are offsets into the packet, none past `end`. Without IP, only `network` has a meaning. */

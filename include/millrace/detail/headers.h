@@ -10,19 +10,76 @@ enum mr_extension_header {
     MR_DESTINATION_OPTIONS = 60,
 };
 
+/* Nothing names what follows the last label, so this goes by IP's version field, as tshark does. */
+MR_FN enum mr_network mr_parse_mpls(struct mr_bytes packet, uint32_t at, uint32_t *network_at)
+{
+    for (uint32_t labels = 0; labels < MR_MAX_MPLS_LABELS && at + 4 < packet.size; labels++) {
+        bool is_last = packet.data[at + 2] & 1;
+        at += 4;
+        if (!is_last)
+            continue;
+        uint32_t version = packet.data[at] >> 4;
+        *network_at = at;
+        return version == MR_IPV4 || version == MR_IPV6 ? (enum mr_network)version : MR_NOT_IP;
+    }
+    return MR_UNPARSED;
+}
+
+/* A link may leave out the address and control bytes, and a leading zero of the protocol. */
+MR_FN enum mr_network mr_parse_ppp(struct mr_bytes packet, uint32_t at, uint32_t *network_at)
+{
+    if (mr_big_endian(packet, at, 2) == 0xff03)
+        at += 2;
+    uint32_t bytes = mr_big_endian(packet, at, 1) & 1 ? 1 : 2;
+    if (at + bytes > packet.size)
+        return MR_UNPARSED;
+    *network_at = at + bytes;
+    switch (mr_big_endian(packet, at, bytes)) {
+    case 0x0021: return MR_IPV4;
+    case 0x0057: return MR_IPV6;
+    case 0x0281:
+    case 0x0283: return mr_parse_mpls(packet, at + bytes, network_at);
+    default: return MR_NOT_IP;
+    }
+}
+
+/* Only a session's packets, which have the code 0, carry PPP. */
+MR_FN enum mr_network mr_parse_pppoe(struct mr_bytes packet, uint32_t at, uint32_t *network_at)
+{
+    if (mr_big_endian(packet, at + 1, 1) != 0)
+        return MR_NOT_IP;
+    return mr_parse_ppp(packet, at + 6, network_at);
+}
+
 /* For a link header of `bytes` with an EtherType at `type_at`, and the VLAN tags after it. */
 MR_FN enum mr_network mr_parse_ethertype(struct mr_bytes packet, uint32_t type_at, uint32_t bytes,
                                          uint32_t *network_at)
 {
     for (uint32_t tags = 0; tags <= MR_MAX_VLAN_TAGS && bytes <= packet.size; tags++) {
-        uint32_t type = mr_big_endian(packet, type_at, 2);
         *network_at = bytes;
-        if (type != 0x8100 && type != 0x88a8 && type != 0x9100)
-            return type == 0x0800 ? MR_IPV4 : type == 0x86dd ? MR_IPV6 : MR_NOT_IP;
+        switch (mr_big_endian(packet, type_at, 2)) {
+        case 0x0800: return MR_IPV4;
+        case 0x86dd: return MR_IPV6;
+        case 0x8847:
+        case 0x8848: return mr_parse_mpls(packet, bytes, network_at);
+        case 0x8864: return mr_parse_pppoe(packet, bytes, network_at);
+        case 0x8100:
+        case 0x88a8:
+        case 0x9100: break;
+        default: return MR_NOT_IP;
+        }
         type_at = bytes + 2;
         bytes += 4;
     }
     return MR_UNPARSED;
+}
+
+/* Captures of serial links mix PPP with Cisco's HDLC, which has an address of its own. */
+MR_FN enum mr_network mr_parse_serial(struct mr_bytes packet, uint32_t *network_at)
+{
+    if ((mr_big_endian(packet, 0, 1) & 0x7f) == 0x0f)
+        return mr_parse_ethertype(packet, 2, 4, network_at);
+    return mr_parse_ppp(packet, 0, network_at);
 }
 
 /* The family is in the capturing host's byte order, and each system has its own for IPv6. */
@@ -47,6 +104,11 @@ MR_FN enum mr_network mr_parse_link(struct mr_bytes packet, uint32_t link_type,
     case MR_LINK_ETHERNET: return mr_parse_ethertype(packet, 12, 14, network_at);
     case MR_LINK_SLL: return mr_parse_ethertype(packet, 14, 16, network_at);
     case MR_LINK_SLL2: return mr_parse_ethertype(packet, 0, 20, network_at);
+    case MR_LINK_PPP:
+    case MR_LINK_PPP_SERIAL:
+    case MR_LINK_CISCO_HDLC: return mr_parse_serial(packet, network_at);
+    case MR_LINK_PPPOE: return mr_parse_pppoe(packet, 0, network_at);
+    case MR_LINK_MPLS: return mr_parse_mpls(packet, 0, network_at);
     case MR_LINK_NULL:
     case MR_LINK_LOOP: return mr_parse_loopback(packet, network_at);
     case MR_LINK_OLD_RAW:

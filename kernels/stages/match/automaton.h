@@ -16,11 +16,6 @@ struct MR_ALIGNED(16) match_node {
     uint32_t depth;
 };
 
-MR_FN uint8_t match_fold(uint8_t byte, bool nocase)
-{
-    return nocase && byte >= 'A' && byte <= 'Z' ? byte + ('a' - 'A') : byte;
-}
-
 /* Moves from `state`, whose node is *node, and leaves the new state's node there. */
 MR_FN uint32_t match_move(const struct match_node *nodes, uint32_t state, struct match_node *node,
                           uint8_t byte)

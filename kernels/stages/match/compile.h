@@ -8,21 +8,19 @@
 
 #include <stdlib.h>
 
-#define MATCH_MAX_BYTES (256U << 20)
-
 struct match_range {
     uint32_t state, first, end;
 };
 
 struct match_builder {
-    uint8_t *text;
     struct mr_bytes *patterns;
     struct match_range *level, *next_level;
     uint32_t pattern_count, next_count;
     struct match_node *nodes;
-    size_t capacity, end; /* nodes allocated, and reachable by any move */
-    size_t first_free;    /* where the search for one free node starts */
-    size_t first_roomy;   /* and the search for several */
+    size_t capacity, cleared; /* nodes allocated, and those of them that have been touched */
+    size_t end;               /* nodes that any move can reach */
+    size_t first_free;        /* where the search for one free node starts */
+    size_t first_roomy;       /* and the search for several */
 };
 
 static int match_compare(const void *left, const void *right)
@@ -35,29 +33,26 @@ static int match_compare(const void *left, const void *right)
 static bool match_is_blank(struct mr_bytes line)
 {
     for (uint64_t i = 0; i < line.size; i++)
-        if (line.data[i] != ' ' && line.data[i] != '\t')
+        if (line.data[i] != ' ' && line.data[i] != '\t' && line.data[i] != '\n')
             return false;
     return true;
 }
 
 /* Every line of a text_file ends in a newline. */
-static bool match_read(struct match_builder *builder, struct mr_setup *setup, struct mr_bytes file,
-                       bool nocase)
+static bool match_read(struct match_builder *builder, struct mr_setup *setup, struct mr_bytes file)
 {
     size_t lines = 1, spaces = 0;
     for (uint64_t i = 0; i < file.size; i++)
         lines += file.data[i] == '\n';
-    builder->text = malloc(file.size + 1);
     builder->patterns = calloc(lines, sizeof *builder->patterns);
     builder->level = calloc(lines, sizeof *builder->level);
     builder->next_level = calloc(lines, sizeof *builder->level);
-    if (!builder->text || !builder->patterns || !builder->level || !builder->next_level)
+    if (!builder->patterns || !builder->level || !builder->next_level)
         return false;
     for (uint64_t i = 0, start = 0; i < file.size; i++) {
-        builder->text[i] = match_fold(file.data[i], nocase);
         if (file.data[i] != '\n')
             continue;
-        struct mr_bytes line = {builder->text + start, i - start};
+        struct mr_bytes line = {file.data + start, i - start};
         if (!match_is_blank(line))
             builder->patterns[builder->pattern_count++] = line;
         else
@@ -66,22 +61,26 @@ static bool match_read(struct match_builder *builder, struct mr_setup *setup, st
     }
     if (spaces)
         setup->note(setup, "%zu lines hold only spaces or tabs, and are skipped as blank", spaces);
-    if (builder->pattern_count == 0)
-        setup->note(setup, "the file has no patterns, so nothing matches");
     return true;
 }
 
+/* Spare capacity costs no memory until it is cleared, and realloc() moves a large table's pages
+ * without copying them. */
 static bool match_grow(struct match_builder *builder, size_t needed)
 {
-    if (needed <= builder->capacity)
-        return true;
-    size_t capacity = 2 * needed;
-    struct match_node *nodes = realloc(builder->nodes, capacity * sizeof *nodes);
-    if (!nodes)
-        return false;
-    memset(nodes + builder->capacity, 0, (capacity - builder->capacity) * sizeof *nodes);
-    builder->nodes = nodes;
-    builder->capacity = capacity;
+    if (needed > builder->capacity) {
+        size_t capacity = needed + needed / 4;
+        struct match_node *nodes = realloc(builder->nodes, capacity * sizeof *nodes);
+        if (!nodes)
+            return false;
+        builder->nodes = nodes;
+        builder->capacity = capacity;
+    }
+    if (needed > builder->cleared) {
+        memset(builder->nodes + builder->cleared, 0,
+               (needed - builder->cleared) * sizeof *builder->nodes);
+        builder->cleared = needed;
+    }
     return true;
 }
 
@@ -183,25 +182,19 @@ static bool match_build(struct match_builder *builder)
 static int match_compile(struct mr_setup *setup, struct mr_bytes file, bool nocase,
                          struct mr_bytes *sieve, struct mr_bytes *table)
 {
-    if (file.size > MATCH_MAX_BYTES)
-        return setup->fail(setup, "the patterns are over the limit of %u MiB",
-                           MATCH_MAX_BYTES >> 20);
     struct match_builder builder = {0};
-    void *nodes = NULL;
-    if (match_read(&builder, setup, file, nocase) &&
+    if (match_read(&builder, setup, file) &&
         match_build_sieve(setup, builder.patterns, builder.pattern_count, nocase, sieve) &&
         match_build(&builder)) {
         table->size = builder.end * sizeof *builder.nodes;
-        nodes = setup->allocate(setup, table->size);
+        table->data = setup->adopt(setup, builder.nodes);
+        builder.nodes = NULL;
     }
-    if (nodes)
-        table->data = memcpy(nodes, builder.nodes, table->size);
-    free(builder.text);
     free(builder.patterns);
     free(builder.level);
     free(builder.next_level);
     free(builder.nodes);
-    return nodes ? 0 : setup->fail(setup, "no memory for the automaton");
+    return table->data ? 0 : setup->fail(setup, "no memory for the automaton");
 }
 
 #endif

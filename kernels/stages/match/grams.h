@@ -86,6 +86,7 @@ static void match_add_gram(struct match_sieve *sieve, struct match_class kind,
 static bool match_build_sieve(struct mr_setup *setup, const struct mr_bytes *patterns,
                               uint32_t count, bool nocase, struct mr_bytes *table)
 {
+    struct match_sieve plan = {0};
     uint32_t *census = calloc(1U << MATCH_CENSUS_BITS, sizeof *census);
     if (!census)
         return false;
@@ -95,8 +96,8 @@ static bool match_build_sieve(struct mr_setup *setup, const struct mr_bytes *pat
         uint32_t most = kind->count++ ? kind->gram_bytes : MATCH_GRAM_BYTES;
         kind->gram_bytes = (uint32_t)mr_min(patterns[i].size, most);
         match_take_census(census, patterns[i]);
+        plan.longest = (uint32_t)mr_max(plan.longest, patterns[i].size);
     }
-    struct match_sieve plan = {0};
     table->size = match_plan_sieve(&plan, classes, nocase);
     struct match_sieve *sieve = setup->allocate(setup, table->size);
     if (sieve)

@@ -26,7 +26,8 @@ struct MR_ALIGNED(16) match_filter {
 struct match_sieve {
     struct match_filter filters[MATCH_FILTERS];
     uint32_t filter_count;
-    uint32_t reach; /* the furthest that a gram starts from the start of its pattern */
+    uint32_t reach;   /* the furthest that a gram starts from the start of its pattern */
+    uint32_t longest; /* of the patterns */
 };
 
 typedef uint32_t __attribute__((may_alias)) match_word_t;
