@@ -20,7 +20,7 @@ WRONG_CALLS = {
     "--stage match:patterns,invert=maybe": ["'maybe'", "true"],
     "--stage match": ["match", "patterns"],
     "--stage match:absent": ["'absent'", "No such file"],
-    "--stage match:packed": ["'packed'", "gzip"],
+    "--stage match:packed": ["'packed'", "NUL", "compressed"],
     "--stage match:bare-utf-16": ["UTF-16", "byte order mark"],
     "--stage match:kept": ["same file"],
     "--in ''": ["empty", "KIND"],

@@ -3,6 +3,7 @@
 import json
 import random
 import shlex
+import struct
 from collections import Counter
 from ipaddress import ip_address
 from pathlib import Path
@@ -156,6 +157,52 @@ def test_every_link_type_agrees_with_tshark(start):
     flows, _ = report_of(start, "--in pcap:in --stage flows")
     assert flows == flows_of(truth)
     assert flows == flows_of(tshark_packets(capture))
+
+
+def wrappings(datagram):
+    """The link type and the packet, for each way to carry a datagram in PPP, PPPoE and MPLS."""
+
+    def pppoe(body):
+        return struct.pack(">2B2H", 0x11, 0, 7, len(body)) + body
+
+    is_ipv4 = datagram[0] >> 4 == 4
+    ppp = (b"\0\x21" if is_ipv4 else b"\0\x57") + datagram
+    mpls = struct.pack(">2I", 100 << 12 | 64, 200 << 12 | 0x100 | 64) + datagram
+    return [
+        (ETHERNET, frame(pppoe(ppp), ethertype=0x8864, tags=[0x8100])),
+        (ETHERNET, frame(pppoe(ppp[1:]), ethertype=0x8864)),
+        (ETHERNET, frame(pppoe(b"\2\x81" + mpls), ethertype=0x8864)),
+        (ETHERNET, frame(mpls, ethertype=0x8847)),
+        (kit.SLL, frame(mpls[4:], kit.SLL, ethertype=0x8848)),
+        (kit.PPP, ppp),
+        (kit.PPP, b"\xff\3" + ppp),
+        (kit.PPP_SERIAL, b"\xff\3" + ppp),
+        (kit.CISCO_HDLC, b"\x0f\0" + frame(datagram)[12:]),
+        (kit.PPPOE, pppoe(ppp)),
+        (kit.MPLS, mpls),
+    ]
+
+
+def test_ip_inside_ppp_pppoe_and_mpls_agrees_with_tshark(start):
+    groups = {}
+    for ends in ("10.0.0.1", "10.0.0.2"), ("2001::1", "2001::2"):
+        for link, data in wrappings(ip(*ends, UDP, udp(20000, 7, b"x"))):
+            groups.setdefault((link, "<"), []).extend(stamp([data]))
+    groups[kit.PPP, "<"] += stamp([b"\xff\3\xc0\x21\x09\1\0\4"])  # an echo request of LCP
+    capture = kit.pcapng(groups)
+    Path("in").write_bytes(capture)
+    flows, totals = report_of(start, "--in pcap:in --stage flows")
+    assert [flow["packets"] for flow in flows] == [11, 11] and totals["not_ip"]["packets"] == 1
+    assert flows == flows_of(tshark_packets(capture))
+
+
+def test_wrappings_that_are_cut_short_are_unparsed(start):
+    datagram, groups = ip("10.0.0.1", "10.0.0.2", UDP, udp(1, 2)), {}
+    for link, data in wrappings(datagram):
+        groups.setdefault((link, "<"), []).extend(stamp(data[:n] for n in range(len(data) - 8)))
+    Path("in").write_bytes(kit.pcapng(groups))
+    _, totals = report_of(start, "--in pcap:in --stage flows")
+    assert totals["unparsed"]["packets"] == sum(map(len, groups.values()))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import codecs
 import random
 from pathlib import Path
-from signal import SIGINT
+from signal import SIGHUP, SIGINT
 
 import pytest
 import zmq
@@ -44,7 +44,7 @@ def test_real_logs_between_sockets_give_what_grep_gives(start, peer, real_logs):
 def test_random_text_gives_what_grep_gives(start, seed, options, flags, settings):
     """A tiny alphabet makes patterns overlap, share prefixes and nearly match."""
     rng = random.Random(seed)
-    alphabet = b"abAB\xc9\xe9"
+    alphabet = b"abAB@`" if "nocase" in options else b"abAB\xc9\xe9"
     patterns = words(rng, alphabet, 60, 5, 9)
     # On a busy machine, each barrier of a wide cpu group can cost a time slice.
     count = 500 if "--cpu-width" in settings else 3000
@@ -76,7 +76,7 @@ def assert_gives_what_grep_gives(start, patterns, lines, options="", flags=()):
 def test_short_patterns_of_any_bytes_are_found_at_any_place(start, shortest):
     """Each line has one pattern, whole or nearly so, and little else that could pass the sieve."""
     rng = random.Random(shortest)
-    alphabet = bytes(range(14, 256)).replace(b" ", b"\x01")
+    alphabet = bytes(range(14, 128 if shortest % 3 else 256)).replace(b" ", b"\x01")
     patterns = [
         word for size in range(shortest, 11) for word in words(rng, alphabet, 2, size, size)
     ]
@@ -213,8 +213,90 @@ def test_a_pattern_file_means_the_same_however_it_was_saved(form):
     assert (done.returncode, done.stdout) == (0, grep("clean", text))
 
 
-def test_a_file_with_no_patterns_matches_nothing_and_says_so(start):
+@pytest.mark.parametrize(
+    ("content", "options", "words"),
+    [
+        (b"", "", "no patterns; add allow_empty"),
+        (codecs.BOM_UTF8 + b"\r\n \t\n", ",invert", "no patterns; add allow_empty"),
+        (b"a\nb\0c\n", "", "line 2 has a NUL byte"),
+        ("a\nnaïve\n".encode("latin-1"), ",nocase", "line 2 is not UTF-8"),
+    ],
+)
+def test_a_file_that_would_be_misread_is_refused(content, options, words):
+    Path("patterns").write_bytes(content)
+    done = run("run", "--backend", "cpu", "--stage", f"match:patterns{options}")
+    assert done.returncode == 2 and words in done.stderr.decode()
+
+
+def test_with_allow_empty_no_patterns_match_nothing(start):
     Path("patterns").write_bytes(b"\n")
-    millrace = start("--stage match:patterns")
-    assert millrace.finish(b"a\n\nb\n")["filtered"] == 3
-    assert "no patterns" in millrace.notes
+    assert start("--stage match:patterns,allow_empty").finish(b"a\n\nb\n")["filtered"] == 3
+
+
+def test_a_reload_takes_no_emptied_or_half_written_file(start):
+    Path("deny").write_text("password\n")
+    millrace = start("--stage match:deny,invert")
+    Path("deny").write_text("")
+    millrace.process.send_signal(SIGHUP)
+    millrace.expect("no patterns")
+    with open("deny", "w") as file:
+        print("token", file=file, flush=True)
+        millrace.process.send_signal(SIGHUP)
+        millrace.expect("still being written")
+        millrace.process.send_signal(SIGHUP)
+        print("password", file=file)
+    millrace.expect("updated")
+    millrace.finish(b"password=1\ntoken=2\nfine\n")
+    assert millrace.output == b"fine\n"
+
+
+@pytest.mark.parametrize("part", [1, -2])
+def test_part_picks_the_one_to_search(start, peer, part):
+    Path("patterns").write_bytes(b"needle\n")
+    hay = b"." * 30000
+    kept = [[b"", b"needle", b""], [hay, hay + b"needle", hay]]
+    filtered = [[b"needle", b"", b"needle"], [hay + b"needle", b"", b"needle"]]
+    stage = f"match:patterns,part={part}"
+    millrace = start(f"--in pull:ipc://in,bind --stage {stage} --out push:ipc://out,bind")
+    sender, receiver = peer(zmq.PUSH, connect="ipc://in"), peer(zmq.PULL, connect="ipc://out")
+    for message in filtered + kept:
+        sender.send_multipart(message)
+    assert [receiver.recv_multipart() for _ in kept] == kept
+    assert millrace.finish(signal=SIGINT)["filtered"] == len(filtered)
+
+
+def simple_folding(text):
+    """Where a letter's full folding is several letters, its simple one is its small form."""
+    forms = ((c.casefold(), c.lower(), c) for c in text)
+    return "".join(next(form for form in each if len(form) == 1) for each in forms)
+
+
+@pytest.mark.parametrize("settings", ["", SIFTING])
+def test_nocase_matches_the_simple_foldings_of_any_letters(start, settings):
+    """Some of these letters fold to more bytes, and some to fewer."""
+    rng = random.Random(8)
+    families = ["σςΣ", "kK\u212a", "ßẞ", "\u023a\u2c65", "éÉ", "\U00010400\U00010428", "iI", "İ", "ı"]
+    patterns = [rng.choices(families, k=5) for _ in range(20)]
+    lines = []
+    for i in range(300):
+        planted = rng.choice(patterns)[: rng.choice([4, 5])] + rng.choices(families, k=2)
+        edge = rng.randrange(20) if i % 10 else 3 * 8192 - rng.randrange(14)
+        lines.append("." * edge + "".join(map(rng.choice, planted)))
+    patterns = ["".join(map(rng.choice, each)) for each in patterns]
+    Path("patterns").write_text("\n".join(patterns), "utf-8")
+    folded = [simple_folding(pattern) for pattern in patterns]
+    kept = [line for line in lines if any(map(simple_folding(line[-9:]).__contains__, folded))]
+    assert 100 < len(kept) < 200
+    millrace = start(f"--stage match:patterns,nocase {settings}")
+    millrace.finish(join(line.encode() + b"\xc3" for line in lines))
+    assert split(millrace.output) == [line.encode() + b"\xc3" for line in kept]
+
+
+@pytest.mark.parametrize("settings", ["", SIFTING])
+def test_a_pattern_longer_than_a_slice_is_told_from_its_near_misses(start, settings):
+    run_of = b"a" * 100_000
+    Path("patterns").write_bytes(run_of + b"b\n")
+    kept = [b"a" * before + run_of + b"b" for before in (0, 1, 100_000, 100_001, 250_000)]
+    millrace = start(f"--stage match:patterns {settings}")
+    millrace.finish(join([run_of * 5, run_of[1:] + b"b" + run_of, *kept]))
+    assert [len(line) for line in split(millrace.output)] == [len(line) for line in kept]

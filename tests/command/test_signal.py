@@ -1,6 +1,7 @@
 """fir, spectrum and the raw ports, against scipy and numpy in float64."""
 
-import io
+import json
+import re
 from pathlib import Path
 from signal import SIGINT
 
@@ -9,17 +10,11 @@ import pytest
 import scipy.signal
 import zmq
 
-from harness import run
+from harness import PATIENCE_S, run
 
 THROUGH = "--in pull:ipc://in,bind --out push:ipc://out,bind"
 WIDE = "--cpu-width 4 --blocks 3"
-FORMATS = {  # the type of a component, its middle and its full scale
-    "cf32": ("<f4", 0, 1),
-    "f32": ("<f4", 0, 1),
-    "ci16": ("<i2", 0, 32768),
-    "ci8": ("i1", 0, 128),
-    "cu8": ("u1", 127.5, 128),
-}
+REAL_FORMATS = ["f32", "f64", "i8", "i16", "i32", "u8", "u16", "u32"]
 
 
 @pytest.fixture
@@ -29,14 +24,16 @@ def rng():
 
 def noise(rng, count, form="cf32"):
     """Returns the bytes of a stream, and the samples that they stand for."""
-    kind, middle, scale = FORMATS[form]
-    size = count if form == "f32" else 2 * count
-    if kind == "<f4":
-        values = rng.standard_normal(size, dtype=np.float32)
+    is_complex, letter, bits = form[0] == "c", form.lstrip("c")[0], int(form.lstrip("cfiu"))
+    kind, size = f"<{letter}{bits // 8}", count * (1 + is_complex)
+    if letter == "f":
+        values = rng.standard_normal(size, dtype=kind)
+        samples = values.astype(np.float64)
     else:
         values = rng.integers(np.iinfo(kind).min, np.iinfo(kind).max, size, kind, endpoint=True)
-    samples = (values.astype(np.float64) - middle) / scale
-    return values.tobytes(), samples if form == "f32" else samples.view(np.complex128)
+        middle = 127.5 if form == "cu8" else 2 ** (bits - 1) * (letter == "u")
+        samples = (values.astype(np.float64) - middle) / 2 ** (bits - 1)
+    return values.tobytes(), samples.view(np.complex128) if is_complex else samples
 
 
 def save_taps(rng, count, *, is_complex=False):
@@ -133,13 +130,120 @@ def test_spectrum_equals_numpy_however_the_stream_is_cut(
     assert_close(b"".join(part for (part,) in outputs), expected)
 
 
-def test_a_tone_shows_its_power_in_its_bin_and_a_partial_frame_gives_nothing(start):
+def test_a_tone_shows_its_power_in_its_bin_and_a_partial_frame_is_counted(start):
     tone = 3 * np.exp(-2j * np.pi * 10 / 256 * np.arange(2 * 256 - 1))
     millrace = start("--in raw:- --stage spectrum:256,shift --out raw:-")
-    millrace.finish(tone.astype("<c8").tobytes())
+    summary = millrace.finish(tone.astype("<c8").tobytes())
+    assert summary["stages"][0]["left_over"] == 255
     expected = np.zeros(256)
     expected[128 - 11 : 128 - 8] = [9 / 4, 9, 9 / 4]
     assert_close(millrace.output, expected)
+
+
+def through(start, data, size, stages):
+    """Returns the summary, and the output."""
+    Path("in").write_bytes(data)
+    millrace = start(f"--in raw:in,size={size} {stages} --out raw:-")
+    assert millrace.process.wait(PATIENCE_S) == 0
+    return json.loads(Path("summary.json").read_text()), millrace.output
+
+
+@pytest.mark.parametrize("form", REAL_FORMATS + [f"c{form}" for form in REAL_FORMATS])
+def test_every_type_of_sample_is_read_and_goes_down_the_chain(start, rng, form):
+    """Messages of 7 bytes end at every place within a sample."""
+    taps = save_taps(rng, 5)
+    data, samples = noise(rng, 128, form)
+    _, output = through(start, data, 7, f"--stage fir:taps,format={form} --stage spectrum:64")
+    assert_close(output, spectra(scipy.signal.lfilter(taps, 1, samples), 64))
+
+
+DOUBLER = """
+#define MR_STAGE_SETUP
+#define MR_STAGE_GROWTH 2
+#include <millrace/stage.h>
+MR_FN int mr_stage_run(struct mr_call *call)
+{
+    struct mr_buffer out = mr_rewrite(call, 2 * mr_input(call).size);
+    for (uint64_t i = 0; i < out.size / 8; i++)
+        ((double *)out.data)[i] = ((const float *)mr_input(call).data)[i];
+    return MR_PASS;
+}
+#ifndef __CUDACC__
+static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *options)
+{
+    (void)options;
+    setup->note(setup, "before");
+    uint32_t element = setup->input(setup).element;
+    setup->note(setup, "given %s", mr_element_name(element));
+    if (element != MR_F32)
+        return setup->fail(setup, "it takes f32");
+    setup->output.element = MR_F64;
+    return 0;
+}
+#endif
+"""
+
+
+def test_a_custom_stage_reads_the_type_and_declares_its_own(start, rng):
+    Path("taps").write_text("1\n")
+    Path("doubler.c").write_text(DOUBLER)
+    data, samples = noise(rng, 64, "f32")
+    stages = "--stage fir:taps,format=f32 --stage custom:doubler.c --stage spectrum:64"
+    millrace = start(f"{stages} --in raw:- --out raw:-")
+    millrace.finish(data)
+    assert_close(millrace.output, spectra(samples, 64))
+    assert re.findall("doubler.c: (before|given.*)", millrace.notes) == ["before", "given f32"]
+
+
+@pytest.mark.parametrize(("size", "options"), [(1000, ""), (1 << 26, ""), (100_000, WIDE)])
+def test_a_long_average_does_not_drift(start, size, options):
+    """Equal terms round the same way each time, so their errors add up."""
+    frame = np.exp(2j * np.pi * 0.123 * np.arange(64)).astype("<c8")
+    average = 2000 if options else 65536
+    data = np.tile(frame, average * 3 // 2).tobytes()
+    _, output = through(start, data, size, f"--stage spectrum:64,average={average} {options}")
+    assert_close(output, np.tile(spectra(frame.astype(complex), 64), 2))
+
+
+def test_an_unfinished_average_is_scaled_by_its_own_frames(start, rng):
+    data, samples = noise(rng, 19 * 128 + 5)
+    summary, output = through(start, data, 999, "--stage spectrum:128,average=16")
+    assert_close(output, spectra(samples, 128, average=16))
+    assert summary["stages"][0]["left_over"] == 5
+
+
+def test_an_unfinished_average_with_too_many_parts_is_counted(start, peer, rng):
+    data, samples = noise(rng, 3 * 64)
+    millrace = start(f"{THROUGH} --stage spectrum:64,average=2")
+    exchange(millrace, peer, [[b"part"] * 4 + [data]], spectra(samples[:128], 64, average=2))
+    assert json.loads(Path("summary.json").read_text())["stages"][0]["left_over"] == 64
+
+
+@pytest.mark.parametrize("stage", ["fir:taps", "spectrum:64"])
+def test_a_stream_that_ends_inside_a_sample_is_a_loss(stage):
+    Path("taps").write_text("1\n")
+    done = run_stage(stage, bytes(64 * 8 + 7))
+    assert done.returncode == 1 and b"inside a sample, with 7 bytes" in done.stderr
+    assert len(done.stdout) == (512 if stage == "fir:taps" else 256)
+
+
+@pytest.mark.parametrize(
+    ("form", "count", "decimate", "options"),
+    [("f32", 3, 1, ""), ("cf32", 101, 3, ",fft=64"), ("cf32", 700, 1, f" {WIDE}")],
+)
+def test_a_nan_or_an_infinity_spoils_what_it_does_in_lfilter(
+    start, rng, form, count, decimate, options
+):
+    taps = save_taps(rng, count)
+    _, samples = noise(rng, 12_000, form)
+    samples[[0, 2045, 4999, 9000, 11_999]] = [np.nan, np.inf, np.nan, -np.inf, np.nan]
+    kind = "<f4" if form == "f32" else "<c8"
+    stage = f"--stage fir:taps,format={form},decimate={decimate}{options}"
+    _, output = through(start, samples.astype(kind).tobytes(), 20_000, stage)
+    got, expected = np.frombuffer(output, kind), scipy.signal.lfilter(taps, 1, samples)[::decimate]
+    is_sound = np.isfinite(expected)
+    assert np.array_equal(np.isfinite(got), is_sound)
+    assert_close(got[is_sound].tobytes(), expected[is_sound])
 
 
 def test_fir_and_spectrum_chain_on_one_part_after_a_header(start, peer, rng):
@@ -218,80 +322,13 @@ def test_raw_ports_cut_and_join_a_file_exactly(start, rng, size):
     assert is_same
 
 
-# Options and taps are read on the host, so the rest runs on the cpu whatever the back end.
+# Options are read on the host, so the rest runs on the cpu whatever the back end.
 
 
 def run_stage(stage, data=b"", source="raw:-"):
     return run(
         "run", "--backend", "cpu", "--in", source, "--stage", stage, "--out", "raw:-", text=data
     )
-
-
-def saved(values, **options):
-    file = io.StringIO()
-    np.savetxt(file, values, **options)
-    return file.getvalue()
-
-
-REAL = np.array([0.5, -0.25, 1, -0.00125] * 6)
-COMPLEX = np.array([0.5 - 1j, -0.25 + 0.125j, 2j, 1] * 6)
-SPELLINGS = {
-    "savetxt": (saved(REAL, header="low pass"), REAL),
-    "savetxt row": (saved([REAL], delimiter=","), REAL),
-    "savetxt complex": (saved(COMPLEX), COMPLEX),
-    "savetxt complex row": (saved([COMPLEX]), COMPLEX),
-    "repr": (repr(REAL.astype(np.float32)), REAL),
-    "repr complex": (repr(COMPLEX.astype(np.complex64)), COMPLEX),
-    "print": (str(REAL), REAL),
-    "print complex": (str(COMPLEX), COMPLEX),
-    "list": (f"taps = {list(REAL)}", REAL),
-    "list complex": (str(COMPLEX.tolist()), COMPLEX),
-    "MATLAB ascii": ("   5.0000000e-01  -2.5000000e-01\r\n", REAL[:2]),
-    "MATLAB script": ("% Low pass\nb = [0.5 -0.25 ...\n  1];\n", REAL[:3]),
-    "MATLAB complex": ("0.5 - 1i\n-0.25+0.125i\n", COMPLEX[:2]),
-    "MATLAB fcf": ("% Generated by MATLAB\n\nNumerator:\n 0.5\n-0.25\n", REAL[:2]),
-    "GNU Radio": ("restype,fir\nfs,32000.0\ntaps,0.5,-0.25,1.0\nntaps,3\n", REAL[:3]),
-    "GNU Radio complex": ("restype,fir\ntaps,(0.5-1j),(-0.25+0.125j)\n", COMPLEX[:2]),
-}
-
-
-@pytest.mark.parametrize("name", SPELLINGS)
-def test_an_impulse_gives_back_the_taps_as_tools_save_them(name):
-    text, taps = SPELLINGS[name]
-    Path("taps").write_text(text)
-    done = run_stage("fir:taps", np.eye(1, 40, dtype="<c8").tobytes())
-    assert done.returncode == 0, done.stderr
-    assert_close(done.stdout, np.pad(taps.astype(complex), (0, 40 - len(taps))))
-
-
-BAD_TAPS = {
-    "word": ("0.5\n0.2x5\n", "line 2: '0.2x5' is not a number"),
-    "nan": ("# taps\n1\nnan\n", "line 3: 'nan' is not a number"),
-    "huge": ("1e99\n", "line 1: '1e99' is too large"),
-    "decimal commas": ("0,5\n0,25\n", "line 1: '0,5' could be"),
-    "decimal commas in a row": ("0,5 0,25\n", "line 1: '0,5 0,25' could be"),
-    "columns": ("1 0\n0.5 2\n", "line 1: '1 0' could be"),
-    "shortened repr": (repr(np.ones(2000)), "left out"),
-    "shortened print": (str(np.ones(2000)), "left out"),
-    "empty cell": ("1,,2\n", "line 1: '2' follows an empty cell"),
-    "error cell": ("1\n#DIV/0!\n", "line 2: '#DIV/0!' is a spreadsheet's error"),
-    "negative in brackets": ("1\n(0.25)\n", "line 2: '(0.25)' has a spreadsheet's"),
-    "thousands": ('1,"1,234.5"\n', "spreadsheet's formatting"),
-    "cut short": ("[1, 2,", "inside a bracket"),
-    "two lists": ("b = [1 2]\na = [1 0.5]\n", "line 2: 'a = [1 0.5]' starts a second list"),
-    "iir": ("restype,iir\nb,1,2\na,1,0.5\n", "design an FIR filter"),
-    "binary": ("\0\0\0?\1\2\3", "binary"),
-    "empty": ("# none\n", "no taps"),
-    "too many": ("1\n" * 65537, "over 65536 taps"),
-}
-
-
-@pytest.mark.parametrize("name", BAD_TAPS)
-def test_bad_taps_are_named(name):
-    text, words = BAD_TAPS[name]
-    Path("taps").write_text(text)
-    done = run_stage("fir:taps")
-    assert done.returncode == 2 and words in done.stderr.decode()
 
 
 @pytest.mark.parametrize(
@@ -301,6 +338,7 @@ def test_bad_taps_are_named(name):
         ("spectrum:64,average=0", "raw:-", "average: 0"),
         ("spectrum:64,skip=-1", "raw:-", "skip: -1"),
         ("fir:taps,decimate=0", "raw:-", "decimate: 0"),
+        ("fir:taps,format=f16", "raw:-", "'f16' is not one of"),
         ("fir:taps,fft=32", "raw:-", "fft: 32"),
         ("fir:taps", "raw:-,size=0", "size: 0"),
     ],

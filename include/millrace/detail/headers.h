@@ -28,7 +28,7 @@ MR_FN enum mr_network mr_parse_mpls(struct mr_bytes packet, uint32_t at, uint32_
 /* A link may leave out the address and control bytes, and a leading zero of the protocol. */
 MR_FN enum mr_network mr_parse_ppp(struct mr_bytes packet, uint32_t at, uint32_t *network_at)
 {
-    if (mr_big_endian(packet, at, 2) == 0xff03)
+    if (mr_big_endian(packet, at, 1) == 0xff)
         at += 2;
     uint32_t bytes = mr_big_endian(packet, at, 1) & 1 ? 1 : 2;
     if (at + bytes > packet.size)
