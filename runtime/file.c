@@ -110,7 +110,7 @@ static bool is_being_written(const char *path)
     struct timespec now;
     bool is_busy = is_open_for_writing(fd);
     if (!is_busy && fstat(fd, &file) == 0 && clock_gettime(CLOCK_REALTIME, &now) == 0) {
-        double age_s = difftime(now.tv_sec, file.st_mtim.tv_sec) +
+        double age_s = (double)(now.tv_sec - file.st_mtim.tv_sec) +
                        1e-9 * (double)(now.tv_nsec - file.st_mtim.tv_nsec);
         is_busy = age_s > -QUIET_S && age_s < QUIET_S;
     }

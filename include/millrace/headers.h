@@ -18,7 +18,6 @@ enum mr_link_type {
     MR_LINK_CISCO_HDLC = 104,
     MR_LINK_LOOP = 108,
     MR_LINK_SLL = 113,
-    MR_LINK_MPLS = 219,
     MR_LINK_IPV4 = 228,
     MR_LINK_IPV6 = 229,
     MR_LINK_SLL2 = 276,

@@ -108,7 +108,6 @@ MR_FN enum mr_network mr_parse_link(struct mr_bytes packet, uint32_t link_type,
     case MR_LINK_PPP_SERIAL:
     case MR_LINK_CISCO_HDLC: return mr_parse_serial(packet, network_at);
     case MR_LINK_PPPOE: return mr_parse_pppoe(packet, 0, network_at);
-    case MR_LINK_MPLS: return mr_parse_mpls(packet, 0, network_at);
     case MR_LINK_NULL:
     case MR_LINK_LOOP: return mr_parse_loopback(packet, network_at);
     case MR_LINK_OLD_RAW:
