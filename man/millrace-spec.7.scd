@@ -57,8 +57,10 @@ A _PATH_ of - is a standard stream. Input files may be gzipped.
 
 # STAGES
 
-*match*:_FILE_ [,invert] [,nocase]
-	Keeps messages in which any part holds any line of _FILE_.
+*match*:_FILE_ [,invert] [,nocase] [,part=_N_] [,allow_empty]
+	Keeps messages that hold any line of _FILE_, in any part or in part _N_. With
+	*nocase*, _FILE_ must be UTF-8. A file with no patterns is an error, unless
+	*allow_empty* is given.
 
 *bpf*:_EXPRESSION_ [,link=_TYPE_] [,unsupported=fail|filter]
 	Keeps the packets that *tcpdump*(8) would.
@@ -67,12 +69,15 @@ A _PATH_ of - is a standard stream. Input files may be gzipped.
 	Counts packets and bytes for each 5-tuple, and reports them as JSON lines.
 
 *fir*:_FILE_ [,decimate=_N_] [,fft=_N_] [,format=_FORMAT_] [,skip=_BYTES_]
-	Filters a stream of samples with the taps in _FILE_. _FORMAT_ is cf32, f32,
-	ci16, ci8 or cu8.
+	Filters a stream of samples with the taps in _FILE_. _FORMAT_ is f32, f64, i8,
+	i16, i32, u8, u16 or u32, with a c before it for complex samples. By default it
+	is the type that the source or the stage before declares, or else cf32. One
+	that contradicts the stream is an error.
 
 *spectrum*:_N_ [,window=_WINDOW_] [,average=_N_] [,shift] [,format=_FORMAT_] [,skip=_BYTES_]
 	Turns a stream of samples into power spectra of _N_ bins. _WINDOW_ is hann,
-	rect, hamming, blackman or blackmanharris.
+	rect, hamming, blackman or blackmanharris. An unfinished average is emitted at
+	the end, and the samples of a partial frame are counted in the summary.
 
 *pass*
 	Passes every message unchanged.

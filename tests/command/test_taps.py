@@ -39,7 +39,7 @@ SPELLINGS = {
     "repr of a row": (repr(REAL[None]), REAL),
     "repr of a column": (repr(REAL[:, None]), REAL),
     "C": ("// low pass\n{0.5, -0.25}", REAL[:2]),
-    "quoted cells": ('"0.5";"-0.25";;\r\n', REAL[:2]),
+    "quoted cells": ('sep=;\r\n"0.5";"-0.25";;\r\n', REAL[:2]),
     "column with empty ones beside it": ("0.5,,\n-0.25,,\n,,\n", REAL[:2]),
     "comments": ("#taps\n#####\n0.5 % first\n\n-0.25# FIR\n", REAL[:2]),
     "two whole numbers": ("0, 5", [0, 5]),

@@ -371,6 +371,8 @@ static int taps_take_all(struct taps_reader *reader, char *text)
         reader->at = row + strlen("taps,");
         row[strcspn(row, "\n") + 1] = '\0';
     }
+    if (taps_starts(reader->at, "sep=")) /* a spreadsheet's hint */
+        reader->at += strcspn(reader->at, "\n");
     taps_skip_lines(reader);
     taps_take_label(reader);
     taps_take_openers(reader);
