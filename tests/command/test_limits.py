@@ -109,8 +109,10 @@ def test_the_most_taps_are_taken_and_no_more(start, capped):
 
 @pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer takes long over 256 MiB")
 def test_too_many_patterns_are_refused_before_the_automaton_is_built(capped):
-    zeros("patterns", 256 * MIB + 1)
+    with open("patterns", "wb") as file:
+        file.writelines([b"a" * MIB] * 257)
     assert "over the limit of 256 MiB" in refusal("--stage match:patterns", capped(384 * MIB))
+    os.remove("patterns")
 
 
 @pytest.mark.parametrize("stage", ["match", "fir"])
