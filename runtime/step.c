@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define RUNTIME_SHARED_BYTES (40 << 10) /* at most, of a block's shared memory */
+#define RUNTIME_SHARED_BYTES (44 << 10) /* at most, of a block's shared memory */
 
 struct mr_registration {
     struct mr_registration *next;

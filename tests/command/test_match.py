@@ -275,7 +275,8 @@ def simple_folding(text):
 def test_nocase_matches_the_simple_foldings_of_any_letters(start, settings):
     """Some of these letters fold to more bytes, and some to fewer."""
     rng = random.Random(8)
-    families = "σςΣ kK\u212a ßẞ \u023a\u2c65 éÉ \U00010400\U00010428 iI İ \u0131".split()
+    families = ["σςΣ", "kK\u212a", "ßẞ", "\u023a\u2c65", "éÉ", "\U00010400\U00010428"]
+    families += ["iI", "İ", "\u0131"]
     patterns = [rng.choices(families, k=5) for _ in range(20)]
     lines = []
     for i in range(300):
