@@ -143,7 +143,7 @@ static int sniffer_open(struct mr_port *port, const struct mr_spec *spec)
     port->format.has_packets = true;
     sniffer->link_type = mr_link_from_dlt(pcap_datalink(handle));
     sniffer->tick_ns = pcap_get_tstamp_precision(handle) == PCAP_TSTAMP_PRECISION_NANO ? 1 : MR_US;
-    port->is_live = true;
+    port->is_live = port->is_live_capture = true;
     port->format = (struct mr_format){
         .has_packets = true, .has_link_type = true, .link_type = sniffer->link_type};
     return skip_loopback_twins(sniffer);

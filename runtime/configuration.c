@@ -250,9 +250,11 @@ static int upload_to(struct mr_configuration *configuration, const struct mr_dev
 {
     const struct mr_option_info *infos = configuration->stage->info->options;
     struct mr_holdings *holdings = &configuration->holdings;
-    union mr_option_value values[MR_MAX_OPTIONS + 1];
-    memcpy(values, configuration->values, sizeof values);
-    values[option_count(configuration)].facts = configuration->facts;
+    union mr_option_value values[MR_MAX_OPTIONS + 2] = {0}; /* the facts follow the last option */
+    _Static_assert(sizeof configuration->facts <= 2 * sizeof *values, "the facts fit");
+    memcpy(values, configuration->values, sizeof configuration->values);
+    memcpy(&values[option_count(configuration)], &configuration->facts,
+           sizeof configuration->facts);
     for (size_t i = 0; *infos[i].name; i++) {
         struct mr_bytes *bytes = &values[i].bytes;
         if (type_of(&infos[i]) < TEXT ||

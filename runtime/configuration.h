@@ -12,7 +12,6 @@ union MR_ALIGNED(16) mr_option_value {
     float single;
     double real;
     struct mr_bytes bytes;
-    struct mr_stream_facts facts; /* follows the last option */
 };
 
 /* What a stage is set up for. All that it points to must outlive the configuration. */

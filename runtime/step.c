@@ -145,17 +145,20 @@ int mr_step_settle(mr_pipeline *pipeline, uint32_t index, const struct mr_stream
 
 int mr_steps_prepare(mr_pipeline *pipeline)
 {
-    uint64_t(*words)[MR_MAX_LANES], packet_sources = 0;
+    uint64_t(*words)[MR_MAX_LANES], packet_sources = 0, live_captures = 0;
     size_t bytes = pipeline->chain.count * sizeof *words;
     int rc = mr_holdings_add(&pipeline->holdings, &pipeline->device, MR_MAPPED, bytes, &words);
     if (rc < 0)
         return rc;
     memset(words, 0, bytes);
-    for (uint32_t i = 0; i < pipeline->writer_count; i++)
+    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
+        const struct mr_port *source = pipeline->writers[i]->source;
         packet_sources |= (uint64_t)mr_writer_format(pipeline->writers[i])->has_packets << i;
+        live_captures |= (uint64_t)(source && source->is_live_capture) << i;
+    }
     for (uint32_t i = 0; i < pipeline->chain.count; i++) {
         pipeline->steps[i]->configuration->facts =
-            (struct mr_stream_facts){packet_sources, words[i]};
+            (struct mr_stream_facts){packet_sources, words[i], live_captures};
         pipeline->steps[i]->left_over = (_Atomic uint64_t *)words[i];
     }
     return 0;

@@ -29,6 +29,7 @@ struct mr_bound {
 struct mr_stream_facts {
     uint64_t packet_sources; /* a bit for each source whose tags describe packets */
     uint64_t *left_over;     /* a word for each source, in host memory */
+    uint64_t live_captures;  /* a bit for each source that captures from an interface */
 };
 
 struct mr_setup {

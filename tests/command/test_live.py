@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -15,6 +16,7 @@ import pytest
 
 from harness import MILLRACE, PATIENCE_S, numbered
 from network import freeze, wait_until
+from packet_kit import SLL, TCP, UDP, ipv4, ipv6, tcp, udp
 from recordings import decode, packet_tag
 from test_pcap import ETHERNET, tcpdump
 
@@ -39,6 +41,20 @@ with socket.socket(type=socket.SOCK_DGRAM) as both:
     both.bind(("127.0.0.1", 0))
     for _ in range(900):
         both.sendto(b"x" * 100, both.getsockname())
+"""
+
+# The calls of `tcpdump -Uw- -i INTERFACE EXPRESSION`, which does not run in a user namespace.
+FILTERED_CAPTURE = """
+import ctypes.util, sys
+pcap, pointer = ctypes.CDLL(ctypes.util.find_library("pcap")), ctypes.c_void_p
+pcap.pcap_open_live.restype = pcap.pcap_dump_open.restype = pointer
+error, program = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+handle = pointer(pcap.pcap_open_live(sys.argv[1].encode(), 2000, 0, 1, error))
+assert pcap.pcap_compile(handle, program, sys.argv[2].encode(), 1, 0) == 0
+assert pcap.pcap_setfilter(handle, program) == 0
+dump = pointer(pcap.pcap_dump_open(handle, b"-"))
+while pcap.pcap_dump_flush(dump) == 0 and pcap.pcap_dispatch(handle, -1, pcap.pcap_dump, dump) >= 0:
+    pass
 """
 
 
@@ -136,6 +152,59 @@ def test_an_interface_that_is_down_is_named_and_captured_once_it_is_up(start, wi
     wire.far.send(HEADER + b"back")
     wait_until(lambda: millrace.output)
     millrace.finish(signal=SIGTERM)
+
+
+def packets_before_the_end(stream):
+    """Reads a pcap stream. On `any`, the copies that are going out are left aside."""
+    is_cooked, packets = stream.read(24)[20] == SLL, []
+    while not (packet := stream.read(struct.unpack("8xI4x", stream.read(16))[0])).endswith(b"end"):
+        packets += [] if is_cooked and packet[1] == socket.PACKET_OUTGOING else [packet]
+    return packets
+
+
+def tagged_frames():
+    """Each ends in its own number."""
+    stacks = ["", "81000007", "8100e009", "88a80007", "88a8000781000009", "8100000981000007"]
+    datagrams = [
+        (b"\x08\0", ipv4("10.0.0.1", "10.0.0.2", UDP, udp(1000, 53, bytes(30)))),
+        (b"\x08\0", ipv4("10.0.0.1", "10.0.0.3", TCP, tcp(1000, 80, bytes(21)))),
+        (b"\x86\xdd", ipv6("fd00::1", "fd00::2", UDP, udp(1000, 54, bytes(30)))),
+    ]
+    frames = [
+        HEADER[:12] + bytes.fromhex(tags) + b"".join(ip) for tags in stacks for ip in datagrams
+    ]
+    return [frame[:-1] + bytes([number]) for number, frame in enumerate(frames)]
+
+
+@pytest.mark.parametrize(
+    ("interface", "expression"),
+    [
+        ("near", "udp"),
+        ("near", "not ip6 and not port 53"),
+        ("near", "vlan"),
+        ("near", "not vlan"),
+        ("near", "vlan 7 and udp"),
+        ("near", "tcp or (vlan(9) and ip6)"),
+        ("near", "vlan and vlan 9 and udp"),
+        ("near", "vlan 9 or tcp"),
+        ("near", "len = 72 or ether[10:4] = 0x286dd"),
+        ("any", "udp port 53 or len = 78"),
+    ],
+)
+def test_bpf_keeps_what_a_filter_in_the_kernel_does(start, wire, interface, expression):
+    expression = f"({expression}) or len > 1000"
+    arguments = f"--in live:{interface} --stage 'bpf:{expression}' --out pcap:-"
+    millrace = start(arguments, stdout=subprocess.PIPE, preexec_fn=wire.enter)
+    command = [sys.executable, "-ISc", FILTERED_CAPTURE, interface, expression]
+    with subprocess.Popen(command, preexec_fn=wire.enter, stdout=subprocess.PIPE) as peer:
+        try:
+            assert peer.stdout.peek(1)
+            for frame in [*tagged_frames(), HEADER + b"end".rjust(1400)]:
+                wire.far.send(frame)
+            expected = packets_before_the_end(peer.stdout)
+        finally:
+            peer.kill()
+    assert packets_before_the_end(millrace.process.stdout) == expected != []
 
 
 def test_a_stop_does_not_wait_for_the_network_to_fall_quiet(start, wire):

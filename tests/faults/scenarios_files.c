@@ -90,7 +90,7 @@ const struct scenario file_scenarios[] = {
      .output = KEPT},
     {"flows", run_to_end, .specs = {"<pcap:capture", "|flows,max=64", ">lines:out"}},
     {"captures", run_to_end,
-     .specs = {"<pcap:capture", "|bpf:port " LONG("35"), ">pcap:out.pcapng"}},
+     .specs = {"<pcap:capture", "|bpf:port " LONG("35") " or vlan 7", ">pcap:out.pcapng"}},
     {"a filter with a host's name",
      run_to_end,
      {"<lines:log", "|bpf:len = " LONG("6") " or host localhost", ">lines:out"},

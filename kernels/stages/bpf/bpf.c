@@ -13,7 +13,7 @@
     X(table, link_type, "", "")                                                                    \
     X(table, programs, "", "")
 
-#include "machine.h"
+#include "live.h"
 
 MR_FN int mr_stage_run(struct mr_call *call)
 {
@@ -25,8 +25,12 @@ MR_FN int mr_stage_run(struct mr_call *call)
         program = table->programs[link_type][is_big_endian];
     if (!program.count)
         return mr_option(call, unsupported) ? MR_FILTER : mr_fail_for(call, 0);
-    bool is_kept = filter_accepts(table, program, mr_input(call), mr_wire_length(call));
-    return is_kept ? MR_PASS : MR_FILTER;
+    struct filter_packet packet = {mr_input(call), mr_wire_length(call), 0};
+    if (mr_option(call, mr_end).live_captures >> mr_source(call) & 1)
+        packet = live_view(packet, link_type);
+    if (packet.tag_at && link_type == MR_LINK_ETHERNET)
+        program = table->tagged;
+    return filter_accepts(table, program, packet) ? MR_PASS : MR_FILTER;
 }
 
 #ifndef __CUDACC__

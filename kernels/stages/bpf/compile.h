@@ -2,7 +2,7 @@
 #ifndef MILLRACE_STAGES_BPF_COMPILE_H
 #define MILLRACE_STAGES_BPF_COMPILE_H
 
-#include "machine.h"
+#include "live.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -99,15 +99,14 @@ struct filter_builder {
     uint32_t count;
 };
 
-static struct filter_program filter_add(struct filter_builder *builder, uint32_t link_type,
-                                        bool is_big_endian)
+static struct filter_program filter_add(struct filter_builder *builder, const char *expression,
+                                        uint32_t link_type, bool is_big_endian)
 {
-    struct filter_outcome outcome =
-        filter_compile(builder->expression, link_type, is_big_endian, true);
+    struct filter_outcome outcome = filter_compile(expression, link_type, is_big_endian, true);
     struct bpf_program code = outcome.program;
     builder->can_accept |= code.bf_len > 0;
     builder->lacked_memory |= outcome.lacked_memory;
-    if (link_type == builder->usual_type)
+    if (link_type == builder->usual_type && expression == builder->expression)
         memcpy(builder->usual_error, outcome.error, sizeof outcome.error);
     /* To libpcap, `arp` on raw IP is an error. In a mixed capture it only selects nothing there. */
     struct bpf_insn reject = BPF_STMT(BPF_RET | BPF_K, 0);
@@ -121,6 +120,20 @@ static struct filter_program filter_add(struct filter_builder *builder, uint32_t
     return program;
 }
 
+static struct filter_program filter_add_tagged(struct filter_builder *builder)
+{
+    struct filter_program program = builder->table.programs[MR_LINK_ETHERNET][0];
+    const char *expression = builder->expression, *vlan = live_find_vlan(expression);
+    if (!vlan || !program.count)
+        return program;
+    char *rewritten = live_rewrite(expression, vlan);
+    builder->lacked_memory |= !rewritten;
+    if (rewritten)
+        program = filter_add(builder, rewritten, MR_LINK_ETHERNET, false);
+    free(rewritten);
+    return program;
+}
+
 static void filter_add_all(struct filter_builder *builder)
 {
     bool is_long = strlen(builder->expression) > FILTER_LONG_BYTES;
@@ -128,10 +141,11 @@ static void filter_add_all(struct filter_builder *builder)
         if (is_long && type != builder->usual_type && !filter_is_common(type))
             continue;
         struct filter_program *pair = builder->table.programs[type];
-        pair[0] = pair[1] = filter_add(builder, type, false);
+        pair[0] = pair[1] = filter_add(builder, builder->expression, type, false);
         if (filter_minds_byte_order(type))
-            pair[1] = filter_add(builder, type, true);
+            pair[1] = filter_add(builder, builder->expression, type, true);
     }
+    builder->table.tagged = filter_add_tagged(builder);
 }
 
 /* An expression that suits no link type is wrong. One that does not suit the usual one may be. */

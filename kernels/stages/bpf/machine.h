@@ -7,6 +7,8 @@
 #define FILTER_LINK_TYPES 512
 #define FILTER_MEMORY_WORDS 16
 #define FILTER_MAX_LAPS 16384
+#define FILTER_TAG_BYTES 4
+#define FILTER_TCI_AT 0x7ffffff0 /* where a program finds the last two bytes of a hidden tag */
 
 struct MR_ALIGNED(8) filter_instruction {
     uint16_t code;
@@ -22,6 +24,7 @@ struct filter_program {
 /* The instructions of all programs follow. */
 struct MR_ALIGNED(8) filter_table {
     struct filter_program programs[FILTER_LINK_TYPES][2]; /* for a little- and a big-endian host */
+    struct filter_program tagged;                         /* for Ethernet with a hidden VLAN tag */
 };
 
 /* The fields of a code. */
@@ -42,19 +45,37 @@ enum filter_operation {
 };
 enum filter_test { ALWAYS, EQUAL, GREATER, AT_LEAST, ANY_BIT };
 
-struct filter_machine {
-    struct mr_bytes packet;
+struct filter_packet {
+    struct mr_bytes bytes;
     uint32_t wire_length;
+    uint32_t tag_at; /* of a VLAN tag that the program does not see, or 0 */
+};
+
+struct filter_machine {
+    struct filter_packet packet;
     uint32_t a, x;
     uint32_t *memory; /* apart, so that the rest can stay in registers */
     uint32_t laps_left;
     bool has_faulted; /* which rejects the packet */
 };
 
+MR_FN uint32_t filter_fetch(struct filter_machine *machine, uint64_t at, uint32_t bytes)
+{
+    machine->has_faulted = at + bytes > machine->packet.bytes.size;
+    return mr_big_endian(machine->packet.bytes, at, bytes);
+}
+
 MR_FN uint32_t filter_read(struct filter_machine *machine, uint64_t at, uint32_t bytes)
 {
-    machine->has_faulted = at + bytes > machine->packet.size;
-    return mr_big_endian(machine->packet, at, bytes);
+    uint32_t tag_at = machine->packet.tag_at;
+    if (!tag_at || at + bytes <= tag_at)
+        return filter_fetch(machine, at, bytes);
+    if (at >= tag_at)
+        return filter_fetch(machine, at == FILTER_TCI_AT ? tag_at + 2 : at + FILTER_TAG_BYTES,
+                            bytes);
+    uint32_t after = (uint32_t)(at + bytes - tag_at);
+    uint32_t front = filter_fetch(machine, at, bytes - after);
+    return front << 8 * after | filter_fetch(machine, tag_at + FILTER_TAG_BYTES, after);
 }
 
 MR_FN uint32_t filter_load(struct filter_machine *machine, struct filter_instruction instruction)
@@ -64,7 +85,7 @@ MR_FN uint32_t filter_load(struct filter_machine *machine, struct filter_instruc
     case ABSOLUTE: return filter_read(machine, k, bytes);
     case INDEXED: return filter_read(machine, (uint64_t)machine->x + k, bytes);
     case MEMORY: return machine->memory[k % FILTER_MEMORY_WORDS];
-    case LENGTH: return machine->wire_length;
+    case LENGTH: return machine->packet.wire_length;
     case HEADER_LENGTH: return 4 * (filter_read(machine, k, 1) & 15);
     default: return k;
     }
@@ -108,13 +129,13 @@ MR_FN uint32_t filter_jump(struct filter_machine *machine, struct filter_instruc
 }
 
 MR_FN bool filter_accepts(const struct filter_table *table, struct filter_program program,
-                          struct mr_bytes packet, uint32_t wire_length)
+                          struct filter_packet packet)
 {
     const struct filter_instruction *instructions =
         (const struct filter_instruction *)(table + 1) + program.first;
     uint32_t memory[FILTER_MEMORY_WORDS] = {0};
-    uint32_t laps = (uint32_t)mr_min(packet.size, FILTER_MAX_LAPS);
-    struct filter_machine machine = {packet, wire_length, 0, 0, memory, laps, false};
+    uint32_t laps = (uint32_t)mr_min(packet.bytes.size, FILTER_MAX_LAPS);
+    struct filter_machine machine = {packet, 0, 0, memory, laps, false};
     for (uint32_t at = 0; at < program.count && !machine.has_faulted; at++) {
         struct filter_instruction instruction = instructions[at];
         uint32_t code = instruction.code, k = instruction.k, operand = code & 8 ? machine.x : k;
