@@ -24,6 +24,7 @@ struct tcp_source {
     struct mr_hub hub;
     uint64_t burden_bytes; /* of every peer's unfinished frame */
     uint64_t troubles;
+    uint64_t heard_ns;      /* when bytes last came before a drain, or 0 */
     uint32_t element_bytes; /* of a raw stream */
     bool is_verbatim;
 };
@@ -221,6 +222,8 @@ static int serve(struct tcp_source *source, struct sender *sender)
         sender->broke_while_held_back = true;
     if (source->hub.port->pipeline->asked_phase >= MR_DRAINING)
         sender->heard_ns = mr_clock_ns();
+    else
+        source->heard_ns = mr_clock_ns();
     listen_to(source, sender);
     return rc;
 }
@@ -250,6 +253,16 @@ static bool admit(struct tcp_source *source)
     return count > 0;
 }
 
+/* A drain that begins in a short gap of a flow must not take that for quiet. True only once. */
+static bool was_stopped_in_flow(struct tcp_source *source)
+{
+    if (source->hub.port->pipeline->asked_phase < MR_DRAINING)
+        return false;
+    uint64_t heard_ns = source->heard_ns;
+    source->heard_ns = 0;
+    return source->hub.peers && heard_ns && mr_clock_ns() - heard_ns < MR_BUSY_QUIET_NS;
+}
+
 /* A drain does not connect again: a server that greets each connection would never be quiet. */
 static int tcp_read(struct mr_port *port)
 {
@@ -264,7 +277,7 @@ static int tcp_read(struct mr_port *port)
         if (rc < 0)
             return rc;
     }
-    return count > 0 || has_newcomer;
+    return was_stopped_in_flow(source) || count > 0 || has_newcomer;
 }
 
 static void tcp_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
