@@ -84,7 +84,9 @@ A _PATH_ of - is a standard stream. Input files may be gzipped.
 
 *custom*:_FILE_ [,include=_DIR_]... [,define=_NAME_[=_VALUE_]]...
 	Your own stage, from a .c, .cu or .so file. It also takes the options that it
-	declares. <millrace/stage.h> describes how to write one.
+	declares. <millrace/stage.h> describes how to write one. _NAME_ is an identifier.
+	The compiler's warnings are shown. An update is refused if the code has changed,
+	since new code takes a restart.
 
 # SINKS
 

@@ -144,11 +144,18 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 
 *MILLRACE_CACHE*
 	Where compiled stages are kept. The default is $XDG_CACHE_HOME/millrace, or
-	else ~/.cache/millrace. It may be deleted at any time.
+	else ~/.cache/millrace. It may be deleted at any time. A stage is compiled again
+	when anything that the compiler reads has changed, or the compiler has, or the
+	entry is damaged.
+
+*CUDA_HOME*, *CUDA_PATH*, *VIRTUAL_ENV*, *CONDA_PREFIX*
+	Searched, after the loader's path, for an NVRTC that suits the driver and the GPU.
+	It compiles custom stages for the GPU, and may come from a toolkit or a wheel.
 
 *NOTIFY_SOCKET*, *WATCHDOG_USEC*
 	Set by systemd, which is then told of readiness and stalls. The unit
-	millrace@NAME takes its flags from ARGUMENTS in /etc/millrace/NAME.conf.
+	millrace@NAME takes its flags from ARGUMENTS in /etc/millrace/NAME.conf. It gives
+	*--backend cuda* before them, which a *--backend* among them overrides.
 
 # EXAMPLES
 

@@ -145,7 +145,8 @@ MR_API int mr_pipeline_start(mr_pipeline *pipeline);
 /* Gives the stage at `index`, from 0, new options and tables while it streams. `spec` is a whole
  * spec of the same stage; NULL rereads the files of the latest. Each message sees one version, and
  * those written after the call see the new. After a failure the old stays in force. It blocks, and
- * briefly retires the device's kernels. Any thread, but one at a time for each pipeline. */
+ * briefly retires the device's kernels. Any thread, but one at a time for each pipeline.
+ * It fails for a custom stage whose source or module has changed, as it cannot load new code. */
 MR_API int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec);
 
 /* Has each file sink open its path again before its next message, as after log rotation. Returns at

@@ -127,7 +127,7 @@ static void a_gpu_that_runs_nothing_is_named_and_its_fault_loses_no_message(void
     assert_int_equal(mr_pipeline_wait(ends.pipeline, WAIT_MS), MR_EDEVICE);
     const char *rest = strstr(mr_last_error(), "(CUDA error 719)");
     assert_non_null(rest);
-    assert_string_equal(rest, "(CUDA error 719); the stages were 'pass', 'pass,part=0'; 3 in "
+    assert_string_equal(rest, "(CUDA error 719); the stages were 'pass', 'pass'; 3 in "
                               "flight: messages from number 1 to 2 of source 0, message number 0 "
                               "of source 1");
     assert_int_equal(mr_writer_send(ends.writers[0], "late", 4, WAIT_MS), MR_ECLOSED);

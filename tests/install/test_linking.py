@@ -56,6 +56,20 @@ def test_the_stage_functions_work_alone_and_with_the_builds_toolkit(prefix):
     assert Path("build/mr_module_stamp.fatbin").exists() == has_nvcc
 
 
+def test_a_host_compiler_that_the_toolkit_rejects_stops_the_configuration(prefix):
+    if not cached("MILLRACE_NVCC"):
+        pytest.skip("there is no CUDA toolkit")
+    source = project(
+        f'include("{prefix}/share/millrace/cmake/MillraceStage.cmake")',
+        "millrace_add_stage_module(stamp stamp.c)",
+    )
+    future = Path("g++").absolute()
+    future.write_text('#!/bin/sh\nexec g++ -U__GNUC__ -D__GNUC__=99 "$@"\n')
+    future.chmod(0o755)
+    with pytest.raises(AssertionError, match=r"(?s)-DMILLRACE_CUDA=OFF.*unsupported GNU version"):
+        configure(source, f"-DCMAKE_CUDA_HOST_COMPILER={future}")
+
+
 def test_a_parent_project_gets_the_same_targets_and_functions(prefix):
     """Only the stage is built: generating is enough to resolve the library's targets."""
     source = shutil.copytree(HERE / "consumer", "source")

@@ -1,5 +1,7 @@
 """The installed unit, as systemd itself reads it."""
 
+import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -19,3 +21,19 @@ def test_systemd_finds_no_fault_with_the_unit(prefix):
     command = ["systemd-analyze", "verify", "--man=no", "./millrace@feed.service"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S)
     assert done.returncode == 0 and "millrace@" not in done.stderr, done.stderr
+
+
+def test_the_unit_takes_the_cpu_only_when_it_is_told_to(prefix):
+    unit = (prefix / "lib/systemd/system/millrace@.service").read_text()
+    line = re.search(r"^ExecStart=millrace (.*)", unit, re.M)[1]
+
+    def start(arguments):
+        command = [prefix / "bin/millrace", *line.replace("$ARGUMENTS", arguments).split()]
+        no_gpu = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+        return subprocess.run(
+            command, input=b"a\n", capture_output=True, timeout=PATIENCE_S, env=no_gpu
+        )
+
+    refused = start("")
+    assert refused.returncode != 0 and b"the cuda back end cannot start" in refused.stderr
+    assert start("--backend cpu").stdout == b"a\n"
