@@ -64,11 +64,12 @@ static void a_driver_of_an_older_major_version_is_refused(void **state)
 static void an_older_minor_version_will_not_do_for_ptx(void **state)
 {
     (void)state;
-    if (CUDA_VERSION % 1000 == 0 || CUDA_VERSION == 11040)
-        skip(); /* the toolkit is the first of its major version */
-    machine.driver_version = CUDA_VERSION - 10;
-    machine.gpus[0].major = 99;
-    assert_refused_and_auto_falls_back();
+    mr_driver.version = CUDA_VERSION;
+    assert_int_equal(mr_driver_check_architecture(990), 0);
+    mr_driver.version = machine.driver_version = CUDA_VERSION - 10;
+    assert_int_equal(mr_driver_check_architecture(990), MR_EDEVICE);
+    assert_names_both_versions(mr_last_error());
+    assert_says(mr_last_error(), "add 990 to MILLRACE_ARCHITECTURES");
 }
 
 /* The version of the copy that is chosen, from the stand-ins that the test has installed. */
