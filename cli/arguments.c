@@ -78,14 +78,14 @@ static bool has_stray_key(int argc, char **argv)
     return false;
 }
 
-static void default_to_lines(struct request *request, enum role role)
+static void default_to_standard_stream(struct request *request, enum role role)
 {
     for (size_t i = 0; i < request->spec_count; i++)
         if (request->specs[i].role == role || request->specs[i].role == SERVER)
             return;
     /* First, so that it belongs to no branch. */
     memmove(request->specs + 1, request->specs, request->spec_count++ * sizeof *request->specs);
-    request->specs[0] = (struct spec){role, "lines:-"};
+    request->specs[0] = (struct spec){role, "-"};
 }
 
 bool parse_request(int argc, char **argv, struct request *request)
@@ -114,7 +114,7 @@ bool parse_request(int argc, char **argv, struct request *request)
         say("'%s' is not a flag; put --in, --stage or --out before a spec", argv[optind]);
         return false;
     }
-    default_to_lines(request, SOURCE);
-    default_to_lines(request, SINK);
+    default_to_standard_stream(request, SOURCE);
+    default_to_standard_stream(request, SINK);
     return true;
 }

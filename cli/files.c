@@ -27,6 +27,8 @@ static struct path field_after(const char *c)
 
 static struct path argument_of(const struct spec *spec)
 {
+    if (strcmp(spec->text, "-") == 0)
+        return (struct path){"-"};
     return field_after(strchr(spec->text, ':'));
 }
 

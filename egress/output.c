@@ -1,35 +1,61 @@
+/* The life of a sink's file: it is opened, emptied or continued, rotated and closed. */
 #include "output.h"
 
+#include <runtime/reader.h>
+#include <transport/file/magic.h>
+
+#include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#define PAGE_BYTES (256U << 10)
-#define DISK_GRACE_NS MR_SECOND
+#define MAGIC_BYTES 4
 
-bool mr_has_suffix(const char *path, const char *suffix)
+static int read_options(struct mr_output *output, const struct mr_spec *spec)
 {
-    size_t length = strlen(path), suffix_length = strlen(suffix);
-    return length >= suffix_length && strcasecmp(path + length - suffix_length, suffix) == 0;
+    int rc = mr_spec_part(spec, &output->part.index);
+    if (rc == 0)
+        rc = mr_spec_flag(spec, "append", &output->asks_to_append);
+    if (rc == 0)
+        rc = mr_spec_flag(spec, "overwrite", &output->asks_to_overwrite);
+    if (rc == 0)
+        rc = mr_spec_flag(spec, "verbatim", &output->is_verbatim);
+    if (rc == 0 && output->asks_to_append && output->asks_to_overwrite)
+        return mr_fail(MR_EINVAL, "it has both append and overwrite; choose one");
+    return rc;
 }
 
-int mr_output_open(struct mr_port *port, const struct mr_spec *spec, size_t self_bytes)
+int mr_output_open(struct mr_port *port, const struct mr_spec *spec,
+                   const struct mr_output_format *format, size_t self_bytes)
 {
-    if (mr_has_suffix(spec->argument, ".gz"))
-        return mr_fail(MR_EINVAL, "a sink does not compress; pipe %s:- through gzip", spec->kind);
     struct mr_output *output = port->self = calloc(1, self_bytes);
     if (!output)
         return mr_fail(MR_ENOMEM, "no memory");
+    output->format = format;
     output->filling = &output->pages[0];
     output->writing = &output->pages[1];
-    int rc = mr_spec_part(spec, &output->part.index);
-    return rc < 0 ? rc : mr_channel_open(&output->channel, port, spec->argument);
+    int rc = read_options(output, spec);
+    if (rc < 0)
+        return rc;
+    bool keeps_bytes = output->is_verbatim && strcmp(spec->kind, "raw") == 0;
+    int codec = keeps_bytes ? MR_PLAIN : mr_codec_of_path(spec->argument, spec->kind, true);
+    rc = codec > 0 ? mr_encoder_open(&output->encoder, (enum mr_codec)codec) : codec;
+    if (rc < 0)
+        return rc;
+    rc = mr_channel_open(&output->channel, port, spec->argument);
+    /* A terminal that is opened by name may be a serial port. */
+    output->is_terminal = rc == 0 && !output->is_verbatim && !output->channel.is_ours &&
+                          output->channel.fd >= 0 && isatty(output->channel.fd);
+    return rc;
 }
 
+/* After a run the channel is closed already. So only a start that failed leaves one to discard. */
 void mr_output_close(struct mr_port *port)
 {
     struct mr_output *output = port->self;
+    mr_channel_discard(&output->channel);
     mr_channel_close(&output->channel);
-    free(output->pages[0].data);
-    free(output->pages[1].data);
+    mr_encoder_close(&output->encoder);
+    mr_pages_free(output);
     free(output);
 }
 
@@ -44,70 +70,147 @@ const char *mr_output_absence(struct mr_port *port)
     return output->channel.fd < 0 ? "nothing has opened the pipe for reading yet" : NULL;
 }
 
+struct mr_part mr_output_part(struct mr_port *port, const struct mr_message *message)
+{
+    struct mr_output *output = port->self;
+    return mr_choose_part(&output->part, port, message);
+}
+
+int mr_output_refuse_terminal(struct mr_port *port)
+{
+    if (!((struct mr_output *)port->self)->is_terminal)
+        return 0;
+    return mr_fail(MR_EINVAL,
+                   "binary output is not sent to a terminal; redirect it, or name a file");
+}
+
+/* ---- Appending ---- */
+
+/* A run never erases what it could not make again. */
+static bool appends(const struct mr_port *port)
+{
+    const struct mr_output *output = port->self;
+    if (output->asks_to_append || output->asks_to_overwrite)
+        return output->asks_to_append;
+    return mr_takes_dead_letters(port->reader) || mr_port_has_live_source(port);
+}
+
+/* A file in which nothing is whole may be cut only if it is the start of one of ours. */
+static int check_torn_header(struct mr_port *port, const struct mr_tail *tail)
+{
+    const struct mr_output *output = port->self;
+    uint8_t header[MR_MAX_HEADER_BYTES];
+    output->format->put_header(port, header, true);
+    if (memcmp(header, tail->first, mr_min(tail->first_size, MAGIC_BYTES)) == 0)
+        return 0;
+    return mr_magic_refuse("a file of this kind", tail->first, tail->first_size);
+}
+
+static int examine(struct mr_port *port)
+{
+    struct mr_output *output = port->self;
+    const struct mr_output_format *format = output->format;
+    struct mr_tail *tail = &output->tail;
+    int rc = mr_tail_read(tail, &output->channel, output->encoder.codec, &format->parser, port);
+    if (rc == 0 && tail->size && tail->whole_bytes == 0)
+        rc = check_torn_header(port, tail);
+    if (rc == 0 && tail->size)
+        rc = format->resume(port, tail);
+    output->lacks_header = rc == 0;
+    if (rc == MR_EINVAL)
+        return mr_fail(rc, "cannot append to it: %s; move the file away, or add overwrite",
+                       mr_last_error());
+    return rc < 0 ? rc : 0;
+}
+
+static int continue_file(struct mr_port *port)
+{
+    struct mr_output *output = port->self;
+    struct mr_tail *tail = &output->tail;
+    if (tail->whole_bytes < tail->size)
+        mr_port_note(port, "it ended in %" PRIu64 " bytes of a torn message, which are removed",
+                     tail->size - tail->whole_bytes);
+    else if (tail->patch_size || tail->zero_bytes || tail->is_in_member)
+        mr_port_note(port, "it was left unfinished, and its end is mended");
+    int rc = tail->stored_bytes ? mr_tail_mend(tail, &output->channel, &output->encoder) : 0;
+    if (rc < 0)
+        return rc;
+    if (tail->stored_bytes)
+        mr_port_note(port, "appending to its %" PRIu64 " bytes", tail->stored_bytes);
+    mr_pages_begin_file(port, tail->stored_bytes);
+    return 0;
+}
+
+/* ---- Starting, rotating and finishing ---- */
+
+static int prepare(struct mr_port *port)
+{
+    struct mr_output *output = port->self;
+    int rc = output->format->prepare ? output->format->prepare(port) : 0;
+    if (rc < 0)
+        return rc;
+    rc = mr_channel_create(&output->channel, port);
+    if (rc < 0)
+        return rc;
+    output->lacks_header = true;
+    return mr_channel_is_named_file(&output->channel) && appends(port) ? examine(port) : 0;
+}
+
 int mr_output_start(struct mr_port *port, bool is_final)
 {
-    struct mr_channel *channel = &((struct mr_output *)port->self)->channel;
-    return is_final ? mr_channel_empty(channel) : mr_channel_create(channel, port);
-}
-
-/* ---- Writing ---- */
-
-static uint64_t unwritten_messages(const struct mr_output *output)
-{
-    const struct mr_output_page *page = output->writing;
-    uint32_t low = 0, high = page->count;
-    while (low < high) {
-        uint32_t middle = (low + high) / 2;
-        if (page->ends[middle] <= page->written)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return page->count - low + output->filling->count;
-}
-
-/* Returns 0 once all is written, or MR_EAGAIN. */
-static int write_pages(struct mr_output *output)
-{
-    for (;;) {
-        struct mr_output_page *page = output->writing;
-        if (page->written == page->size) {
-            if (output->filling->size == 0)
-                return 0;
-            page->size = page->written = page->count = 0;
-            output->writing = output->filling;
-            output->filling = page;
-            continue;
-        }
-        int64_t moved = mr_channel_transfer(&output->channel, page->data + page->written,
-                                            page->size - page->written);
-        if (moved < 0) {
-            output->has_failed = moved != MR_EAGAIN;
-            return (int)moved;
-        }
-        page->written += (size_t)moved;
-    }
-}
-
-int64_t mr_output_flush(struct mr_port *port)
-{
-    int rc = write_pages(port->self);
-    return rc == MR_EAGAIN ? (int64_t)unwritten_messages(port->self) : rc;
-}
-
-uint64_t mr_output_finish(struct mr_port *port, uint64_t deadline_ns, int *rc)
-{
-    (void)deadline_ns;
     struct mr_output *output = port->self;
-    output->writing->written += mr_channel_cancel(&output->channel);
-    *rc = mr_channel_close(&output->channel);
-    return unwritten_messages(output);
+    if (!is_final)
+        return prepare(port);
+    if (!mr_channel_is_named_file(&output->channel))
+        mr_channel_follow_end(&output->channel);
+    else if (!appends(port) && mr_channel_cut(&output->channel, 0) < 0)
+        return MR_EINVAL;
+    return continue_file(port);
 }
 
-/* A disk is given a moment even in an abort, so that the file is left whole. */
-static uint64_t soonest_deadline_ns(const struct mr_output *output)
+static int move_to(struct mr_port *port, struct mr_channel *next)
 {
-    return mr_clock_ns() + (output->channel.is_regular ? DISK_GRACE_NS : 0);
+    struct mr_output *output = port->self;
+    int rc = mr_pages_end_file(port, MR_NEVER);
+    if (rc < 0) {
+        mr_channel_close(next);
+        return rc;
+    }
+    rc = mr_channel_close(&output->channel);
+    output->channel = *next;
+    if (rc == 0)
+        rc = examine(port);
+    return rc < 0 ? rc : continue_file(port);
+}
+
+/* Nothing is lost by writing on in the old file while the new one cannot be opened. */
+int mr_output_reopen(struct mr_port *port)
+{
+    struct mr_output *output = port->self;
+    if (!mr_channel_is_named_file(&output->channel))
+        return 0;
+    mr_port_clear_problem(port);
+    if (!mr_channel_was_replaced(&output->channel))
+        return 0;
+    struct mr_channel next;
+    if (mr_channel_open_successor(&next, &output->channel) < 0) {
+        mr_port_set_problem(port, "%s; it writes on in the file that had this name",
+                            mr_last_error());
+        mr_channel_close(&next);
+        return 0;
+    }
+    int rc = move_to(port, &next);
+    output->has_failed = rc < 0;
+    return rc;
+}
+
+static void check_not_deleted(struct mr_port *port)
+{
+    const struct mr_output *output = port->self;
+    struct stat file;
+    if (mr_channel_is_named_file(&output->channel) && output->file_messages && !port->must_reopen &&
+        mr_channel_stat(&output->channel, &file) == 0 && file.st_nlink == 0)
+        mr_port_lose(port, 0, "the file was deleted while it was written");
 }
 
 /* A slow reader that has been waited for so far is waited for to the end. */
@@ -116,90 +219,20 @@ static uint64_t ending_deadline_ns(const struct mr_port *port, uint64_t deadline
     const struct mr_output *output = port->self;
     if (output->channel.fd >= 0 && port->full == MR_FULL_BLOCK && deadline_ns > mr_clock_ns())
         return MR_NEVER;
-    return mr_max(deadline_ns, soonest_deadline_ns(output));
+    return deadline_ns;
 }
 
-static int write_pages_by(struct mr_port *port, uint64_t deadline_ns)
+uint64_t mr_output_finish(struct mr_port *port, uint64_t deadline_ns, int *rc)
 {
     struct mr_output *output = port->self;
-    int rc;
-    while ((rc = write_pages(output)) == MR_EAGAIN) {
-        bool is_halting = port->pipeline->phase >= MR_HALTING;
-        if (is_halting)
-            deadline_ns = mr_min(deadline_ns, soonest_deadline_ns(output));
-        if (mr_clock_ns() >= deadline_ns) {
-            const char *absence = mr_output_absence(port);
-            return mr_fail(MR_EDEADLINE, "cannot end the file: %s",
-                           absence ? absence : "its last bytes were not taken in time");
-        }
-        mr_output_wait(port, is_halting ? -1 : port->pipeline->halting.fd, deadline_ns);
-    }
-    return rc;
-}
-
-uint64_t mr_output_finish_with(struct mr_port *port, const void *bytes, size_t size,
-                               uint64_t deadline_ns, int *rc)
-{
-    const struct mr_output *output = port->self;
-    deadline_ns = ending_deadline_ns(port, deadline_ns);
-    int ending_rc = output->has_failed ? MR_EIO : write_pages_by(port, deadline_ns);
-    ending_rc = ending_rc < 0 ? ending_rc : mr_output_put(port, bytes, size);
-    ending_rc = ending_rc < 0 ? ending_rc : write_pages_by(port, deadline_ns);
-    uint64_t unsent = mr_output_finish(port, deadline_ns, rc);
-    *rc = *rc < 0 ? *rc : ending_rc;
+    check_not_deleted(port);
+    bool has_ending = output->format->put_header || output->encoder.codec != MR_PLAIN;
+    int ending_rc = 0;
+    if (has_ending && !output->has_failed)
+        ending_rc = mr_pages_end_file(port, ending_deadline_ns(port, deadline_ns));
+    uint64_t unsent = mr_pages_abandon(port);
+    *rc = mr_channel_close(&output->channel);
+    if (*rc == 0)
+        *rc = ending_rc;
     return unsent;
-}
-
-/* ---- Filling ---- */
-
-static bool has_space(const struct mr_output_page *page, size_t size)
-{
-    return page->size == 0 || (page->size + size <= PAGE_BYTES && page->count < MR_PAGE_MESSAGES);
-}
-
-/* An empty page takes a message of any size. It keeps what space suits the next of that size. */
-static int extend(struct mr_output_page *page, size_t size, uint8_t **place)
-{
-    size_t capacity = mr_max(size, PAGE_BYTES);
-    if (page->size == 0 && (page->capacity < capacity || page->capacity > 16 * capacity)) {
-        free(page->data);
-        page->data = malloc(capacity);
-        page->capacity = page->data ? capacity : 0;
-        if (!page->data)
-            return mr_fail(MR_ENOMEM, "no memory for a message of %zu bytes", size);
-    }
-    *place = page->data + page->size;
-    page->size += size;
-    return 0;
-}
-
-int mr_output_reserve(struct mr_port *port, size_t size, uint8_t **place)
-{
-    struct mr_output *output = port->self;
-    if (!has_space(output->filling, size)) {
-        int64_t rc = mr_output_flush(port);
-        if (rc < 0 || !has_space(output->filling, size))
-            return rc < 0 ? (int)rc : 0;
-    }
-    struct mr_output_page *page = output->filling;
-    int rc = extend(page, size, place);
-    if (rc < 0)
-        return rc;
-    page->ends[page->count++] = (uint32_t)page->size;
-    return 1;
-}
-
-int mr_output_put(struct mr_port *port, const void *bytes, size_t size)
-{
-    uint8_t *place;
-    int rc = extend(((struct mr_output *)port->self)->filling, size, &place);
-    if (rc == 0)
-        memcpy(place, bytes, size);
-    return rc;
-}
-
-struct mr_part mr_output_part(struct mr_port *port, const struct mr_message *message)
-{
-    struct mr_output *output = port->self;
-    return mr_choose_part(&output->part, port, message);
 }

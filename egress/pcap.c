@@ -6,8 +6,8 @@
 
 #include <inttypes.h>
 
-#define MAX_INTERFACES 256 /* then a new section begins */
-#define MAX_HEADER_BYTES 64
+#define MAX_INTERFACES 256       /* then a new section begins; their blocks must fit a header */
+#define MAX_FRAMING_BYTES 65536U /* of a packet's block, with any options */
 
 /* Packets of one origin share an interface. */
 struct origin {
@@ -19,44 +19,172 @@ struct capture_writer {
     struct mr_output output;
     const struct mr_capture_format *format;
     uint16_t link_type; /* for messages that are not tagged as packets */
+    bool has_link_option;
     uint32_t snap_bytes;
-    bool may_cut_quietly;
+    uint32_t cut_bytes;    /* the option snaplen, which asks for packets to be cut; or UINT32_MAX */
     uint32_t origin_count; /* in this section, which has the byte order of the first */
     struct origin origins[MAX_INTERFACES];
+
+    /* Of a file that is appended to: */
+    struct mr_capture_parser parser;
+    bool is_in_microseconds;
 };
+
+static struct origin origin_of(const struct capture_writer *writer, uint16_t source, uint64_t tag)
+{
+    if (!(tag & MR_PACKET))
+        return (struct origin){source, 0, writer->link_type, MR_HOST_ORDER};
+    return (struct origin){source, MR_PACKET_INTERFACE(tag), MR_PACKET_LINK_TYPE(tag),
+                           tag & MR_PACKET_BIG_ENDIAN ? MR_BIG_ENDIAN : MR_LITTLE_ENDIAN};
+}
+
+/* ---- Headers ---- */
+
+/* A capture of no packets has the link type that the packets would have had. */
+static struct origin origin_of_none(const struct mr_port *port)
+{
+    const struct capture_writer *writer = port->self;
+    struct origin origin = origin_of(writer, 0, 0);
+    if (writer->has_link_option)
+        return origin;
+    if (port->format.has_link_type) {
+        origin.link_type = port->format.link_type;
+        return origin;
+    }
+    for (const struct mr_port *source = port->pipeline->ports; source; source = source->next)
+        if (source->packet_tag)
+            return origin_of(writer, 0, source->packet_tag);
+    return origin;
+}
+
+/* A new file repeats the interfaces so far, since packets on their way refer to them. */
+static size_t put_header(struct mr_port *port, uint8_t *start, bool is_empty)
+{
+    struct capture_writer *writer = port->self;
+    const struct mr_capture_format *format = writer->format;
+    if (writer->origin_count == 0 && !is_empty)
+        return 0;
+    if (writer->origin_count == 0)
+        writer->origins[0] = origin_of_none(port);
+    enum mr_order order = writer->origins->order;
+    uint8_t *to = format->put_section(order, start);
+    if (writer->is_in_microseconds)
+        mr_put32(order, start, MR_PCAP_MICROSECOND_MAGIC);
+    for (uint32_t i = 0; i < mr_max(writer->origin_count, 1); i++)
+        to = format->put_interface(order, to, writer->origins[i].link_type, writer->snap_bytes);
+    return (size_t)(to - start);
+}
+
+/* The first of a section writes the section's header too. */
+static uint8_t *put_interface(struct capture_writer *writer, uint8_t *to, struct origin origin,
+                              uint32_t index)
+{
+    if (index == 0)
+        to = writer->format->put_section(origin.order, to);
+    writer->origins[index] = origin;
+    writer->origin_count = index + 1;
+    return writer->format->put_interface(writer->origins->order, to, origin.link_type,
+                                         writer->snap_bytes);
+}
+
+/* ---- Appending ---- */
+
+static int64_t parse(void *port, const uint8_t *bytes, size_t size)
+{
+    struct capture_writer *writer = ((struct mr_port *)port)->self;
+    struct mr_message packet;
+    static const uint8_t zeros[16]; /* pcap would read these as a packet */
+    if (size >= sizeof zeros && memcmp(bytes, zeros, sizeof zeros) == 0)
+        return mr_capture_damage(&writer->parser, "zeros stand in place of a packet");
+    return mr_capture_parse(&writer->parser, bytes, size, &packet);
+}
+
+/* tcpdump reads no second header in a pcap file, so packets go under the one that it has. */
+static int adopt_header(struct mr_port *port)
+{
+    struct capture_writer *writer = port->self;
+    const struct mr_interface *interface = writer->parser.interfaces;
+    if (!mr_pcap_may_be_continued(&writer->parser))
+        return mr_fail(MR_EINVAL, "it is not in the standard pcap format");
+    bool is_known = writer->origin_count || writer->has_link_option || port->format.has_link_type;
+    uint16_t ours = (writer->origin_count ? writer->origins[0] : origin_of_none(port)).link_type;
+    if (is_known && ours != interface->link_type)
+        return mr_fail(MR_EINVAL, "its link type is %s (%u), not %s (%u)",
+                       mr_link_name(interface->link_type), interface->link_type, mr_link_name(ours),
+                       ours);
+    writer->origins[0] = (struct origin){0, 0, interface->link_type, writer->parser.order};
+    writer->origin_count = 1;
+    writer->is_in_microseconds = interface->ticks_per_second != MR_SECOND;
+    if (interface->snap_bytes)
+        writer->snap_bytes = interface->snap_bytes;
+    return 1;
+}
+
+static int check_continuation(struct mr_port *port, const struct mr_tail *tail)
+{
+    const struct capture_writer *writer = port->self;
+    uint64_t torn_bytes = tail->size - tail->whole_bytes;
+    if (torn_bytes > mr_max(writer->snap_bytes, MR_CAPTURE_SNAP_BYTES) + MAX_FRAMING_BYTES)
+        return mr_fail(MR_EINVAL, "its last %" PRIu64 " bytes are no whole packet", torn_bytes);
+    if (tail->whole_bytes == 0)
+        return 0;
+    if (writer->format == &mr_pcap_format)
+        return adopt_header(port);
+    return writer->parser.format == MR_CAPTURE_PCAPNG
+               ? 0
+               : mr_fail(MR_EINVAL, "it is pcap, not pcapng");
+}
+
+static int resume(struct mr_port *port, struct mr_tail *tail)
+{
+    struct capture_writer *writer = port->self;
+    int rc = check_continuation(port, tail);
+    mr_capture_parser_free(&writer->parser);
+    writer->parser = (struct mr_capture_parser){0};
+    return rc;
+}
+
+/* ---- Opening ---- */
 
 static int choose_format(struct capture_writer *writer, const struct mr_spec *spec)
 {
-    const char *text = mr_spec_value(spec, "format");
-    int choice = text ? mr_parse_choice("format", text, "pcap|pcapng")
-                      : mr_has_suffix(spec->argument, ".pcapng");
+    const char *text = mr_spec_value(spec, "format"), *path = spec->argument;
+    int choice = mr_has_suffix(path, ".pcapng") || mr_has_suffix(path, ".pcapng.gz") ||
+                 mr_has_suffix(path, ".pcapng.zst") || mr_has_suffix(path, ".pcapng.zstd");
+    if (text)
+        choice = mr_parse_choice("format", text, "pcap|pcapng");
     writer->format = choice ? &mr_pcapng_format : &mr_pcap_format;
     return choice < 0 ? choice : 0;
 }
 
 static int capture_open(struct mr_port *port, const struct mr_spec *spec)
 {
-    int rc = mr_output_open(port, spec, sizeof(struct capture_writer));
+    static const struct mr_output_format format = {mr_output_refuse_terminal, put_header,
+                                                   .parser = {parse}, resume};
+    int rc = mr_output_open(port, spec, &format, sizeof(struct capture_writer));
     if (rc < 0)
         return rc;
     struct capture_writer *writer = port->self;
     const char *link = mr_spec_value(spec, "link");
     writer->link_type = MR_LINK_ETHERNET;
-    writer->may_cut_quietly = mr_spec_value(spec, "snaplen") != NULL;
+    writer->has_link_option = link != NULL;
     rc = link ? mr_link_parse(link, &writer->link_type) : 0;
-    rc = rc < 0 ? rc : mr_capture_snaplen(spec, MR_CAPTURE_MAX_BYTES / 2, &writer->snap_bytes);
-    return rc < 0 ? rc : choose_format(writer, spec);
+    if (rc < 0)
+        return rc;
+    rc = mr_capture_snaplen(spec, MR_CAPTURE_MAX_BYTES / 2, &writer->snap_bytes);
+    if (rc < 0)
+        return rc;
+    writer->cut_bytes = mr_spec_value(spec, "snaplen") ? writer->snap_bytes : UINT32_MAX;
+    return choose_format(writer, spec);
 }
 
-static struct origin origin_of(const struct capture_writer *writer,
-                               const struct mr_message *message)
+static void capture_close(struct mr_port *port)
 {
-    uint64_t tag = message->tag;
-    if (!(tag & MR_PACKET))
-        return (struct origin){message->source, 0, writer->link_type, MR_HOST_ORDER};
-    return (struct origin){message->source, MR_PACKET_INTERFACE(tag), MR_PACKET_LINK_TYPE(tag),
-                           tag & MR_PACKET_BIG_ENDIAN ? MR_BIG_ENDIAN : MR_LITTLE_ENDIAN};
+    mr_capture_parser_free(&((struct capture_writer *)port->self)->parser);
+    mr_output_close(port);
 }
+
+/* ---- Packets ---- */
 
 /* Returns origin_count if it is new. */
 static uint32_t find_interface(const struct capture_writer *writer, struct origin origin)
@@ -93,36 +221,6 @@ static int check_fit(const struct capture_writer *writer, struct origin origin, 
     return 0;
 }
 
-/* A stage may have changed the size. A packet that shrank reads as one that was cut. */
-static struct mr_packet packet_of(struct mr_port *port, const struct mr_message *message,
-                                  struct mr_part part)
-{
-    struct capture_writer *writer = port->self;
-    if (part.size > writer->snap_bytes && !writer->may_cut_quietly) {
-        mr_port_note(port,
-                     "a packet of %zu bytes is cut to %u, as any others will be; see snaplen=",
-                     part.size, writer->snap_bytes);
-        writer->may_cut_quietly = true;
-    }
-    uint32_t length = message->tag & MR_PACKET ? MR_PACKET_LENGTH(message->tag) : 0;
-    return (struct mr_packet){.data = part.data,
-                              .size = (uint32_t)mr_min(part.size, writer->snap_bytes),
-                              .length = (uint32_t)mr_max(part.size, length),
-                              .ticks = message->time_ns};
-}
-
-/* The first of a section writes the section's header too. */
-static uint8_t *put_interface(struct capture_writer *writer, uint8_t *to, struct origin origin,
-                              uint32_t index)
-{
-    if (index == 0)
-        to = writer->format->put_section(origin.order, to);
-    writer->origins[index] = origin;
-    writer->origin_count = index + 1;
-    return writer->format->put_interface(writer->origins->order, to, origin.link_type,
-                                         writer->snap_bytes);
-}
-
 static int put_packet(struct mr_port *port, struct origin origin, struct mr_packet packet)
 {
     struct capture_writer *writer = port->self;
@@ -144,35 +242,43 @@ static int put_packet(struct mr_port *port, struct origin origin, struct mr_pack
     return 1;
 }
 
+/* A stage may have changed the size. A packet that shrank reads as one that was cut. */
 static int capture_send(struct mr_port *port, const struct mr_message *message)
 {
     const struct capture_writer *writer = port->self;
     struct mr_part part = mr_output_part(port, message);
     if (!part.data)
         return 1;
-    struct origin origin = origin_of(writer, message);
+    uint32_t size = (uint32_t)mr_min(part.size, writer->cut_bytes);
+    if (size > writer->snap_bytes) {
+        mr_port_lose(port, 1,
+                     "a packet of %zu bytes is over the file's snap length of %u; set snaplen= to "
+                     "hold it or to cut it",
+                     part.size, writer->snap_bytes);
+        return 1;
+    }
+    uint64_t tag = mr_port_has_packet_tag(port, message) ? message->tag : 0;
+    struct origin origin = origin_of(writer, message->source, tag);
     int rc = writer->format == &mr_pcap_format ? check_fit(writer, origin, message->time_ns) : 0;
-    return rc < 0 ? rc : put_packet(port, origin, packet_of(port, message, part));
-}
-
-/* A capture of no packets still has its header. */
-static uint64_t capture_finish(struct mr_port *port, uint64_t deadline_ns, int *rc)
-{
-    struct capture_writer *writer = port->self;
-    uint8_t header[MAX_HEADER_BYTES], *end = header;
-    if (writer->origin_count == 0)
-        end = put_interface(writer, header, origin_of(writer, &(struct mr_message){0}), 0);
-    return mr_output_finish_with(port, header, (size_t)(end - header), deadline_ns, rc);
+    if (rc < 0)
+        return rc;
+    uint32_t length = tag & MR_PACKET ? MR_PACKET_LENGTH(tag) : 0;
+    return put_packet(port, origin,
+                      (struct mr_packet){.data = part.data,
+                                         .size = size,
+                                         .length = (uint32_t)mr_max(part.size, length),
+                                         .ticks = message->time_ns,
+                                         .is_in_microseconds = writer->is_in_microseconds});
 }
 
 const struct mr_kind mr_pcap_sink = {
     .name = "pcap",
     .argument = "PATH, or pcap:- for standard output",
-    .options = (const char *const[]){"format", "link", "snaplen", "part", NULL},
+    .options =
+        (const char *const[]){"format", "link", "snaplen", "part", "append", "overwrite", NULL},
     .open = capture_open,
-    .close = mr_output_close,
+    .close = capture_close,
     .wait = mr_output_wait,
     .absence = mr_output_absence,
-    .sink =
-        &(const struct mr_sink_ops){mr_output_start, capture_send, mr_output_flush, capture_finish},
+    .sink = MR_OUTPUT_OPS(capture_send),
 };

@@ -1,47 +1,77 @@
 /* The sink record:PATH, which saves whole messages for the source of that name. */
 #include "output.h"
 
+#include <kernels/layout.h>
 #include <transport/file/record.h>
 
+/* The rest is for reading a file that is appended to. */
 struct record_writer {
     struct mr_output output;
-    uint64_t count;
+    struct mr_record_parser parser;
+    struct mr_part parts[MR_MAX_PARTS];
 };
 
-static int record_open(struct mr_port *port, const struct mr_spec *spec)
+static size_t put_header(struct mr_port *port, uint8_t *to, bool is_empty)
+{
+    (void)port, (void)is_empty;
+    mr_record_put_header(to);
+    return MR_RECORD_HEADER_BYTES;
+}
+
+static size_t put_trailer(uint8_t *to, uint64_t count)
+{
+    mr_record_put_end(to, count);
+    return MR_RECORD_HEAD_BYTES;
+}
+
+static int64_t parse(void *port, const uint8_t *bytes, size_t size)
+{
+    struct record_writer *writer = ((struct mr_port *)port)->self;
+    struct mr_message message;
+    writer->parser.limit_bytes = UINT64_MAX;
+    return mr_record_parse(&writer->parser, bytes, size, writer->parts, &message);
+}
+
+static bool is_whole(const struct mr_tail *tail)
 {
     uint8_t header[MR_RECORD_HEADER_BYTES];
     mr_record_put_header(header);
-    int rc = mr_output_open(port, spec, sizeof(struct record_writer));
-    return rc < 0 ? rc : mr_output_put(port, header, sizeof header);
+    return memcmp(tail->first, header, sizeof header) == 0 && mr_record_is_end(tail->last);
+}
+
+/* The old recording is ended, and a new one follows it. */
+static int resume(struct mr_port *port, struct mr_tail *tail)
+{
+    struct mr_record_parser *parser = &((struct record_writer *)port->self)->parser;
+    if (parser->is_open)
+        tail->patch_size = put_trailer(tail->patch, parser->messages - parser->earlier_messages);
+    *parser = (struct mr_record_parser){0};
+    return 0;
+}
+
+static int record_open(struct mr_port *port, const struct mr_spec *spec)
+{
+    static const struct mr_output_format format = {
+        mr_output_refuse_terminal, put_header, put_trailer, .parser = {parse, is_whole}, resume};
+    return mr_output_open(port, spec, &format, sizeof(struct record_writer));
 }
 
 static int record_send(struct mr_port *port, const struct mr_message *message)
 {
     uint8_t *place;
     int rc = mr_output_reserve(port, mr_record_message_bytes(message), &place);
-    if (rc > 0) {
+    if (rc > 0)
         mr_record_put_message(place, message);
-        ((struct record_writer *)port->self)->count++;
-    }
     return rc;
-}
-
-static uint64_t record_finish(struct mr_port *port, uint64_t deadline_ns, int *rc)
-{
-    uint8_t end[MR_RECORD_HEAD_BYTES];
-    mr_record_put_end(end, ((struct record_writer *)port->self)->count);
-    return mr_output_finish_with(port, end, sizeof end, deadline_ns, rc);
 }
 
 const struct mr_kind mr_record_sink = {
     .name = "record",
     .argument = "PATH, or record:- for standard output",
-    .options = (const char *const[]){NULL},
+    .options = (const char *const[]){"append", "overwrite", NULL},
     .open = record_open,
     .close = mr_output_close,
     .wait = mr_output_wait,
     .absence = mr_output_absence,
-    .sink =
-        &(const struct mr_sink_ops){mr_output_start, record_send, mr_output_flush, record_finish},
+    .sink = MR_OUTPUT_OPS(record_send),
 };

@@ -1,16 +1,19 @@
 /* The list of sinks. */
 #include <runtime/port.h>
 
-extern const struct mr_kind mr_lines_sink, mr_pcap_sink, mr_pub_sink, mr_push_sink, mr_raw_sink,
-    mr_record_sink, mr_tcp_sink, mr_udp_sink;
+extern const struct mr_kind mr_lines_sink, mr_npy_sink, mr_pcap_sink, mr_pub_sink, mr_push_sink,
+    mr_raw_sink, mr_record_sink, mr_standard_sink, mr_tcp_sink, mr_udp_sink;
 
 const struct mr_kind *const mr_sink_kinds[] = {
-    &mr_lines_sink,  &mr_pcap_sink, &mr_pub_sink, &mr_push_sink, &mr_raw_sink,
-    &mr_record_sink, &mr_tcp_sink,  &mr_udp_sink, NULL,
+    &mr_lines_sink, &mr_npy_sink,    &mr_pcap_sink, &mr_pub_sink, &mr_push_sink,
+    &mr_raw_sink,   &mr_record_sink, &mr_tcp_sink,  &mr_udp_sink, NULL,
 };
 
 int mr_sink_open(mr_pipeline *pipeline, const char *spec)
 {
+    if (spec && strcmp(spec, "-") == 0)
+        return mr_port_open(pipeline, (const struct mr_kind *[]){&mr_standard_sink, NULL},
+                            "lines:-");
     return mr_port_open(pipeline, mr_sink_kinds, spec);
 }
 

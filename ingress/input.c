@@ -3,45 +3,15 @@
 #include <runtime/claim.h>
 
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #define BUFFER_BYTES (1U << 20)
-#define PEEK_BYTES 4096 /* enough for gzip's header and its first tables */
+#define AHEAD_BYTES 4096 /* the least that is asked for when reading ahead */
 #define CHECK_BYTES 64
 
-/* ---- Opening ---- */
-
-/* Damage is left for the run to find, which first delivers what is whole. */
-static int check_gzip(const struct mr_input *input, const uint8_t *packed, size_t size)
-{
-    struct mr_gzip gzip;
-    int rc = mr_gzip_open(&gzip);
-    if (rc < 0)
-        return rc;
-    uint8_t bytes[CHECK_BYTES];
-    mr_gzip_feed(&gzip, packed, size);
-    int64_t got = mr_gzip_read(&gzip, bytes, sizeof bytes);
-    if (got == CHECK_BYTES || (size < PEEK_BYTES && !gzip.is_in_member))
-        rc = input->format->check(bytes, (size_t)got);
-    mr_gzip_close(&gzip);
-    return rc;
-}
-
-/* A wrong file is found before any output is touched. */
-static int check_ahead(const struct mr_input *input)
-{
-    if (!input->channel.is_regular || !input->format->check || input->is_verbatim)
-        return 0;
-    uint8_t bytes[PEEK_BYTES];
-    ssize_t got = mr_channel_peek(&input->channel, bytes, sizeof bytes);
-    if (got < 0)
-        return (int)got;
-    size_t size = (size_t)got;
-    if (mr_gzip_guess(bytes, size) == MR_GZIP_YES)
-        return check_gzip(input, bytes, size);
-    return input->format->check(bytes, mr_min(size, CHECK_BYTES));
-}
+/* ---- Filling the buffer ---- */
 
 static int resize(struct mr_input *input)
 {
@@ -55,6 +25,134 @@ static int resize(struct mr_input *input)
     return 0;
 }
 
+static bool is_tight(const struct mr_input *input)
+{
+    return input->capacity - input->filled < BUFFER_BYTES / 4;
+}
+
+/* Where the channel reads to. */
+static uint8_t *read_place(const struct mr_input *input, size_t *size)
+{
+    *size = input->packed ? BUFFER_BYTES : input->capacity - input->filled;
+    return input->packed ? input->packed : input->buffer + input->filled;
+}
+
+/* What has been read so far becomes the first of the compressed bytes. */
+static int begin_decoding(struct mr_input *input, enum mr_codec codec)
+{
+    int rc = mr_decoder_open(&input->decoder, codec);
+    if (rc < 0)
+        return rc;
+    mr_decoder_feed(&input->decoder, input->buffer, input->filled);
+    input->packed = input->buffer;
+    input->buffer = NULL;
+    input->filled = 0;
+    return resize(input);
+}
+
+/* Takes note of bytes that the channel has read, or of the end if there are none. */
+static int receive(struct mr_port *port, size_t size)
+{
+    struct mr_input *input = port->self;
+    port->read_bytes = input->channel.offset;
+    input->has_ended = size == 0;
+    if (input->packed) {
+        mr_decoder_feed(&input->decoder, input->packed, size);
+        return 0;
+    }
+    input->filled += size;
+    int codec = input->may_be_compressed ? mr_codec_guess(input->buffer, input->filled) : MR_PLAIN;
+    input->may_be_compressed = codec == MR_EAGAIN && !input->has_ended;
+    if (codec > 0)
+        return begin_decoding(input, (enum mr_codec)codec);
+    input->has_untaken = input->filled && !input->may_be_compressed;
+    return 0;
+}
+
+/* Raw samples can begin as gzip does, and then come to grief at once. */
+static int blame_codec(const struct mr_port *port, int rc)
+{
+    const struct mr_input *input = port->self;
+    for (const char *const *option = port->kind->options; *option && !input->count; option++)
+        if (strcmp(*option, "verbatim") == 0)
+            return mr_fail(rc, "%s; if it is not %s, add the option verbatim", mr_last_error(),
+                           mr_codec_name(input->decoder.codec));
+    return rc;
+}
+
+/* Returns 1 if the compressed bytes at hand gave any more. */
+static int decompress(struct mr_port *port)
+{
+    struct mr_input *input = port->self;
+    if (!input->packed)
+        return 0;
+    int64_t got = mr_decoder_read(&input->decoder, input->buffer + input->filled,
+                                  input->capacity - input->filled);
+    if (got <= 0)
+        return got == MR_EINVAL ? blame_codec(port, (int)got) : (int)got;
+    input->filled += (size_t)got;
+    input->has_untaken = true;
+    return 1;
+}
+
+/* ---- Before the start ---- */
+
+static int read_more_now(struct mr_port *port, size_t wanted)
+{
+    struct mr_input *input = port->self;
+    int rc = is_tight(input) ? resize(input) : 0;
+    if (rc == 0)
+        rc = decompress(port);
+    if (rc != 0)
+        return rc;
+    size_t size;
+    uint8_t *place = read_place(input, &size);
+    size = mr_min(size, mr_max(wanted, AHEAD_BYTES));
+    int64_t got = mr_channel_read_now(&input->channel, port, place, size);
+    return got < 0 ? (int)got : receive(port, (size_t)got);
+}
+
+int mr_input_read_ahead(struct mr_port *port, size_t size)
+{
+    struct mr_input *input = port->self;
+    while (!input->has_ended && (input->filled < size || input->may_be_compressed)) {
+        int rc = read_more_now(port, size - mr_min(size, input->filled));
+        if (rc < 0)
+            return rc;
+    }
+    return input->filled < size ? mr_decoder_end(&input->decoder) : 0;
+}
+
+/* The files of /proc have no size, and some lose what is read from them. Damage to compressed data
+ * is left for the run to find, which first delivers what is whole. */
+int mr_input_check(struct mr_port *port)
+{
+    struct mr_input *input = port->self;
+    if (!input->channel.is_regular || !input->format->check || input->is_verbatim)
+        return 0;
+    int rc = input->channel.total_bytes ? mr_input_read_ahead(port, CHECK_BYTES) : 0;
+    if (rc < 0)
+        return rc == MR_EINVAL ? 0 : rc;
+    return input->format->check(port, input->buffer, mr_min(input->filled, CHECK_BYTES));
+}
+
+int64_t mr_input_seek(struct mr_port *port, uint64_t size)
+{
+    struct mr_input *input = port->self;
+    if (size == 0 || size > input->channel.total_bytes)
+        return 0;
+    int rc = mr_input_read_ahead(port, 0);
+    if (rc < 0)
+        return rc;
+    if (input->packed || size <= input->filled)
+        return 0;
+    rc = mr_channel_skip(&input->channel, size - input->filled);
+    if (rc < 0)
+        return rc;
+    input->filled = 0;
+    return (int64_t)size;
+}
+
 int mr_input_open(struct mr_port *port, const struct mr_spec *spec,
                   const struct mr_input_format *format, size_t self_bytes)
 {
@@ -63,12 +161,19 @@ int mr_input_open(struct mr_port *port, const struct mr_spec *spec,
         return mr_fail(MR_ENOMEM, "no memory");
     input->format = format;
     int rc = mr_spec_flag(spec, "verbatim", &input->is_verbatim);
-    rc = rc < 0 ? rc : mr_channel_open(&input->channel, port, spec->argument);
-    rc = rc < 0 ? rc : check_ahead(input);
-    input->may_be_gzip = !input->is_verbatim;
+    if (rc == 0 && !input->is_verbatim)
+        rc = mr_codec_of_path(spec->argument, spec->kind, false);
+    if (rc < 0)
+        return rc;
+    rc = mr_channel_open(&input->channel, port, spec->argument);
+    if (rc < 0)
+        return rc;
+    input->may_be_compressed = !input->is_verbatim;
     port->is_replayable = input->channel.is_regular;
+    port->is_live = input->channel.is_live;
     port->total_bytes = input->channel.total_bytes;
-    return rc < 0 ? rc : resize(input);
+    rc = resize(input);
+    return rc < 0 ? rc : mr_input_check(port);
 }
 
 void mr_input_close(struct mr_port *port)
@@ -78,7 +183,7 @@ void mr_input_close(struct mr_port *port)
         mr_port_note(port, "%" PRIu64 " messages that had been read were refused after the stop",
                      input->late_count);
     mr_channel_close(&input->channel);
-    mr_gzip_close(&input->gzip);
+    mr_decoder_close(&input->decoder);
     free(input->packed);
     free(input->buffer);
     free(input);
@@ -118,8 +223,9 @@ static int conclude(struct mr_port *port, int64_t rc)
     if (rc < 0)
         snprintf(reason, sizeof reason, "%s", mr_last_error());
     mr_input_deliver(port);
-    return rc < 0 ? mr_fail((int)rc, "%s%s", input->packed ? "once decompressed, " : "", reason)
-                  : 0;
+    if (rc >= 0)
+        return 0;
+    return mr_fail((int)rc, "%s%s", input->packed ? "once decompressed, " : "", reason);
 }
 
 /* The buffer grows for a long message, and shrinks once they are short again. */
@@ -127,6 +233,7 @@ static int take(struct mr_port *port)
 {
     struct mr_input *input = port->self;
     uint64_t first = input->count;
+    input->has_untaken = false;
     int64_t taken = input->format->take(port, input->buffer, input->filled);
     int rc = conclude(port, taken);
     if (rc < 0)
@@ -135,97 +242,160 @@ static int take(struct mr_port *port)
     input->filled -= used;
     if (used)
         memmove(input->buffer, input->buffer + used, input->filled);
-    bool is_tight = input->capacity - input->filled < BUFFER_BYTES / 4;
     bool is_loose = input->capacity > BUFFER_BYTES && input->filled < BUFFER_BYTES / 2 &&
                     used < (input->count - first) * (BUFFER_BYTES / 8);
-    return is_tight || is_loose ? resize(input) : 0;
+    return is_tight(input) || is_loose ? resize(input) : 0;
 }
+
+/* Returns 1 if there was anything to take without reading. */
+static int take_what_is_held(struct mr_port *port)
+{
+    const struct mr_input *input = port->self;
+    int rc = input->has_untaken ? 1 : decompress(port);
+    if (rc <= 0)
+        return rc;
+    rc = take(port);
+    return rc < 0 ? rc : 1;
+}
+
+/* ---- The end, and a stop ---- */
 
 static int take_the_rest(struct mr_port *port)
 {
     struct mr_input *input = port->self;
-    int rc = input->may_be_gzip ? take(port) : 0;
-    return rc < 0 ? rc : conclude(port, input->format->end(port, input->buffer, input->filled));
-}
-
-/* ---- Reading ---- */
-
-/* What has been read so far becomes the first of the compressed bytes. */
-static int begin_gzip(struct mr_input *input)
-{
-    int rc = mr_gzip_open(&input->gzip);
+    int rc = mr_decoder_end(&input->decoder);
     if (rc < 0)
-        return rc;
-    mr_gzip_feed(&input->gzip, input->buffer, input->filled);
-    input->packed = input->buffer;
-    input->buffer = NULL;
-    input->filled = 0;
-    return resize(input);
+        return input->is_cut ? rc : blame_codec(port, rc);
+    return conclude(port, input->format->end(port, input->buffer, input->filled));
 }
 
-/* Takes note of bytes that the channel has read. Only the start of gzip's header is held back. */
-static int receive(struct mr_port *port, size_t size)
+/* A pipe's writer may have been stopped by the same signal, anywhere in a message. Only the end of
+ * a compressed member shows that it was not. */
+static void end_at_stop(struct mr_port *port)
 {
     struct mr_input *input = port->self;
-    port->read_bytes = input->channel.offset;
-    if (input->packed) {
-        mr_gzip_feed(&input->gzip, input->packed, size);
-        return 0;
-    }
-    input->filled += size;
-    enum mr_gzip_guess guess =
-        input->may_be_gzip ? mr_gzip_guess(input->buffer, input->filled) : MR_GZIP_NO;
-    input->may_be_gzip = guess == MR_GZIP_MAYBE;
-    return guess == MR_GZIP_NO ? take(port) : guess == MR_GZIP_YES ? begin_gzip(input) : 0;
+    bool is_whole = input->packed && input->has_ended && !input->decoder.is_in_member;
+    input->is_cut = !is_whole;
+    bool has_had_nothing = input->channel.offset == 0 && !input->has_ended;
+    if (has_had_nothing || take_the_rest(port) == 0)
+        return;
+    if (input->filled)
+        mr_source_refuse(port, "%s %" PRIu64 ": only %zu bytes of it came before the stop",
+                         input->format->unit, input->count + 1, input->filled);
+    else
+        mr_port_lose(port, 0, "at the stop, %s", mr_last_error());
 }
 
-/* Raw samples can begin as gzip does, and then come to grief at once. */
-static int blame_gzip(const struct mr_port *port, int rc)
+/* Returns the bytes of a regular file that lie beyond what has been read, or MR_ELOST once it has
+ * reported that the file shrank. */
+static int64_t measure_the_rest(struct mr_port *port)
 {
     const struct mr_input *input = port->self;
-    for (const char *const *option = port->kind->options; *option && !input->count; option++)
-        if (strcmp(*option, "verbatim") == 0)
-            return mr_fail(rc, "%s; if it is not gzip, add the option verbatim", mr_last_error());
-    return rc;
-}
-
-/* Returns 1 if the compressed bytes at hand gave any more. */
-static int decompress(struct mr_port *port)
-{
-    struct mr_input *input = port->self;
-    if (!input->packed)
-        return 0;
-    int64_t got =
-        mr_gzip_read(&input->gzip, input->buffer + input->filled, input->capacity - input->filled);
-    if (got <= 0)
-        return got == MR_EINVAL ? blame_gzip(port, (int)got) : (int)got;
-    input->filled += (size_t)got;
-    int rc = take(port);
-    return rc < 0 ? rc : 1;
+    const struct mr_channel *channel = &input->channel;
+    struct stat file;
+    int rc = mr_channel_stat(channel, &file);
+    if (rc < 0)
+        return rc;
+    uint64_t size = (uint64_t)file.st_size, at = channel->start + channel->offset;
+    if (size == 0 && channel->total_bytes == 0) /* it is empty, or a file of /proc */
+        return channel->offset > 0 && !input->has_ended;
+    uint64_t known = mr_max(at, channel->start + channel->total_bytes);
+    if (size >= known)
+        return (int64_t)(size - at);
+    mr_port_lose(port, input->filled > 0,
+                 "the file shrank from %" PRIu64 " to %" PRIu64
+                 " bytes while it was read, at %s %" PRIu64,
+                 known, size, input->format->unit, input->count + 1);
+    return MR_ELOST;
 }
 
 static int end(struct mr_port *port)
 {
-    struct mr_input *input = port->self;
-    int rc = mr_gzip_end(&input->gzip);
-    rc = rc < 0 ? blame_gzip(port, rc) : take_the_rest(port);
-    return rc < 0 ? rc : MR_ECLOSED;
+    const struct mr_input *input = port->self;
+    if (!input->channel.is_regular && port->pipeline->asked_phase >= MR_DRAINING) {
+        end_at_stop(port);
+        return MR_ECLOSED;
+    }
+    int64_t rc = input->channel.is_regular ? measure_the_rest(port) : 0;
+    if (rc >= 0)
+        rc = take_the_rest(port);
+    return rc < 0 && rc != MR_ELOST ? (int)rc : MR_ECLOSED;
 }
 
-static int input_read(struct mr_port *port)
+static void report_stop(struct mr_port *port)
+{
+    const struct mr_input *input = port->self;
+    mr_port_lose(port, 0, "stopped before the end of its input, at %s %" PRIu64,
+                 input->format->unit, input->count + 1);
+}
+
+/* The stop may have come when nothing was left to do but to see the end. */
+static int interrupt_file(struct mr_port *port, size_t late_bytes)
+{
+    const struct mr_input *input = port->self;
+    int64_t left = measure_the_rest(port);
+    if (left < 0)
+        return left == MR_ELOST ? 0 : (int)left;
+    if (left || late_bytes || !mr_decoder_is_idle(&input->decoder) || input->late_count) {
+        report_stop(port);
+        return 0;
+    }
+    int rc = input->filled ? take(port) : 0;
+    return rc < 0 ? rc : take_the_rest(port);
+}
+
+/* What has left a pipe cannot be read again, so it is delivered or counted. */
+static int interrupt_pipe(struct mr_port *port, size_t late_bytes, bool was_quiet)
+{
+    const struct mr_input *input = port->self;
+    int rc = late_bytes ? receive(port, late_bytes) : 0;
+    while (rc >= 0 && (rc = take_what_is_held(port)) > 0)
+        continue;
+    if (rc == 0 && input->may_be_compressed)
+        rc = take(port);
+    if (rc < 0)
+        return rc;
+    /* An abort does not wait to see whether the pipe is quiet. */
+    if (port->pipeline->asked_phase >= MR_HALTING && !late_bytes)
+        was_quiet |= !mr_poll_until(input->channel.fd, POLLIN, -1, 0);
+    if (was_quiet || input->has_ended)
+        end_at_stop(port);
+    else
+        report_stop(port);
+    return 0;
+}
+
+void mr_input_interrupt(struct mr_port *port, bool was_quiet)
 {
     struct mr_input *input = port->self;
-    int rc = decompress(port);
+    size_t late_bytes = mr_channel_cancel(&input->channel);
+    int rc = input->channel.is_regular ? interrupt_file(port, late_bytes)
+                                       : interrupt_pipe(port, late_bytes, was_quiet);
+    if (rc < 0)
+        mr_port_fail(port, rc);
+}
+
+/* ---- Reading ---- */
+
+int mr_input_read(struct mr_port *port)
+{
+    struct mr_input *input = port->self;
+    int rc = take_what_is_held(port);
     if (rc != 0)
         return rc;
-    int64_t got = input->packed
-                      ? mr_channel_transfer(&input->channel, input->packed, BUFFER_BYTES)
-                      : mr_channel_transfer(&input->channel, input->buffer + input->filled,
-                                            input->capacity - input->filled);
+    if (input->has_ended)
+        return end(port);
+    size_t size;
+    uint8_t *place = read_place(input, &size);
+    int64_t got = mr_channel_transfer(&input->channel, place, size);
     if (got < 0)
         return got == MR_EAGAIN ? 0 : (int)got;
-    rc = got ? receive(port, (size_t)got) : end(port);
-    return rc < 0 ? rc : 1;
+    rc = receive(port, (size_t)got);
+    if (rc == 0)
+        rc = take_what_is_held(port);
+    if (rc < 0)
+        return rc;
+    return input->has_ended ? end(port) : 1;
 }
 
 void mr_input_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
@@ -233,28 +403,4 @@ void mr_input_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
     mr_channel_wait(&((struct mr_input *)port->self)->channel, stop_fd, deadline_ns);
 }
 
-/* What has left a pipe cannot be read again, so it is delivered or counted. */
-static int take_what_has_come(struct mr_port *port, size_t size)
-{
-    int rc = size ? receive(port, size) : 0;
-    while (rc >= 0 && (rc = decompress(port)) > 0)
-        continue;
-    return rc;
-}
-
-static void input_interrupt(struct mr_port *port, bool was_quiet)
-{
-    struct mr_input *input = port->self;
-    size_t got = mr_channel_cancel(&input->channel);
-    int rc = port->is_replayable ? 0 : take_what_has_come(port, got);
-    if (rc < 0)
-        mr_port_fail(port, rc);
-    else if (!was_quiet)
-        mr_port_note(port, "stopped before the end of its input, at %s %" PRIu64,
-                     input->format->unit, input->count + 1);
-    else if (take_the_rest(port) < 0 && input->filled)
-        mr_source_refuse(port, "%s %" PRIu64 ": only %zu bytes of it came before the stop",
-                         input->format->unit, input->count + 1, input->filled);
-}
-
-const struct mr_source_ops mr_input_ops = {input_read, input_interrupt};
+const struct mr_source_ops mr_input_ops = {mr_input_read, mr_input_interrupt};

@@ -1,19 +1,19 @@
-/* What the sources that read a file or a pipe share: the buffer, gzip, progress and batching.
- * Their port->self begins with a struct mr_input. */
+/* What the sources that read a file or a pipe share: the buffer, decompression, progress and
+ * batching. Their port->self begins with a struct mr_input. */
 #ifndef MILLRACE_INGRESS_INPUT_H
 #define MILLRACE_INGRESS_INPUT_H
 
 #include <transport/file/channel.h>
-#include <transport/file/gzip.h>
+#include <transport/file/compression.h>
 
 #define MR_INPUT_BATCH 256
 
-/* The bytes that these are given have been decompressed. */
+/* The bytes that these are given have been decompressed, and lie in the input's buffer. */
 struct mr_input_format {
     const char *unit; /* what a message is called */
     /* Fails if a file that begins so is of the wrong kind. It is given a few dozen bytes, or all
-     * that the file has, before the start. Pipes cannot be checked then. May be NULL. */
-    int (*check)(const uint8_t *bytes, size_t size);
+     * that the file has, before the start. Pipes are not checked then. May be NULL. */
+    int (*check)(struct mr_port *port, const uint8_t *bytes, size_t size);
     /* Adds the whole messages, and returns the bytes that it has no more use for. The rest come
      * again, with more behind them. */
     int64_t (*take)(struct mr_port *port, const uint8_t *bytes, size_t size);
@@ -24,9 +24,12 @@ struct mr_input_format {
 struct mr_input {
     const struct mr_input_format *format;
     struct mr_channel channel;
-    bool is_verbatim, may_be_gzip;
-    struct mr_gzip gzip;
-    uint8_t *packed; /* what was read, if that is gzip; else NULL */
+    bool is_verbatim, may_be_compressed;
+    bool has_untaken; /* bytes that were read ahead, which the format has not seen */
+    bool has_ended;
+    bool is_cut; /* it ends because of a stop, so its last bytes may be half a message */
+    struct mr_decoder decoder;
+    uint8_t *packed; /* what was read, if that is compressed; else NULL */
     uint8_t *buffer; /* starts with the unfinished message */
     size_t capacity, filled;
     uint64_t count;      /* messages added or refused */
@@ -40,6 +43,23 @@ int mr_input_open(struct mr_port *port, const struct mr_spec *spec,
                   const struct mr_input_format *format, size_t self_bytes);
 void mr_input_close(struct mr_port *port);
 void mr_input_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns);
+
+/* ---- Before the start ---- */
+
+/* Reads until the buffer holds `size` bytes or the input has ended. It waits for a pipe. */
+int mr_input_read_ahead(struct mr_port *port, size_t size);
+
+/* Calls the format's check(), as mr_input_open() does. */
+int mr_input_check(struct mr_port *port);
+
+/* Passes over as many of the first `size` bytes as it can without reading them, and returns that
+ * count. */
+int64_t mr_input_seek(struct mr_port *port, uint64_t size);
+
+/* ---- The run ---- */
+
+int mr_input_read(struct mr_port *port);
+void mr_input_interrupt(struct mr_port *port, bool was_quiet);
 
 extern const struct mr_source_ops mr_input_ops;
 

@@ -1,28 +1,31 @@
-/* For lines:PATH each line is a message, less its newline. For raw:PATH each block of size= bytes
- * is one, and so is what is left at the end. */
-#include "input.h"
+/* For lines:PATH each line is a message, less its newline. The spec "-" is lines:- or raw:-,
+ * whichever suits the first stage. */
+#include "samples.h"
 
 #include <transport/file/magic.h>
+#include <transport/file/text.h>
 
+#include <errno.h>
+#include <iconv.h>
 #include <inttypes.h>
-
-#define DEFAULT_BLOCK_BYTES (64U << 10)
+#include <stdlib.h>
 
 struct line_reader {
     struct mr_input input;
-    size_t searched_bytes;  /* of the unfinished line */
-    uint64_t skipped_bytes; /* of it, once it is past the limit */
+    const struct mr_encoding *encoding; /* NULL until the first bytes have told */
+    size_t searched_bytes;              /* of the unfinished line */
+    uint64_t skipped_bytes;             /* of it, once it is past the limit */
+
+    /* For text that is not UTF-8: */
+    iconv_t converter;
+    char *converted; /* the lines of the batch */
+    size_t converted_capacity, converted_size;
 };
 
-struct raw_reader {
-    struct mr_input input;
-    size_t block_bytes;
-};
-
-static int lines_check(const uint8_t *bytes, size_t size)
+static int lines_check(struct mr_port *port, const uint8_t *bytes, size_t size)
 {
-    const char *description = mr_magic_describe(bytes, size);
-    if (!description)
+    const char *description = mr_magic_describe(bytes, size, MR_HOLDS_ANYTHING);
+    if (!description || ((struct mr_input *)port->self)->is_verbatim)
         return 0;
     return mr_fail(MR_EINVAL,
                    "it looks like %s; to cut it into lines as it is, add the option "
@@ -30,79 +33,142 @@ static int lines_check(const uint8_t *bytes, size_t size)
                    description);
 }
 
-static void add_line(struct mr_port *port, const uint8_t *line, size_t size)
+/* Returns the size of the byte order mark, or MR_EAGAIN. */
+static int choose_encoding(struct line_reader *reader, const uint8_t *bytes, size_t size,
+                           bool is_all)
+{
+    const struct mr_encoding *encoding = reader->input.is_verbatim
+                                             ? mr_encoding_of(bytes, 0, true)
+                                             : mr_encoding_of(bytes, size, is_all);
+    if (!encoding)
+        return MR_EAGAIN;
+    if (encoding->unit_bytes > 1) {
+        iconv_t converter = iconv_open("UTF-8", encoding->name);
+        if (converter == (iconv_t)-1)
+            return mr_fail(MR_EIO, "cannot convert %s: %s", encoding->name, mr_strerror(errno));
+        reader->converter = converter;
+    }
+    reader->encoding = encoding;
+    return (int)encoding->mark_bytes;
+}
+
+/* Two bytes make at most three of UTF-8. */
+static int make_conversion_space(struct line_reader *reader, size_t size)
+{
+    size_t capacity = size / 2 * 3 + 1;
+    reader->converted_size = 0;
+    if (!reader->converter || capacity <= reader->converted_capacity)
+        return 0;
+    free(reader->converted);
+    reader->converted = malloc(capacity);
+    reader->converted_capacity = reader->converted ? capacity : 0;
+    return reader->converted ? 0 : mr_fail(MR_ENOMEM, "no memory to convert a line");
+}
+
+static bool convert(struct line_reader *reader, struct mr_message *line)
+{
+    char *from = (char *)line->data, *start = reader->converted + reader->converted_size;
+    char *to = start;
+    size_t left = line->size, space = reader->converted_capacity - reader->converted_size;
+    if (iconv(reader->converter, &from, &left, &to, &space) == (size_t)-1)
+        return false;
+    *line = (struct mr_message){.data = start, .size = (size_t)(to - start)};
+    reader->converted_size += line->size;
+    return true;
+}
+
+static void add_line(struct mr_port *port, const uint8_t *bytes, size_t size)
 {
     struct line_reader *reader = port->self;
-    if (reader->skipped_bytes + size > port->pipeline->settings.max_message_bytes)
+    struct mr_message line = {.data = bytes, .size = size};
+    if (reader->skipped_bytes)
         mr_input_refuse(port, reader->skipped_bytes + size);
+    else if (reader->converter && !convert(reader, &line))
+        mr_source_refuse(port, "line %" PRIu64 ": it is not valid %s", ++reader->input.count,
+                         reader->encoding->name);
+    else if (line.size > port->pipeline->settings.max_message_bytes)
+        mr_input_refuse(port, line.size);
     else
-        mr_input_add(port, (struct mr_message){.data = line, .size = size});
+        mr_input_add(port, line);
     reader->skipped_bytes = 0;
+}
+
+static const uint8_t *find_newline(const struct line_reader *reader, const uint8_t *from,
+                                   const uint8_t *end)
+{
+    if (reader->converter)
+        return mr_find_newline(reader->encoding, from, end);
+    return memchr(from, '\n', (size_t)(end - from));
 }
 
 static int64_t lines_take(struct mr_port *port, const uint8_t *bytes, size_t size)
 {
     struct line_reader *reader = port->self;
     bool is_start = reader->input.count == 0 && reader->skipped_bytes == 0;
-    int rc = is_start && !reader->input.is_verbatim ? lines_check(bytes, size) : 0;
+    int rc = is_start ? lines_check(port, bytes, size) : 0;
     if (rc < 0)
         return rc;
-    const uint8_t *line = bytes, *from = bytes + reader->searched_bytes, *end = bytes + size;
-    for (const uint8_t *newline; (newline = memchr(from, '\n', (size_t)(end - from)));) {
+    int mark_bytes = reader->encoding ? 0 : choose_encoding(reader, bytes, size, false);
+    if (mark_bytes < 0)
+        return mark_bytes == MR_EAGAIN ? 0 : mark_bytes;
+    rc = make_conversion_space(reader, size);
+    if (rc < 0)
+        return rc;
+    size_t unit_bytes = reader->encoding->unit_bytes;
+    const uint8_t *line = bytes + mark_bytes, *from = line + reader->searched_bytes;
+    const uint8_t *end = bytes + size - size % unit_bytes;
+    for (const uint8_t *newline; (newline = find_newline(reader, from, end));) {
         add_line(port, line, (size_t)(newline - line));
-        line = from = newline + 1;
+        line = from = newline + unit_bytes;
     }
     size_t rest = (size_t)(end - line);
-    if (reader->skipped_bytes + rest > port->pipeline->settings.max_message_bytes) {
+    if (reader->skipped_bytes || rest / unit_bytes > port->pipeline->settings.max_message_bytes) {
         reader->skipped_bytes += rest;
         rest = 0;
     }
     reader->searched_bytes = rest;
-    return (int64_t)(size - rest);
+    return end - rest - bytes;
 }
 
 static int lines_end(struct mr_port *port, const uint8_t *bytes, size_t size)
 {
-    if (size || ((struct line_reader *)port->self)->skipped_bytes)
-        add_line(port, bytes, size);
-    return 0;
+    struct line_reader *reader = port->self;
+    int mark_bytes = reader->encoding ? 0 : choose_encoding(reader, bytes, size, true);
+    if (mark_bytes < 0)
+        return mark_bytes;
+    size -= (size_t)mark_bytes;
+    if (size == 0 && !reader->skipped_bytes)
+        return 0;
+    if (reader->input.is_cut && !reader->skipped_bytes)
+        return mr_fail(MR_EINVAL, "its last line has no newline");
+    int rc = make_conversion_space(reader, size);
+    if (rc == 0)
+        add_line(port, bytes + mark_bytes, size);
+    return rc;
 }
+
+static const struct mr_input_format lines_format = {"line", lines_check, lines_take, lines_end};
 
 static int lines_open(struct mr_port *port, const struct mr_spec *spec)
 {
-    static const struct mr_input_format format = {"line", lines_check, lines_take, lines_end};
-    return mr_input_open(port, spec, &format, sizeof(struct line_reader));
+    return mr_input_open(port, spec, &lines_format, sizeof(struct line_reader));
 }
 
-static int64_t raw_take(struct mr_port *port, const uint8_t *bytes, size_t size)
+static int lines_start(struct mr_port *port)
 {
-    size_t block_bytes = ((struct raw_reader *)port->self)->block_bytes, used = 0;
-    for (; size - used >= block_bytes; used += block_bytes)
-        mr_input_add(port, (struct mr_message){.data = bytes + used, .size = block_bytes});
-    return (int64_t)used;
+    if (!mr_port_feeds_samples(port) || ((struct mr_input *)port->self)->is_verbatim)
+        return 0;
+    return mr_fail(MR_EINVAL, "the first stage takes samples, and lines would lose each byte 0x0A "
+                              "of them; use raw:");
 }
 
-static int raw_end(struct mr_port *port, const uint8_t *bytes, size_t size)
+static void lines_close(struct mr_port *port)
 {
-    if (size)
-        mr_input_add(port, (struct mr_message){.data = bytes, .size = size});
-    return 0;
-}
-
-static int raw_open(struct mr_port *port, const struct mr_spec *spec)
-{
-    static const struct mr_input_format format = {"block", NULL, raw_take, raw_end};
-    uint64_t limit = port->pipeline->settings.max_message_bytes;
-    uint64_t size = mr_min(DEFAULT_BLOCK_BYTES, limit);
-    int rc = mr_spec_size(spec, "size", &size);
-    if (rc == 0 && (size == 0 || size > limit))
-        rc = mr_fail(MR_EINVAL,
-                     "size: %" PRIu64 " is not from 1 to %" PRIu64 ", the max-message option", size,
-                     limit);
-    rc = rc < 0 ? rc : mr_input_open(port, spec, &format, sizeof(struct raw_reader));
-    if (rc == 0)
-        ((struct raw_reader *)port->self)->block_bytes = size;
-    return rc;
+    struct line_reader *reader = port->self;
+    if (reader->converter)
+        iconv_close(reader->converter);
+    free(reader->converted);
+    mr_input_close(port);
 }
 
 const struct mr_kind mr_lines_source = {
@@ -110,17 +176,37 @@ const struct mr_kind mr_lines_source = {
     .argument = "PATH, or lines:- for standard input",
     .options = (const char *const[]){"verbatim", NULL},
     .open = lines_open,
-    .close = mr_input_close,
+    .close = lines_close,
     .wait = mr_input_wait,
-    .source = &mr_input_ops,
+    .source = &(const struct mr_source_ops){mr_input_read, mr_input_interrupt, lines_start},
 };
 
-const struct mr_kind mr_raw_source = {
-    .name = "raw",
-    .argument = "PATH, or raw:- for standard input",
-    .options = (const char *const[]){"size", "verbatim", NULL},
-    .open = raw_open,
+/* ---- "-" ---- */
+
+static int standard_open(struct mr_port *port, const struct mr_spec *spec)
+{
+    static const struct mr_input_format undecided = {"line"};
+    size_t self_bytes = mr_max(sizeof(struct line_reader), sizeof(struct mr_sample_reader));
+    return mr_input_open(port, spec, &undecided, self_bytes);
+}
+
+/* It becomes one of the two before its thread passes the gate. */
+static int standard_start(struct mr_port *port)
+{
+    if (mr_port_feeds_samples(port)) {
+        memcpy(port->spec, "raw:-", sizeof "raw:-");
+        memcpy(port->name, "raw:-", sizeof "raw:-");
+        return mr_raw_take_over(port);
+    }
+    port->kind = &mr_lines_source;
+    ((struct mr_input *)port->self)->format = &lines_format;
+    return mr_input_check(port);
+}
+
+const struct mr_kind mr_standard_source = {
+    .name = "lines",
+    .options = (const char *const[]){NULL},
+    .open = standard_open,
     .close = mr_input_close,
-    .wait = mr_input_wait,
-    .source = &mr_input_ops,
+    .source = &(const struct mr_source_ops){.start = standard_start},
 };

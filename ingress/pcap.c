@@ -9,14 +9,23 @@ struct capture_reader {
     struct mr_capture_parser parser;
 };
 
-static int capture_check(const uint8_t *bytes, size_t size)
+/* pcapng has its first link type in a later block, so all that has been read ahead is looked at.
+ * Damage past the first header is left for the run to find. */
+static int capture_check(struct mr_port *port, const uint8_t *bytes, size_t size)
 {
     struct mr_capture_parser parser = {0};
     struct mr_message packet;
-    int64_t rc = size < MR_MAGIC_BYTES ? mr_capture_end(&parser, bytes, size)
-                                       : mr_capture_parse(&parser, bytes, size, &packet);
+    if (size < MR_MAGIC_BYTES)
+        return mr_capture_end(&parser, bytes, size);
+    size = ((struct mr_input *)port->self)->filled;
+    int64_t used = 1;
+    while (used > 0 && !parser.interface_count)
+        used = mr_capture_parse(&parser, bytes + parser.offset, size - parser.offset, &packet);
+    port->format.has_link_type = parser.interface_count > 0;
+    if (port->format.has_link_type)
+        port->format.link_type = parser.interfaces->link_type;
     mr_capture_parser_free(&parser);
-    return rc < 0 ? (int)rc : 0;
+    return used < 0 && parser.offset == 0 ? (int)used : 0;
 }
 
 static int64_t capture_take(struct mr_port *port, const uint8_t *bytes, size_t size)
@@ -28,6 +37,9 @@ static int64_t capture_take(struct mr_port *port, const uint8_t *bytes, size_t s
         if (used <= 0)
             return used < 0 ? used : (int64_t)at;
         at += (size_t)used;
+        if (!port->packet_tag && reader->parser.interface_count)
+            port->packet_tag =
+                mr_capture_tag(0, reader->parser.interfaces->link_type, 0, reader->parser.order);
         if (packet.data && packet.size > port->pipeline->settings.max_message_bytes)
             mr_input_refuse(port, packet.size);
         else if (packet.data)

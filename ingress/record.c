@@ -1,7 +1,10 @@
 /* The source record:PATH, which replays what the sink of that name saved. */
 #include "input.h"
 
+#include <millrace/packet.h>
 #include <transport/file/record.h>
+
+#include <inttypes.h>
 
 struct record_reader {
     struct mr_input input;
@@ -9,12 +12,15 @@ struct record_reader {
     struct mr_part parts[2 * MR_MAX_PARTS]; /* those of the batch, and space for any message */
 };
 
-static int record_check(const uint8_t *bytes, size_t size)
+static int record_check(struct mr_port *port, const uint8_t *bytes, size_t size)
 {
+    (void)port;
     struct mr_record_parser parser = {0};
     struct mr_message message;
     int64_t rc = mr_record_parse(&parser, bytes, size, NULL, &message);
-    return rc == 0 ? mr_record_end(&parser, bytes, size) : rc < 0 ? (int)rc : 0;
+    if (rc == 0)
+        return mr_record_end(&parser, bytes, size);
+    return rc < 0 ? (int)rc : 0;
 }
 
 static int64_t record_take(struct mr_port *port, const uint8_t *bytes, size_t size)
@@ -27,6 +33,12 @@ static int64_t record_take(struct mr_port *port, const uint8_t *bytes, size_t si
         if (used <= 0)
             return used < 0 ? used : (int64_t)at;
         at += (size_t)used;
+        if (reader->parser.lost_an_end)
+            mr_port_lose(port, 0,
+                         "a recording is cut short at offset %" PRIu64 ", where another begins",
+                         reader->parser.offset - (uint64_t)used);
+        if (message.tag & MR_PACKET && !port->packet_tag)
+            port->packet_tag = message.tag;
         if (message.part_count)
             mr_input_add(port, message);
         else if (message.size)

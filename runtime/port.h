@@ -67,7 +67,8 @@ struct mr_port {
     mr_writer *writer;
     _Atomic uint64_t missed;                  /* dropped by the kernel; set by the kind */
     _Atomic uint64_t read_bytes, total_bytes; /* of a file; set by the kind */
-    struct mr_message *latest; /* under full=latest, a copy of the newest that found no space */
+    struct mr_message *latest;   /* under full=latest, a copy of the newest that found no space */
+    _Atomic uint64_t packet_tag; /* set by the kind: one like its first packet's, once it knows */
 
     /* A sink's: */
     mr_reader *reader;

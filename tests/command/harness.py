@@ -1,13 +1,16 @@
 """Runs the command, and the independent programs that it is compared with."""
 
 import contextlib
+import fcntl
 import itertools
 import json
 import os
 import shlex
 import socket
 import subprocess
+import termios
 import threading
+import time
 import zlib
 from pathlib import Path
 
@@ -42,6 +45,16 @@ def split(text):
 
 def numbered(count, size=8):
     return [(b"%d" % i).ljust(size, b".") for i in range(count)]
+
+
+def feed_slowly(millrace, content):
+    """Has each byte read on its own."""
+    deadline = time.monotonic() + PATIENCE_S
+    for at in range(len(content)):
+        millrace.feed(content[at : at + 1])
+        while any(fcntl.ioctl(millrace.process.stdin, termios.FIONREAD, bytes(4))):
+            assert time.monotonic() < deadline
+            os.sched_yield()
 
 
 def shared_stage(name, text):

@@ -1,7 +1,8 @@
-"""What every file source and sink has: gzip, progress, and care for the user's files."""
+"""What every file source and sink has: compression, progress, and care for the user's files."""
 
 import fcntl
 import gzip
+import lzma
 import os
 import random
 import re
@@ -9,17 +10,16 @@ import select
 import struct
 import subprocess
 import termios
-import time
 import zlib
 from pathlib import Path
 from signal import SIGINT, SIGTERM
 
 import pytest
 
-from harness import MILLRACE, PATIENCE_S, join, numbered, run
+from harness import MILLRACE, PATIENCE_S, feed_slowly, join, numbered, run
+from network import either_way
 from recordings import Message, decode, encode
-from test_lines import either_way
-from test_pcap import pcap
+from test_pcap import ask, pcap
 
 LINES = numbered(30_000, 99)
 TEXT = join(LINES)
@@ -31,16 +31,6 @@ FILES = {
 }
 PACKED = gzip.compress(TEXT, 1)
 ERASE = b"\r\x1b[K"
-
-
-def feed_slowly(millrace, content):
-    """Has each byte read on its own."""
-    deadline = time.monotonic() + PATIENCE_S
-    for at in range(len(content)):
-        millrace.feed(content[at : at + 1])
-        while any(fcntl.ioctl(millrace.process.stdin, termios.FIONREAD, bytes(4))):
-            assert time.monotonic() < deadline
-            os.sched_yield()
 
 
 @either_way
@@ -110,6 +100,62 @@ def test_samples_that_begin_like_gzip_have_a_way_through(start):
     assert "if it is not gzip, add the option verbatim" in millrace.notes
 
 
+@pytest.mark.parametrize("kind", FILES)
+def test_zstd_of_many_frames_is_found_by_content(start, kind):
+    content, skippable = FILES[kind], b"\x50\x2a\x4d\x18\2\0\0\0no"
+    frames = [ask("zstd", "--long=28", text=each) for each in (content[:3], b"", content[3:])]
+    Path("in").write_bytes(skippable + b"".join(frames))
+    start(f"--in {kind}:in --out {kind}:out").wait()
+    assert Path("out").read_bytes() == content
+
+
+def test_zstd_may_come_a_byte_at_a_time(start):
+    millrace = start("")
+    feed_slowly(millrace, ask("zstd", text=join(LINES[:50])))
+    millrace.finish()
+    assert millrace.output == join(LINES[:50])
+
+
+@pytest.mark.parametrize("words", ["cut short", "damaged"])
+def test_bad_zstd_is_an_error_after_whole_lines(start, words):
+    packed = ask("zstd", text=TEXT)
+    millrace = start("")
+    millrace.finish(packed[:-9] if words == "cut short" else packed[:-4] + bytes(4), status=1)
+    assert TEXT.startswith(millrace.output) and millrace.output.endswith(b"\n")
+    assert f"the zstd data is {words}" in millrace.notes
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_a_sink_compresses_as_its_name_says(start, kind):
+    Path("in").write_bytes(FILES[kind] if kind in ("pcap", "record") else TEXT * 2)
+    start(f"--in {kind}:in --out {kind}:out.gz --out {kind}:out.zst").wait()
+    for program, name in [("gzip", "out.gz"), ("zstd", "out.zst")]:
+        assert ask(program, "-dc", name) == Path("in").read_bytes()
+        assert Path(name).stat().st_size < len(TEXT) / 5
+
+
+def test_compressed_output_may_be_empty_or_noise(start):
+    for content in (b"", random.Random(1).randbytes(700_000)):
+        start("--in raw:- --out raw:out.gz --out raw:out.zst").finish(content)
+        assert ask("gzip", "-dc", "out.gz") == ask("zstd", "-dc", "out.zst") == content
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--out lines:out.xz", "pipe lines:- through xz"),
+        ("--out record:out.BZ2", "pipe record:- through bzip2"),
+        ("--in raw:in.br", "pipe it through brotli -dc to raw:-"),
+        ("--in raw:in", "pipe it through xzcat"),
+    ],
+)
+def test_another_compression_is_refused_with_the_pipe_to_use(backend, arguments, words):
+    Path("in").write_bytes(lzma.compress(b"text"))
+    done = run("run", "--backend", backend, *arguments.split())
+    assert done.returncode == 2 and words in done.stderr.decode()
+    assert not list(Path().glob("out*"))
+
+
 def test_lines_names_a_binary_format_unless_told_to_take_it(start, backend):
     Path("in").write_bytes(content := pcap([(1, 2, b"\n", 1)]))
     done = run("run", "--backend", backend, "--in", "lines:in")
@@ -153,16 +199,34 @@ def test_a_stop_in_the_middle_of_a_file_says_where(start):
     millrace.process.send_signal(SIGTERM)
     millrace.expect("draining")
     output += millrace.process.stdout.read()
-    count = millrace.wait()["passed"]
+    count = millrace.wait(status=1)["passed"]
     assert output == join((LINES * 3)[:count])
     assert f"stopped before the end of its input, at line {count + 1}\n" in millrace.notes
+
+
+@pytest.mark.parametrize("size", [0, 2_500_050], ids=["behind", "ahead"])
+def test_a_file_that_shrinks_is_a_loss_and_gives_no_half_line(start, size):
+    Path("in").write_bytes(TEXT)
+    millrace = start("--in lines:in --ring 64KiB", stdout=subprocess.PIPE)
+    output = millrace.process.stdout.read(9000)
+    os.truncate("in", size)
+    output += millrace.process.stdout.read()
+    assert output == join(LINES[: millrace.wait(status=1)["passed"]])
+    assert f"shrank from {len(TEXT)} to {size} bytes" in millrace.notes
+
+
+@pytest.mark.parametrize("path", ["/proc/version", "/sys/devices/system/cpu/online"])
+def test_a_file_of_the_kernel_is_not_taken_to_shrink(start, path):
+    millrace = start(f"--in lines:{path}")
+    millrace.wait()
+    assert millrace.output == Path(path).read_bytes()
 
 
 def test_an_abort_counts_what_was_read_in_a_few_notes_and_leaves_a_whole_file(start):
     Path("in").write_bytes(join(numbered(200_000)))
     sinks = "--out record:out --out lines:-"
     millrace = start(f"--in lines:in {sinks} --ring 64KiB", stdout=subprocess.PIPE)
-    millrace.process.stdout.readline()
+    millrace.process.stdout.read(9000)
     millrace.process.send_signal(SIGTERM)
     millrace.expect("draining")
     summary = millrace.finish(signal=SIGINT, status=1)

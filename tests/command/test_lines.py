@@ -11,8 +11,9 @@ from signal import SIGTERM
 import pytest
 import zmq
 
-from harness import join, numbered
+from harness import feed_slowly, join, numbered
 from network import either_way
+from recordings import Message, encode
 
 AWKWARD = b"plain\ncr\r\n\n\r\n\0nul\0\n\xff\xfe\n" + b"long" * 1_000_000 + b"\nno final newline"
 
@@ -82,6 +83,69 @@ def test_a_sink_writes_the_part_it_is_given(start, peer):
     assert written == [b"c\nd\n", b"a\nd\n", b"b\n"]
     assert [(sink["sent"], sink["lost"]) for sink in summary["sinks"][1:3]] == [(2, 0), (1, 1)]
     assert "has no part 1" in millrace.notes
+
+
+def test_one_message_is_one_line_unless_the_sink_is_verbatim(start):
+    texts = [b"user=eve\nuser=root", b"ended\n", b"\n", b"", b"two\n\n"]
+    Path("in").write_bytes(encode([Message([text], 1, 2) for text in texts]))
+    start("--in record:in --out lines:safe --out lines:kept,verbatim").wait()
+    assert Path("safe").read_bytes() == b"user=eve\\nuser=root\nended\n\n\ntwo\\n\n"
+    assert Path("kept").read_bytes() == join(texts)
+
+
+@pytest.mark.parametrize("is_writer_stopped", [False, True])
+def test_half_a_line_is_refused_at_a_drain(start, is_writer_stopped):
+    millrace = start("", stdout=subprocess.PIPE)
+    millrace.feed(b"pay alice 1000\npay bob 10")
+    assert millrace.process.stdout.readline() == b"pay alice 1000\n"
+    millrace.process.send_signal(SIGTERM)
+    if is_writer_stopped:
+        millrace.expect("draining")
+        millrace.process.stdin.close()
+    assert millrace.wait(status=1)["refused"] == 1
+    assert millrace.process.stdout.read() == b""
+    assert "line 2: only 10 bytes of it came before the stop" in millrace.notes
+
+
+@either_way
+@pytest.mark.parametrize("size", [99, 100_000])
+def test_a_sink_that_drops_ends_on_a_whole_line(start, guard, size):
+    lines = numbered(2_000_000 // size, size)
+    Path("in").write_bytes(join(lines))
+    arguments = "--in lines:in --out lines:-,full=drop --stop-timeout 1s"
+    millrace = start(arguments, stdout=subprocess.PIPE, preexec_fn=guard)
+    sent = millrace.wait()["sinks"][0]["sent"]
+    assert 0 < sent < len(lines) and millrace.process.stdout.read() == join(lines[:sent])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_text_with_a_byte_order_mark_gives_the_lines_of_its_utf8_twin(start, encoding):
+    """Some of these letters have a byte 0x0A, even beside a zero byte."""
+    text = "ok\r\n\u010a\u0a05\u0100\u0a0a\n\n\U0001f600 caf\xe9\n" * 30_000 + "\u4e2d" * 700_000
+    Path("in").write_bytes(("\ufeff" + text).encode(encoding))
+    millrace = start("--in lines:in")
+    millrace.wait()
+    assert millrace.output == text.encode() + b"\n"
+    millrace = start("")
+    feed_slowly(millrace, ("\ufeff" + text[:17]).encode(encoding))
+    millrace.finish()
+    assert millrace.output == text[:17].encode()
+
+
+def test_a_line_that_is_bad_or_long_utf16_is_named_and_the_rest_go_on(start):
+    lines = ["\ufeffa", "\ud800", "b" * 1024, "\xe9" * 513, "c" * 2_000_000, "d\n"]
+    millrace = start("--max-message 1KiB")
+    content = "\n".join(lines).encode("utf-16-le", "surrogatepass") + b"?"
+    assert millrace.finish(content, status=1)["refused"] == 4
+    assert millrace.output == join([b"a", b"b" * 1024, b"d"])
+    for words in ("line 2: it is not valid UTF-16LE", "line 4: its 1026 bytes", "line 7: it is"):
+        assert words in millrace.notes
+
+
+def test_verbatim_keeps_a_byte_order_mark(start):
+    millrace = start("--in lines:-,verbatim")
+    millrace.finish(b"\xff\xfea\n")
+    assert millrace.output == b"\xff\xfea\n"
 
 
 @either_way

@@ -226,6 +226,16 @@ def test_an_output_with_no_packets_is_a_capture(start):
     assert tcpdump("out.pcap") == tcpdump("out.PCAPNG") == b""
 
 
+@pytest.mark.parametrize("source", ["pcap:in", "pcap:-", "pcap:ng", "record:saved"])
+def test_a_capture_that_a_filter_left_empty_keeps_its_link_type(start, source):
+    Path("in").write_bytes(capture := pcap([(1, 2, FRAME, 99)], link_type=RAW))
+    Path("ng").write_bytes(section("<") + interface("<", RAW))
+    Path("saved").write_bytes(encode([Message([FRAME], 1, packet_tag(99, RAW))]))
+    millrace = start(f"--in {source} --stage 'bpf:len = 1' --out pcap:out")
+    millrace.finish(capture) if source == "pcap:-" else millrace.wait()
+    assert Path("out").read_bytes() == pcap([], link_type=RAW)
+
+
 def test_untagged_and_resized_messages_become_sound_packets(start):
     messages = [
         Message([b"topic", b"untagged"], 1, 12345),
@@ -233,10 +243,12 @@ def test_untagged_and_resized_messages_become_sound_packets(start):
         Message([b"shrunk"], 3, packet_tag(70, ETHERNET)),
         Message([bytes(300_000)], 4, 0),
     ]
-    notes = write(start, messages, "--out pcap:out --out pcap:cut,snaplen=2,part=0")[1]
+    sinks = "--out pcap:out --out pcap:cut,snaplen=2,part=0"
+    summary, notes = write(start, messages, sinks, status=1)
     whole = [(0, 1, b"untagged", 8), (0, 2, b"grown", 5), (0, 3, b"shrunk", 70)]
-    assert Path("out").read_bytes() == pcap([*whole, (0, 4, bytes(262_144), 300_000)])
-    assert notes.count("is cut to") == 1 and "pcap:out: a packet of 300000 bytes is cut" in notes
+    assert Path("out").read_bytes() == pcap(whole)
+    assert [sink["lost"] for sink in summary["sinks"]] == [1, 0]
+    assert "pcap:out: a packet of 300000 bytes is over the file's snap length" in notes
     cut = read(start, Path("cut").read_bytes())[0]
     assert [each.parts for each in cut] == [[b"to"], [b"gr"], [b"sh"], [b"\0\0"]]
 
@@ -284,13 +296,13 @@ def test_a_packet_over_the_limit_is_named_and_the_rest_go_on(start):
 WRONG_CALLS = {
     "it looks like text": (b"a line of text, and no capture\n", ""),
     "which record: reads": (gzip.compress(encode([])), ""),
-    "pipe it through zstdcat": (b"\x28\xb5\x2f\xfd" + bytes(30), ""),
+    "pipe it through xzcat": (b"\xfd7zXZ" + bytes(30), ""),
     "it is empty": (b"", ""),
     "too few for a capture": (ONE_PCAP[:9], ""),
     "pcapng of version 2": (section(">", version=2), ""),
     "'token' is no link type": (ONE_PCAP, ",link=token"),
     "not one of pcap|pcapng": (ONE_PCAP, ",format=erf"),
-    "does not compress": (ONE_PCAP, ".gz"),
+    "pipe pcap:- through xz": (ONE_PCAP, ".xz"),
 }
 
 

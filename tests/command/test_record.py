@@ -123,6 +123,12 @@ def test_a_missing_message_or_a_foreign_tail_is_found(start):
     assert messages == THREE and "something else follows its end" in notes
 
 
+def test_a_recording_with_no_end_does_not_hide_the_next(start):
+    messages, notes = replay(start, encode(THREE)[:END_AT] + encode(THREE[:1]), status=1)
+    assert messages == THREE + THREE[:1]
+    assert f"cut short at offset {END_AT}, where another begins" in notes
+
+
 def test_a_message_over_the_limit_is_named_and_the_rest_go_on(start):
     large = Message([b"x" * 3_000_000], 1, 1)
     messages, notes = replay(start, encode([THREE[0], large, *THREE[1:]]), "--max-message 1KiB", 1)

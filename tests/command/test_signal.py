@@ -315,7 +315,7 @@ def test_a_tag_header_is_skipped_unless_it_holds_tags(start, peer, rng):
 def test_raw_ports_cut_and_join_a_file_exactly(start, rng, size):
     data = rng.bytes(min(5000 * size, 7_000_000) + 3)
     Path("in").write_bytes(data)
-    millrace = start(f"--in raw:in,size={size} --out raw:out --out lines:lines")
+    millrace = start(f"--in raw:in,size={size} --out raw:out --out lines:lines,verbatim")
     records = [data[at : at + size] + b"\n" for at in range(0, len(data), size)]
     assert millrace.wait()["accepted"] == len(records)
     is_same = Path("out").read_bytes() == data and Path("lines").read_bytes() == b"".join(records)

@@ -33,6 +33,37 @@ static int pipes(mr_pipeline *pipeline, const struct scenario *scenario)
     return rc;
 }
 
+static char torn_recording[256];
+static size_t torn_recording_bytes;
+static const char capture[26] = "\xd4\xc3\xb2\xa1\2\0\4\0\0\0\0\0\0\0\0\0\xff\xff\0\0\1\0\0\0\1";
+
+static int appending(mr_pipeline *pipeline, const struct scenario *scenario)
+{
+    is_spared = true;
+    save_text("out", "torn");
+    save("torn.gz", torn_recording, torn_recording_bytes);
+    save("torn.pcap", capture, sizeof capture);
+    is_spared = false;
+    return run_to_end(pipeline, scenario);
+}
+
+/* The message makes the sink look up, and so see the request. */
+static int rotating(mr_pipeline *pipeline, const struct scenario *scenario)
+{
+    is_spared = true;
+    int fd = open("inlet", O_RDWR | O_CLOEXEC);
+    remove_tree("rotated");
+    is_spared = false;
+    int rc = start(pipeline, scenario);
+    is_spared = true;
+    rename("rotated", "rotated.1");
+    mr_pipeline_reopen(pipeline);
+    assert_int_equal(write(fd, KEPT, strlen(KEPT)), strlen(KEPT));
+    close(fd);
+    is_spared = false;
+    return rc < 0 ? rc : mr_pipeline_wait(pipeline, WAIT_MS);
+}
+
 static void remove_matches(const char *pattern)
 {
     glob_t found = {0};
@@ -83,6 +114,20 @@ const struct scenario file_scenarios[] = {
      .only = " read write ",
      .lacks_uring = true},
     {"gzip", run_to_end, {"<record:recording.gz", ">lines:out"}, .output = LOG},
+    {"zstd", run_to_end, {"<lines:log.zst", ">lines:out", ">lines:new.zst"}, .output = LOG},
+    {"UTF-16", run_to_end, {"<lines:wide", ">lines:out"}, .output = KEPT},
+    {"torn outputs",
+     appending,
+     {"<lines:log", ">lines:out,append", ">record:torn.gz,append", ">pcap:torn.pcap,append"},
+     .output = "torn\n" LOG},
+    {"rotation", rotating, .specs = {"<lines:inlet", ">record:rotated"}},
+    {"arrays", run_to_end, {"<npy:array", ">raw:out", ">npy:new.npy"}, .output = "acbd"},
+    {"SigMF", run_to_end, {"<sigmf:pair", ">raw:out"}, .output = "badc"},
+#ifdef MR_HAS_SNDFILE
+    {"WAV", run_to_end, .specs = {"<wav:sound", ">raw:out"}},
+#else
+    {"WAV", run_to_end, {"<wav:sound"}, .refusal = "libsndfile", .only = " calloc "},
+#endif
     {"pipes", pipes, .specs = {"<lines:inlet", ">lines:outlet"}},
     {"dead letters",
      run_to_end,
@@ -129,6 +174,23 @@ static void prepare_recording(void)
     gzFile packed = gzopen("recording.gz", "w");
     assert_int_equal(gzwrite(packed, text_of("recording"), (unsigned)file.st_size), file.st_size);
     assert_int_equal(gzclose(packed), Z_OK);
+    assert_int_equal(stat("recording.gz", &file), 0);
+    torn_recording_bytes = (size_t)file.st_size - 16;
+    assert_in_range(torn_recording_bytes, 1, sizeof torn_recording);
+    memcpy(torn_recording, text_of("recording.gz"), torn_recording_bytes);
+    run_once(&(struct scenario){.specs = {"<lines:log", ">lines:log.zst"}});
+}
+
+static void prepare_samples(void)
+{
+    static const char array[] = "\x93NUMPY\1\0\x32\0"
+                                "{'descr':'|u1','fortran_order':True,'shape':(2,2)}abcd";
+    static const char sound[] = "RIFF\x28\0\0\0WAVEfmt \x10\0\0\0\1\0\1\0\1\0\0\0\1\0\0\0\1\0\x08\0"
+                                "data\4\0\0\0abcd";
+    save("array", array, sizeof array - 1);
+    save("sound", sound, sizeof sound - 1);
+    save_text("pair.sigmf-meta", "{\"global\": {\"core:datatype\": \"ri16_be\"}}");
+    save_text("pair.sigmf-data", "abcd");
 }
 
 /* The stage is compiled once. From then on, the compiler is a script that copies the result. */
@@ -158,13 +220,15 @@ static void prepare_stage(void)
 void prepare_files(void)
 {
     static const char patterns[] = "\xff\xfeW\0A\0R\0N\0";
-    static const char capture[24] = "\xd4\xc3\xb2\xa1\2\0\4\0\0\0\0\0\0\0\0\0\xff\xff\0\0\1";
+    static const char wide[] = "\xff\xfeW\0A\0R\0N\0 \0b\0";
     save("patterns", patterns, sizeof patterns - 1);
-    save("capture", capture, sizeof capture);
+    save("capture", capture, 24);
+    save("wide", wide, sizeof wide - 1);
     save_text("log", LOG);
     save_text("taps", "0.5 0.5");
     assert_int_equal(mkfifo("inlet", 0600), 0);
     assert_int_equal(mkfifo("outlet", 0600), 0);
     prepare_recording();
+    prepare_samples();
     prepare_stage();
 }

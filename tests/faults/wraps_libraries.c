@@ -1,9 +1,10 @@
-/* The calls of liburing, libzmq, zlib and libpcap. */
+/* The calls of liburing, libzmq, zlib, libzstd, libsndfile and libpcap. */
 #include "wrap.h"
 
 #include <pcap/pcap.h>
 #include <stdio.h>
 #include <zlib.h>
+#include <zstd_errors.h>
 
 bool lacks_uring;
 
@@ -58,6 +59,23 @@ WRAP(pcap_close, void, (pcap_t * handle))
     __real_pcap_close(handle);
 }
 
+#ifdef MR_HAS_SNDFILE
+static bool has_failed_sndfile;
+
+WRAP(sf_open_virtual, void *, (void *calls, int mode, void *info, void *context))
+{
+    has_failed_sndfile = FAILS(sf_open_virtual, ENOMEM);
+    return has_failed_sndfile ? NULL : __real_sf_open_virtual(calls, mode, info, context);
+}
+
+WRAP(sf_strerror, const char *, (void *file))
+{
+    return has_failed_sndfile ? "out of memory" : __real_sf_strerror(file);
+}
+#endif
+
+#define ZSTD_LACKS_MEMORY ((size_t)-ZSTD_error_memory_allocation)
+
 /* clang-format off */
 WRAP_CALL(pcap_compile, int, (void *a, void *b, void *c, int d, unsigned e), (a, b, c, d, e), lack_core(a), ENOMEM)
 WRAP_CALL(pcap_dispatch, int, (void *a, int b, void *c, void *d), (a, b, c, d), lack_memory(pcap_geterr(a)), ENOMEM)
@@ -67,6 +85,15 @@ WRAP_CALL(pcap_stats, int, (void *a, void *b), (a, b), lack_memory(pcap_geterr(a
 
 WRAP_CALL(inflateInit2_, int, (void *a, int b, void *c, int d), (a, b, c, d), Z_MEM_ERROR, ENOMEM)
 WRAP_CALL(inflate, int, (void *a, int b), (a, b), Z_MEM_ERROR, ENOMEM)
+WRAP_CALL(deflateInit2_, int, (void *a, int b, int c, int d, int e, int f, void *g, int h), (a, b, c, d, e, f, g, h), Z_MEM_ERROR, ENOMEM)
+
+/* libsystemd calls these too, and the linker refuses to hide a wrap from a shared library. */
+#pragma GCC visibility push(default)
+WRAP_CALL(ZSTD_createCCtx, void *, (void), (), NULL, ENOMEM)
+WRAP_CALL(ZSTD_createDCtx, void *, (void), (), NULL, ENOMEM)
+WRAP_CALL(ZSTD_compressStream2, size_t, (void *a, void *b, void *c, int d), (a, b, c, d), ZSTD_LACKS_MEMORY, ENOMEM)
+WRAP_CALL(ZSTD_decompressStream, size_t, (void *a, void *b, void *c), (a, b, c), ZSTD_LACKS_MEMORY, ENOMEM)
+#pragma GCC visibility pop
 
 WRAP_CALL(io_uring_register_buf_ring, int, (void *a, void *b, unsigned c), (a, b, c), -ENOMEM, ENOMEM)
 WRAP_CALL(io_uring_get_events, int, (void *a), (a), -EPERM, EPERM)

@@ -12,6 +12,7 @@
 #define MR_CAPTURE_SNAP_BYTES (256U << 10)  /* the most that tcpdump and Wireshark read */
 #define MR_CAPTURE_MAX_BYTES (256U << 20)   /* a longer packet or block is taken for damage */
 #define MR_CAPTURE_MAX_INTERFACES (1 << 14) /* in one section, as many as a tag tells apart */
+#define MR_PCAP_MICROSECOND_MAGIC 0xa1b2c3d4
 
 /* Where packets were captured. A pcap file has one. */
 struct mr_interface {
@@ -60,6 +61,7 @@ struct mr_packet {
     uint32_t size, length; /* as captured, and on the wire */
     uint64_t ticks;        /* of its interface's clock, which counts nanoseconds in what we write */
     uint32_t interface;    /* its place in the section */
+    bool is_in_microseconds; /* write its time so, for a pcap file whose header says that */
 };
 
 /* Each function fills the bytes that its size says, and returns the place after them. */
@@ -74,6 +76,9 @@ struct mr_capture_format {
 
 /* A pcap file's header is one section and one interface, and it can have no others. */
 extern const struct mr_capture_format mr_pcap_format, mr_pcapng_format;
+
+/* Whether packets that mr_pcap_format writes may follow those that the parser has read. */
+bool mr_pcap_may_be_continued(const struct mr_capture_parser *parser);
 
 /* ---- Between capture.c and the file of each format ---- */
 

@@ -3,8 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
+#include <linux/major.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/file.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #define MAX_TRANSFER_BYTES (1U << 30)
@@ -18,6 +23,12 @@ static int fail_on_path(const struct mr_channel *channel, int error)
                    channel->path, mr_strerror(error));
 }
 
+static int fail_to_transfer(const struct mr_channel *channel, int error)
+{
+    return mr_fail(MR_EIO, "cannot %s: %s", channel->is_output ? "write" : "read",
+                   mr_strerror(error));
+}
+
 /* An inherited file need not be at its start, and some of the kernel's own cannot seek. */
 static off_t position(const struct mr_channel *channel)
 {
@@ -25,7 +36,31 @@ static off_t position(const struct mr_channel *channel)
     return at < 0 && (errno == ESPIPE || errno == EINVAL) ? 0 : at;
 }
 
-/* Devices and sockets are not claimed: a terminal is both input and output. */
+/* ---- Opening ---- */
+
+/* A shell's pipe is filled again when its command line is run again, and so is /dev/zero. A named
+ * pipe, a socket, a terminal and a serial port are not. */
+static bool is_live(const struct mr_channel *channel, const struct stat *file)
+{
+    struct statfs system;
+    if (S_ISFIFO(file->st_mode))
+        return fstatfs(channel->fd, &system) < 0 || system.f_type != PIPEFS_MAGIC;
+    if (S_ISCHR(file->st_mode))
+        return major(file->st_rdev) != MEM_MAJOR;
+    return S_ISSOCK(file->st_mode);
+}
+
+/* Some file systems have no locks, which is no reason to refuse them. */
+static int lock(const struct mr_channel *channel)
+{
+    if (flock(channel->fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+        return mr_fail(MR_EINVAL,
+                       "cannot write '%s': another run is writing it, and holds its lock",
+                       channel->path);
+    return 0;
+}
+
+/* Devices and sockets are not claimed: a terminal is both input and output. `port` may be NULL. */
 static int inspect(struct mr_channel *channel, struct mr_port *port)
 {
     struct stat file;
@@ -35,26 +70,60 @@ static int inspect(struct mr_channel *channel, struct mr_port *port)
         return fail_on_path(channel, EISDIR);
     channel->is_regular = S_ISREG(file.st_mode);
     channel->is_pipe = S_ISFIFO(file.st_mode);
+    channel->is_live = !channel->is_output && is_live(channel, &file);
     if (!channel->is_regular && !channel->is_pipe)
         return channel->fd < 0 ? fail_on_path(channel, ENXIO) : 0;
     off_t at = channel->is_regular ? position(channel) : 0;
     if (at < 0)
         return fail_on_path(channel, errno);
+    channel->start = (uint64_t)at;
     if (channel->is_regular)
         channel->total_bytes = (uint64_t)file.st_size - mr_min(file.st_size, at);
-    bool is_shared = channel->is_regular && channel->is_ours && !channel->is_output;
-    return mr_port_claim_file(port, &file, is_shared);
+    bool is_named = mr_channel_is_named_file(channel);
+    int rc = port ? mr_port_claim_file(port, &file, is_named && !channel->is_output) : 0;
+    if (rc < 0 || !is_named || !channel->is_output)
+        return rc;
+    return lock(channel);
 }
 
 /* Opening a named pipe would wait for its other end. Returns 0 or an errno. */
-static int open_path(struct mr_channel *channel, int flags)
+static int open_path(struct mr_channel *channel, int more_flags)
 {
-    channel->fd = open(channel->path, flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
+    int flags = channel->is_output ? O_WRONLY | O_APPEND : O_RDONLY;
+    channel->fd = open(channel->path, flags | more_flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
     if (channel->fd < 0)
         return errno;
     channel->is_ours = true;
-    fcntl(channel->fd, F_SETFL, 0);
+    fcntl(channel->fd, F_SETFL, flags & O_APPEND);
     return 0;
+}
+
+static bool is_file_of(int fd, const char *path)
+{
+    struct stat named, held;
+    return stat(path, &named) == 0 && fstat(fd, &held) == 0 && named.st_dev == held.st_dev &&
+           named.st_ino == held.st_ino;
+}
+
+/* The descriptor that an output's path stands for, or -1. To open /dev/stdout anew would forget the
+ * shell's `>>`, and fail for a socket. Containers link their logs' names to it. */
+static int inherited_output(const char *path)
+{
+    static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
+    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++) {
+        if (strncmp(path, folders[i], strlen(folders[i])) != 0)
+            continue;
+        char *end;
+        unsigned long fd = strtoul(path + strlen(folders[i]), &end, 10);
+        if (!*end && fd <= INT_MAX && is_file_of((int)fd, path))
+            return (int)fd;
+    }
+    struct stat link;
+    if (lstat(path, &link) < 0 || !S_ISLNK(link.st_mode))
+        return -1;
+    if (is_file_of(STDOUT_FILENO, path))
+        return STDOUT_FILENO;
+    return is_file_of(STDERR_FILENO, path) ? STDERR_FILENO : -1;
 }
 
 int mr_channel_open(struct mr_channel *channel, struct mr_port *port, const char *path)
@@ -62,11 +131,13 @@ int mr_channel_open(struct mr_channel *channel, struct mr_port *port, const char
     *channel = (struct mr_channel){.fd = -1, .path = strdup(path), .is_output = port->kind->sink};
     if (!channel->path)
         return mr_fail(MR_ENOMEM, "no memory");
-    if (strcmp(path, "-") == 0) {
+    if (strcmp(path, "-") == 0)
         channel->fd = channel->is_output ? STDOUT_FILENO : STDIN_FILENO;
+    else if (channel->is_output)
+        channel->fd = inherited_output(path);
+    if (channel->fd >= 0)
         return inspect(channel, port);
-    }
-    int error = open_path(channel, channel->is_output ? O_WRONLY : O_RDONLY);
+    int error = open_path(channel, 0);
     if (channel->is_output && error == ENOENT)
         return mr_port_claim_path(port, path);
     bool lacks_reader = error == ENXIO;
@@ -77,30 +148,121 @@ int mr_channel_create(struct mr_channel *channel, struct mr_port *port)
 {
     if (channel->fd >= 0 || channel->is_pipe)
         return 0;
-    int error = open_path(channel, O_WRONLY | O_CREAT);
-    return error ? fail_on_path(channel, error) : inspect(channel, port);
+    int error = open_path(channel, O_CREAT);
+    if (error)
+        return fail_on_path(channel, error);
+    /* Another run may have made it in the meantime. */
+    int rc = lock(channel);
+    if (rc < 0)
+        return rc;
+    rc = inspect(channel, port);
+    channel->is_new = channel->total_bytes == 0;
+    return rc;
 }
 
-int mr_channel_empty(struct mr_channel *channel)
+int mr_channel_open_successor(struct mr_channel *channel, const struct mr_channel *old)
 {
-    if (channel->is_ours && channel->is_regular && ftruncate(channel->fd, 0) < 0)
-        return fail_on_path(channel, errno);
+    *channel = (struct mr_channel){.fd = -1, .path = strdup(old->path), .is_output = true};
+    if (!channel->path)
+        return mr_fail(MR_ENOMEM, "no memory");
+    int error = open_path(channel, O_CREAT);
+    if (error)
+        return fail_on_path(channel, error);
+    int rc = inspect(channel, NULL);
+    if (rc == 0 && !channel->is_regular)
+        return mr_fail(MR_EINVAL, "'%s' is not a regular file", channel->path);
+    return rc;
+}
+
+/* The path may be a symbolic link, which was there before. */
+void mr_channel_discard(struct mr_channel *channel)
+{
+    char target[PATH_MAX];
+    if (channel->is_new && is_file_of(channel->fd, channel->path) &&
+        realpath(channel->path, target))
+        unlink(target);
+}
+
+bool mr_channel_was_replaced(const struct mr_channel *channel)
+{
+    return !is_file_of(channel->fd, channel->path);
+}
+
+int mr_channel_stat(const struct mr_channel *channel, struct stat *file)
+{
+    return fstat(channel->fd, file) < 0 ? fail_to_transfer(channel, errno) : 0;
+}
+
+/* ---- Calls that block ---- */
+
+int64_t mr_channel_read_now(struct mr_channel *channel, const struct mr_port *port, void *data,
+                            size_t size)
+{
+    for (;;) {
+        if (!channel->is_regular &&
+            !mr_poll_until(channel->fd, POLLIN, port->pipeline->stopping.fd, MR_NEVER)) {
+            if (port->pipeline->asked_phase >= MR_DRAINING)
+                return mr_fail(MR_ECLOSED, "the stop came before its header");
+            continue;
+        }
+        ssize_t got = read(channel->fd, data, size);
+        if (got >= 0) {
+            channel->offset += (uint64_t)got;
+            return got;
+        }
+        if (errno != EINTR && errno != EAGAIN)
+            return fail_to_transfer(channel, errno);
+    }
+}
+
+int mr_channel_skip(struct mr_channel *channel, uint64_t size)
+{
+    if (lseek(channel->fd, (off_t)size, SEEK_CUR) < 0)
+        return fail_to_transfer(channel, errno);
+    channel->offset += size;
     return 0;
 }
 
-/* The files of /proc have no size, and some lose what is read from them. */
-ssize_t mr_channel_peek(const struct mr_channel *channel, void *data, size_t size)
+int mr_channel_cut(struct mr_channel *channel, uint64_t size)
 {
-    if (!channel->total_bytes)
-        return 0;
-    off_t at = position(channel);
-    ssize_t got = at < 0 ? -1 : pread(channel->fd, data, size, at);
-    return got < 0 ? fail_on_path(channel, errno) : got;
+    return ftruncate(channel->fd, (off_t)size) < 0 ? fail_on_path(channel, errno) : 0;
 }
+
+int mr_channel_append_now(struct mr_channel *channel, const void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(channel->fd, (const uint8_t *)data + done, size - done);
+        if (written < 0)
+            return fail_to_transfer(channel, errno);
+        done += (size_t)written;
+    }
+    return 0;
+}
+
+/* Linux ignores the position of a descriptor that has O_APPEND. */
+int mr_channel_replace_start(struct mr_channel *channel, const void *data, size_t size)
+{
+    if (fcntl(channel->fd, F_SETFL, 0) < 0 || lseek(channel->fd, 0, SEEK_SET) < 0)
+        return fail_to_transfer(channel, errno);
+    int rc = mr_channel_append_now(channel, data, size);
+    if (fcntl(channel->fd, F_SETFL, O_APPEND) < 0)
+        return fail_to_transfer(channel, errno);
+    return rc;
+}
+
+void mr_channel_follow_end(struct mr_channel *channel)
+{
+    int flags = channel->is_regular && !channel->total_bytes ? fcntl(channel->fd, F_GETFL) : -1;
+    if (flags >= 0)
+        fcntl(channel->fd, F_SETFL, flags | O_APPEND);
+}
+
+/* ---- Transfers ---- */
 
 /* Made by the thread that uses it: requests die with the thread that submitted them.
  * io_uring neither locks a file's position nor advances it after a write that a full disk cut
- * short. So our own files go by offset, and an inherited one, as in `>log 2>&1`, by plain calls. */
+ * short. So our own files go by offset or O_APPEND, and an inherited one, as in `>log 2>&1`, by
+ * plain calls. */
 static void try_ring(struct mr_channel *channel)
 {
     channel->has_tried_ring = true;
@@ -166,7 +328,7 @@ static int64_t submit(struct mr_channel *channel, void *data, size_t size)
 
 int64_t mr_channel_transfer(struct mr_channel *channel, void *data, size_t size)
 {
-    if (channel->fd < 0 && open_path(channel, O_WRONLY) != 0)
+    if (channel->fd < 0 && open_path(channel, 0) != 0)
         return MR_EAGAIN;
     if (!channel->has_tried_ring)
         try_ring(channel);
@@ -180,8 +342,7 @@ int64_t mr_channel_transfer(struct mr_channel *channel, void *data, size_t size)
     if (moved == -EAGAIN || moved == -EINTR)
         return MR_EAGAIN;
     if (moved < 0)
-        return mr_fail(MR_EIO, "cannot %s: %s", channel->is_output ? "write" : "read",
-                       mr_strerror((int)-moved));
+        return fail_to_transfer(channel, (int)-moved);
     channel->offset += (uint64_t)moved;
     return moved;
 }
@@ -207,7 +368,17 @@ size_t mr_channel_cancel(struct mr_channel *channel)
     }
     while (channel->is_submitted)
         moved = reap(channel, true);
-    return moved > 0 ? (size_t)moved : 0;
+    if (moved <= 0)
+        return 0;
+    channel->offset += (uint64_t)moved;
+    return (size_t)moved;
+}
+
+void mr_channel_make_room(struct mr_channel *channel, size_t size)
+{
+    int capacity = channel->is_pipe ? fcntl(channel->fd, F_GETPIPE_SZ) : -1;
+    if (capacity > 0 && size < (size_t)(INT_MAX - capacity - PIPE_BUF))
+        fcntl(channel->fd, F_SETPIPE_SZ, capacity + (int)size + PIPE_BUF);
 }
 
 int mr_channel_close(struct mr_channel *channel)
@@ -215,6 +386,8 @@ int mr_channel_close(struct mr_channel *channel)
     mr_channel_cancel(channel);
     if (channel->has_ring)
         io_uring_queue_exit(&channel->ring);
+    if (channel->is_output && mr_channel_is_named_file(channel))
+        flock(channel->fd, LOCK_UN); /* a child that was forked may still hold the descriptor */
     int error = channel->is_ours && close(channel->fd) < 0 ? errno : 0;
     free(channel->path);
     *channel = (struct mr_channel){.fd = -1};

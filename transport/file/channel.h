@@ -11,22 +11,59 @@
 struct mr_channel {
     int fd; /* -1 until an output is created, or while a named pipe has no reader */
     char *path;
-    bool is_output, is_regular, is_pipe, is_ours;
+    bool is_output, is_regular, is_pipe;
+    bool is_ours;   /* opened by its path, and not inherited */
+    bool is_live;   /* what is read from it will not come again when the command is run again */
+    bool is_new;    /* made by mr_channel_create() */
+    uint64_t start; /* where a regular file stood when it was opened */
+    uint64_t total_bytes; /* what it had left then */
     uint64_t offset;      /* the bytes moved so far */
-    uint64_t total_bytes; /* what a regular file had left when it was opened */
     bool has_tried_ring, has_ring;
     struct io_uring ring;
     bool is_submitted;
 };
 
 /* "-" is a standard stream. An output is only checked here: mr_channel_create() makes it if it
- * is missing. Both claim the file for the port. */
+ * is missing. Both claim the file for the port, and lock a regular output against other runs.
+ * Every write to such a file goes to its end, so that truncation leaves no hole. */
 int mr_channel_open(struct mr_channel *channel, struct mr_port *port, const char *path);
 int mr_channel_create(struct mr_channel *channel, struct mr_port *port);
-int mr_channel_empty(struct mr_channel *channel);
 
-/* Before the first transfer, copies the start of a regular file. Returns 0 for anything else. */
-ssize_t mr_channel_peek(const struct mr_channel *channel, void *data, size_t size);
+/* Opens or makes the regular file that has taken the path of `old`. Close it even on failure. */
+int mr_channel_open_successor(struct mr_channel *channel, const struct mr_channel *old);
+
+/* Removes the file if mr_channel_create() made it. */
+void mr_channel_discard(struct mr_channel *channel);
+
+/* Cancels too. It may be called twice. */
+int mr_channel_close(struct mr_channel *channel);
+
+static inline bool mr_channel_is_named_file(const struct mr_channel *channel)
+{
+    return channel->is_regular && channel->is_ours;
+}
+
+/* Whether the path has come to name another file, or none. */
+bool mr_channel_was_replaced(const struct mr_channel *channel);
+
+int mr_channel_stat(const struct mr_channel *channel, struct stat *file);
+
+/* ---- Calls that block, for when no transfer is in flight ---- */
+
+/* Before the first transfer. Returns the bytes read, or 0 at the end. It fails at a stop. */
+int64_t mr_channel_read_now(struct mr_channel *channel, const struct mr_port *port, void *data,
+                            size_t size);
+
+/* The rest are for regular files. */
+int mr_channel_skip(struct mr_channel *channel, uint64_t size);
+int mr_channel_cut(struct mr_channel *channel, uint64_t size);
+int mr_channel_append_now(struct mr_channel *channel, const void *data, size_t size);
+int mr_channel_replace_start(struct mr_channel *channel, const void *data, size_t size);
+
+/* Has an inherited file that stands at its end written there, even after it is truncated. */
+void mr_channel_follow_end(struct mr_channel *channel);
+
+/* ---- Transfers ---- */
 
 /* Goes on with the transfer in flight, or begins this one. Returns the bytes moved (0 at the end of
  * an input), or MR_EAGAIN: then the buffer is in use, and the call must be repeated as it was. */
@@ -37,7 +74,7 @@ void mr_channel_wait(struct mr_channel *channel, int stop_fd, uint64_t deadline_
 /* Ends the transfer in flight, if any, and returns the bytes that it moved. */
 size_t mr_channel_cancel(struct mr_channel *channel);
 
-/* Cancels too. It may be called twice. */
-int mr_channel_close(struct mr_channel *channel);
+/* Enlarges a full pipe so that it takes `size` more bytes, if the system allows that. */
+void mr_channel_make_room(struct mr_channel *channel, size_t size);
 
 #endif

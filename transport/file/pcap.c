@@ -14,7 +14,7 @@
 static const struct dialect {
     uint32_t magic, ticks_per_second, packet_header_bytes;
 } dialects[] = {
-    {0xa1b2c3d4, 1000000, PACKET_HEADER_BYTES},
+    {MR_PCAP_MICROSECOND_MAGIC, 1000000, PACKET_HEADER_BYTES},
     {NANOSECOND_MAGIC, 1000000000, PACKET_HEADER_BYTES},
     {0xa1b2cd34, 1000000, PACKET_HEADER_BYTES + 8}, /* "modified", as some routers write it */
 };
@@ -80,10 +80,15 @@ int64_t mr_pcap_parse(struct mr_capture_parser *parser, const uint8_t *bytes, si
         return 0;
     uint64_t ticks =
         mr_get32(order, bytes) * interface->ticks_per_second + mr_get32(order, bytes + 4);
-    *packet =
-        mr_capture_message(parser, (struct mr_packet){bytes + parser->packet_header_bytes, captured,
-                                                      mr_get32(order, bytes + 12), ticks, 0});
+    *packet = mr_capture_message(parser,
+                                 (struct mr_packet){bytes + parser->packet_header_bytes, captured,
+                                                    mr_get32(order, bytes + 12), ticks, 0, false});
     return parser->packet_header_bytes + captured;
+}
+
+bool mr_pcap_may_be_continued(const struct mr_capture_parser *parser)
+{
+    return parser->format == MR_CAPTURE_PCAP && parser->packet_header_bytes == PACKET_HEADER_BYTES;
 }
 
 static size_t packet_bytes(uint32_t size)
@@ -109,7 +114,8 @@ static uint8_t *put_interface(enum mr_order order, uint8_t *to, uint16_t link_ty
 static uint8_t *put_packet(enum mr_order order, uint8_t *to, const struct mr_packet *packet)
 {
     to = mr_put32(order, to, (uint32_t)(packet->ticks / MR_SECOND));
-    to = mr_put32(order, to, (uint32_t)(packet->ticks % MR_SECOND));
+    uint32_t fraction_ns = (uint32_t)(packet->ticks % MR_SECOND);
+    to = mr_put32(order, to, packet->is_in_microseconds ? fraction_ns / MR_US : fraction_ns);
     to = mr_put32(order, to, packet->size);
     to = mr_put32(order, to, packet->length);
     return mempcpy(to, packet->data, packet->size);

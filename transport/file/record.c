@@ -111,6 +111,11 @@ static int64_t parse_entry(struct mr_record_parser *parser, const uint8_t *bytes
 {
     if (size < MR_RECORD_HEAD_BYTES)
         return 0;
+    /* No entry begins as a header does: it would have too many parts. */
+    if (memcmp(bytes, MR_RECORD_MAGIC, MAGIC_BYTES) == 0) {
+        parser->lost_an_end = true;
+        return parse_header(parser, bytes, size);
+    }
     struct head head = get_head(bytes);
     if (!is_sealed(bytes, MR_RECORD_HEAD_BYTES))
         return damage(parser, "an entry's head fails its checksum");
@@ -146,6 +151,7 @@ int64_t mr_record_parse(struct mr_record_parser *parser, const uint8_t *bytes, s
                         struct mr_part *parts, struct mr_message *message)
 {
     *message = (struct mr_message){0};
+    parser->lost_an_end = false;
     int64_t used = parser->skip_bytes ? skip(parser, size)
                    : parser->is_open  ? parse_entry(parser, bytes, size, parts, message)
                                       : parse_header(parser, bytes, size);
@@ -154,6 +160,11 @@ int64_t mr_record_parse(struct mr_record_parser *parser, const uint8_t *bytes, s
         parser->messages += message->part_count || message->size;
     }
     return used;
+}
+
+bool mr_record_is_end(const uint8_t *bytes)
+{
+    return mr_get64(ORDER, bytes) == 0 && is_sealed(bytes, MR_RECORD_HEAD_BYTES);
 }
 
 int mr_record_end(const struct mr_record_parser *parser, const uint8_t *bytes, size_t size)

@@ -19,6 +19,7 @@ struct mr_record_parser {
     uint64_t offset, messages;
     bool is_open;              /* between a header and its last entry */
     uint64_t earlier_messages; /* of the recordings that this one is joined to */
+    bool lost_an_end;          /* the latest unit is a header that came in place of a last entry */
     uint64_t skip_bytes;       /* still to be passed over */
 };
 
@@ -27,6 +28,9 @@ struct mr_record_parser {
  * that of a message over the limit, or 0. */
 int64_t mr_record_parse(struct mr_record_parser *parser, const uint8_t *bytes, size_t size,
                         struct mr_part *parts, struct mr_message *message);
+
+/* Whether these MR_RECORD_HEAD_BYTES are a last entry. */
+bool mr_record_is_end(const uint8_t *bytes);
 
 /* Fails if the file may not end here, with these bytes left over. */
 int mr_record_end(const struct mr_record_parser *parser, const uint8_t *bytes, size_t size);

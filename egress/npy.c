@@ -1,0 +1,164 @@
+/* The sink npy:PATH, which writes a NumPy array: a row for each message, or one dimension for a
+ * stream of samples. Its header follows each write, so the file can be loaded at any time. */
+#include "output.h"
+
+#include <transport/file/npy.h>
+
+#include <inttypes.h>
+
+struct array_writer {
+    struct mr_output output;
+    uint32_t element;
+    bool has_rows, has_rows_option;
+    uint64_t row_elements; /* 0 until the first message tells */
+    size_t header_size;    /* of this file */
+};
+
+/* The bytes of one step in the first dimension. */
+static uint64_t step_bytes(const struct array_writer *writer)
+{
+    return MR_ELEMENT_BYTES(writer->element) * mr_max(writer->row_elements, 1);
+}
+
+static void describe(const struct array_writer *writer, uint8_t *to, size_t size, uint64_t steps)
+{
+    struct mr_npy array = {.element = writer->element,
+                           .dimensions = writer->has_rows ? 2 : 1,
+                           .shape = {steps, writer->row_elements}};
+    mr_npy_put_header(to, size, &array);
+}
+
+static size_t put_header(struct mr_port *port, uint8_t *to, bool is_empty)
+{
+    (void)is_empty;
+    describe(port->self, to, MR_NPY_HEADER_BYTES, 0);
+    return MR_NPY_HEADER_BYTES;
+}
+
+static int update_header(struct mr_port *port)
+{
+    struct array_writer *writer = port->self;
+    struct mr_output *output = &writer->output;
+    if (output->lead_bytes)
+        writer->header_size = output->lead_bytes;
+    if (output->file_bytes < writer->header_size)
+        return 0;
+    uint8_t header[MR_TAIL_FIRST_BYTES];
+    describe(writer, header, writer->header_size,
+             (output->file_bytes - writer->header_size) / step_bytes(writer));
+    return mr_channel_replace_start(&output->channel, header, writer->header_size);
+}
+
+/* The file's size counts, and not its shape: a crash may have come between the two. */
+static int resume(struct mr_port *port, struct mr_tail *tail)
+{
+    struct array_writer *writer = port->self;
+    struct mr_npy array;
+    int header_size = mr_npy_parse(tail->first, tail->first_size, &array);
+    if (header_size < 0)
+        return header_size;
+    if (array.element != writer->element || array.is_swapped)
+        return mr_fail(MR_EINVAL, "its dtype is not the stream's %s",
+                       mr_element_name(writer->element));
+    if (array.is_column_major || header_size < MR_NPY_HEADER_BYTES)
+        return mr_fail(MR_EINVAL, "its layout leaves no way to add to it");
+    uint64_t columns = array.dimensions == 2 ? array.shape[1] : 0;
+    if (array.dimensions != (writer->has_rows ? 2U : 1U) || columns > UINT32_MAX ||
+        (columns && writer->row_elements && columns != writer->row_elements))
+        return mr_fail(MR_EINVAL, "its shape does not suit the stream");
+    writer->header_size = (size_t)header_size;
+    if (writer->has_rows && !columns) { /* a crash came before the first update */
+        tail->whole_bytes = writer->header_size;
+        return 1;
+    }
+    writer->row_elements = columns;
+    tail->whole_bytes -= (tail->size - writer->header_size) % step_bytes(writer);
+    return 1;
+}
+
+static int prepare(struct mr_port *port)
+{
+    struct array_writer *writer = port->self;
+    const struct mr_format *format = &port->format;
+    if (!writer->element && !format->element)
+        return mr_fail(MR_EINVAL, "nothing says what the messages hold; add format=, such as "
+                                  "format=f32, or format=u8 for bytes");
+    if (writer->element && format->element && writer->element != format->element)
+        return mr_fail(MR_EINVAL, "format=%s contradicts the stream, which holds %s",
+                       mr_element_name(writer->element), mr_element_name(format->element));
+    if (format->element)
+        writer->element = format->element;
+    if (!writer->has_rows_option)
+        writer->has_rows = !format->element || format->row_elements;
+    writer->row_elements = writer->has_rows ? format->row_elements : 0;
+    return 0;
+}
+
+static int npy_open(struct mr_port *port, const struct mr_spec *spec)
+{
+    static const struct mr_output_format format = {.prepare = prepare,
+                                                   .put_header = put_header,
+                                                   .update_header = update_header,
+                                                   .resume = resume};
+    int rc = mr_output_open(port, spec, &format, sizeof(struct array_writer));
+    if (rc < 0)
+        return rc;
+    struct array_writer *writer = port->self;
+    const struct mr_channel *channel = &writer->output.channel;
+    bool is_to_be_made = channel->fd < 0 && !channel->is_pipe;
+    if (writer->output.encoder.codec != MR_PLAIN ||
+        !(is_to_be_made || mr_channel_is_named_file(channel)))
+        return mr_fail(MR_EINVAL, "an array's header changes as it grows, so it needs the name of "
+                                  "an uncompressed file; use raw: for a pipe");
+    const char *name = mr_spec_value(spec, "format");
+    rc = name ? mr_parse_choice("format", name, MR_ELEMENT_NAMES) : 0;
+    if (rc < 0)
+        return rc;
+    writer->element = name ? mr_element_parse(name) : MR_UNTYPED;
+    writer->has_rows_option = mr_spec_value(spec, "rows") != NULL;
+    return mr_spec_flag(spec, "rows", &writer->has_rows);
+}
+
+static bool fits(struct mr_port *port, size_t size)
+{
+    struct array_writer *writer = port->self;
+    uint32_t element_bytes = MR_ELEMENT_BYTES(writer->element);
+    if (size % element_bytes || (writer->has_rows && size == 0)) {
+        mr_port_lose(port, 1, "a message of %zu bytes is no row of %s", size,
+                     mr_element_name(writer->element));
+        return false;
+    }
+    if (writer->has_rows && !writer->row_elements)
+        writer->row_elements = size / element_bytes;
+    if (writer->has_rows && size != step_bytes(writer)) {
+        mr_port_lose(port, 1,
+                     "a message has %zu elements, and the array's rows have %" PRIu64
+                     "; add rows=off to write one dimension",
+                     size / element_bytes, writer->row_elements);
+        return false;
+    }
+    return true;
+}
+
+static int npy_send(struct mr_port *port, const struct mr_message *message)
+{
+    struct mr_part part = mr_output_part(port, message);
+    if (!part.data || !fits(port, part.size) || part.size == 0)
+        return 1;
+    uint8_t *place;
+    int rc = mr_output_reserve(port, part.size, &place);
+    if (rc > 0)
+        memcpy(place, part.data, part.size);
+    return rc;
+}
+
+const struct mr_kind mr_npy_sink = {
+    .name = "npy",
+    .argument = "PATH",
+    .options = (const char *const[]){"format", "rows", "part", "append", "overwrite", NULL},
+    .open = npy_open,
+    .close = mr_output_close,
+    .wait = mr_output_wait,
+    .absence = mr_output_absence,
+    .sink = MR_OUTPUT_OPS(npy_send),
+};

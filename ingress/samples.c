@@ -1,0 +1,220 @@
+#include "samples.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define DEFAULT_BLOCK_BYTES (64U << 10)
+
+/* ---- The layout ---- */
+
+int mr_samples_add_span(struct mr_port *port, uint64_t gap_bytes, uint64_t bytes)
+{
+    struct mr_sample_reader *reader = port->self;
+    struct mr_sample_span *spans =
+        reallocarray(reader->spans, reader->span_count + 1, sizeof *spans);
+    if (!spans)
+        return mr_fail(MR_ENOMEM, "no memory");
+    spans[reader->span_count++] = (struct mr_sample_span){gap_bytes, bytes};
+    reader->spans = spans;
+    return 0;
+}
+
+static int choose_channel(struct mr_sample_reader *reader, const struct mr_spec *spec)
+{
+    reader->channels = (uint32_t)mr_max(reader->channels, 1);
+    if (reader->channels > 1 && !mr_spec_value(spec, "channel"))
+        return mr_fail(MR_EINVAL, "it has %u channels; choose one with channel=0 to channel=%u",
+                       reader->channels, reader->channels - 1);
+    int64_t channel = 0;
+    int rc = mr_spec_integer(spec, "channel", 0, reader->channels - 1, &channel);
+    reader->channel = (uint32_t)channel;
+    return rc;
+}
+
+/* Gives the size of a message. */
+static int choose_size(struct mr_port *port, const struct mr_spec *spec, uint64_t element_bytes,
+                       uint64_t *size)
+{
+    struct mr_sample_reader *reader = port->self;
+    uint64_t limit = port->pipeline->settings.max_message_bytes;
+    reader->has_size_option = mr_spec_value(spec, "size") != NULL;
+    if (port->format.row_elements) {
+        *size = port->format.row_elements * element_bytes;
+        if (reader->has_size_option)
+            return mr_fail(MR_EINVAL, "size: each row of this array is a message");
+        if (*size > limit)
+            return mr_fail(MR_EINVAL,
+                           "its rows of %" PRIu64 " bytes are over the limit of %" PRIu64
+                           "; raise the max-message option",
+                           *size, limit);
+        return 0;
+    }
+    *size = mr_min(DEFAULT_BLOCK_BYTES, limit) / element_bytes * element_bytes;
+    int rc = mr_spec_size(spec, "size", size);
+    if (rc < 0)
+        return rc;
+    if (*size == 0 || *size > limit)
+        return mr_fail(MR_EINVAL,
+                       "size: %" PRIu64 " is not from 1 to %" PRIu64 ", the max-message option",
+                       *size, limit);
+    if (*size % element_bytes)
+        return mr_fail(MR_EINVAL,
+                       "size: %" PRIu64 " is no whole number of %s samples, of %" PRIu64 " bytes",
+                       *size, mr_element_name(port->format.element), element_bytes);
+    return 0;
+}
+
+int mr_samples_begin(struct mr_port *port, const struct mr_spec *spec)
+{
+    struct mr_sample_reader *reader = port->self;
+    uint64_t element_bytes = mr_max(MR_ELEMENT_BYTES(port->format.element), 1), size = 0;
+    int rc = choose_channel(reader, spec);
+    if (rc == 0)
+        rc = choose_size(port, spec, element_bytes, &size);
+    if (rc < 0)
+        return rc;
+    if (!reader->stored_bytes)
+        reader->stored_bytes = (uint32_t)element_bytes;
+    reader->frame_bytes = (size_t)reader->stored_bytes * reader->channels;
+    reader->block_bytes = size / element_bytes * reader->frame_bytes;
+    int64_t skipped = mr_input_seek(port, reader->spans->gap_bytes);
+    if (skipped < 0)
+        return (int)skipped;
+    reader->spans->gap_bytes -= (uint64_t)skipped;
+    return 0;
+}
+
+void mr_samples_close(struct mr_port *port)
+{
+    free(((struct mr_sample_reader *)port->self)->spans);
+    mr_input_close(port);
+}
+
+/* ---- Reading ---- */
+
+#define SWAP_ALL(bits, bytes, size)                                                                \
+    for (size_t at = 0; at < (size); at += (bits) / 8) {                                           \
+        uint##bits##_t number;                                                                     \
+        memcpy(&number, (bytes) + at, sizeof number);                                              \
+        number = __builtin_bswap##bits(number);                                                    \
+        memcpy((bytes) + at, &number, sizeof number);                                              \
+    }
+
+static void swap_numbers(uint8_t *bytes, size_t size, uint32_t number_bytes)
+{
+    if (number_bytes == 2)
+        SWAP_ALL(16, bytes, size)
+    if (number_bytes == 4)
+        SWAP_ALL(32, bytes, size)
+    if (number_bytes == 8)
+        SWAP_ALL(64, bytes, size)
+}
+
+/* Adds whole frames as one message, which it makes where they lie in the input's buffer. */
+static int add_block(struct mr_port *port, const uint8_t *frames, size_t size)
+{
+    struct mr_sample_reader *reader = port->self;
+    uint8_t *block = reader->input.buffer + (frames - reader->input.buffer);
+    size_t count = size / reader->frame_bytes, stored_bytes = reader->stored_bytes;
+    for (size_t i = 0; reader->channels > 1 && i < count; i++)
+        memmove(block + i * stored_bytes,
+                block + i * reader->frame_bytes + reader->channel * stored_bytes, stored_bytes);
+    if (reader->convert)
+        return reader->convert(port, block, count);
+    if (reader->is_swapped)
+        swap_numbers(block, count * stored_bytes, MR_NUMBER_BYTES(port->format.element));
+    mr_input_add(port, (struct mr_message){.data = block, .size = count * stored_bytes});
+    return 0;
+}
+
+/* Returns the bytes that it has used. */
+static int64_t take_span(struct mr_port *port, struct mr_sample_span *span, const uint8_t *bytes,
+                         size_t size)
+{
+    const struct mr_sample_reader *reader = port->self;
+    size_t used = mr_min(size, span->gap_bytes);
+    span->gap_bytes -= used;
+    while (span->bytes) {
+        size_t block_bytes = mr_min(reader->block_bytes, span->bytes);
+        if (size - used < block_bytes + reader->trailing_bytes)
+            break;
+        int rc = add_block(port, bytes + used, block_bytes);
+        if (rc < 0)
+            return rc;
+        used += block_bytes;
+        if (span->bytes != MR_TO_THE_END)
+            span->bytes -= block_bytes;
+    }
+    return (int64_t)used;
+}
+
+static int check_sequel(struct mr_sample_reader *reader, const uint8_t *bytes, size_t size)
+{
+    if (reader->is_past_samples || size == 0)
+        return 0;
+    reader->is_past_samples = true;
+    if (reader->may_follow && reader->may_follow(bytes, mr_min(size, MR_SEQUEL_BYTES)))
+        return 0;
+    return mr_fail(MR_EINVAL, "more data follows the samples that its header states, and is not "
+                              "read; files that were joined must be read one by one");
+}
+
+int64_t mr_samples_take(struct mr_port *port, const uint8_t *bytes, size_t size)
+{
+    struct mr_sample_reader *reader = port->self;
+    size_t at = 0;
+    for (; reader->span_index < reader->span_count; reader->span_index++) {
+        struct mr_sample_span *span = &reader->spans[reader->span_index];
+        int64_t used = take_span(port, span, bytes + at, size - at);
+        if (used < 0)
+            return used;
+        at += (size_t)used;
+        if (span->gap_bytes || span->bytes)
+            return (int64_t)at;
+    }
+    if (size - at < MR_SEQUEL_BYTES)
+        return (int64_t)at;
+    int rc = check_sequel(reader, bytes + at, size - at);
+    return rc < 0 ? rc : (int64_t)size;
+}
+
+/* With size= and no element type, the blocks may well be records. */
+static bool may_cut_block(const struct mr_port *port)
+{
+    const struct mr_sample_reader *reader = port->self;
+    if (port->format.row_elements)
+        return false;
+    if (!reader->input.is_cut || !reader->has_size_option)
+        return true;
+    return (port->format.element || mr_port_feeds_samples(port)) && !mr_port_feeds_headers(port);
+}
+
+int mr_samples_end(struct mr_port *port, const uint8_t *bytes, size_t size)
+{
+    struct mr_sample_reader *reader = port->self;
+    if (reader->span_index == reader->span_count)
+        return check_sequel(reader, bytes, size);
+    const struct mr_sample_span *span = &reader->spans[reader->span_index];
+    if (span->gap_bytes)
+        return mr_fail(MR_EINVAL, "it ends %" PRIu64 " bytes before its samples would begin",
+                       span->gap_bytes);
+    if (size < reader->trailing_bytes)
+        return mr_fail(MR_EINVAL, "it is cut short, and lacks its trailing bytes");
+    size -= reader->trailing_bytes;
+    size_t whole = may_cut_block(port) ? size - size % reader->frame_bytes : 0;
+    int rc = whole ? add_block(port, bytes, whole) : 0;
+    if (rc < 0)
+        return rc;
+    reader->input.filled = size - whole;
+    if (span->bytes != MR_TO_THE_END)
+        return mr_fail(MR_EINVAL,
+                       "it is cut short: %" PRIu64
+                       " bytes of the samples that it states are missing",
+                       span->bytes - size);
+    if (whole < size)
+        return mr_fail(MR_EINVAL, "it is cut short: its last sample has %zu of its %zu bytes",
+                       size - whole, reader->frame_bytes);
+    return 0;
+}
+
+const struct mr_input_format mr_samples_format = {"block", NULL, mr_samples_take, mr_samples_end};

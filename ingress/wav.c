@@ -1,0 +1,273 @@
+/* The source wav:PATH. One channel is real samples, and two are I and Q.
+ *
+ * libsndfile reads the header and widens odd sizes of sample, but only from memory. The file itself
+ * is read as any other is, so it may be a pipe or compressed, and a stop is never held up. */
+#include "samples.h"
+
+#ifdef MR_HAS_SNDFILE
+
+#include <transport/file/bytes.h>
+#include <transport/file/magic.h>
+
+#include <ctype.h>
+#include <sndfile.h>
+#include <stdlib.h>
+
+#define MAX_HEADER_BYTES (16U << 20)
+#define ENDLESS_BYTES (INT64_C(1) << 60) /* else libsndfile would trim what the header states */
+#define CHUNK_NAME_BYTES 3               /* of 4: an ID3 tag has no more */
+
+/* The bytes that libsndfile sees. Past them it meets the end of the file. */
+struct window {
+    const uint8_t *bytes;
+    sf_count_t size, at;
+};
+
+struct wav_reader {
+    struct mr_sample_reader samples;
+    struct window window;
+    SNDFILE *widener; /* reads the window as bare numbers */
+    void *widened;
+};
+
+/* The encodings that take a fixed number of bytes for each sample. */
+static const struct encoding {
+    int subtype;
+    uint32_t stored_bytes, element;
+} encodings[] = {
+    {SF_FORMAT_PCM_U8, 1, MR_I16}, {SF_FORMAT_ULAW, 1, MR_I16},   {SF_FORMAT_ALAW, 1, MR_I16},
+    {SF_FORMAT_PCM_16, 2, MR_I16}, {SF_FORMAT_PCM_24, 3, MR_I32}, {SF_FORMAT_PCM_32, 4, MR_I32},
+    {SF_FORMAT_FLOAT, 4, MR_F32},  {SF_FORMAT_DOUBLE, 8, MR_F64},
+};
+
+/* ---- The window ---- */
+
+static sf_count_t window_length(void *context)
+{
+    (void)context;
+    return ENDLESS_BYTES;
+}
+
+static sf_count_t window_tell(void *context)
+{
+    return ((struct window *)context)->at;
+}
+
+static sf_count_t window_seek(sf_count_t offset, int whence, void *context)
+{
+    struct window *window = context;
+    sf_count_t base = whence == SEEK_END ? ENDLESS_BYTES : 0;
+    if (whence == SEEK_CUR)
+        base = window->at;
+    if (offset < -base || offset > ENDLESS_BYTES - base)
+        offset = ENDLESS_BYTES - base;
+    return window->at = base + offset;
+}
+
+/* A read that falls short moves to the end, which is how libsndfile knows to give up. */
+static sf_count_t window_read(void *to, sf_count_t count, void *context)
+{
+    struct window *window = context;
+    sf_count_t left = window->at < window->size ? window->size - window->at : 0;
+    sf_count_t given = count < left ? count : left;
+    if (given > 0)
+        memcpy(to, window->bytes + window->at, (size_t)given);
+    window->at = given == count ? window->at + count : ENDLESS_BYTES;
+    return given;
+}
+
+static SNDFILE *window_open(struct window *window, SF_INFO *info)
+{
+    static SF_VIRTUAL_IO calls = {window_length, window_seek, window_read, NULL, window_tell};
+    window->at = 0;
+    return sf_open_virtual(&calls, SFM_READ, info, window);
+}
+
+/* ---- The header ---- */
+
+struct header {
+    SF_INFO info;
+    size_t size;
+    bool is_swapped;
+};
+
+/* libsndfile cannot say that it needs more bytes, so any failure may mean that. */
+static int parse_header(const uint8_t *bytes, size_t size, struct header *header)
+{
+    struct window window = {bytes, (sf_count_t)size, 0};
+    *header = (struct header){0};
+    SNDFILE *file = window_open(&window, &header->info);
+    if (!file)
+        return mr_fail(MR_EINVAL, "its header cannot be read: %s", sf_strerror(NULL));
+    sf_seek(file, 0, SEEK_SET);
+    header->size = (size_t)window.at;
+    header->is_swapped = sf_command(file, SFC_RAW_DATA_NEEDS_ENDSWAP, NULL, 0) == SF_TRUE;
+    sf_close(file);
+    return window.at <= window.size ? 0 : mr_fail(MR_EINVAL, "it is cut short in its header");
+}
+
+static bool is_wav(const uint8_t *bytes, size_t size)
+{
+    return mr_magic_describe(bytes, size, MR_HOLDS_SAMPLES) && (*bytes == 'R' || *bytes == 'r');
+}
+
+static int read_header(struct mr_port *port, struct header *header)
+{
+    const struct mr_input *input = port->self;
+    int rc = mr_input_read_ahead(port, MR_MAGIC_BYTES);
+    if (rc < 0)
+        return rc;
+    if (!is_wav(input->buffer, input->filled))
+        return mr_magic_refuse("a WAV file", input->buffer, input->filled);
+    for (;;) {
+        /* With a few bytes of samples behind it, the header is sure to be whole. */
+        rc = parse_header(input->buffer, input->filled, header);
+        if (input->has_ended || input->filled > MAX_HEADER_BYTES ||
+            (rc == 0 && input->filled >= header->size + MR_SEQUEL_BYTES))
+            return rc;
+        rc = mr_input_read_ahead(port, input->filled + input->filled / 8);
+        if (rc < 0)
+            return rc;
+    }
+}
+
+/* Chunks of metadata and tags follow the samples in many files, perhaps after a byte of padding. */
+static bool is_metadata(const uint8_t *bytes, size_t size)
+{
+    if (size && !isalnum(*bytes)) {
+        bytes++;
+        size--;
+    }
+    if (size <= CHUNK_NAME_BYTES)
+        return true;
+    for (size_t i = 0; i < CHUNK_NAME_BYTES; i++)
+        if (bytes[i] > 'z' || (!isalnum(bytes[i]) && bytes[i] != '_'))
+            return false;
+    return memcmp(bytes, "RIF", CHUNK_NAME_BYTES) != 0 && memcmp(bytes, "RF64", 4) != 0;
+}
+
+/* A program that writes to a pipe, or that was killed, leaves 0 or a large round number in place of
+ * the size. These are those of GStreamer, SoX, many recorders, arecord and FFmpeg. */
+static uint64_t stated_bytes(const struct mr_input *input, const struct header *header,
+                             uint64_t frame_bytes)
+{
+    static const uint32_t unknown[] = {0x7fff0000, 0x7ffff000, 0x7fffffff, 0x80000000, 0xffffffff};
+    uint64_t frames = (uint64_t)header->info.frames;
+    for (size_t i = 0; i < sizeof unknown / sizeof *unknown; i++)
+        if (frames == unknown[i] / frame_bytes ||
+            frames == (unknown[i] + UINT64_C(1)) / frame_bytes)
+            return MR_TO_THE_END;
+    if (frames >= ENDLESS_BYTES / 2 / frame_bytes)
+        return MR_TO_THE_END;
+    if (frames == 0 && !is_metadata(input->buffer + header->size, input->filled - header->size))
+        return MR_TO_THE_END;
+    return frames * frame_bytes;
+}
+
+/* ---- Samples ---- */
+
+static int widen(struct mr_port *port, const uint8_t *elements, size_t count)
+{
+    struct wav_reader *reader = port->self;
+    uint32_t element = port->format.element;
+    size_t size = count * MR_ELEMENT_BYTES(element);
+    sf_count_t numbers = (sf_count_t)(size / MR_NUMBER_BYTES(element));
+    reader->window =
+        (struct window){elements, (sf_count_t)(count * reader->samples.stored_bytes), 0};
+    sf_count_t got = MR_NUMBER_BYTES(element) == sizeof(short)
+                         ? sf_read_short(reader->widener, reader->widened, numbers)
+                         : sf_read_int(reader->widener, reader->widened, numbers);
+    if (got != numbers)
+        return mr_fail(MR_EIO, "cannot convert its samples: %s", sf_strerror(reader->widener));
+    mr_input_add(port, (struct mr_message){.data = reader->widened, .size = size});
+    mr_input_deliver(port);
+    return 0;
+}
+
+static int begin_widening(struct mr_port *port, const struct header *header)
+{
+    struct wav_reader *reader = port->self;
+    bool is_big = header->is_swapped != (MR_HOST_ORDER == MR_BIG_ENDIAN);
+    SF_INFO info = {.samplerate = 1, .channels = 1};
+    info.format = SF_FORMAT_RAW | (header->info.format & SF_FORMAT_SUBMASK) |
+                  (is_big ? SF_ENDIAN_BIG : SF_ENDIAN_LITTLE);
+    reader->widener = window_open(&reader->window, &info);
+    if (!reader->widener)
+        return mr_fail(MR_EIO, "cannot convert its samples: %s", sf_strerror(NULL));
+    size_t count = reader->samples.block_bytes / reader->samples.frame_bytes;
+    reader->widened = malloc(count * MR_ELEMENT_BYTES(port->format.element));
+    reader->samples.convert = widen;
+    return reader->widened ? 0 : mr_fail(MR_ENOMEM, "no memory");
+}
+
+static int lay_out(struct mr_port *port, const struct mr_spec *spec, const struct header *header,
+                   const struct encoding *encoding)
+{
+    struct mr_sample_reader *reader = port->self;
+    uint32_t channels = (uint32_t)header->info.channels;
+    bool is_complex = channels == 2 && !mr_spec_value(spec, "channel");
+    port->format.element = encoding->element | (is_complex ? MR_COMPLEX : 0);
+    port->format.sample_rate = header->info.samplerate;
+    reader->channels = is_complex ? 1 : channels;
+    reader->stored_bytes = encoding->stored_bytes << is_complex;
+    reader->is_swapped = header->is_swapped;
+    reader->may_follow = is_metadata;
+    uint64_t frame_bytes = (uint64_t)encoding->stored_bytes * channels;
+    int rc =
+        mr_samples_add_span(port, header->size, stated_bytes(&reader->input, header, frame_bytes));
+    if (rc == 0)
+        rc = mr_samples_begin(port, spec);
+    if (rc < 0 || encoding->stored_bytes == MR_NUMBER_BYTES(encoding->element))
+        return rc;
+    return begin_widening(port, header);
+}
+
+static int wav_open(struct mr_port *port, const struct mr_spec *spec)
+{
+    struct header header;
+    int rc = mr_input_open(port, spec, &mr_samples_format, sizeof(struct wav_reader));
+    if (rc == 0)
+        rc = read_header(port, &header);
+    if (rc < 0)
+        return rc;
+    SF_FORMAT_INFO subtype = {.format = header.info.format & SF_FORMAT_SUBMASK, .name = "coded"};
+    for (size_t i = 0; i < sizeof encodings / sizeof *encodings; i++)
+        if (encodings[i].subtype == subtype.format)
+            return lay_out(port, spec, &header, &encodings[i]);
+    sf_command(NULL, SFC_GET_FORMAT_INFO, &subtype, sizeof subtype);
+    return mr_fail(MR_EINVAL,
+                   "its samples are %s; pipe it through sox FILE -t wav -e float - to wav:-",
+                   subtype.name);
+}
+
+static void wav_close(struct mr_port *port)
+{
+    struct wav_reader *reader = port->self;
+    if (reader->widener)
+        sf_close(reader->widener);
+    free(reader->widened);
+    mr_samples_close(port);
+}
+
+#else
+
+static int wav_open(struct mr_port *port, const struct mr_spec *spec)
+{
+    (void)port, (void)spec;
+    return mr_fail(MR_EINVAL,
+                   "this build has no libsndfile; install libsndfile1-dev and build again");
+}
+
+#define wav_close mr_samples_close
+
+#endif
+
+const struct mr_kind mr_wav_source = {
+    .name = "wav",
+    .argument = "PATH, or wav:- for standard input",
+    .options = (const char *const[]){"size", "channel", NULL},
+    .open = wav_open,
+    .close = wav_close,
+    .wait = mr_input_wait,
+    .source = &mr_input_ops,
+};
