@@ -12,7 +12,8 @@ _KIND_[:_ARGUMENT_][,_option_[=_value_]]...
 
 The command and the library take the same specs. Write \\, for a literal comma.
 A _SIZE_ takes a unit such as KiB or GB, and a _TIME_ one of us, ms, s and min.
-A _PATH_ of - is a standard stream. Input files may be gzipped.
+A _PATH_ of - is a standard stream. The whole spec - is *lines:-*, or *raw:-*
+where the stages take or give samples. An input file may be gzip or zstd data.
 
 *full*=block|drop|latest
 	For any source or sink: when there is no space, wait, drop the message, or
@@ -41,10 +42,22 @@ A _PATH_ of - is a standard stream. Input files may be gzipped.
 	Octet-counted syslog that meets lines is refused, unless *verbatim* is given.
 
 *lines*:_PATH_ [,verbatim]
-	A message for each line.
+	A message for each line. UTF-16 and UTF-32 with a byte order mark become UTF-8.
+	*verbatim* takes the bytes as they are, whatever they look like.
 
-*raw*:_PATH_ [,size=_SIZE_] [,verbatim]
-	A message for every _SIZE_ bytes (64KiB).
+*raw*:_PATH_ [,size=_SIZE_] [,offset=_SIZE_] [,format=_FORMAT_] [,verbatim]
+	A message for every _SIZE_ bytes (64KiB) after the offset. A WAV, SigMF or NumPy
+	file is refused unless *verbatim* is given.
+
+*wav*:_PATH_ [,size=_SIZE_] [,channel=_N_]
+	The samples of a WAV file. Two channels are I and Q, unless one is chosen.
+
+*sigmf*:_PATH_ [,size=_SIZE_] [,channel=_N_]
+	The samples of a SigMF recording, by the name of either of its files.
+
+*npy*:_PATH_ [,size=_SIZE_]
+	A NumPy array. One dimension is a stream of samples, and with more, each row is
+	a message.
 
 *record*:_PATH_
 	What the sink of this name saved.
@@ -108,17 +121,30 @@ A _PATH_ of - is a standard stream. Input files may be gzipped.
 	unread is a loss. With *lossy* the fastest sets it, and a client that falls
 	*queue* (128MiB) behind is cut off.
 
-*lines*:_PATH_ [,part=_N_]
-	A line for each message.
+*lines*:_PATH_ [,part=_N_] [,verbatim]
+	A line for each message. A final newline is not doubled, and an inner one is
+	written as \\n, unless *verbatim* is given.
 
-*raw*:_PATH_ [,part=_N_]
-	The bytes of each message, end to end.
+*raw*:_PATH_ [,part=_N_] [,verbatim]
+	The bytes of each message, end to end. With *verbatim* they are not compressed
+	whatever the name, and may go to a terminal.
+
+*npy*:_PATH_ [,part=_N_] [,format=_FORMAT_] [,rows[=off]]
+	A NumPy array with a row for each message, or with one dimension for a stream
+	of samples. *format* is needed if nothing else gives the type.
 
 *record*:_PATH_
 	Whole messages, with their times and tags.
 
 *pcap*:_PATH_ [,format=pcap|pcapng] [,link=_TYPE_] [,snaplen=_SIZE_] [,part=_N_]
-	A capture file.
+	A capture file. A packet over 256KiB is lost, unless *snaplen* says to hold it
+	or to cut it.
+
+Each sink that names a _PATH_ also takes *append* or *overwrite*. By default it
+appends if it takes dead letters, or if any source is a socket, a server, a live
+capture, a named pipe or a device. Otherwise it empties the file. A name that ends
+in .gz or .zst is compressed. The file is locked against other runs, and SIGHUP
+reopens it. A message that lacks the part that *part* names is lost.
 
 # SERVERS
 

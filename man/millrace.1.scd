@@ -37,7 +37,8 @@ it says why.
 Each of these may be repeated. *millrace-spec*(7) describes a _SPEC_.
 
 *--in* _SPEC_
-	A source. Sources merge, each in its own order. The default is *lines:-*.
+	A source. Sources merge, each in its own order. The default is standard input:
+	*lines:-*, or *raw:-* if the first stage takes samples.
 
 *--stage* _SPEC_
 	A stage. Stages run in the order given. With none, messages pass unchanged.
@@ -49,7 +50,8 @@ Each of these may be repeated. *millrace-spec*(7) describes a _SPEC_.
 
 *--out* _SPEC_
 	A sink. It gets the last stage's outputs, so it may not come between two
-	stages. The default is *lines:-*.
+	stages. The default is standard output: *lines:-*, or *raw:-* if the stages take or
+	give samples.
 
 *--serve* _SPEC_
 	A server: a source and a sink in one. There is then no default for either.

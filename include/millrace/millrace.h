@@ -106,6 +106,8 @@ MR_API int mr_pipeline_create(mr_pipeline **out, const struct mr_options *option
 
 /* Each adds to a pipeline that has not started, from a spec: KIND[:ARGUMENT][,option[=value]]...
  * Sockets are bound and inputs opened at once; an output file is left alone until the start.
+ * Opening wav: or npy: waits for a pipe's header. The spec "-" is a standard stream, as lines, or
+ * as raw bytes where the stages take or give samples.
  * Sources merge, stages run in the order added, and every sink gets every result. */
 MR_API int mr_source_open(mr_pipeline *pipeline, const char *spec);
 MR_API int mr_stage_add(mr_pipeline *pipeline, const char *spec);

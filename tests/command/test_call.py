@@ -12,9 +12,9 @@ import pytest
 from harness import MILLRACE, run
 
 WRONG_CALLS = {
-    "--in pul:tcp://127.0.0.1:1": ["'pul'", "pull, raw, record, sub"],
-    "--in push:tcp://127.0.0.1:1": ["'push'", "pull, raw, record, sub"],
-    "--out pull:tcp://127.0.0.1:1": ["'pull'", "lines, p"],
+    "--in pul:tcp://127.0.0.1:1": ["'pul'", "pull, raw, record, s"],
+    "--in push:tcp://127.0.0.1:1": ["'push'", "pull, raw, record, s"],
+    "--out pull:tcp://127.0.0.1:1": ["'pull'", "lines, npy, p"],
     "--stage macth:patterns": ["'macth'", "match"],
     "--stage match:patterns,nocas": ["'nocas'", "invert", "nocase"],
     "--stage match:patterns,invert=maybe": ["'maybe'", "true"],

@@ -98,8 +98,9 @@ def test_a_drain_ends_at_its_deadline_and_names_the_sink(start):
 
 
 def test_a_source_that_is_never_quiet_is_cut_off(start):
-    millrace = start("--in lines:/dev/urandom --out lines:/dev/null --ring 1MiB --stop-timeout 4s")
-    assert millrace.finish(signal=SIGINT)["passed"] > 0
+    ports = "--in lines:/dev/urandom,verbatim --out lines:/dev/null"
+    millrace = start(f"{ports} --ring 1MiB --stop-timeout 4s")
+    assert millrace.finish(signal=SIGINT, status=1)["passed"] > 0
     assert "stopped before the end of its input" in millrace.notes
 
 

@@ -16,7 +16,7 @@
 #define TIMES_8(text) text text text text text text text text
 #define LONG(hex) "0x" TIMES_8(TIMES_8("00000000")) hex
 
-/* The stop finds a read under way, and a sink that nothing reads yet. */
+/* The stop finds a read under way, and a sink that nothing reads yet, which is a loss. */
 static int pipes(mr_pipeline *pipeline, const struct scenario *scenario)
 {
     is_spared = true;
@@ -30,7 +30,7 @@ static int pipes(mr_pipeline *pipeline, const struct scenario *scenario)
     is_spared = true;
     close(fd);
     is_spared = false;
-    return rc;
+    return rc == MR_ELOST ? 0 : rc;
 }
 
 static char torn_recording[256];

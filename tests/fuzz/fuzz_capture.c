@@ -12,8 +12,8 @@ static struct mr_capture_parser parser;
 static void check_round_trip(const struct mr_capture_format *format, const struct mr_message *sent,
                              uint64_t time_ns)
 {
-    struct mr_packet packet = {sent->data, (uint32_t)sent->size, MR_PACKET_LENGTH(sent->tag),
-                               time_ns, 0, false};
+    struct mr_packet packet = {
+        sent->data, (uint32_t)sent->size, MR_PACKET_LENGTH(sent->tag), time_ns, 0, false};
     size_t size =
         format->section_bytes + format->interface_bytes + format->packet_bytes(packet.size);
     uint8_t *file = malloc(size), *to = format->put_section(parser.order, file);
