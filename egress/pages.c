@@ -210,7 +210,11 @@ int mr_pages_end_file(struct mr_port *port, uint64_t deadline_ns)
         return rc;
     rc = turn_page(port, true);
     output->has_failed = rc < 0;
-    return rc < 0 ? rc : write_pages_by(port, deadline_ns);
+    if (rc == 0)
+        rc = write_pages_by(port, deadline_ns);
+    if (rc < 0 || !output->format->update_header)
+        return rc;
+    return output->format->update_header(port); /* the file may have been mended, and no more */
 }
 
 /* Where the message that is partly written ends in `stored`, or 0 if there is none. */

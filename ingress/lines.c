@@ -130,6 +130,25 @@ static int64_t lines_take(struct mr_port *port, const uint8_t *bytes, size_t siz
     return end - rest - bytes;
 }
 
+/* Text with no newline at all, and CRs within it, has the line ends of the classic Mac OS. That is
+ * known only at its end, when it is the one message of the batch. */
+static void split_at_returns(struct mr_port *port)
+{
+    struct mr_input *input = port->self;
+    if (input->is_verbatim || input->count != 1 || input->batch_count != 1)
+        return;
+    const char *line = input->batch->data, *end = line + input->batch->size;
+    if (line == end || !memchr(line, '\r', (size_t)(end - line) - 1))
+        return;
+    input->count = input->batch_count = 0;
+    while (line < end) {
+        const char *stop = memchr(line, '\r', (size_t)(end - line));
+        stop = stop ? stop : end;
+        mr_input_add(port, (struct mr_message){.data = line, .size = (size_t)(stop - line)});
+        line = stop + (stop < end);
+    }
+}
+
 static int lines_end(struct mr_port *port, const uint8_t *bytes, size_t size)
 {
     struct line_reader *reader = port->self;
@@ -142,9 +161,11 @@ static int lines_end(struct mr_port *port, const uint8_t *bytes, size_t size)
     if (reader->input.is_cut && !reader->skipped_bytes)
         return mr_fail(MR_EINVAL, "its last line has no newline");
     int rc = make_conversion_space(reader, size);
-    if (rc == 0)
-        add_line(port, bytes + mark_bytes, size);
-    return rc;
+    if (rc < 0)
+        return rc;
+    add_line(port, bytes + mark_bytes, size);
+    split_at_returns(port);
+    return 0;
 }
 
 static const struct mr_input_format lines_format = {"line", lines_check, lines_take, lines_end};

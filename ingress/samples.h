@@ -6,7 +6,7 @@
 #include "input.h"
 
 #define MR_TO_THE_END UINT64_MAX
-#define MR_SEQUEL_BYTES 8
+#define MR_SEQUEL_BYTES 16
 
 /* Bytes to pass over, and then bytes of samples. */
 struct mr_sample_span {

@@ -51,7 +51,7 @@ static int load_metadata(struct mr_port *port, struct recording *recording)
     int rc = mr_port_claim_file(port, &file, true);
     if (rc == 0)
         rc = mr_port_keep_claim(port);
-    struct mr_contents text;
+    struct mr_contents text = {0};
     if (rc == 0)
         rc = mr_file_read_text(path, &text);
     if (rc < 0)

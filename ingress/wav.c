@@ -15,7 +15,9 @@
 
 #define MAX_HEADER_BYTES (16U << 20)
 #define ENDLESS_BYTES (INT64_C(1) << 60) /* else libsndfile would trim what the header states */
-#define CHUNK_NAME_BYTES 3               /* of 4: an ID3 tag has no more */
+#define WAVE64_CHUNK_HEAD_BYTES 24
+#define MAX_PADDING_BYTES 7
+#define CHUNK_NAME_BYTES 3 /* of 4: an ID3 tag has no more */
 
 /* The bytes that libsndfile sees. Past them it meets the end of the file. */
 struct window {
@@ -131,13 +133,14 @@ static int read_header(struct mr_port *port, struct header *header)
     }
 }
 
-/* Chunks of metadata and tags follow the samples in many files, perhaps after a byte of padding. */
+/* Chunks of metadata and tags follow the samples in many files, perhaps after padding. */
 static bool is_metadata(const uint8_t *bytes, size_t size)
 {
-    if (size && !isalnum(*bytes)) {
-        bytes++;
-        size--;
-    }
+    size_t padding = 0;
+    while (padding < size && padding < MAX_PADDING_BYTES && bytes[padding] == 0)
+        padding++;
+    bytes += padding;
+    size -= padding;
     if (size <= CHUNK_NAME_BYTES)
         return true;
     for (size_t i = 0; i < CHUNK_NAME_BYTES; i++)
@@ -153,6 +156,11 @@ static uint64_t stated_bytes(const struct mr_input *input, const struct header *
 {
     static const uint32_t unknown[] = {0x7fff0000, 0x7ffff000, 0x7fffffff, 0x80000000, 0xffffffff};
     uint64_t frames = (uint64_t)header->info.frames;
+    /* libsndfile takes what follows the samples of a Wave64 file for more of them. */
+    if ((header->info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_W64) {
+        uint64_t size = mr_get64(MR_LITTLE_ENDIAN, input->buffer + header->size - sizeof size);
+        frames = (size - mr_min(size, WAVE64_CHUNK_HEAD_BYTES)) / frame_bytes;
+    }
     for (size_t i = 0; i < sizeof unknown / sizeof *unknown; i++)
         if (frames == unknown[i] / frame_bytes ||
             frames == (unknown[i] + UINT64_C(1)) / frame_bytes)
@@ -224,7 +232,7 @@ static int lay_out(struct mr_port *port, const struct mr_spec *spec, const struc
 
 static int wav_open(struct mr_port *port, const struct mr_spec *spec)
 {
-    struct header header;
+    struct header header = {0};
     int rc = mr_input_open(port, spec, &mr_samples_format, sizeof(struct wav_reader));
     if (rc == 0)
         rc = read_header(port, &header);

@@ -142,6 +142,13 @@ def test_a_line_that_is_bad_or_long_utf16_is_named_and_the_rest_go_on(start):
         assert words in millrace.notes
 
 
+def test_a_cr_ends_a_line_only_in_text_that_has_no_newline(start):
+    for text, lines in [(b"a\r\rb\r", b"a\n\nb\n"), (b"a\nb\rc", b"a\nb\rc\n")]:
+        millrace = start("")
+        millrace.finish(text)
+        assert millrace.output == lines
+
+
 def test_verbatim_keeps_a_byte_order_mark(start):
     millrace = start("--in lines:-,verbatim")
     millrace.finish(b"\xff\xfea\n")

@@ -110,7 +110,18 @@ def rf64(data):
     return b"RF64\xff\xff\xff\xffWAVE" + sizes + with_size(riff(data), 0xFFFFFFFF)[12:]
 
 
+def wave64(data):
+    def part(name, body):
+        guid = name + bytes.fromhex("f3acd3118cd100c04f8edb8a")
+        return guid + struct.pack("<Q", len(body) + 24) + body + bytes(-len(body) % 8)
+
+    parts = part(b"fmt ", riff(b"")[20:36]) + part(b"data", data)
+    head = b"riff" + bytes.fromhex("2e91cf11a5d628db04c10000") + struct.pack("<Q", len(parts) + 40)
+    return head + part(b"wave", b"")[:16] + parts
+
+
 WAVS = {
+    "wave64": wave64(TONE.tobytes()),
     "big-endian": riff(TONE.astype(">i2").tobytes(), order=">"),
     "rf64": rf64(TONE.tobytes()),
     "chunks": riff(
