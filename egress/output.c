@@ -190,16 +190,17 @@ int mr_output_reopen(struct mr_port *port)
     if (!mr_channel_is_named_file(&output->channel))
         return 0;
     mr_port_clear_problem(port);
-    if (!mr_channel_was_replaced(&output->channel))
+    int rc = mr_channel_was_replaced(&output->channel);
+    if (rc == 0)
         return 0;
-    struct mr_channel next;
-    if (mr_channel_open_successor(&next, &output->channel) < 0) {
+    struct mr_channel next = {.fd = -1};
+    if (rc < 0 || mr_channel_open_successor(&next, &output->channel) < 0) {
         mr_port_set_problem(port, "%s; it writes on in the file that had this name",
                             mr_last_error());
         mr_channel_close(&next);
         return 0;
     }
-    int rc = move_to(port, &next);
+    rc = move_to(port, &next);
     output->has_failed = rc < 0;
     return rc;
 }

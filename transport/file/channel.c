@@ -40,14 +40,19 @@ static off_t position(const struct mr_channel *channel)
 
 /* A shell's pipe is filled again when its command line is run again, and so is /dev/zero. A named
  * pipe, a socket, a terminal and a serial port are not. */
-static bool is_live(const struct mr_channel *channel, const struct stat *file)
+static int judge_liveness(struct mr_channel *channel, const struct stat *file)
 {
     struct statfs system;
-    if (S_ISFIFO(file->st_mode))
-        return fstatfs(channel->fd, &system) < 0 || system.f_type != PIPEFS_MAGIC;
-    if (S_ISCHR(file->st_mode))
-        return major(file->st_rdev) != MEM_MAJOR;
-    return S_ISSOCK(file->st_mode);
+    if (S_ISFIFO(file->st_mode)) {
+        if (fstatfs(channel->fd, &system) < 0)
+            return fail_on_path(channel, errno);
+        channel->is_live = system.f_type != PIPEFS_MAGIC;
+    } else if (S_ISCHR(file->st_mode)) {
+        channel->is_live = major(file->st_rdev) != MEM_MAJOR;
+    } else {
+        channel->is_live = S_ISSOCK(file->st_mode);
+    }
+    return 0;
 }
 
 /* Some file systems have no locks, which is no reason to refuse them. */
@@ -70,7 +75,9 @@ static int inspect(struct mr_channel *channel, struct mr_port *port)
         return fail_on_path(channel, EISDIR);
     channel->is_regular = S_ISREG(file.st_mode);
     channel->is_pipe = S_ISFIFO(file.st_mode);
-    channel->is_live = !channel->is_output && is_live(channel, &file);
+    int rc = channel->is_output ? 0 : judge_liveness(channel, &file);
+    if (rc < 0)
+        return rc;
     if (!channel->is_regular && !channel->is_pipe)
         return channel->fd < 0 ? fail_on_path(channel, ENXIO) : 0;
     off_t at = channel->is_regular ? position(channel) : 0;
@@ -80,7 +87,7 @@ static int inspect(struct mr_channel *channel, struct mr_port *port)
     if (channel->is_regular)
         channel->total_bytes = (uint64_t)file.st_size - mr_min(file.st_size, at);
     bool is_named = mr_channel_is_named_file(channel);
-    int rc = port ? mr_port_claim_file(port, &file, is_named && !channel->is_output) : 0;
+    rc = port ? mr_port_claim_file(port, &file, is_named && !channel->is_output) : 0;
     if (rc < 0 || !is_named || !channel->is_output)
         return rc;
     return lock(channel);
@@ -98,11 +105,15 @@ static int open_path(struct mr_channel *channel, int more_flags)
     return 0;
 }
 
+static bool is_same_file(const struct stat *one, const struct stat *other)
+{
+    return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
+}
+
 static bool is_file_of(int fd, const char *path)
 {
     struct stat named, held;
-    return stat(path, &named) == 0 && fstat(fd, &held) == 0 && named.st_dev == held.st_dev &&
-           named.st_ino == held.st_ino;
+    return stat(path, &named) == 0 && fstat(fd, &held) == 0 && is_same_file(&named, &held);
 }
 
 /* The descriptor that an output's path stands for, or -1. To open /dev/stdout anew would forget the
@@ -183,9 +194,14 @@ void mr_channel_discard(struct mr_channel *channel)
         unlink(target);
 }
 
-bool mr_channel_was_replaced(const struct mr_channel *channel)
+int mr_channel_was_replaced(const struct mr_channel *channel)
 {
-    return !is_file_of(channel->fd, channel->path);
+    struct stat named, held;
+    if (fstat(channel->fd, &held) < 0)
+        return fail_on_path(channel, errno);
+    if (stat(channel->path, &named) < 0)
+        return errno == ENOENT ? 1 : fail_on_path(channel, errno);
+    return !is_same_file(&named, &held);
 }
 
 int mr_channel_stat(const struct mr_channel *channel, struct stat *file)

@@ -43,8 +43,8 @@ static inline bool mr_channel_is_named_file(const struct mr_channel *channel)
     return channel->is_regular && channel->is_ours;
 }
 
-/* Whether the path has come to name another file, or none. */
-bool mr_channel_was_replaced(const struct mr_channel *channel);
+/* Returns 1 if the path has come to name another file, or none. */
+int mr_channel_was_replaced(const struct mr_channel *channel);
 
 int mr_channel_stat(const struct mr_channel *channel, struct stat *file);
 
