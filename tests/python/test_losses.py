@@ -59,6 +59,27 @@ def test_leaving_async_with_finishes_a_file_and_drains_the_rest(make, text):
     assert Path("out").stat().st_size == len(text) + len(b"more\n")
 
 
+def test_a_file_that_a_stop_cuts_short_raises(make, text):
+    pipeline = copying(make)
+    pipeline.open_reader()  # which holds the source back until the close
+    pipeline.start()
+    pipeline.stop()
+    with pytest.raises(millrace.LostError, match="lines:in"):
+        pipeline.close()
+    assert text.startswith(Path("out").read_bytes()) and Path("out").stat().st_size < len(text)
+
+
+def test_a_reopen_follows_a_rotation(make):
+    with make() as pipeline:
+        pipeline.add_sink("lines:out")
+        writer = pipeline.open_writer()
+        pipeline.start()
+        Path("out").rename("out.1")
+        pipeline.reopen()
+        writer.send(b"new")
+    assert (Path("out.1").read_bytes(), Path("out").read_bytes()) == (b"", b"new\n")
+
+
 def test_an_exception_starts_nothing(make, text):
     with pytest.raises(LookupError), copying(make):
         raise LookupError
