@@ -145,10 +145,9 @@ def test_verdicts_follow_outputs_and_failures_are_logged(make, expect_note):
     expect_note("fail")
 
 
-def test_an_update_rereads_files_and_notes_are_logged(make, expect_note):
+def test_an_update_rereads_files(make):
     Path("patterns").write_text("")
-    pipeline = make("match:patterns")
-    expect_note("match:patterns")
+    pipeline = make("match:patterns,allow_empty")
     assert data(pipeline.map([b"a", b"b"])) == []
     Path("patterns").write_text("b\n")
     pipeline.update_stage(0)

@@ -1,6 +1,22 @@
 """Signals, exits and forks, each in an interpreter of its own."""
 
+from pathlib import Path
+
 from kit import run_script
+
+CHATTY = """\
+#define MR_STAGE_SETUP
+#include <millrace/stage.h>
+MR_FN int mr_stage_run(struct mr_call *call) { return mr_input(call).size ? MR_PASS : MR_FILTER; }
+#ifndef __CUDACC__
+static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *options)
+{
+    (void)options;
+    setup->note(setup, "set up");
+    return 0;
+}
+#endif
+"""
 
 
 def test_ctrl_c_interrupts_every_wait():
@@ -29,15 +45,15 @@ def test_ctrl_c_interrupts_every_wait():
 
 
 def test_an_exit_with_everything_open_logs_its_notes_and_nothing_else():
+    Path("chatty.c").write_text(CHATTY)
     done = run_script("""
         import itertools, threading
         def make_notes():
             while True:
                 busy.update_stage(0)
 
-        open("empty", "w").close()
         busy = millrace.Pipeline(backend=BACKEND, ring=4096)
-        busy.add_stage("match:empty,invert")
+        busy.add_stage("custom:chatty.c")
         writer, reader = busy.open_writer(), busy.open_reader()
         threading.Thread(target=writer.write, args=[itertools.repeat(b"a")], daemon=True).start()
         reader.read()
@@ -50,7 +66,7 @@ def test_an_exit_with_everything_open_logs_its_notes_and_nothing_else():
         capsule = batches.read().__dlpack__()
     """)
     notes = [line for line in done.stderr.splitlines() if "which came too fast" not in line]
-    assert {note.split(": ")[0] for note in notes} == {"match:empty"}
+    assert {note.split(": ")[0] for note in notes} == {"custom:chatty.c"}
 
 
 def test_a_forked_child_gets_an_error_and_harms_nothing():
