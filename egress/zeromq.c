@@ -1,6 +1,9 @@
 /* The sinks push:ENDPOINT and pub:ENDPOINT. */
+#include <runtime/message.h>
 #include <transport/zeromq/outbox.h>
+#include <transport/zeromq/peers.h>
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -9,21 +12,33 @@
 #define RECHECK_NS MR_MS             /* libzmq gives no event when its queue shrinks */
 #define MAX_TRIES_PER_LOOK 4096
 #define MAX_SUBSCRIBERS 1024 /* to wait for */
+#define FLOW_MESSAGES 16     /* in a row, which make a full flow */
+#define STUCK_NS (100 * MR_MS)
+
+/* Copies of the messages that wait for a peer to come. */
+struct kept {
+    struct mr_message **messages;
+    size_t first, end, capacity;
+    uint64_t bytes;
+};
 
 struct sender {
     struct mr_socket socket;
     struct mr_outbox outbox;
-    struct mr_retained retained;
     uint64_t queue_limit_bytes;
     bool is_pub, has_warned;
     bool is_refused;      /* by the socket, at the latest send */
-    bool needs_peer;      /* libzmq would queue for a peer to come, and discard all if that fails */
     struct mr_part topic; /* sent ahead of each message, unless its data is NULL */
-    int64_t subscribers_wanted, subscriber_count;
-    int subscriber_fds[MAX_SUBSCRIBERS];
-    uint64_t departures_noted, sends;
-    uint64_t tries;           /* to send, since the latest look */
-    uint64_t pending_at_look; /* the most messages that can have gone with a peer since */
+    int64_t subscribers_wanted;
+    bool keeps; /* what it would otherwise drop for want of a peer */
+    struct kept kept;
+    uint64_t sends, tries; /* the second since the latest look */
+
+    /* What an ipc peer had not read goes with it and leaves no trace. These stand in for that. */
+    uint64_t sends_at_flush;
+    atomic_bool is_flowing, has_left_in_flow;
+    uint64_t backlog, backlog_ns; /* at the end of the stream, and since when */
+    atomic_bool is_stuck;
 };
 
 static void sender_close(struct mr_port *port)
@@ -31,9 +46,40 @@ static void sender_close(struct mr_port *port)
     struct sender *sender = port->self;
     mr_socket_close(&sender->socket, 0);
     mr_outbox_close(&sender->outbox);
+    for (size_t i = sender->kept.first; i < sender->kept.end; i++)
+        free(sender->kept.messages[i]);
+    free(sender->kept.messages);
     free((void *)sender->topic.data);
     free(sender);
 }
+
+/* ---- Peers that leave ---- */
+
+#define PEER_GONE "a peer has gone; messages on their way to it are lost"
+
+static void lose_with_peer(struct mr_port *port, uint64_t count)
+{
+    if (port->is_lossy)
+        return;
+    if (port->full == MR_FULL_BLOCK)
+        mr_port_lose(port, count, PEER_GONE);
+    else
+        mr_port_note(port, PEER_GONE);
+}
+
+/* libzmq is about to discard its queue for this peer, which is all that it has if there is no
+ * other. What the kernel and the peer had cannot be counted. */
+static void judge_departure(struct mr_port *port, const struct mr_ending *ending)
+{
+    struct sender *sender = port->self;
+    uint64_t pending = mr_outbox_pending(&sender->outbox);
+    if (pending || ending->has_unsent || ending->was_reset || sender->is_stuck)
+        lose_with_peer(port, sender->socket.connections ? 0 : pending);
+    else if (sender->is_flowing)
+        sender->has_left_in_flow = true;
+}
+
+/* ---- Opening ---- */
 
 /* An XPUB is a PUB that shows its subscriptions and can be told not to drop. */
 static int set_up_pub(struct mr_port *port, const struct mr_spec *spec)
@@ -45,9 +91,25 @@ static int set_up_pub(struct mr_port *port, const struct mr_spec *spec)
     if (topic && !sender->topic.data)
         return mr_fail(MR_ENOMEM, "no memory");
     int rc = mr_spec_integer(spec, "subscribers", 0, MAX_SUBSCRIBERS, &sender->subscribers_wanted);
-    port->awaits_peers = sender->subscribers_wanted > 0;
-    rc = rc < 0 ? rc : mr_socket_set_int(&sender->socket, ZMQ_XPUB_VERBOSE, 1);
-    return rc < 0 ? rc : mr_socket_set_int(&sender->socket, ZMQ_XPUB_NODROP, !port->is_lossy);
+    if (rc == 0)
+        rc = mr_socket_set_int(&sender->socket, ZMQ_XPUB_VERBOSER, 1);
+    if (rc < 0)
+        return rc;
+    return mr_socket_set_int(&sender->socket, ZMQ_XPUB_NODROP, !port->is_lossy);
+}
+
+static int read_policy(struct mr_port *port, const struct mr_spec *spec)
+{
+    struct sender *sender = port->self;
+    int rc = mr_spec_flag(spec, "lossy", &port->is_lossy);
+    if (rc < 0)
+        return rc;
+    if (port->is_lossy && mr_spec_value(spec, "full"))
+        return mr_fail(MR_EINVAL, "give lossy, which drops for a slow subscriber alone, or full=, "
+                                  "which treats all alike, but not both");
+    sender->queue_limit_bytes =
+        mr_socket_queue_bytes(port, port->is_lossy ? LOSSY_QUEUE_BYTES : DEFAULT_QUEUE_BYTES);
+    return mr_spec_size(spec, "queue", &sender->queue_limit_bytes);
 }
 
 static int sender_open(struct mr_port *port, const struct mr_spec *spec)
@@ -56,67 +118,62 @@ static int sender_open(struct mr_port *port, const struct mr_spec *spec)
     if (!sender)
         return mr_fail(MR_ENOMEM, "no memory");
     struct mr_socket *socket = &sender->socket;
-    sender->outbox.retained = &sender->retained;
+    socket->on_departure = judge_departure;
     sender->is_pub = strcmp(spec->kind, "pub") == 0;
-    port->is_lossy = sender->is_pub && !mr_spec_value(spec, "full");
-    sender->queue_limit_bytes = port->is_lossy ? LOSSY_QUEUE_BYTES : DEFAULT_QUEUE_BYTES;
-    int rc = mr_spec_size(spec, "queue", &sender->queue_limit_bytes);
+    int rc = read_policy(port, spec);
     if (rc == 0)
         rc = mr_socket_open(socket, port, sender->is_pub ? ZMQ_XPUB : ZMQ_PUSH, spec);
-    rc = rc == 0 && sender->is_pub ? set_up_pub(port, spec) : rc;
-    if (rc == 0 && socket->endpoint_count > 1) /* so that one that is down collects no messages */
-        rc = mr_socket_set_int(socket, ZMQ_IMMEDIATE, 1);
-    sender->needs_peer =
-        !sender->is_pub && !socket->is_bound && !socket->is_inproc && port->full == MR_FULL_BLOCK;
-    return rc < 0 ? rc : mr_socket_attach(socket, port);
+    if (rc == 0 && sender->is_pub)
+        rc = set_up_pub(port, spec);
+    if (rc < 0)
+        return rc;
+    port->needs_idle_flush = !socket->is_inproc;
+    port->awaits_peers = sender->subscribers_wanted > 0;
+    sender->keeps =
+        !sender->is_pub && port->full != MR_FULL_BLOCK && !socket->is_bound && !socket->is_inproc;
+    return mr_socket_attach(socket);
 }
 
-static int sender_start(struct mr_port *port, bool is_final)
-{
-    if (is_final && port->is_lossy)
-        mr_port_note(port, "as any PUB does, this drops messages for a slow or late subscriber, "
-                           "uncounted; full=block and subscribers=N prevent that");
-    return 0;
-}
+/* ---- Sending ---- */
 
-/* One subscriber may ask for several topics, so they are told apart by their connections. */
-static void note_subscriber(struct sender *sender, int fd)
-{
-    for (int64_t i = 0; i < sender->subscriber_count; i++)
-        if (sender->subscriber_fds[i] == fd && fd >= 0)
-            return;
-    if (sender->subscriber_count < sender->subscribers_wanted)
-        sender->subscriber_fds[sender->subscriber_count++] = fd;
-}
-
-static void take_subscriptions(struct sender *sender)
+/* One subscriber may ask for several topics, so they are told apart by their connections. inproc
+ * has none. */
+static int take_subscriptions(struct mr_socket *socket)
 {
     zmq_msg_t request;
     zmq_msg_init(&request);
-    while (zmq_msg_recv(&request, sender->socket.handle, ZMQ_DONTWAIT) >= 0)
-        if (zmq_msg_size(&request) && *(const uint8_t *)zmq_msg_data(&request) == 1)
-            note_subscriber(sender, zmq_msg_get(&request, ZMQ_SRCFD));
+    while (zmq_msg_recv(&request, socket->handle, ZMQ_DONTWAIT) >= 0) {
+        const uint8_t *kind = zmq_msg_data(&request);
+        if (!zmq_msg_size(&request) || *kind > 1)
+            continue;
+        if (socket->peers)
+            mr_peers_count_subscription(socket->peers, &request, *kind);
+        else if (*kind)
+            socket->subscribers++;
+        else if (socket->subscribers)
+            socket->subscribers--;
+    }
+    int rc = 0;
+    if (zmq_errno() != EAGAIN && zmq_errno() != EINTR)
+        rc = mr_socket_fail(MR_EIO, "receive subscriptions");
     zmq_msg_close(&request);
+    return rc;
 }
 
-static void look_at_peers(struct mr_port *port)
+/* A departure is judged first, before its queue is discarded. */
+static int look_at_peers(struct mr_port *port)
 {
     struct sender *sender = port->self;
-    uint64_t pending = mr_outbox_most_pending(&sender->outbox);
     sender->tries = 0;
+    sender->socket.has_news = false;
+    mr_peers_update(sender->socket.peers);
     mr_socket_events(&sender->socket);
-    if (sender->is_pub)
-        take_subscriptions(sender);
-    mr_socket_count_peers(&sender->socket);
-    if (sender->subscriber_count >= sender->subscribers_wanted &&
-        (sender->socket.is_inproc || sender->socket.peers >= sender->subscribers_wanted))
+    int rc = sender->is_pub ? take_subscriptions(&sender->socket) : 0;
+    if (rc < 0)
+        return rc;
+    if (sender->socket.subscribers >= sender->subscribers_wanted)
         port->awaits_peers = false;
-    if (sender->socket.departures > sender->departures_noted && !sender->is_pub &&
-        (pending || sender->pending_at_look))
-        mr_port_note(port, "a peer has gone; messages on their way to it are lost, and count as "
-                           "sent");
-    sender->departures_noted = sender->socket.departures;
-    sender->pending_at_look = pending;
+    return mr_socket_reconnect(&sender->socket);
 }
 
 /* Between looks, libzmq learns only once a millisecond that a queue has shrunk, and so would take a
@@ -130,7 +187,11 @@ static bool is_look_due(struct sender *sender)
 static bool lacks_peers(const struct mr_port *port)
 {
     const struct sender *sender = port->self;
-    return port->awaits_peers || (sender->needs_peer && !sender->socket.peers);
+    if (port->awaits_peers)
+        return true;
+    if (sender->is_pub)
+        return !sender->socket.subscribers;
+    return !sender->socket.is_inproc && !sender->socket.connections;
 }
 
 static bool has_room(struct mr_port *port, const struct mr_message *message)
@@ -146,14 +207,8 @@ static bool has_room(struct mr_port *port, const struct mr_message *message)
     return false;
 }
 
-static int sender_send(struct mr_port *port, const struct mr_message *message)
+static int send_parts(struct sender *sender, const struct mr_message *message)
 {
-    struct sender *sender = port->self;
-    if (lacks_peers(port) || is_look_due(sender))
-        look_at_peers(port);
-    sender->is_refused = false;
-    if (lacks_peers(port) || !has_room(port, message))
-        return 0;
     int rc = mr_outbox_send(&sender->outbox, &sender->socket, &sender->topic,
                             sender->topic.data != NULL, false);
     if (rc > 0)
@@ -161,17 +216,111 @@ static int sender_send(struct mr_port *port, const struct mr_message *message)
                             true);
     sender->is_refused = rc == 0;
     sender->sends += rc > 0;
+    if (sender->sends == sender->sends_at_flush + FLOW_MESSAGES)
+        sender->is_flowing = true;
     return rc;
+}
+
+static uint64_t bytes_of(const struct mr_message *message)
+{
+    uint64_t bytes = sizeof *message;
+    for (uint32_t i = 0; i < message->part_count; i++)
+        bytes += message->parts[i].size;
+    return bytes;
+}
+
+/* libzmq could queue these itself, but each attempt to connect would discard them. */
+static int keep(struct sender *sender, const struct mr_message *message)
+{
+    struct kept *kept = &sender->kept;
+    if (!sender->keeps || kept->bytes + bytes_of(message) > sender->queue_limit_bytes ||
+        (sender->socket.hwm && kept->end >= (uint64_t)sender->socket.hwm))
+        return 0;
+    if (kept->end == kept->capacity) {
+        void *messages = reallocarray(kept->messages, 2 * kept->capacity + 1, sizeof(void *));
+        if (!messages)
+            return mr_fail(MR_ENOMEM, "no memory to queue a message");
+        kept->messages = messages;
+        kept->capacity = 2 * kept->capacity + 1;
+    }
+    kept->messages[kept->end] = mr_message_copy(message);
+    if (!kept->messages[kept->end])
+        return mr_fail(MR_ENOMEM, "no memory to queue a message");
+    kept->end++;
+    kept->bytes += bytes_of(message);
+    return 1;
+}
+
+/* Returns 1 once none is left. */
+static int send_kept(struct mr_port *port)
+{
+    struct sender *sender = port->self;
+    struct kept *kept = &sender->kept;
+    for (; kept->first < kept->end; kept->first++) {
+        int rc = lacks_peers(port) ? 0 : send_parts(sender, kept->messages[kept->first]);
+        if (rc <= 0)
+            return rc;
+        free(kept->messages[kept->first]);
+    }
+    kept->bytes = kept->first = kept->end = 0;
+    return 1;
+}
+
+static int sender_send(struct mr_port *port, const struct mr_message *message)
+{
+    struct sender *sender = port->self;
+    if (port->awaits_peers || sender->socket.has_news || is_look_due(sender) ||
+        (sender->socket.is_inproc && lacks_peers(port))) {
+        int rc = look_at_peers(port);
+        if (rc < 0)
+            return rc;
+    }
+    if (sender->has_left_in_flow) {
+        sender->has_left_in_flow = false;
+        lose_with_peer(port, 0);
+    }
+    sender->is_refused = false;
+    if (port->is_lossy && !port->awaits_peers && lacks_peers(port))
+        return MR_SEND_DROPPED;
+    int rc = lacks_peers(port) ? 0 : send_kept(port);
+    if (rc > 0 && !has_room(port, message))
+        return 0;
+    if (rc > 0)
+        rc = send_parts(sender, message);
+    if (rc == 0 && (!sender->sends || !port->peers || sender->kept.end))
+        return keep(sender, message);
+    return rc;
+}
+
+static uint64_t count_unsent(const struct sender *sender)
+{
+    return mr_outbox_pending(&sender->outbox) + sender->kept.end - sender->kept.first;
+}
+
+static uint64_t backlog_at_the_end(struct sender *sender, uint64_t pending)
+{
+    uint64_t backlog = mr_socket_backlog(&sender->socket, pending), now = mr_clock_ns();
+    if (backlog != sender->backlog)
+        sender->backlog_ns = now;
+    sender->backlog = backlog;
+    sender->is_stuck = backlog && now - sender->backlog_ns >= STUCK_NS;
+    return backlog;
 }
 
 static int64_t sender_flush(struct mr_port *port)
 {
     struct sender *sender = port->self;
-    mr_retained_let_go(&sender->retained); /* so that the look sees what has left */
-    look_at_peers(port);
-    uint64_t pending = mr_outbox_pending(&sender->outbox);
-    bool is_ending = port->pipeline->open_lanes == 0;
-    return (int64_t)(is_ending ? mr_socket_backlog(&sender->socket, pending) : pending);
+    int rc = look_at_peers(port);
+    if (rc == 0)
+        rc = send_kept(port);
+    if (rc < 0)
+        return rc;
+    sender->sends_at_flush = sender->sends;
+    sender->is_flowing = sender->has_left_in_flow = false;
+    uint64_t pending = count_unsent(sender);
+    if (port->pipeline->open_lanes)
+        return (int64_t)pending;
+    return (int64_t)backlog_at_the_end(sender, pending);
 }
 
 /* An XPUB always polls as writable, so only a PUSH can sleep until it has space. */
@@ -183,20 +332,26 @@ static void sender_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
         events = ZMQ_POLLIN;
     else if (sender->is_refused)
         events = ZMQ_POLLOUT;
-    if (events != ZMQ_POLLOUT && !lacks_peers(port))
+    if (events != ZMQ_POLLOUT && (!lacks_peers(port) || mr_outbox_pending(&sender->outbox)))
         deadline_ns = mr_min(deadline_ns, mr_clock_ns() + RECHECK_NS);
+    mr_peers_update(sender->socket.peers);
     mr_socket_wait(&sender->socket, events, &stop_fd, 1, deadline_ns);
     sender->is_refused = false;
-    look_at_peers(port);
+    sender->socket.has_news = true;
 }
 
 static const char *sender_absence(struct mr_port *port)
 {
     struct sender *sender = port->self;
-    const char *absence = mr_socket_absence(&sender->socket);
-    if (!absence && port->awaits_peers)
+    const struct mr_socket *socket = &sender->socket;
+    const char *absence = socket->subscribers ? NULL : mr_peers_absence(socket->peers);
+    if (absence)
+        return absence;
+    if (sender->subscribers_wanted && port->awaits_peers)
         return "too few subscribers have come yet";
-    return sender->socket.is_inproc && !sender->sends ? "no peer has connected yet" : absence;
+    if (sender->is_pub && !socket->subscribers)
+        return "no peer has subscribed";
+    return socket->is_inproc && !sender->sends ? "no peer has connected yet" : NULL;
 }
 
 /* By now libzmq has taken every message off its queue. Closing any earlier can lose its last,
@@ -204,12 +359,9 @@ static const char *sender_absence(struct mr_port *port)
 static uint64_t sender_finish(struct mr_port *port, uint64_t deadline_ns, int *rc)
 {
     struct sender *sender = port->self;
-    struct mr_socket *socket = &sender->socket;
-    mr_socket_count_peers(socket);
-    bool was_heard = sender->is_pub || socket->is_inproc || socket->peers || socket->departures;
-    uint64_t unsent = was_heard ? mr_outbox_pending(&sender->outbox) : sender->sends;
+    uint64_t unsent = count_unsent(sender);
     uint64_t linger_ms = (deadline_ns - mr_min(deadline_ns, mr_clock_ns())) / MR_MS;
-    mr_socket_close(socket, deadline_ns);
+    mr_socket_close(&sender->socket, deadline_ns);
     if (linger_ms && mr_clock_ns() + MR_MS >= deadline_ns && !port->is_lossy)
         *rc = mr_fail(MR_EDEADLINE,
                       "its peer had not taken the last few kilobytes after %" PRIu64
@@ -218,8 +370,7 @@ static uint64_t sender_finish(struct mr_port *port, uint64_t deadline_ns, int *r
     return unsent;
 }
 
-static const struct mr_sink_ops sender_ops = {sender_start, sender_send, sender_flush,
-                                              sender_finish};
+static const struct mr_sink_ops sender_ops = {NULL, sender_send, sender_flush, sender_finish};
 
 #define SENDER(kind, ...)                                                                          \
     {                                                                                              \
@@ -229,6 +380,6 @@ static const struct mr_sink_ops sender_ops = {sender_start, sender_send, sender_
         .sink = &sender_ops,                                                                       \
     }
 
-const struct mr_kind mr_push_sink = SENDER("push", MR_SOCKET_OPTIONS, "queue");
+const struct mr_kind mr_push_sink = SENDER("push", MR_SOCKET_OPTIONS);
 const struct mr_kind mr_pub_sink =
-    SENDER("pub", MR_SOCKET_OPTIONS, "queue", "subscribers", "topic");
+    SENDER("pub", MR_SOCKET_OPTIONS, "lossy", "subscribers", "topic");

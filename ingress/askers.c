@@ -49,6 +49,7 @@ static struct mr_router_client *add_client(struct mr_askers *askers, struct mr_p
     if (!client)
         return NULL;
     client->id = (struct mr_part){memcpy(client + 1, id.data, id.size), id.size};
+    client->outbox.tally = &askers->tally;
     if (!tsearch(client, &askers->tree, compare_ids)) {
         free(client);
         return NULL;

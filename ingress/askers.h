@@ -19,11 +19,13 @@ struct mr_asker {
     const char *outcome;            /* NULL while the pipeline has to give it */
     const struct mr_part *envelope; /* from the client's id on */
     uint32_t envelope_parts;
+    uint64_t sender; /* the connection, from mr_peers_sender() */
 };
 
 /* Start it zeroed. Close the socket's context before it goes. */
 struct mr_askers {
-    void *tree; /* of the clients, by id */
+    struct mr_outbox_tally tally; /* of the replies that have left */
+    void *tree;                   /* of the clients, by id */
     struct mr_router_client *clients;
     size_t client_count, sweep_count;
     uint8_t *queue;
@@ -44,6 +46,11 @@ bool mr_askers_have_outcome(const struct mr_askers *askers);
 struct mr_asker mr_askers_pop(struct mr_askers *askers);
 
 bool mr_askers_are_full(const struct mr_askers *askers);
+
+static inline bool mr_askers_are_empty(const struct mr_askers *askers)
+{
+    return askers->head == askers->tail;
+}
 
 /* Replies that libzmq holds, for all clients. */
 uint64_t mr_askers_unsent(const struct mr_askers *askers);

@@ -2,6 +2,7 @@
 #include "askers.h"
 
 #include <runtime/writer.h>
+#include <transport/zeromq/peers.h>
 
 #include <errno.h>
 #include <inttypes.h>
@@ -25,6 +26,8 @@ struct router {
     uint64_t queue_limit_bytes; /* for each client */
     int64_t envelope_parts;     /* after the client's id, or UP_TO_DELIMITER */
     bool has_status;
+    uint64_t cuts;    /* note_departure()'s */
+    uint64_t replies; /* that the socket has taken */
 
     struct mr_inbox inbox;
     struct mr_message bodies[MR_INBOX_MESSAGES]; /* the inbox's requests, less their envelopes */
@@ -34,10 +37,34 @@ struct router {
 static void router_close(struct mr_port *port)
 {
     struct router *router = port->self;
-    mr_inbox_free(&router->inbox);
     mr_socket_close(&router->socket, 0);
+    mr_inbox_free(&router->inbox);
     mr_askers_free(&router->askers);
     free(router);
+}
+
+/* What goes with a client that leaves is its own affair, as is its bad request. */
+static void note_departure(struct mr_port *port, const struct mr_ending *ending)
+{
+    struct router *router = port->self;
+    if (ending->was_cut && mr_is_worth_noting(++router->cuts))
+        mr_port_note(port, "cut off a client that sent a frame far past --max-message, or broke "
+                           "the protocol");
+}
+
+static int read_options(struct mr_port *port, const struct mr_spec *spec)
+{
+    struct router *router = port->self;
+    router->queue_limit_bytes = DEFAULT_QUEUE_BYTES;
+    router->envelope_parts = UP_TO_DELIMITER;
+    int rc = mr_spec_size(spec, "queue", &router->queue_limit_bytes);
+    if (rc == 0)
+        rc = mr_spec_flag(spec, "status", &router->has_status);
+    if (rc == 0)
+        rc = mr_spec_flag(spec, "lossy", &port->is_lossy);
+    if (rc < 0)
+        return rc;
+    return mr_spec_integer(spec, "envelope", 0, MR_MAX_ENVELOPE_PARTS, &router->envelope_parts);
 }
 
 static int router_open(struct mr_port *port, const struct mr_spec *spec)
@@ -46,20 +73,24 @@ static int router_open(struct mr_port *port, const struct mr_spec *spec)
     if (!router)
         return mr_fail(MR_ENOMEM, "no memory");
     struct mr_socket *socket = &router->socket;
-    router->queue_limit_bytes = DEFAULT_QUEUE_BYTES;
-    router->envelope_parts = UP_TO_DELIMITER;
-    int rc = mr_spec_size(spec, "queue", &router->queue_limit_bytes);
-    rc = rc < 0 ? rc : mr_spec_flag(spec, "status", &router->has_status);
+    port->is_live = true;
+    socket->on_departure = note_departure;
+    router->inbox.is_for_router = true;
+    router->inbox.limit_bytes = mr_socket_queue_bytes(port, MR_INBOX_BYTES);
+    router->askers.tally.count = &port->sent;
+    int rc = read_options(port, spec);
     if (rc == 0)
-        rc = mr_spec_integer(spec, "envelope", 0, MR_MAX_ENVELOPE_PARTS, &router->envelope_parts);
-    rc = rc < 0 ? rc : mr_socket_open(socket, port, ZMQ_ROUTER, spec);
-    rc = rc < 0 ? rc : mr_socket_set_int(socket, ZMQ_ROUTER_MANDATORY, 1);
-    /* A client that restarts under its old name may be back before the old connection has ended. */
-    rc = rc < 0 ? rc : mr_socket_set_int(socket, ZMQ_ROUTER_HANDOVER, 1);
+        rc = mr_socket_open(socket, port, ZMQ_ROUTER, spec);
+    if (rc == 0)
+        rc = mr_socket_set_int(socket, ZMQ_ROUTER_MANDATORY, 1);
     /* A burst of replies passes any count before even a quick client can read, so bytes rule. */
     if (rc == 0 && !socket->is_inproc)
         rc = mr_socket_set_int(socket, ZMQ_SNDHWM, 0);
-    return rc < 0 ? rc : mr_socket_attach(socket, port);
+    if (rc == 0)
+        rc = mr_socket_allow_handover(socket);
+    if (rc < 0)
+        return rc;
+    return mr_socket_attach(socket);
 }
 
 /* ---- Replies ---- */
@@ -72,6 +103,17 @@ static int drop_reply(struct mr_port *port, const char *reason)
     return 0;
 }
 
+/* A ROUTER cannot stop reading one client alone, and to wait for it would hold up the others. */
+static int lose_reply(struct mr_port *port)
+{
+    if (port->is_lossy)
+        return drop_reply(port, "is not reading");
+    mr_port_lose(port, 1, "dropped a reply: its client is not reading, and has filled queue=");
+    return 0;
+}
+
+/* A routing id that a client chose may be another's by now. It cannot change hands while its
+ * connection is open and a reply is owed, and it takes libzmq more than one call to free it. */
 static int reply(struct mr_port *port, const struct mr_asker *asker, const struct mr_part *parts,
                  size_t count)
 {
@@ -80,15 +122,17 @@ static int reply(struct mr_port *port, const struct mr_asker *asker, const struc
     struct mr_outbox *outbox = &asker->client->outbox;
     const char *word = asker->outcome + (router->has_status ? strlen(MARK) : 0);
     const struct mr_part status = {word, strlen(word)};
+    if (!mr_peers_is_open(socket->peers, asker->sender))
+        return drop_reply(port, "has gone");
     if (!mr_outbox_has_room(outbox, parts, count, router->queue_limit_bytes))
-        return drop_reply(port, "is not reading");
+        return lose_reply(port);
     int rc = mr_outbox_send(outbox, socket, asker->envelope, asker->envelope_parts, false);
     if (rc == 0)
-        return drop_reply(port, zmq_errno() == EAGAIN ? "is not reading" : "has gone");
+        return zmq_errno() == EAGAIN ? lose_reply(port) : drop_reply(port, "has gone");
     if (rc > 0 && (router->has_status || !count))
         rc = mr_outbox_send(outbox, socket, &status, 1, !count);
     rc = rc <= 0 ? rc : mr_outbox_send(outbox, socket, parts, count, true);
-    port->sent += rc > 0;
+    router->replies += rc > 0;
     return rc < 0 ? rc : 0;
 }
 
@@ -126,7 +170,7 @@ static uint32_t measure_envelope(const struct router *router, const struct mr_me
 static int receive(struct mr_port *port)
 {
     struct router *router = port->self;
-    int rc = mr_inbox_fill(&router->inbox, &router->socket, port);
+    int rc = mr_inbox_fill(&router->inbox, &router->socket);
     router->next = 0;
     port->owed += router->inbox.count;
     for (size_t i = 0; i < router->inbox.count; i++) {
@@ -149,8 +193,9 @@ static int settle(struct mr_port *port, const char *outcome)
 {
     struct router *router = port->self;
     const struct mr_message *request = &router->inbox.messages[router->next];
-    uint32_t envelope_parts = request->part_count - router->bodies[router->next++].part_count;
-    struct mr_asker asker = {NULL, outcome, request->parts, envelope_parts};
+    uint32_t envelope_parts = request->part_count - router->bodies[router->next].part_count;
+    struct mr_asker asker = {NULL, outcome, request->parts, envelope_parts,
+                             router->inbox.senders[router->next++]};
     int rc = mr_askers_find(&router->askers, request->parts[0], &asker.client);
     if (rc < 0)
         return rc;
@@ -201,16 +246,18 @@ static int apply_policy(struct mr_port *port)
     struct router *router = port->self;
     if (port->full == MR_FULL_BLOCK)
         return 0;
-    bool is_newest = !(mr_socket_events(&router->socket) & ZMQ_POLLIN);
+    bool is_newest = router->inbox.total == router->inbox.count &&
+                     !(mr_socket_events(&router->socket) & ZMQ_POLLIN);
     return drop_all_but(port, port->full == MR_FULL_LATEST && is_newest);
 }
 
 static int router_read(struct mr_port *port, bool is_open)
 {
     struct router *router = port->self;
-    if (!unsettled(router) && mr_askers_are_full(&router->askers))
+    bool takes_batch = !unsettled(router) && !mr_askers_are_full(&router->askers);
+    int rc = takes_batch ? receive(port) : mr_inbox_gather(&router->inbox, &router->socket);
+    if (rc >= 0 && !takes_batch && !unsettled(router))
         return MR_EAGAIN;
-    int rc = unsettled(router) ? 0 : receive(port);
     size_t before = unsettled(router);
     while (rc >= 0 && unsettled(router))
         rc = is_open ? write_some(port) : refuse(port, "the pipeline is stopping");
@@ -220,11 +267,16 @@ static int router_read(struct mr_port *port, bool is_open)
     return unsettled(router) < before ? 1 : MR_EAGAIN;
 }
 
+/* A client that restarts under its old name may be back before the old connection has ended. */
 static void router_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
 {
     struct router *router = port->self;
-    bool is_deaf =
-        unsettled(router) ? port->full == MR_FULL_BLOCK : mr_askers_are_full(&router->askers);
+    if (!router->inbox.total && mr_askers_are_empty(&router->askers)) {
+        int rc = mr_socket_allow_handover(&router->socket);
+        if (rc < 0)
+            mr_port_fail(port, rc);
+    }
+    bool is_deaf = mr_inbox_is_full(&router->inbox, &router->socket);
     const int fds[] = {stop_fd, mr_reader_fd(port->reader),
                        unsettled(router) ? mr_writer_fd(port->writer) : -1};
     mr_socket_wait(&router->socket, is_deaf ? 0 : ZMQ_POLLIN, fds, sizeof fds / sizeof *fds,
@@ -234,6 +286,7 @@ static void router_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
 static uint64_t router_flush(struct mr_port *port)
 {
     struct router *router = port->self;
+    mr_inbox_release_brake(&router->inbox, &router->socket);
     mr_socket_events(&router->socket);
     return mr_socket_backlog(&router->socket, mr_askers_unsent(&router->askers));
 }
@@ -241,15 +294,15 @@ static uint64_t router_flush(struct mr_port *port)
 static uint64_t router_finish(struct mr_port *port, uint64_t deadline_ns)
 {
     struct router *router = port->self;
-    uint64_t unsent = mr_askers_unsent(&router->askers);
+    router->askers.tally.is_closed = true;
     mr_socket_close(&router->socket, deadline_ns);
-    return unsent;
+    return router->replies - port->sent;
 }
 
 static const char *router_absence(struct mr_port *port)
 {
     struct mr_socket *socket = &((struct router *)port->self)->socket;
-    return socket->is_bound ? NULL : mr_socket_absence(socket);
+    return socket->is_bound ? NULL : mr_peers_absence(socket->peers);
 }
 
 static const struct mr_server_ops router_ops = {router_read, router_answer, router_flush,
@@ -258,7 +311,7 @@ static const struct mr_server_ops router_ops = {router_read, router_answer, rout
 const struct mr_kind mr_router_server = {
     .name = "router",
     .argument = MR_SOCKET_ARGUMENT,
-    .options = (const char *const[]){MR_SOCKET_OPTIONS, "queue", "envelope", "status", NULL},
+    .options = (const char *const[]){MR_SOCKET_OPTIONS, "lossy", "envelope", "status", NULL},
     .open = router_open,
     .close = router_close,
     .wait = router_wait,

@@ -26,11 +26,12 @@ where the stages take or give samples. An input file may be gzip or zstd data.
 
 # SOURCES
 
-*pull*:_ENDPOINT_
-	A ZeroMQ PULL socket.
+*pull*:_ENDPOINT_ [,queue=_SIZE_]
+	A ZeroMQ PULL socket. While the pipeline is full it receives up to _SIZE_
+	bytes (64MiB), and then holds back its peers.
 
-*sub*:_ENDPOINT_ [,topic=_PREFIX_]...
-	A ZeroMQ SUB socket. With no topic it takes everything.
+*sub*:_ENDPOINT_ [,queue=_SIZE_] [,topic=_PREFIX_]...
+	A ZeroMQ SUB socket. With no topic it takes everything. It queues as *pull* does.
 
 *udp*:_HOST_:_PORT_ [,threads=_N_] [,rcvbuf=_SIZE_] [,gro] [,interface=_NAME_]
 	A message for each datagram.
@@ -106,8 +107,10 @@ where the stages take or give samples. An input file may be gzip or zstd data.
 *push*:_ENDPOINT_ [,queue=_SIZE_]
 	A ZeroMQ PUSH socket.
 
-*pub*:_ENDPOINT_ [,queue=_SIZE_] [,subscribers=_N_] [,topic=_TEXT_]
-	A ZeroMQ PUB socket. It can hold the first message until _N_ have subscribed,
+*pub*:_ENDPOINT_ [,lossy] [,queue=_SIZE_] [,subscribers=_N_] [,topic=_TEXT_]
+	A ZeroMQ PUB socket. It waits while it has no subscriber, and goes at the pace
+	of the slowest; with *lossy* it drops messages for them, as an ordinary PUB does.
+	It can hold the first message until _N_ have subscribed,
 	and send _TEXT_ as a part ahead of each message.
 
 *udp*:_HOST_:_PORT_ [,part=_N_] [,lossy] [,gso=off] [,interface=_NAME_] [,ttl=_N_]
@@ -148,8 +151,10 @@ reopens it. A message that lacks the part that *part* names is lost.
 
 # SERVERS
 
-*router*:_ENDPOINT_ [,status] [,envelope=_N_] [,queue=_SIZE_]
-	Answers ZeroMQ REQ and DEALER sockets with each request's outputs.
+*router*:_ENDPOINT_ [,status] [,envelope=_N_] [,queue=_SIZE_] [,lossy]
+	Answers ZeroMQ REQ and DEALER sockets with each request's outputs. A client
+	that has _SIZE_ bytes of replies unread (64MiB) loses further ones, which fails
+	the run unless there is *lossy*.
 
 *shm*:_SOCKET_PATH_ [,mode=_OCTAL_] [,clients=_N_] [,max_message=_SIZE_] [,share_state]
 	Lends shared rings to processes that *--attach*. The socket's mode (600)
@@ -168,14 +173,15 @@ also takes these.
 	One more endpoint for the same socket. It may be repeated.
 
 *hwm*=_N_
-	libzmq's queue for each peer, in messages (1000).
+	libzmq's queue for each peer, in messages (1000; 0 is no limit). For *pull*
+	and *sub* over tcp or ipc it is 0, since *queue*= bounds them in bytes.
 
 *io_threads*=_N_, *sndbuf*=_SIZE_, *rcvbuf*=_SIZE_
 	libzmq's threads for this socket, and the kernel's buffers for each connection.
 
-*curve_key*=_FILE_, *curve_server*=_FILE_, *curve_allow*=_FILE_|_FOLDER_
+*curve_key*=_FILE_, *curve_server*=_FILE_, *curve_allow*=_FILE_|_FOLDER_|any
 	For CURVE: this side's key, the server's public key, and the clients that a
-	server admits.
+	server admits. A server must have *curve_allow*=; *any* admits every key.
 
 # SEE ALSO
 

@@ -94,12 +94,14 @@ struct mr_source_ops {
     int (*start)(struct mr_port *port);
 };
 
+#define MR_SEND_DROPPED 2
+
 struct mr_sink_ops {
     /* Makes the changes that open() must not, once everything else has started. It is called twice:
      * first for what may fail, and when no sink has failed, for what destroys. May be NULL. */
     int (*start)(struct mr_port *port, bool is_final);
     /* Returns 1 if it took the message, or 0 if it is full. One that it cannot send is taken too,
-     * and reported with mr_port_lose(). */
+     * and reported with mr_port_lose(). A lossy sink may return MR_SEND_DROPPED. */
     int (*send)(struct mr_port *port, const struct mr_message *message);
     /* Pushes on what it has taken, and returns how many of those messages have not left. */
     int64_t (*flush)(struct mr_port *port);
@@ -119,7 +121,8 @@ struct mr_server_ops {
                   size_t count);
     /* Returns a measure of what has not left, or 0 once all has. */
     uint64_t (*flush)(struct mr_port *port);
-    /* Ends the output, by the deadline. Returns how many replies had not left. */
+    /* Ends the output, by the deadline. Returns how many replies had not left, and so are not in
+     * `sent`. */
     uint64_t (*finish)(struct mr_port *port, uint64_t deadline_ns);
 };
 
@@ -195,6 +198,11 @@ void mr_sink_retire(struct mr_port *port);
 /* Writes messages to the source's lane, and waits or drops as its full= policy says. Counts and
  * names any that it cannot write. */
 void mr_source_deliver(struct mr_port *port, const struct mr_message *messages, size_t count);
+
+/* For a source that must not wait long under full=block: it writes some of the messages within the
+ * time-out. Returns how many of the first it has written or refused, which may be 0. */
+size_t mr_source_offer(struct mr_port *port, const struct mr_message *messages, size_t count,
+                       int timeout_ms);
 
 /* Once *check_ns has come, notes a peer that never has, and sets it to MR_NEVER. */
 void mr_source_check_presence(struct mr_port *port, uint64_t *check_ns);

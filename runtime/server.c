@@ -130,7 +130,7 @@ static void refuse_the_rest(const struct server *server)
         else
             mr_poll_until(-1, 0, -1, now + RECHECK_NS);
     }
-    mr_port_note(port, "closed before it was quiet: later requests get no reply, and no count");
+    mr_port_lose(port, 0, "closed before it was quiet, so later requests get no reply");
 }
 
 static uint64_t patience_ns(const mr_pipeline *pipeline)
@@ -155,7 +155,7 @@ static bool flush_all(const struct server *server)
     return true;
 }
 
-/* Closes the transport, and takes back from `sent` what never left it. */
+/* Closes the transport, and counts what never left it. */
 static void finish(const struct server *server)
 {
     struct mr_port *port = server->port;
@@ -164,14 +164,12 @@ static void finish(const struct server *server)
     uint64_t unsent = server->ops->finish(port, mr_clock_ns() + grace_ns);
     port->kind->close(port);
     port->self = NULL;
-    port->sent -= unsent;
-    port->shed += unsent + server->strays;
+    port->shed += server->strays;
     port->owed += server->strays;
-    if (!has_flushed)
-        mr_port_note(port,
-                     "dropped %" PRIu64
-                     " replies that clients had not read; any that were on their way count as sent",
-                     unsent);
+    if (!has_flushed && !port->is_lossy)
+        mr_port_lose(port, unsent, "dropped replies that clients had not read by the end");
+    else
+        port->shed += unsent;
     if (server->strays)
         mr_port_note(port, "dropped %" PRIu64 " outputs of a flush, which answer no request",
                      server->strays);

@@ -136,7 +136,9 @@ static int wait_for_space(struct sink *sink)
 static int try_send(struct sink *sink, const struct mr_message *message)
 {
     int rc = sink->ops->send(sink->port, message);
-    sink->taken += rc > 0;
+    sink->taken += rc == 1;
+    if (rc == MR_SEND_DROPPED)
+        sink->port->shed++;
     if (rc > 0 && sink->stalled_ns)
         note_progress(sink);
     return rc;

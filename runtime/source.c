@@ -43,29 +43,34 @@ static void note_too_big(struct mr_port *port)
     note_refusal(port, reason);
 }
 
+size_t mr_source_offer(struct mr_port *port, const struct mr_message *messages, size_t count,
+                       int timeout_ms)
+{
+    int rc = mr_writer_write(port->writer, messages, count, timeout_ms);
+    if (rc >= 0)
+        return (size_t)rc;
+    if (rc == MR_EAGAIN)
+        return 0;
+    if (rc == MR_ETOOBIG) {
+        note_too_big(port);
+        return 1;
+    }
+    if (rc != MR_ECLOSED)
+        mr_port_fail(port, rc);
+    port->writer->refused += count;
+    mr_port_note(port, "%zu messages were read but not accepted before the stop", count);
+    return count;
+}
+
 /* Returns how many of the last found no space in time. */
 static size_t write_all(struct mr_port *port, const struct mr_message *messages, size_t count,
                         int timeout_ms)
 {
-    mr_writer *writer = port->writer;
-    while (count) {
-        int rc = mr_writer_write(writer, messages, count, timeout_ms);
-        if (rc == MR_EAGAIN)
-            return count;
-        if (rc == MR_ETOOBIG) {
-            note_too_big(port);
-            rc = 1;
-        } else if (rc < 0) {
-            if (rc != MR_ECLOSED)
-                mr_port_fail(port, rc);
-            writer->refused += count;
-            mr_port_note(port, "%zu messages were read but not accepted before the stop", count);
-            return 0;
-        }
-        messages += rc;
-        count -= (size_t)rc;
+    for (size_t done; count && (done = mr_source_offer(port, messages, count, timeout_ms));) {
+        messages += done;
+        count -= done;
     }
-    return 0;
+    return count;
 }
 
 /* How many of `wanted` messages would not grow old in the ring. */

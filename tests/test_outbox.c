@@ -1,4 +1,4 @@
-/* What an outbox counts while it retains frames. The test is the peer, so it decides when libzmq is
+/* What an outbox counts. The test is the peer, so it decides when libzmq is
  * done with each. */
 #include "support.h"
 
@@ -7,11 +7,11 @@
 #include <stdlib.h>
 
 #define SHORT_BYTES 100
+#define MESSAGES 1024
 
 struct pair {
     struct mr_socket socket;
     struct mr_outbox outbox;
-    struct mr_retained retained;
     void *peer;
 };
 
@@ -21,7 +21,6 @@ static uint8_t pattern[8192];
 static struct pair *pair_open(void)
 {
     struct pair *pair = mr_allocate_lines(sizeof *pair);
-    pair->outbox.retained = &pair->retained;
     pair->socket.context = zmq_ctx_new();
     pair->socket.handle = zmq_socket(pair->socket.context, ZMQ_PUSH);
     pair->peer = zmq_socket(pair->socket.context, ZMQ_PULL);
@@ -63,7 +62,7 @@ static void receive_one(struct pair *pair, size_t number, size_t size)
 static void the_count_is_exact_however_far_the_peer_is_behind(void **state)
 {
     (void)state;
-    const size_t count = 3 * (size_t)MR_RETAINED_FRAMES;
+    const size_t count = 3 * (size_t)MESSAGES;
     for (size_t behind = 0; behind < count; behind = 7 * behind + 1) {
         struct pair *pair = connected_pair();
         for (size_t i = 0; i < count; i++) {
@@ -71,8 +70,6 @@ static void the_count_is_exact_however_far_the_peer_is_behind(void **state)
             if (i >= behind)
                 receive_one(pair, i - behind, SHORT_BYTES);
         }
-        assert_in_range(mr_outbox_most_pending(&pair->outbox), mr_max(behind, 1),
-                        mr_max(behind, MR_RETAINED_FRAMES));
         assert_int_equal(mr_outbox_pending(&pair->outbox), behind);
         pair_close(pair);
     }
@@ -83,7 +80,7 @@ static void a_refused_message_is_never_on_its_way(void **state)
     (void)state;
     struct pair *pair = pair_open();
     assert_int_equal(send_one(pair, 0, SHORT_BYTES), 0);
-    assert_int_equal(mr_outbox_most_pending(&pair->outbox), 0);
+    assert_int_equal(mr_outbox_pending(&pair->outbox), 0);
     pair_close(pair);
 }
 
@@ -91,7 +88,7 @@ static void short_messages_keep_no_memory_of_longer_ones(void **state)
 {
     (void)state;
     struct pair *pair = connected_pair();
-    for (size_t i = 0; i < MR_RETAINED_FRAMES; i++) {
+    for (size_t i = 0; i < MESSAGES; i++) {
         size_t size = i % 2 ? SHORT_BYTES : sizeof pattern / 2;
         assert_int_equal(send_one(pair, i, size), 1);
         receive_one(pair, i, size);

@@ -127,8 +127,8 @@ def test_a_client_that_is_refused_says_so_and_counts_nothing_as_sent(start, keys
             guard.stop()
 
 
-def test_a_server_with_no_list_admits_any_key_and_says_so(start, peer, keys):
-    millrace = start("--serve router:ipc://server,bind,curve_key=server.key_secret")
+def test_a_server_admits_any_key_only_if_told_to_and_says_so(start, peer, keys):
+    millrace = start("--serve router:ipc://server,bind,curve_key=server.key_secret,curve_allow=any")
     client = peer(zmq.REQ, connect="ipc://server", **as_client(keys, keys.stranger))
     client.send(b"hello")
     assert client.recv() == b"hello" and "any client" in millrace.notes
@@ -169,7 +169,7 @@ def test_wrong_keys_are_explained_and_never_shown(keys):
     cases = {
         f"curve_key={secret}": "never the key itself",
         f'curve_key="{secret[:-2]}",curve_key=server.key_secret': "never the key itself",
-        f"curve_server={secret},hwm=x": "curve_server=(hidden),hwm=x",
+        f"curve_server={secret},hwm=x": "'x' is not a whole number",
         f"curve_key=server.key_secret,curve_allow={secret}": "curve_allow= names no file",
         f"secretkey={secret}": "unknown option 'secretkey'",
         f"A{secret}": "unknown option '(hidden)'",
@@ -178,6 +178,7 @@ def test_wrong_keys_are_explained_and_never_shown(keys):
         "curve_key=server.key": "holds no secret key",
         "curve_key=short": "line 2 of 'short'",
         "curve_key=two": "holds 2 keys",
+        "curve_key=server.key_secret": "needs curve_allow=",
         "curve_allow=allowed": "needs the server's own curve_key=",
         f"{CLIENT},curve_allow=allowed": "is for a server",
         "curve_key=server.key_secret,curve_allow=empty": "holds no public key",

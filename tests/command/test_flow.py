@@ -115,10 +115,9 @@ def test_it_starts_however_cuda_loads_its_modules(start, loading):
 
 def test_messages_that_a_drain_leaves_in_a_socket_are_counted(start, peer):
     millrace = start(
-        "--in pull:ipc://in,bind,hwm=0 --ring 4KiB --memory 1MiB --stop-timeout 4s",
+        "--in pull:ipc://in,bind,queue=64MiB --ring 4KiB --memory 1MiB --stop-timeout 4s",
         stdout=subprocess.PIPE,
     )
-    millrace.expect("without limit")
     sender = peer(zmq.PUSH, connect="ipc://in")
     for _ in range(300):
         sender.send(bytes(100_000))

@@ -111,8 +111,8 @@ def start_publisher(start, peer, options):
     return millrace, quick, slow
 
 
-def test_a_plain_pub_drops_for_its_slow_subscriber_alone(start, peer):
-    millrace, quick, slow = start_publisher(start, peer, "")
+def test_a_lossy_pub_drops_for_its_slow_subscriber_alone(start, peer):
+    millrace, quick, slow = start_publisher(start, peer, ",lossy")
     lines = numbered(300, 10_000)
     for line in lines:
         millrace.feed(line + b"\n")
@@ -124,11 +124,11 @@ def test_a_plain_pub_drops_for_its_slow_subscriber_alone(start, peer):
             continue
         heard.append(slow.recv())
     assert len(heard) < 200
-    assert millrace.finish()["sinks"][0]["dropped"] == 0 and "uncounted" in millrace.notes
+    assert millrace.finish()["sinks"][0]["dropped"] == 0
 
 
-def test_a_plain_pub_says_when_its_bound_in_bytes_holds_it_back(start, peer):
-    millrace, quick, slow = start_publisher(start, peer, ",queue=1MiB")
+def test_a_lossy_pub_says_when_its_bound_in_bytes_holds_it_back(start, peer):
+    millrace, quick, slow = start_publisher(start, peer, ",lossy,queue=1MiB")
     lines = numbered(8, 400_000)
     millrace.feed(join(lines))
     millrace.expect("lower hwm= or raise queue=")
@@ -146,4 +146,4 @@ def test_with_a_policy_the_slowest_subscriber_governs_all(start, peer):
     sink = millrace.wait()["sinks"][0]
     heard += [slow.recv() for _ in range(sink["sent"] - 1 - len(heard))]
     assert [quick.recv() for _ in heard] == heard and not quick.poll(0)
-    assert sink["dropped"] > 500 and "uncounted" not in millrace.notes
+    assert sink["dropped"] > 500

@@ -9,7 +9,8 @@ from signal import SIGINT, SIGTERM
 import pytest
 import zmq
 
-from harness import PATIENCE_S, join, numbered, shared_stage
+from harness import PATIENCE_S, free_endpoints, join, numbered, shared_stage
+from watching import METRICS, await_status
 
 SERVE = "--serve router:ipc://server,bind"
 
@@ -118,7 +119,7 @@ def test_an_envelope_with_no_delimiter_is_given_by_its_length(start, peer, broke
     direct = peer(zmq.DEALER, connect="ipc://server")
     assert ask(direct, b"no body") == [b"no body", b"millrace:refused"]
     millrace.process.send_signal(SIGINT)
-    assert millrace.wait(status=1, outputs=3)["refused"] == 1
+    assert millrace.wait(outputs=3)["refused"] == 1
 
 
 def test_every_request_gets_one_reply_whatever_becomes_of_it(start, peer, moody):
@@ -141,7 +142,7 @@ def test_every_request_gets_one_reply_whatever_becomes_of_it(start, peer, moody)
     for _, status, outputs in cases:
         assert marked.recv_multipart() == [status, *outputs]
     millrace.process.send_signal(SIGINT)
-    summary = millrace.wait(status=1, outputs=len(cases) + 1)
+    summary = millrace.wait(outputs=len(cases) + 1)
     assert [sink["sent"] for sink in summary["sinks"]] == [len(cases)] * 2
     assert (summary["filtered"], summary["failed"], summary["refused"]) == (2, 2, 2)
     assert "1 outputs of a flush" in millrace.notes
@@ -170,8 +171,9 @@ def test_many_clients_come_and_go(start, peer):
     assert millrace.finish(signal=SIGINT)["sinks"][0]["sent"] == 600
 
 
-def test_a_client_that_does_not_read_holds_up_no_other(start, peer):
-    millrace = start(f"{SERVE},queue=1MiB --stop-timeout 4s")
+@pytest.mark.parametrize(("option", "status"), [("", 1), (",lossy", 0)])
+def test_a_client_that_does_not_read_holds_up_no_other(start, peer, option, status):
+    millrace = start(f"{SERVE},queue=1MiB{option} --stop-timeout 2s")
     deaf = peer(zmq.DEALER, connect="ipc://server", rcvhwm=1)
     for _ in range(100):
         deaf.send(bytes(100_000))
@@ -179,9 +181,39 @@ def test_a_client_that_does_not_read_holds_up_no_other(start, peer):
     client = peer(zmq.REQ, connect="ipc://server")
     for request in numbered(20, 100_000):
         assert ask(client, request) == [request]
-    (sink,) = millrace.finish(signal=SIGINT)["sinks"]
-    assert sink["sent"] + sink["dropped"] == 120 and sink["dropped"] > 80 and sink["lost"] == 0
-    assert "clients had not read" in millrace.notes
+    (sink,) = millrace.finish(signal=SIGINT, status=status)["sinks"]
+    assert sink["sent"] + sink["dropped"] == 120 and sink["dropped"] > 80
+    assert sink["lost"] == status * sink["dropped"]
+
+
+@pytest.mark.parametrize(("transport", "first_leaves"), [("tcp", False), ("ipc", True)])
+def test_a_reply_goes_only_to_the_connection_that_asked(start, peer, transport, first_leaves):
+    """The sink holds the ring full, so the first client's last requests wait for their replies."""
+    endpoint = "ipc://server" if transport == "ipc" else free_endpoints(1)[0]
+    millrace = start(f"--serve router:{endpoint},bind --out push:ipc://gate --ring 4KiB {METRICS}")
+    first = peer(zmq.DEALER, connect=endpoint, routing_id=b"name", alone=True)
+    secrets = numbered(100, 1000)
+    for secret in secrets:
+        first.send(secret)
+    millrace.expect("stalled")
+    if first_leaves:
+        first.context.destroy(linger=0)
+        await_status(millrace, lambda now: now["sources"][0]["peers"] == 0)
+    second = peer(zmq.DEALER, connect=endpoint, routing_id=b"name")
+    await_status(millrace, lambda now: now["sources"][0]["peers"] == 2 - first_leaves)
+    gate = peer(zmq.PULL, bind="ipc://gate")
+    assert [gate.recv() for _ in secrets] == secrets
+    assert first_leaves or [first.recv() for _ in secrets] == secrets
+    assert not first_leaves or ask(second, b"mine") == [b"mine"]
+    millrace.finish(signal=SIGINT)
+    assert not second.poll(0)
+
+
+def test_a_client_takes_over_the_id_of_one_that_is_owed_nothing(start, peer):
+    millrace = start(SERVE)
+    for request in (b"first", b"second"):
+        assert ask(peer(zmq.REQ, connect="ipc://server", routing_id=b"name"), request) == [request]
+    assert millrace.finish(signal=SIGINT)["sinks"][0]["sent"] == 2
 
 
 def test_a_reply_to_a_client_that_has_gone_is_counted(start, peer):

@@ -1,6 +1,5 @@
 """The ZeroMQ sources and sinks, against pyzmq."""
 
-import itertools
 import json
 import random
 import socket
@@ -13,6 +12,7 @@ import pytest
 import zmq
 
 from harness import PATIENCE_S, free_endpoints, join, numbered, run
+from watching import METRICS, await_status
 
 THROUGH = "--in pull:ipc://in,bind --out push:ipc://out,bind"
 
@@ -96,12 +96,6 @@ def test_pub_waits_for_its_subscribers(start, peer):
         assert [subscriber.recv() for _ in lines] == lines
 
 
-def test_a_plain_pub_says_that_it_can_lose_messages(start):
-    millrace = start("--out pub:ipc://out,bind")
-    assert millrace.finish(b"unheard\n")["passed"] == 1
-    assert "uncounted" in millrace.notes
-
-
 @pytest.mark.parametrize("sink", ["push:ipc://out", "push:ipc://out,bind"])
 def test_a_dead_peer_delays_the_exit_only_to_the_deadline(start, sink):
     millrace = start(f"--out {sink} --stop-timeout 1s")
@@ -160,15 +154,6 @@ def test_a_stalled_sink_counts_the_short_messages_that_have_left(start, peer, hw
     assert 100 < len(heard) <= sent and heard == lines[: len(heard)]
 
 
-def test_a_peer_that_leaves_with_messages_on_their_way_is_noted(start, peer):
-    Path("in").write_bytes(join(numbered(20_000, 500)))
-    receiver = peer(zmq.PULL, bind="ipc://out", rcvhwm=1, alone=True)
-    millrace = start("--in lines:in --out push:ipc://out")
-    millrace.expect("stalled: its reader is not keeping up")
-    receiver.context.destroy(linger=0)
-    millrace.expect("a peer has gone; messages on their way to it are lost")
-
-
 def test_a_health_check_is_not_taken_for_the_peer_leaving(start, peer):
     (outlet,) = free_endpoints(1)
     millrace = start(f"--out push:{outlet},bind,hwm=1")
@@ -179,17 +164,6 @@ def test_a_health_check_is_not_taken_for_the_peer_leaving(start, peer):
     millrace.feed(join(numbered(8, 5_000_000)))
     millrace.expect("stalled: ")
     assert "stalled: its reader is not keeping up" in millrace.notes
-
-
-def test_large_messages_bring_a_warning_about_hwm(start, peer):
-    millrace = start("--in pull:ipc://in,bind --in pull:ipc://low,bind,hwm=4 --out push:ipc://out")
-    receiver = peer(zmq.PULL, bind="ipc://out")
-    for endpoint in ("ipc://in", "ipc://low") * 2:
-        peer(zmq.PUSH, connect=endpoint).send(bytes(10 << 20))
-        assert len(receiver.recv()) == 10 << 20
-    millrace.finish(signal=SIGINT)
-    (warning,) = [line for line in millrace.notes.splitlines() if "lower hwm=" in line]
-    assert "pull:ipc://in:" in warning and "9.8 GiB" in warning
 
 
 def test_a_detector_stream_passes_unchanged_with_default_options(start, peer):
@@ -275,6 +249,8 @@ def test_threads_and_buffers_are_set_and_a_capped_buffer_is_noted(start, peer):
             "--out push:ipc://a,also=ipc://b,bind --serve router:ipc://a,bind",
             "same file as the sink",
         ),
+        ("--in pull:ipc://in,also=ipc://in", "given twice"),
+        ("--out pub:ipc://out,lossy,full=block", "not both"),
         ("--in pull:ipc://in,io_threads=0", "io_threads"),
         ("--out push:ipc://out,sndbuf=4GiB", "512MiB"),
         ("--serve rep:ipc://in", "the servers are router"),
@@ -312,24 +288,17 @@ def test_a_source_goes_on_when_its_peer_restarts(start, peer, source, kind, mode
 @pytest.mark.parametrize("mode", ["", ",bind"])
 @pytest.mark.parametrize(("sink", "kind"), [("push", zmq.PULL), ("pub", zmq.SUB)])
 def test_a_sink_goes_on_when_its_peer_restarts(start, peer, sink, kind, mode):
-    """What is sent before the sink has seen the change may be lost, so it is fed until heard."""
+    """What is sent before the sink has seen the change may be lost, so each life waits for that."""
     (outlet,) = free_endpoints(1)
     options = facing(mode, outlet) | ({"subscribe": b""} if sink == "pub" else {})
-    receiver = peer(kind, **options)
-    millrace = start(f"--out {sink}:{outlet}{mode}")
-    numbers = itertools.count()
-    for life in range(3):
-        receiver = restart(peer, receiver, kind, **options) if life else receiver
-        while not receiver.poll(20):
-            last = next(numbers)
-            assert last < PATIENCE_S * 50
-            millrace.feed(b"%d\n" % last)
-        millrace.feed(b"%d\n" % (last := next(numbers)))
-        heard = [int(receiver.recv())]
-        while heard[-1] != last:
-            heard.append(int(receiver.recv()))
-        assert heard == list(range(heard[0], last + 1))
-    millrace.finish()
+    millrace = start(f"--out {sink}:{outlet}{mode} {METRICS}")
+    for life in (b"first", b"second", b"third"):
+        millrace.feed(life + b"\n")
+        receiver = peer(kind, **options)
+        assert receiver.recv() == life
+        receiver.context.destroy(linger=0)
+        await_status(millrace, lambda now: now["sinks"][0]["peers"] == 0)
+    assert millrace.finish()["sinks"][0]["sent"] == 3
 
 
 @pytest.mark.parametrize("mode", ["", ",bind"])

@@ -58,6 +58,8 @@ static int through_zeromq(mr_pipeline *pipeline, const struct scenario *scenario
     if (!is_served)
         zmq_close(receiver);
     zmq_ctx_term(context);
+    if (size < 0 && rc == MR_ELOST) /* the abort came while the message was on its way */
+        return 0;
     if (size < 0 || (rc < 0 && is_served && is_apology(got)))
         return rc;
     return size == sizeof message && memcmp(got, message, sizeof message) == 0 ? rc : WRONG;

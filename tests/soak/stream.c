@@ -290,9 +290,22 @@ static void check_books(const struct stream *stream)
     for (unsigned i = 0; i < counters.sink_count; i++) {
         struct mr_sink_counters sink = {.struct_size = sizeof sink};
         must(mr_sink_counters(stream->pipeline, i, &sink), "read a sink's counters");
-        check_count("a sink's sent", sink.sent, stream->passed);
-        check_count("a sink's dropped", sink.dropped, 0);
+        check_count("a sink's sent + lost", sink.sent + sink.lost, stream->passed);
+        check_count("a sink's dropped", sink.dropped, sink.lost);
     }
+}
+
+/* A peer that is killed takes messages with it. Nothing else may be lost. */
+static void drain(mr_pipeline *pipeline)
+{
+    mr_pipeline_stop(pipeline, MR_DRAIN);
+    int rc = mr_pipeline_wait(pipeline, MR_FOREVER);
+    if (rc != MR_ELOST)
+        must(rc, "drain");
+    struct mr_loss loss = {.struct_size = sizeof loss};
+    for (unsigned i = 0; mr_pipeline_loss(pipeline, i, &loss) == 0; i++)
+        if (strncmp(loss.text, "a peer ", strlen("a peer ")) != 0)
+            fail("%s: %s", loss.name, loss.text);
 }
 
 void stream_end(struct stream *stream)
@@ -300,8 +313,7 @@ void stream_end(struct stream *stream)
     stream->should_end = true;
     for (unsigned i = 0; i < stream->writer_count; i++)
         pthread_join(stream->lanes[i].thread, NULL);
-    mr_pipeline_stop(stream->pipeline, MR_DRAIN);
-    must(mr_pipeline_wait(stream->pipeline, MR_FOREVER), "drain");
+    drain(stream->pipeline);
     pthread_join(stream->thread, NULL);
     check_books(stream);
     board->launches += stream_counters(stream).launches;

@@ -146,10 +146,18 @@ static int become_client(struct mr_socket *socket, const char *server_path)
 static int become_server(struct mr_socket *socket, const struct mr_port *port,
                          const char *allowed_path)
 {
+    if (!allowed_path)
+        return mr_fail(MR_EINVAL, "a CURVE server needs curve_allow=, with a file or a folder of "
+                                  "its clients' public keys, or 'any' to admit every client");
     int rc = mr_socket_set_int(socket, ZMQ_CURVE_SERVER, 1);
-    if (rc == 0 && !allowed_path)
-        mr_port_note(port, "with no curve_allow=, any client that has the public key is admitted");
-    return rc == 0 && allowed_path ? add_guard(socket, port, allowed_path) : rc;
+    if (rc < 0)
+        return rc;
+    if (strcmp(allowed_path, "any") != 0)
+        return add_guard(socket, port, allowed_path);
+    mr_note_always(&port->pipeline->settings,
+                   "%s: with curve_allow=any, any client that has the public key is admitted",
+                   port->name);
+    return 0;
 }
 
 static int check_values(const struct mr_spec *spec)

@@ -1,12 +1,19 @@
 /* Checks a socket's endpoints, and binds or connects to them. */
-#include "socket.h"
+#include "peers.h"
 
+#include <transport/net/address.h>
+
+#include <arpa/inet.h>
 #include <errno.h>
+#include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
+
+#define TCP "tcp://"
+#define IPC "ipc://"
 
 static bool has_scheme(const char *endpoint, const char *scheme)
 {
@@ -45,8 +52,6 @@ static int require_no_listener(const char *path)
 /* libzmq deletes whatever is at the path that it binds. */
 static int claim_ipc(struct mr_port *port, const char *path)
 {
-    if (*path == '@' || *path == '*') /* an abstract name, or one that libzmq makes up */
-        return 0;
     struct stat file;
     int error = stat(path, &file) < 0 ? errno : 0;
     if (!error && !S_ISSOCK(file.st_mode))
@@ -55,6 +60,26 @@ static int claim_ipc(struct mr_port *port, const char *path)
     if (rc == 0 && error != ENOENT)
         rc = error ? fail_to_look(path, error) : require_no_listener(path);
     return rc < 0 ? rc : mr_port_keep_claim(port);
+}
+
+struct host {
+    char text[256];
+};
+
+/* Of a tcp endpoint, which may begin with a source address and a semicolon. */
+static struct host host_of(const char *endpoint)
+{
+    const char *semicolon = strchr(endpoint, ';'), *colon = strrchr(endpoint, ':');
+    const char *start = semicolon ? semicolon + 1 : endpoint + strlen(TCP);
+    struct host host;
+    snprintf(host.text, sizeof host.text, "%.*s", colon > start ? (int)(colon - start) : 0, start);
+    return host;
+}
+
+static bool is_named(const char *endpoint)
+{
+    return has_scheme(endpoint, TCP) && !strpbrk(endpoint, "[*") &&
+           inet_pton(AF_INET, host_of(endpoint).text, &(struct in_addr){0}) != 1;
 }
 
 static int add_endpoint(struct mr_socket *socket, const char *endpoint)
@@ -66,10 +91,19 @@ static int add_endpoint(struct mr_socket *socket, const char *endpoint)
         return mr_fail(MR_EINVAL, "'%s' does not end in a port from 0 to 65535", endpoint);
     if (has_scheme(endpoint, "inproc:") != socket->is_inproc)
         return mr_fail(MR_EINVAL, "inproc cannot share a socket with other transports");
+    for (size_t i = 0; !socket->is_bound && i < socket->endpoint_count; i++)
+        if (strcmp(socket->endpoints[i].text, endpoint) == 0)
+            return mr_fail(MR_EINVAL, "'%s' is given twice", endpoint);
     char *copy = strdup(endpoint);
     if (!copy)
         return mr_fail(MR_ENOMEM, "no memory");
-    socket->endpoints[socket->endpoint_count++] = copy;
+    socket->endpoints[socket->endpoint_count++] = (struct mr_endpoint){
+        .text = copy,
+        .is_named = is_named(endpoint),
+        .uses_ipv6 = strchr(endpoint, '[') || has_scheme(endpoint, TCP "*:"),
+        .fd = -1,
+        .retry_ns = MR_NEVER,
+    };
     return 0;
 }
 
@@ -86,27 +120,98 @@ int mr_socket_list_endpoints(struct mr_socket *socket, const struct mr_spec *spe
     return rc;
 }
 
-static int attach(struct mr_socket *socket, struct mr_port *port, const char *endpoint)
+static int connect_to(struct mr_socket *socket, const struct mr_endpoint *endpoint)
 {
-    int rc = mr_socket_set_int(socket, ZMQ_IPV6, strchr(endpoint, '[') != NULL);
-    if (rc == 0 && socket->is_bound && has_scheme(endpoint, "ipc://"))
-        rc = claim_ipc(port, endpoint + strlen("ipc://"));
-    if (rc < 0 || (socket->is_bound ? zmq_bind : zmq_connect)(socket->handle, endpoint) == 0)
+    int rc = mr_socket_set_int(socket, ZMQ_IPV6, endpoint->uses_ipv6);
+    if (rc < 0 || zmq_connect(socket->handle, endpoint->text) == 0)
         return rc;
-    int error = zmq_errno();
-    const char *hint = "";
-    if (!socket->is_bound && strchr(endpoint, '*'))
-        hint = "; add ,bind to listen there";
-    else if (socket->is_bound && error == ENODEV)
-        hint = "; bind takes an address, an interface or *, not a host name";
-    return mr_fail(MR_EINVAL, "cannot %s %s: %s%s", socket->is_bound ? "bind" : "connect to",
-                   endpoint, zmq_strerror(error), hint);
+    return mr_fail(MR_EINVAL, "cannot connect to %s: %s%s", endpoint->text,
+                   zmq_strerror(zmq_errno()),
+                   strchr(endpoint->text, '*') ? "; add ,bind to listen there" : "");
 }
 
-int mr_socket_attach(struct mr_socket *socket, struct mr_port *port)
+int mr_socket_reconnect(struct mr_socket *socket)
 {
-    int rc = 0;
-    for (size_t i = 0; rc == 0 && i < socket->endpoint_count; i++)
-        rc = attach(socket, port, socket->endpoints[i]);
+    if (socket->retry_ns == MR_NEVER || mr_clock_ns() < socket->retry_ns)
+        return 0;
+    bool is_unread = socket->port->kind->source && mr_socket_events(socket) & ZMQ_POLLIN;
+    const struct mr_endpoint *endpoint = mr_peers_take_due(socket->peers, is_unread);
+    if (!endpoint)
+        return 0;
+    zmq_disconnect(socket->handle, endpoint->text);
+    return connect_to(socket, endpoint);
+}
+
+static int bind_text(struct mr_socket *socket, const char *text, bool uses_ipv6)
+{
+    int rc = mr_socket_set_int(socket, ZMQ_IPV6, uses_ipv6);
+    if (rc < 0)
+        return rc;
+    if (zmq_bind(socket->handle, text) == 0)
+        return mr_peers_add_listener(socket->peers);
+    int error = zmq_errno();
+    return mr_fail(MR_EINVAL, "cannot bind %s: %s%s", text, zmq_strerror(error),
+                   error == EADDRNOTAVAIL ? "; name an address of this machine, or *" : "");
+}
+
+/* libzmq takes any name for that of an interface. */
+static int bind_host(struct mr_socket *socket, const char *endpoint)
+{
+    const char *port = strrchr(endpoint, ':') + 1;
+    char text[sizeof(struct host) + 16];
+    snprintf(text, sizeof text, "%s:%.8s", host_of(endpoint).text, *port == '*' ? "0" : port);
+    struct mr_addresses addresses;
+    int rc = mr_address_resolve(text, true, &addresses);
+    if (rc < 0)
+        return rc;
+    snprintf(text, sizeof text, TCP "%s", mr_address_text(addresses.each).text);
+    return bind_text(socket, text, mr_address_is_v6(addresses.each));
+}
+
+static int bind_ipc(struct mr_socket *socket, struct mr_endpoint *endpoint)
+{
+    const char *path = endpoint->text + strlen(IPC);
+    if (*path == '@' || *path == '*') /* an abstract name, or one that libzmq makes up */
+        return bind_text(socket, endpoint->text, false);
+    int rc = claim_ipc(socket->port, path);
+    if (rc == 0)
+        rc = bind_text(socket, endpoint->text, false);
+    struct stat file;
+    if (rc == 0 && stat(path, &file) == 0) {
+        endpoint->device = file.st_dev;
+        endpoint->inode = file.st_ino;
+    }
     return rc;
+}
+
+static int bind_to(struct mr_socket *socket, struct mr_endpoint *endpoint)
+{
+    if (has_scheme(endpoint->text, IPC))
+        return bind_ipc(socket, endpoint);
+    if (endpoint->is_named && !if_nametoindex(host_of(endpoint->text).text))
+        return bind_host(socket, endpoint->text);
+    return bind_text(socket, endpoint->text, endpoint->uses_ipv6);
+}
+
+/* Another program may have taken the path since. */
+void mr_socket_unlink(const struct mr_socket *socket)
+{
+    for (size_t i = 0; i < socket->endpoint_count; i++) {
+        const struct mr_endpoint *endpoint = &socket->endpoints[i];
+        struct stat file;
+        if (endpoint->inode && stat(endpoint->text + strlen(IPC), &file) == 0 &&
+            file.st_dev == endpoint->device && file.st_ino == endpoint->inode)
+            unlink(endpoint->text + strlen(IPC));
+    }
+}
+
+int mr_socket_attach(struct mr_socket *socket)
+{
+    for (size_t i = 0; i < socket->endpoint_count; i++) {
+        struct mr_endpoint *endpoint = &socket->endpoints[i];
+        int rc = socket->is_bound ? bind_to(socket, endpoint) : connect_to(socket, endpoint);
+        if (rc < 0)
+            return rc;
+    }
+    return mr_peers_start(socket->peers);
 }

@@ -36,30 +36,32 @@ static void return_frame(void *data, void *chunk)
     add_holders(chunk, -1);
 }
 
+static void count_as_left(struct mr_outbox_tally *tally)
+{
+    if (tally && !tally->is_closed)
+        ++*tally->count;
+}
+
 static void return_last_frame(void *data, void *chunk)
 {
     struct mr_outbox *outbox = ((struct mr_chunk *)chunk)->outbox;
     return_frame(data, chunk);
+    count_as_left(outbox->tally);
     outbox->returned++;
 }
 
-uint64_t mr_outbox_pending(struct mr_outbox *outbox)
+/* A message can be returned before it has been counted. */
+uint64_t mr_outbox_pending(const struct mr_outbox *outbox)
 {
-    mr_retained_let_go(outbox->retained);
-    return mr_outbox_most_pending(outbox);
-}
-
-static void close_chunk(struct mr_outbox *outbox)
-{
-    if (outbox->chunk)
-        add_holders(outbox->chunk, outbox->chunk->lent);
-    outbox->chunk = NULL;
+    uint64_t wrapped = outbox->wrapped;
+    return wrapped - mr_min(wrapped, outbox->returned);
 }
 
 void mr_outbox_close(struct mr_outbox *outbox)
 {
-    mr_retained_let_go(outbox->retained);
-    close_chunk(outbox);
+    if (outbox->chunk)
+        add_holders(outbox->chunk, outbox->chunk->lent);
+    outbox->chunk = NULL;
 }
 
 static struct mr_chunk *new_chunk(struct mr_outbox *outbox, size_t size)
@@ -77,7 +79,7 @@ static int lend(struct mr_outbox *outbox, struct mr_part part, bool is_last, zmq
 {
     bool is_shared = part.size <= CHUNK_BYTES / 4;
     if (is_shared && (!outbox->chunk || outbox->chunk->used + part.size > CHUNK_BYTES)) {
-        close_chunk(outbox);
+        mr_outbox_close(outbox);
         outbox->chunk = new_chunk(outbox, CHUNK_BYTES);
     }
     struct mr_chunk *chunk = is_shared ? outbox->chunk : new_chunk(outbox, part.size);
@@ -92,9 +94,6 @@ static int lend(struct mr_outbox *outbox, struct mr_part part, bool is_last, zmq
         if (!is_shared)
             add_holders(chunk, chunk->lent);
     }
-    if (rc == 0 && outbox->retained)
-        mr_retained_add(outbox->retained, frame);
-    outbox->wrapped += rc == 0 && is_last;
     return rc < 0 ? mr_fail(MR_ENOMEM, "no memory to queue %zu bytes", part.size) : 0;
 }
 
@@ -131,10 +130,14 @@ int mr_outbox_send(struct mr_outbox *outbox, struct mr_socket *socket, const str
             rc = copy_plainly(parts[i], &frame);
         else
             rc = lend(outbox, parts[i], is_last, &frame);
-        rc = rc < 0 ? rc : send_frame(socket, &frame, is_last);
+        if (rc < 0)
+            return rc;
+        rc = send_frame(socket, &frame, is_last);
+        if (is_last && socket->is_inproc && rc > 0)
+            count_as_left(outbox->tally);
+        else if (is_last && !socket->is_inproc)
+            atomic_store_explicit(&outbox->wrapped, outbox->wrapped + 1, memory_order_release);
     }
-    if (rc == 0) /* or a frame that was refused would seem to be on its way */
-        mr_retained_let_latest_go(outbox->retained);
     return rc;
 }
 

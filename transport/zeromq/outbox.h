@@ -5,17 +5,22 @@
 #ifndef MILLRACE_TRANSPORT_OUTBOX_H
 #define MILLRACE_TRANSPORT_OUTBOX_H
 
-#include "retained.h"
 #include "socket.h"
+
+/* A count of the messages that have left any of several outboxes. */
+struct mr_outbox_tally {
+    _Atomic uint64_t *count;
+    atomic_bool is_closed; /* so that those which a close discards do not count */
+};
 
 /* Start it zeroed. Close the socket's context before the outbox goes. */
 struct mr_outbox {
-    struct mr_chunk *chunk; /* the one being filled */
-    uint64_t wrapped;       /* messages */
+    struct mr_chunk *chunk;   /* the one being filled */
+    _Atomic uint64_t wrapped; /* messages, each counted once the socket has taken or refused it */
     uint64_t known_returned;
-    struct mr_retained *retained; /* set by an owner that wants its short frames retained */
     _Atomic uint64_t bytes MR_ALIGNED(128);
-    _Atomic uint64_t returned MR_ALIGNED(128); /* written out or discarded, and not retained */
+    _Atomic uint64_t returned MR_ALIGNED(128); /* written out or discarded */
+    struct mr_outbox_tally *tally;             /* or NULL */
 };
 
 /* Sends copies of some parts of a message, which `is_end` ends. Returns 1, or 0 if the socket will
@@ -28,14 +33,8 @@ int mr_outbox_send(struct mr_outbox *outbox, struct mr_socket *socket, const str
 bool mr_outbox_has_room(struct mr_outbox *outbox, const struct mr_part *parts, size_t count,
                         uint64_t limit_bytes);
 
-/* The messages that libzmq still has. This lets go of the retained frames, to find out. */
-uint64_t mr_outbox_pending(struct mr_outbox *outbox);
-
-/* The same without that, so it counts every message that has a retained frame. */
-static inline uint64_t mr_outbox_most_pending(const struct mr_outbox *outbox)
-{
-    return outbox->wrapped - outbox->returned;
-}
+/* The messages that libzmq still has. Any thread. */
+uint64_t mr_outbox_pending(const struct mr_outbox *outbox);
 
 void mr_outbox_close(struct mr_outbox *outbox);
 

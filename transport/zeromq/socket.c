@@ -1,16 +1,23 @@
 #include "socket.h"
 
+#include "brake.h"
 #include "curve.h"
+#include "peers.h"
 
 #include <errno.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #define DEFAULT_HWM 1000
 #define MAX_IO_THREADS 64
 #define MAX_BUFFER_BYTES (512U << 20)
+#define LEAST_SLACK_BYTES (16U << 20)
+#define CONNECT_TIMEOUT_MS 10000
+#define NO_RETRY_MS (24 * 3600 * 1000)
 
 int mr_socket_fail(int code, const char *what)
 {
@@ -59,7 +66,9 @@ static int make_context(struct mr_socket *socket, const struct mr_settings *sett
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
         if (CPU_ISSET((size_t)cpu, &settings->cpus))
             zmq_ctx_set(socket->context, ZMQ_THREAD_AFFINITY_CPU_ADD, cpu);
-    return 0;
+    if (socket->port->kind->sink)
+        return 0;
+    return mr_brake_open(socket->context, (int)threads, &socket->brake);
 }
 
 /* libzmq does not say what the kernel gave it, so a spare socket asks for the same. Linux reports
@@ -94,36 +103,87 @@ static int set_buffer(struct mr_socket *socket, const struct mr_port *port,
     return mr_socket_set_int(socket, is_for_sending ? ZMQ_SNDBUF : ZMQ_RCVBUF, (int)bytes);
 }
 
+uint64_t mr_socket_queue_bytes(const struct mr_port *port, uint64_t bytes)
+{
+    uint64_t memory_bytes = port->pipeline->settings.memory_bytes;
+    return memory_bytes ? mr_min(bytes, memory_bytes) : bytes;
+}
+
+/* A source needs no mark, since it has the brake. That stops sending too, so a router cannot use it
+ * for the long time that a full inbox of small requests may take. */
 static int set_queues(struct mr_socket *socket, const struct mr_port *port,
                       const struct mr_spec *spec)
 {
-    socket->hwm = DEFAULT_HWM;
+    socket->hwm = port->kind->source && socket->brake ? 0 : DEFAULT_HWM;
     int rc = mr_spec_integer(spec, "hwm", 0, INT_MAX, &socket->hwm);
     if (rc == 0 && !port->kind->sink)
         rc = mr_socket_set_int(socket, ZMQ_RCVHWM, (int)socket->hwm);
     if (rc == 0 && !port->kind->source)
         rc = mr_socket_set_int(socket, ZMQ_SNDHWM, (int)socket->hwm);
-    if (rc == 0 && !port->kind->sink && socket->hwm == 0)
+    if (rc == 0 && !port->kind->sink && socket->is_inproc && socket->hwm == 0)
         mr_port_note(port, "with hwm=0, libzmq queues without limit if the pipeline falls behind");
-    rc = rc < 0 ? rc : set_buffer(socket, port, spec, true);
-    return rc < 0 ? rc : set_buffer(socket, port, spec, false);
+    if (rc == 0)
+        rc = set_buffer(socket, port, spec, true);
+    if (rc < 0)
+        return rc;
+    return set_buffer(socket, port, spec, false);
 }
 
-int mr_socket_open(struct mr_socket *socket, const struct mr_port *port, int type,
+static int set_connection_options(struct mr_socket *socket)
+{
+    const int options[][2] = {
+        {ZMQ_TCP_KEEPALIVE, 1},
+        {ZMQ_TCP_KEEPALIVE_IDLE, MR_KEEPALIVE_IDLE_S},
+        {ZMQ_TCP_KEEPALIVE_INTVL, MR_KEEPALIVE_INTERVAL_S},
+        {ZMQ_TCP_KEEPALIVE_CNT, MR_KEEPALIVE_PROBES},
+        {ZMQ_CONNECT_TIMEOUT, CONNECT_TIMEOUT_MS},
+        {ZMQ_BACKLOG, SOMAXCONN},
+        /* libzmq would not try again after a refusal, nor try a name's other family of addresses,
+         * so every attempt is mr_socket_reconnect()'s. Without an interval, a connection's end
+         * would discard the messages that had come on it. */
+        {ZMQ_RECONNECT_IVL, NO_RETRY_MS},
+        {ZMQ_LINGER, 0},
+        /* Nothing is queued for a peer that is not there, or left over for the next. */
+        {ZMQ_IMMEDIATE, !socket->port->kind->source},
+    };
+    for (size_t i = 0; i < sizeof options / sizeof *options; i++) {
+        int rc = mr_socket_set_int(socket, options[i][0], options[i][1]);
+        if (rc < 0)
+            return rc;
+    }
+    /* libzmq ends the connection of a longer frame. One a little past the limit is only refused. */
+    uint64_t limit_bytes = socket->port->pipeline->settings.max_message_bytes;
+    const int64_t frame_bytes = (int64_t)(limit_bytes + mr_max(limit_bytes, LEAST_SLACK_BYTES));
+    return mr_socket_set(socket, ZMQ_MAXMSGSIZE, &frame_bytes, sizeof frame_bytes);
+}
+
+int mr_socket_open(struct mr_socket *socket, struct mr_port *port, int type,
                    const struct mr_spec *spec)
 {
     const struct mr_settings *settings = &port->pipeline->settings;
+    socket->port = port;
+    socket->news_fd = -1;
+    socket->retry_ns = MR_NEVER;
     int rc = mr_spec_flag(spec, "bind", &socket->is_bound);
-    rc = rc < 0 ? rc : mr_socket_list_endpoints(socket, spec);
-    rc = rc < 0 ? rc : (socket->is_inproc ? borrow_context : make_context)(socket, settings, spec);
+    if (rc == 0)
+        rc = mr_socket_list_endpoints(socket, spec);
+    if (rc == 0)
+        rc = (socket->is_inproc ? borrow_context : make_context)(socket, settings, spec);
     if (rc < 0)
         return rc;
     socket->handle = zmq_socket(socket->context, type);
     if (!socket->handle)
         return mr_socket_fail(MR_EIO, "make a socket");
+    zmq_getsockopt(socket->handle, ZMQ_FD, &socket->fd, &(size_t){sizeof socket->fd});
     rc = set_queues(socket, port, spec);
-    rc = rc < 0 ? rc : mr_curve_set_up(socket, port, spec);
-    return rc < 0 || socket->is_inproc ? rc : mr_socket_monitor(socket);
+    if (rc < 0 || socket->is_inproc)
+        return rc;
+    rc = set_connection_options(socket);
+    if (rc == 0)
+        rc = mr_curve_set_up(socket, port, spec);
+    if (rc < 0)
+        return rc;
+    return mr_peers_open(socket);
 }
 
 static int ms_until(uint64_t deadline_ns)
@@ -137,48 +197,80 @@ static void close_handle(struct mr_socket *socket, uint64_t deadline_ns)
     int linger_ms = ms_until(deadline_ns);
     /* A close frees an inproc name only later, and the application may want it at once. */
     for (size_t i = 0; socket->is_inproc && socket->is_bound && i < socket->endpoint_count; i++)
-        zmq_unbind(socket->handle, socket->endpoints[i]);
-    zmq_socket_monitor(socket->handle, NULL, 0);
+        zmq_unbind(socket->handle, socket->endpoints[i].text);
     zmq_setsockopt(socket->handle, ZMQ_LINGER, &linger_ms, sizeof linger_ms);
     zmq_close(socket->handle);
 }
 
 void mr_socket_close(struct mr_socket *socket, uint64_t deadline_ns)
 {
+    mr_peers_close(socket->peers);
+    mr_brake_close(socket->brake);
+    mr_socket_unlink(socket);
     if (socket->handle)
         close_handle(socket, deadline_ns);
-    if (socket->monitor)
-        zmq_close(socket->monitor);
     while (socket->context && !socket->is_inproc && zmq_ctx_term(socket->context) < 0 &&
            zmq_errno() == EINTR)
         continue;
+    mr_brake_free(socket->brake);
     mr_guard_free(socket->guard);
     for (size_t i = 0; i < socket->endpoint_count; i++)
-        free(socket->endpoints[i]);
+        free(socket->endpoints[i].text);
     free(socket->endpoints);
-    free(socket->ipc_fds);
     *socket = (struct mr_socket){0};
 }
 
 /* ---- Waiting ---- */
 
+/* A ROUTER that has a request has already put its routing id in front. After a failure, every call
+ * is worth making, since it gives the error. */
 int mr_socket_events(struct mr_socket *socket)
 {
-    int events = 0;
+    int events = ZMQ_POLLIN | ZMQ_POLLOUT;
     zmq_getsockopt(socket->handle, ZMQ_EVENTS, &events, &(size_t){sizeof events});
+    if (events & ZMQ_POLLIN && socket->hands_over)
+        mr_socket_forbid_handover(socket);
     return events;
 }
 
+int mr_socket_allow_handover(struct mr_socket *socket)
+{
+    if (socket->hands_over || mr_socket_events(socket) & ZMQ_POLLIN)
+        return 0;
+    socket->hands_over = true;
+    return mr_socket_set_int(socket, ZMQ_ROUTER_HANDOVER, 1);
+}
+
+void mr_socket_forbid_handover(struct mr_socket *socket)
+{
+    socket->hands_over = false;
+    int rc = mr_socket_set_int(socket, ZMQ_ROUTER_HANDOVER, 0);
+    if (rc < 0)
+        mr_port_fail(socket->port, rc);
+}
+
+uint64_t mr_socket_backlog(struct mr_socket *socket, uint64_t pending)
+{
+    uint64_t bytes;
+    bool has_ipc = mr_peers_ipc_backlog(socket->peers, &bytes);
+    /* One look may fall between libzmq's taking its last batch and writing it. */
+    bool needs_another_look = has_ipc && !socket->was_all_out;
+    socket->was_all_out = pending + bytes == 0;
+    return socket->was_all_out ? needs_another_look : pending + bytes;
+}
+
+/* Unlike zmq_poll(), it leaves the socket's commands alone once it has slept. The caller can then
+ * see what a peer that has gone was owed, before the socket discards that. */
 void mr_socket_wait(struct mr_socket *socket, short events, const int *fds, size_t fd_count,
                     uint64_t deadline_ns)
 {
-    zmq_pollitem_t items[2 + MR_SOCKET_MAX_FDS] = {{.socket = socket->handle, .events = events}};
-    int count = 1;
-    if (socket->monitor)
-        items[count++] = (zmq_pollitem_t){.socket = socket->monitor, .events = ZMQ_POLLIN};
+    if (mr_socket_events(socket) & events)
+        return;
+    struct pollfd items[2 + MR_SOCKET_MAX_FDS] = {{.fd = socket->fd, .events = POLLIN},
+                                                  {.fd = socket->news_fd, .events = POLLIN}};
     for (size_t i = 0; i < fd_count; i++)
-        if (fds[i] >= 0)
-            items[count++] = (zmq_pollitem_t){.fd = fds[i], .events = ZMQ_POLLIN};
-    if (zmq_poll(items, count, ms_until(deadline_ns)) > 0 && items[1].revents)
-        mr_socket_count_peers(socket);
+        items[2 + i] = (struct pollfd){.fd = fds[i], .events = POLLIN};
+    poll(items, 2 + fd_count, ms_until(mr_min(deadline_ns, socket->retry_ns)));
+    if (items[1].revents)
+        eventfd_read(socket->news_fd, &(eventfd_t){0});
 }
