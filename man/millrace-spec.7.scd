@@ -17,8 +17,14 @@ where the stages take or give samples. An input file may be gzip or zstd data.
 
 *full*=block|drop|latest
 	For any source or sink: when there is no space, wait, drop the message, or
-	keep only the newest. Drops are counted. The default is block, except that a
-	pub with no *full* loses a slow subscriber's messages uncounted.
+	keep only the newest. Drops are counted. The default is block. With latest, no
+	backlog builds up in a ring or in a sink's buffer.
+
+*append*, *overwrite*
+	For any sink that names a _PATH_: keep what the file holds, or empty it. By
+	default a sink appends if it takes dead letters, or if any source is a socket,
+	a server, a live capture, a named pipe or a device. Otherwise it empties the
+	file.
 
 *part*=_N_
 	For any stage, and the sinks that show it: the part of a message to work on,
@@ -143,11 +149,9 @@ where the stages take or give samples. An input file may be gzip or zstd data.
 	A capture file. A packet over 256KiB is lost, unless *snaplen* says to hold it
 	or to cut it.
 
-Each sink that names a _PATH_ also takes *append* or *overwrite*. By default it
-appends if it takes dead letters, or if any source is a socket, a server, a live
-capture, a named pipe or a device. Otherwise it empties the file. A name that ends
-in .gz or .zst is compressed. The file is locked against other runs, and SIGHUP
-reopens it. A message that lacks the part that *part* names is lost.
+A _PATH_ that ends in .gz or .zst is compressed. The file is locked against other
+runs, and SIGHUP reopens it. A message that lacks the part that *part* names is
+lost.
 
 # SERVERS
 
