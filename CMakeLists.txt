@@ -47,8 +47,8 @@ else()
 endif()
 
 # The static library also shows the tests the runtime's private functions.
-file(GLOB sources CONFIGURE_DEPENDS runtime/*.c runtime/cpu/*.c runtime/custom/*.c
-     runtime/shm/*.c transport/*/*.c ingress/*.c egress/*.c)
+file(GLOB sources CONFIGURE_DEPENDS runtime/*/*.c runtime/stage/custom/*.c
+     transport/*/*.c ingress/*.c egress/*.c)
 add_library(millrace_static STATIC ${sources})
 target_include_directories(millrace_static PRIVATE .)
 target_compile_definitions(millrace_static PRIVATE MR_VERSION="${PROJECT_VERSION}")
@@ -62,15 +62,15 @@ target_link_libraries(millrace_static PRIVATE pthread ${CMAKE_DL_LIBS})
 # The library's threads can outlive every pipeline, so dlclose must not unmap whatever holds it.
 target_link_options(millrace_static INTERFACE LINKER:-z,nodelete)
 if(MILLRACE_NVCC)
-  target_sources(millrace_static PRIVATE runtime/cuda/cuda.c runtime/cuda/driver.c
-                 runtime/cuda/gpus.c runtime/cuda/nvml.c runtime/cuda/nvrtc.c
-                 runtime/cuda/nvrtc_library.c runtime/cuda/sharing.c)
+  target_sources(millrace_static PRIVATE runtime/backend/cuda/cuda.c runtime/backend/cuda/driver.c
+                 runtime/backend/cuda/gpus.c runtime/backend/cuda/nvml.c runtime/backend/cuda/nvrtc.c
+                 runtime/backend/cuda/nvrtc_library.c runtime/backend/cuda/sharing.c)
   list(JOIN MILLRACE_CUDA_ARCHITECTURES , built)
-  set_property(SOURCE runtime/cuda/driver.c PROPERTY COMPILE_DEFINITIONS
+  set_property(SOURCE runtime/backend/cuda/driver.c PROPERTY COMPILE_DEFINITIONS
                "MR_BUILT_ARCHITECTURES=${built}")
   target_include_directories(millrace_static SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 else()
-  target_sources(millrace_static PRIVATE runtime/cuda/absent.c)
+  target_sources(millrace_static PRIVATE runtime/backend/cuda/absent.c)
 endif()
 millrace_embed_sources(millrace_static)
 _millrace_kernel(mr_producer "${MILLRACE_KERNEL_DIR}/producer.c")

@@ -28,16 +28,16 @@ static void describe(const struct array_writer *writer, uint8_t *to, size_t size
     mr_npy_put_header(to, size, &array);
 }
 
-static size_t put_header(struct mr_port *port, uint8_t *to, bool is_empty)
+static size_t put_header(struct mr_endpoint *endpoint, uint8_t *to, bool is_empty)
 {
     (void)is_empty;
-    describe(port->self, to, MR_NPY_HEADER_BYTES, 0);
+    describe(endpoint->self, to, MR_NPY_HEADER_BYTES, 0);
     return MR_NPY_HEADER_BYTES;
 }
 
-static int update_header(struct mr_port *port)
+static int update_header(struct mr_endpoint *endpoint)
 {
-    struct array_writer *writer = port->self;
+    struct array_writer *writer = endpoint->self;
     struct mr_output *output = &writer->output;
     if (output->lead_bytes)
         writer->header_size = output->lead_bytes;
@@ -50,9 +50,9 @@ static int update_header(struct mr_port *port)
 }
 
 /* The file's size counts, and not its shape: a crash may have come between the two. */
-static int resume(struct mr_port *port, struct mr_tail *tail)
+static int resume(struct mr_endpoint *endpoint, struct mr_tail *tail)
 {
-    struct array_writer *writer = port->self;
+    struct array_writer *writer = endpoint->self;
     struct mr_npy array;
     int header_size = mr_npy_parse(tail->first, tail->first_size, &array);
     if (header_size < 0)
@@ -76,10 +76,10 @@ static int resume(struct mr_port *port, struct mr_tail *tail)
     return 1;
 }
 
-static int prepare(struct mr_port *port)
+static int prepare(struct mr_endpoint *endpoint)
 {
-    struct array_writer *writer = port->self;
-    const struct mr_format *format = &port->format;
+    struct array_writer *writer = endpoint->self;
+    const struct mr_format *format = &endpoint->format;
     if (!writer->element && !format->element)
         return mr_fail(MR_EINVAL, "nothing says what the messages hold; add format=, such as "
                                   "format=f32, or format=u8 for bytes");
@@ -94,16 +94,16 @@ static int prepare(struct mr_port *port)
     return 0;
 }
 
-static int npy_open(struct mr_port *port, const struct mr_spec *spec)
+static int npy_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     static const struct mr_output_format format = {.prepare = prepare,
                                                    .put_header = put_header,
                                                    .update_header = update_header,
                                                    .resume = resume};
-    int rc = mr_output_open(port, spec, &format, sizeof(struct array_writer));
+    int rc = mr_output_open(endpoint, spec, &format, sizeof(struct array_writer));
     if (rc < 0)
         return rc;
-    struct array_writer *writer = port->self;
+    struct array_writer *writer = endpoint->self;
     const struct mr_channel *channel = &writer->output.channel;
     bool is_to_be_made = channel->fd < 0 && !channel->is_pipe;
     if (writer->output.encoder.codec != MR_PLAIN ||
@@ -119,34 +119,34 @@ static int npy_open(struct mr_port *port, const struct mr_spec *spec)
     return mr_spec_flag(spec, "rows", &writer->has_rows);
 }
 
-static bool fits(struct mr_port *port, size_t size)
+static bool fits(struct mr_endpoint *endpoint, size_t size)
 {
-    struct array_writer *writer = port->self;
+    struct array_writer *writer = endpoint->self;
     uint32_t element_bytes = MR_ELEMENT_BYTES(writer->element);
     if (size % element_bytes || (writer->has_rows && size == 0)) {
-        mr_port_lose(port, 1, "a message of %zu bytes is no row of %s", size,
-                     mr_element_name(writer->element));
+        mr_endpoint_lose(endpoint, 1, "a message of %zu bytes is no row of %s", size,
+                         mr_element_name(writer->element));
         return false;
     }
     if (writer->has_rows && !writer->row_elements)
         writer->row_elements = size / element_bytes;
     if (writer->has_rows && size != step_bytes(writer)) {
-        mr_port_lose(port, 1,
-                     "a message has %zu elements, and the array's rows have %" PRIu64
-                     "; add rows=off to write one dimension",
-                     size / element_bytes, writer->row_elements);
+        mr_endpoint_lose(endpoint, 1,
+                         "a message has %zu elements, and the array's rows have %" PRIu64
+                         "; add rows=off to write one dimension",
+                         size / element_bytes, writer->row_elements);
         return false;
     }
     return true;
 }
 
-static int npy_send(struct mr_port *port, const struct mr_message *message)
+static int npy_send(struct mr_endpoint *endpoint, const struct mr_message *message)
 {
-    struct mr_part part = mr_output_part(port, message);
-    if (!part.data || !fits(port, part.size) || part.size == 0)
+    struct mr_part part = mr_output_part(endpoint, message);
+    if (!part.data || !fits(endpoint, part.size) || part.size == 0)
         return 1;
     uint8_t *place;
-    int rc = mr_output_reserve(port, part.size, &place);
+    int rc = mr_output_reserve(endpoint, part.size, &place);
     if (rc > 0)
         memcpy(place, part.data, part.size);
     return rc;

@@ -16,20 +16,20 @@
 /* Any operation may be NULL. */
 struct mr_output_format {
     /* Checks the stream's format, at the start and before any file is made. */
-    int (*prepare)(struct mr_port *port);
+    int (*prepare)(struct mr_endpoint *endpoint);
     /* Writes what a new file needs ahead of the next message, or needs if it `is_empty` for good.
      * Returns its size. */
-    size_t (*put_header)(struct mr_port *port, uint8_t *to, bool is_empty);
+    size_t (*put_header)(struct mr_endpoint *endpoint, uint8_t *to, bool is_empty);
     /* The same for its end, after `count` messages. */
     size_t (*put_trailer)(uint8_t *to, uint64_t count);
     /* Called after each write, for a header that states the file's size. */
-    int (*update_header)(struct mr_port *port);
+    int (*update_header)(struct mr_endpoint *endpoint);
 
-    /* For appending. The parser's context is the port. */
+    /* For appending. The parser's context is the endpoint. */
     struct mr_tail_parser parser;
     /* Fails unless it may write on in a file that has this tail, and says how to mend that. Returns
      * 1 if the file's header serves for what follows. */
-    int (*resume)(struct mr_port *port, struct mr_tail *tail);
+    int (*resume)(struct mr_endpoint *endpoint, struct mr_tail *tail);
 };
 
 struct mr_output_page {
@@ -62,17 +62,17 @@ struct mr_output {
 
 /* Makes port->self, of `self_bytes` that are zero past the output. It heeds the options part,
  * append, overwrite and verbatim. */
-int mr_output_open(struct mr_port *port, const struct mr_spec *spec,
+int mr_output_open(struct mr_endpoint *endpoint, const struct mr_spec *spec,
                    const struct mr_output_format *format, size_t self_bytes);
 
 /* The operations of a kind and of its sink. */
-void mr_output_close(struct mr_port *port);
-void mr_output_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns);
-const char *mr_output_absence(struct mr_port *port);
-int mr_output_start(struct mr_port *port, bool is_final);
-int64_t mr_output_flush(struct mr_port *port);
-uint64_t mr_output_finish(struct mr_port *port, uint64_t deadline_ns, int *rc);
-int mr_output_reopen(struct mr_port *port);
+void mr_output_close(struct mr_endpoint *endpoint);
+void mr_output_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns);
+const char *mr_output_absence(struct mr_endpoint *endpoint);
+int mr_output_start(struct mr_endpoint *endpoint, bool is_final);
+int64_t mr_output_flush(struct mr_endpoint *endpoint);
+uint64_t mr_output_finish(struct mr_endpoint *endpoint, uint64_t deadline_ns, int *rc);
+int mr_output_reopen(struct mr_endpoint *endpoint);
 
 #define MR_OUTPUT_OPS(send)                                                                        \
     &(const struct mr_sink_ops)                                                                    \
@@ -81,24 +81,24 @@ int mr_output_reopen(struct mr_port *port);
     }
 
 /* Lends space for one message, to be filled at once. Returns what send() does. */
-int mr_output_reserve(struct mr_port *port, size_t size, uint8_t **place);
+int mr_output_reserve(struct mr_endpoint *endpoint, size_t size, uint8_t **place);
 
 /* The part that the option names. See mr_choose_part() for one that is missing. */
-struct mr_part mr_output_part(struct mr_port *port, const struct mr_message *message);
+struct mr_part mr_output_part(struct mr_endpoint *endpoint, const struct mr_message *message);
 
 /* For prepare(), where the output is binary: fails if it would go to the user's terminal. */
-int mr_output_refuse_terminal(struct mr_port *port);
+int mr_output_refuse_terminal(struct mr_endpoint *endpoint);
 
 /* ---- Between output.c, which looks after the file, and pages.c, which writes it ---- */
 
 /* Takes up a file of `file_bytes`. */
-void mr_pages_begin_file(struct mr_port *port, uint64_t file_bytes);
+void mr_pages_begin_file(struct mr_endpoint *endpoint, uint64_t file_bytes);
 
 /* Writes all that is held and the file's trailer, or fails at the deadline. */
-int mr_pages_end_file(struct mr_port *port, uint64_t deadline_ns);
+int mr_pages_end_file(struct mr_endpoint *endpoint, uint64_t deadline_ns);
 
 /* Stops writing, at the end of a message if that can be done at once. Returns how many are left. */
-uint64_t mr_pages_abandon(struct mr_port *port);
+uint64_t mr_pages_abandon(struct mr_endpoint *endpoint);
 
 void mr_pages_free(struct mr_output *output);
 

@@ -40,25 +40,25 @@ static int fit_page(struct mr_output_page *page, size_t size)
 
 /* ---- From a page to the bytes that are stored ---- */
 
-static void save_header(struct mr_port *port, bool is_empty)
+static void save_header(struct mr_endpoint *endpoint, bool is_empty)
 {
-    struct mr_output *output = port->self;
+    struct mr_output *output = endpoint->self;
     if (output->format->put_header)
-        output->header_size = output->format->put_header(port, output->header, is_empty);
+        output->header_size = output->format->put_header(endpoint, output->header, is_empty);
 }
 
-void mr_pages_begin_file(struct mr_port *port, uint64_t file_bytes)
+void mr_pages_begin_file(struct mr_endpoint *endpoint, uint64_t file_bytes)
 {
-    struct mr_output *output = port->self;
+    struct mr_output *output = endpoint->self;
     output->file_bytes = file_bytes;
     output->file_messages = 0;
-    save_header(port, false);
+    save_header(endpoint, false);
 }
 
 /* A file that logrotate's copytruncate has emptied begins again. Lines need no such care. */
-static int notice_truncation(struct mr_port *port)
+static int notice_truncation(struct mr_endpoint *endpoint)
 {
-    struct mr_output *output = port->self;
+    struct mr_output *output = endpoint->self;
     bool has_start = output->format->put_header || output->encoder.codec != MR_PLAIN;
     if (!has_start || !output->file_bytes || !mr_channel_is_named_file(&output->channel))
         return 0;
@@ -67,9 +67,10 @@ static int notice_truncation(struct mr_port *port)
     if (rc < 0 || (uint64_t)file.st_size >= output->file_bytes)
         return rc;
     if (file.st_size)
-        mr_port_lose(port, 0,
-                     "the file was truncated in the middle of a write, which spoils it; rotate it "
-                     "by renaming it and sending SIGHUP");
+        mr_endpoint_lose(
+            endpoint, 0,
+            "the file was truncated in the middle of a write, which spoils it; rotate it "
+            "by renaming it and sending SIGHUP");
     output->file_bytes = (uint64_t)file.st_size;
     output->file_messages = 0;
     output->lacks_header = true;
@@ -90,11 +91,11 @@ static int compress_stored(struct mr_output *output, bool is_last)
 }
 
 /* Has the page that was being filled written next. The other must have been written. */
-static int turn_page(struct mr_port *port, bool is_last)
+static int turn_page(struct mr_endpoint *endpoint, bool is_last)
 {
-    struct mr_output *output = port->self;
+    struct mr_output *output = endpoint->self;
     struct mr_output_page *page = output->filling;
-    int rc = notice_truncation(port);
+    int rc = notice_truncation(endpoint);
     if (rc == 0)
         rc = fit_page(page, 0);
     if (rc < 0)
@@ -104,11 +105,11 @@ static int turn_page(struct mr_port *port, bool is_last)
     output->writing = page;
 
     if (is_last && output->lacks_header)
-        save_header(port, true);
+        save_header(endpoint, true);
     output->lead_bytes = output->lacks_header ? output->header_size : 0;
     output->lacks_header = false;
     output->stored = memcpy(page->data - output->lead_bytes, output->header, output->lead_bytes);
-    save_header(port, false);
+    save_header(endpoint, false);
 
     output->file_messages += page->count;
     if (is_last && output->format->put_trailer)
@@ -142,28 +143,28 @@ static uint64_t unwritten_messages(const struct mr_output *output)
     return output->writing->count - written_messages(output) + output->filling->count;
 }
 
-static int write_stored(struct mr_port *port)
+static int write_stored(struct mr_endpoint *endpoint)
 {
-    struct mr_output *output = port->self;
+    struct mr_output *output = endpoint->self;
     int64_t moved = mr_channel_transfer(&output->channel, output->stored + output->written,
                                         output->stored_size - output->written);
     if (moved < 0)
         return (int)moved;
     output->written += (size_t)moved;
     output->file_bytes += (uint64_t)moved;
-    return output->format->update_header ? output->format->update_header(port) : 0;
+    return output->format->update_header ? output->format->update_header(endpoint) : 0;
 }
 
 /* Returns 0 once all is written, or MR_EAGAIN. */
-static int write_pages(struct mr_port *port)
+static int write_pages(struct mr_endpoint *endpoint)
 {
-    struct mr_output *output = port->self;
+    struct mr_output *output = endpoint->self;
     int rc = 0;
     while (rc == 0) {
         if (output->written < output->stored_size)
-            rc = write_stored(port);
+            rc = write_stored(endpoint);
         else if (output->filling->size || (output->lacks_header && output->header_size))
-            rc = turn_page(port, false);
+            rc = turn_page(endpoint, false);
         else
             return 0;
     }
@@ -171,10 +172,10 @@ static int write_pages(struct mr_port *port)
     return rc;
 }
 
-int64_t mr_output_flush(struct mr_port *port)
+int64_t mr_output_flush(struct mr_endpoint *endpoint)
 {
-    int rc = write_pages(port);
-    return rc == MR_EAGAIN ? (int64_t)unwritten_messages(port->self) : rc;
+    int rc = write_pages(endpoint);
+    return rc == MR_EAGAIN ? (int64_t)unwritten_messages(endpoint->self) : rc;
 }
 
 /* A disk is given a moment even in an abort, so that the file is left whole. */
@@ -183,38 +184,38 @@ static uint64_t soonest_deadline_ns(const struct mr_output *output)
     return mr_clock_ns() + (output->channel.is_regular ? DISK_GRACE_NS : 0);
 }
 
-static int write_pages_by(struct mr_port *port, uint64_t deadline_ns)
+static int write_pages_by(struct mr_endpoint *endpoint, uint64_t deadline_ns)
 {
-    struct mr_output *output = port->self;
+    struct mr_output *output = endpoint->self;
     deadline_ns = mr_max(deadline_ns, soonest_deadline_ns(output));
     int rc;
-    while ((rc = write_pages(port)) == MR_EAGAIN) {
-        bool is_halting = port->pipeline->phase >= MR_HALTING;
+    while ((rc = write_pages(endpoint)) == MR_EAGAIN) {
+        bool is_halting = endpoint->pipeline->phase >= MR_HALTING;
         if (is_halting)
             deadline_ns = mr_min(deadline_ns, soonest_deadline_ns(output));
         if (mr_clock_ns() >= deadline_ns) {
-            const char *absence = mr_output_absence(port);
+            const char *absence = mr_output_absence(endpoint);
             return mr_fail(MR_EDEADLINE, "cannot end the file: %s",
                            absence ? absence : "its last bytes were not taken in time");
         }
-        mr_output_wait(port, is_halting ? -1 : port->pipeline->halting.fd, deadline_ns);
+        mr_output_wait(endpoint, is_halting ? -1 : endpoint->pipeline->halting.fd, deadline_ns);
     }
     return rc;
 }
 
-int mr_pages_end_file(struct mr_port *port, uint64_t deadline_ns)
+int mr_pages_end_file(struct mr_endpoint *endpoint, uint64_t deadline_ns)
 {
-    struct mr_output *output = port->self;
-    int rc = write_pages_by(port, deadline_ns);
+    struct mr_output *output = endpoint->self;
+    int rc = write_pages_by(endpoint, deadline_ns);
     if (rc < 0)
         return rc;
-    rc = turn_page(port, true);
+    rc = turn_page(endpoint, true);
     output->has_failed = rc < 0;
     if (rc == 0)
-        rc = write_pages_by(port, deadline_ns);
+        rc = write_pages_by(endpoint, deadline_ns);
     if (rc < 0 || !output->format->update_header)
         return rc;
-    return output->format->update_header(port); /* the file may have been mended, and no more */
+    return output->format->update_header(endpoint); /* the file may have been mended, and no more */
 }
 
 /* Where the message that is partly written ends in `stored`, or 0 if there is none. */
@@ -229,31 +230,31 @@ static size_t end_of_open_message(const struct mr_output *output)
 }
 
 /* A reader would take half a line for a whole one. It has stalled, so its pipe is made larger. */
-static void finish_message(struct mr_port *port, size_t end)
+static void finish_message(struct mr_endpoint *endpoint, size_t end)
 {
-    struct mr_output *output = port->self;
+    struct mr_output *output = endpoint->self;
     uint64_t deadline_ns = mr_max(soonest_deadline_ns(output), mr_clock_ns() + PIPE_GRACE_NS);
     output->stored_size = end;
     mr_channel_make_room(&output->channel, end - output->written);
     while (output->written < end && mr_clock_ns() < deadline_ns) {
-        int rc = write_stored(port);
+        int rc = write_stored(endpoint);
         if (rc == MR_EAGAIN)
-            mr_output_wait(port, -1, deadline_ns);
+            mr_output_wait(endpoint, -1, deadline_ns);
         else if (rc < 0)
             break;
     }
     output->written += mr_channel_cancel(&output->channel);
     if (output->written < end)
-        mr_port_lose(port, 0, "its reader stalled, and the output ends inside a message");
+        mr_endpoint_lose(endpoint, 0, "its reader stalled, and the output ends inside a message");
 }
 
-uint64_t mr_pages_abandon(struct mr_port *port)
+uint64_t mr_pages_abandon(struct mr_endpoint *endpoint)
 {
-    struct mr_output *output = port->self;
+    struct mr_output *output = endpoint->self;
     output->written += mr_channel_cancel(&output->channel);
     size_t end = end_of_open_message(output);
     if (end && !output->has_failed)
-        finish_message(port, end);
+        finish_message(endpoint, end);
     return unwritten_messages(output);
 }
 
@@ -264,11 +265,11 @@ static bool has_space(const struct mr_output_page *page, size_t size)
     return page->size == 0 || (page->size + size <= PAGE_BYTES && page->count < MR_PAGE_MESSAGES);
 }
 
-int mr_output_reserve(struct mr_port *port, size_t size, uint8_t **place)
+int mr_output_reserve(struct mr_endpoint *endpoint, size_t size, uint8_t **place)
 {
-    struct mr_output *output = port->self;
+    struct mr_output *output = endpoint->self;
     if (!has_space(output->filling, size)) {
-        int64_t held = mr_output_flush(port);
+        int64_t held = mr_output_flush(endpoint);
         if (held < 0)
             return (int)held;
         if (!has_space(output->filling, size))

@@ -41,31 +41,32 @@ static struct origin origin_of(const struct capture_writer *writer, uint16_t sou
 /* ---- Headers ---- */
 
 /* A capture of no packets has the link type that the packets would have had. */
-static struct origin origin_of_none(const struct mr_port *port)
+static struct origin origin_of_none(const struct mr_endpoint *endpoint)
 {
-    const struct capture_writer *writer = port->self;
+    const struct capture_writer *writer = endpoint->self;
     struct origin origin = origin_of(writer, 0, 0);
     if (writer->has_link_option)
         return origin;
-    if (port->format.has_link_type) {
-        origin.link_type = port->format.link_type;
+    if (endpoint->format.has_link_type) {
+        origin.link_type = endpoint->format.link_type;
         return origin;
     }
-    for (const struct mr_port *source = port->pipeline->ports; source; source = source->next)
+    for (const struct mr_endpoint *source = endpoint->pipeline->endpoints; source;
+         source = source->next)
         if (source->packet_tag)
             return origin_of(writer, 0, source->packet_tag);
     return origin;
 }
 
 /* A new file repeats the interfaces so far, since packets on their way refer to them. */
-static size_t put_header(struct mr_port *port, uint8_t *start, bool is_empty)
+static size_t put_header(struct mr_endpoint *endpoint, uint8_t *start, bool is_empty)
 {
-    struct capture_writer *writer = port->self;
+    struct capture_writer *writer = endpoint->self;
     const struct mr_capture_format *format = writer->format;
     if (writer->origin_count == 0 && !is_empty)
         return 0;
     if (writer->origin_count == 0)
-        writer->origins[0] = origin_of_none(port);
+        writer->origins[0] = origin_of_none(endpoint);
     enum mr_order order = writer->origins->order;
     uint8_t *to = format->put_section(order, start);
     if (writer->is_in_microseconds)
@@ -89,9 +90,9 @@ static uint8_t *put_interface(struct capture_writer *writer, uint8_t *to, struct
 
 /* ---- Appending ---- */
 
-static int64_t parse(void *port, const uint8_t *bytes, size_t size)
+static int64_t parse(void *endpoint, const uint8_t *bytes, size_t size)
 {
-    struct capture_writer *writer = ((struct mr_port *)port)->self;
+    struct capture_writer *writer = ((struct mr_endpoint *)endpoint)->self;
     struct mr_message packet;
     static const uint8_t zeros[16]; /* pcap would read these as a packet */
     if (size >= sizeof zeros && memcmp(bytes, zeros, sizeof zeros) == 0)
@@ -100,14 +101,16 @@ static int64_t parse(void *port, const uint8_t *bytes, size_t size)
 }
 
 /* tcpdump reads no second header in a pcap file, so packets go under the one that it has. */
-static int adopt_header(struct mr_port *port)
+static int adopt_header(struct mr_endpoint *endpoint)
 {
-    struct capture_writer *writer = port->self;
+    struct capture_writer *writer = endpoint->self;
     const struct mr_interface *interface = writer->parser.interfaces;
     if (!mr_pcap_may_be_continued(&writer->parser))
         return mr_fail(MR_EINVAL, "it is not in the standard pcap format");
-    bool is_known = writer->origin_count || writer->has_link_option || port->format.has_link_type;
-    uint16_t ours = (writer->origin_count ? writer->origins[0] : origin_of_none(port)).link_type;
+    bool is_known =
+        writer->origin_count || writer->has_link_option || endpoint->format.has_link_type;
+    uint16_t ours =
+        (writer->origin_count ? writer->origins[0] : origin_of_none(endpoint)).link_type;
     if (is_known && ours != interface->link_type)
         return mr_fail(MR_EINVAL, "its link type is %s (%u), not %s (%u)",
                        mr_link_name(interface->link_type), interface->link_type, mr_link_name(ours),
@@ -120,25 +123,25 @@ static int adopt_header(struct mr_port *port)
     return 1;
 }
 
-static int check_continuation(struct mr_port *port, const struct mr_tail *tail)
+static int check_continuation(struct mr_endpoint *endpoint, const struct mr_tail *tail)
 {
-    const struct capture_writer *writer = port->self;
+    const struct capture_writer *writer = endpoint->self;
     uint64_t torn_bytes = tail->size - tail->whole_bytes;
     if (torn_bytes > mr_max(writer->snap_bytes, MR_CAPTURE_SNAP_BYTES) + MAX_FRAMING_BYTES)
         return mr_fail(MR_EINVAL, "its last %" PRIu64 " bytes are no whole packet", torn_bytes);
     if (tail->whole_bytes == 0)
         return 0;
     if (writer->format == &mr_pcap_format)
-        return adopt_header(port);
+        return adopt_header(endpoint);
     return writer->parser.format == MR_CAPTURE_PCAPNG
                ? 0
                : mr_fail(MR_EINVAL, "it is pcap, not pcapng");
 }
 
-static int resume(struct mr_port *port, struct mr_tail *tail)
+static int resume(struct mr_endpoint *endpoint, struct mr_tail *tail)
 {
-    struct capture_writer *writer = port->self;
-    int rc = check_continuation(port, tail);
+    struct capture_writer *writer = endpoint->self;
+    int rc = check_continuation(endpoint, tail);
     mr_capture_parser_free(&writer->parser);
     writer->parser = (struct mr_capture_parser){0};
     return rc;
@@ -157,14 +160,14 @@ static int choose_format(struct capture_writer *writer, const struct mr_spec *sp
     return choice < 0 ? choice : 0;
 }
 
-static int capture_open(struct mr_port *port, const struct mr_spec *spec)
+static int capture_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     static const struct mr_output_format format = {mr_output_refuse_terminal, put_header,
                                                    .parser = {parse}, resume};
-    int rc = mr_output_open(port, spec, &format, sizeof(struct capture_writer));
+    int rc = mr_output_open(endpoint, spec, &format, sizeof(struct capture_writer));
     if (rc < 0)
         return rc;
-    struct capture_writer *writer = port->self;
+    struct capture_writer *writer = endpoint->self;
     const char *link = mr_spec_value(spec, "link");
     writer->link_type = MR_LINK_ETHERNET;
     writer->has_link_option = link != NULL;
@@ -178,10 +181,10 @@ static int capture_open(struct mr_port *port, const struct mr_spec *spec)
     return choose_format(writer, spec);
 }
 
-static void capture_close(struct mr_port *port)
+static void capture_close(struct mr_endpoint *endpoint)
 {
-    mr_capture_parser_free(&((struct capture_writer *)port->self)->parser);
-    mr_output_close(port);
+    mr_capture_parser_free(&((struct capture_writer *)endpoint->self)->parser);
+    mr_output_close(endpoint);
 }
 
 /* ---- Packets ---- */
@@ -221,9 +224,9 @@ static int check_fit(const struct capture_writer *writer, struct origin origin, 
     return 0;
 }
 
-static int put_packet(struct mr_port *port, struct origin origin, struct mr_packet packet)
+static int put_packet(struct mr_endpoint *endpoint, struct origin origin, struct mr_packet packet)
 {
-    struct capture_writer *writer = port->self;
+    struct capture_writer *writer = endpoint->self;
     const struct mr_capture_format *format = writer->format;
     uint32_t index = find_interface(writer, origin);
     bool ends_section = index == MAX_INTERFACES || !suits_order(writer, origin);
@@ -233,7 +236,7 @@ static int put_packet(struct mr_port *port, struct origin origin, struct mr_pack
     if (is_new)
         size += format->interface_bytes + (packet.interface == 0 ? format->section_bytes : 0);
     uint8_t *to;
-    int rc = mr_output_reserve(port, size, &to);
+    int rc = mr_output_reserve(endpoint, size, &to);
     if (rc <= 0)
         return rc;
     if (is_new)
@@ -243,27 +246,28 @@ static int put_packet(struct mr_port *port, struct origin origin, struct mr_pack
 }
 
 /* A stage may have changed the size. A packet that shrank reads as one that was cut. */
-static int capture_send(struct mr_port *port, const struct mr_message *message)
+static int capture_send(struct mr_endpoint *endpoint, const struct mr_message *message)
 {
-    const struct capture_writer *writer = port->self;
-    struct mr_part part = mr_output_part(port, message);
+    const struct capture_writer *writer = endpoint->self;
+    struct mr_part part = mr_output_part(endpoint, message);
     if (!part.data)
         return 1;
     uint32_t size = (uint32_t)mr_min(part.size, writer->cut_bytes);
     if (size > writer->snap_bytes) {
-        mr_port_lose(port, 1,
-                     "a packet of %zu bytes is over the file's snap length of %u; set snaplen= to "
-                     "hold it or to cut it",
-                     part.size, writer->snap_bytes);
+        mr_endpoint_lose(
+            endpoint, 1,
+            "a packet of %zu bytes is over the file's snap length of %u; set snaplen= to "
+            "hold it or to cut it",
+            part.size, writer->snap_bytes);
         return 1;
     }
-    uint64_t tag = mr_port_has_packet_tag(port, message) ? message->tag : 0;
+    uint64_t tag = mr_endpoint_has_packet_tag(endpoint, message) ? message->tag : 0;
     struct origin origin = origin_of(writer, message->source, tag);
     int rc = writer->format == &mr_pcap_format ? check_fit(writer, origin, message->time_ns) : 0;
     if (rc < 0)
         return rc;
     uint32_t length = tag & MR_PACKET ? MR_PACKET_LENGTH(tag) : 0;
-    return put_packet(port, origin,
+    return put_packet(endpoint, origin,
                       (struct mr_packet){.data = part.data,
                                          .size = size,
                                          .length = (uint32_t)mr_max(part.size, length),

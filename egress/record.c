@@ -11,9 +11,9 @@ struct record_writer {
     struct mr_part parts[MR_MAX_PARTS];
 };
 
-static size_t put_header(struct mr_port *port, uint8_t *to, bool is_empty)
+static size_t put_header(struct mr_endpoint *endpoint, uint8_t *to, bool is_empty)
 {
-    (void)port, (void)is_empty;
+    (void)endpoint, (void)is_empty;
     mr_record_put_header(to);
     return MR_RECORD_HEADER_BYTES;
 }
@@ -24,9 +24,9 @@ static size_t put_trailer(uint8_t *to, uint64_t count)
     return MR_RECORD_HEAD_BYTES;
 }
 
-static int64_t parse(void *port, const uint8_t *bytes, size_t size)
+static int64_t parse(void *endpoint, const uint8_t *bytes, size_t size)
 {
-    struct record_writer *writer = ((struct mr_port *)port)->self;
+    struct record_writer *writer = ((struct mr_endpoint *)endpoint)->self;
     struct mr_message message;
     writer->parser.limit_bytes = UINT64_MAX;
     return mr_record_parse(&writer->parser, bytes, size, writer->parts, &message);
@@ -40,26 +40,26 @@ static bool is_whole(const struct mr_tail *tail)
 }
 
 /* The old recording is ended, and a new one follows it. */
-static int resume(struct mr_port *port, struct mr_tail *tail)
+static int resume(struct mr_endpoint *endpoint, struct mr_tail *tail)
 {
-    struct mr_record_parser *parser = &((struct record_writer *)port->self)->parser;
+    struct mr_record_parser *parser = &((struct record_writer *)endpoint->self)->parser;
     if (parser->is_open)
         tail->patch_size = put_trailer(tail->patch, parser->messages - parser->earlier_messages);
     *parser = (struct mr_record_parser){0};
     return 0;
 }
 
-static int record_open(struct mr_port *port, const struct mr_spec *spec)
+static int record_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     static const struct mr_output_format format = {
         mr_output_refuse_terminal, put_header, put_trailer, .parser = {parse, is_whole}, resume};
-    return mr_output_open(port, spec, &format, sizeof(struct record_writer));
+    return mr_output_open(endpoint, spec, &format, sizeof(struct record_writer));
 }
 
-static int record_send(struct mr_port *port, const struct mr_message *message)
+static int record_send(struct mr_endpoint *endpoint, const struct mr_message *message)
 {
     uint8_t *place;
-    int rc = mr_output_reserve(port, mr_record_message_bytes(message), &place);
+    int rc = mr_output_reserve(endpoint, mr_record_message_bytes(message), &place);
     if (rc > 0)
         mr_record_put_message(place, message);
     return rc;

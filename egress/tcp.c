@@ -60,9 +60,9 @@ struct tcp_sink {
     uint8_t waste[WASTE_BYTES];
 };
 
-static void tcp_close(struct mr_port *port)
+static void tcp_close(struct mr_endpoint *endpoint)
 {
-    struct tcp_sink *sink = port->self;
+    struct tcp_sink *sink = endpoint->self;
     while (sink->hub.peers)
         mr_hub_remove(&sink->hub, sink->hub.peers);
     mr_hub_close(&sink->hub);
@@ -70,14 +70,14 @@ static void tcp_close(struct mr_port *port)
     free(sink);
 }
 
-static int tcp_open(struct mr_port *port, const struct mr_spec *spec)
+static int tcp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    struct tcp_sink *sink = port->self = calloc(1, sizeof *sink);
+    struct tcp_sink *sink = endpoint->self = calloc(1, sizeof *sink);
     if (!sink)
         return mr_fail(MR_ENOMEM, "no memory");
     sink->queue_bytes = LOSSY_QUEUE_BYTES;
-    sink->window_bytes = port->full == MR_FULL_BLOCK ? WINDOW_BYTES : DROPPING_WINDOW_BYTES;
-    int rc = mr_hub_open(&sink->hub, port, spec);
+    sink->window_bytes = endpoint->full == MR_FULL_BLOCK ? WINDOW_BYTES : DROPPING_WINDOW_BYTES;
+    int rc = mr_hub_open(&sink->hub, endpoint, spec);
     if (rc < 0 || (rc = mr_spec_part(spec, &sink->part.index)) < 0 ||
         (rc = mr_spec_flag(spec, "lossy", &sink->is_lossy)) < 0 ||
         (rc = mr_spec_flag(spec, "verbatim", &sink->is_verbatim)) < 0 ||
@@ -88,23 +88,24 @@ static int tcp_open(struct mr_port *port, const struct mr_spec *spec)
         return mr_fail(MR_EINVAL, "clients: without bind, there is only one peer");
     if (!sink->is_lossy && mr_spec_value(spec, "queue"))
         sink->window_bytes = mr_max(sink->queue_bytes, 1);
-    port->awaits_peers = sink->clients_wanted > 0;
-    port->needs_idle_flush = true;
+    endpoint->awaits_peers = sink->clients_wanted > 0;
+    endpoint->needs_idle_flush = true;
     return 0;
 }
 
-static int tcp_start(struct mr_port *port, bool is_final)
+static int tcp_start(struct mr_endpoint *endpoint, bool is_final)
 {
     (void)is_final;
-    struct tcp_sink *sink = port->self;
+    struct tcp_sink *sink = endpoint->self;
     if (sink->hub.framing == MR_FRAMING_UNCHOSEN)
-        sink->hub.framing = port->format.element == MR_UNTYPED ? MR_FRAMING_LINES : MR_FRAMING_RAW;
+        sink->hub.framing =
+            endpoint->format.element == MR_UNTYPED ? MR_FRAMING_LINES : MR_FRAMING_RAW;
     return 0;
 }
 
 static bool may_lose(const struct tcp_sink *sink)
 {
-    return sink->is_lossy || sink->hub.port->full != MR_FULL_BLOCK;
+    return sink->is_lossy || sink->hub.endpoint->full != MR_FULL_BLOCK;
 }
 
 static uint64_t messages_before(const struct tcp_sink *sink, uint64_t offset)
@@ -186,7 +187,7 @@ static uint64_t count_newly_lost(struct tcp_sink *sink, struct span missed)
  * write to it gives EPIPE. */
 static void see_off(struct tcp_sink *sink, struct recipient *recipient, int error)
 {
-    struct mr_port *port = sink->hub.port;
+    struct mr_endpoint *endpoint = sink->hub.endpoint;
     struct mr_address_text name = recipient->peer.name;
     uint64_t first = recipient->first_message;
     bool was_held_back = recipient->acknowledged < recipient->written &&
@@ -194,11 +195,11 @@ static void see_off(struct tcp_sink *sink, struct recipient *recipient, int erro
     bool was_behind = error == ECONNRESET || was_held_back;
     struct span missed = reset(sink, recipient);
     if (was_behind && missed.end > first && !may_lose(sink))
-        mr_port_lose(port, count_newly_lost(sink, missed),
-                     "%s went before it had read everything: %s; add ,lossy to allow that",
-                     name.text, mr_strerror(error));
+        mr_endpoint_lose(endpoint, count_newly_lost(sink, missed),
+                         "%s went before it had read everything: %s; add ,lossy to allow that",
+                         name.text, mr_strerror(error));
     else if (mr_is_worth_noting(++sink->departures))
-        mr_port_note(port, "%s has gone: %s", name.text, mr_strerror(error));
+        mr_endpoint_note(endpoint, "%s has gone: %s", name.text, mr_strerror(error));
 }
 
 static void cut_off(struct tcp_sink *sink, struct recipient *recipient, const char *advice)
@@ -206,8 +207,9 @@ static void cut_off(struct tcp_sink *sink, struct recipient *recipient, const ch
     struct mr_address_text name = recipient->peer.name;
     struct span missed = reset(sink, recipient);
     if (missed.end > missed.first)
-        mr_port_note(sink->hub.port, "cut off %s, which was %" PRIu64 " messages behind; %s",
-                     name.text, missed.end - missed.first, advice);
+        mr_endpoint_note(sink->hub.endpoint,
+                         "cut off %s, which was %" PRIu64 " messages behind; %s", name.text,
+                         missed.end - missed.first, advice);
 }
 
 /* The page that it is on does not count, so one large message puts nobody behind. */
@@ -291,13 +293,13 @@ static void admit(struct tcp_sink *sink)
         recipient->written = recipient->acknowledged = sink->left.offset;
         recipient->first_message = sink->left.messages;
         /* A sink that drops keeps space in the kernel's buffer, to finish its last frame in. */
-        if (sink->hub.port->full != MR_FULL_BLOCK)
+        if (sink->hub.endpoint->full != MR_FULL_BLOCK)
             mr_set_option(recipient->peer.transfer.fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
                           DROPPING_UNSENT_BYTES);
     }
     if ((int64_t)sink->hub.peer_count >= sink->clients_wanted)
         sink->clients_wanted = 0;
-    sink->hub.port->awaits_peers = sink->clients_wanted > 0;
+    sink->hub.endpoint->awaits_peers = sink->clients_wanted > 0;
 }
 
 /* A client that waits to be accepted believes itself connected. */
@@ -308,9 +310,9 @@ static void report_waiting(struct tcp_sink *sink, bool have_messages_left)
     if (!sink->hub.is_short || !have_messages_left || sink->has_reported_waiting || may_lose(sink))
         return;
     sink->has_reported_waiting = true;
-    mr_port_lose(sink->hub.port, 0,
-                 "%" PRIu32 " clients missed messages while they waited to be accepted",
-                 mr_hub_waiting(&sink->hub));
+    mr_endpoint_lose(sink->hub.endpoint, 0,
+                     "%" PRIu32 " clients missed messages while they waited to be accepted",
+                     mr_hub_waiting(&sink->hub));
 }
 
 static void take_stock(struct tcp_sink *sink)
@@ -325,7 +327,7 @@ static void take_stock(struct tcp_sink *sink)
         present += !seems_to_have_closed(recipient);
     }
     sink->pace = sink->is_lossy || !sink->hub.peers ? fastest : slowest;
-    sink->hub.port->peers = present;
+    sink->hub.endpoint->peers = present;
     mr_backlog_trim(&sink->backlog, sink->trail);
 }
 
@@ -355,7 +357,7 @@ static void look(struct tcp_sink *sink)
 static bool is_full(const struct tcp_sink *sink)
 {
     return sink->backlog.end.offset - sink->pace >= sink->window_bytes ||
-           (sink->hub.port->full == MR_FULL_LATEST && !sink->hub.peers);
+           (sink->hub.endpoint->full == MR_FULL_LATEST && !sink->hub.peers);
 }
 
 static int add_frame(struct tcp_sink *sink, struct mr_part part)
@@ -376,42 +378,42 @@ static int add_frame(struct tcp_sink *sink, struct mr_part part)
     return 1;
 }
 
-static int tcp_send(struct mr_port *port, const struct mr_message *message)
+static int tcp_send(struct mr_endpoint *endpoint, const struct mr_message *message)
 {
-    struct tcp_sink *sink = port->self;
+    struct tcp_sink *sink = endpoint->self;
     if (is_full(sink) && mr_clock_ns() >= sink->next_look_ns) {
         look(sink);
         sink->next_look_ns = is_full(sink) ? mr_clock_ns() + REST_NS : 0;
     }
     if (is_full(sink))
         return 0;
-    struct mr_part part = mr_choose_part(&sink->part, port, message);
+    struct mr_part part = mr_choose_part(&sink->part, endpoint, message);
     return part.data ? add_frame(sink, part) : 1;
 }
 
 /* A message is sent once every peer has it or, if the sink is lossy, once one has. */
-static int64_t tcp_flush(struct mr_port *port)
+static int64_t tcp_flush(struct mr_endpoint *endpoint)
 {
-    struct tcp_sink *sink = port->self;
+    struct tcp_sink *sink = endpoint->self;
     look(sink);
-    if (port->has_taken_all && !sink->clients_wanted)
+    if (endpoint->has_taken_all && !sink->clients_wanted)
         visit_all(sink, release_if_served);
     uint64_t sent = sink->is_lossy ? sink->left.messages : messages_before(sink, sink->trail);
     return (int64_t)(sink->backlog.end.messages - sent);
 }
 
-static void tcp_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
+static void tcp_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns)
 {
-    struct tcp_sink *sink = port->self;
+    struct tcp_sink *sink = endpoint->self;
     if (sink->hub.peers && !sink->clients_wanted)
         deadline_ns = mr_min(deadline_ns, mr_clock_ns() + RECHECK_NS);
     mr_hub_wait(&sink->hub, stop_fd, deadline_ns);
     sink->next_look_ns = 0;
 }
 
-static const char *tcp_absence(struct mr_port *port)
+static const char *tcp_absence(struct mr_endpoint *endpoint)
 {
-    struct tcp_sink *sink = port->self;
+    struct tcp_sink *sink = endpoint->self;
     const char *absence = mr_hub_absence(&sink->hub);
     return !absence && sink->clients_wanted ? "too few clients have come yet" : absence;
 }
@@ -422,14 +424,14 @@ static const char *tcp_absence(struct mr_port *port)
  * grace is left unused, so that they cannot make a drain miss it. */
 static void await_stragglers(struct tcp_sink *sink, uint64_t deadline_ns)
 {
-    struct mr_port *port = sink->hub.port;
-    const mr_pipeline *pipeline = port->pipeline;
+    struct mr_endpoint *endpoint = sink->hub.endpoint;
+    const mr_pipeline *pipeline = endpoint->pipeline;
     uint64_t since_ns = mr_clock_ns();
     uint64_t patience_ns = (deadline_ns - mr_min(deadline_ns, since_ns)) / 2;
     visit_all(sink, release_if_served);
     while (sink->hub.peers && pipeline->phase < MR_HALTING &&
            mr_clock_ns() < since_ns + patience_ns) {
-        tcp_wait(port, pipeline->halting.fd, since_ns + patience_ns);
+        tcp_wait(endpoint, pipeline->halting.fd, since_ns + patience_ns);
         look(sink);
         visit_all(sink, release_if_served);
         if (pipeline->asked_phase < MR_DRAINING)
@@ -466,7 +468,7 @@ static bool finish_frame(struct tcp_sink *sink, struct recipient *recipient)
 static uint64_t abandon(struct tcp_sink *sink, struct recipient *recipient)
 {
     stop_writing(sink, recipient);
-    bool is_whole = sink->hub.port->full != MR_FULL_BLOCK && finish_frame(sink, recipient) &&
+    bool is_whole = sink->hub.endpoint->full != MR_FULL_BLOCK && finish_frame(sink, recipient) &&
                     discard_input(sink, recipient) == 0;
     if (is_whole)
         credit(sink, recipient, recipient->written);
@@ -480,9 +482,9 @@ static uint64_t abandon(struct tcp_sink *sink, struct recipient *recipient)
     return had;
 }
 
-static uint64_t tcp_finish(struct mr_port *port, uint64_t deadline_ns, int *rc)
+static uint64_t tcp_finish(struct mr_endpoint *endpoint, uint64_t deadline_ns, int *rc)
 {
-    struct tcp_sink *sink = port->self;
+    struct tcp_sink *sink = endpoint->self;
     uint64_t least = UINT64_MAX;
     await_stragglers(sink, deadline_ns);
     while (sink->hub.peers)

@@ -48,9 +48,9 @@ struct udp_sink {
     struct mmsghdr headers[BATCH];
 };
 
-static void udp_close(struct mr_port *port)
+static void udp_close(struct mr_endpoint *endpoint)
 {
-    struct udp_sink *sink = port->self;
+    struct udp_sink *sink = endpoint->self;
     mr_uring_close(&sink->uring);
     if (sink->fd >= 0)
         close(sink->fd);
@@ -67,9 +67,9 @@ static int ask_for_errors(const struct udp_sink *sink)
     return mr_fail(MR_EIO, "cannot ask for ICMP errors: %s", mr_strerror(errno));
 }
 
-static int udp_open(struct mr_port *port, const struct mr_spec *spec)
+static int udp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    struct udp_sink *sink = port->self = calloc(1, sizeof *sink);
+    struct udp_sink *sink = endpoint->self = calloc(1, sizeof *sink);
     if (!sink)
         return mr_fail(MR_ENOMEM, "no memory");
     sink->fd = -1;
@@ -87,7 +87,7 @@ static int udp_open(struct mr_port *port, const struct mr_spec *spec)
     mr_set_option(sink->fd, SOL_SOCKET, SO_BROADCAST, true);
     if (wants_gso && mr_set_option(sink->fd, SOL_UDP, UDP_SEGMENT, 0))
         sink->max_segment_bytes = MAX_V4_BYTES;
-    port->needs_idle_flush = sink->sends_singly = !sink->is_lossy;
+    endpoint->needs_idle_flush = sink->sends_singly = !sink->is_lossy;
     if (!sink->is_lossy && (rc = ask_for_errors(sink)) < 0)
         return rc;
     return mr_multicast_aim(sink->fd, &sink->address, spec);
@@ -180,33 +180,34 @@ static bool take_error(const struct udp_sink *sink, struct sock_extended_err *ou
 }
 
 /* Returns whether there were any. A datagram that already counts as sent stays so. */
-static bool collect_icmp_errors(struct mr_port *port)
+static bool collect_icmp_errors(struct mr_endpoint *endpoint)
 {
-    struct udp_sink *sink = port->self;
+    struct udp_sink *sink = endpoint->self;
     bool has_found = false;
     for (struct sock_extended_err error; !sink->is_lossy && take_error(sink, &error);) {
         if (error.ee_origin == SO_EE_ORIGIN_LOCAL)
             continue; /* the send itself has failed */
         uint64_t count = sink->unreported > 0;
         sink->unreported -= count;
-        mr_port_lose(port, count, "a datagram did not arrive: %s; add ,lossy to allow that",
-                     mr_strerror((int)error.ee_errno));
+        mr_endpoint_lose(endpoint, count, "a datagram did not arrive: %s; add ,lossy to allow that",
+                         mr_strerror((int)error.ee_errno));
         has_found = sink->sends_singly = true;
     }
     return has_found;
 }
 
 /* A train is tried again as single datagrams, since GSO cannot fragment. A datagram is lost. */
-static void give_up(struct mr_port *port, int error)
+static void give_up(struct mr_endpoint *endpoint, int error)
 {
-    struct udp_sink *sink = port->self;
+    struct udp_sink *sink = endpoint->self;
     uint32_t size = size_of(sink, sink->first);
     if (sink->trains[0].count > 1 && (error == EINVAL || error == EMSGSIZE || error == EIO)) {
         sink->max_segment_bytes = error == EIO ? 0 : size - 1;
         return;
     }
     sink->first++;
-    mr_port_lose(port, 1, "cannot send a datagram of %u bytes: %s", size, mr_strerror(error));
+    mr_endpoint_lose(endpoint, 1, "cannot send a datagram of %u bytes: %s", size,
+                     mr_strerror(error));
 }
 
 /* ---- The operations ---- */
@@ -229,48 +230,49 @@ static int send_trains(struct udp_sink *sink, unsigned most)
 }
 
 /* Returns whether the page is empty. */
-static bool send_page(struct mr_port *port)
+static bool send_page(struct mr_endpoint *endpoint)
 {
-    struct udp_sink *sink = port->self;
+    struct udp_sink *sink = endpoint->self;
     for (bool has_failed = false; sink->first < sink->end;) {
         int sent = send_trains(sink, has_failed || sink->sends_singly ? 1 : BATCH);
         sink->sends_singly &= sent <= 0;
-        bool has_icmp = collect_icmp_errors(port);
+        bool has_icmp = collect_icmp_errors(endpoint);
         if (sent == -EAGAIN)
             return false;
         has_failed = sent < 0;
         if (has_failed && sent != -EINTR && !has_icmp)
-            give_up(port, -sent);
+            give_up(endpoint, -sent);
     }
     sink->first = sink->end = 0;
     return true;
 }
 
-static int64_t udp_flush(struct mr_port *port)
+static int64_t udp_flush(struct mr_endpoint *endpoint)
 {
-    struct udp_sink *sink = port->self;
+    struct udp_sink *sink = endpoint->self;
     if (sink->first == sink->end)
-        collect_icmp_errors(port);
-    send_page(port);
+        collect_icmp_errors(endpoint);
+    send_page(endpoint);
     sink->unreported = 0;
     return sink->end - sink->first;
 }
 
-static int udp_send(struct mr_port *port, const struct mr_message *message)
+static int udp_send(struct mr_endpoint *endpoint, const struct mr_message *message)
 {
-    struct udp_sink *sink = port->self;
-    struct mr_part part = mr_choose_part(&sink->part, port, message);
+    struct udp_sink *sink = endpoint->self;
+    struct mr_part part = mr_choose_part(&sink->part, endpoint, message);
     if (!part.data)
         return 1;
     size_t limit = mr_address_is_v6(&sink->address) ? MAX_V6_BYTES : MAX_V4_BYTES;
     if (part.size > limit) {
-        mr_port_lose(port, 1,
-                     "message %" PRIu64 ": its %zu bytes are over the %zu that a datagram holds",
-                     message->sequence, part.size, limit);
+        mr_endpoint_lose(endpoint, 1,
+                         "message %" PRIu64
+                         ": its %zu bytes are over the %zu that a datagram holds",
+                         message->sequence, part.size, limit);
         return 1;
     }
     bool is_full = sink->end == PAGE_DATAGRAMS || sink->starts[sink->end] + part.size > PAGE_BYTES;
-    if (is_full && !send_page(port))
+    if (is_full && !send_page(endpoint))
         return 0;
     uint32_t start = sink->starts[sink->end];
     memcpy(sink->page + start, part.data, part.size);
@@ -278,17 +280,17 @@ static int udp_send(struct mr_port *port, const struct mr_message *message)
     return 1;
 }
 
-static void udp_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
+static void udp_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns)
 {
-    mr_poll_until(((struct udp_sink *)port->self)->fd, POLLOUT, stop_fd, deadline_ns);
+    mr_poll_until(((struct udp_sink *)endpoint->self)->fd, POLLOUT, stop_fd, deadline_ns);
 }
 
-static uint64_t udp_finish(struct mr_port *port, uint64_t deadline_ns, int *rc)
+static uint64_t udp_finish(struct mr_endpoint *endpoint, uint64_t deadline_ns, int *rc)
 {
-    const struct udp_sink *sink = port->self;
-    if (!sink->is_lossy && !port->losses.times)
+    const struct udp_sink *sink = endpoint->self;
+    if (!sink->is_lossy && !endpoint->losses.times)
         mr_poll_until(sink->fd, POLLERR, -1, mr_min(deadline_ns, sink->sent_ns + ICMP_WAIT_NS));
-    collect_icmp_errors(port);
+    collect_icmp_errors(endpoint);
     *rc = 0;
     return sink->end - sink->first;
 }

@@ -1,5 +1,5 @@
 /* The sinks push:ENDPOINT and pub:ENDPOINT. */
-#include <runtime/message.h>
+#include <runtime/base/message.h>
 #include <transport/zeromq/outbox.h>
 #include <transport/zeromq/peers.h>
 
@@ -41,9 +41,9 @@ struct sender {
     atomic_bool is_stuck;
 };
 
-static void sender_close(struct mr_port *port)
+static void sender_close(struct mr_endpoint *endpoint)
 {
-    struct sender *sender = port->self;
+    struct sender *sender = endpoint->self;
     mr_socket_close(&sender->socket, 0);
     mr_outbox_close(&sender->outbox);
     for (size_t i = sender->kept.first; i < sender->kept.end; i++)
@@ -57,24 +57,24 @@ static void sender_close(struct mr_port *port)
 
 #define PEER_GONE "a peer has gone; messages on their way to it are lost"
 
-static void lose_with_peer(struct mr_port *port, uint64_t count)
+static void lose_with_peer(struct mr_endpoint *endpoint, uint64_t count)
 {
-    if (port->is_lossy)
+    if (endpoint->is_lossy)
         return;
-    if (port->full == MR_FULL_BLOCK)
-        mr_port_lose(port, count, PEER_GONE);
+    if (endpoint->full == MR_FULL_BLOCK)
+        mr_endpoint_lose(endpoint, count, PEER_GONE);
     else
-        mr_port_note(port, PEER_GONE);
+        mr_endpoint_note(endpoint, PEER_GONE);
 }
 
 /* libzmq is about to discard its queue for this peer, which is all that it has if there is no
  * other. What the kernel and the peer had cannot be counted. */
-static void judge_departure(struct mr_port *port, const struct mr_ending *ending)
+static void judge_departure(struct mr_endpoint *endpoint, const struct mr_ending *ending)
 {
-    struct sender *sender = port->self;
+    struct sender *sender = endpoint->self;
     uint64_t pending = mr_outbox_pending(&sender->outbox);
     if (pending || ending->has_unsent || ending->was_reset || sender->is_stuck)
-        lose_with_peer(port, sender->socket.connections ? 0 : pending);
+        lose_with_peer(endpoint, sender->socket.connections ? 0 : pending);
     else if (sender->is_flowing)
         sender->has_left_in_flow = true;
 }
@@ -82,9 +82,9 @@ static void judge_departure(struct mr_port *port, const struct mr_ending *ending
 /* ---- Opening ---- */
 
 /* An XPUB is a PUB that shows its subscriptions and can be told not to drop. */
-static int set_up_pub(struct mr_port *port, const struct mr_spec *spec)
+static int set_up_pub(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    struct sender *sender = port->self;
+    struct sender *sender = endpoint->self;
     const char *topic = mr_spec_value(spec, "topic");
     if (topic)
         sender->topic = (struct mr_part){strdup(topic), strlen(topic)};
@@ -95,42 +95,42 @@ static int set_up_pub(struct mr_port *port, const struct mr_spec *spec)
         rc = mr_socket_set_int(&sender->socket, ZMQ_XPUB_VERBOSER, 1);
     if (rc < 0)
         return rc;
-    return mr_socket_set_int(&sender->socket, ZMQ_XPUB_NODROP, !port->is_lossy);
+    return mr_socket_set_int(&sender->socket, ZMQ_XPUB_NODROP, !endpoint->is_lossy);
 }
 
-static int read_policy(struct mr_port *port, const struct mr_spec *spec)
+static int read_policy(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    struct sender *sender = port->self;
-    int rc = mr_spec_flag(spec, "lossy", &port->is_lossy);
+    struct sender *sender = endpoint->self;
+    int rc = mr_spec_flag(spec, "lossy", &endpoint->is_lossy);
     if (rc < 0)
         return rc;
-    if (port->is_lossy && mr_spec_value(spec, "full"))
+    if (endpoint->is_lossy && mr_spec_value(spec, "full"))
         return mr_fail(MR_EINVAL, "give lossy, which drops for a slow subscriber alone, or full=, "
                                   "which treats all alike, but not both");
-    sender->queue_limit_bytes =
-        mr_socket_queue_bytes(port, port->is_lossy ? LOSSY_QUEUE_BYTES : DEFAULT_QUEUE_BYTES);
+    sender->queue_limit_bytes = mr_socket_queue_bytes(
+        endpoint, endpoint->is_lossy ? LOSSY_QUEUE_BYTES : DEFAULT_QUEUE_BYTES);
     return mr_spec_size(spec, "queue", &sender->queue_limit_bytes);
 }
 
-static int sender_open(struct mr_port *port, const struct mr_spec *spec)
+static int sender_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    struct sender *sender = port->self = mr_allocate_lines(sizeof *sender);
+    struct sender *sender = endpoint->self = mr_allocate_lines(sizeof *sender);
     if (!sender)
         return mr_fail(MR_ENOMEM, "no memory");
     struct mr_socket *socket = &sender->socket;
     socket->on_departure = judge_departure;
     sender->is_pub = strcmp(spec->kind, "pub") == 0;
-    int rc = read_policy(port, spec);
+    int rc = read_policy(endpoint, spec);
     if (rc == 0)
-        rc = mr_socket_open(socket, port, sender->is_pub ? ZMQ_XPUB : ZMQ_PUSH, spec);
+        rc = mr_socket_open(socket, endpoint, sender->is_pub ? ZMQ_XPUB : ZMQ_PUSH, spec);
     if (rc == 0 && sender->is_pub)
-        rc = set_up_pub(port, spec);
+        rc = set_up_pub(endpoint, spec);
     if (rc < 0)
         return rc;
-    port->needs_idle_flush = !socket->is_inproc;
-    port->awaits_peers = sender->subscribers_wanted > 0;
-    sender->keeps =
-        !sender->is_pub && port->full != MR_FULL_BLOCK && !socket->is_bound && !socket->is_inproc;
+    endpoint->needs_idle_flush = !socket->is_inproc;
+    endpoint->awaits_peers = sender->subscribers_wanted > 0;
+    sender->keeps = !sender->is_pub && endpoint->full != MR_FULL_BLOCK && !socket->is_bound &&
+                    !socket->is_inproc;
     return mr_socket_attach(socket);
 }
 
@@ -161,9 +161,9 @@ static int take_subscriptions(struct mr_socket *socket)
 }
 
 /* A departure is judged first, before its queue is discarded. */
-static int look_at_peers(struct mr_port *port)
+static int look_at_peers(struct mr_endpoint *endpoint)
 {
-    struct sender *sender = port->self;
+    struct sender *sender = endpoint->self;
     sender->tries = 0;
     sender->socket.has_news = false;
     mr_peers_update(sender->socket.peers);
@@ -172,7 +172,7 @@ static int look_at_peers(struct mr_port *port)
     if (rc < 0)
         return rc;
     if (sender->socket.subscribers >= sender->subscribers_wanted)
-        port->awaits_peers = false;
+        endpoint->awaits_peers = false;
     return mr_socket_reconnect(&sender->socket);
 }
 
@@ -184,25 +184,26 @@ static bool is_look_due(struct sender *sender)
     return ++sender->tries >= (hwm ? mr_min(hwm / 4, MAX_TRIES_PER_LOOK) : MAX_TRIES_PER_LOOK);
 }
 
-static bool lacks_peers(const struct mr_port *port)
+static bool lacks_peers(const struct mr_endpoint *endpoint)
 {
-    const struct sender *sender = port->self;
-    if (port->awaits_peers)
+    const struct sender *sender = endpoint->self;
+    if (endpoint->awaits_peers)
         return true;
     if (sender->is_pub)
         return !sender->socket.subscribers;
     return !sender->socket.is_inproc && !sender->socket.connections;
 }
 
-static bool has_room(struct mr_port *port, const struct mr_message *message)
+static bool has_room(struct mr_endpoint *endpoint, const struct mr_message *message)
 {
-    struct sender *sender = port->self;
+    struct sender *sender = endpoint->self;
     if (mr_outbox_has_room(&sender->outbox, message->parts, message->part_count,
                            sender->queue_limit_bytes))
         return true;
-    if (port->is_lossy && !sender->has_warned)
-        mr_port_note(port, "queue= has filled before hwm=, so a slow subscriber holds back the "
-                           "rest; lower hwm= or raise queue=");
+    if (endpoint->is_lossy && !sender->has_warned)
+        mr_endpoint_note(endpoint,
+                         "queue= has filled before hwm=, so a slow subscriber holds back the "
+                         "rest; lower hwm= or raise queue=");
     sender->has_warned = true;
     return false;
 }
@@ -252,12 +253,12 @@ static int keep(struct sender *sender, const struct mr_message *message)
 }
 
 /* Returns 1 once none is left. */
-static int send_kept(struct mr_port *port)
+static int send_kept(struct mr_endpoint *endpoint)
 {
-    struct sender *sender = port->self;
+    struct sender *sender = endpoint->self;
     struct kept *kept = &sender->kept;
     for (; kept->first < kept->end; kept->first++) {
-        int rc = lacks_peers(port) ? 0 : send_parts(sender, kept->messages[kept->first]);
+        int rc = lacks_peers(endpoint) ? 0 : send_parts(sender, kept->messages[kept->first]);
         if (rc <= 0)
             return rc;
         free(kept->messages[kept->first]);
@@ -266,28 +267,28 @@ static int send_kept(struct mr_port *port)
     return 1;
 }
 
-static int sender_send(struct mr_port *port, const struct mr_message *message)
+static int sender_send(struct mr_endpoint *endpoint, const struct mr_message *message)
 {
-    struct sender *sender = port->self;
-    if (port->awaits_peers || sender->socket.has_news || is_look_due(sender) ||
-        (sender->socket.is_inproc && lacks_peers(port))) {
-        int rc = look_at_peers(port);
+    struct sender *sender = endpoint->self;
+    if (endpoint->awaits_peers || sender->socket.has_news || is_look_due(sender) ||
+        (sender->socket.is_inproc && lacks_peers(endpoint))) {
+        int rc = look_at_peers(endpoint);
         if (rc < 0)
             return rc;
     }
     if (sender->has_left_in_flow) {
         sender->has_left_in_flow = false;
-        lose_with_peer(port, 0);
+        lose_with_peer(endpoint, 0);
     }
     sender->is_refused = false;
-    if (port->is_lossy && !port->awaits_peers && lacks_peers(port))
+    if (endpoint->is_lossy && !endpoint->awaits_peers && lacks_peers(endpoint))
         return MR_SEND_DROPPED;
-    int rc = lacks_peers(port) ? 0 : send_kept(port);
-    if (rc > 0 && !has_room(port, message))
+    int rc = lacks_peers(endpoint) ? 0 : send_kept(endpoint);
+    if (rc > 0 && !has_room(endpoint, message))
         return 0;
     if (rc > 0)
         rc = send_parts(sender, message);
-    if (rc == 0 && (!sender->sends || !port->peers || sender->kept.end))
+    if (rc == 0 && (!sender->sends || !endpoint->peers || sender->kept.end))
         return keep(sender, message);
     return rc;
 }
@@ -307,32 +308,32 @@ static uint64_t backlog_at_the_end(struct sender *sender, uint64_t pending)
     return backlog;
 }
 
-static int64_t sender_flush(struct mr_port *port)
+static int64_t sender_flush(struct mr_endpoint *endpoint)
 {
-    struct sender *sender = port->self;
-    int rc = look_at_peers(port);
+    struct sender *sender = endpoint->self;
+    int rc = look_at_peers(endpoint);
     if (rc == 0)
-        rc = send_kept(port);
+        rc = send_kept(endpoint);
     if (rc < 0)
         return rc;
     sender->sends_at_flush = sender->sends;
     sender->is_flowing = sender->has_left_in_flow = false;
     uint64_t pending = count_unsent(sender);
-    if (port->pipeline->open_lanes)
+    if (endpoint->pipeline->open_sources)
         return (int64_t)pending;
     return (int64_t)backlog_at_the_end(sender, pending);
 }
 
 /* An XPUB always polls as writable, so only a PUSH can sleep until it has space. */
-static void sender_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
+static void sender_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns)
 {
-    struct sender *sender = port->self;
+    struct sender *sender = endpoint->self;
     short events = 0;
     if (sender->is_pub)
         events = ZMQ_POLLIN;
     else if (sender->is_refused)
         events = ZMQ_POLLOUT;
-    if (events != ZMQ_POLLOUT && (!lacks_peers(port) || mr_outbox_pending(&sender->outbox)))
+    if (events != ZMQ_POLLOUT && (!lacks_peers(endpoint) || mr_outbox_pending(&sender->outbox)))
         deadline_ns = mr_min(deadline_ns, mr_clock_ns() + RECHECK_NS);
     mr_peers_update(sender->socket.peers);
     mr_socket_wait(&sender->socket, events, &stop_fd, 1, deadline_ns);
@@ -340,14 +341,14 @@ static void sender_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
     sender->socket.has_news = true;
 }
 
-static const char *sender_absence(struct mr_port *port)
+static const char *sender_absence(struct mr_endpoint *endpoint)
 {
-    struct sender *sender = port->self;
+    struct sender *sender = endpoint->self;
     const struct mr_socket *socket = &sender->socket;
     const char *absence = socket->subscribers ? NULL : mr_peers_absence(socket->peers);
     if (absence)
         return absence;
-    if (sender->subscribers_wanted && port->awaits_peers)
+    if (sender->subscribers_wanted && endpoint->awaits_peers)
         return "too few subscribers have come yet";
     if (sender->is_pub && !socket->subscribers)
         return "no peer has subscribed";
@@ -356,13 +357,13 @@ static const char *sender_absence(struct mr_port *port)
 
 /* By now libzmq has taken every message off its queue. Closing any earlier can lose its last,
  * partly written batch, whatever the linger. */
-static uint64_t sender_finish(struct mr_port *port, uint64_t deadline_ns, int *rc)
+static uint64_t sender_finish(struct mr_endpoint *endpoint, uint64_t deadline_ns, int *rc)
 {
-    struct sender *sender = port->self;
+    struct sender *sender = endpoint->self;
     uint64_t unsent = count_unsent(sender);
     uint64_t linger_ms = (deadline_ns - mr_min(deadline_ns, mr_clock_ns())) / MR_MS;
     mr_socket_close(&sender->socket, deadline_ns);
-    if (linger_ms && mr_clock_ns() + MR_MS >= deadline_ns && !port->is_lossy)
+    if (linger_ms && mr_clock_ns() + MR_MS >= deadline_ns && !endpoint->is_lossy)
         *rc = mr_fail(MR_EDEADLINE,
                       "its peer had not taken the last few kilobytes after %" PRIu64
                       " ms; the messages in them count as sent",

@@ -1,6 +1,6 @@
 #include "input.h"
 
-#include <runtime/claim.h>
+#include <runtime/queue/claim.h>
 
 #include <inttypes.h>
 #include <poll.h>
@@ -51,10 +51,10 @@ static int begin_decoding(struct mr_input *input, enum mr_codec codec)
 }
 
 /* Takes note of bytes that the channel has read, or of the end if there are none. */
-static int receive(struct mr_port *port, size_t size)
+static int receive(struct mr_endpoint *endpoint, size_t size)
 {
-    struct mr_input *input = port->self;
-    port->read_bytes = input->channel.offset;
+    struct mr_input *input = endpoint->self;
+    endpoint->read_bytes = input->channel.offset;
     input->has_ended = size == 0;
     if (input->packed) {
         mr_decoder_feed(&input->decoder, input->packed, size);
@@ -70,10 +70,10 @@ static int receive(struct mr_port *port, size_t size)
 }
 
 /* Raw samples can begin as gzip does, and then come to grief at once. */
-static int blame_codec(const struct mr_port *port, int rc)
+static int blame_codec(const struct mr_endpoint *endpoint, int rc)
 {
-    const struct mr_input *input = port->self;
-    for (const char *const *option = port->kind->options; *option && !input->count; option++)
+    const struct mr_input *input = endpoint->self;
+    for (const char *const *option = endpoint->kind->options; *option && !input->count; option++)
         if (strcmp(*option, "verbatim") == 0)
             return mr_fail(rc, "%s; if it is not %s, add the option verbatim", mr_last_error(),
                            mr_codec_name(input->decoder.codec));
@@ -81,15 +81,15 @@ static int blame_codec(const struct mr_port *port, int rc)
 }
 
 /* Returns 1 if the compressed bytes at hand gave any more. */
-static int decompress(struct mr_port *port)
+static int decompress(struct mr_endpoint *endpoint)
 {
-    struct mr_input *input = port->self;
+    struct mr_input *input = endpoint->self;
     if (!input->packed)
         return 0;
     int64_t got = mr_decoder_read(&input->decoder, input->buffer + input->filled,
                                   input->capacity - input->filled);
     if (got <= 0)
-        return got == MR_EINVAL ? blame_codec(port, (int)got) : (int)got;
+        return got == MR_EINVAL ? blame_codec(endpoint, (int)got) : (int)got;
     input->filled += (size_t)got;
     input->has_untaken = true;
     return 1;
@@ -97,26 +97,26 @@ static int decompress(struct mr_port *port)
 
 /* ---- Before the start ---- */
 
-static int read_more_now(struct mr_port *port, size_t wanted)
+static int read_more_now(struct mr_endpoint *endpoint, size_t wanted)
 {
-    struct mr_input *input = port->self;
+    struct mr_input *input = endpoint->self;
     int rc = is_tight(input) ? resize(input) : 0;
     if (rc == 0)
-        rc = decompress(port);
+        rc = decompress(endpoint);
     if (rc != 0)
         return rc;
     size_t size;
     uint8_t *place = read_place(input, &size);
     size = mr_min(size, mr_max(wanted, AHEAD_BYTES));
-    int64_t got = mr_channel_read_now(&input->channel, port, place, size);
-    return got < 0 ? (int)got : receive(port, (size_t)got);
+    int64_t got = mr_channel_read_now(&input->channel, endpoint, place, size);
+    return got < 0 ? (int)got : receive(endpoint, (size_t)got);
 }
 
-int mr_input_read_ahead(struct mr_port *port, size_t size)
+int mr_input_read_ahead(struct mr_endpoint *endpoint, size_t size)
 {
-    struct mr_input *input = port->self;
+    struct mr_input *input = endpoint->self;
     while (!input->has_ended && (input->filled < size || input->may_be_compressed)) {
-        int rc = read_more_now(port, size - mr_min(size, input->filled));
+        int rc = read_more_now(endpoint, size - mr_min(size, input->filled));
         if (rc < 0)
             return rc;
     }
@@ -125,23 +125,23 @@ int mr_input_read_ahead(struct mr_port *port, size_t size)
 
 /* The files of /proc have no size, and some lose what is read from them. Damage to compressed data
  * is left for the run to find, which first delivers what is whole. */
-int mr_input_check(struct mr_port *port)
+int mr_input_check(struct mr_endpoint *endpoint)
 {
-    struct mr_input *input = port->self;
+    struct mr_input *input = endpoint->self;
     if (!input->channel.is_regular || !input->format->check || input->is_verbatim)
         return 0;
-    int rc = input->channel.total_bytes ? mr_input_read_ahead(port, CHECK_BYTES) : 0;
+    int rc = input->channel.total_bytes ? mr_input_read_ahead(endpoint, CHECK_BYTES) : 0;
     if (rc < 0)
         return rc == MR_EINVAL ? 0 : rc;
-    return input->format->check(port, input->buffer, mr_min(input->filled, CHECK_BYTES));
+    return input->format->check(endpoint, input->buffer, mr_min(input->filled, CHECK_BYTES));
 }
 
-int64_t mr_input_seek(struct mr_port *port, uint64_t size)
+int64_t mr_input_seek(struct mr_endpoint *endpoint, uint64_t size)
 {
-    struct mr_input *input = port->self;
+    struct mr_input *input = endpoint->self;
     if (size == 0 || size > input->channel.total_bytes)
         return 0;
-    int rc = mr_input_read_ahead(port, 0);
+    int rc = mr_input_read_ahead(endpoint, 0);
     if (rc < 0)
         return rc;
     if (input->packed || size <= input->filled)
@@ -153,10 +153,10 @@ int64_t mr_input_seek(struct mr_port *port, uint64_t size)
     return (int64_t)size;
 }
 
-int mr_input_open(struct mr_port *port, const struct mr_spec *spec,
+int mr_input_open(struct mr_endpoint *endpoint, const struct mr_spec *spec,
                   const struct mr_input_format *format, size_t self_bytes)
 {
-    struct mr_input *input = port->self = calloc(1, self_bytes);
+    struct mr_input *input = endpoint->self = calloc(1, self_bytes);
     if (!input)
         return mr_fail(MR_ENOMEM, "no memory");
     input->format = format;
@@ -165,23 +165,24 @@ int mr_input_open(struct mr_port *port, const struct mr_spec *spec,
         rc = mr_codec_of_path(spec->argument, spec->kind, false);
     if (rc < 0)
         return rc;
-    rc = mr_channel_open(&input->channel, port, spec->argument);
+    rc = mr_channel_open(&input->channel, endpoint, spec->argument);
     if (rc < 0)
         return rc;
     input->may_be_compressed = !input->is_verbatim;
-    port->is_replayable = input->channel.is_regular;
-    port->is_live = input->channel.is_live;
-    port->total_bytes = input->channel.total_bytes;
+    endpoint->is_replayable = input->channel.is_regular;
+    endpoint->is_live = input->channel.is_live;
+    endpoint->total_bytes = input->channel.total_bytes;
     rc = resize(input);
-    return rc < 0 ? rc : mr_input_check(port);
+    return rc < 0 ? rc : mr_input_check(endpoint);
 }
 
-void mr_input_close(struct mr_port *port)
+void mr_input_close(struct mr_endpoint *endpoint)
 {
-    struct mr_input *input = port->self;
+    struct mr_input *input = endpoint->self;
     if (input->late_count)
-        mr_port_note(port, "%" PRIu64 " messages that had been read were refused after the stop",
-                     input->late_count);
+        mr_endpoint_note(endpoint,
+                         "%" PRIu64 " messages that had been read were refused after the stop",
+                         input->late_count);
     mr_channel_close(&input->channel);
     mr_decoder_close(&input->decoder);
     free(input->packed);
@@ -192,50 +193,50 @@ void mr_input_close(struct mr_port *port)
 /* ---- Handing bytes to the format ---- */
 
 /* An abort can leave hundreds of batches in the buffer, which get one note between them. */
-void mr_input_deliver(struct mr_port *port)
+void mr_input_deliver(struct mr_endpoint *endpoint)
 {
-    struct mr_input *input = port->self;
-    if (mr_claim_check_open(port->writer) == 0) {
-        mr_source_deliver(port, input->batch, input->batch_count);
+    struct mr_input *input = endpoint->self;
+    if (mr_claim_check_open(endpoint->writer) == 0) {
+        mr_source_deliver(endpoint, input->batch, input->batch_count);
     } else {
-        port->writer->refused += input->batch_count;
+        endpoint->writer->refused += input->batch_count;
         input->late_count += input->batch_count;
     }
     input->batch_count = 0;
 }
 
-void mr_input_refuse(struct mr_port *port, uint64_t size)
+void mr_input_refuse(struct mr_endpoint *endpoint, uint64_t size)
 {
-    struct mr_input *input = port->self;
-    mr_source_refuse(port,
+    struct mr_input *input = endpoint->self;
+    mr_source_refuse(endpoint,
                      "%s %" PRIu64 ": its %" PRIu64 " bytes are over the limit of %" PRIu64
                      "; raise the max-message option",
                      input->format->unit, ++input->count, size,
-                     port->pipeline->settings.max_message_bytes);
+                     endpoint->pipeline->settings.max_message_bytes);
 }
 
 /* Ends a call of the format. Delivery may replace its error, whose offsets are not those of a
  * compressed file. */
-static int conclude(struct mr_port *port, int64_t rc)
+static int conclude(struct mr_endpoint *endpoint, int64_t rc)
 {
-    const struct mr_input *input = port->self;
+    const struct mr_input *input = endpoint->self;
     char reason[MR_ERROR_BYTES];
     if (rc < 0)
         snprintf(reason, sizeof reason, "%s", mr_last_error());
-    mr_input_deliver(port);
+    mr_input_deliver(endpoint);
     if (rc >= 0)
         return 0;
     return mr_fail((int)rc, "%s%s", input->packed ? "once decompressed, " : "", reason);
 }
 
 /* The buffer grows for a long message, and shrinks once they are short again. */
-static int take(struct mr_port *port)
+static int take(struct mr_endpoint *endpoint)
 {
-    struct mr_input *input = port->self;
+    struct mr_input *input = endpoint->self;
     uint64_t first = input->count;
     input->has_untaken = false;
-    int64_t taken = input->format->take(port, input->buffer, input->filled);
-    int rc = conclude(port, taken);
+    int64_t taken = input->format->take(endpoint, input->buffer, input->filled);
+    int rc = conclude(endpoint, taken);
     if (rc < 0)
         return rc;
     size_t used = (size_t)taken;
@@ -248,49 +249,49 @@ static int take(struct mr_port *port)
 }
 
 /* Returns 1 if there was anything to take without reading. */
-static int take_what_is_held(struct mr_port *port)
+static int take_what_is_held(struct mr_endpoint *endpoint)
 {
-    const struct mr_input *input = port->self;
-    int rc = input->has_untaken ? 1 : decompress(port);
+    const struct mr_input *input = endpoint->self;
+    int rc = input->has_untaken ? 1 : decompress(endpoint);
     if (rc <= 0)
         return rc;
-    rc = take(port);
+    rc = take(endpoint);
     return rc < 0 ? rc : 1;
 }
 
 /* ---- The end, and a stop ---- */
 
-static int take_the_rest(struct mr_port *port)
+static int take_the_rest(struct mr_endpoint *endpoint)
 {
-    struct mr_input *input = port->self;
+    struct mr_input *input = endpoint->self;
     int rc = mr_decoder_end(&input->decoder);
     if (rc < 0)
-        return input->is_cut ? rc : blame_codec(port, rc);
-    return conclude(port, input->format->end(port, input->buffer, input->filled));
+        return input->is_cut ? rc : blame_codec(endpoint, rc);
+    return conclude(endpoint, input->format->end(endpoint, input->buffer, input->filled));
 }
 
 /* A pipe's writer may have been stopped by the same signal, anywhere in a message. Only the end of
  * a compressed member shows that it was not. */
-static void end_at_stop(struct mr_port *port)
+static void end_at_stop(struct mr_endpoint *endpoint)
 {
-    struct mr_input *input = port->self;
+    struct mr_input *input = endpoint->self;
     bool is_whole = input->packed && input->has_ended && !input->decoder.is_in_member;
     input->is_cut = !is_whole;
     bool has_had_nothing = input->channel.offset == 0 && !input->has_ended;
-    if (has_had_nothing || take_the_rest(port) == 0)
+    if (has_had_nothing || take_the_rest(endpoint) == 0)
         return;
     if (input->filled)
-        mr_source_refuse(port, "%s %" PRIu64 ": only %zu bytes of it came before the stop",
+        mr_source_refuse(endpoint, "%s %" PRIu64 ": only %zu bytes of it came before the stop",
                          input->format->unit, input->count + 1, input->filled);
     else
-        mr_port_lose(port, 0, "at the stop, %s", mr_last_error());
+        mr_endpoint_lose(endpoint, 0, "at the stop, %s", mr_last_error());
 }
 
 /* Returns the bytes of a regular file that lie beyond what has been read, or MR_ELOST once it has
  * reported that the file shrank. */
-static int64_t measure_the_rest(struct mr_port *port)
+static int64_t measure_the_rest(struct mr_endpoint *endpoint)
 {
-    const struct mr_input *input = port->self;
+    const struct mr_input *input = endpoint->self;
     const struct mr_channel *channel = &input->channel;
     struct stat file;
     int rc = mr_channel_stat(channel, &file);
@@ -302,105 +303,105 @@ static int64_t measure_the_rest(struct mr_port *port)
     uint64_t known = mr_max(at, channel->start + channel->total_bytes);
     if (size >= known)
         return (int64_t)(size - at);
-    mr_port_lose(port, input->filled > 0,
-                 "the file shrank from %" PRIu64 " to %" PRIu64
-                 " bytes while it was read, at %s %" PRIu64,
-                 known, size, input->format->unit, input->count + 1);
+    mr_endpoint_lose(endpoint, input->filled > 0,
+                     "the file shrank from %" PRIu64 " to %" PRIu64
+                     " bytes while it was read, at %s %" PRIu64,
+                     known, size, input->format->unit, input->count + 1);
     return MR_ELOST;
 }
 
-static int end(struct mr_port *port)
+static int end(struct mr_endpoint *endpoint)
 {
-    const struct mr_input *input = port->self;
-    if (!input->channel.is_regular && port->pipeline->asked_phase >= MR_DRAINING) {
-        end_at_stop(port);
+    const struct mr_input *input = endpoint->self;
+    if (!input->channel.is_regular && endpoint->pipeline->asked_phase >= MR_DRAINING) {
+        end_at_stop(endpoint);
         return MR_ECLOSED;
     }
-    int64_t rc = input->channel.is_regular ? measure_the_rest(port) : 0;
+    int64_t rc = input->channel.is_regular ? measure_the_rest(endpoint) : 0;
     if (rc >= 0)
-        rc = take_the_rest(port);
+        rc = take_the_rest(endpoint);
     return rc < 0 && rc != MR_ELOST ? (int)rc : MR_ECLOSED;
 }
 
-static void report_stop(struct mr_port *port)
+static void report_stop(struct mr_endpoint *endpoint)
 {
-    const struct mr_input *input = port->self;
-    mr_port_lose(port, 0, "stopped before the end of its input, at %s %" PRIu64,
-                 input->format->unit, input->count + 1);
+    const struct mr_input *input = endpoint->self;
+    mr_endpoint_lose(endpoint, 0, "stopped before the end of its input, at %s %" PRIu64,
+                     input->format->unit, input->count + 1);
 }
 
 /* The stop may have come when nothing was left to do but to see the end. */
-static int interrupt_file(struct mr_port *port, size_t late_bytes)
+static int interrupt_file(struct mr_endpoint *endpoint, size_t late_bytes)
 {
-    const struct mr_input *input = port->self;
-    int64_t left = measure_the_rest(port);
+    const struct mr_input *input = endpoint->self;
+    int64_t left = measure_the_rest(endpoint);
     if (left < 0)
         return left == MR_ELOST ? 0 : (int)left;
     if (left || late_bytes || !mr_decoder_is_idle(&input->decoder) || input->late_count) {
-        report_stop(port);
+        report_stop(endpoint);
         return 0;
     }
-    int rc = input->filled ? take(port) : 0;
-    return rc < 0 ? rc : take_the_rest(port);
+    int rc = input->filled ? take(endpoint) : 0;
+    return rc < 0 ? rc : take_the_rest(endpoint);
 }
 
 /* What has left a pipe cannot be read again, so it is delivered or counted. */
-static int interrupt_pipe(struct mr_port *port, size_t late_bytes, bool was_quiet)
+static int interrupt_pipe(struct mr_endpoint *endpoint, size_t late_bytes, bool was_quiet)
 {
-    const struct mr_input *input = port->self;
-    int rc = late_bytes ? receive(port, late_bytes) : 0;
-    while (rc >= 0 && (rc = take_what_is_held(port)) > 0)
+    const struct mr_input *input = endpoint->self;
+    int rc = late_bytes ? receive(endpoint, late_bytes) : 0;
+    while (rc >= 0 && (rc = take_what_is_held(endpoint)) > 0)
         continue;
     if (rc == 0 && input->may_be_compressed)
-        rc = take(port);
+        rc = take(endpoint);
     if (rc < 0)
         return rc;
     /* An abort does not wait to see whether the pipe is quiet. */
-    if (port->pipeline->asked_phase >= MR_HALTING && !late_bytes)
+    if (endpoint->pipeline->asked_phase >= MR_HALTING && !late_bytes)
         was_quiet |= !mr_poll_until(input->channel.fd, POLLIN, -1, 0);
     if (was_quiet || input->has_ended)
-        end_at_stop(port);
+        end_at_stop(endpoint);
     else
-        report_stop(port);
+        report_stop(endpoint);
     return 0;
 }
 
-void mr_input_interrupt(struct mr_port *port, bool was_quiet)
+void mr_input_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
 {
-    struct mr_input *input = port->self;
+    struct mr_input *input = endpoint->self;
     size_t late_bytes = mr_channel_cancel(&input->channel);
-    int rc = input->channel.is_regular ? interrupt_file(port, late_bytes)
-                                       : interrupt_pipe(port, late_bytes, was_quiet);
+    int rc = input->channel.is_regular ? interrupt_file(endpoint, late_bytes)
+                                       : interrupt_pipe(endpoint, late_bytes, was_quiet);
     if (rc < 0)
-        mr_port_fail(port, rc);
+        mr_endpoint_fail(endpoint, rc);
 }
 
 /* ---- Reading ---- */
 
-int mr_input_read(struct mr_port *port)
+int mr_input_read(struct mr_endpoint *endpoint)
 {
-    struct mr_input *input = port->self;
-    int rc = take_what_is_held(port);
+    struct mr_input *input = endpoint->self;
+    int rc = take_what_is_held(endpoint);
     if (rc != 0)
         return rc;
     if (input->has_ended)
-        return end(port);
+        return end(endpoint);
     size_t size;
     uint8_t *place = read_place(input, &size);
     int64_t got = mr_channel_transfer(&input->channel, place, size);
     if (got < 0)
         return got == MR_EAGAIN ? 0 : (int)got;
-    rc = receive(port, (size_t)got);
+    rc = receive(endpoint, (size_t)got);
     if (rc == 0)
-        rc = take_what_is_held(port);
+        rc = take_what_is_held(endpoint);
     if (rc < 0)
         return rc;
-    return input->has_ended ? end(port) : 1;
+    return input->has_ended ? end(endpoint) : 1;
 }
 
-void mr_input_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
+void mr_input_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns)
 {
-    mr_channel_wait(&((struct mr_input *)port->self)->channel, stop_fd, deadline_ns);
+    mr_channel_wait(&((struct mr_input *)endpoint->self)->channel, stop_fd, deadline_ns);
 }
 
 const struct mr_source_ops mr_input_ops = {mr_input_read, mr_input_interrupt};

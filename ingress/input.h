@@ -13,12 +13,12 @@ struct mr_input_format {
     const char *unit; /* what a message is called */
     /* Fails if a file that begins so is of the wrong kind. It is given a few dozen bytes, or all
      * that the file has, before the start. Pipes are not checked then. May be NULL. */
-    int (*check)(struct mr_port *port, const uint8_t *bytes, size_t size);
+    int (*check)(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size);
     /* Adds the whole messages, and returns the bytes that it has no more use for. The rest come
      * again, with more behind them. */
-    int64_t (*take)(struct mr_port *port, const uint8_t *bytes, size_t size);
+    int64_t (*take)(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size);
     /* Adds what is left at the end, or fails. */
-    int (*end)(struct mr_port *port, const uint8_t *bytes, size_t size);
+    int (*end)(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size);
 };
 
 struct mr_input {
@@ -39,43 +39,43 @@ struct mr_input {
 };
 
 /* Makes port->self, of `self_bytes` that are zero past the input. It heeds the option verbatim. */
-int mr_input_open(struct mr_port *port, const struct mr_spec *spec,
+int mr_input_open(struct mr_endpoint *endpoint, const struct mr_spec *spec,
                   const struct mr_input_format *format, size_t self_bytes);
-void mr_input_close(struct mr_port *port);
-void mr_input_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns);
+void mr_input_close(struct mr_endpoint *endpoint);
+void mr_input_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns);
 
 /* ---- Before the start ---- */
 
 /* Reads until the buffer holds `size` bytes or the input has ended. It waits for a pipe. */
-int mr_input_read_ahead(struct mr_port *port, size_t size);
+int mr_input_read_ahead(struct mr_endpoint *endpoint, size_t size);
 
 /* Calls the format's check(), as mr_input_open() does. */
-int mr_input_check(struct mr_port *port);
+int mr_input_check(struct mr_endpoint *endpoint);
 
 /* Passes over as many of the first `size` bytes as it can without reading them, and returns that
  * count. */
-int64_t mr_input_seek(struct mr_port *port, uint64_t size);
+int64_t mr_input_seek(struct mr_endpoint *endpoint, uint64_t size);
 
 /* ---- The run ---- */
 
-int mr_input_read(struct mr_port *port);
-void mr_input_interrupt(struct mr_port *port, bool was_quiet);
+int mr_input_read(struct mr_endpoint *endpoint);
+void mr_input_interrupt(struct mr_endpoint *endpoint, bool was_quiet);
 
 extern const struct mr_source_ops mr_input_ops;
 
 /* Delivers the batch, which also happens after each take() and end(). */
-void mr_input_deliver(struct mr_port *port);
+void mr_input_deliver(struct mr_endpoint *endpoint);
 
-static inline void mr_input_add(struct mr_port *port, struct mr_message message)
+static inline void mr_input_add(struct mr_endpoint *endpoint, struct mr_message message)
 {
-    struct mr_input *input = port->self;
+    struct mr_input *input = endpoint->self;
     input->count++;
     input->batch[input->batch_count++] = message;
     if (input->batch_count == MR_INPUT_BATCH)
-        mr_input_deliver(port);
+        mr_input_deliver(endpoint);
 }
 
 /* Counts and names the next message, which is over the max-message option. */
-void mr_input_refuse(struct mr_port *port, uint64_t size);
+void mr_input_refuse(struct mr_endpoint *endpoint, uint64_t size);
 
 #endif

@@ -22,10 +22,10 @@ struct line_reader {
     size_t converted_capacity, converted_size;
 };
 
-static int lines_check(struct mr_port *port, const uint8_t *bytes, size_t size)
+static int lines_check(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
     const char *description = mr_magic_describe(bytes, size, MR_HOLDS_ANYTHING);
-    if (!description || ((struct mr_input *)port->self)->is_verbatim)
+    if (!description || ((struct mr_input *)endpoint->self)->is_verbatim)
         return 0;
     return mr_fail(MR_EINVAL,
                    "it looks like %s; to cut it into lines as it is, add the option "
@@ -77,19 +77,19 @@ static bool convert(struct line_reader *reader, struct mr_message *line)
     return true;
 }
 
-static void add_line(struct mr_port *port, const uint8_t *bytes, size_t size)
+static void add_line(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
-    struct line_reader *reader = port->self;
+    struct line_reader *reader = endpoint->self;
     struct mr_message line = {.data = bytes, .size = size};
     if (reader->skipped_bytes)
-        mr_input_refuse(port, reader->skipped_bytes + size);
+        mr_input_refuse(endpoint, reader->skipped_bytes + size);
     else if (reader->converter && !convert(reader, &line))
-        mr_source_refuse(port, "line %" PRIu64 ": it is not valid %s", ++reader->input.count,
+        mr_source_refuse(endpoint, "line %" PRIu64 ": it is not valid %s", ++reader->input.count,
                          reader->encoding->name);
-    else if (line.size > port->pipeline->settings.max_message_bytes)
-        mr_input_refuse(port, line.size);
+    else if (line.size > endpoint->pipeline->settings.max_message_bytes)
+        mr_input_refuse(endpoint, line.size);
     else
-        mr_input_add(port, line);
+        mr_input_add(endpoint, line);
     reader->skipped_bytes = 0;
 }
 
@@ -101,11 +101,11 @@ static const uint8_t *find_newline(const struct line_reader *reader, const uint8
     return memchr(from, '\n', (size_t)(end - from));
 }
 
-static int64_t lines_take(struct mr_port *port, const uint8_t *bytes, size_t size)
+static int64_t lines_take(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
-    struct line_reader *reader = port->self;
+    struct line_reader *reader = endpoint->self;
     bool is_start = reader->input.count == 0 && reader->skipped_bytes == 0;
-    int rc = is_start ? lines_check(port, bytes, size) : 0;
+    int rc = is_start ? lines_check(endpoint, bytes, size) : 0;
     if (rc < 0)
         return rc;
     int mark_bytes = reader->encoding ? 0 : choose_encoding(reader, bytes, size, false);
@@ -118,11 +118,12 @@ static int64_t lines_take(struct mr_port *port, const uint8_t *bytes, size_t siz
     const uint8_t *line = bytes + mark_bytes, *from = line + reader->searched_bytes;
     const uint8_t *end = bytes + size - size % unit_bytes;
     for (const uint8_t *newline; (newline = find_newline(reader, from, end));) {
-        add_line(port, line, (size_t)(newline - line));
+        add_line(endpoint, line, (size_t)(newline - line));
         line = from = newline + unit_bytes;
     }
     size_t rest = (size_t)(end - line);
-    if (reader->skipped_bytes || rest / unit_bytes > port->pipeline->settings.max_message_bytes) {
+    if (reader->skipped_bytes ||
+        rest / unit_bytes > endpoint->pipeline->settings.max_message_bytes) {
         reader->skipped_bytes += rest;
         rest = 0;
     }
@@ -132,9 +133,9 @@ static int64_t lines_take(struct mr_port *port, const uint8_t *bytes, size_t siz
 
 /* Text with no newline at all, and CRs within it, has the line ends of the classic Mac OS. That is
  * known only at its end, when it is the one message of the batch. */
-static void split_at_returns(struct mr_port *port)
+static void split_at_returns(struct mr_endpoint *endpoint)
 {
-    struct mr_input *input = port->self;
+    struct mr_input *input = endpoint->self;
     if (input->is_verbatim || input->count != 1 || input->batch_count != 1)
         return;
     const char *line = input->batch->data, *end = line + input->batch->size;
@@ -144,14 +145,14 @@ static void split_at_returns(struct mr_port *port)
     while (line < end) {
         const char *stop = memchr(line, '\r', (size_t)(end - line));
         stop = stop ? stop : end;
-        mr_input_add(port, (struct mr_message){.data = line, .size = (size_t)(stop - line)});
+        mr_input_add(endpoint, (struct mr_message){.data = line, .size = (size_t)(stop - line)});
         line = stop + (stop < end);
     }
 }
 
-static int lines_end(struct mr_port *port, const uint8_t *bytes, size_t size)
+static int lines_end(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
-    struct line_reader *reader = port->self;
+    struct line_reader *reader = endpoint->self;
     int mark_bytes = reader->encoding ? 0 : choose_encoding(reader, bytes, size, true);
     if (mark_bytes < 0)
         return mark_bytes;
@@ -163,33 +164,33 @@ static int lines_end(struct mr_port *port, const uint8_t *bytes, size_t size)
     int rc = make_conversion_space(reader, size);
     if (rc < 0)
         return rc;
-    add_line(port, bytes + mark_bytes, size);
-    split_at_returns(port);
+    add_line(endpoint, bytes + mark_bytes, size);
+    split_at_returns(endpoint);
     return 0;
 }
 
 static const struct mr_input_format lines_format = {"line", lines_check, lines_take, lines_end};
 
-static int lines_open(struct mr_port *port, const struct mr_spec *spec)
+static int lines_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    return mr_input_open(port, spec, &lines_format, sizeof(struct line_reader));
+    return mr_input_open(endpoint, spec, &lines_format, sizeof(struct line_reader));
 }
 
-static int lines_start(struct mr_port *port)
+static int lines_start(struct mr_endpoint *endpoint)
 {
-    if (!mr_port_feeds_samples(port) || ((struct mr_input *)port->self)->is_verbatim)
+    if (!mr_endpoint_feeds_samples(endpoint) || ((struct mr_input *)endpoint->self)->is_verbatim)
         return 0;
     return mr_fail(MR_EINVAL, "the first stage takes samples, and lines would lose each byte 0x0A "
                               "of them; use raw:");
 }
 
-static void lines_close(struct mr_port *port)
+static void lines_close(struct mr_endpoint *endpoint)
 {
-    struct line_reader *reader = port->self;
+    struct line_reader *reader = endpoint->self;
     if (reader->converter)
         iconv_close(reader->converter);
     free(reader->converted);
-    mr_input_close(port);
+    mr_input_close(endpoint);
 }
 
 const struct mr_kind mr_lines_source = {
@@ -204,24 +205,24 @@ const struct mr_kind mr_lines_source = {
 
 /* ---- "-" ---- */
 
-static int standard_open(struct mr_port *port, const struct mr_spec *spec)
+static int standard_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     static const struct mr_input_format undecided = {"line"};
     size_t self_bytes = mr_max(sizeof(struct line_reader), sizeof(struct mr_sample_reader));
-    return mr_input_open(port, spec, &undecided, self_bytes);
+    return mr_input_open(endpoint, spec, &undecided, self_bytes);
 }
 
 /* It becomes one of the two before its thread passes the gate. */
-static int standard_start(struct mr_port *port)
+static int standard_start(struct mr_endpoint *endpoint)
 {
-    if (mr_port_feeds_samples(port)) {
-        memcpy(port->spec, "raw:-", sizeof "raw:-");
-        memcpy(port->name, "raw:-", sizeof "raw:-");
-        return mr_raw_take_over(port);
+    if (mr_endpoint_feeds_samples(endpoint)) {
+        memcpy(endpoint->spec, "raw:-", sizeof "raw:-");
+        memcpy(endpoint->name, "raw:-", sizeof "raw:-");
+        return mr_raw_take_over(endpoint);
     }
-    port->kind = &mr_lines_source;
-    ((struct mr_input *)port->self)->format = &lines_format;
-    return mr_input_check(port);
+    endpoint->kind = &mr_lines_source;
+    ((struct mr_input *)endpoint->self)->format = &lines_format;
+    return mr_input_check(endpoint);
 }
 
 const struct mr_kind mr_standard_source = {

@@ -1,6 +1,6 @@
 /* The source live:INTERFACE, which captures packets through libpcap. */
-#include <runtime/port.h>
-#include <runtime/writer.h>
+#include <runtime/endpoint/endpoint.h>
+#include <runtime/queue/writer.h>
 #include <transport/file/capture.h>
 #include <transport/file/link.h>
 
@@ -35,12 +35,12 @@ struct sniffer {
     uint8_t bytes[BATCH_BYTES]; /* libpcap lends a packet only for the length of a call */
 };
 
-static void sniffer_close(struct mr_port *port)
+static void sniffer_close(struct mr_endpoint *endpoint)
 {
-    struct sniffer *sniffer = port->self;
+    struct sniffer *sniffer = endpoint->self;
     if (sniffer->handle)
         pcap_close(sniffer->handle);
-    mr_port_clear_problem(port); /* an interface that is down has no packets to lose */
+    mr_endpoint_clear_problem(endpoint); /* an interface that is down has no packets to lose */
     free(sniffer);
 }
 
@@ -85,7 +85,7 @@ static int fail_on_name(void)
     return mr_fail(MR_EINVAL, "there is no such interface; the choices are %s", names.text);
 }
 
-static int activate(struct mr_port *port, pcap_t *handle)
+static int activate(struct mr_endpoint *endpoint, pcap_t *handle)
 {
     int status = pcap_activate(handle);
     const char *detail = *pcap_geterr(handle) ? pcap_geterr(handle) : pcap_statustostr(status);
@@ -99,7 +99,7 @@ static int activate(struct mr_port *port, pcap_t *handle)
     if (status < 0)
         return mr_fail(MR_EINVAL, "cannot capture: %s", detail);
     if (status > 0)
-        mr_port_note(port, "%s", detail);
+        mr_endpoint_note(endpoint, "%s", detail);
     return 0;
 }
 
@@ -128,41 +128,41 @@ static int skip_loopback_twins(const struct sniffer *sniffer)
     return 0;
 }
 
-static int sniffer_open(struct mr_port *port, const struct mr_spec *spec)
+static int sniffer_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     char error[PCAP_ERRBUF_SIZE];
-    struct sniffer *sniffer = port->self = calloc(1, sizeof *sniffer);
+    struct sniffer *sniffer = endpoint->self = calloc(1, sizeof *sniffer);
     if (!sniffer)
         return mr_fail(MR_ENOMEM, "no memory");
     int rc = create(sniffer, spec);
     pcap_t *handle = sniffer->handle;
-    if (rc < 0 || (rc = activate(port, handle)) < 0)
+    if (rc < 0 || (rc = activate(endpoint, handle)) < 0)
         return rc;
     if (pcap_setnonblock(handle, 1, error) < 0)
         return mr_fail(MR_EINVAL, "cannot capture without blocking: %s", error);
-    port->format.has_packets = true;
+    endpoint->format.has_packets = true;
     sniffer->link_type = mr_link_from_dlt(pcap_datalink(handle));
     sniffer->tick_ns = pcap_get_tstamp_precision(handle) == PCAP_TSTAMP_PRECISION_NANO ? 1 : MR_US;
-    port->is_live = port->is_live_capture = true;
-    port->format = (struct mr_format){
+    endpoint->is_live = endpoint->is_live_capture = true;
+    endpoint->format = (struct mr_format){
         .has_packets = true, .has_link_type = true, .link_type = sniffer->link_type};
     return skip_loopback_twins(sniffer);
 }
 
-static void deliver(struct mr_port *port)
+static void deliver(struct mr_endpoint *endpoint)
 {
-    struct sniffer *sniffer = port->self;
-    mr_source_deliver(port, sniffer->packets, sniffer->count);
+    struct sniffer *sniffer = endpoint->self;
+    mr_source_deliver(endpoint, sniffer->packets, sniffer->count);
     sniffer->count = sniffer->filled = 0;
 }
 
 static void add_packet(u_char *argument, const struct pcap_pkthdr *header, const u_char *data)
 {
-    struct mr_port *port = (struct mr_port *)argument;
-    struct sniffer *sniffer = port->self;
+    struct mr_endpoint *endpoint = (struct mr_endpoint *)argument;
+    struct sniffer *sniffer = endpoint->self;
     size_t size = mr_min(header->caplen, MR_CAPTURE_SNAP_BYTES);
     if (sniffer->count == BATCH || sniffer->filled + size > sizeof sniffer->bytes)
-        deliver(port);
+        deliver(endpoint);
     sniffer->packets[sniffer->count++] = (struct mr_message){
         .data = memcpy(sniffer->bytes + sniffer->filled, data, size),
         .size = size,
@@ -173,17 +173,18 @@ static void add_packet(u_char *argument, const struct pcap_pkthdr *header, const
     sniffer->filled += size;
 }
 
-static void count_drops(struct mr_port *port)
+static void count_drops(struct mr_endpoint *endpoint)
 {
-    struct sniffer *sniffer = port->self;
+    struct sniffer *sniffer = endpoint->self;
     struct pcap_stat counts;
     if (pcap_stats(sniffer->handle, &counts) < 0)
         return;
-    if (counts.ps_drop && !port->missed)
-        mr_port_note(port, "the kernel is dropping packets; raise buffer=, lower snaplen= or add "
-                           "batch");
+    if (counts.ps_drop && !endpoint->missed)
+        mr_endpoint_note(endpoint,
+                         "the kernel is dropping packets; raise buffer=, lower snaplen= or add "
+                         "batch");
     unsigned drops = counts.ps_drop + counts.ps_ifdrop;
-    port->missed += drops - sniffer->drops;
+    endpoint->missed += drops - sniffer->drops;
     sniffer->drops = drops;
 }
 
@@ -197,17 +198,17 @@ static void seal(struct sniffer *sniffer)
     sniffer->is_sealed = true;
 }
 
-static int sniffer_read(struct mr_port *port)
+static int sniffer_read(struct mr_endpoint *endpoint)
 {
-    struct sniffer *sniffer = port->self;
-    if (port->pipeline->asked_phase >= MR_DRAINING)
+    struct sniffer *sniffer = endpoint->self;
+    if (endpoint->pipeline->asked_phase >= MR_DRAINING)
         seal(sniffer);
-    int count = pcap_dispatch(sniffer->handle, BATCH, add_packet, (u_char *)port);
-    deliver(port);
+    int count = pcap_dispatch(sniffer->handle, BATCH, add_packet, (u_char *)endpoint);
+    deliver(endpoint);
     uint64_t now = mr_clock_ns();
     sniffer->owes_look |= count > 0;
     if (count < 0 || now >= sniffer->next_look_ns) {
-        count_drops(port);
+        count_drops(endpoint);
         sniffer->next_look_ns = now + LOOK_NS;
         sniffer->owes_look = false;
     }
@@ -216,15 +217,15 @@ static int sniffer_read(struct mr_port *port)
 }
 
 /* While an interface is down, only asking tells whether it has gone. */
-static void sniffer_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
+static void sniffer_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns)
 {
-    const struct sniffer *sniffer = port->self;
+    const struct sniffer *sniffer = endpoint->self;
     pcap_t *handle = sniffer->handle;
     bool is_down = pcap_get_required_select_timeout(handle);
     if (is_down)
-        mr_port_set_problem(port, "the interface is down");
+        mr_endpoint_set_problem(endpoint, "the interface is down");
     else
-        mr_port_clear_problem(port);
+        mr_endpoint_clear_problem(endpoint);
     if (is_down || sniffer->owes_look)
         deadline_ns = mr_min(deadline_ns, mr_clock_ns() + LOOK_NS);
     mr_poll_until(pcap_get_selectable_fd(handle), POLLIN, stop_fd, deadline_ns);
@@ -238,19 +239,19 @@ static void count_packet(u_char *argument, const struct pcap_pkthdr *header, con
 }
 
 /* What the kernel has already captured can still be counted, though no longer accepted. */
-static void sniffer_interrupt(struct mr_port *port, bool was_quiet)
+static void sniffer_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
 {
-    struct sniffer *sniffer = port->self;
+    struct sniffer *sniffer = endpoint->self;
     seal(sniffer);
-    count_drops(port);
+    count_drops(endpoint);
     uint64_t count = 0, deadline_ns = mr_clock_ns() + COUNTING_NS;
     while (!was_quiet && mr_clock_ns() < deadline_ns &&
            pcap_dispatch(sniffer->handle, BATCH, count_packet, (u_char *)&count) > 0)
         continue;
-    port->writer->refused += count;
+    endpoint->writer->refused += count;
     if (count)
-        mr_port_note(port, "%" PRIu64 " packets were captured but not accepted before the stop",
-                     count);
+        mr_endpoint_note(
+            endpoint, "%" PRIu64 " packets were captured but not accepted before the stop", count);
 }
 
 const struct mr_kind mr_live_source = {

@@ -10,29 +10,29 @@
 #define MAX_COLUMN_MAJOR_BYTES (1U << 30)
 
 /* Returns its size. */
-static int read_header(struct mr_port *port, struct mr_npy *array)
+static int read_header(struct mr_endpoint *endpoint, struct mr_npy *array)
 {
-    const struct mr_input *input = port->self;
-    int rc = mr_input_read_ahead(port, MR_NPY_PREFIX_BYTES);
+    const struct mr_input *input = endpoint->self;
+    int rc = mr_input_read_ahead(endpoint, MR_NPY_PREFIX_BYTES);
     if (rc < 0)
         return rc;
     int size = mr_npy_header_size(input->buffer, input->filled);
     if (size < 0)
         return size;
-    rc = mr_input_read_ahead(port, (size_t)size);
+    rc = mr_input_read_ahead(endpoint, (size_t)size);
     return rc < 0 ? rc : mr_npy_parse(input->buffer, input->filled, array);
 }
 
 /* Every row is spread over the whole file, as numpy.save leaves a transposed array. */
-static int reorder(struct mr_port *port, const struct mr_npy *array, size_t header_size)
+static int reorder(struct mr_endpoint *endpoint, const struct mr_npy *array, size_t header_size)
 {
-    const struct mr_input *input = port->self;
+    const struct mr_input *input = endpoint->self;
     if (array->data_bytes > MAX_COLUMN_MAJOR_BYTES)
         return mr_fail(MR_EINVAL,
                        "it is in Fortran order, which can be read up to 1 GiB, and has %" PRIu64
                        " bytes; save numpy.ascontiguousarray() of it",
                        array->data_bytes);
-    int rc = mr_input_read_ahead(port, header_size + array->data_bytes);
+    int rc = mr_input_read_ahead(endpoint, header_size + array->data_bytes);
     if (rc < 0)
         return rc;
     if (input->filled < header_size + array->data_bytes)
@@ -46,35 +46,35 @@ static int reorder(struct mr_port *port, const struct mr_npy *array, size_t head
     return 0;
 }
 
-static int take_rows(struct mr_port *port, const struct mr_npy *array, size_t header_size)
+static int take_rows(struct mr_endpoint *endpoint, const struct mr_npy *array, size_t header_size)
 {
     static const struct mr_input_format rows = {"row", NULL, mr_samples_take, mr_samples_end};
-    ((struct mr_input *)port->self)->format = &rows;
+    ((struct mr_input *)endpoint->self)->format = &rows;
     uint64_t elements = 1;
     for (uint32_t i = 1; i < array->dimensions; i++)
         if (__builtin_mul_overflow(elements, array->shape[i], &elements) || elements > UINT32_MAX)
             return mr_fail(MR_EINVAL, "its rows are too long for any message");
     if (elements == 0 && array->shape[0])
         return mr_fail(MR_EINVAL, "its rows hold nothing");
-    port->format.row_elements = (uint32_t)elements;
-    return array->is_column_major && array->data_bytes ? reorder(port, array, header_size) : 0;
+    endpoint->format.row_elements = (uint32_t)elements;
+    return array->is_column_major && array->data_bytes ? reorder(endpoint, array, header_size) : 0;
 }
 
-static int npy_open(struct mr_port *port, const struct mr_spec *spec)
+static int npy_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    int rc = mr_input_open(port, spec, &mr_samples_format, sizeof(struct mr_sample_reader));
+    int rc = mr_input_open(endpoint, spec, &mr_samples_format, sizeof(struct mr_sample_reader));
     if (rc < 0)
         return rc;
     struct mr_npy array;
-    int header_size = read_header(port, &array);
+    int header_size = read_header(endpoint, &array);
     if (header_size < 0)
         return header_size;
-    port->format.element = array.element;
-    ((struct mr_sample_reader *)port->self)->is_swapped = array.is_swapped;
-    rc = array.dimensions > 1 ? take_rows(port, &array, (size_t)header_size) : 0;
+    endpoint->format.element = array.element;
+    ((struct mr_sample_reader *)endpoint->self)->is_swapped = array.is_swapped;
+    rc = array.dimensions > 1 ? take_rows(endpoint, &array, (size_t)header_size) : 0;
     if (rc == 0)
-        rc = mr_samples_add_span(port, (uint64_t)header_size, array.data_bytes);
-    return rc < 0 ? rc : mr_samples_begin(port, spec);
+        rc = mr_samples_add_span(endpoint, (uint64_t)header_size, array.data_bytes);
+    return rc < 0 ? rc : mr_samples_begin(endpoint, spec);
 }
 
 const struct mr_kind mr_npy_source = {

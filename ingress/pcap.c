@@ -11,59 +11,59 @@ struct capture_reader {
 
 /* pcapng has its first link type in a later block, so all that has been read ahead is looked at.
  * Damage past the first header is left for the run to find. */
-static int capture_check(struct mr_port *port, const uint8_t *bytes, size_t size)
+static int capture_check(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
     struct mr_capture_parser parser = {0};
     struct mr_message packet;
     if (size < MR_MAGIC_BYTES)
         return mr_capture_end(&parser, bytes, size);
-    size = ((struct mr_input *)port->self)->filled;
+    size = ((struct mr_input *)endpoint->self)->filled;
     int64_t used = 1;
     while (used > 0 && !parser.interface_count)
         used = mr_capture_parse(&parser, bytes + parser.offset, size - parser.offset, &packet);
-    port->format.has_link_type = parser.interface_count > 0;
-    if (port->format.has_link_type)
-        port->format.link_type = parser.interfaces->link_type;
+    endpoint->format.has_link_type = parser.interface_count > 0;
+    if (endpoint->format.has_link_type)
+        endpoint->format.link_type = parser.interfaces->link_type;
     mr_capture_parser_free(&parser);
     return used < 0 && parser.offset == 0 ? (int)used : 0;
 }
 
-static int64_t capture_take(struct mr_port *port, const uint8_t *bytes, size_t size)
+static int64_t capture_take(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
-    struct capture_reader *reader = port->self;
+    struct capture_reader *reader = endpoint->self;
     for (size_t at = 0;;) {
         struct mr_message packet;
         int64_t used = mr_capture_parse(&reader->parser, bytes + at, size - at, &packet);
         if (used <= 0)
             return used < 0 ? used : (int64_t)at;
         at += (size_t)used;
-        if (!port->packet_tag && reader->parser.interface_count)
-            port->packet_tag =
+        if (!endpoint->packet_tag && reader->parser.interface_count)
+            endpoint->packet_tag =
                 mr_capture_tag(0, reader->parser.interfaces->link_type, 0, reader->parser.order);
-        if (packet.data && packet.size > port->pipeline->settings.max_message_bytes)
-            mr_input_refuse(port, packet.size);
+        if (packet.data && packet.size > endpoint->pipeline->settings.max_message_bytes)
+            mr_input_refuse(endpoint, packet.size);
         else if (packet.data)
-            mr_input_add(port, packet);
+            mr_input_add(endpoint, packet);
     }
 }
 
-static int capture_end(struct mr_port *port, const uint8_t *bytes, size_t size)
+static int capture_end(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
-    return mr_capture_end(&((struct capture_reader *)port->self)->parser, bytes, size);
+    return mr_capture_end(&((struct capture_reader *)endpoint->self)->parser, bytes, size);
 }
 
-static int capture_open(struct mr_port *port, const struct mr_spec *spec)
+static int capture_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     static const struct mr_input_format format = {"packet", capture_check, capture_take,
                                                   capture_end};
-    port->format.has_packets = true;
-    return mr_input_open(port, spec, &format, sizeof(struct capture_reader));
+    endpoint->format.has_packets = true;
+    return mr_input_open(endpoint, spec, &format, sizeof(struct capture_reader));
 }
 
-static void capture_close(struct mr_port *port)
+static void capture_close(struct mr_endpoint *endpoint)
 {
-    mr_capture_parser_free(&((struct capture_reader *)port->self)->parser);
-    mr_input_close(port);
+    mr_capture_parser_free(&((struct capture_reader *)endpoint->self)->parser);
+    mr_input_close(endpoint);
 }
 
 const struct mr_kind mr_pcap_source = {

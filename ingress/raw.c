@@ -10,20 +10,20 @@
 extern const struct mr_kind mr_raw_source;
 
 /* A capture or a recording may be copied in blocks, but it is no stream of samples. */
-static int raw_check(struct mr_port *port, const uint8_t *bytes, size_t size)
+static int raw_check(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
     unsigned contents = MR_HOLDS_SAMPLES | MR_HOLDS_A_FILE;
-    if (port->format.element || mr_port_feeds_samples(port))
+    if (endpoint->format.element || mr_endpoint_feeds_samples(endpoint))
         contents |= MR_HOLDS_MESSAGES;
     const char *description = mr_magic_describe(bytes, size, contents);
     return description ? mr_fail(MR_EINVAL, "it looks like %s; " WAY_THROUGH, description) : 0;
 }
 
-static int64_t raw_take(struct mr_port *port, const uint8_t *bytes, size_t size)
+static int64_t raw_take(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
-    const struct mr_input *input = port->self;
-    int rc = input->count == 0 ? raw_check(port, bytes, size) : 0;
-    return rc < 0 ? rc : mr_samples_take(port, bytes, size);
+    const struct mr_input *input = endpoint->self;
+    int rc = input->count == 0 ? raw_check(endpoint, bytes, size) : 0;
+    return rc < 0 ? rc : mr_samples_take(endpoint, bytes, size);
 }
 
 static const struct mr_input_format checked = {"block", raw_check, raw_take, mr_samples_end};
@@ -37,18 +37,18 @@ static bool is_sigmf(const char *path)
            mr_has_suffix(name, ".sigmf");
 }
 
-static int read_element(struct mr_port *port, const struct mr_spec *spec)
+static int read_element(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     const char *name = mr_spec_value(spec, "format");
     if (!name)
         return 0;
-    port->format.element = mr_element_parse(name);
+    endpoint->format.element = mr_element_parse(name);
     int rc = mr_parse_choice("format", name, MR_ELEMENT_NAMES);
     return rc < 0 ? rc : 0;
 }
 
 /* A user who passes over a header knows that it is there. */
-static int raw_open(struct mr_port *port, const struct mr_spec *spec)
+static int raw_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     uint64_t offset = 0;
     bool is_verbatim = false;
@@ -56,46 +56,47 @@ static int raw_open(struct mr_port *port, const struct mr_spec *spec)
     if (rc == 0)
         rc = mr_spec_flag(spec, "verbatim", &is_verbatim);
     if (rc == 0)
-        rc = read_element(port, spec);
+        rc = read_element(endpoint, spec);
     if (rc < 0)
         return rc;
     if (!is_verbatim && is_sigmf(spec->argument))
         return mr_fail(MR_EINVAL,
                        "it is part of a SigMF recording, which sigmf: reads; " WAY_THROUGH);
     const struct mr_input_format *format = is_verbatim || offset ? &mr_samples_format : &checked;
-    rc = mr_input_open(port, spec, format, sizeof(struct mr_sample_reader));
+    rc = mr_input_open(endpoint, spec, format, sizeof(struct mr_sample_reader));
     if (rc < 0)
         return rc;
-    const struct mr_input *input = port->self;
+    const struct mr_input *input = endpoint->self;
     if (offset && input->channel.total_bytes)
-        rc = mr_input_read_ahead(port, 0);
+        rc = mr_input_read_ahead(endpoint, 0);
     if (rc < 0)
         return rc;
     if (input->channel.total_bytes && !input->packed && offset > input->channel.total_bytes)
         return mr_fail(MR_EINVAL, "offset: %" PRIu64 " is past the end of its %" PRIu64 " bytes",
                        offset, input->channel.total_bytes);
-    rc = mr_samples_add_span(port, offset, MR_TO_THE_END);
-    return rc < 0 ? rc : mr_samples_begin(port, spec);
+    rc = mr_samples_add_span(endpoint, offset, MR_TO_THE_END);
+    return rc < 0 ? rc : mr_samples_begin(endpoint, spec);
 }
 
-static int raw_start(struct mr_port *port)
+static int raw_start(struct mr_endpoint *endpoint)
 {
-    if (mr_port_feeds_headers(port) && !((struct mr_sample_reader *)port->self)->has_size_option)
+    if (mr_endpoint_feeds_headers(endpoint) &&
+        !((struct mr_sample_reader *)endpoint->self)->has_size_option)
         return mr_fail(MR_EINVAL,
                        "the first stage skips a header in each message, so give their "
                        "size, as in %s,size=1KiB",
-                       port->name);
-    return mr_input_check(port);
+                       endpoint->name);
+    return mr_input_check(endpoint);
 }
 
-int mr_raw_take_over(struct mr_port *port)
+int mr_raw_take_over(struct mr_endpoint *endpoint)
 {
-    port->kind = &mr_raw_source;
-    ((struct mr_input *)port->self)->format = &checked;
-    int rc = mr_samples_add_span(port, 0, MR_TO_THE_END);
+    endpoint->kind = &mr_raw_source;
+    ((struct mr_input *)endpoint->self)->format = &checked;
+    int rc = mr_samples_add_span(endpoint, 0, MR_TO_THE_END);
     if (rc == 0)
-        rc = mr_samples_begin(port, &(struct mr_spec){0});
-    return rc < 0 ? rc : raw_start(port);
+        rc = mr_samples_begin(endpoint, &(struct mr_spec){0});
+    return rc < 0 ? rc : raw_start(endpoint);
 }
 
 const struct mr_kind mr_raw_source = {

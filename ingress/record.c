@@ -12,9 +12,9 @@ struct record_reader {
     struct mr_part parts[2 * MR_MAX_PARTS]; /* those of the batch, and space for any message */
 };
 
-static int record_check(struct mr_port *port, const uint8_t *bytes, size_t size)
+static int record_check(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
-    (void)port;
+    (void)endpoint;
     struct mr_record_parser parser = {0};
     struct mr_message message;
     int64_t rc = mr_record_parse(&parser, bytes, size, NULL, &message);
@@ -23,9 +23,9 @@ static int record_check(struct mr_port *port, const uint8_t *bytes, size_t size)
     return rc < 0 ? (int)rc : 0;
 }
 
-static int64_t record_take(struct mr_port *port, const uint8_t *bytes, size_t size)
+static int64_t record_take(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
-    struct record_reader *reader = port->self;
+    struct record_reader *reader = endpoint->self;
     for (size_t at = 0, part_count = 0;;) {
         struct mr_message message;
         int64_t used = mr_record_parse(&reader->parser, bytes + at, size - at,
@@ -34,36 +34,36 @@ static int64_t record_take(struct mr_port *port, const uint8_t *bytes, size_t si
             return used < 0 ? used : (int64_t)at;
         at += (size_t)used;
         if (reader->parser.lost_an_end)
-            mr_port_lose(port, 0,
-                         "a recording is cut short at offset %" PRIu64 ", where another begins",
-                         reader->parser.offset - (uint64_t)used);
-        if (message.tag & MR_PACKET && !port->packet_tag)
-            port->packet_tag = message.tag;
+            mr_endpoint_lose(endpoint, 0,
+                             "a recording is cut short at offset %" PRIu64 ", where another begins",
+                             reader->parser.offset - (uint64_t)used);
+        if (message.tag & MR_PACKET && !endpoint->packet_tag)
+            endpoint->packet_tag = message.tag;
         if (message.part_count)
-            mr_input_add(port, message);
+            mr_input_add(endpoint, message);
         else if (message.size)
-            mr_input_refuse(port, message.size);
+            mr_input_refuse(endpoint, message.size);
         part_count += message.part_count;
         if (part_count > MR_MAX_PARTS) {
-            mr_input_deliver(port);
+            mr_input_deliver(endpoint);
             part_count = 0;
         }
     }
 }
 
-static int record_end(struct mr_port *port, const uint8_t *bytes, size_t size)
+static int record_end(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
-    return mr_record_end(&((struct record_reader *)port->self)->parser, bytes, size);
+    return mr_record_end(&((struct record_reader *)endpoint->self)->parser, bytes, size);
 }
 
-static int record_open(struct mr_port *port, const struct mr_spec *spec)
+static int record_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     static const struct mr_input_format format = {"message", record_check, record_take, record_end};
-    port->format.has_packets = true;
-    int rc = mr_input_open(port, spec, &format, sizeof(struct record_reader));
+    endpoint->format.has_packets = true;
+    int rc = mr_input_open(endpoint, spec, &format, sizeof(struct record_reader));
     if (rc == 0)
-        ((struct record_reader *)port->self)->parser.limit_bytes =
-            port->pipeline->settings.max_message_bytes;
+        ((struct record_reader *)endpoint->self)->parser.limit_bytes =
+            endpoint->pipeline->settings.max_message_bytes;
     return rc;
 }
 

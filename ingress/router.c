@@ -1,7 +1,7 @@
 /* The server router:ENDPOINT. Every request gets one reply, and a client's come in its order. */
 #include "askers.h"
 
-#include <runtime/writer.h>
+#include <runtime/queue/writer.h>
 #include <transport/zeromq/peers.h>
 
 #include <errno.h>
@@ -34,9 +34,9 @@ struct router {
     size_t next;                                 /* the first of them that is not yet settled */
 };
 
-static void router_close(struct mr_port *port)
+static void router_close(struct mr_endpoint *endpoint)
 {
-    struct router *router = port->self;
+    struct router *router = endpoint->self;
     mr_socket_close(&router->socket, 0);
     mr_inbox_free(&router->inbox);
     mr_askers_free(&router->askers);
@@ -44,43 +44,44 @@ static void router_close(struct mr_port *port)
 }
 
 /* What goes with a client that leaves is its own affair, as is its bad request. */
-static void note_departure(struct mr_port *port, const struct mr_ending *ending)
+static void note_departure(struct mr_endpoint *endpoint, const struct mr_ending *ending)
 {
-    struct router *router = port->self;
+    struct router *router = endpoint->self;
     if (ending->was_cut && mr_is_worth_noting(++router->cuts))
-        mr_port_note(port, "cut off a client that sent a frame far past --max-message, or broke "
-                           "the protocol");
+        mr_endpoint_note(endpoint,
+                         "cut off a client that sent a frame far past --max-message, or broke "
+                         "the protocol");
 }
 
-static int read_options(struct mr_port *port, const struct mr_spec *spec)
+static int read_options(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    struct router *router = port->self;
+    struct router *router = endpoint->self;
     router->queue_limit_bytes = DEFAULT_QUEUE_BYTES;
     router->envelope_parts = UP_TO_DELIMITER;
     int rc = mr_spec_size(spec, "queue", &router->queue_limit_bytes);
     if (rc == 0)
         rc = mr_spec_flag(spec, "status", &router->has_status);
     if (rc == 0)
-        rc = mr_spec_flag(spec, "lossy", &port->is_lossy);
+        rc = mr_spec_flag(spec, "lossy", &endpoint->is_lossy);
     if (rc < 0)
         return rc;
     return mr_spec_integer(spec, "envelope", 0, MR_MAX_ENVELOPE_PARTS, &router->envelope_parts);
 }
 
-static int router_open(struct mr_port *port, const struct mr_spec *spec)
+static int router_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    struct router *router = port->self = calloc(1, sizeof *router);
+    struct router *router = endpoint->self = calloc(1, sizeof *router);
     if (!router)
         return mr_fail(MR_ENOMEM, "no memory");
     struct mr_socket *socket = &router->socket;
-    port->is_live = true;
+    endpoint->is_live = true;
     socket->on_departure = note_departure;
     router->inbox.is_for_router = true;
-    router->inbox.limit_bytes = mr_socket_queue_bytes(port, MR_INBOX_BYTES);
-    router->askers.tally.count = &port->sent;
-    int rc = read_options(port, spec);
+    router->inbox.limit_bytes = mr_socket_queue_bytes(endpoint, MR_INBOX_BYTES);
+    router->askers.tally.count = &endpoint->sent;
+    int rc = read_options(endpoint, spec);
     if (rc == 0)
-        rc = mr_socket_open(socket, port, ZMQ_ROUTER, spec);
+        rc = mr_socket_open(socket, endpoint, ZMQ_ROUTER, spec);
     if (rc == 0)
         rc = mr_socket_set_int(socket, ZMQ_ROUTER_MANDATORY, 1);
     /* A burst of replies passes any count before even a quick client can read, so bytes rule. */
@@ -95,40 +96,42 @@ static int router_open(struct mr_port *port, const struct mr_spec *spec)
 
 /* ---- Replies ---- */
 
-static int drop_reply(struct mr_port *port, const char *reason)
+static int drop_reply(struct mr_endpoint *endpoint, const char *reason)
 {
-    uint64_t count = ++port->shed;
+    uint64_t count = ++endpoint->shed;
     if (mr_is_worth_noting(count))
-        mr_port_note(port, "dropped a reply: its client %s (%" PRIu64 " so far)", reason, count);
+        mr_endpoint_note(endpoint, "dropped a reply: its client %s (%" PRIu64 " so far)", reason,
+                         count);
     return 0;
 }
 
 /* A ROUTER cannot stop reading one client alone, and to wait for it would hold up the others. */
-static int lose_reply(struct mr_port *port)
+static int lose_reply(struct mr_endpoint *endpoint)
 {
-    if (port->is_lossy)
-        return drop_reply(port, "is not reading");
-    mr_port_lose(port, 1, "dropped a reply: its client is not reading, and has filled queue=");
+    if (endpoint->is_lossy)
+        return drop_reply(endpoint, "is not reading");
+    mr_endpoint_lose(endpoint, 1,
+                     "dropped a reply: its client is not reading, and has filled queue=");
     return 0;
 }
 
 /* A routing id that a client chose may be another's by now. It cannot change hands while its
  * connection is open and a reply is owed, and it takes libzmq more than one call to free it. */
-static int reply(struct mr_port *port, const struct mr_asker *asker, const struct mr_part *parts,
-                 size_t count)
+static int reply(struct mr_endpoint *endpoint, const struct mr_asker *asker,
+                 const struct mr_part *parts, size_t count)
 {
-    struct router *router = port->self;
+    struct router *router = endpoint->self;
     struct mr_socket *socket = &router->socket;
     struct mr_outbox *outbox = &asker->client->outbox;
     const char *word = asker->outcome + (router->has_status ? strlen(MARK) : 0);
     const struct mr_part status = {word, strlen(word)};
     if (!mr_peers_is_open(socket->peers, asker->sender))
-        return drop_reply(port, "has gone");
+        return drop_reply(endpoint, "has gone");
     if (!mr_outbox_has_room(outbox, parts, count, router->queue_limit_bytes))
-        return lose_reply(port);
+        return lose_reply(endpoint);
     int rc = mr_outbox_send(outbox, socket, asker->envelope, asker->envelope_parts, false);
     if (rc == 0)
-        return zmq_errno() == EAGAIN ? lose_reply(port) : drop_reply(port, "has gone");
+        return zmq_errno() == EAGAIN ? lose_reply(endpoint) : drop_reply(endpoint, "has gone");
     if (rc > 0 && (router->has_status || !count))
         rc = mr_outbox_send(outbox, socket, &status, 1, !count);
     rc = rc <= 0 ? rc : mr_outbox_send(outbox, socket, parts, count, true);
@@ -136,16 +139,16 @@ static int reply(struct mr_port *port, const struct mr_asker *asker, const struc
     return rc < 0 ? rc : 0;
 }
 
-static int router_answer(struct mr_port *port, enum mr_status verdict, const struct mr_part *parts,
-                         size_t count)
+static int router_answer(struct mr_endpoint *endpoint, enum mr_status verdict,
+                         const struct mr_part *parts, size_t count)
 {
-    struct mr_askers *askers = &((struct router *)port->self)->askers;
+    struct mr_askers *askers = &((struct router *)endpoint->self)->askers;
     struct mr_asker asker = mr_askers_pop(askers);
     asker.outcome = outcomes[verdict];
-    int rc = reply(port, &asker, parts, count);
+    int rc = reply(endpoint, &asker, parts, count);
     while (rc == 0 && mr_askers_have_outcome(askers)) {
         asker = mr_askers_pop(askers);
-        rc = reply(port, &asker, NULL, 0);
+        rc = reply(endpoint, &asker, NULL, 0);
     }
     return rc;
 }
@@ -167,12 +170,12 @@ static uint32_t measure_envelope(const struct router *router, const struct mr_me
     return 1;
 }
 
-static int receive(struct mr_port *port)
+static int receive(struct mr_endpoint *endpoint)
 {
-    struct router *router = port->self;
+    struct router *router = endpoint->self;
     int rc = mr_inbox_fill(&router->inbox, &router->socket);
     router->next = 0;
-    port->owed += router->inbox.count;
+    endpoint->owed += router->inbox.count;
     for (size_t i = 0; i < router->inbox.count; i++) {
         const struct mr_message *request = &router->inbox.messages[i];
         uint32_t skipped = measure_envelope(router, request);
@@ -189,9 +192,9 @@ static size_t unsettled(const struct router *router)
 
 /* Moves past the next request. `outcome` is NULL if it was accepted. Any other is sent at once,
  * unless it would overtake a reply to the same client. */
-static int settle(struct mr_port *port, const char *outcome)
+static int settle(struct mr_endpoint *endpoint, const char *outcome)
 {
-    struct router *router = port->self;
+    struct router *router = endpoint->self;
     const struct mr_message *request = &router->inbox.messages[router->next];
     uint32_t envelope_parts = request->part_count - router->bodies[router->next].part_count;
     struct mr_asker asker = {NULL, outcome, request->parts, envelope_parts,
@@ -199,109 +202,109 @@ static int settle(struct mr_port *port, const char *outcome)
     int rc = mr_askers_find(&router->askers, request->parts[0], &asker.client);
     if (rc < 0)
         return rc;
-    return outcome && !asker.client->waiting ? reply(port, &asker, NULL, 0)
+    return outcome && !asker.client->waiting ? reply(endpoint, &asker, NULL, 0)
                                              : mr_askers_push(&router->askers, &asker);
 }
 
-static int refuse(struct mr_port *port, const char *reason)
+static int refuse(struct mr_endpoint *endpoint, const char *reason)
 {
-    mr_source_refuse(port, "a request: %s", reason);
-    return settle(port, REFUSED);
+    mr_source_refuse(endpoint, "a request: %s", reason);
+    return settle(endpoint, REFUSED);
 }
 
 /* Settles at least one request, or returns MR_EAGAIN. */
-static int write_some(struct mr_port *port)
+static int write_some(struct mr_endpoint *endpoint)
 {
-    struct router *router = port->self;
+    struct router *router = endpoint->self;
     const struct mr_message *bodies = &router->bodies[router->next];
     size_t count = 0;
     while (count < unsettled(router) && bodies[count].part_count)
         count++;
     if (count == 0)
-        return refuse(port, "it has no part after those of envelope=");
-    int written = mr_writer_write(port->writer, bodies, count, 0), rc = 0;
+        return refuse(endpoint, "it has no part after those of envelope=");
+    int written = mr_writer_write(endpoint->writer, bodies, count, 0), rc = 0;
     if (written == MR_EAGAIN)
         return written;
-    port->writer->refused -= written == MR_ETOOBIG; /* recounted */
+    endpoint->writer->refused -= written == MR_ETOOBIG; /* recounted */
     if (written < 0)
-        return refuse(port, mr_last_error());
+        return refuse(endpoint, mr_last_error());
     for (int i = 0; rc == 0 && i < written; i++)
-        rc = settle(port, NULL);
+        rc = settle(endpoint, NULL);
     return rc;
 }
 
-static int drop_all_but(struct mr_port *port, size_t kept)
+static int drop_all_but(struct mr_endpoint *endpoint, size_t kept)
 {
     int rc = 0;
-    while (rc == 0 && unsettled(port->self) > kept) {
-        port->missed++;
-        rc = settle(port, outcomes[MR_DROPPED]);
+    while (rc == 0 && unsettled(endpoint->self) > kept) {
+        endpoint->missed++;
+        rc = settle(endpoint, outcomes[MR_DROPPED]);
     }
     return rc;
 }
 
 /* Under full=latest, the newest request waits for space until a newer one has come. */
-static int apply_policy(struct mr_port *port)
+static int apply_policy(struct mr_endpoint *endpoint)
 {
-    struct router *router = port->self;
-    if (port->full == MR_FULL_BLOCK)
+    struct router *router = endpoint->self;
+    if (endpoint->full == MR_FULL_BLOCK)
         return 0;
     bool is_newest = router->inbox.total == router->inbox.count &&
                      !(mr_socket_events(&router->socket) & ZMQ_POLLIN);
-    return drop_all_but(port, port->full == MR_FULL_LATEST && is_newest);
+    return drop_all_but(endpoint, endpoint->full == MR_FULL_LATEST && is_newest);
 }
 
-static int router_read(struct mr_port *port, bool is_open)
+static int router_read(struct mr_endpoint *endpoint, bool is_open)
 {
-    struct router *router = port->self;
+    struct router *router = endpoint->self;
     bool takes_batch = !unsettled(router) && !mr_askers_are_full(&router->askers);
-    int rc = takes_batch ? receive(port) : mr_inbox_gather(&router->inbox, &router->socket);
+    int rc = takes_batch ? receive(endpoint) : mr_inbox_gather(&router->inbox, &router->socket);
     if (rc >= 0 && !takes_batch && !unsettled(router))
         return MR_EAGAIN;
     size_t before = unsettled(router);
     while (rc >= 0 && unsettled(router))
-        rc = is_open ? write_some(port) : refuse(port, "the pipeline is stopping");
-    rc = rc == MR_EAGAIN ? apply_policy(port) : rc;
+        rc = is_open ? write_some(endpoint) : refuse(endpoint, "the pipeline is stopping");
+    rc = rc == MR_EAGAIN ? apply_policy(endpoint) : rc;
     if (rc < 0 || !before)
         return rc;
     return unsettled(router) < before ? 1 : MR_EAGAIN;
 }
 
 /* A client that restarts under its old name may be back before the old connection has ended. */
-static void router_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
+static void router_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns)
 {
-    struct router *router = port->self;
+    struct router *router = endpoint->self;
     if (!router->inbox.total && mr_askers_are_empty(&router->askers)) {
         int rc = mr_socket_allow_handover(&router->socket);
         if (rc < 0)
-            mr_port_fail(port, rc);
+            mr_endpoint_fail(endpoint, rc);
     }
     bool is_deaf = mr_inbox_is_full(&router->inbox, &router->socket);
-    const int fds[] = {stop_fd, mr_reader_fd(port->reader),
-                       unsettled(router) ? mr_writer_fd(port->writer) : -1};
+    const int fds[] = {stop_fd, mr_reader_fd(endpoint->reader),
+                       unsettled(router) ? mr_writer_fd(endpoint->writer) : -1};
     mr_socket_wait(&router->socket, is_deaf ? 0 : ZMQ_POLLIN, fds, sizeof fds / sizeof *fds,
                    deadline_ns);
 }
 
-static uint64_t router_flush(struct mr_port *port)
+static uint64_t router_flush(struct mr_endpoint *endpoint)
 {
-    struct router *router = port->self;
+    struct router *router = endpoint->self;
     mr_inbox_release_brake(&router->inbox, &router->socket);
     mr_socket_events(&router->socket);
     return mr_socket_backlog(&router->socket, mr_askers_unsent(&router->askers));
 }
 
-static uint64_t router_finish(struct mr_port *port, uint64_t deadline_ns)
+static uint64_t router_finish(struct mr_endpoint *endpoint, uint64_t deadline_ns)
 {
-    struct router *router = port->self;
+    struct router *router = endpoint->self;
     router->askers.tally.is_closed = true;
     mr_socket_close(&router->socket, deadline_ns);
-    return router->replies - port->sent;
+    return router->replies - endpoint->sent;
 }
 
-static const char *router_absence(struct mr_port *port)
+static const char *router_absence(struct mr_endpoint *endpoint)
 {
-    struct mr_socket *socket = &((struct router *)port->self)->socket;
+    struct mr_socket *socket = &((struct router *)endpoint->self)->socket;
     return socket->is_bound ? NULL : mr_peers_absence(socket->peers);
 }
 

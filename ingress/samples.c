@@ -7,9 +7,9 @@
 
 /* ---- The layout ---- */
 
-int mr_samples_add_span(struct mr_port *port, uint64_t gap_bytes, uint64_t bytes)
+int mr_samples_add_span(struct mr_endpoint *endpoint, uint64_t gap_bytes, uint64_t bytes)
 {
-    struct mr_sample_reader *reader = port->self;
+    struct mr_sample_reader *reader = endpoint->self;
     struct mr_sample_span *spans =
         reallocarray(reader->spans, reader->span_count + 1, sizeof *spans);
     if (!spans)
@@ -32,14 +32,14 @@ static int choose_channel(struct mr_sample_reader *reader, const struct mr_spec 
 }
 
 /* Gives the size of a message. */
-static int choose_size(struct mr_port *port, const struct mr_spec *spec, uint64_t element_bytes,
-                       uint64_t *size)
+static int choose_size(struct mr_endpoint *endpoint, const struct mr_spec *spec,
+                       uint64_t element_bytes, uint64_t *size)
 {
-    struct mr_sample_reader *reader = port->self;
-    uint64_t limit = port->pipeline->settings.max_message_bytes;
+    struct mr_sample_reader *reader = endpoint->self;
+    uint64_t limit = endpoint->pipeline->settings.max_message_bytes;
     reader->has_size_option = mr_spec_value(spec, "size") != NULL;
-    if (port->format.row_elements) {
-        *size = port->format.row_elements * element_bytes;
+    if (endpoint->format.row_elements) {
+        *size = endpoint->format.row_elements * element_bytes;
         if (reader->has_size_option)
             return mr_fail(MR_EINVAL, "size: each row of this array is a message");
         if (*size > limit)
@@ -60,34 +60,34 @@ static int choose_size(struct mr_port *port, const struct mr_spec *spec, uint64_
     if (*size % element_bytes)
         return mr_fail(MR_EINVAL,
                        "size: %" PRIu64 " is no whole number of %s samples, of %" PRIu64 " bytes",
-                       *size, mr_element_name(port->format.element), element_bytes);
+                       *size, mr_element_name(endpoint->format.element), element_bytes);
     return 0;
 }
 
-int mr_samples_begin(struct mr_port *port, const struct mr_spec *spec)
+int mr_samples_begin(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    struct mr_sample_reader *reader = port->self;
-    uint64_t element_bytes = mr_max(MR_ELEMENT_BYTES(port->format.element), 1), size = 0;
+    struct mr_sample_reader *reader = endpoint->self;
+    uint64_t element_bytes = mr_max(MR_ELEMENT_BYTES(endpoint->format.element), 1), size = 0;
     int rc = choose_channel(reader, spec);
     if (rc == 0)
-        rc = choose_size(port, spec, element_bytes, &size);
+        rc = choose_size(endpoint, spec, element_bytes, &size);
     if (rc < 0)
         return rc;
     if (!reader->stored_bytes)
         reader->stored_bytes = (uint32_t)element_bytes;
     reader->frame_bytes = (size_t)reader->stored_bytes * reader->channels;
     reader->block_bytes = size / element_bytes * reader->frame_bytes;
-    int64_t skipped = mr_input_seek(port, reader->spans->gap_bytes);
+    int64_t skipped = mr_input_seek(endpoint, reader->spans->gap_bytes);
     if (skipped < 0)
         return (int)skipped;
     reader->spans->gap_bytes -= (uint64_t)skipped;
     return 0;
 }
 
-void mr_samples_close(struct mr_port *port)
+void mr_samples_close(struct mr_endpoint *endpoint)
 {
-    free(((struct mr_sample_reader *)port->self)->spans);
-    mr_input_close(port);
+    free(((struct mr_sample_reader *)endpoint->self)->spans);
+    mr_input_close(endpoint);
 }
 
 /* ---- Reading ---- */
@@ -111,34 +111,34 @@ static void swap_numbers(uint8_t *bytes, size_t size, uint32_t number_bytes)
 }
 
 /* Adds whole frames as one message, which it makes where they lie in the input's buffer. */
-static int add_block(struct mr_port *port, const uint8_t *frames, size_t size)
+static int add_block(struct mr_endpoint *endpoint, const uint8_t *frames, size_t size)
 {
-    struct mr_sample_reader *reader = port->self;
+    struct mr_sample_reader *reader = endpoint->self;
     uint8_t *block = reader->input.buffer + (frames - reader->input.buffer);
     size_t count = size / reader->frame_bytes, stored_bytes = reader->stored_bytes;
     for (size_t i = 0; reader->channels > 1 && i < count; i++)
         memmove(block + i * stored_bytes,
                 block + i * reader->frame_bytes + reader->channel * stored_bytes, stored_bytes);
     if (reader->convert)
-        return reader->convert(port, block, count);
+        return reader->convert(endpoint, block, count);
     if (reader->is_swapped)
-        swap_numbers(block, count * stored_bytes, MR_NUMBER_BYTES(port->format.element));
-    mr_input_add(port, (struct mr_message){.data = block, .size = count * stored_bytes});
+        swap_numbers(block, count * stored_bytes, MR_NUMBER_BYTES(endpoint->format.element));
+    mr_input_add(endpoint, (struct mr_message){.data = block, .size = count * stored_bytes});
     return 0;
 }
 
 /* Returns the bytes that it has used. */
-static int64_t take_span(struct mr_port *port, struct mr_sample_span *span, const uint8_t *bytes,
-                         size_t size)
+static int64_t take_span(struct mr_endpoint *endpoint, struct mr_sample_span *span,
+                         const uint8_t *bytes, size_t size)
 {
-    const struct mr_sample_reader *reader = port->self;
+    const struct mr_sample_reader *reader = endpoint->self;
     size_t used = mr_min(size, span->gap_bytes);
     span->gap_bytes -= used;
     while (span->bytes) {
         size_t block_bytes = mr_min(reader->block_bytes, span->bytes);
         if (size - used < block_bytes + reader->trailing_bytes)
             break;
-        int rc = add_block(port, bytes + used, block_bytes);
+        int rc = add_block(endpoint, bytes + used, block_bytes);
         if (rc < 0)
             return rc;
         used += block_bytes;
@@ -159,13 +159,13 @@ static int check_sequel(struct mr_sample_reader *reader, const uint8_t *bytes, s
                               "read; files that were joined must be read one by one");
 }
 
-int64_t mr_samples_take(struct mr_port *port, const uint8_t *bytes, size_t size)
+int64_t mr_samples_take(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
-    struct mr_sample_reader *reader = port->self;
+    struct mr_sample_reader *reader = endpoint->self;
     size_t at = 0;
     for (; reader->span_index < reader->span_count; reader->span_index++) {
         struct mr_sample_span *span = &reader->spans[reader->span_index];
-        int64_t used = take_span(port, span, bytes + at, size - at);
+        int64_t used = take_span(endpoint, span, bytes + at, size - at);
         if (used < 0)
             return used;
         at += (size_t)used;
@@ -179,19 +179,20 @@ int64_t mr_samples_take(struct mr_port *port, const uint8_t *bytes, size_t size)
 }
 
 /* With size= and no element type, the blocks may well be records. */
-static bool may_cut_block(const struct mr_port *port)
+static bool may_cut_block(const struct mr_endpoint *endpoint)
 {
-    const struct mr_sample_reader *reader = port->self;
-    if (port->format.row_elements)
+    const struct mr_sample_reader *reader = endpoint->self;
+    if (endpoint->format.row_elements)
         return false;
     if (!reader->input.is_cut || !reader->has_size_option)
         return true;
-    return (port->format.element || mr_port_feeds_samples(port)) && !mr_port_feeds_headers(port);
+    return (endpoint->format.element || mr_endpoint_feeds_samples(endpoint)) &&
+           !mr_endpoint_feeds_headers(endpoint);
 }
 
-int mr_samples_end(struct mr_port *port, const uint8_t *bytes, size_t size)
+int mr_samples_end(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
-    struct mr_sample_reader *reader = port->self;
+    struct mr_sample_reader *reader = endpoint->self;
     if (reader->span_index == reader->span_count)
         return check_sequel(reader, bytes, size);
     const struct mr_sample_span *span = &reader->spans[reader->span_index];
@@ -201,8 +202,8 @@ int mr_samples_end(struct mr_port *port, const uint8_t *bytes, size_t size)
     if (size < reader->trailing_bytes)
         return mr_fail(MR_EINVAL, "it is cut short, and lacks its trailing bytes");
     size -= reader->trailing_bytes;
-    size_t whole = may_cut_block(port) ? size - size % reader->frame_bytes : 0;
-    int rc = whole ? add_block(port, bytes, whole) : 0;
+    size_t whole = may_cut_block(endpoint) ? size - size % reader->frame_bytes : 0;
+    int rc = whole ? add_block(endpoint, bytes, whole) : 0;
     if (rc < 0)
         return rc;
     reader->input.filled = size - whole;

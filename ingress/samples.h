@@ -24,8 +24,8 @@ struct mr_sample_reader {
     /* Whether what follows the last span may be ignored. It is given MR_SEQUEL_BYTES of that, or
      * all there is. If it is NULL, nothing may follow. */
     bool (*may_follow)(const uint8_t *bytes, size_t size);
-    /* Adds `count` stored elements as a message of port->format's. May be NULL. */
-    int (*convert)(struct mr_port *port, const uint8_t *elements, size_t count);
+    /* Adds `count` stored elements as a message of endpoint->format's. May be NULL. */
+    int (*convert)(struct mr_endpoint *endpoint, const uint8_t *elements, size_t count);
 
     struct mr_sample_span *spans; /* they count down as they are read */
     size_t span_count, span_index;
@@ -35,19 +35,19 @@ struct mr_sample_reader {
 };
 
 /* Appends to the spans. */
-int mr_samples_add_span(struct mr_port *port, uint64_t gap_bytes, uint64_t bytes);
+int mr_samples_add_span(struct mr_endpoint *endpoint, uint64_t gap_bytes, uint64_t bytes);
 
 /* Ends a kind's open. It heeds the options size and channel. */
-int mr_samples_begin(struct mr_port *port, const struct mr_spec *spec);
+int mr_samples_begin(struct mr_endpoint *endpoint, const struct mr_spec *spec);
 
-void mr_samples_close(struct mr_port *port);
+void mr_samples_close(struct mr_endpoint *endpoint);
 
 /* The operations of a struct mr_input_format, and one that has nothing else. */
-int64_t mr_samples_take(struct mr_port *port, const uint8_t *bytes, size_t size);
-int mr_samples_end(struct mr_port *port, const uint8_t *bytes, size_t size);
+int64_t mr_samples_take(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size);
+int mr_samples_end(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size);
 extern const struct mr_input_format mr_samples_format;
 
 /* Makes a raw: source, with no options, of an open input that has space for this struct. */
-int mr_raw_take_over(struct mr_port *port);
+int mr_raw_take_over(struct mr_endpoint *endpoint);
 
 #endif

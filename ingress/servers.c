@@ -1,5 +1,5 @@
 /* The list of servers. */
-#include <runtime/port.h>
+#include <runtime/endpoint/endpoint.h>
 
 extern const struct mr_kind mr_router_server, mr_shm_server;
 
@@ -7,5 +7,5 @@ const struct mr_kind *const mr_server_kinds[] = {&mr_router_server, &mr_shm_serv
 
 int mr_serve_open(mr_pipeline *pipeline, const char *spec)
 {
-    return mr_port_open(pipeline, mr_server_kinds, spec);
+    return mr_endpoint_open(pipeline, mr_server_kinds, spec);
 }

@@ -2,7 +2,7 @@
  * samples in NAME.sigmf-data. */
 #include "samples.h"
 
-#include <runtime/file.h>
+#include <runtime/base/file.h>
 #include <transport/file/bytes.h>
 
 #include <errno.h>
@@ -42,15 +42,15 @@ static int find_paths(struct recording *recording, const char *path)
 }
 
 /* The claim keeps an output from replacing it. */
-static int load_metadata(struct mr_port *port, struct recording *recording)
+static int load_metadata(struct mr_endpoint *endpoint, struct recording *recording)
 {
     const char *path = recording->meta_path;
     struct stat file;
     if (stat(path, &file) < 0)
         return mr_fail(MR_EINVAL, "cannot read '%s': %s", path, mr_strerror(errno));
-    int rc = mr_port_claim_file(port, &file, true);
+    int rc = mr_endpoint_claim_file(endpoint, &file, true);
     if (rc == 0)
-        rc = mr_port_keep_claim(port);
+        rc = mr_endpoint_keep_claim(endpoint);
     struct mr_contents text = {0};
     if (rc == 0)
         rc = mr_file_read_text(path, &text);
@@ -86,7 +86,7 @@ static int get_count(const json_t *object, const char *key, uint64_t most, uint6
 }
 
 /* Such as "cf32_le" or "ru8". Our own names are the same, less the r and the byte order. */
-static int read_datatype(struct mr_port *port, const json_t *global)
+static int read_datatype(struct mr_endpoint *endpoint, const json_t *global)
 {
     const char *text = json_string_value(json_object_get(global, "core:datatype"));
     if (!text)
@@ -96,39 +96,39 @@ static int read_datatype(struct mr_port *port, const json_t *global)
     char name[8] = "";
     if ((*text == 'r' && text[1] != 'c') || *text == 'c')
         snprintf(name, sizeof name, "%.*s", (int)length - (*text == 'r'), text + (*text == 'r'));
-    port->format.element = mr_element_parse(name);
+    endpoint->format.element = mr_element_parse(name);
     bool is_big = strcmp(order, "_be") == 0, has_order = is_big || strcmp(order, "_le") == 0;
-    if (port->format.element == MR_UNTYPED || (*order && !has_order))
+    if (endpoint->format.element == MR_UNTYPED || (*order && !has_order))
         return mr_fail(MR_EINVAL, "core:datatype is '%s', which SigMF does not define", text);
-    if (!has_order && MR_NUMBER_BYTES(port->format.element) > 1)
+    if (!has_order && MR_NUMBER_BYTES(endpoint->format.element) > 1)
         return mr_fail(MR_EINVAL, "core:datatype is '%s', which lacks its byte order: _le or _be",
                        text);
-    ((struct mr_sample_reader *)port->self)->is_swapped =
+    ((struct mr_sample_reader *)endpoint->self)->is_swapped =
         is_big != (MR_HOST_ORDER == MR_BIG_ENDIAN);
     return 0;
 }
 
-static int read_global(struct mr_port *port, const json_t *global)
+static int read_global(struct mr_endpoint *endpoint, const json_t *global)
 {
-    struct mr_sample_reader *reader = port->self;
+    struct mr_sample_reader *reader = endpoint->self;
     const json_t *rate = json_object_get(global, "core:sample_rate");
     if (rate && !json_is_null(rate) && (!json_is_number(rate) || json_number_value(rate) < 0))
         return mr_fail(MR_EINVAL, "core:sample_rate is not a positive number");
-    port->format.sample_rate = json_number_value(rate);
+    endpoint->format.sample_rate = json_number_value(rate);
     uint64_t channels = 1;
     int rc = get_count(global, "core:num_channels", MAX_CHANNELS, &channels);
     reader->channels = (uint32_t)mr_max(channels, 1);
     if (rc == 0)
         rc = get_count(global, "core:trailing_bytes", INT_MAX, &reader->trailing_bytes);
-    return rc < 0 ? rc : read_datatype(port, global);
+    return rc < 0 ? rc : read_datatype(endpoint, global);
 }
 
 /* A capture may have a header of its own ahead of its samples. */
-static int read_captures(struct mr_port *port, const struct recording *recording)
+static int read_captures(struct mr_endpoint *endpoint, const struct recording *recording)
 {
-    struct mr_sample_reader *reader = port->self;
+    struct mr_sample_reader *reader = endpoint->self;
     const json_t *captures = json_object_get(recording->root, "captures");
-    uint64_t frame_bytes = (uint64_t)MR_ELEMENT_BYTES(port->format.element) * reader->channels;
+    uint64_t frame_bytes = (uint64_t)MR_ELEMENT_BYTES(endpoint->format.element) * reader->channels;
     uint64_t gap_bytes = 0, span_start = 0;
     for (size_t i = 0; i < json_array_size(captures); i++) {
         const json_t *capture = json_array_get(captures, i);
@@ -148,13 +148,13 @@ static int read_captures(struct mr_port *port, const struct recording *recording
             start -= mr_min(start, first);
         if (start < span_start)
             return mr_fail(MR_EINVAL, "its captures are not in the order of core:sample_start");
-        rc = mr_samples_add_span(port, gap_bytes, (start - span_start) * frame_bytes);
+        rc = mr_samples_add_span(endpoint, gap_bytes, (start - span_start) * frame_bytes);
         if (rc < 0)
             return rc;
         gap_bytes = header_bytes;
         span_start = start;
     }
-    return mr_samples_add_span(port, gap_bytes, MR_TO_THE_END);
+    return mr_samples_add_span(endpoint, gap_bytes, MR_TO_THE_END);
 }
 
 /* core:dataset names a file beside the metadata. */
@@ -176,32 +176,32 @@ static int find_dataset(struct recording *recording)
 }
 
 /* Samples can begin as compressed data does, so here the name decides. */
-static int open_dataset(struct mr_port *port, const struct mr_spec *spec,
+static int open_dataset(struct mr_endpoint *endpoint, const struct mr_spec *spec,
                         const struct recording *recording)
 {
     struct mr_spec data = *spec;
     data.argument = recording->data_path;
-    int rc = mr_input_open(port, &data, &mr_samples_format, sizeof(struct mr_sample_reader));
+    int rc = mr_input_open(endpoint, &data, &mr_samples_format, sizeof(struct mr_sample_reader));
     if (rc < 0)
         return rc;
-    ((struct mr_input *)port->self)->may_be_compressed =
+    ((struct mr_input *)endpoint->self)->may_be_compressed =
         mr_codec_of_path(data.argument, spec->kind, false) > 0;
-    rc = read_global(port, recording->global);
+    rc = read_global(endpoint, recording->global);
     if (rc == 0)
-        rc = read_captures(port, recording);
-    return rc < 0 ? rc : mr_samples_begin(port, spec);
+        rc = read_captures(endpoint, recording);
+    return rc < 0 ? rc : mr_samples_begin(endpoint, spec);
 }
 
-static int sigmf_open(struct mr_port *port, const struct mr_spec *spec)
+static int sigmf_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     struct recording recording = {0};
     int rc = find_paths(&recording, spec->argument);
     if (rc == 0)
-        rc = load_metadata(port, &recording);
+        rc = load_metadata(endpoint, &recording);
     if (rc == 0)
         rc = find_dataset(&recording);
     if (rc == 0)
-        rc = open_dataset(port, spec, &recording);
+        rc = open_dataset(endpoint, spec, &recording);
     json_decref(recording.root);
     return rc;
 }

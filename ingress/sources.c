@@ -1,5 +1,5 @@
 /* The list of sources. */
-#include <runtime/port.h>
+#include <runtime/endpoint/endpoint.h>
 
 extern const struct mr_kind mr_lines_source, mr_live_source, mr_npy_source, mr_pcap_source,
     mr_pull_source, mr_raw_source, mr_record_source, mr_sigmf_source, mr_standard_source,
@@ -24,7 +24,7 @@ const struct mr_kind *const mr_source_kinds[] = {
 int mr_source_open(mr_pipeline *pipeline, const char *spec)
 {
     if (spec && strcmp(spec, "-") == 0)
-        return mr_port_open(pipeline, (const struct mr_kind *[]){&mr_standard_source, NULL},
-                            "lines:-");
-    return mr_port_open(pipeline, mr_source_kinds, spec);
+        return mr_endpoint_open(pipeline, (const struct mr_kind *[]){&mr_standard_source, NULL},
+                                "lines:-");
+    return mr_endpoint_open(pipeline, mr_source_kinds, spec);
 }

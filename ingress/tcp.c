@@ -34,42 +34,42 @@ static void dismiss(struct tcp_source *source, struct sender *sender)
     source->burden_bytes -= mr_framer_burden(&sender->framer);
     mr_framer_free(&sender->framer);
     mr_hub_remove(&source->hub, &sender->peer);
-    source->hub.port->peers = source->hub.peer_count;
+    source->hub.endpoint->peers = source->hub.peer_count;
 }
 
-static void tcp_close(struct mr_port *port)
+static void tcp_close(struct mr_endpoint *endpoint)
 {
-    struct tcp_source *source = port->self;
+    struct tcp_source *source = endpoint->self;
     while (source->hub.peers)
         dismiss(source, (struct sender *)source->hub.peers);
     mr_hub_close(&source->hub);
     free(source);
 }
 
-static int tcp_open(struct mr_port *port, const struct mr_spec *spec)
+static int tcp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    struct tcp_source *source = port->self = calloc(1, sizeof *source);
+    struct tcp_source *source = endpoint->self = calloc(1, sizeof *source);
     if (!source)
         return mr_fail(MR_ENOMEM, "no memory");
-    port->is_live = true;
-    int rc = mr_hub_open(&source->hub, port, spec);
+    endpoint->is_live = true;
+    int rc = mr_hub_open(&source->hub, endpoint, spec);
     if (rc < 0)
         return rc;
     return mr_spec_flag(spec, "verbatim", &source->is_verbatim);
 }
 
 /* Raw bytes of two clients could not be told apart, so those take turns. */
-static int tcp_start(struct mr_port *port)
+static int tcp_start(struct mr_endpoint *endpoint)
 {
-    struct tcp_source *source = port->self;
+    struct tcp_source *source = endpoint->self;
     struct mr_hub *hub = &source->hub;
     if (hub->framing == MR_FRAMING_UNCHOSEN)
-        hub->framing = mr_port_feeds_samples(port) ? MR_FRAMING_RAW : MR_FRAMING_LINES;
-    if (hub->framing == MR_FRAMING_RAW && mr_port_feeds_headers(port))
+        hub->framing = mr_endpoint_feeds_samples(endpoint) ? MR_FRAMING_RAW : MR_FRAMING_LINES;
+    if (hub->framing == MR_FRAMING_RAW && mr_endpoint_feeds_headers(endpoint))
         return mr_fail(MR_EINVAL, "skip= is for a header in each message, and raw bytes are cut "
                                   "anywhere; have the sender use frame=u32be, or remove skip=");
     hub->takes_turns = hub->framing == MR_FRAMING_RAW;
-    source->element_bytes = mr_max(mr_port_sample_bytes(port), 1);
+    source->element_bytes = mr_max(mr_endpoint_sample_bytes(endpoint), 1);
     return 0;
 }
 
@@ -81,7 +81,7 @@ static void refuse_frame(struct tcp_source *source, struct sender *sender)
 {
     if (sender->framer.framing != source->hub.framing)
         mr_describe_failure("the connection carries octet-counted syslog; add frame=syslog");
-    mr_source_refuse(source->hub.port, "%s %" PRIu64 " from %s: %s",
+    mr_source_refuse(source->hub.endpoint, "%s %" PRIu64 " from %s: %s",
                      source->hub.framing == MR_FRAMING_LINES ? "line" : "frame", sender->frame++,
                      sender->peer.name.text, mr_last_error());
 }
@@ -130,11 +130,11 @@ static int take(struct tcp_source *source, struct sender *sender, size_t size)
         sender->frame++;
         messages[count++] = (struct mr_message){.data = payload.data, .size = payload.size};
         if (count == BATCH) {
-            mr_source_deliver(source->hub.port, messages, count);
+            mr_source_deliver(source->hub.endpoint, messages, count);
             count = 0;
         }
     }
-    mr_source_deliver(source->hub.port, messages, count);
+    mr_source_deliver(source->hub.endpoint, messages, count);
     if (rc == MR_FRAME_NONE)
         rc = mr_framer_keep(&sender->framer, input);
     source->burden_bytes += mr_framer_burden(&sender->framer);
@@ -153,9 +153,9 @@ static struct sender *heaviest(const struct tcp_source *source)
 /* Waiting for memory would let a few peers that never finish their frames stall the rest. */
 static void bound_memory(struct tcp_source *source)
 {
-    const struct mr_settings *settings = &source->hub.port->pipeline->settings;
+    const struct mr_settings *settings = &source->hub.endpoint->pipeline->settings;
     uint64_t limit =
-        mr_max(source->hub.port->pipeline->pool.limit_bytes, settings->max_message_bytes);
+        mr_max(source->hub.endpoint->pipeline->pool.limit_bytes, settings->max_message_bytes);
     while (source->burden_bytes > limit) {
         struct sender *sender = heaviest(source);
         mr_describe_failure("unfinished frames hold over %" PRIu64
@@ -181,7 +181,7 @@ static void cut_off(struct tcp_source *source, struct sender *sender, const char
 /* As in a file, the last line before an orderly end needs no newline. */
 static int see_off(struct tcp_source *source, struct sender *sender, int error)
 {
-    struct mr_port *port = source->hub.port;
+    struct mr_endpoint *endpoint = source->hub.endpoint;
     int rc = 0;
     if (!error && mr_framer_holds_line(&sender->framer)) {
         sender->buffer[0] = '\n';
@@ -189,11 +189,12 @@ static int see_off(struct tcp_source *source, struct sender *sender, int error)
     }
     const char *cause = error ? mr_strerror(error) : "it closed the connection";
     if (error && sender->broke_while_held_back)
-        mr_port_lose(port, 0, "%s went while it was held back, with what it had yet to send: %s",
-                     sender->peer.name.text, cause);
+        mr_endpoint_lose(endpoint, 0,
+                         "%s went while it was held back, with what it had yet to send: %s",
+                         sender->peer.name.text, cause);
     else if ((error || !source->hub.is_bound) && mr_is_worth_noting(++source->troubles))
-        mr_port_note(port, "%s has gone: %s%s", sender->peer.name.text, cause,
-                     source->hub.is_bound ? "" : "; connecting again");
+        mr_endpoint_note(endpoint, "%s has gone: %s%s", sender->peer.name.text, cause,
+                         source->hub.is_bound ? "" : "; connecting again");
     cut_off(source, sender, cause);
     return rc;
 }
@@ -220,7 +221,7 @@ static int serve(struct tcp_source *source, struct sender *sender)
     bound_memory(source);
     if (size >= PRESSED_BYTES && is_broken(sender))
         sender->broke_while_held_back = true;
-    if (source->hub.port->pipeline->asked_phase >= MR_DRAINING)
+    if (source->hub.endpoint->pipeline->asked_phase >= MR_DRAINING)
         sender->heard_ns = mr_clock_ns();
     else
         source->heard_ns = mr_clock_ns();
@@ -236,10 +237,10 @@ static struct sender *admit_one(struct tcp_source *source)
     if (!sender)
         return NULL;
     sender->framer.framing = source->hub.framing;
-    sender->framer.limit_bytes = source->hub.port->pipeline->settings.max_message_bytes;
+    sender->framer.limit_bytes = source->hub.endpoint->pipeline->settings.max_message_bytes;
     sender->framer.element_bytes = source->element_bytes;
     sender->frame = 1;
-    source->hub.port->peers = source->hub.peer_count;
+    source->hub.endpoint->peers = source->hub.peer_count;
     return sender;
 }
 
@@ -256,7 +257,7 @@ static bool admit(struct tcp_source *source)
 /* A drain that begins in a short gap of a flow must not take that for quiet. True only once. */
 static bool was_stopped_in_flow(struct tcp_source *source)
 {
-    if (source->hub.port->pipeline->asked_phase < MR_DRAINING)
+    if (source->hub.endpoint->pipeline->asked_phase < MR_DRAINING)
         return false;
     uint64_t heard_ns = source->heard_ns;
     source->heard_ns = 0;
@@ -264,11 +265,11 @@ static bool was_stopped_in_flow(struct tcp_source *source)
 }
 
 /* A drain does not connect again: a server that greets each connection would never be quiet. */
-static int tcp_read(struct mr_port *port)
+static int tcp_read(struct mr_endpoint *endpoint)
 {
-    struct tcp_source *source = port->self;
-    if (port->pipeline->asked_phase >= MR_DRAINING && !source->hub.is_bound && !source->hub.peers &&
-        !mr_hub_waiting(&source->hub))
+    struct tcp_source *source = endpoint->self;
+    if (endpoint->pipeline->asked_phase >= MR_DRAINING && !source->hub.is_bound &&
+        !source->hub.peers && !mr_hub_waiting(&source->hub))
         return MR_ECLOSED;
     bool has_newcomer = admit(source);
     size_t count = mr_loop_turn(&source->hub.loop);
@@ -280,15 +281,15 @@ static int tcp_read(struct mr_port *port)
     return was_stopped_in_flow(source) || count > 0 || has_newcomer;
 }
 
-static void tcp_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
+static void tcp_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns)
 {
-    mr_hub_wait(&((struct tcp_source *)port->self)->hub, stop_fd, deadline_ns);
+    mr_hub_wait(&((struct tcp_source *)endpoint->self)->hub, stop_fd, deadline_ns);
 }
 
 /* One that connects reports its own trouble. */
-static const char *tcp_absence(struct mr_port *port)
+static const char *tcp_absence(struct mr_endpoint *endpoint)
 {
-    struct mr_hub *hub = &((struct tcp_source *)port->self)->hub;
+    struct mr_hub *hub = &((struct tcp_source *)endpoint->self)->hub;
     return hub->is_bound ? mr_hub_absence(hub) : NULL;
 }
 
@@ -316,33 +317,35 @@ static int take_last(struct tcp_source *source, struct sender *sender, size_t si
  * it cannot know of the stop until a write has gone astray. */
 static void part_from(struct tcp_source *source, struct sender *sender, bool may_read)
 {
-    struct mr_port *port = source->hub.port;
+    struct mr_endpoint *endpoint = source->hub.endpoint;
     bool is_sending =
         !may_read && sender->heard_ns && mr_clock_ns() - sender->heard_ns < MR_BUSY_QUIET_NS;
     size_t size = mr_loop_cancel(&source->hub.loop, &sender->peer.transfer);
     int rc = take_last(source, sender, size, may_read);
     if (rc < 0)
-        mr_port_fail(port, rc);
+        mr_endpoint_fail(endpoint, rc);
     int next = (int)recv(sender->peer.transfer.fd, sender->buffer, 1, MSG_DONTWAIT | MSG_PEEK);
     if (next > 0 || (next < 0 && (is_sending || size || sender->broke_while_held_back))) {
-        mr_port_lose(port, 0, "the run stopped while %s was still sending", sender->peer.name.text);
+        mr_endpoint_lose(endpoint, 0, "the run stopped while %s was still sending",
+                         sender->peer.name.text);
         mr_peer_reset_at_close(&sender->peer);
     }
     cut_off(source, sender, "the run stopped");
 }
 
 /* Clients that have waited for a descriptor, or for their turn, get the one that each frees. */
-static void tcp_interrupt(struct mr_port *port, bool was_quiet)
+static void tcp_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
 {
-    struct tcp_source *source = port->self;
+    struct tcp_source *source = endpoint->self;
     struct mr_hub *hub = &source->hub;
     while (hub->peers)
         part_from(source, (struct sender *)hub->peers, was_quiet);
     uint32_t waiting = hub->is_bound ? mr_hub_waiting(hub) : 0;
     for (struct sender *sender; waiting && (sender = admit_one(source)); waiting--)
-        part_from(source, sender, port->pipeline->asked_phase < MR_CLOSING);
+        part_from(source, sender, endpoint->pipeline->asked_phase < MR_CLOSING);
     if (waiting)
-        mr_port_lose(port, 0, "%" PRIu32 " clients were still waiting to be accepted", waiting);
+        mr_endpoint_lose(endpoint, 0, "%" PRIu32 " clients were still waiting to be accepted",
+                         waiting);
 }
 
 const struct mr_kind mr_tcp_source = {

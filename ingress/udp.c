@@ -1,5 +1,5 @@
 /* The source udp:HOST:PORT. Each datagram is a message. */
-#include <runtime/writer.h>
+#include <runtime/queue/writer.h>
 #include <transport/net/intake.h>
 #include <transport/net/multicast.h>
 
@@ -31,9 +31,9 @@ struct udp_source {
 };
 
 /* Returns whether the kernel tells. Unlike SO_RXQ_OVFL, this needs no later datagram to do so. */
-static bool count_drops(struct mr_port *port)
+static bool count_drops(struct mr_endpoint *endpoint)
 {
-    struct udp_source *source = port->self;
+    struct udp_source *source = endpoint->self;
     uint32_t figures[SK_MEMINFO_VARS];
     socklen_t size = sizeof figures;
     source->next_look_ns = mr_clock_ns() + LOOK_NS;
@@ -41,28 +41,28 @@ static bool count_drops(struct mr_port *port)
         size <= SK_MEMINFO_DROPS * sizeof *figures)
         return false;
     uint32_t added = figures[SK_MEMINFO_DROPS] - source->drops;
-    if (added && !port->missed)
-        mr_port_note(port,
-                     "the kernel is dropping datagrams; a larger rcvbuf= rides out bursts, "
-                     "and threads= shares out several senders%s",
-                     source->has_gro ? "; with gro, a whole train counts as one drop" : "");
+    if (added && !endpoint->missed)
+        mr_endpoint_note(endpoint,
+                         "the kernel is dropping datagrams; a larger rcvbuf= rides out bursts, "
+                         "and threads= shares out several senders%s",
+                         source->has_gro ? "; with gro, a whole train counts as one drop" : "");
     source->drops += added;
-    port->missed += added;
+    endpoint->missed += added;
     return true;
 }
 
 /* ---- Opening ---- */
 
-static void udp_close(struct mr_port *port)
+static void udp_close(struct mr_endpoint *endpoint)
 {
-    struct udp_source *source = port->self;
+    struct udp_source *source = endpoint->self;
     mr_intake_close(&source->intake);
     if (source->fd >= 0)
         close(source->fd);
     free(source);
 }
 
-static int size_receive_buffer(struct mr_port *port, int fd, const struct mr_spec *spec)
+static int size_receive_buffer(struct mr_endpoint *endpoint, int fd, const struct mr_spec *spec)
 {
     uint64_t wanted = DEFAULT_RCVBUF_BYTES;
     int rc = mr_spec_size(spec, "rcvbuf", &wanted);
@@ -75,29 +75,30 @@ static int size_receive_buffer(struct mr_port *port, int fd, const struct mr_spe
         mr_set_option(fd, SOL_SOCKET, SO_RCVBUF, (int)wanted);
     int doubled = 0;
     getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &doubled, &(socklen_t){sizeof doubled});
-    if ((uint64_t)doubled / 2 < wanted && !port->first)
-        mr_port_note(port,
-                     "the receive buffer is capped at %d bytes, so a burst may be dropped; "
-                     "raise it with: sysctl -w net.core.rmem_max=%" PRIu64,
-                     doubled / 2, wanted);
+    if ((uint64_t)doubled / 2 < wanted && !endpoint->first)
+        mr_endpoint_note(endpoint,
+                         "the receive buffer is capped at %d bytes, so a burst may be dropped; "
+                         "raise it with: sysctl -w net.core.rmem_max=%" PRIu64,
+                         doubled / 2, wanted);
     return 0;
 }
 
 /* SO_REUSEPORT would also share the port with another run, so a plain bind shows it to be free. */
-static int require_free_port(struct mr_port *port, struct mr_address *address)
+static int require_free_port(struct mr_endpoint *endpoint, struct mr_address *address)
 {
     int probe = mr_address_socket(address, SOCK_DGRAM);
     if (probe < 0)
         return probe;
-    int rc = mr_address_bind(address, probe, port);
+    int rc = mr_address_bind(address, probe, endpoint);
     close(probe);
     return rc;
 }
 
-static int choose_address(struct mr_port *port, const struct mr_spec *spec, struct mr_address *out)
+static int choose_address(struct mr_endpoint *endpoint, const struct mr_spec *spec,
+                          struct mr_address *out)
 {
-    if (port->first) {
-        *out = ((const struct udp_source *)port->first->self)->address;
+    if (endpoint->first) {
+        *out = ((const struct udp_source *)endpoint->first->self)->address;
         return 0;
     }
     struct mr_addresses addresses;
@@ -105,61 +106,62 @@ static int choose_address(struct mr_port *port, const struct mr_spec *spec, stru
     if (rc < 0)
         return rc;
     *out = addresses.each[0];
-    if (port->threads > 1 && mr_address_is_group(out))
+    if (endpoint->threads > 1 && mr_address_is_group(out))
         return mr_fail(MR_EINVAL, "threads: each would get its own copy of a multicast datagram");
-    return port->threads > 1 ? require_free_port(port, out) : 0;
+    return endpoint->threads > 1 ? require_free_port(endpoint, out) : 0;
 }
 
-static int open_socket(struct mr_port *port, const struct mr_spec *spec)
+static int open_socket(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    struct udp_source *source = port->self;
-    int rc = choose_address(port, spec, &source->address);
+    struct udp_source *source = endpoint->self;
+    int rc = choose_address(endpoint, spec, &source->address);
     source->fd = rc < 0 ? rc : mr_address_socket(&source->address, SOCK_DGRAM);
     if (source->fd < 0)
         return source->fd;
-    if (port->threads > 1 && !mr_set_option(source->fd, SOL_SOCKET, SO_REUSEPORT, true))
+    if (endpoint->threads > 1 && !mr_set_option(source->fd, SOL_SOCKET, SO_REUSEPORT, true))
         return mr_fail(MR_EIO, "threads: cannot share the port: %s", mr_strerror(errno));
-    rc = size_receive_buffer(port, source->fd, spec);
+    rc = size_receive_buffer(endpoint, source->fd, spec);
     rc = rc < 0 ? rc : mr_multicast_join(source->fd, &source->address, spec);
-    return rc < 0 ? rc : mr_address_bind(&source->address, source->fd, port);
+    return rc < 0 ? rc : mr_address_bind(&source->address, source->fd, endpoint);
 }
 
-static int udp_open(struct mr_port *port, const struct mr_spec *spec)
+static int udp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    struct udp_source *source = port->self = calloc(1, sizeof *source);
+    struct udp_source *source = endpoint->self = calloc(1, sizeof *source);
     if (!source)
         return mr_fail(MR_ENOMEM, "no memory");
     source->fd = -1;
-    port->is_live = true;
+    endpoint->is_live = true;
     int64_t threads = 1;
     bool wants_gro = false;
     int rc = mr_spec_integer(spec, "threads", 1, MAX_THREADS, &threads);
-    port->threads = (uint32_t)threads;
+    endpoint->threads = (uint32_t)threads;
     rc = rc < 0 ? rc : mr_spec_flag(spec, "gro", &wants_gro);
-    rc = rc < 0 ? rc : open_socket(port, spec);
+    rc = rc < 0 ? rc : open_socket(endpoint, spec);
     if (rc < 0)
         return rc;
     source->has_gro = wants_gro && mr_set_option(source->fd, SOL_UDP, UDP_GRO, true);
-    if (!count_drops(port) && !port->first)
-        mr_port_note(port, "this kernel does not tell what it drops, so that goes uncounted");
-    uint64_t limit = source->has_gro ? UINT64_MAX : port->pipeline->settings.max_message_bytes;
+    if (!count_drops(endpoint) && !endpoint->first)
+        mr_endpoint_note(endpoint,
+                         "this kernel does not tell what it drops, so that goes uncounted");
+    uint64_t limit = source->has_gro ? UINT64_MAX : endpoint->pipeline->settings.max_message_bytes;
     return mr_intake_open(&source->intake, source->fd, mr_min(limit, DATAGRAM_BYTES),
                           source->has_gro);
 }
 
 /* ---- Reading ---- */
 
-static void refuse_truncated(struct mr_port *port, size_t size)
+static void refuse_truncated(struct mr_endpoint *endpoint, size_t size)
 {
-    uint64_t limit = port->pipeline->settings.max_message_bytes;
-    mr_source_refuse(port, "a datagram of %zu bytes, which was truncated%s", size,
+    uint64_t limit = endpoint->pipeline->settings.max_message_bytes;
+    mr_source_refuse(endpoint, "a datagram of %zu bytes, which was truncated%s", size,
                      size > limit ? "; raise the max-message option" : "");
 }
 
 /* Splits what GRO has merged. */
-static void deliver(struct mr_port *port, size_t arrival_count)
+static void deliver(struct mr_endpoint *endpoint, size_t arrival_count)
 {
-    const struct mr_intake *intake = &((const struct udp_source *)port->self)->intake;
+    const struct mr_intake *intake = &((const struct udp_source *)endpoint->self)->intake;
     struct mr_message messages[BATCH];
     size_t count = 0;
     for (size_t i = 0; i < arrival_count; i++) {
@@ -168,37 +170,37 @@ static void deliver(struct mr_port *port, size_t arrival_count)
         do {
             size_t size = mr_min(step, arrival.size - at);
             if (at + size > intake->capacity)
-                refuse_truncated(port, size);
+                refuse_truncated(endpoint, size);
             else
                 messages[count++] = (struct mr_message){.data = arrival.data + at, .size = size};
             if (count == BATCH) {
-                mr_source_deliver(port, messages, count);
+                mr_source_deliver(endpoint, messages, count);
                 count = 0;
             }
         } while ((at += step) < arrival.size);
     }
-    mr_source_deliver(port, messages, count);
+    mr_source_deliver(endpoint, messages, count);
 }
 
 /* A busy socket is watched for a moment, since a small buffer fills while a thread wakes. */
-static int udp_read(struct mr_port *port)
+static int udp_read(struct mr_endpoint *endpoint)
 {
-    struct udp_source *source = port->self;
+    struct udp_source *source = endpoint->self;
     struct mr_spin spin = {.shares_cores = true};
     int count = mr_intake_receive(&source->intake);
     while (count == 0 && source->is_busy && mr_spin(&spin))
         count = mr_intake_receive(&source->intake);
     source->is_busy = count > 0;
     if (count > 0)
-        deliver(port, (size_t)count);
+        deliver(endpoint, (size_t)count);
     if (count <= 0 || mr_clock_ns() >= source->next_look_ns)
-        count_drops(port);
+        count_drops(endpoint);
     return count < 0 ? count : count > 0;
 }
 
-static void udp_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
+static void udp_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns)
 {
-    mr_poll_until(((struct udp_source *)port->self)->fd, POLLIN, stop_fd, deadline_ns);
+    mr_poll_until(((struct udp_source *)endpoint->self)->fd, POLLIN, stop_fd, deadline_ns);
 }
 
 static uint64_t datagrams_in(const struct mr_arrival *arrivals, int count)
@@ -211,29 +213,30 @@ static uint64_t datagrams_in(const struct mr_arrival *arrivals, int count)
 
 /* A filter that admits nothing fixes the end of the stream. What came before it is delivered while
  * the pipeline still takes it, and refused after that. */
-static void udp_interrupt(struct mr_port *port, bool was_quiet)
+static void udp_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
 {
-    struct udp_source *source = port->self;
+    struct udp_source *source = endpoint->self;
     const struct sock_fprog nothing = {1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0)};
-    count_drops(port);
+    count_drops(endpoint);
     bool is_shut =
         setsockopt(source->fd, SOL_SOCKET, SO_ATTACH_FILTER, &nothing, sizeof nothing) == 0;
-    uint64_t patience_ns = is_shut ? port->pipeline->settings.stop_timeout_ns : 0;
+    uint64_t patience_ns = is_shut ? endpoint->pipeline->settings.stop_timeout_ns : 0;
     uint64_t refused = 0, deadline_ns = mr_clock_ns() + patience_ns + COUNTING_NS;
     while (mr_clock_ns() < deadline_ns && mr_poll_until(source->fd, POLLIN, -1, 0)) {
         int count = mr_intake_receive(&source->intake);
         if (count < 0)
             break;
-        if (port->pipeline->asked_phase < MR_HALTING)
-            deliver(port, (size_t)count);
+        if (endpoint->pipeline->asked_phase < MR_HALTING)
+            deliver(endpoint, (size_t)count);
         else
             refused += datagrams_in(source->intake.arrivals, count);
     }
-    port->writer->refused += refused;
+    endpoint->writer->refused += refused;
     if (refused)
-        mr_port_note(port, "refused %" PRIu64 " datagrams that were waiting at the stop", refused);
+        mr_endpoint_note(endpoint, "refused %" PRIu64 " datagrams that were waiting at the stop",
+                         refused);
     if (!was_quiet)
-        mr_port_note(port, "closed before it was quiet: later datagrams are not counted");
+        mr_endpoint_note(endpoint, "closed before it was quiet: later datagrams are not counted");
 }
 
 const struct mr_kind mr_udp_source = {

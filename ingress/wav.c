@@ -113,10 +113,10 @@ static bool is_wav(const uint8_t *bytes, size_t size)
     return mr_magic_describe(bytes, size, MR_HOLDS_SAMPLES) && (*bytes == 'R' || *bytes == 'r');
 }
 
-static int read_header(struct mr_port *port, struct header *header)
+static int read_header(struct mr_endpoint *endpoint, struct header *header)
 {
-    const struct mr_input *input = port->self;
-    int rc = mr_input_read_ahead(port, MR_MAGIC_BYTES);
+    const struct mr_input *input = endpoint->self;
+    int rc = mr_input_read_ahead(endpoint, MR_MAGIC_BYTES);
     if (rc < 0)
         return rc;
     if (!is_wav(input->buffer, input->filled))
@@ -127,7 +127,7 @@ static int read_header(struct mr_port *port, struct header *header)
         if (input->has_ended || input->filled > MAX_HEADER_BYTES ||
             (rc == 0 && input->filled >= header->size + MR_SEQUEL_BYTES))
             return rc;
-        rc = mr_input_read_ahead(port, input->filled + input->filled / 8);
+        rc = mr_input_read_ahead(endpoint, input->filled + input->filled / 8);
         if (rc < 0)
             return rc;
     }
@@ -174,10 +174,10 @@ static uint64_t stated_bytes(const struct mr_input *input, const struct header *
 
 /* ---- Samples ---- */
 
-static int widen(struct mr_port *port, const uint8_t *elements, size_t count)
+static int widen(struct mr_endpoint *endpoint, const uint8_t *elements, size_t count)
 {
-    struct wav_reader *reader = port->self;
-    uint32_t element = port->format.element;
+    struct wav_reader *reader = endpoint->self;
+    uint32_t element = endpoint->format.element;
     size_t size = count * MR_ELEMENT_BYTES(element);
     sf_count_t numbers = (sf_count_t)(size / MR_NUMBER_BYTES(element));
     reader->window =
@@ -187,14 +187,14 @@ static int widen(struct mr_port *port, const uint8_t *elements, size_t count)
                          : sf_read_int(reader->widener, reader->widened, numbers);
     if (got != numbers)
         return mr_fail(MR_EIO, "cannot convert its samples: %s", sf_strerror(reader->widener));
-    mr_input_add(port, (struct mr_message){.data = reader->widened, .size = size});
-    mr_input_deliver(port);
+    mr_input_add(endpoint, (struct mr_message){.data = reader->widened, .size = size});
+    mr_input_deliver(endpoint);
     return 0;
 }
 
-static int begin_widening(struct mr_port *port, const struct header *header)
+static int begin_widening(struct mr_endpoint *endpoint, const struct header *header)
 {
-    struct wav_reader *reader = port->self;
+    struct wav_reader *reader = endpoint->self;
     bool is_big = header->is_swapped != (MR_HOST_ORDER == MR_BIG_ENDIAN);
     SF_INFO info = {.samplerate = 1, .channels = 1};
     info.format = SF_FORMAT_RAW | (header->info.format & SF_FORMAT_SUBMASK) |
@@ -203,65 +203,65 @@ static int begin_widening(struct mr_port *port, const struct header *header)
     if (!reader->widener)
         return mr_fail(MR_EIO, "cannot convert its samples: %s", sf_strerror(NULL));
     size_t count = reader->samples.block_bytes / reader->samples.frame_bytes;
-    reader->widened = malloc(count * MR_ELEMENT_BYTES(port->format.element));
+    reader->widened = malloc(count * MR_ELEMENT_BYTES(endpoint->format.element));
     reader->samples.convert = widen;
     return reader->widened ? 0 : mr_fail(MR_ENOMEM, "no memory");
 }
 
-static int lay_out(struct mr_port *port, const struct mr_spec *spec, const struct header *header,
-                   const struct encoding *encoding)
+static int lay_out(struct mr_endpoint *endpoint, const struct mr_spec *spec,
+                   const struct header *header, const struct encoding *encoding)
 {
-    struct mr_sample_reader *reader = port->self;
+    struct mr_sample_reader *reader = endpoint->self;
     uint32_t channels = (uint32_t)header->info.channels;
     bool is_complex = channels == 2 && !mr_spec_value(spec, "channel");
-    port->format.element = encoding->element | (is_complex ? MR_COMPLEX : 0);
-    port->format.sample_rate = header->info.samplerate;
+    endpoint->format.element = encoding->element | (is_complex ? MR_COMPLEX : 0);
+    endpoint->format.sample_rate = header->info.samplerate;
     reader->channels = is_complex ? 1 : channels;
     reader->stored_bytes = encoding->stored_bytes << is_complex;
     reader->is_swapped = header->is_swapped;
     reader->may_follow = is_metadata;
     uint64_t frame_bytes = (uint64_t)encoding->stored_bytes * channels;
-    int rc =
-        mr_samples_add_span(port, header->size, stated_bytes(&reader->input, header, frame_bytes));
+    int rc = mr_samples_add_span(endpoint, header->size,
+                                 stated_bytes(&reader->input, header, frame_bytes));
     if (rc == 0)
-        rc = mr_samples_begin(port, spec);
+        rc = mr_samples_begin(endpoint, spec);
     if (rc < 0 || encoding->stored_bytes == MR_NUMBER_BYTES(encoding->element))
         return rc;
-    return begin_widening(port, header);
+    return begin_widening(endpoint, header);
 }
 
-static int wav_open(struct mr_port *port, const struct mr_spec *spec)
+static int wav_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     struct header header = {0};
-    int rc = mr_input_open(port, spec, &mr_samples_format, sizeof(struct wav_reader));
+    int rc = mr_input_open(endpoint, spec, &mr_samples_format, sizeof(struct wav_reader));
     if (rc == 0)
-        rc = read_header(port, &header);
+        rc = read_header(endpoint, &header);
     if (rc < 0)
         return rc;
     SF_FORMAT_INFO subtype = {.format = header.info.format & SF_FORMAT_SUBMASK, .name = "coded"};
     for (size_t i = 0; i < sizeof encodings / sizeof *encodings; i++)
         if (encodings[i].subtype == subtype.format)
-            return lay_out(port, spec, &header, &encodings[i]);
+            return lay_out(endpoint, spec, &header, &encodings[i]);
     sf_command(NULL, SFC_GET_FORMAT_INFO, &subtype, sizeof subtype);
     return mr_fail(MR_EINVAL,
                    "its samples are %s; pipe it through sox FILE -t wav -e float - to wav:-",
                    subtype.name);
 }
 
-static void wav_close(struct mr_port *port)
+static void wav_close(struct mr_endpoint *endpoint)
 {
-    struct wav_reader *reader = port->self;
+    struct wav_reader *reader = endpoint->self;
     if (reader->widener)
         sf_close(reader->widener);
     free(reader->widened);
-    mr_samples_close(port);
+    mr_samples_close(endpoint);
 }
 
 #else
 
-static int wav_open(struct mr_port *port, const struct mr_spec *spec)
+static int wav_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    (void)port, (void)spec;
+    (void)endpoint, (void)spec;
     return mr_fail(MR_EINVAL,
                    "this build has no libsndfile; install libsndfile1-dev and build again");
 }

@@ -1,5 +1,5 @@
 /* The sources pull:ENDPOINT and sub:ENDPOINT. */
-#include <runtime/writer.h>
+#include <runtime/queue/writer.h>
 #include <transport/zeromq/inbox.h>
 #include <transport/zeromq/peers.h>
 
@@ -15,9 +15,9 @@ struct receiver {
     size_t next; /* the first of the batch that is not yet written */
 };
 
-static void receiver_close(struct mr_port *port)
+static void receiver_close(struct mr_endpoint *endpoint)
 {
-    struct receiver *receiver = port->self;
+    struct receiver *receiver = endpoint->self;
     mr_socket_close(&receiver->socket, 0);
     mr_inbox_free(&receiver->inbox);
     free(receiver);
@@ -35,31 +35,31 @@ static int subscribe(struct mr_socket *socket, const struct mr_spec *spec)
 }
 
 /* With hwm=, libzmq holds peers back too, and gives up what the kernel has of one that leaves. */
-static void judge_departure(struct mr_port *port, const struct mr_ending *ending)
+static void judge_departure(struct mr_endpoint *endpoint, const struct mr_ending *ending)
 {
-    const struct receiver *receiver = port->self;
+    const struct receiver *receiver = endpoint->self;
     if (ending->was_cut)
-        mr_port_lose(port, 0,
-                     "cut off a peer that sent a frame far past --max-message, or broke the "
-                     "protocol; what it sent next is lost too");
+        mr_endpoint_lose(endpoint, 0,
+                         "cut off a peer that sent a frame far past --max-message, or broke the "
+                         "protocol; what it sent next is lost too");
     else if (mr_inbox_held_back(&receiver->inbox, ending) || ending->has_unread ||
              (ending->was_reset && receiver->socket.hwm))
-        mr_port_lose(port, 0,
-                     "a peer left while it was held back, so what it had not yet sent is lost");
+        mr_endpoint_lose(endpoint, 0,
+                         "a peer left while it was held back, so what it had not yet sent is lost");
 }
 
-static int receiver_open(struct mr_port *port, const struct mr_spec *spec)
+static int receiver_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    struct receiver *receiver = port->self = calloc(1, sizeof *receiver);
+    struct receiver *receiver = endpoint->self = calloc(1, sizeof *receiver);
     if (!receiver)
         return mr_fail(MR_ENOMEM, "no memory");
-    port->is_live = true;
+    endpoint->is_live = true;
     receiver->socket.on_departure = judge_departure;
-    receiver->inbox.limit_bytes = mr_socket_queue_bytes(port, MR_INBOX_BYTES);
+    receiver->inbox.limit_bytes = mr_socket_queue_bytes(endpoint, MR_INBOX_BYTES);
     bool is_sub = strcmp(spec->kind, "sub") == 0;
     int rc = mr_spec_size(spec, "queue", &receiver->inbox.limit_bytes);
     if (rc == 0)
-        rc = mr_socket_open(&receiver->socket, port, is_sub ? ZMQ_SUB : ZMQ_PULL, spec);
+        rc = mr_socket_open(&receiver->socket, endpoint, is_sub ? ZMQ_SUB : ZMQ_PULL, spec);
     if (rc == 0 && is_sub)
         rc = subscribe(&receiver->socket, spec);
     if (rc < 0)
@@ -68,17 +68,17 @@ static int receiver_open(struct mr_port *port, const struct mr_spec *spec)
 }
 
 /* It waits for space only briefly, since the inbox has to go on gathering. */
-static void write_some(struct mr_port *port)
+static void write_some(struct mr_endpoint *endpoint)
 {
-    struct receiver *receiver = port->self;
+    struct receiver *receiver = endpoint->self;
     struct mr_inbox *inbox = &receiver->inbox;
     const struct mr_message *rest = inbox->messages + receiver->next;
     size_t count = inbox->count - receiver->next;
     int timeout_ms = mr_inbox_is_full(inbox, &receiver->socket) ? FULL_GAP_MS : GATHER_GAP_MS;
-    if (port->full == MR_FULL_BLOCK)
-        count = mr_source_offer(port, rest, count, timeout_ms);
+    if (endpoint->full == MR_FULL_BLOCK)
+        count = mr_source_offer(endpoint, rest, count, timeout_ms);
     else
-        mr_source_deliver(port, rest, count);
+        mr_source_deliver(endpoint, rest, count);
     receiver->next += count;
     if (receiver->next < inbox->count)
         return;
@@ -86,36 +86,37 @@ static void write_some(struct mr_port *port)
     receiver->next = 0;
 }
 
-static int receiver_read(struct mr_port *port)
+static int receiver_read(struct mr_endpoint *endpoint)
 {
-    struct receiver *receiver = port->self;
+    struct receiver *receiver = endpoint->self;
     struct mr_inbox *inbox = &receiver->inbox;
     int rc = (inbox->count ? mr_inbox_gather : mr_inbox_fill)(inbox, &receiver->socket);
     if (rc < 0) {
-        port->writer->refused += inbox->total - receiver->next;
+        endpoint->writer->refused += inbox->total - receiver->next;
         return rc;
     }
     if (!inbox->count)
         return 0;
-    write_some(port);
+    write_some(endpoint);
     return 1;
 }
 
-static void receiver_wait(struct mr_port *port, int stop_fd, uint64_t deadline_ns)
+static void receiver_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns)
 {
-    mr_socket_wait(&((struct receiver *)port->self)->socket, ZMQ_POLLIN, &stop_fd, 1, deadline_ns);
+    mr_socket_wait(&((struct receiver *)endpoint->self)->socket, ZMQ_POLLIN, &stop_fd, 1,
+                   deadline_ns);
 }
 
-static const char *receiver_absence(struct mr_port *port)
+static const char *receiver_absence(struct mr_endpoint *endpoint)
 {
-    return mr_peers_absence(((struct receiver *)port->self)->socket.peers);
+    return mr_peers_absence(((struct receiver *)endpoint->self)->socket.peers);
 }
 
 /* What has already been received can still be counted, though no longer accepted. An abort does
  * not wait for quiet, so there only a backlog shows that a peer had more. */
-static void receiver_interrupt(struct mr_port *port, bool was_quiet)
+static void receiver_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
 {
-    struct receiver *receiver = port->self;
+    struct receiver *receiver = endpoint->self;
     struct mr_inbox *inbox = &receiver->inbox;
     if (was_quiet)
         return;
@@ -124,9 +125,10 @@ static void receiver_interrupt(struct mr_port *port, bool was_quiet)
         count += inbox->count;
     while (mr_inbox_fill(inbox, &receiver->socket) > 0 && mr_clock_ns() < deadline_ns);
     count += inbox->total - receiver->next;
-    port->writer->refused += count;
-    if (!receiver_absence(port) && (count || port->pipeline->asked_phase < MR_HALTING))
-        mr_port_lose(port, 0, "closed before it was quiet, so what its peers still had is lost");
+    endpoint->writer->refused += count;
+    if (!receiver_absence(endpoint) && (count || endpoint->pipeline->asked_phase < MR_HALTING))
+        mr_endpoint_lose(endpoint, 0,
+                         "closed before it was quiet, so what its peers still had is lost");
 }
 
 static const struct mr_source_ops receiver_ops = {receiver_read, receiver_interrupt};

@@ -52,20 +52,20 @@ MR_FN bool mr_extents_follow(const struct mr_lane *lane, struct mr_extents next,
            mr_extent_follows(next.room, last.room, freed.room, lane->ring_bytes);
 }
 
-MR_FN bool mr_guest_is_shut_out(const struct mr_block *block, uint32_t lane)
+MR_FN bool mr_session_is_shut_out(const struct mr_block *block, uint32_t lane)
 {
     return block->memory->ledger.tracks[lane].is_barred || block->memory->shut_lanes >> lane & 1;
 }
 
 /* Lane 0 only. */
-MR_FN void mr_guest_bar(const struct mr_block *block, uint32_t lane)
+MR_FN void mr_session_bar(const struct mr_block *block, uint32_t lane)
 {
     block->memory->ledger.tracks[lane].is_barred = true;
     mr_store_relaxed_sys(&mr_receipt(block, lane)->is_barred, true);
 }
 
 /* Lane 0 only. */
-MR_FN void mr_guest_admit_up_to(const struct mr_block *block, uint32_t lane, uint64_t count)
+MR_FN void mr_session_admit_up_to(const struct mr_block *block, uint32_t lane, uint64_t count)
 {
     struct mr_track *track = &block->memory->ledger.tracks[lane];
     track->goal = track->cut = count;
@@ -91,11 +91,11 @@ MR_FN struct mr_extents mr_express_extents(const struct mr_block *block, uint32_
     return mr_extents_make(&block->memory->plan, &block->memory->plan.lanes[index], &message);
 }
 
-MR_FN bool mr_guest_is_quiet(const struct mr_block *block, uint32_t index)
+MR_FN bool mr_session_is_quiet(const struct mr_block *block, uint32_t index)
 {
     const struct mr_account *account = block->memory->plan.lanes[index].account;
     return mr_hear_express(&account->finished) == block->memory->ledger.tracks[index].cut &&
-           !mr_guest_is_shut_out(block, index);
+           !mr_session_is_shut_out(block, index);
 }
 
 /* Makes nearly all the checks of a vigil's next message before it comes. The guest cannot send
@@ -104,7 +104,7 @@ MR_FN void mr_admit_foresee(const struct mr_block *block)
 {
     const struct mr_lane *lane = block->memory->plan.lanes;
     uint64_t *places = &block->memory->vigil.expected_places;
-    if (*places != MR_NO_PLACES || !mr_guest_is_quiet(block, 0))
+    if (*places != MR_NO_PLACES || !mr_session_is_quiet(block, 0))
         return;
     struct mr_extents last = *mr_extents(lane, block->memory->ledger.tracks[0].cut - 1);
     struct mr_extents longest =
@@ -130,18 +130,18 @@ MR_FN bool mr_admit_express(const struct mr_block *block, struct mr_group team, 
     if (!is_expected) {
         struct mr_extents last = *mr_extents(lane, track->cut - 1);
         is_sound = is_fresh && mr_extents_follow(lane, next, last, last);
-        if (mr_group_any(team, !mr_guest_is_quiet(block, index)))
+        if (mr_group_any(team, !mr_session_is_quiet(block, index)))
             return false;
         if (is_sound)
             mr_express_forward(team, words, onward);
     }
     mr_group_sync(team);
     if (team.lane == 0 && !is_sound) {
-        mr_guest_bar(block, index);
+        mr_session_bar(block, index);
     } else if (team.lane == 0) {
         *mr_extents(lane, track->cut) = next;
         mr_express_count(track, words);
-        mr_guest_admit_up_to(block, index, track->cut);
+        mr_session_admit_up_to(block, index, track->cut);
     }
     if (team.lane == 0 && foreseen != MR_NO_PLACES)
         block->memory->vigil.expected_places = MR_NO_PLACES;
@@ -151,7 +151,7 @@ MR_FN bool mr_admit_express(const struct mr_block *block, struct mr_group team, 
 /* ---- Ordinary messages ---- */
 
 /* Makes items of the next `count` descriptors, whatever they hold. */
-MR_FN void mr_guest_describe(const struct mr_block *block, uint32_t index, uint32_t count)
+MR_FN void mr_session_describe(const struct mr_block *block, uint32_t index, uint32_t count)
 {
     const struct mr_lane *lane = &block->memory->plan.lanes[index];
     uint64_t first = block->memory->ledger.tracks[index].cut;
@@ -170,8 +170,8 @@ MR_FN void mr_guest_describe(const struct mr_block *block, uint32_t index, uint3
 }
 
 /* Returns how many of those have a place of their own. */
-MR_FN uint32_t mr_guest_count_placed(const struct mr_block *block, uint32_t index, uint32_t count,
-                                     uint64_t finished)
+MR_FN uint32_t mr_session_count_placed(const struct mr_block *block, uint32_t index, uint32_t count,
+                                       uint64_t finished)
 {
     const struct mr_lane *lane = &block->memory->plan.lanes[index];
     const struct mr_track *track = &block->memory->ledger.tracks[index];
@@ -194,15 +194,15 @@ MR_FN bool mr_admit(const struct mr_block *block, uint32_t index)
     struct mr_track *track = &block->memory->ledger.tracks[index];
     uint64_t first = track->cut, entries = (uint64_t)lane->entry_mask + 1;
     uint32_t waiting = mr_head_messages_past(mr_seen_bell(block, index)[0], first);
-    if (!waiting || mr_guest_is_shut_out(block, index))
+    if (!waiting || mr_session_is_shut_out(block, index))
         return false;
     /* [vacate] Nothing on the device uses the places of the messages below this. */
     uint64_t finished =
         mr_group_share(group, group.lane == 0 ? mr_load_acquire(&lane->account->finished) : 0);
     uint32_t count = waiting > entries ? 0 : (uint32_t)mr_min(waiting, MR_ADMIT_MESSAGES);
     count = (uint32_t)mr_min(count, entries - (first - finished));
-    mr_guest_describe(block, index, count);
-    count = mr_guest_count_placed(block, index, count, finished);
+    mr_session_describe(block, index, count);
+    count = mr_session_count_placed(block, index, count, finished);
     bool has_table = false;
     for (uint32_t i = group.lane; i < count; i += group.width)
         has_table |= mr_lane_item(lane, first + i)->parts > 1;
@@ -210,9 +210,9 @@ MR_FN bool mr_admit(const struct mr_block *block, uint32_t index)
     if (group.lane == 0 && count) {
         track->bytes_left = mr_extents(lane, first + count - 1)->input.end - track->bytes_cut;
         track->unchecked = has_table ? count : 0;
-        mr_guest_admit_up_to(block, index, first + count);
+        mr_session_admit_up_to(block, index, first + count);
     } else if (group.lane == 0 && finished == first) {
-        mr_guest_bar(block, index);
+        mr_session_bar(block, index);
     }
     mr_group_sync(group);
     return count;

@@ -29,7 +29,7 @@ enum mr_watch {
     MR_WATCH_BATONS,
     MR_WATCH_JOBS = 32,
     MR_WATCH_BELLS = MR_WATCH_JOBS + MR_JOB_WINDOW,
-    MR_WATCH_COUNT = MR_WATCH_BELLS + MR_MAX_LANES * MR_BELL_WORDS,
+    MR_WATCH_COUNT = MR_WATCH_BELLS + MR_MAX_QUEUES * MR_BELL_WORDS,
 };
 
 #define MR_MAX_WAYPOINTS 32
@@ -57,14 +57,14 @@ struct mr_block_memory {
     struct mr_plan plan;
     struct mr_job job; /* the one being cut or run */
     uint64_t job_number;
-    uint32_t place;                               /* among the blocks of both sides */
-    uint64_t cancelled[MR_MAX_LANES], shut_lanes; /* as they were at the launch */
+    uint32_t place;                                /* among the blocks of both sides */
+    uint64_t cancelled[MR_MAX_QUEUES], shut_lanes; /* as they were at the launch */
 
     /* The leader's alone: */
     struct mr_ledger ledger;
     const uint64_t *signals[MR_WATCH_JOBS];
-    const struct mr_bell *bells_in[MR_MAX_LANES];
-    struct mr_bell *bells_out[MR_MAX_LANES];
+    const struct mr_bell *bells_in[MR_MAX_QUEUES];
+    struct mr_bell *bells_out[MR_MAX_QUEUES];
     uint64_t seen[MR_WATCH_COUNT];
     union {
         uint32_t key_cells[MR_BATCH_MESSAGES];          /* a consumer's */

@@ -143,7 +143,7 @@ MR_FN bool mr_run_batch(const struct mr_block *block)
     for (uint32_t i = group.lane; i < block->memory->job.count; i += group.width)
         has_rest |= mr_batch_brief(block, i, &rubbish);
     if (group.lane == 0) /* the briefs lie where an express message's room does */
-        block->memory->express_lane = MR_MAX_LANES;
+        block->memory->express_lane = MR_MAX_QUEUES;
     has_rest = mr_group_any(group, has_rest);
     /* A batch is briefed again after each yield, so it runs for longer than that took. */
     uint64_t began_ns = mr_clock_ns();

@@ -11,10 +11,10 @@
 /* Raise this with any change to kernels/ or include/millrace/detail/ that a compiled stage sees. */
 #define MR_LAYOUT_VERSION 5
 
-#define MR_MAX_LANES 64
+#define MR_MAX_QUEUES 64
 #define MR_MAX_STAGES 16
 #define MR_MAX_HOPS (MR_MAX_STAGES + 1) /* hop 0 is the producer */
-#define MR_MAX_SEATS 16                 /* the devices of one pipeline */
+#define MR_MAX_DEVICES 16               /* the devices of one pipeline */
 #define MR_MAX_PARTS 65536
 #define MR_MAX_OPTIONS 32
 #define MR_LARGE_SLOTS 128 /* large messages in flight in one lane */
@@ -205,11 +205,11 @@ struct MR_ALIGNED(128) mr_receipt {
 };
 
 struct mr_control {
-    uint64_t retire MR_ALIGNED(128);  /* the control flag: launches up to this one must leave */
-    uint64_t cancelled[MR_MAX_LANES]; /* messages below these counts are abandoned */
-    uint64_t shut_lanes;              /* a bit for each guest that may put no more in */
+    uint64_t retire MR_ALIGNED(128);   /* the control flag: launches up to this one must leave */
+    uint64_t cancelled[MR_MAX_QUEUES]; /* messages below these counts are abandoned */
+    uint64_t shut_lanes;               /* a bit for each guest that may put no more in */
     struct mr_presence presence[MR_MAX_HOPS][2];
-    struct mr_receipt receipts[MR_MAX_LANES];
+    struct mr_receipt receipts[MR_MAX_QUEUES];
 };
 
 /* ---- Hops ---- */
@@ -259,7 +259,7 @@ struct MR_ALIGNED(16) mr_ledger {
     uint64_t next_lane;
     uint64_t job_done[MR_JOB_SLOTS]; /* its lane's `done` once the job retires, or 0 */
     uint8_t job_lane[MR_JOB_SLOTS];
-    struct mr_track tracks[MR_MAX_LANES];
+    struct mr_track tracks[MR_MAX_QUEUES];
 };
 
 struct MR_ALIGNED(128) mr_turnstile {
@@ -299,7 +299,7 @@ struct MR_ALIGNED(16) mr_plan {
     uint32_t seat, seat_count;
     uint32_t has_guests; /* or may get some */
     struct mr_chain chain MR_ALIGNED(16);
-    struct mr_lane lanes[MR_MAX_LANES] MR_ALIGNED(16);
+    struct mr_lane lanes[MR_MAX_QUEUES] MR_ALIGNED(16);
 };
 
 /* A test sees the messages that no branch has taken, and takes those that it passes. It leaves the

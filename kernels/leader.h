@@ -46,7 +46,7 @@ MR_FN bool mr_baton_await(const struct mr_block *block, uint64_t arrived_ns)
 
 MR_FN uint64_t mr_ledger_bytes(const struct mr_block *block)
 {
-    uint64_t unused = MR_MAX_LANES - block->memory->plan.lane_count;
+    uint64_t unused = MR_MAX_QUEUES - block->memory->plan.lane_count;
     return sizeof(struct mr_ledger) - unused * sizeof(struct mr_track);
 }
 
@@ -82,7 +82,7 @@ MR_FN void mr_leader_settle_in(const struct mr_block *block)
         memory->seen[i] = i < MR_WATCH_BELLS ? 0 : MR_EXPRESS_NO_WORD;
     if (group.lane == 0) {
         memory->waypoint_lane = memory->waypoint_count = memory->waypoints_used = 0;
-        memory->express_lane = MR_MAX_LANES;
+        memory->express_lane = MR_MAX_QUEUES;
     }
     if (block->launch.options)
         mr_copy_words(group, memory->options, block->launch.options, sizeof memory->options);

@@ -54,7 +54,7 @@ MR_FN void mr_block_live(struct mr_block *block)
     const struct mr_plan *plan = block->launch.plan;
     if (!plan) /* a warm-up */
         return;
-    uint64_t unused_bytes = (MR_MAX_LANES - plan->lane_count) * sizeof(struct mr_lane);
+    uint64_t unused_bytes = (MR_MAX_QUEUES - plan->lane_count) * sizeof(struct mr_lane);
     for (uint32_t i = group.lane; i < plan->lane_count; i += group.width)
         block->memory->cancelled[i] = mr_load_relaxed_sys(&plan->control->cancelled[i]);
     if (group.lane == group.width - 1)

@@ -2,7 +2,7 @@
 #include "stages/fickle.h"
 #include "support.h"
 
-#include <runtime/writer.h>
+#include <runtime/queue/writer.h>
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 /* A pipeline on several devices: cpu devices, or the first GPU named several times. */
 #include "support.h"
 
-#include <runtime/writer.h>
+#include <runtime/queue/writer.h>
 
 #include <stdio.h>
 

@@ -3,8 +3,8 @@
 
 #include <millrace/format.h>
 #include <millrace/packet.h>
-#include <runtime/pipeline.h>
-#include <runtime/step.h>
+#include <runtime/pipeline/pipeline.h>
+#include <runtime/stage/instance.h>
 
 #include <stdio.h>
 
@@ -162,7 +162,7 @@ static uint32_t fir_workspace_on(uint32_t architecture)
     mr_pipeline *pipeline = pipeline_of(defaults, "");
     pipeline->device.architecture = architecture;
     ok(mr_stage_add(pipeline, fir_spec(1000, "")));
-    uint32_t bytes = pipeline->steps[0]->first_setup.workspace_bytes;
+    uint32_t bytes = pipeline->instances[0]->first_setup.workspace_bytes;
     mr_pipeline_destroy(pipeline);
     return bytes;
 }

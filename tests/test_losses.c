@@ -2,7 +2,7 @@
 #include "stages/fickle.h"
 #include "support.h"
 
-#include <runtime/window.h>
+#include <runtime/endpoint/window.h>
 
 #include <millrace/format.h>
 

@@ -2,7 +2,7 @@
 #include "stages/fickle.h"
 #include "support.h"
 
-#include <runtime/pipeline.h>
+#include <runtime/pipeline/pipeline.h>
 
 #include <stdio.h>
 

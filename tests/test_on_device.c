@@ -2,7 +2,7 @@
 #include "stages/fickle.h"
 #include "support.h"
 
-#include <runtime/writer.h>
+#include <runtime/queue/writer.h>
 
 static const struct mr_options tiny = {.ring_bytes = 4096};
 

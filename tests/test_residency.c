@@ -2,7 +2,7 @@
  * copy of the back end's operations under the pipeline, to make the device misbehave. */
 #include "support.h"
 
-#include <runtime/pipeline.h>
+#include <runtime/pipeline/pipeline.h>
 
 #include <dirent.h>
 

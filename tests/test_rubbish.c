@@ -1,7 +1,7 @@
 /* A guest that keeps to no rule, beside one that does. */
 #include "support.h"
 
-#include <runtime/pipeline.h>
+#include <runtime/pipeline/pipeline.h>
 
 #include <kernels/express.h>
 #include <kernels/room.h>
@@ -14,7 +14,7 @@
 /* It has no library behind it, only the socket and the memory. */
 struct vandal {
     int fd, memory_fd;
-    struct mr_welcome welcome;
+    struct mr_reply welcome;
     struct mr_region region;
     struct mr_lane lane;
     uint64_t random, odds, sequence;

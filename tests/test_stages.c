@@ -2,7 +2,7 @@
 #include "stages/fickle.h"
 #include "support.h"
 
-#include <runtime/sleep.h>
+#include <runtime/base/thread.h>
 
 #include <stdio.h>
 

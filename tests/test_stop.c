@@ -1,7 +1,7 @@
 /* Neither a huge message nor a stalled sink holds up the application's CUDA calls, or a stop. */
 #include "support.h"
 
-#include <runtime/pipeline.h>
+#include <runtime/pipeline/pipeline.h>
 
 #include <fcntl.h>
 #include <stdio.h>

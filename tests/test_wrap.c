@@ -2,9 +2,9 @@
  * that many messages had passed. */
 #include "support.h"
 
-#include <runtime/keeper.h>
-#include <runtime/reader.h>
-#include <runtime/writer.h>
+#include <runtime/launch/launcher.h>
+#include <runtime/queue/reader.h>
+#include <runtime/queue/writer.h>
 
 #define SEQUENCE ((UINT64_C(1) << 32) - 40) /* which is near the wrap of a head's 20 bits too */
 #define AT (UINT32_MAX - 4095)
@@ -44,14 +44,14 @@ static void age_the_devices_side(mr_pipeline *pipeline)
         (struct mr_track){SEQUENCE, SEQUENCE,         SEQUENCE,        LAP,
                           LAP,      .goal = SEQUENCE, .bytes_cut = AT, .larges_cut = LARGES};
     uint64_t head = mr_head_make(LAP, 0, SEQUENCE, 0);
-    ok(mr_keeper_hold(pipeline));
+    ok(mr_launcher_quiesce(pipeline));
     for (uint32_t hop = 0; hop < pipeline->relay.hop_count; hop++) {
         poke(seat, &seat->hops[hop].ledger, &ledger, sizeof ledger);
         poke(seat, &seat->hops[hop].retired, &ledger.retired, sizeof ledger.retired);
         poke(seat, &seat->bells[hop], &head, sizeof head);
     }
     seat->number = LAUNCHES;
-    mr_keeper_resume(pipeline);
+    mr_launcher_resume(pipeline);
 }
 
 static struct rig aged_rig(struct mr_options options, const char *stages)

@@ -1,18 +1,18 @@
 /* What a server and the processes that attach to it say to one another, on a Unix socket.
  *
- * A connection starts with a hello and its welcome. If the hello asked for a lane, the welcome
- * brings the lane's memory, and the connection lasts as long as the lane is in use. */
+ * A connection starts with a hello and its reply. If the hello asked for a queue, the reply
+ * brings the queue's memory, and the connection lasts as long as the queue is in use. */
 #ifndef MILLRACE_RUNTIME_SHM_WIRE_H
 #define MILLRACE_RUNTIME_SHM_WIRE_H
 
-#include <runtime/backend.h>
+#include <runtime/backend/backend.h>
 
 #include <sys/un.h>
 
 #define MR_WIRE_MAGIC 0x6d68736dU
-#define MR_WIRE_FDS 2 /* the lane's host memory, then its exported device memory */
+#define MR_WIRE_FDS 2 /* the queue's host memory, then its exported device memory */
 
-/* Starts a hello and a welcome, in every layout. */
+/* Starts a hello and a reply, in every layout. */
 struct mr_preamble {
     uint32_t magic, layout_version;
 };
@@ -38,7 +38,7 @@ struct mr_served_stage {
     char reasons[sizeof((struct mr_stage_info *)0)->reasons];
 };
 
-struct mr_welcome {
+struct mr_reply {
     struct mr_preamble preamble;
     int32_t failure; /* an mr_error with its text, or 0 */
     char text[512];
@@ -50,10 +50,10 @@ struct mr_welcome {
 };
 
 enum mr_notice_kind {
-    MR_NOTICE_WAKE = 1, /* from a guest: it has written to a parked pipeline */
-    MR_NOTICE_CANCEL,   /* from a guest: abandon the messages below `count` */
-    MR_NOTICE_CLOSING,  /* from the server: the lane takes no more, and the rest is finished */
-    MR_NOTICE_FAREWELL, /* from the server: no more results come */
+    MR_NOTICE_WAKE = 1, /* from a session: it has written to a parked pipeline */
+    MR_NOTICE_CANCEL,   /* from a session: abandon the messages below `count` */
+    MR_NOTICE_CLOSING,  /* from the server: the queue takes no more, and the rest is finished */
+    MR_NOTICE_CLOSED,   /* from the server: no more results come */
 };
 
 struct mr_notice {
@@ -63,7 +63,7 @@ struct mr_notice {
     char text[496];
 };
 
-/* The start of a lane's shared memory. The rings follow. */
+/* The start of a queue's shared memory. The rings follow. */
 struct mr_porch {
     _Atomic uint64_t accepted MR_ALIGNED(128); /* as in mr_host_lane */
     _Atomic uint64_t is_parked MR_ALIGNED(128);

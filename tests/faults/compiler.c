@@ -6,7 +6,7 @@
 #include "driver.h"
 #include "wrap.h"
 
-#include <runtime/step.h>
+#include <runtime/stage/instance.h>
 
 #include <elf.h>
 #include <errno.h>

@@ -4,7 +4,7 @@
 
 #include "strike.h"
 
-#include <runtime/step.h>
+#include <runtime/stage/instance.h>
 
 #include <stdio.h>
 #include <stdlib.h>

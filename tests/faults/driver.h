@@ -3,7 +3,7 @@
 #ifndef MILLRACE_TESTS_FAULTS_DRIVER_H
 #define MILLRACE_TESTS_FAULTS_DRIVER_H
 
-#include <runtime/cuda/nvml.h>
+#include <runtime/backend/cuda/nvml.h>
 
 #include <cuda.h>
 #include <stdatomic.h>

@@ -5,7 +5,7 @@
 
 #include "strike.h"
 
-#include <runtime/cuda/driver.h>
+#include <runtime/backend/cuda/driver.h>
 
 #include <stdio.h>
 #include <string.h>

@@ -5,7 +5,7 @@
 
 #include "strike.h"
 
-#include <runtime/backend.h>
+#include <runtime/backend/backend.h>
 
 #include <stdlib.h>
 #include <sys/mman.h>

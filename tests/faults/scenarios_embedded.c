@@ -1,7 +1,7 @@
 /* An application's own writers and readers, on the stand-in's GPUs where there is one. */
 #include "scenario.h"
 
-#include <runtime/error.h>
+#include <runtime/base/error.h>
 
 #include <sched.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #include "driver.h"
 #include "suites.h"
 
-#include <runtime/pipeline.h>
+#include <runtime/pipeline/pipeline.h>
 
 #define GPU(place) (machine.gpus[place])
 

@@ -1,7 +1,7 @@
 /* A GPU that stops running the kernels, and then faults. It makes files in the current folder. */
 #include "driver.h"
 
-#include <runtime/cuda/driver.h>
+#include <runtime/backend/cuda/driver.h>
 #include <tests/support.h>
 
 #include <stdio.h>

@@ -8,8 +8,8 @@
 #include "driver.h"
 #endif
 
-#include <runtime/port.h>
-#include <runtime/step.h>
+#include <runtime/endpoint/endpoint.h>
+#include <runtime/stage/instance.h>
 
 #include <net/if.h>
 #include <sched.h>

@@ -3,9 +3,9 @@
 #include "scratch.h"
 #include "suites.h"
 
-#include <runtime/cuda/nvrtc_library.h>
-#include <runtime/pipeline.h>
-#include <runtime/step.h>
+#include <runtime/backend/cuda/nvrtc_library.h>
+#include <runtime/pipeline/pipeline.h>
+#include <runtime/stage/instance.h>
 
 #include <stdio.h>
 #include <sys/stat.h>
@@ -136,7 +136,7 @@ static void a_gpu_that_nvrtc_does_not_know_is_given_ptx(void **state)
         assert_int_equal(mr_stage_add(pipeline, "custom:stage.c"), 0);
         assert_int_equal(mr_stage_add(pipeline, "custom:stage.c"), 0); /* from the cache */
         for (int i = 0; i < 2; i++) {
-            const struct mr_stage *stage = pipeline->steps[i]->stage;
+            const struct mr_stage *stage = pipeline->instances[i]->stage;
             assert_int_equal(stage->info->layout_version, MR_LAYOUT_VERSION);
             assert_int_equal(strcmp(stage->kernel.image, STAND_IN_PTX) == 0, major == 99);
         }

@@ -1,6 +1,6 @@
 /* Specs, and every kind of value in them. */
 #include <millrace/millrace.h>
-#include <runtime/spec.h>
+#include <runtime/base/spec.h>
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,9 +3,9 @@
 #include <tests/faults/scratch.h>
 #include <tests/support.h>
 
-#include <runtime/cuda/nvrtc_library.h>
-#include <runtime/custom/custom.h>
-#include <runtime/options.h>
+#include <runtime/backend/cuda/nvrtc_library.h>
+#include <runtime/base/options.h>
+#include <runtime/stage/custom/custom.h>
 
 #include <stdio.h>
 #include <sys/stat.h>

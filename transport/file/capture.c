@@ -3,7 +3,7 @@
 
 #include "magic.h"
 
-#include <runtime/sleep.h>
+#include <runtime/base/thread.h>
 
 #include <inttypes.h>
 #include <stdlib.h>

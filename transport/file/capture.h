@@ -6,8 +6,8 @@
 #include "bytes.h"
 
 #include <millrace/packet.h>
-#include <runtime/error.h>
-#include <runtime/spec.h>
+#include <runtime/base/error.h>
+#include <runtime/base/spec.h>
 
 #define MR_CAPTURE_SNAP_BYTES (256U << 10)  /* the most that tcpdump and Wireshark read */
 #define MR_CAPTURE_MAX_BYTES (256U << 20)   /* a longer packet or block is taken for damage */

@@ -66,7 +66,7 @@ static int lock(const struct mr_channel *channel)
 }
 
 /* Devices and sockets are not claimed: a terminal is both input and output. `port` may be NULL. */
-static int inspect(struct mr_channel *channel, struct mr_port *port)
+static int inspect(struct mr_channel *channel, struct mr_endpoint *endpoint)
 {
     struct stat file;
     if ((channel->fd < 0 ? stat(channel->path, &file) : fstat(channel->fd, &file)) < 0)
@@ -87,7 +87,7 @@ static int inspect(struct mr_channel *channel, struct mr_port *port)
     if (channel->is_regular)
         channel->total_bytes = (uint64_t)file.st_size - mr_min(file.st_size, at);
     bool is_named = mr_channel_is_named_file(channel);
-    rc = port ? mr_port_claim_file(port, &file, is_named && !channel->is_output) : 0;
+    rc = endpoint ? mr_endpoint_claim_file(endpoint, &file, is_named && !channel->is_output) : 0;
     if (rc < 0 || !is_named || !channel->is_output)
         return rc;
     return lock(channel);
@@ -137,9 +137,10 @@ static int inherited_output(const char *path)
     return is_file_of(STDERR_FILENO, path) ? STDERR_FILENO : -1;
 }
 
-int mr_channel_open(struct mr_channel *channel, struct mr_port *port, const char *path)
+int mr_channel_open(struct mr_channel *channel, struct mr_endpoint *endpoint, const char *path)
 {
-    *channel = (struct mr_channel){.fd = -1, .path = strdup(path), .is_output = port->kind->sink};
+    *channel =
+        (struct mr_channel){.fd = -1, .path = strdup(path), .is_output = endpoint->kind->sink};
     if (!channel->path)
         return mr_fail(MR_ENOMEM, "no memory");
     if (strcmp(path, "-") == 0)
@@ -147,15 +148,15 @@ int mr_channel_open(struct mr_channel *channel, struct mr_port *port, const char
     else if (channel->is_output)
         channel->fd = inherited_output(path);
     if (channel->fd >= 0)
-        return inspect(channel, port);
+        return inspect(channel, endpoint);
     int error = open_path(channel, 0);
     if (channel->is_output && error == ENOENT)
-        return mr_port_claim_path(port, path);
+        return mr_endpoint_claim_path(endpoint, path);
     bool lacks_reader = error == ENXIO;
-    return error && !lacks_reader ? fail_on_path(channel, error) : inspect(channel, port);
+    return error && !lacks_reader ? fail_on_path(channel, error) : inspect(channel, endpoint);
 }
 
-int mr_channel_create(struct mr_channel *channel, struct mr_port *port)
+int mr_channel_create(struct mr_channel *channel, struct mr_endpoint *endpoint)
 {
     if (channel->fd >= 0 || channel->is_pipe)
         return 0;
@@ -166,7 +167,7 @@ int mr_channel_create(struct mr_channel *channel, struct mr_port *port)
     int rc = lock(channel);
     if (rc < 0)
         return rc;
-    rc = inspect(channel, port);
+    rc = inspect(channel, endpoint);
     channel->is_new = channel->total_bytes == 0;
     return rc;
 }
@@ -211,13 +212,13 @@ int mr_channel_stat(const struct mr_channel *channel, struct stat *file)
 
 /* ---- Calls that block ---- */
 
-int64_t mr_channel_read_now(struct mr_channel *channel, const struct mr_port *port, void *data,
-                            size_t size)
+int64_t mr_channel_read_now(struct mr_channel *channel, const struct mr_endpoint *endpoint,
+                            void *data, size_t size)
 {
     for (;;) {
         if (!channel->is_regular &&
-            !mr_poll_until(channel->fd, POLLIN, port->pipeline->stopping.fd, MR_NEVER)) {
-            if (port->pipeline->asked_phase >= MR_DRAINING)
+            !mr_poll_until(channel->fd, POLLIN, endpoint->pipeline->stopping.fd, MR_NEVER)) {
+            if (endpoint->pipeline->asked_phase >= MR_DRAINING)
                 return mr_fail(MR_ECLOSED, "the stop came before its header");
             continue;
         }

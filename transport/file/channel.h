@@ -4,7 +4,7 @@
 #ifndef MILLRACE_TRANSPORT_CHANNEL_H
 #define MILLRACE_TRANSPORT_CHANNEL_H
 
-#include <runtime/port.h>
+#include <runtime/endpoint/endpoint.h>
 
 #include <liburing.h>
 
@@ -24,10 +24,10 @@ struct mr_channel {
 };
 
 /* "-" is a standard stream. An output is only checked here: mr_channel_create() makes it if it
- * is missing. Both claim the file for the port, and lock a regular output against other runs.
+ * is missing. Both claim the file for the endpoint, and lock a regular output against other runs.
  * Every write to such a file goes to its end, so that truncation leaves no hole. */
-int mr_channel_open(struct mr_channel *channel, struct mr_port *port, const char *path);
-int mr_channel_create(struct mr_channel *channel, struct mr_port *port);
+int mr_channel_open(struct mr_channel *channel, struct mr_endpoint *endpoint, const char *path);
+int mr_channel_create(struct mr_channel *channel, struct mr_endpoint *endpoint);
 
 /* Opens or makes the regular file that has taken the path of `old`. Close it even on failure. */
 int mr_channel_open_successor(struct mr_channel *channel, const struct mr_channel *old);
@@ -51,8 +51,8 @@ int mr_channel_stat(const struct mr_channel *channel, struct stat *file);
 /* ---- Calls that block, for when no transfer is in flight ---- */
 
 /* Before the first transfer. Returns the bytes read, or 0 at the end. It fails at a stop. */
-int64_t mr_channel_read_now(struct mr_channel *channel, const struct mr_port *port, void *data,
-                            size_t size);
+int64_t mr_channel_read_now(struct mr_channel *channel, const struct mr_endpoint *endpoint,
+                            void *data, size_t size);
 
 /* The rest are for regular files. */
 int mr_channel_skip(struct mr_channel *channel, uint64_t size);

@@ -1,7 +1,7 @@
 #include "compression.h"
 
 #include <millrace/device.h>
-#include <runtime/error.h>
+#include <runtime/base/error.h>
 
 #include <inttypes.h>
 #include <limits.h>

@@ -1,7 +1,7 @@
 #include "link.h"
 
-#include <runtime/error.h>
-#include <runtime/value.h>
+#include <runtime/base/error.h>
+#include <runtime/base/value.h>
 
 #include <ctype.h>
 #include <pcap/pcap.h>

@@ -3,7 +3,7 @@
 #include "compression.h"
 #include "record.h"
 
-#include <runtime/error.h>
+#include <runtime/base/error.h>
 
 #include <stdbool.h>
 #include <string.h>

@@ -5,7 +5,7 @@
 
 #include <millrace/device.h>
 #include <millrace/format.h>
-#include <runtime/error.h>
+#include <runtime/base/error.h>
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
  * type. Each packet follows its seconds, their fraction, its captured size and its length. */
 #include "capture.h"
 
-#include <runtime/sleep.h>
+#include <runtime/base/thread.h>
 
 #define NANOSECOND_MAGIC 0xa1b23c4d
 #define SECTION_BYTES 16

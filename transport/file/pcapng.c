@@ -1,7 +1,7 @@
 /* The pcapng format: blocks, each a type, a size, a body padded to 4 bytes, and the size again. */
 #include "capture.h"
 
-#include <runtime/sleep.h>
+#include <runtime/base/thread.h>
 
 #define BYTE_ORDER_MAGIC 0x1a2b3c4d
 #define MAJOR_VERSION 1

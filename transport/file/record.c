@@ -4,7 +4,7 @@
 #include "magic.h"
 
 #include <kernels/layout.h>
-#include <runtime/error.h>
+#include <runtime/base/error.h>
 
 #include <inttypes.h>
 #include <zlib.h>

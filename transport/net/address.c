@@ -108,7 +108,7 @@ static unsigned port_number(const struct mr_address *address)
     return ntohs(mr_address_is_v6(address) ? address->v6.sin6_port : address->v4.sin_port);
 }
 
-int mr_address_bind(struct mr_address *address, int fd, const struct mr_port *port)
+int mr_address_bind(struct mr_address *address, int fd, const struct mr_endpoint *endpoint)
 {
     if (bind(fd, &address->any, address->size) < 0) {
         int error = errno;
@@ -120,6 +120,6 @@ int mr_address_bind(struct mr_address *address, int fd, const struct mr_port *po
         return 0;
     if (getsockname(fd, &address->any, &address->size) < 0)
         return mr_fail(MR_EIO, "cannot learn which port it has: %s", mr_strerror(errno));
-    mr_port_note(port, "listening on port %u", port_number(address));
+    mr_endpoint_note(endpoint, "listening on port %u", port_number(address));
     return 0;
 }

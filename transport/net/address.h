@@ -2,7 +2,7 @@
 #ifndef MILLRACE_TRANSPORT_ADDRESS_H
 #define MILLRACE_TRANSPORT_ADDRESS_H
 
-#include <runtime/port.h>
+#include <runtime/endpoint/endpoint.h>
 
 #include <netinet/in.h>
 
@@ -39,7 +39,7 @@ bool mr_address_is_v6(const struct mr_address *address);
 int mr_address_socket(const struct mr_address *address, int type);
 
 /* For port 0, it stores the port that the kernel chose, and notes it. */
-int mr_address_bind(struct mr_address *address, int fd, const struct mr_port *port);
+int mr_address_bind(struct mr_address *address, int fd, const struct mr_endpoint *endpoint);
 
 /* setsockopt() for an int. Returns whether the kernel took it. */
 bool mr_set_option(int fd, int level, int option, int value);

@@ -1,6 +1,6 @@
 #include "framing.h"
 
-#include <runtime/error.h>
+#include <runtime/base/error.h>
 
 #include <millrace/device.h>
 

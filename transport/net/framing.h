@@ -3,7 +3,7 @@
 #ifndef MILLRACE_TRANSPORT_FRAMING_H
 #define MILLRACE_TRANSPORT_FRAMING_H
 
-#include <runtime/spec.h>
+#include <runtime/base/spec.h>
 
 #include <millrace/millrace.h>
 

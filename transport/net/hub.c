@@ -28,15 +28,15 @@ static int start_listening(struct mr_hub *hub)
     if (hub->fd < 0)
         return hub->fd;
     mr_set_option(hub->fd, SOL_SOCKET, SO_REUSEADDR, true);
-    int rc = mr_address_bind(address, hub->fd, hub->port);
+    int rc = mr_address_bind(address, hub->fd, hub->endpoint);
     if (rc == 0 && listen(hub->fd, SOMAXCONN) < 0)
         rc = mr_fail(MR_EINVAL, "cannot listen: %s", mr_strerror(errno));
     return rc;
 }
 
-int mr_hub_open(struct mr_hub *hub, struct mr_port *port, const struct mr_spec *spec)
+int mr_hub_open(struct mr_hub *hub, struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    hub->port = port;
+    hub->endpoint = endpoint;
     hub->fd = -1;
     int rc = mr_loop_open(&hub->loop);
     if (rc < 0 || (rc = mr_spec_flag(spec, "bind", &hub->is_bound)) < 0 ||
@@ -55,8 +55,8 @@ void mr_hub_close(struct mr_hub *hub)
     if (hub->fd >= 0)
         close(hub->fd);
     mr_loop_close(&hub->loop);
-    mr_port_clear_problem(hub->port);
-    hub->port->peers = 0;
+    mr_endpoint_clear_problem(hub->endpoint);
+    hub->endpoint->peers = 0;
 }
 
 static void pause_briefly(struct mr_hub *hub)
@@ -78,7 +78,7 @@ static int accept_client(struct mr_hub *hub, struct mr_address *address)
     hub->timer_ns = 0;
     if (!mr_poll_until(hub->fd, POLLIN, -1, 0)) {
         hub->is_short = false;
-        mr_port_clear_problem(hub->port);
+        mr_endpoint_clear_problem(hub->endpoint);
         return -1;
     }
     address->size = sizeof address->v6;
@@ -87,10 +87,11 @@ static int accept_client(struct mr_hub *hub, struct mr_address *address)
         return fd;
     pause_briefly(hub);
     hub->is_short = true;
-    mr_port_set_problem(hub->port, "further clients have to wait: %s%s (%" PRIu32 " of them)",
-                        mr_strerror(error),
-                        error == EMFILE ? "; raise the limit with ulimit -n or LimitNOFILE=" : "",
-                        mr_hub_waiting(hub));
+    mr_endpoint_set_problem(
+        hub->endpoint, "further clients have to wait: %s%s (%" PRIu32 " of them)",
+        mr_strerror(error),
+        error == EMFILE ? "; raise the limit with ulimit -n or LimitNOFILE=" : "",
+        mr_hub_waiting(hub));
     return -1;
 }
 
@@ -117,7 +118,7 @@ static int end_attempt(struct mr_hub *hub, int error)
     if (++hub->attempts % hub->addresses.count == 0)
         pause_briefly(hub);
     if (mr_clock_ns() - hub->alone_ns >= MR_ABSENCE_NS)
-        mr_port_set_problem(hub->port, "%s", describe_failure(hub));
+        mr_endpoint_set_problem(hub->endpoint, "%s", describe_failure(hub));
     return -1;
 }
 
@@ -155,7 +156,7 @@ static int connect_to_server(struct mr_hub *hub, struct mr_address *address)
     hub->fd = -1;
     hub->timer_ns = hub->alone_ns = 0;
     hub->error = 0;
-    mr_port_clear_problem(hub->port);
+    mr_endpoint_clear_problem(hub->endpoint);
     fcntl(fd, F_SETFL, 0); /* older kernels' io_uring would not wait for it */
     return fd;
 }
@@ -178,14 +179,15 @@ void *mr_hub_admit(struct mr_hub *hub, size_t bytes)
         return NULL;
     struct mr_peer *peer = calloc(1, bytes);
     if (!peer) {
-        mr_port_lose(hub->port, 0, "no memory for the peer %s", mr_address_text(&address).text);
+        mr_endpoint_lose(hub->endpoint, 0, "no memory for the peer %s",
+                         mr_address_text(&address).text);
         close(fd);
         pause_briefly(hub);
         return NULL;
     }
     mr_set_option(fd, IPPROTO_TCP, TCP_NODELAY, true);
     keep_alive(fd);
-    *peer = (struct mr_peer){{.fd = fd, .is_send = hub->port->kind->sink},
+    *peer = (struct mr_peer){{.fd = fd, .is_send = hub->endpoint->kind->sink},
                              mr_address_text(&address),
                              hub->peers,
                              &hub->peers};

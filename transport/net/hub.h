@@ -15,7 +15,7 @@ struct mr_peer {
 };
 
 struct mr_hub {
-    struct mr_port *port;
+    struct mr_endpoint *endpoint;
     struct mr_loop loop;
     enum mr_framing framing;
     bool is_bound;
@@ -34,9 +34,9 @@ struct mr_hub {
 };
 
 /* Reads the address, bind and frame=. Start it zeroed, and close it even if this fails. */
-int mr_hub_open(struct mr_hub *hub, struct mr_port *port, const struct mr_spec *spec);
+int mr_hub_open(struct mr_hub *hub, struct mr_endpoint *endpoint, const struct mr_spec *spec);
 
-/* Every peer must have been removed. Ends the port's problem: to lack a peer loses nothing. */
+/* Every peer must have been removed. Ends the endpoint's problem: to lack a peer loses nothing. */
 void mr_hub_close(struct mr_hub *hub);
 
 /* Returns a newly connected peer, at the front of `bytes` zeroed bytes, or NULL for now. */

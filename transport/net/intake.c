@@ -1,6 +1,6 @@
 #include "intake.h"
 
-#include <runtime/error.h>
+#include <runtime/base/error.h>
 
 #include <errno.h>
 #include <netinet/udp.h>
@@ -159,7 +159,7 @@ static bool reap(struct mr_intake *intake, int *count)
     return has_failed;
 }
 
-/* The request holds the socket, and so its port, until it has been cancelled and reaped. */
+/* The request holds the socket, and so its endpoint, until it has been cancelled and reaped. */
 static void leave_uring(struct mr_intake *intake)
 {
     if (intake->is_armed) {

@@ -1,6 +1,6 @@
 #include "loop.h"
 
-#include <runtime/error.h>
+#include <runtime/base/error.h>
 
 #include <errno.h>
 #include <sys/epoll.h>

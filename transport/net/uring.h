@@ -11,8 +11,8 @@ struct mr_uring {
 };
 
 /* Returns whether it is open. The first call opens it, unless io_uring is forbidden, is too old or
- * lacks the IORING_SETUP_ `flags`. Call it from the port's thread and never the application's: the
- * end of a ring interrupts the thread that made it. */
+ * lacks the IORING_SETUP_ `flags`. Call it from the endpoint's thread and never the application's:
+ * the end of a ring interrupts the thread that made it. */
 bool mr_uring_try(struct mr_uring *uring, unsigned entries, unsigned flags);
 
 /* No request may be in flight. It may be called twice. */

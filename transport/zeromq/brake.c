@@ -56,13 +56,13 @@ static int accept_our_own(int listener)
     return fail_to_set_up();
 }
 
-static int add_line(struct mr_brake *brake, int listener, const char *endpoint)
+static int add_line(struct mr_brake *brake, int listener, const char *address)
 {
     const uint64_t thread = UINT64_C(1) << brake->line_count;
     const char id = (char)(1 + brake->line_count);
     if (zmq_setsockopt(brake->handle, ZMQ_AFFINITY, &thread, sizeof thread) < 0 ||
         zmq_setsockopt(brake->handle, ZMQ_CONNECT_ROUTING_ID, &id, sizeof id) < 0 ||
-        zmq_connect(brake->handle, endpoint) < 0)
+        zmq_connect(brake->handle, address) < 0)
         return mr_socket_fail(MR_EIO, "connect to libzmq's thread");
     int fd = accept_our_own(listener);
     if (fd < 0)
@@ -74,18 +74,18 @@ static int add_line(struct mr_brake *brake, int listener, const char *endpoint)
 /* A bind with no name has the kernel make up an abstract one. */
 static int add_lines(struct mr_brake *brake, int count)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
     int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), rc = 0;
     if (listener < 0)
         return fail_to_set_up();
-    if (bind(listener, (struct sockaddr *)&address, sizeof address.sun_family) < 0 ||
-        getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof address}) < 0 ||
+    if (bind(listener, (struct sockaddr *)&name, sizeof name.sun_family) < 0 ||
+        getsockname(listener, (struct sockaddr *)&name, &(socklen_t){sizeof name}) < 0 ||
         listen(listener, 1) < 0)
         rc = fail_to_set_up();
-    char endpoint[sizeof "ipc://@" + sizeof address.sun_path];
-    snprintf(endpoint, sizeof endpoint, "ipc://@%s", address.sun_path + 1);
+    char address[sizeof "ipc://@" + sizeof name.sun_path];
+    snprintf(address, sizeof address, "ipc://@%s", name.sun_path + 1);
     while (rc == 0 && brake->line_count < count)
-        rc = add_line(brake, listener, endpoint);
+        rc = add_line(brake, listener, address);
     close(listener);
     return rc;
 }

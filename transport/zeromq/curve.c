@@ -2,7 +2,7 @@
 
 #include "keys.h"
 
-#include <runtime/redact.h>
+#include <runtime/endpoint/redact.h>
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -14,7 +14,7 @@
 /* Answers libzmq's questions about clients (ZAP, RFC 27). It has a thread, since the socket's own
  * may be waiting for the pipeline when a client comes. */
 struct mr_guard {
-    const struct mr_port *port;
+    const struct mr_endpoint *endpoint;
     struct mr_keys allowed;
     void *handle; /* the thread's, once that has started */
     bool has_thread;
@@ -56,9 +56,10 @@ static void answer(struct mr_guard *guard, const struct question *question)
     bool is_admitted = is_allowed(guard, question);
     const char *address = question->parts[ADDRESS];
     if (!is_admitted && mr_is_worth_noting(++guard->refusals))
-        mr_port_note(guard->port,
-                     "refused a client%s%s, whose key is not in curve_allow (%" PRIu64 " so far)",
-                     *address ? " at " : "", address, guard->refusals);
+        mr_endpoint_note(guard->endpoint,
+                         "refused a client%s%s, whose key is not in curve_allow (%" PRIu64
+                         " so far)",
+                         *address ? " at " : "", address, guard->refusals);
     /* The version, the request, the status, its text, a user's name and metadata. */
     const struct mr_part parts[] = {{"1.0", 3},
                                     {question->parts[REQUEST_ID], question->sizes[REQUEST_ID]},
@@ -89,7 +90,7 @@ static int start_guard(struct mr_guard *guard, void *context)
     guard->handle = zmq_socket(context, ZMQ_REP);
     int rc = guard->handle && zmq_bind(guard->handle, ZAP_ENDPOINT) == 0
                  ? mr_thread_start(&guard->thread, "mr-guard",
-                                   &guard->port->pipeline->settings.cpus, guard_main, guard)
+                                   &guard->endpoint->pipeline->settings.cpus, guard_main, guard)
                  : mr_socket_fail(MR_EIO, "check clients' keys");
     guard->has_thread = rc == 0;
     if (rc < 0 && guard->handle)
@@ -107,12 +108,12 @@ void mr_guard_free(struct mr_guard *guard)
     free(guard);
 }
 
-static int add_guard(struct mr_socket *socket, const struct mr_port *port, const char *path)
+static int add_guard(struct mr_socket *socket, const struct mr_endpoint *endpoint, const char *path)
 {
     struct mr_guard *guard = socket->guard = calloc(1, sizeof *guard);
     if (!guard)
         return mr_fail(MR_ENOMEM, "no memory");
-    guard->port = port;
+    guard->endpoint = endpoint;
     int rc = mr_keys_read(path, &guard->allowed);
     rc = rc < 0 ? rc : mr_socket_set(socket, ZMQ_ZAP_DOMAIN, ZAP_DOMAIN, strlen(ZAP_DOMAIN));
     return rc < 0 ? rc : start_guard(guard, socket->context);
@@ -143,7 +144,7 @@ static int become_client(struct mr_socket *socket, const char *server_path)
     return rc < 0 ? rc : set_key(socket, ZMQ_CURVE_SERVERKEY, &server);
 }
 
-static int become_server(struct mr_socket *socket, const struct mr_port *port,
+static int become_server(struct mr_socket *socket, const struct mr_endpoint *endpoint,
                          const char *allowed_path)
 {
     if (!allowed_path)
@@ -153,10 +154,10 @@ static int become_server(struct mr_socket *socket, const struct mr_port *port,
     if (rc < 0)
         return rc;
     if (strcmp(allowed_path, "any") != 0)
-        return add_guard(socket, port, allowed_path);
-    mr_note_always(&port->pipeline->settings,
+        return add_guard(socket, endpoint, allowed_path);
+    mr_note_always(&endpoint->pipeline->settings,
                    "%s: with curve_allow=any, any client that has the public key is admitted",
-                   port->name);
+                   endpoint->name);
     return 0;
 }
 
@@ -175,7 +176,7 @@ static int check_values(const struct mr_spec *spec)
     return 0;
 }
 
-int mr_curve_set_up(struct mr_socket *socket, const struct mr_port *port,
+int mr_curve_set_up(struct mr_socket *socket, const struct mr_endpoint *endpoint,
                     const struct mr_spec *spec)
 {
     const char *own = mr_spec_value(spec, "curve_key");
@@ -195,5 +196,5 @@ int mr_curve_set_up(struct mr_socket *socket, const struct mr_port *port,
     rc = rc < 0 ? rc : set_own_keys(socket, own);
     if (rc < 0)
         return rc;
-    return server ? become_client(socket, server) : become_server(socket, port, allowed);
+    return server ? become_client(socket, server) : become_server(socket, endpoint, allowed);
 }

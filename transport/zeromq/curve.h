@@ -5,7 +5,7 @@
 #include "socket.h"
 
 /* Call it before the socket binds or connects: a server with no guard admits every key. */
-int mr_curve_set_up(struct mr_socket *socket, const struct mr_port *port,
+int mr_curve_set_up(struct mr_socket *socket, const struct mr_endpoint *endpoint,
                     const struct mr_spec *spec);
 
 /* Call it once the socket's context has been terminated. Takes NULL. */

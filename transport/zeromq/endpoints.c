@@ -15,15 +15,15 @@
 #define TCP "tcp://"
 #define IPC "ipc://"
 
-static bool has_scheme(const char *endpoint, const char *scheme)
+static bool has_scheme(const char *address, const char *scheme)
 {
-    return strncmp(endpoint, scheme, strlen(scheme)) == 0;
+    return strncmp(address, scheme, strlen(scheme)) == 0;
 }
 
 /* libzmq takes port 70000 for 4464, and 55x for 55. */
-static bool has_sound_port(const char *endpoint)
+static bool has_sound_port(const char *address)
 {
-    const char *port = strrchr(endpoint, ':') + 1;
+    const char *port = strrchr(address, ':') + 1;
     size_t digits = strspn(port, "0123456789");
     return strcmp(port, "*") == 0 || (digits && !port[digits] && strtol(port, NULL, 10) <= 65535);
 }
@@ -50,16 +50,16 @@ static int require_no_listener(const char *path)
 }
 
 /* libzmq deletes whatever is at the path that it binds. */
-static int claim_ipc(struct mr_port *port, const char *path)
+static int claim_ipc(struct mr_endpoint *endpoint, const char *path)
 {
     struct stat file;
     int error = stat(path, &file) < 0 ? errno : 0;
     if (!error && !S_ISSOCK(file.st_mode))
         return mr_fail(MR_EINVAL, "'%s' exists and is not a socket; binding would delete it", path);
-    int rc = mr_port_claim_path(port, path);
+    int rc = mr_endpoint_claim_path(endpoint, path);
     if (rc == 0 && error != ENOENT)
         rc = error ? fail_to_look(path, error) : require_no_listener(path);
-    return rc < 0 ? rc : mr_port_keep_claim(port);
+    return rc < 0 ? rc : mr_endpoint_keep_claim(endpoint);
 }
 
 struct host {
@@ -67,40 +67,40 @@ struct host {
 };
 
 /* Of a tcp endpoint, which may begin with a source address and a semicolon. */
-static struct host host_of(const char *endpoint)
+static struct host host_of(const char *address)
 {
-    const char *semicolon = strchr(endpoint, ';'), *colon = strrchr(endpoint, ':');
-    const char *start = semicolon ? semicolon + 1 : endpoint + strlen(TCP);
+    const char *semicolon = strchr(address, ';'), *colon = strrchr(address, ':');
+    const char *start = semicolon ? semicolon + 1 : address + strlen(TCP);
     struct host host;
     snprintf(host.text, sizeof host.text, "%.*s", colon > start ? (int)(colon - start) : 0, start);
     return host;
 }
 
-static bool is_named(const char *endpoint)
+static bool is_named(const char *address)
 {
-    return has_scheme(endpoint, TCP) && !strpbrk(endpoint, "[*") &&
-           inet_pton(AF_INET, host_of(endpoint).text, &(struct in_addr){0}) != 1;
+    return has_scheme(address, TCP) && !strpbrk(address, "[*") &&
+           inet_pton(AF_INET, host_of(address).text, &(struct in_addr){0}) != 1;
 }
 
-static int add_endpoint(struct mr_socket *socket, const char *endpoint)
+static int add_endpoint(struct mr_socket *socket, const char *address)
 {
-    if (!strstr(endpoint, "://"))
+    if (!strstr(address, "://"))
         return mr_fail(MR_EINVAL, "'%s' is not an endpoint; write tcp://HOST:PORT or ipc://PATH",
-                       endpoint);
-    if (has_scheme(endpoint, "tcp:") && !has_sound_port(endpoint))
-        return mr_fail(MR_EINVAL, "'%s' does not end in a port from 0 to 65535", endpoint);
-    if (has_scheme(endpoint, "inproc:") != socket->is_inproc)
+                       address);
+    if (has_scheme(address, "tcp:") && !has_sound_port(address))
+        return mr_fail(MR_EINVAL, "'%s' does not end in a port from 0 to 65535", address);
+    if (has_scheme(address, "inproc:") != socket->is_inproc)
         return mr_fail(MR_EINVAL, "inproc cannot share a socket with other transports");
     for (size_t i = 0; !socket->is_bound && i < socket->endpoint_count; i++)
-        if (strcmp(socket->endpoints[i].text, endpoint) == 0)
-            return mr_fail(MR_EINVAL, "'%s' is given twice", endpoint);
-    char *copy = strdup(endpoint);
+        if (strcmp(socket->endpoints[i].text, address) == 0)
+            return mr_fail(MR_EINVAL, "'%s' is given twice", address);
+    char *copy = strdup(address);
     if (!copy)
         return mr_fail(MR_ENOMEM, "no memory");
-    socket->endpoints[socket->endpoint_count++] = (struct mr_endpoint){
+    socket->endpoints[socket->endpoint_count++] = (struct mr_socket_address){
         .text = copy,
-        .is_named = is_named(endpoint),
-        .uses_ipv6 = strchr(endpoint, '[') || has_scheme(endpoint, TCP "*:"),
+        .is_named = is_named(address),
+        .uses_ipv6 = strchr(address, '[') || has_scheme(address, TCP "*:"),
         .fd = -1,
         .retry_ns = MR_NEVER,
     };
@@ -120,26 +120,26 @@ int mr_socket_list_endpoints(struct mr_socket *socket, const struct mr_spec *spe
     return rc;
 }
 
-static int connect_to(struct mr_socket *socket, const struct mr_endpoint *endpoint)
+static int connect_to(struct mr_socket *socket, const struct mr_socket_address *address)
 {
-    int rc = mr_socket_set_int(socket, ZMQ_IPV6, endpoint->uses_ipv6);
-    if (rc < 0 || zmq_connect(socket->handle, endpoint->text) == 0)
+    int rc = mr_socket_set_int(socket, ZMQ_IPV6, address->uses_ipv6);
+    if (rc < 0 || zmq_connect(socket->handle, address->text) == 0)
         return rc;
-    return mr_fail(MR_EINVAL, "cannot connect to %s: %s%s", endpoint->text,
+    return mr_fail(MR_EINVAL, "cannot connect to %s: %s%s", address->text,
                    zmq_strerror(zmq_errno()),
-                   strchr(endpoint->text, '*') ? "; add ,bind to listen there" : "");
+                   strchr(address->text, '*') ? "; add ,bind to listen there" : "");
 }
 
 int mr_socket_reconnect(struct mr_socket *socket)
 {
     if (socket->retry_ns == MR_NEVER || mr_clock_ns() < socket->retry_ns)
         return 0;
-    bool is_unread = socket->port->kind->source && mr_socket_events(socket) & ZMQ_POLLIN;
-    const struct mr_endpoint *endpoint = mr_peers_take_due(socket->peers, is_unread);
-    if (!endpoint)
+    bool is_unread = socket->endpoint->kind->source && mr_socket_events(socket) & ZMQ_POLLIN;
+    const struct mr_socket_address *address = mr_peers_take_due(socket->peers, is_unread);
+    if (!address)
         return 0;
-    zmq_disconnect(socket->handle, endpoint->text);
-    return connect_to(socket, endpoint);
+    zmq_disconnect(socket->handle, address->text);
+    return connect_to(socket, address);
 }
 
 static int bind_text(struct mr_socket *socket, const char *text, bool uses_ipv6)
@@ -155,11 +155,11 @@ static int bind_text(struct mr_socket *socket, const char *text, bool uses_ipv6)
 }
 
 /* libzmq takes any name for that of an interface. */
-static int bind_host(struct mr_socket *socket, const char *endpoint)
+static int bind_host(struct mr_socket *socket, const char *address)
 {
-    const char *port = strrchr(endpoint, ':') + 1;
+    const char *port = strrchr(address, ':') + 1;
     char text[sizeof(struct host) + 16];
-    snprintf(text, sizeof text, "%s:%.8s", host_of(endpoint).text, *port == '*' ? "0" : port);
+    snprintf(text, sizeof text, "%s:%.8s", host_of(address).text, *port == '*' ? "0" : port);
     struct mr_addresses addresses;
     int rc = mr_address_resolve(text, true, &addresses);
     if (rc < 0)
@@ -168,48 +168,48 @@ static int bind_host(struct mr_socket *socket, const char *endpoint)
     return bind_text(socket, text, mr_address_is_v6(addresses.each));
 }
 
-static int bind_ipc(struct mr_socket *socket, struct mr_endpoint *endpoint)
+static int bind_ipc(struct mr_socket *socket, struct mr_socket_address *address)
 {
-    const char *path = endpoint->text + strlen(IPC);
+    const char *path = address->text + strlen(IPC);
     if (*path == '@' || *path == '*') /* an abstract name, or one that libzmq makes up */
-        return bind_text(socket, endpoint->text, false);
-    int rc = claim_ipc(socket->port, path);
+        return bind_text(socket, address->text, false);
+    int rc = claim_ipc(socket->endpoint, path);
     if (rc == 0)
-        rc = bind_text(socket, endpoint->text, false);
+        rc = bind_text(socket, address->text, false);
     struct stat file;
     if (rc == 0 && stat(path, &file) == 0) {
-        endpoint->device = file.st_dev;
-        endpoint->inode = file.st_ino;
+        address->device = file.st_dev;
+        address->inode = file.st_ino;
     }
     return rc;
 }
 
-static int bind_to(struct mr_socket *socket, struct mr_endpoint *endpoint)
+static int bind_to(struct mr_socket *socket, struct mr_socket_address *address)
 {
-    if (has_scheme(endpoint->text, IPC))
-        return bind_ipc(socket, endpoint);
-    if (endpoint->is_named && !if_nametoindex(host_of(endpoint->text).text))
-        return bind_host(socket, endpoint->text);
-    return bind_text(socket, endpoint->text, endpoint->uses_ipv6);
+    if (has_scheme(address->text, IPC))
+        return bind_ipc(socket, address);
+    if (address->is_named && !if_nametoindex(host_of(address->text).text))
+        return bind_host(socket, address->text);
+    return bind_text(socket, address->text, address->uses_ipv6);
 }
 
 /* Another program may have taken the path since. */
 void mr_socket_unlink(const struct mr_socket *socket)
 {
     for (size_t i = 0; i < socket->endpoint_count; i++) {
-        const struct mr_endpoint *endpoint = &socket->endpoints[i];
+        const struct mr_socket_address *address = &socket->endpoints[i];
         struct stat file;
-        if (endpoint->inode && stat(endpoint->text + strlen(IPC), &file) == 0 &&
-            file.st_dev == endpoint->device && file.st_ino == endpoint->inode)
-            unlink(endpoint->text + strlen(IPC));
+        if (address->inode && stat(address->text + strlen(IPC), &file) == 0 &&
+            file.st_dev == address->device && file.st_ino == address->inode)
+            unlink(address->text + strlen(IPC));
     }
 }
 
 int mr_socket_attach(struct mr_socket *socket)
 {
     for (size_t i = 0; i < socket->endpoint_count; i++) {
-        struct mr_endpoint *endpoint = &socket->endpoints[i];
-        int rc = socket->is_bound ? bind_to(socket, endpoint) : connect_to(socket, endpoint);
+        struct mr_socket_address *address = &socket->endpoints[i];
+        int rc = socket->is_bound ? bind_to(socket, address) : connect_to(socket, address);
         if (rc < 0)
             return rc;
     }

@@ -1,6 +1,6 @@
 #include "gate.h"
 
-#include <runtime/port.h>
+#include <runtime/endpoint/endpoint.h>
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "keys.h"
 
-#include <runtime/file.h>
-#include <runtime/redact.h>
+#include <runtime/base/file.h>
+#include <runtime/endpoint/redact.h>
 
 #include <dirent.h>
 #include <errno.h>

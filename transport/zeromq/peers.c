@@ -123,11 +123,11 @@ static void forget_connection(struct mr_peers *peers, int fd)
 
 static void add_connection(struct mr_peers *peers, int fd, bool is_ipc)
 {
-    struct mr_port *port = peers->socket->port;
+    struct mr_endpoint *endpoint = peers->socket->endpoint;
     forget_connection(peers, fd);
     int rc = make_room(peers, fd);
     if (rc < 0) {
-        mr_port_fail(port, rc);
+        mr_endpoint_fail(endpoint, rc);
         return;
     }
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
@@ -136,13 +136,14 @@ static void add_connection(struct mr_peers *peers, int fd, bool is_ipc)
     peers->socket->connections++;
     peers->strangers++;
     peers->doubtful++;
-    if (port->full == MR_FULL_LATEST) /* so that the kernel holds no backlog either */
+    if (endpoint->full == MR_FULL_LATEST) /* so that the kernel holds no backlog either */
         mr_set_option(copy, IPPROTO_TCP, TCP_NOTSENT_LOWAT, LATEST_UNSENT_BYTES);
 }
 
 /* ---- Attempts to connect ---- */
 
-static struct mr_endpoint *find_endpoint(struct mr_peers *peers, const char *name, size_t size)
+static struct mr_socket_address *find_endpoint(struct mr_peers *peers, const char *name,
+                                               size_t size)
 {
     struct mr_socket *socket = peers->socket;
     for (size_t i = 0; !socket->is_bound && i < socket->endpoint_count; i++) {
@@ -153,36 +154,36 @@ static struct mr_endpoint *find_endpoint(struct mr_peers *peers, const char *nam
     return NULL;
 }
 
-static bool is_refused(const struct mr_endpoint *endpoint)
+static bool is_refused(const struct mr_socket_address *address)
 {
-    return endpoint->failed_handshakes >= FAILURES_OF_A_REFUSAL;
+    return address->failed_handshakes >= FAILURES_OF_A_REFUSAL;
 }
 
-static void retry_later(struct mr_peers *peers, struct mr_endpoint *endpoint)
+static void retry_later(struct mr_peers *peers, struct mr_socket_address *address)
 {
     struct mr_socket *socket = peers->socket;
-    forget_connection(peers, endpoint->fd);
-    endpoint->retry_ns = mr_clock_ns() + (is_refused(endpoint) ? REFUSED_RETRY_NS : RETRY_NS);
-    socket->retry_ns = mr_min(socket->retry_ns, endpoint->retry_ns);
+    forget_connection(peers, address->fd);
+    address->retry_ns = mr_clock_ns() + (is_refused(address) ? REFUSED_RETRY_NS : RETRY_NS);
+    socket->retry_ns = mr_min(socket->retry_ns, address->retry_ns);
 }
 
-struct mr_endpoint *mr_peers_take_due(struct mr_peers *peers, bool is_unread)
+struct mr_socket_address *mr_peers_take_due(struct mr_peers *peers, bool is_unread)
 {
     struct mr_socket *socket = peers->socket;
-    struct mr_endpoint *due = NULL;
+    struct mr_socket_address *due = NULL;
     uint64_t now = mr_clock_ns(), next_ns = MR_NEVER;
     pthread_mutex_lock(&peers->mutex);
     for (size_t i = 0; i < socket->endpoint_count; i++) {
-        struct mr_endpoint *endpoint = &socket->endpoints[i];
-        if (endpoint->retry_ns <= now && endpoint->had_peer && is_unread) {
-            endpoint->retry_ns = now + RETRY_NS;
-        } else if (endpoint->retry_ns <= now && !due) {
-            due = endpoint;
+        struct mr_socket_address *address = &socket->endpoints[i];
+        if (address->retry_ns <= now && address->had_peer && is_unread) {
+            address->retry_ns = now + RETRY_NS;
+        } else if (address->retry_ns <= now && !due) {
+            due = address;
             due->retry_ns = MR_NEVER;
             due->uses_ipv6 ^= due->is_named && !due->was_reached;
             due->was_reached = due->had_peer = false;
         }
-        next_ns = mr_min(next_ns, endpoint->retry_ns);
+        next_ns = mr_min(next_ns, address->retry_ns);
     }
     socket->retry_ns = next_ns;
     pthread_mutex_unlock(&peers->mutex);
@@ -191,12 +192,12 @@ struct mr_endpoint *mr_peers_take_due(struct mr_peers *peers, bool is_unread)
 
 /* ---- Events ---- */
 
-static void note_handshake(struct mr_peers *peers, struct mr_endpoint *endpoint)
+static void note_handshake(struct mr_peers *peers, struct mr_socket_address *address)
 {
-    struct mr_connection *connection = endpoint ? find_connection(peers, endpoint->fd) : NULL;
+    struct mr_connection *connection = address ? find_connection(peers, address->fd) : NULL;
     if (connection && !connection->is_peer) {
-        connection->is_peer = endpoint->had_peer = true;
-        endpoint->failed_handshakes = 0;
+        connection->is_peer = address->had_peer = true;
+        address->failed_handshakes = 0;
         peers->doubtful--;
     }
     peers->strangers -= peers->strangers > 0;
@@ -214,7 +215,7 @@ static bool was_peer(const struct mr_peers *peers, const struct mr_connection *c
 
 /* libzmq reports an end before it closes the descriptor. So a copy is surely of the right
  * connection only if that had not ended by the time of `trusted_serial`. */
-static void note_end(struct mr_peers *peers, int fd, struct mr_endpoint *endpoint,
+static void note_end(struct mr_peers *peers, int fd, struct mr_socket_address *address,
                      uint64_t trusted_serial)
 {
     struct mr_socket *socket = peers->socket;
@@ -230,13 +231,13 @@ static void note_end(struct mr_peers *peers, int fd, struct mr_endpoint *endpoin
     peers->has_just_failed = false;
     peers->has_met_stranger |= !is_departure;
     peers->departures += is_departure;
-    if (endpoint) {
-        endpoint->failed_handshakes += !is_departure && was_brief;
-        endpoint->fd = -1;
-        retry_later(peers, endpoint);
+    if (address) {
+        address->failed_handshakes += !is_departure && was_brief;
+        address->fd = -1;
+        retry_later(peers, address);
     }
     if (is_departure)
-        socket->on_departure(socket->port, &ending);
+        socket->on_departure(socket->endpoint, &ending);
 }
 
 static void note_accept(struct mr_peers *peers)
@@ -253,7 +254,8 @@ struct __attribute__((packed)) event {
 static void note_event(struct mr_peers *peers, struct event event, zmq_msg_t *name,
                        uint64_t trusted_serial)
 {
-    struct mr_endpoint *endpoint = find_endpoint(peers, zmq_msg_data(name), zmq_msg_size(name));
+    struct mr_socket_address *address =
+        find_endpoint(peers, zmq_msg_data(name), zmq_msg_size(name));
     bool is_ipc = zmq_msg_size(name) >= 4 && memcmp(zmq_msg_data(name), "ipc:", 4) == 0;
     switch (event.kind) {
     case ZMQ_EVENT_LISTENING: peers->new_listener = event.value; break;
@@ -266,26 +268,26 @@ static void note_event(struct mr_peers *peers, struct event event, zmq_msg_t *na
         peers->next_accept_ns = mr_clock_ns() + RETRY_NS;
         break;
     case ZMQ_EVENT_CONNECTED:
-        if (!endpoint)
+        if (!address)
             break;
-        forget_connection(peers, endpoint->fd);
+        forget_connection(peers, address->fd);
         add_connection(peers, event.value, is_ipc);
-        endpoint->fd = event.value;
-        endpoint->retry_ns = MR_NEVER;
-        endpoint->was_reached = true;
+        address->fd = event.value;
+        address->retry_ns = MR_NEVER;
+        address->was_reached = true;
         break;
     case ZMQ_EVENT_CONNECT_RETRIED:
-        if (endpoint)
-            retry_later(peers, endpoint);
+        if (address)
+            retry_later(peers, address);
         break;
-    case ZMQ_EVENT_HANDSHAKE_SUCCEEDED: note_handshake(peers, endpoint); break;
+    case ZMQ_EVENT_HANDSHAKE_SUCCEEDED: note_handshake(peers, address); break;
     case ZMQ_EVENT_HANDSHAKE_FAILED_AUTH:
         peers->is_key_refused = peers->socket->is_curve_client;
         peers->has_just_failed = true;
         break;
     case ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL:
     case ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL: peers->has_just_failed = true; break;
-    case ZMQ_EVENT_DISCONNECTED: note_end(peers, event.value, endpoint, trusted_serial); break;
+    case ZMQ_EVENT_DISCONNECTED: note_end(peers, event.value, address, trusted_serial); break;
     default: break;
     }
 }
@@ -304,16 +306,17 @@ static void report(struct mr_peers *peers)
     bool has_refusal = peers->is_key_refused;
     for (size_t i = 0; i < socket->endpoint_count; i++)
         has_refusal |= is_refused(&socket->endpoints[i]);
-    socket->port->peers = socket->connections - peers->strangers;
+    socket->endpoint->peers = socket->connections - peers->strangers;
     if (peers->has_waiting_peers)
-        mr_port_set_problem(socket->port,
-                            "peers are waiting to connect, and the process is out of descriptors; "
-                            "raise its limit of %ld (ulimit -n, or LimitNOFILE=)",
-                            sysconf(_SC_OPEN_MAX));
-    else if (has_refusal && !socket->port->kind->sink)
-        mr_port_set_problem(socket->port, "%s", why_handshakes_fail(peers));
+        mr_endpoint_set_problem(
+            socket->endpoint,
+            "peers are waiting to connect, and the process is out of descriptors; "
+            "raise its limit of %ld (ulimit -n, or LimitNOFILE=)",
+            sysconf(_SC_OPEN_MAX));
+    else if (has_refusal && !socket->endpoint->kind->sink)
+        mr_endpoint_set_problem(socket->endpoint, "%s", why_handshakes_fail(peers));
     else
-        mr_port_clear_problem(socket->port);
+        mr_endpoint_clear_problem(socket->endpoint);
 }
 
 /* Returns whether there were any. */
@@ -375,7 +378,7 @@ static void admit_peers(struct mr_peers *peers)
         is_short = !mr_has_spare_descriptors();
         int rc = is_short ? 0 : mr_gate_open(&peers->gates[i]);
         if (rc < 0)
-            mr_port_fail(peers->socket->port, rc);
+            mr_endpoint_fail(peers->socket->endpoint, rc);
     }
     if (is_short)
         peers->next_accept_ns = mr_clock_ns() + RETRY_NS;
@@ -463,7 +466,7 @@ int mr_peers_start(struct mr_peers *peers)
     if (!peers)
         return 0;
     int rc = mr_thread_start(&peers->thread, "mr-peers",
-                             &peers->socket->port->pipeline->settings.cpus, peers_main, peers);
+                             &peers->socket->endpoint->pipeline->settings.cpus, peers_main, peers);
     peers->has_thread = rc == 0;
     return rc;
 }
@@ -486,7 +489,7 @@ void mr_peers_close(struct mr_peers *peers)
     for (struct mr_connection *each = NULL; (each = next_connection(peers, each));)
         if (each->copy >= 0)
             close(each->copy);
-    socket->port->peers = 0;
+    socket->endpoint->peers = 0;
     if (peers->wake_fd >= 0)
         close(peers->wake_fd);
     if (socket->news_fd >= 0)

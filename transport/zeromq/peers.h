@@ -1,5 +1,5 @@
 /* Follows a socket's peers through libzmq's events, and admits those that connect to it. It keeps
- * the port's count of peers and its problem up to date.
+ * the endpoint's count of peers and its problem up to date.
  *
  * It has a thread, since the socket's own may be waiting for the pipeline. The calls below are for
  * the socket's thread. Each takes NULL, which is inproc's, unless it says otherwise. */
@@ -24,7 +24,7 @@ int mr_peers_add_listener(struct mr_peers *peers);
 
 /* Returns an endpoint that it is time to connect to again, or NULL. With `is_unread`, it passes
  * over one that has had a peer, whose messages a new attempt would discard. Not for inproc. */
-struct mr_endpoint *mr_peers_take_due(struct mr_peers *peers, bool is_unread);
+struct mr_socket_address *mr_peers_take_due(struct mr_peers *peers, bool is_unread);
 
 /* Says why the socket has no peer, or returns NULL if it has one. */
 const char *mr_peers_absence(struct mr_peers *peers);

@@ -66,7 +66,7 @@ static int make_context(struct mr_socket *socket, const struct mr_settings *sett
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
         if (CPU_ISSET((size_t)cpu, &settings->cpus))
             zmq_ctx_set(socket->context, ZMQ_THREAD_AFFINITY_CPU_ADD, cpu);
-    if (socket->port->kind->sink)
+    if (socket->endpoint->kind->sink)
         return 0;
     return mr_brake_open(socket->context, (int)threads, &socket->brake);
 }
@@ -86,7 +86,7 @@ static int granted_bytes(int option, int bytes)
     return bytes;
 }
 
-static int set_buffer(struct mr_socket *socket, const struct mr_port *port,
+static int set_buffer(struct mr_socket *socket, const struct mr_endpoint *endpoint,
                       const struct mr_spec *spec, bool is_for_sending)
 {
     const char *name = is_for_sending ? "sndbuf" : "rcvbuf";
@@ -98,35 +98,37 @@ static int set_buffer(struct mr_socket *socket, const struct mr_port *port,
         return mr_fail(MR_EINVAL, "%s= takes from 1 byte to 512MiB", name);
     int granted = granted_bytes(is_for_sending ? SO_SNDBUF : SO_RCVBUF, (int)bytes);
     if (granted < (int)bytes)
-        mr_port_note(port, "the kernel caps %s= at %d bytes; raise it with sysctl net.core.%s=%d",
-                     name, granted, is_for_sending ? "wmem_max" : "rmem_max", (int)bytes);
+        mr_endpoint_note(endpoint,
+                         "the kernel caps %s= at %d bytes; raise it with sysctl net.core.%s=%d",
+                         name, granted, is_for_sending ? "wmem_max" : "rmem_max", (int)bytes);
     return mr_socket_set_int(socket, is_for_sending ? ZMQ_SNDBUF : ZMQ_RCVBUF, (int)bytes);
 }
 
-uint64_t mr_socket_queue_bytes(const struct mr_port *port, uint64_t bytes)
+uint64_t mr_socket_queue_bytes(const struct mr_endpoint *endpoint, uint64_t bytes)
 {
-    uint64_t memory_bytes = port->pipeline->settings.memory_bytes;
+    uint64_t memory_bytes = endpoint->pipeline->settings.memory_bytes;
     return memory_bytes ? mr_min(bytes, memory_bytes) : bytes;
 }
 
 /* A source needs no mark, since it has the brake. That stops sending too, so a router cannot use it
  * for the long time that a full inbox of small requests may take. */
-static int set_queues(struct mr_socket *socket, const struct mr_port *port,
+static int set_queues(struct mr_socket *socket, const struct mr_endpoint *endpoint,
                       const struct mr_spec *spec)
 {
-    socket->hwm = port->kind->source && socket->brake ? 0 : DEFAULT_HWM;
+    socket->hwm = endpoint->kind->source && socket->brake ? 0 : DEFAULT_HWM;
     int rc = mr_spec_integer(spec, "hwm", 0, INT_MAX, &socket->hwm);
-    if (rc == 0 && !port->kind->sink)
+    if (rc == 0 && !endpoint->kind->sink)
         rc = mr_socket_set_int(socket, ZMQ_RCVHWM, (int)socket->hwm);
-    if (rc == 0 && !port->kind->source)
+    if (rc == 0 && !endpoint->kind->source)
         rc = mr_socket_set_int(socket, ZMQ_SNDHWM, (int)socket->hwm);
-    if (rc == 0 && !port->kind->sink && socket->is_inproc && socket->hwm == 0)
-        mr_port_note(port, "with hwm=0, libzmq queues without limit if the pipeline falls behind");
+    if (rc == 0 && !endpoint->kind->sink && socket->is_inproc && socket->hwm == 0)
+        mr_endpoint_note(endpoint,
+                         "with hwm=0, libzmq queues without limit if the pipeline falls behind");
     if (rc == 0)
-        rc = set_buffer(socket, port, spec, true);
+        rc = set_buffer(socket, endpoint, spec, true);
     if (rc < 0)
         return rc;
-    return set_buffer(socket, port, spec, false);
+    return set_buffer(socket, endpoint, spec, false);
 }
 
 static int set_connection_options(struct mr_socket *socket)
@@ -144,7 +146,7 @@ static int set_connection_options(struct mr_socket *socket)
         {ZMQ_RECONNECT_IVL, NO_RETRY_MS},
         {ZMQ_LINGER, 0},
         /* Nothing is queued for a peer that is not there, or left over for the next. */
-        {ZMQ_IMMEDIATE, !socket->port->kind->source},
+        {ZMQ_IMMEDIATE, !socket->endpoint->kind->source},
     };
     for (size_t i = 0; i < sizeof options / sizeof *options; i++) {
         int rc = mr_socket_set_int(socket, options[i][0], options[i][1]);
@@ -152,16 +154,16 @@ static int set_connection_options(struct mr_socket *socket)
             return rc;
     }
     /* libzmq ends the connection of a longer frame. One a little past the limit is only refused. */
-    uint64_t limit_bytes = socket->port->pipeline->settings.max_message_bytes;
+    uint64_t limit_bytes = socket->endpoint->pipeline->settings.max_message_bytes;
     const int64_t frame_bytes = (int64_t)(limit_bytes + mr_max(limit_bytes, LEAST_SLACK_BYTES));
     return mr_socket_set(socket, ZMQ_MAXMSGSIZE, &frame_bytes, sizeof frame_bytes);
 }
 
-int mr_socket_open(struct mr_socket *socket, struct mr_port *port, int type,
+int mr_socket_open(struct mr_socket *socket, struct mr_endpoint *endpoint, int type,
                    const struct mr_spec *spec)
 {
-    const struct mr_settings *settings = &port->pipeline->settings;
-    socket->port = port;
+    const struct mr_settings *settings = &endpoint->pipeline->settings;
+    socket->endpoint = endpoint;
     socket->news_fd = -1;
     socket->retry_ns = MR_NEVER;
     int rc = mr_spec_flag(spec, "bind", &socket->is_bound);
@@ -175,12 +177,12 @@ int mr_socket_open(struct mr_socket *socket, struct mr_port *port, int type,
     if (!socket->handle)
         return mr_socket_fail(MR_EIO, "make a socket");
     zmq_getsockopt(socket->handle, ZMQ_FD, &socket->fd, &(size_t){sizeof socket->fd});
-    rc = set_queues(socket, port, spec);
+    rc = set_queues(socket, endpoint, spec);
     if (rc < 0 || socket->is_inproc)
         return rc;
     rc = set_connection_options(socket);
     if (rc == 0)
-        rc = mr_curve_set_up(socket, port, spec);
+        rc = mr_curve_set_up(socket, endpoint, spec);
     if (rc < 0)
         return rc;
     return mr_peers_open(socket);
@@ -246,7 +248,7 @@ void mr_socket_forbid_handover(struct mr_socket *socket)
     socket->hands_over = false;
     int rc = mr_socket_set_int(socket, ZMQ_ROUTER_HANDOVER, 0);
     if (rc < 0)
-        mr_port_fail(socket->port, rc);
+        mr_endpoint_fail(socket->endpoint, rc);
 }
 
 uint64_t mr_socket_backlog(struct mr_socket *socket, uint64_t pending)

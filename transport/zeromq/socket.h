@@ -5,7 +5,7 @@
 
 #include "connection.h"
 
-#include <runtime/port.h>
+#include <runtime/endpoint/endpoint.h>
 
 #include <zmq.h>
 
@@ -15,7 +15,7 @@
         "curve_allow", "queue"
 #define MR_SOCKET_MAX_FDS 3
 
-struct mr_endpoint {
+struct mr_socket_address {
     char *text;
     dev_t device; /* of the file that binding it has made, if any */
     ino_t inode;
@@ -30,15 +30,15 @@ struct mr_endpoint {
 
 struct mr_socket {
     /* Set before the opening. It is called, on any thread, when a peer's connection has ended. */
-    void (*on_departure)(struct mr_port *port, const struct mr_ending *ending);
+    void (*on_departure)(struct mr_endpoint *endpoint, const struct mr_ending *ending);
 
-    struct mr_port *port;
+    struct mr_endpoint *endpoint;
     void *context, *handle;
     int fd;
     struct mr_peers *peers; /* NULL for inproc, which has no events */
     struct mr_brake *brake; /* of a socket that receives, but for inproc */
     struct mr_guard *guard; /* of a CURVE server's allow-list, or NULL */
-    struct mr_endpoint *endpoints;
+    struct mr_socket_address *endpoints;
     size_t endpoint_count;
     bool is_bound, is_inproc, has_curve, is_curve_client;
     int64_t hwm;
@@ -53,7 +53,7 @@ struct mr_socket {
 };
 
 /* Makes the socket, from the spec's MR_SOCKET_OPTIONS. Set further options, then attach it. */
-int mr_socket_open(struct mr_socket *socket, struct mr_port *port, int type,
+int mr_socket_open(struct mr_socket *socket, struct mr_endpoint *endpoint, int type,
                    const struct mr_spec *spec);
 int mr_socket_set(struct mr_socket *socket, int option, const void *value, size_t size);
 int mr_socket_set_int(struct mr_socket *socket, int option, int value);
@@ -66,7 +66,7 @@ int mr_socket_list_endpoints(struct mr_socket *socket, const struct mr_spec *spe
 void mr_socket_unlink(const struct mr_socket *socket);
 
 /* The default size of a queue: `bytes`, or --memory if that is less. */
-uint64_t mr_socket_queue_bytes(const struct mr_port *port, uint64_t bytes);
+uint64_t mr_socket_queue_bytes(const struct mr_endpoint *endpoint, uint64_t bytes);
 
 /* Connects again where it is time to. Call it often, and after each wait. */
 int mr_socket_reconnect(struct mr_socket *socket);

@@ -1,0 +1,56 @@
+#include "arena.h"
+
+#include <stdlib.h>
+
+struct mr_allocation {
+    struct mr_allocation *next;
+    const struct mr_device *device;
+    enum mr_memory kind;
+    void *memory;
+};
+
+int mr_arena_add(struct mr_arena *arena, const struct mr_device *device, enum mr_memory kind,
+                 size_t bytes, void *out)
+{
+    struct mr_allocation *allocation = malloc(sizeof *allocation);
+    if (!allocation)
+        return mr_fail(MR_ENOMEM, "no memory");
+    int rc = device->ops->allocate(device, kind, mr_max(bytes, 16), &allocation->memory);
+    if (rc < 0) {
+        free(allocation);
+        return rc;
+    }
+    allocation->device = device;
+    allocation->kind = kind;
+    allocation->next = arena->first;
+    arena->first = allocation;
+    arena->mapped_bytes += kind == MR_MAPPED ? bytes : 0;
+    memcpy(out, &allocation->memory, sizeof allocation->memory);
+    return 0;
+}
+
+int mr_arena_upload(struct mr_arena *arena, const struct mr_device *device, const void *from,
+                    size_t bytes, void *out)
+{
+    int rc = mr_arena_add(arena, device, MR_ON_DEVICE, mr_padded(bytes), out);
+    return rc < 0 || bytes == 0 ? rc
+                                : device->ops->upload(device, arena->first->memory, from, bytes);
+}
+
+void mr_arena_release(struct mr_arena *arena)
+{
+    while (arena->first) {
+        struct mr_allocation *allocation = arena->first;
+        arena->first = allocation->next;
+        allocation->device->ops->release(allocation->device, allocation->kind, allocation->memory);
+        free(allocation);
+    }
+    arena->mapped_bytes = 0;
+}
+
+void *mr_allocate_lines(size_t bytes)
+{
+    bytes = (bytes + 127) & ~(size_t)127;
+    void *memory = aligned_alloc(128, bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
+}

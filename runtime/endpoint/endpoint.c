@@ -1,0 +1,298 @@
+#include "endpoint.h"
+
+#include "redact.h"
+#include <runtime/launch/process.h>
+#include <runtime/queue/reader.h>
+#include <runtime/queue/writer.h>
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define MAX_KIND_OPTIONS 32
+
+const char *mr_kind_role(const struct mr_kind *kind)
+{
+    if (kind->server || kind->host)
+        return "server";
+    return kind->source ? "source" : "sink";
+}
+
+static int find_kind(const struct mr_kind *const *kinds, const char *name,
+                     const struct mr_kind **out)
+{
+    struct mr_word_list choices = {0};
+    do {
+        *out = *kinds;
+        if (strcmp((*out)->name, name) == 0)
+            return 0;
+        mr_word_list_add(&choices, (*out)->name);
+    } while (*++kinds);
+    return mr_fail(MR_EINVAL, "unknown %s '%s'; the %ss are %s", mr_kind_role(*out), name,
+                   mr_kind_role(*out), choices.text);
+}
+
+static int check_words(struct mr_endpoint *endpoint, const struct mr_spec *spec)
+{
+    const struct mr_kind *kind = endpoint->kind;
+    const char *names[MAX_KIND_OPTIONS], *full = mr_spec_value(spec, "full");
+    size_t count = 0;
+    for (; kind->options[count]; count++)
+        names[count] = kind->options[count];
+    names[count++] = "full";
+    if (!*spec->argument)
+        return mr_fail(MR_EINVAL, "write %s:%s", kind->name, kind->argument);
+    int rc = mr_spec_check(spec, names, count);
+    if (rc == 0 && full)
+        rc = mr_parse_choice("full", full, "block|drop|latest");
+    endpoint->full = rc > 0 ? (enum mr_full)rc : MR_FULL_BLOCK;
+    return rc < 0 ? rc : 0;
+}
+
+/* A server gets both ends or neither: a reader that nobody reads would hold the sources back. */
+static int open_ends(struct mr_endpoint *endpoint)
+{
+    mr_pipeline *pipeline = endpoint->pipeline;
+    const struct mr_kind *kind = endpoint->kind;
+    unsigned what = MR_READ_OUTPUTS | (kind->server ? MR_READ_VERDICTS : 0);
+    int rc = kind->source ? 0 : mr_reader_open(pipeline, what, &endpoint->reader);
+    if (rc < 0 || kind->sink)
+        return rc;
+    if (kind->server)
+        endpoint->reader->branch = 0; /* a request is answered whichever branch it takes */
+    rc = mr_writer_open(pipeline, &endpoint->writer);
+    if (rc < 0 && endpoint->reader)
+        mr_reader_free(pipeline->readers[--pipeline->reader_count]);
+    return rc;
+}
+
+static int open_endpoint(struct mr_endpoint *endpoint, const struct mr_kind *const *kinds)
+{
+    struct mr_spec spec;
+    int rc = mr_spec_parse(endpoint->spec, &spec);
+    rc = rc < 0 ? rc : find_kind(kinds, spec.kind, &endpoint->kind);
+    rc = rc < 0 ? rc : check_words(endpoint, &spec);
+    rc = rc < 0 ? rc : endpoint->kind->open(endpoint, &spec);
+    mr_spec_free(&spec);
+    rc = rc < 0 || endpoint->kind->host ? rc : open_ends(endpoint);
+    return rc < 0 && *endpoint->name ? mr_fail_in(rc, endpoint->name) : rc;
+}
+
+static void close_endpoint(struct mr_endpoint *endpoint)
+{
+    if (endpoint->self)
+        endpoint->kind->close(endpoint);
+    endpoint->self = NULL;
+}
+
+static void free_endpoint(struct mr_endpoint *endpoint)
+{
+    close_endpoint(endpoint);
+    free(endpoint->kept_claims);
+    free(endpoint->name);
+    free(endpoint->spec);
+    free(endpoint);
+}
+
+/* Sets *first, unless it is set. */
+static int add_endpoint(mr_pipeline *pipeline, const struct mr_kind *const *kinds, const char *spec,
+                        struct mr_endpoint **first)
+{
+    struct mr_endpoint *endpoint = calloc(1, sizeof *endpoint), **link = &pipeline->endpoints;
+    if (!endpoint)
+        return mr_fail(MR_ENOMEM, "no memory");
+    endpoint->pipeline = pipeline;
+    endpoint->first = *first;
+    endpoint->spec = mr_redact_keys(spec ? spec : "", kinds);
+    endpoint->name = endpoint->spec ? mr_spec_name(endpoint->spec) : NULL;
+    int rc = endpoint->name ? open_endpoint(endpoint, kinds) : mr_fail(MR_ENOMEM, "no memory");
+    if (rc < 0) {
+        free_endpoint(endpoint);
+        return rc;
+    }
+    if (endpoint->writer) {
+        endpoint->writer->is_for_source = true;
+        endpoint->writer->source = endpoint;
+    }
+    if (endpoint->reader)
+        endpoint->reader->sink = endpoint;
+    while (*link)
+        link = &(*link)->next;
+    *link = endpoint;
+    *first = *first ? *first : endpoint;
+    return 0;
+}
+
+int mr_endpoint_open(mr_pipeline *pipeline, const struct mr_kind *const *kinds, const char *spec)
+{
+    struct mr_endpoint *first = NULL;
+    char what[16];
+    snprintf(what, sizeof what, "a %s", mr_kind_role(kinds[0]));
+    int rc = mr_pipeline_require_unstarted(pipeline, what);
+    for (uint32_t i = 0; rc == 0 && (!first || i < first->threads); i++)
+        rc = add_endpoint(pipeline, kinds, spec, &first);
+    return rc;
+}
+
+int mr_endpoint_open_for_dead_letters(mr_pipeline *pipeline, const struct mr_kind *const *kinds,
+                                      const char *spec)
+{
+    int rc = mr_endpoint_open(pipeline, kinds, spec);
+    if (rc < 0)
+        return rc;
+    mr_reader *reader = pipeline->readers[pipeline->reader_count - 1];
+    reader->what = MR_READ_DEAD_LETTERS;
+    reader->branch = 0;
+    return 0;
+}
+
+static void *endpoint_main(void *argument)
+{
+    struct mr_endpoint *endpoint = argument;
+    if (!mr_pipeline_pass_gate(endpoint->pipeline))
+        return NULL;
+    if (endpoint->kind->source)
+        return mr_source_main(endpoint);
+    if (endpoint->kind->sink)
+        return mr_sink_main(endpoint);
+    return (endpoint->kind->host ? endpoint->kind->host : mr_server_main)(endpoint);
+}
+
+static int start_thread(struct mr_endpoint *endpoint)
+{
+    const char *name = endpoint->kind->source ? "mr-source"
+                       : endpoint->kind->sink ? "mr-sink"
+                                              : "mr-server";
+    return mr_thread_start(&endpoint->thread, name, &endpoint->pipeline->settings.cpus,
+                           endpoint_main, endpoint);
+}
+
+static int start_sinks(mr_pipeline *pipeline, bool is_final)
+{
+    for (struct mr_endpoint *endpoint = pipeline->endpoints; endpoint; endpoint = endpoint->next) {
+        const struct mr_sink_ops *sink = endpoint->kind->sink;
+        int rc = sink && sink->start ? sink->start(endpoint, is_final) : 0;
+        if (rc < 0)
+            return mr_fail_in(rc, endpoint->name);
+    }
+    return 0;
+}
+
+static int start_sources(mr_pipeline *pipeline)
+{
+    for (struct mr_endpoint *endpoint = pipeline->endpoints; endpoint; endpoint = endpoint->next) {
+        const struct mr_source_ops *source = endpoint->kind->source;
+        int rc = source && source->start ? source->start(endpoint) : 0;
+        if (rc < 0)
+            return mr_fail_in(rc, endpoint->name);
+    }
+    return 0;
+}
+
+int mr_sinks_start(mr_pipeline *pipeline)
+{
+    int rc = start_sources(pipeline);
+    if (rc < 0)
+        return rc;
+    rc = start_sinks(pipeline, false);
+    if (rc < 0)
+        return rc;
+    return start_sinks(pipeline, true);
+}
+
+bool mr_endpoint_has_live_source(const struct mr_endpoint *endpoint)
+{
+    for (const struct mr_endpoint *other = endpoint->pipeline->endpoints; other;
+         other = other->next)
+        if (other->is_live)
+            return true;
+    return false;
+}
+
+int mr_writer_set_format(mr_writer *writer, const struct mr_format *format)
+{
+    int rc = mr_pipeline_require_unstarted(writer->pipeline, "a format");
+    if (rc < 0)
+        return rc;
+    if (mr_element_parse(mr_element_name(format->element)) != format->element)
+        return mr_fail(MR_EINVAL, "element: %u is not an mr_element", format->element);
+    if (!isfinite(format->sample_rate) || format->sample_rate < 0)
+        return mr_fail(MR_EINVAL, "sample_rate: %g is not a rate; 0 means unknown",
+                       format->sample_rate);
+    writer->format = *format;
+    return 0;
+}
+
+const struct mr_format *mr_writer_format(const mr_writer *writer)
+{
+    return writer->source ? &writer->source->format : &writer->format;
+}
+
+bool mr_endpoint_feeds_samples(const struct mr_endpoint *endpoint)
+{
+    return endpoint->pipeline->sample_type != MR_UNTYPED;
+}
+
+bool mr_endpoint_feeds_headers(const struct mr_endpoint *endpoint)
+{
+    return endpoint->pipeline->skips_headers;
+}
+
+uint32_t mr_endpoint_sample_bytes(const struct mr_endpoint *endpoint)
+{
+    return MR_ELEMENT_BYTES(endpoint->pipeline->sample_type);
+}
+
+void mr_pipeline_reopen(mr_pipeline *pipeline)
+{
+    if (mr_is_inherited(pipeline))
+        return;
+    for (struct mr_endpoint *endpoint = pipeline->endpoints; endpoint; endpoint = endpoint->next)
+        if (endpoint->kind->sink && endpoint->kind->sink->reopen)
+            endpoint->must_reopen = true;
+}
+
+int mr_endpoints_start(mr_pipeline *pipeline)
+{
+    for (struct mr_endpoint *endpoint = pipeline->endpoints; endpoint; endpoint = endpoint->next) {
+        pipeline->busy_sinks += endpoint->reader != NULL;
+        int rc = start_thread(endpoint);
+        if (rc < 0)
+            return rc;
+        endpoint->has_thread = true;
+    }
+    return 0;
+}
+
+void mr_endpoints_join(mr_pipeline *pipeline)
+{
+    for (struct mr_endpoint *endpoint = pipeline->endpoints; endpoint; endpoint = endpoint->next) {
+        if (endpoint->has_thread)
+            pthread_join(endpoint->thread, NULL);
+        endpoint->has_thread = false;
+    }
+}
+
+void mr_endpoints_free(mr_pipeline *pipeline)
+{
+    while (pipeline->endpoints) {
+        struct mr_endpoint *endpoint = pipeline->endpoints;
+        pipeline->endpoints = endpoint->next;
+        free_endpoint(endpoint);
+    }
+}
+
+void mr_endpoint_note(const struct mr_endpoint *endpoint, const char *format, ...)
+{
+    char note[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note, sizeof note, format, arguments);
+    va_end(arguments);
+    mr_note(&endpoint->pipeline->settings, "%s: %s", endpoint->name, note);
+}
+
+void mr_endpoint_fail(struct mr_endpoint *endpoint, int code)
+{
+    mr_pipeline_fail(endpoint->pipeline, mr_fail_in(code, endpoint->name), MR_CLOSING);
+}

@@ -1,0 +1,347 @@
+/* The thread of a sink. */
+#include "endpoint.h"
+#include <runtime/base/message.h>
+#include <runtime/queue/reader.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define BATCH 256
+#define LOOK_NS (100 * MR_MS)
+#define MAX_FLUSH_GAP_MS 256
+#define IDLE_LOOK_MS 250 /* how soon an idle sink sees that its file or its peer has gone */
+
+struct sink {
+    struct mr_endpoint *endpoint;
+    const struct mr_sink_ops *ops;
+    bool has_latest_source;
+    uint64_t taken;
+    uint64_t flushed_ns;
+    int64_t held;         /* taken but not yet gone, at the latest flush */
+    uint64_t stalled_ns;  /* since when, or 0 */
+    uint64_t hopeless_ns; /* the same, for a stall that may never end and is all that is left */
+    uint64_t next_note_ns;
+    uint64_t last_call_ns;     /* the end of its reprieve, or MR_NEVER */
+    struct mr_message *latest; /* under full=latest, a copy of the newest that found it full */
+};
+
+/* How long the sink outlasts a halt. That is what makes most dead letters. And after a fault of
+ * the device or the server, results that are finished but unsent would be neither outputs nor dead
+ * letters. */
+static uint64_t reprieve_ns(const struct mr_endpoint *endpoint)
+{
+    uint64_t timeout_ns = endpoint->pipeline->settings.stop_timeout_ns;
+    if (mr_takes_dead_letters(endpoint->reader))
+        return timeout_ns;
+    int failure = mr_pipeline_failure(endpoint->pipeline);
+    return failure == MR_EDEVICE || (failure == MR_EIO && endpoint->pipeline->shm_client)
+               ? timeout_ns / 10
+               : 0;
+}
+
+/* It runs from the seal, before which the last of the stream cannot be read. */
+static void start_reprieve(struct sink *sink)
+{
+    if (sink->endpoint->pipeline->phase >= MR_SEALED && sink->last_call_ns == MR_NEVER &&
+        reprieve_ns(sink->endpoint))
+        sink->last_call_ns = mr_clock_ns() + reprieve_ns(sink->endpoint);
+}
+
+static bool is_halting(struct sink *sink)
+{
+    if (sink->endpoint->pipeline->phase < MR_HALTING)
+        return false;
+    start_reprieve(sink);
+    return !reprieve_ns(sink->endpoint) || mr_clock_ns() >= sink->last_call_ns;
+}
+
+static bool may_lose(const struct mr_endpoint *endpoint)
+{
+    return endpoint->is_lossy || endpoint->full != MR_FULL_BLOCK;
+}
+
+static void note_progress(struct sink *sink)
+{
+    if (sink->stalled_ns)
+        sink->endpoint->recoveries++;
+    sink->stalled_ns = sink->hopeless_ns = 0;
+    sink->endpoint->is_stalled = false;
+}
+
+/* Once the sources have ended, only a peer that is there and is owed everything is waited for
+ * without limit. Returns MR_ECLOSED if the sink's policy lets it leave the rest unsent. */
+static int check_hope(struct sink *sink, const char *absence, uint64_t now)
+{
+    const struct mr_endpoint *endpoint = sink->endpoint;
+    if (endpoint->pipeline->open_sources || !(absence || may_lose(endpoint))) {
+        sink->hopeless_ns = 0;
+        return 0;
+    }
+    if (!sink->hopeless_ns)
+        sink->hopeless_ns = now;
+    bool may_leave = endpoint->full != MR_FULL_BLOCK || !absence;
+    uint64_t patience_ns = endpoint->pipeline->settings.stop_timeout_ns / (may_leave ? 4 : 1);
+    if (now - sink->hopeless_ns < patience_ns)
+        return 0;
+    return may_leave ? MR_ECLOSED
+                     : mr_fail(MR_EDEADLINE, "gave up %" PRIu64 " ms after the sources ended: %s",
+                               patience_ns / MR_MS, absence);
+}
+
+static int watch_stall(struct sink *sink)
+{
+    struct mr_endpoint *endpoint = sink->endpoint;
+    const char *absence = endpoint->kind->absence ? endpoint->kind->absence(endpoint) : NULL;
+    uint64_t now = mr_clock_ns();
+    if (!sink->stalled_ns)
+        sink->stalled_ns = now;
+    endpoint->lacks_peer = absence != NULL;
+    endpoint->is_stalled = true;
+    if (now - sink->stalled_ns >= MR_STALL_NS && now >= sink->next_note_ns) {
+        mr_note_always(&endpoint->pipeline->settings, "%s: stalled: %s", endpoint->name,
+                       absence ? absence : "its reader is not keeping up");
+        sink->next_note_ns = now + MR_STALL_NOTE_GAP_NS;
+    }
+    return check_hope(sink, absence, now);
+}
+
+/* Pushes on what the sink holds. Only that tells what has left, so `sent` is counted here. */
+static int push_on(struct sink *sink)
+{
+    int64_t held = sink->ops->flush(sink->endpoint);
+    if (held < 0)
+        return (int)held;
+    if (held < sink->held)
+        note_progress(sink);
+    sink->held = held;
+    sink->flushed_ns = mr_clock_ns();
+    sink->endpoint->sent =
+        sink->taken - mr_min(sink->taken, (uint64_t)held + sink->endpoint->losses.count);
+    return 0;
+}
+
+static int push_on_if_due(struct sink *sink)
+{
+    return mr_clock_ns() - sink->flushed_ns >= LOOK_NS ? push_on(sink) : 0;
+}
+
+static int wait_for_space(struct sink *sink)
+{
+    struct mr_endpoint *endpoint = sink->endpoint;
+    int rc = is_halting(sink) ? MR_ECLOSED : watch_stall(sink);
+    int stop_fd = endpoint->pipeline->phase >= MR_HALTING ? -1 : endpoint->pipeline->halting.fd;
+    if (rc == 0)
+        endpoint->kind->wait(endpoint, stop_fd, mr_clock_ns() + LOOK_NS);
+    return rc;
+}
+
+static int try_send(struct sink *sink, const struct mr_message *message)
+{
+    int rc = sink->ops->send(sink->endpoint, message);
+    sink->taken += rc == 1;
+    if (rc == MR_SEND_DROPPED)
+        sink->endpoint->shed++;
+    if (rc > 0 && sink->stalled_ns)
+        note_progress(sink);
+    return rc;
+}
+
+static int send_waiting(struct sink *sink, const struct mr_message *message)
+{
+    for (;;) {
+        int rc = try_send(sink, message);
+        if (rc != 0)
+            return rc;
+        rc = wait_for_space(sink);
+        if (rc == 0)
+            rc = push_on_if_due(sink);
+        if (rc < 0)
+            return rc;
+    }
+}
+
+static void forget_latest(struct sink *sink, bool was_sent)
+{
+    sink->endpoint->shed += sink->latest && !was_sent;
+    free(sink->latest);
+    sink->latest = NULL;
+}
+
+/* How many of `wanted` messages would not grow old in the sink's queue, or a failure. */
+static int admit(struct sink *sink, int wanted)
+{
+    int rc = push_on(sink);
+    if (rc < 0)
+        return rc;
+    uint64_t held = mr_min((uint64_t)sink->held, sink->taken);
+    return (int)mr_window_admit(&sink->endpoint->window, sink->taken, held, (uint64_t)wanted);
+}
+
+static int send_latest(struct sink *sink)
+{
+    int rc = try_send(sink, sink->latest);
+    if (rc > 0)
+        forget_latest(sink, true);
+    return rc;
+}
+
+static int send_or_keep_latest(struct sink *sink, const struct mr_message *messages, int count)
+{
+    int admitted = admit(sink, count + (sink->latest != NULL)), taken = 0;
+    int rc = admitted > count ? send_latest(sink) : admitted;
+    forget_latest(sink, false);
+    while (rc >= 0 && taken < count && taken < admitted &&
+           (rc = try_send(sink, &messages[taken])) > 0)
+        taken++;
+    if (rc < 0 || taken == count)
+        return rc;
+    sink->latest = mr_message_copy(&messages[count - 1]);
+    sink->endpoint->shed += (uint64_t)(count - taken - (sink->latest != NULL));
+    return 0;
+}
+
+static int send_batch(struct sink *sink, const struct mr_message *messages, int count)
+{
+    struct mr_endpoint *endpoint = sink->endpoint;
+    int rc = 0;
+    for (int i = 0; i < count && rc >= 0; i++) {
+        bool must_wait = endpoint->full == MR_FULL_BLOCK || endpoint->awaits_peers;
+        if (endpoint->full == MR_FULL_LATEST && !must_wait)
+            return send_or_keep_latest(sink, messages + i, count - i);
+        if (sink->latest)
+            forget_latest(sink, false);
+        rc = (must_wait ? send_waiting : try_send)(sink, &messages[i]);
+        if (rc == 0)
+            endpoint->shed++;
+    }
+    return rc;
+}
+
+/* Returns 1 if the sink still holds something. */
+static int flush(struct sink *sink)
+{
+    int rc = sink->latest ? admit(sink, 1) : 0;
+    if (rc > 0)
+        rc = send_latest(sink);
+    if (rc >= 0)
+        rc = push_on(sink);
+    if (rc < 0)
+        return rc;
+    if (sink->held || sink->latest)
+        return 1;
+    note_progress(sink);
+    return 0;
+}
+
+/* Called when no message came within *timeout_ms, which it sets for the next try. A thread cannot
+ * wait for its reader and its transport at once, so it looks in on held messages, ever less often.
+ */
+static int tend(struct sink *sink, int *timeout_ms)
+{
+    int rc = flush(sink);
+    if (rc <= 0)
+        *timeout_ms =
+            sink->ops->reopen || sink->endpoint->needs_idle_flush ? IDLE_LOOK_MS : MR_FOREVER;
+    else if (*timeout_ms < MAX_FLUSH_GAP_MS)
+        *timeout_ms = *timeout_ms > 0 ? 2 * *timeout_ms : 1;
+    else
+        rc = watch_stall(sink);
+    return rc;
+}
+
+static int flush_all(struct sink *sink)
+{
+    int rc;
+    start_reprieve(sink);
+    while ((rc = flush(sink)) > 0 && (rc = wait_for_space(sink)) == 0)
+        continue;
+    return rc;
+}
+
+static int reopen(struct sink *sink)
+{
+    sink->endpoint->must_reopen = false;
+    int rc = flush(sink);
+    if (rc < 0)
+        return rc;
+    return sink->ops->reopen(sink->endpoint);
+}
+
+/* A source with full=latest can keep its newest message only if the older ones do not wait here. */
+static bool must_empty(const struct sink *sink)
+{
+    return sink->has_latest_source && !may_lose(sink->endpoint);
+}
+
+/* Returns 0 once the whole stream has left, MR_ECLOSED if it stopped short, or a failure. */
+static int stream(struct sink *sink)
+{
+    mr_reader *reader = sink->endpoint->reader;
+    struct mr_message messages[BATCH];
+    int rc = 0, timeout_ms = 0;
+    while (rc >= 0 && !is_halting(sink)) {
+        int count = mr_reader_borrow(reader, messages, BATCH, timeout_ms);
+        if (sink->endpoint->must_reopen && (rc = reopen(sink)) < 0)
+            return rc;
+        if (count > 0) {
+            rc = send_batch(sink, messages, count);
+            mr_reader_release(reader);
+            if (rc >= 0)
+                rc = must_empty(sink) ? flush_all(sink) : push_on_if_due(sink);
+            timeout_ms = 0;
+        } else if (count == MR_EAGAIN) {
+            rc = tend(sink, &timeout_ms);
+        } else {
+            sink->endpoint->has_taken_all = !sink->latest;
+            return flush_all(sink);
+        }
+    }
+    return rc < 0 ? rc : MR_ECLOSED;
+}
+
+/* Closes the transport, and takes back from `sent` what never left it. */
+static void finish(struct sink *sink, int rc)
+{
+    struct mr_endpoint *endpoint = sink->endpoint;
+    uint64_t grace_ns = rc == 0 ? endpoint->pipeline->settings.stop_timeout_ns / 2 : 0;
+    int closing_rc = 0;
+    uint64_t unsent = sink->ops->finish(
+        endpoint, mr_min(mr_clock_ns() + grace_ns, sink->last_call_ns), &closing_rc);
+    if (closing_rc < 0 && rc == 0)
+        mr_endpoint_fail(endpoint, closing_rc);
+    endpoint->sent = sink->taken - mr_min(sink->taken, unsent + endpoint->losses.count);
+    if (may_lose(endpoint) && (rc == 0 || rc == MR_ECLOSED))
+        endpoint->shed += unsent;
+    forget_latest(sink, false);
+    endpoint->kind->close(endpoint);
+    endpoint->self = NULL;
+}
+
+void mr_sink_retire(struct mr_endpoint *endpoint)
+{
+    mr_pipeline *pipeline = endpoint->pipeline;
+    struct mr_message messages[BATCH];
+    mr_reader_release(endpoint->reader);
+    while (pipeline->phase < MR_HALTING &&
+           mr_reader_borrow(endpoint->reader, messages, BATCH, MR_FOREVER) > 0)
+        mr_reader_release(endpoint->reader);
+    endpoint->is_done = true;
+    pipeline->busy_sinks--;
+    mr_waker_wake(&pipeline->control_waker);
+}
+
+void *mr_sink_main(void *argument)
+{
+    struct mr_endpoint *endpoint = argument;
+    struct sink sink = {
+        .endpoint = endpoint, .ops = endpoint->kind->sink, .last_call_ns = MR_NEVER};
+    for (const struct mr_endpoint *other = endpoint->pipeline->endpoints; other;
+         other = other->next)
+        sink.has_latest_source |= other->kind->source && other->full == MR_FULL_LATEST;
+    int rc = stream(&sink);
+    if (rc < 0 && rc != MR_ECLOSED)
+        mr_endpoint_fail(endpoint, rc);
+    finish(&sink, rc);
+    mr_sink_retire(endpoint);
+    return NULL;
+}

@@ -1,0 +1,187 @@
+/* The thread of a source. */
+#include "endpoint.h"
+#include <runtime/base/message.h>
+#include <runtime/pipeline/counters.h>
+#include <runtime/queue/writer.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define RETRY_NS MR_MS /* between tries of the message that full=latest holds */
+
+static void note_refusal(struct mr_endpoint *endpoint, const char reason[MR_LOSS_TEXT_BYTES])
+{
+    pthread_mutex_lock(&endpoint->pipeline->failure_mutex);
+    if (!*endpoint->losses.first_refusal)
+        memcpy(endpoint->losses.first_refusal, reason, MR_LOSS_TEXT_BYTES);
+    pthread_mutex_unlock(&endpoint->pipeline->failure_mutex);
+    mr_endpoint_note(endpoint, "refused %s (%" PRIu64 " so far)", reason,
+                     (uint64_t)endpoint->writer->refused);
+}
+
+void mr_source_refuse(struct mr_endpoint *endpoint, const char *format, ...)
+{
+    if (!mr_is_worth_noting(++endpoint->writer->refused))
+        return;
+    char reason[MR_LOSS_TEXT_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(reason, sizeof reason, format, arguments);
+    va_end(arguments);
+    note_refusal(endpoint, reason);
+}
+
+/* The writer has counted it. */
+static void note_too_big(struct mr_endpoint *endpoint)
+{
+    const mr_writer *writer = endpoint->writer;
+    if (!mr_is_worth_noting(writer->refused))
+        return;
+    char reason[MR_LOSS_TEXT_BYTES];
+    snprintf(reason, sizeof reason, "message %" PRIu64 ": %s",
+             writer->committed + endpoint->shed + writer->refused, mr_last_error());
+    note_refusal(endpoint, reason);
+}
+
+size_t mr_source_offer(struct mr_endpoint *endpoint, const struct mr_message *messages,
+                       size_t count, int timeout_ms)
+{
+    int rc = mr_writer_write(endpoint->writer, messages, count, timeout_ms);
+    if (rc >= 0)
+        return (size_t)rc;
+    if (rc == MR_EAGAIN)
+        return 0;
+    if (rc == MR_ETOOBIG) {
+        note_too_big(endpoint);
+        return 1;
+    }
+    if (rc != MR_ECLOSED)
+        mr_endpoint_fail(endpoint, rc);
+    endpoint->writer->refused += count;
+    mr_endpoint_note(endpoint, "%zu messages were read but not accepted before the stop", count);
+    return count;
+}
+
+/* Returns how many of the last found no space in time. */
+static size_t write_all(struct mr_endpoint *endpoint, const struct mr_message *messages,
+                        size_t count, int timeout_ms)
+{
+    for (size_t done; count && (done = mr_source_offer(endpoint, messages, count, timeout_ms));) {
+        messages += done;
+        count -= done;
+    }
+    return count;
+}
+
+/* How many of `wanted` messages would not grow old in the ring. */
+static size_t admit(struct mr_endpoint *endpoint, size_t wanted)
+{
+    const mr_writer *writer = endpoint->writer;
+    return mr_window_admit(&endpoint->window, writer->committed, mr_unborrowed(writer), wanted);
+}
+
+static void forget_latest(struct mr_endpoint *endpoint, bool was_written)
+{
+    endpoint->shed += endpoint->latest && !was_written;
+    free(endpoint->latest);
+    endpoint->latest = NULL;
+}
+
+static void write_latest(struct mr_endpoint *endpoint, int timeout_ms)
+{
+    if (write_all(endpoint, endpoint->latest, 1, timeout_ms) == 0)
+        forget_latest(endpoint, true);
+}
+
+static void deliver_latest(struct mr_endpoint *endpoint, const struct mr_message *messages,
+                           size_t count)
+{
+    size_t admitted = admit(endpoint, count + (endpoint->latest != NULL));
+    if (admitted > count)
+        write_latest(endpoint, 0);
+    forget_latest(endpoint, false);
+    admitted = mr_min(admitted, count);
+    size_t left = count - admitted + write_all(endpoint, messages, admitted, 0);
+    if (left)
+        endpoint->latest = mr_message_copy(&messages[count - 1]);
+    endpoint->shed += left - (endpoint->latest != NULL);
+}
+
+void mr_source_deliver(struct mr_endpoint *endpoint, const struct mr_message *messages,
+                       size_t count)
+{
+    if (endpoint->full != MR_FULL_LATEST)
+        endpoint->shed +=
+            write_all(endpoint, messages, count, endpoint->full == MR_FULL_DROP ? 0 : MR_FOREVER);
+    else if (count)
+        deliver_latest(endpoint, messages, count);
+}
+
+void mr_source_check_presence(struct mr_endpoint *endpoint, uint64_t *check_ns)
+{
+    if (*check_ns == MR_NEVER || mr_clock_ns() < *check_ns)
+        return;
+    const char *absence = endpoint->kind->absence ? endpoint->kind->absence(endpoint) : NULL;
+    if (absence && endpoint->writer->committed == 0)
+        mr_endpoint_note(endpoint, "%s", absence);
+    *check_ns = MR_NEVER;
+}
+
+/* Reads until the source ends or fails (MR_ECLOSED or the failure), or is asked to stop (0). */
+static int stream(struct mr_endpoint *endpoint)
+{
+    mr_pipeline *pipeline = endpoint->pipeline;
+    uint64_t check_ns = mr_clock_ns() + MR_ABSENCE_NS;
+    while (pipeline->asked_phase < MR_DRAINING) {
+        int rc = endpoint->kind->source->read(endpoint);
+        if (rc < 0)
+            return rc;
+        if (rc > 0)
+            continue;
+        if (endpoint->latest && admit(endpoint, 1))
+            write_latest(endpoint, 0);
+        endpoint->kind->wait(endpoint, pipeline->stopping.fd,
+                             endpoint->latest ? mr_clock_ns() + RETRY_NS : check_ns);
+        mr_source_check_presence(endpoint, &check_ns);
+    }
+    return 0;
+}
+
+/* Reads until the source is quiet (1), ends or fails, or has to be cut off (0). */
+static int drain(struct mr_endpoint *endpoint)
+{
+    mr_pipeline *pipeline = endpoint->pipeline;
+    uint64_t quiet_ns = mr_clock_ns() + MR_QUIET_NS;
+    while (!endpoint->is_replayable && pipeline->asked_phase < MR_CLOSING) {
+        bool is_last_look = mr_clock_ns() >= quiet_ns;
+        int rc = endpoint->kind->source->read(endpoint);
+        if (rc < 0)
+            return rc;
+        if (rc > 0)
+            quiet_ns = mr_clock_ns() + MR_BUSY_QUIET_NS;
+        else if (is_last_look)
+            return 1;
+        else
+            endpoint->kind->wait(endpoint, -1, mr_min(quiet_ns, mr_clock_ns() + MR_QUIET_NS));
+    }
+    return 0;
+}
+
+void *mr_source_main(void *argument)
+{
+    struct mr_endpoint *endpoint = argument;
+    int rc = stream(endpoint);
+    rc = rc < 0 ? rc : drain(endpoint);
+    if (rc >= 0)
+        endpoint->kind->source->interrupt(endpoint, rc == 1);
+    else if (rc != MR_ECLOSED)
+        mr_endpoint_fail(endpoint, rc);
+    if (endpoint->latest)
+        write_latest(endpoint, MR_FOREVER);
+    endpoint->kind->close(endpoint);
+    endpoint->self = NULL;
+    mr_writer_close(endpoint->writer);
+    endpoint->is_done = true;
+    return NULL;
+}

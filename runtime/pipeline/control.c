@@ -1,0 +1,223 @@
+#include "control.h"
+
+#include "counters.h"
+#include "fault.h"
+#include <runtime/endpoint/endpoint.h>
+#include <runtime/launch/launcher.h>
+#include <runtime/queue/mailbox.h>
+#include <runtime/queue/occupancy.h>
+#include <runtime/queue/reader.h>
+#include <runtime/queue/writer.h>
+#include <runtime/stage/instance.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define EAGER_NS (200 * MR_US) /* it spins this long after a change, then naps ever longer */
+#define MAX_NAP_NS MR_MS
+#define LEAST_GRACE_NS (500 * MR_MS) /* for kernels to leave, even after the deadline */
+
+struct control {
+    mr_pipeline *pipeline;
+    uint64_t deadline_ns; /* of the stop, once one is asked for */
+    uint64_t changed_ns, delivered;
+    uint64_t monitor_ns; /* when the monitor's next look is due */
+};
+
+/* Wakes the readers that have news. Returns whether any that sleeps is owed a verdict. */
+static bool serve_readers(mr_pipeline *pipeline, struct mr_progress progress, bool is_over,
+                          bool *has_sleeper)
+{
+    bool is_owed = false;
+    for (uint32_t i = 0; i < pipeline->reader_count; i++) {
+        mr_reader *reader = pipeline->readers[i];
+        if (!atomic_load(&reader->waker.is_armed))
+            continue;
+        *has_sleeper = true;
+        uint64_t seen = atomic_load(&reader->seen);
+        if (progress.delivered > seen || is_over)
+            mr_waker_wake(&reader->waker);
+        else
+            is_owed |= progress.accepted > seen;
+    }
+    return is_owed;
+}
+
+static void report_deadline(mr_pipeline *pipeline)
+{
+    const char *culprit = "the stages had not finished", *name = "";
+    struct mr_progress progress = mr_pipeline_progress(pipeline);
+    bool is_delivered = progress.delivered == progress.accepted;
+    for (const struct mr_endpoint *endpoint = pipeline->endpoints; endpoint;
+         endpoint = endpoint->next) {
+        if (endpoint->reader && !endpoint->is_done &&
+            (endpoint->is_stalled ||
+             (!*name && (is_delivered || mr_reader_backlog(endpoint->reader))))) {
+            culprit = "messages were still waiting for ";
+            name = endpoint->name;
+        }
+    }
+    if (is_delivered && pipeline->open_sources && !*name)
+        culprit = "a source was still waiting for a reader to release its messages";
+    int rc = mr_fail(MR_EDEADLINE, "the drain met its deadline of %" PRIu64 " ms: %s%s",
+                     pipeline->settings.stop_timeout_ns / MR_MS, culprit, name);
+    mr_pipeline_fail(pipeline, rc, MR_HALTING);
+}
+
+/* Moves a stop along. Returns when it next needs a look. */
+static uint64_t follow_stop(struct control *control, uint64_t now)
+{
+    mr_pipeline *pipeline = control->pipeline;
+    uint64_t timeout_ns = pipeline->settings.stop_timeout_ns;
+    if (pipeline->asked_phase < MR_DRAINING)
+        return MR_NEVER;
+    if (control->deadline_ns == MR_NEVER) {
+        control->deadline_ns = now + timeout_ns;
+        mr_waker_ring(&pipeline->stopping);
+        mr_launcher_wake(pipeline->launcher); /* a stop overrides a pause */
+    }
+    uint64_t closing_ns = control->deadline_ns - timeout_ns / 2;
+    if (now >= control->deadline_ns)
+        report_deadline(pipeline);
+    else if (now >= closing_ns && pipeline->asked_phase < MR_CLOSING)
+        mr_pipeline_ask(pipeline, MR_CLOSING);
+    return now < closing_ns ? closing_ns : control->deadline_ns;
+}
+
+/* One look at everything. Returns when to look again, or 0 for at once. */
+static uint64_t look(struct control *control, bool *is_finished)
+{
+    mr_pipeline *pipeline = control->pipeline;
+    uint64_t now = mr_clock_ns();
+    bool is_closed = pipeline->open_sources == 0;
+    struct mr_progress progress = mr_pipeline_progress(pipeline);
+    bool is_ending = is_closed || mr_flush_is_awaited(pipeline);
+    bool is_over = is_closed && progress.delivered == progress.accepted;
+    bool has_sleeper = false, is_owed = serve_readers(pipeline, progress, is_over, &has_sleeper);
+    bool drains_clients = pipeline->client_count && pipeline->asked_phase >= MR_DRAINING;
+    bool has_served_clients = drains_clients ? mr_clients_drain(pipeline) : !pipeline->client_count;
+    *is_finished =
+        is_over && pipeline->busy_sinks == 0 && has_served_clients && !mr_has_open_door(pipeline);
+    uint64_t next_ns = *is_finished ? now : follow_stop(control, now);
+    *is_finished |= pipeline->asked_phase >= MR_HALTING;
+    if (now >= control->monitor_ns && !*is_finished)
+        control->monitor_ns = mr_monitor_look(pipeline, now);
+    next_ns = mr_min(next_ns, control->monitor_ns);
+    if (progress.delivered != control->delivered && (has_sleeper || is_ending))
+        control->changed_ns = now;
+    control->delivered = progress.delivered;
+    if (!is_owed && (is_over || !is_ending) && (has_served_clients || !drains_clients))
+        return next_ns;
+    uint64_t still_ns = now - control->changed_ns;
+    return still_ns < EAGER_NS ? 0 : mr_min(next_ns, now + mr_min(still_ns / 8, MAX_NAP_NS));
+}
+
+static void watch(struct control *control)
+{
+    struct mr_waker *waker = &control->pipeline->control_waker;
+    for (bool is_finished = false; !is_finished;) {
+        bool is_eager = mr_clock_ns() - control->changed_ns < EAGER_NS;
+        if (!is_eager)
+            mr_waker_arm(waker);
+        uint64_t next_ns = look(control, &is_finished);
+        if (is_eager || next_ns == 0 || is_finished) {
+            sched_yield();
+            continue;
+        }
+        mr_waker_sleep(waker, next_ns);
+        if (mr_clock_ns() < next_ns)
+            control->changed_ns = mr_clock_ns();
+    }
+}
+
+/* The messages with no verdict in the queue that has waited longest. */
+static struct mr_held longest_waiting(const mr_pipeline *pipeline)
+{
+    struct mr_held held = {.lane = pipeline->source_count};
+    uint64_t oldest_ns = UINT64_MAX;
+    for (uint32_t i = pipeline->writer_count; i < mr_lane_count(pipeline); i++) {
+        struct mr_progress lane = mr_lane_progress(pipeline, i);
+        if (lane.delivered < lane.accepted)
+            held = (struct mr_held){i, 1, lane.delivered, lane.accepted - 1};
+    }
+    for (uint32_t i = pipeline->source_count; i--;) {
+        const mr_writer *writer = pipeline->writers[i];
+        uint64_t first = mr_lane_delivered(&writer->lane), end = mr_lane_accepted(&writer->lane);
+        if (first == end || mr_descriptor_of(&writer->lane.shared, first).time_ns > oldest_ns)
+            continue;
+        oldest_ns = mr_descriptor_of(&writer->lane.shared, first).time_ns;
+        held = (struct mr_held){i, (uint32_t)(end - first), first, end - 1};
+    }
+    return held;
+}
+
+static void report_stuck(mr_pipeline *pipeline)
+{
+    uint32_t hop = pipeline->relay.hop_count - 1;
+    while (hop && !mr_hop_is_resident(pipeline, hop))
+        hop--;
+    struct mr_held held[MR_MAX_HOPS] = {0};
+    bool is_known = mr_roster_call(pipeline, held) && held[hop].count;
+    char messages[128];
+    mr_held_describe(pipeline, is_known ? held[hop] : longest_waiting(pipeline), messages,
+                     sizeof messages);
+    pthread_mutex_lock(&pipeline->failure_mutex);
+    if (pipeline->failure == MR_EDEADLINE)
+        pipeline->failure = 0; /* this is its cause */
+    pthread_mutex_unlock(&pipeline->failure_mutex);
+    int rc = mr_fail(MR_EDEADLINE, "%s did not return by the stop's deadline; %s %s",
+                     hop ? pipeline->instances[hop - 1]->name : "the producer",
+                     is_known ? "it holds" : "there is no verdict yet on", messages);
+    mr_pipeline_fail(pipeline, rc, MR_HALTING);
+}
+
+/* Raises the control flag, and waits for the kernels to acknowledge it. */
+static void halt(struct control *control)
+{
+    mr_pipeline *pipeline = control->pipeline;
+    mr_pipeline_ask(pipeline, MR_HALTING);
+    pipeline->phase = MR_HALTING;
+    mr_waker_ring(&pipeline->stopping);
+    mr_waker_ring(&pipeline->halting);
+    mr_launcher_wake(pipeline->launcher);
+    mr_clients_drain(pipeline);
+    uint64_t now = mr_clock_ns();
+    uint64_t deadline_ns = mr_min(control->deadline_ns, now + pipeline->settings.stop_timeout_ns);
+    deadline_ns = mr_max(deadline_ns, now + LEAST_GRACE_NS);
+    for (uint32_t spins = 0; mr_relay_is_resident(pipeline); spins++) {
+        if (mr_clock_ns() > deadline_ns) {
+            report_stuck(pipeline);
+            return;
+        }
+        mr_pause(spins);
+    }
+}
+
+static void seal(mr_pipeline *pipeline)
+{
+    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
+        struct mr_host_lane *lane = &pipeline->writers[i]->lane;
+        lane->final_head = mr_lane_outbound_head(lane);
+    }
+    mr_clients_seal(pipeline);
+    mr_fault_explain(pipeline);
+    pipeline->phase = MR_SEALED;
+    for (uint32_t i = 0; i < pipeline->reader_count; i++)
+        mr_waker_wake(&pipeline->readers[i]->waker);
+}
+
+void *mr_control_main(void *argument)
+{
+    mr_pipeline *pipeline = argument;
+    struct control control = {.pipeline = pipeline, .deadline_ns = MR_NEVER};
+    watch(&control);
+    halt(&control);
+    seal(pipeline);
+    mr_endpoints_join(pipeline);
+    mr_flush_join(pipeline);
+    mr_counters_settle(pipeline);
+    mr_log_catch_up(&pipeline->settings);
+    pipeline->phase = MR_ENDED;
+    mr_waker_ring(&pipeline->ended);
+    return NULL;
+}

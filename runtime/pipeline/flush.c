@@ -1,0 +1,168 @@
+#include <runtime/queue/claim.h>
+#include <runtime/queue/mailbox.h>
+#include <runtime/stage/instance.h>
+
+#include <kernels/room.h>
+
+#include <inttypes.h>
+#include <poll.h>
+
+#define LEAST_RING_BYTES 16384U
+#define MOST_RING_BYTES                                                                            \
+    (4U << 20)                  /* larger rooms come from the pool, and are not pinned for good */
+#define LEAST_MARKER_BYTES 256U /* a ring has an entry for each of these */
+
+static bool has_flush(const mr_pipeline *pipeline, uint32_t branch)
+{
+    for (uint32_t i = 0; i < pipeline->chain.count; i++)
+        if (pipeline->instances[i]->branch == branch &&
+            pipeline->instances[i]->stage->info->has_flush)
+            return true;
+    return false;
+}
+
+int mr_flush_prepare(mr_pipeline *pipeline)
+{
+    uint64_t markers = 0, room = mr_room_bytes(&pipeline->chain, 0, 0);
+    pipeline->source_count = pipeline->writer_count;
+    for (uint32_t branch = 0; branch <= pipeline->branch_count; branch++)
+        markers += has_flush(pipeline, branch) ? pipeline->source_count : 0;
+    if (!markers)
+        return 0;
+    uint64_t limit = mr_min(pipeline->settings.memory_bytes - 1, MR_MAX_ROOM_BYTES - 1) + 1;
+    if (room > mr_max(limit, MOST_RING_BYTES / 4))
+        return mr_fail(MR_EINVAL,
+                       "the stages' bounds let a flush make %" PRIu64
+                       " bytes, which is over the limit of %" PRIu64 "%s",
+                       room, limit, limit < MR_MAX_ROOM_BYTES ? "; raise the memory option" : "");
+    if (pipeline->source_count == MR_MAX_QUEUES)
+        return mr_fail(MR_EINVAL, "a stage that flushes allows %d sources", MR_MAX_QUEUES - 1);
+    uint64_t each = room > MOST_RING_BYTES / 4 ? 0 : room, ring_bytes = LEAST_RING_BYTES;
+    while (ring_bytes < mr_min(mr_max(each, LEAST_MARKER_BYTES) * (markers + 3), MOST_RING_BYTES))
+        ring_bytes *= 2;
+    struct mr_flusher *flusher = &pipeline->flusher;
+    int rc = mr_waker_open(&flusher->ender);
+    rc = rc < 0 ? rc : mr_writer_open(pipeline, &flusher->writer);
+    if (rc == 0) {
+        flusher->writer->is_for_source = true;
+        flusher->writer->lane.shared.ring_bytes = (uint32_t)ring_bytes;
+    }
+    return rc;
+}
+
+/* `hop` is the one stage to flush, or 0 for the last flush of them all. */
+static int mark(mr_pipeline *pipeline, uint32_t branch, uint32_t hop)
+{
+    int rc = 0;
+    for (uint32_t source = 0; rc >= 0 && source < pipeline->source_count; source++)
+        rc = mr_writer_mark(pipeline->flusher.writer, mr_marker_make(source, branch, hop));
+    return rc;
+}
+
+static bool is_flushing(const mr_pipeline *pipeline)
+{
+    const struct mr_host_lane *lane = &pipeline->flusher.writer->lane;
+    return mr_lane_delivered(lane) < mr_lane_accepted(lane);
+}
+
+struct timer {
+    uint64_t due_ns;
+    uint64_t delivered; /* to sources and clients, at the latest flush */
+    uint64_t marked;    /* markers up to the latest flush's */
+};
+
+/* A stage that has seen nothing new is left alone, so that an idle pipeline stays parked. So is
+ * one whose latest flush is not finished. */
+static int serve_timer(mr_pipeline *pipeline, uint32_t index, struct timer *timer)
+{
+    const struct mr_instance *instance = pipeline->instances[index];
+    uint64_t period_ns =
+        instance->stage->info->has_flush ? instance->first_setup.flush_period_ns : 0;
+    uint64_t now = mr_clock_ns(), delivered = 0;
+    if (now < timer->due_ns)
+        return 0;
+    timer->due_ns = period_ns ? now + mr_min(period_ns, MR_NEVER / 2) : MR_NEVER;
+    for (uint32_t i = 0; period_ns && i < mr_lane_count(pipeline); i++)
+        delivered += i == pipeline->source_count ? 0 : mr_lane_progress(pipeline, i).delivered;
+    const mr_writer *writer = pipeline->flusher.writer;
+    if (delivered == timer->delivered || mr_lane_delivered(&writer->lane) < timer->marked)
+        return 0;
+    int rc = mark(pipeline, instance->branch, index + 1);
+    *timer = (struct timer){timer->due_ns, delivered, writer->committed};
+    return rc;
+}
+
+/* Clients go on until a stop, even after the sources have ended. */
+static bool has_open_clients(const mr_pipeline *pipeline)
+{
+    return (pipeline->client_count && pipeline->asked_phase < MR_DRAINING) ||
+           mr_has_open_door(pipeline);
+}
+
+/* Returns when the last flush is due or the pipeline halts, or with a failure. */
+static int flush_periodically(mr_pipeline *pipeline)
+{
+    struct timer timers[MR_MAX_STAGES] = {0};
+    while ((pipeline->open_sources > 1 || has_open_clients(pipeline)) &&
+           pipeline->phase < MR_HALTING) {
+        uint64_t next_ns = MR_NEVER;
+        for (uint32_t i = 0; i < pipeline->chain.count; i++) {
+            int rc = serve_timer(pipeline, i, &timers[i]);
+            if (rc < 0)
+                return rc;
+            next_ns = mr_min(next_ns, timers[i].due_ns);
+        }
+        mr_poll_until(pipeline->flusher.ender.fd, POLLIN, pipeline->halting.fd, next_ns);
+    }
+    while (!pipeline->flusher.is_due && pipeline->phase < MR_HALTING)
+        mr_poll_until(pipeline->flusher.ender.fd, POLLIN, pipeline->halting.fd, MR_NEVER);
+    return 0;
+}
+
+static void *flusher_main(void *argument)
+{
+    mr_pipeline *pipeline = argument;
+    if (!mr_pipeline_pass_gate(pipeline))
+        return NULL;
+    int rc = flush_periodically(pipeline);
+    /* The last flush runs alone: a periodic one must not be left working beside it. */
+    for (uint32_t spins = 0; is_flushing(pipeline) && pipeline->phase < MR_HALTING; spins++)
+        mr_pause(spins);
+    for (uint32_t branch = 0; rc >= 0 && branch <= pipeline->branch_count; branch++)
+        rc = has_flush(pipeline, branch) ? mark(pipeline, branch, 0) : 0;
+    if (rc == MR_ECLOSED)
+        mr_note(&pipeline->settings, "the stop came before the flush, so what stages hold is lost");
+    else if (rc < 0)
+        mr_pipeline_fail(pipeline, mr_fail_in(rc, "cannot flush"), MR_CLOSING);
+    mr_writer_close(pipeline->flusher.writer);
+    return NULL;
+}
+
+int mr_flush_start(mr_pipeline *pipeline)
+{
+    struct mr_flusher *flusher = &pipeline->flusher;
+    if (!flusher->writer)
+        return 0;
+    int rc = mr_thread_start(&flusher->thread, "mr-flusher", &pipeline->settings.cpus, flusher_main,
+                             pipeline);
+    flusher->has_thread = rc == 0;
+    return rc;
+}
+
+bool mr_flush_is_awaited(mr_pipeline *pipeline)
+{
+    struct mr_flusher *flusher = &pipeline->flusher;
+    if (!flusher->writer || pipeline->open_sources != 1 || has_open_clients(pipeline))
+        return false;
+    struct mr_progress progress = mr_pipeline_progress(pipeline);
+    if (progress.delivered == progress.accepted && mr_clients_drain(pipeline) &&
+        !atomic_exchange(&flusher->is_due, true))
+        mr_waker_ring(&flusher->ender);
+    return true;
+}
+
+void mr_flush_join(mr_pipeline *pipeline)
+{
+    if (pipeline->flusher.has_thread)
+        pthread_join(pipeline->flusher.thread, NULL);
+}

@@ -1,0 +1,245 @@
+#include "loss.h"
+
+#include "counters.h"
+#include <runtime/endpoint/endpoint.h>
+#include <runtime/launch/process.h>
+#include <runtime/queue/reader.h>
+#include <runtime/queue/writer.h>
+#include <runtime/stage/instance.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define DEGRADED_NS (10 * MR_SECOND) /* after a loss, so that a probe every 10 s sees it */
+
+/* ---- What endpoints report ---- */
+
+static struct mr_loss_cause *find_cause(struct mr_endpoint_losses *losses, const char *format)
+{
+    struct mr_loss_cause *cause = losses->causes, *last = cause + MR_LOSS_CAUSES - 1;
+    while (cause < last && cause->format && cause->format != format)
+        cause++;
+    return cause;
+}
+
+void mr_endpoint_lose(struct mr_endpoint *endpoint, uint64_t count, const char *format, ...)
+{
+    char text[MR_LOSS_TEXT_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+
+    pthread_mutex_lock(&endpoint->pipeline->failure_mutex);
+    struct mr_loss_cause *cause = find_cause(&endpoint->losses, format);
+    if (!cause->format) {
+        cause->format = format;
+        memcpy(cause->text, text, sizeof text);
+    }
+    cause->count += count;
+    uint64_t times = ++cause->times;
+    endpoint->losses.count += count;
+    endpoint->losses.times++;
+    pthread_mutex_unlock(&endpoint->pipeline->failure_mutex);
+
+    if (times == 1)
+        mr_note_always(&endpoint->pipeline->settings, "%s: %s", endpoint->name, text);
+    else if (mr_is_worth_noting(times))
+        mr_endpoint_note(endpoint, "%s (%" PRIu64 " times so far)", text, times);
+}
+
+void mr_endpoint_set_problem(struct mr_endpoint *endpoint, const char *format, ...)
+{
+    struct mr_endpoint_losses *losses = &endpoint->losses;
+    char text[MR_LOSS_TEXT_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+
+    pthread_mutex_lock(&endpoint->pipeline->failure_mutex);
+    memcpy(losses->problem, text, sizeof text);
+    bool is_new = !atomic_exchange(&losses->has_problem, true);
+    uint64_t problems = losses->problems += is_new;
+    pthread_mutex_unlock(&endpoint->pipeline->failure_mutex);
+
+    if (is_new && mr_is_worth_noting(problems))
+        mr_endpoint_note(endpoint, "%s", text);
+}
+
+void mr_endpoint_clear_problem(struct mr_endpoint *endpoint)
+{
+    if (endpoint->losses.has_problem)
+        endpoint->losses.has_problem = false;
+}
+
+/* ---- The list of losses ---- */
+
+/* A walk over all losses, which keeps the one at `wanted`. */
+struct search {
+    mr_pipeline *pipeline;
+    unsigned wanted, found;
+    struct mr_loss loss;
+};
+
+static MR_PRINTF(5) void add(struct search *search, const char *name, uint64_t count,
+                             uint64_t times, const char *format, ...)
+{
+    if (!times || search->found++ != search->wanted)
+        return;
+    search->loss = (struct mr_loss){.name = name, .count = count, .times = times};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(search->loss.text, sizeof search->loss.text, format, arguments);
+    va_end(arguments);
+}
+
+static uint64_t minus(uint64_t count, uint64_t less)
+{
+    return count - mr_min(count, less);
+}
+
+/* A server tells a client that its request was refused, so that is no loss. */
+static uint64_t refused_by(const struct mr_endpoint *endpoint)
+{
+    return endpoint->kind->source ? endpoint->writer->refused : 0;
+}
+
+static uint64_t missed_by(const struct mr_endpoint *endpoint)
+{
+    return endpoint->full == MR_FULL_BLOCK ? endpoint->missed : 0;
+}
+
+/* Known only at the end. */
+static uint64_t unsent_by(const struct mr_endpoint *endpoint)
+{
+    if (endpoint->pipeline->phase != MR_ENDED)
+        return 0;
+    return minus(endpoint->owed, endpoint->sent + endpoint->shed + endpoint->losses.count);
+}
+
+static void add_reported(struct search *search, struct mr_endpoint *endpoint)
+{
+    const struct mr_endpoint_losses *losses = &endpoint->losses;
+    uint64_t refused = refused_by(endpoint);
+    pthread_mutex_lock(&search->pipeline->failure_mutex);
+    for (unsigned i = 0; i < MR_LOSS_CAUSES; i++)
+        add(search, endpoint->name, losses->causes[i].count, losses->causes[i].times, "%s",
+            losses->causes[i].text);
+    add(search, endpoint->name, refused, refused, "refused %s",
+        *losses->first_refusal ? losses->first_refusal : "messages that came after the stop");
+    add(search, endpoint->name, 0, losses->has_problem, "%s", losses->problem);
+    pthread_mutex_unlock(&search->pipeline->failure_mutex);
+}
+
+/* The failed messages that reach nobody: no client, and no reader of verdicts or dead letters. */
+static uint64_t unheard_failures(const mr_pipeline *pipeline)
+{
+    for (uint32_t i = 0; i < pipeline->reader_count; i++) {
+        const mr_reader *reader = pipeline->readers[i];
+        if (mr_takes_dead_letters(reader) || (!reader->sink && reader->what & MR_READ_VERDICTS))
+            return 0;
+    }
+    return mr_failed_inputs(pipeline, false);
+}
+
+static void search_all(struct search *search)
+{
+    for (struct mr_endpoint *endpoint = search->pipeline->endpoints; endpoint;
+         endpoint = endpoint->next) {
+        uint64_t missed = missed_by(endpoint), unsent = unsent_by(endpoint);
+        add_reported(search, endpoint);
+        add(search, endpoint->name, missed, missed,
+            "had no space for messages that could not wait");
+        add(search, endpoint->name, unsent, unsent > 0, "ended before it had sent everything");
+    }
+    for (uint32_t i = 0; i < search->pipeline->chain.count; i++) {
+        uint64_t bytes = mr_instance_stray_bytes(search->pipeline, i);
+        add(search, search->pipeline->instances[i]->name, 0, bytes > 0,
+            "the stream ended inside a sample, with %" PRIu64
+            " bytes left over; is it cut short, or of another format?",
+            bytes);
+    }
+    uint64_t failed = unheard_failures(search->pipeline);
+    add(search, "the stages", failed, failed, "failed messages, and nothing takes dead letters");
+}
+
+int mr_pipeline_loss(mr_pipeline *pipeline, unsigned index, struct mr_loss *out)
+{
+    int rc = mr_pipeline_require_started(pipeline, "asking for its losses");
+    if (rc < 0)
+        return rc;
+    struct search search = {.pipeline = pipeline, .wanted = index};
+    search_all(&search);
+    if (index >= search.found)
+        return mr_fail(MR_EINVAL, "there is no loss %u; the run has %u", index, search.found);
+    return mr_fill_sized(out, &search.loss, sizeof search.loss);
+}
+
+int mr_losses_result(mr_pipeline *pipeline)
+{
+    struct search search = {.pipeline = pipeline};
+    search_all(&search);
+    if (!search.found)
+        return 0;
+    const struct mr_loss *loss = &search.loss;
+    if (!loss->count)
+        return mr_fail(MR_ELOST, "%s: %s", loss->name, loss->text);
+    return mr_fail(MR_ELOST, "%s: lost %" PRIu64 ": %s", loss->name, loss->count, loss->text);
+}
+
+/* ---- Health ---- */
+
+static void see(struct mr_monitor *monitor, uint64_t *seen, uint64_t times, const char *name,
+                uint64_t now)
+{
+    if (times <= *seen)
+        return;
+    *seen = times;
+    monitor->loser = name;
+    monitor->degraded_until_ns = now + DEGRADED_NS;
+}
+
+void mr_losses_look(mr_pipeline *pipeline, uint64_t now)
+{
+    struct mr_monitor *monitor = pipeline->monitor;
+    see(monitor, &monitor->seen_failures, unheard_failures(pipeline), "the stages", now);
+    for (struct mr_endpoint *endpoint = pipeline->endpoints; endpoint; endpoint = endpoint->next)
+        see(monitor, &endpoint->seen_losses,
+            endpoint->losses.times + refused_by(endpoint) + missed_by(endpoint), endpoint->name,
+            now);
+}
+
+static bool find_problem(mr_pipeline *pipeline, struct mr_health *health)
+{
+    struct mr_endpoint *endpoint = pipeline->endpoints;
+    while (endpoint && !endpoint->losses.has_problem)
+        endpoint = endpoint->next;
+    if (!endpoint)
+        return false;
+    pthread_mutex_lock(&pipeline->failure_mutex);
+    snprintf(health->text, sizeof health->text, "%.200s: %.300s", endpoint->name,
+             endpoint->losses.problem);
+    pthread_mutex_unlock(&pipeline->failure_mutex);
+    return true;
+}
+
+static bool find_recent_loss(mr_pipeline *pipeline, struct mr_health *health)
+{
+    if (mr_clock_ns() >= pipeline->monitor->degraded_until_ns)
+        return false;
+    const char *name = pipeline->monitor->loser;
+    struct mr_loss loss = {.struct_size = sizeof loss};
+    for (unsigned i = 0; mr_pipeline_loss(pipeline, i, &loss) == 0; i++)
+        if (strcmp(loss.name, name) == 0)
+            snprintf(health->text, sizeof health->text, "%.200s: %.300s", name, loss.text);
+    return true;
+}
+
+void mr_losses_judge(mr_pipeline *pipeline, struct mr_health *health)
+{
+    if (health->state != MR_STATE_RUNNING && health->state != MR_STATE_PARKED)
+        return;
+    if (find_problem(pipeline, health) || find_recent_loss(pipeline, health))
+        health->state = MR_STATE_DEGRADED;
+}

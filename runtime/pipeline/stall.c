@@ -1,0 +1,205 @@
+/* Finds where messages have stopped moving, and why. */
+#include "watch.h"
+#include <runtime/endpoint/endpoint.h>
+#include <runtime/queue/reader.h>
+#include <runtime/stage/instance.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define NAME_BYTES 300 /* so that the cause is never cut off */
+
+/* The one that has stood still for longest. */
+struct worst {
+    uint64_t still_ns;
+    uint32_t index;
+};
+
+static void follow(const struct mr_watch *watch, struct mr_standstill *standstill, bool has_work,
+                   uint64_t position)
+{
+    bool is_still = has_work && position == standstill->position;
+    *standstill =
+        (struct mr_standstill){position, is_still ? standstill->still_ns + watch->step_ns : 0};
+}
+
+static struct worst worse(struct worst worst, struct mr_standstill standstill, uint32_t index)
+{
+    return standstill.still_ns > worst.still_ns ? (struct worst){standstill.still_ns, index}
+                                                : worst;
+}
+
+/* Its index is a queue's. */
+static struct worst follow_stages(const mr_pipeline *pipeline, struct mr_watch *watch)
+{
+    struct worst worst = {0};
+    bool may_run = !mr_is_paused(pipeline);
+    for (uint32_t i = 0; i < mr_lane_count(pipeline); i++) {
+        struct mr_progress lane = mr_lane_progress(pipeline, i);
+        follow(watch, &watch->in_stages[i], may_run && lane.delivered < lane.accepted,
+               lane.delivered);
+        worst = worse(worst, watch->in_stages[i], i);
+    }
+    return worst;
+}
+
+/* The application may leave results unread for as long as that holds no source back. */
+static bool is_in_the_way(const mr_reader *reader, const struct mr_watch *watch)
+{
+    if (reader->sink)
+        return (reader->sink->is_stalled && reader->sink->full == MR_FULL_BLOCK) ||
+               mr_reader_backlog(reader);
+    for (uint32_t i = 0; i < reader->pipeline->writer_count; i++) {
+        const struct mr_occupancy *lane = &watch->lanes[i];
+        if (lane->fill >= MR_TIGHT_FILL && lane->released < lane->delivered &&
+            reader->posts[i].released == lane->released)
+            return true;
+    }
+    return false;
+}
+
+static struct worst follow_sinks(const mr_pipeline *pipeline, struct mr_watch *watch)
+{
+    struct worst worst = {0};
+    for (uint32_t i = 0; i < pipeline->reader_count; i++) {
+        const mr_reader *reader = pipeline->readers[i];
+        const struct mr_endpoint *endpoint = reader->sink;
+        bool has_work = !mr_is_paused(pipeline) && !(endpoint && endpoint->is_done);
+        /* A sink that drops what it cannot send goes on releasing, and holds nothing up. */
+        uint64_t position = mr_reader_released(reader) + (endpoint ? endpoint->recoveries : 0);
+        follow(watch, &watch->in_sinks[i], has_work && is_in_the_way(reader, watch), position);
+        worst = worse(worst, watch->in_sinks[i], i);
+    }
+    return worst;
+}
+
+static void blame_sink(const mr_pipeline *pipeline, uint32_t index, struct mr_health *health)
+{
+    const struct mr_endpoint *endpoint = pipeline->readers[index]->sink;
+    if (!endpoint)
+        mr_blame(health, MR_AT_SINK, index, "reader %u is full: the program is not releasing it",
+                 index);
+    else
+        mr_blame(health, MR_AT_SINK, index, "the sink %.*s is full: %s", NAME_BYTES, endpoint->name,
+                 !endpoint->is_stalled  ? "a call to its file or socket has not returned"
+                 : endpoint->lacks_peer ? "it has no peer"
+                                        : "its reader is not keeping up");
+}
+
+static void blame_device(const mr_pipeline *pipeline, struct mr_health *health)
+{
+    mr_blame(health, MR_AT_DEVICE, MR_ALL, "the %s is not scheduling the kernels, which %s",
+             strcmp(mr_pipeline_backend(pipeline), "cpu") == 0 ? "host" : "GPU",
+             mr_relay_is_resident(pipeline) ? "have started but give no heartbeat"
+                                            : "are waiting to start");
+}
+
+/* Of the stages that work on the stalled queue, the one with its oldest message; or else any. */
+static uint32_t find_holder(const mr_pipeline *pipeline, const struct mr_held *held, uint32_t lane)
+{
+    uint32_t holder = 0;
+    for (uint32_t hop = 1; hop <= pipeline->chain.count; hop++)
+        if (held[hop].count && (!holder || held[holder].lane != lane ||
+                                (held[hop].lane == lane && held[hop].first < held[holder].first)))
+            holder = hop;
+    return holder;
+}
+
+/* A job has many messages, and no verdict comes until its end. So while verdicts are overdue, the
+ * roster tells whether a stage has gone on to another message. */
+static bool has_stage_moved(mr_pipeline *pipeline, struct mr_watch *watch, struct worst stages)
+{
+    struct mr_held held[MR_MAX_HOPS] = {0};
+    uint64_t position = watch->in_stages[stages.index].position;
+    if (stages.still_ns < MR_STALL_NS / 2 || watch->looked_ns - watch->called_ns < MR_STALL_NS / 4)
+        return false;
+    watch->called_ns = watch->looked_ns;
+    uint32_t hop = mr_roster_call(pipeline, held) ? find_holder(pipeline, held, stages.index) : 0;
+    struct mr_holder before = watch->holder, now = {hop, held[hop], stages.index, position};
+    bool is_same_wait = before.hop && before.lane == now.lane && before.position == position;
+    if (hop || !is_same_wait) /* between two launches, nobody holds anything */
+        watch->holder = now;
+    return hop && is_same_wait &&
+           (hop != before.hop || now.held.lane != before.held.lane ||
+            now.held.first > before.held.first);
+}
+
+static void blame_stages(const mr_pipeline *pipeline, const struct mr_watch *watch, uint32_t lane,
+                         struct mr_health *health)
+{
+    uint64_t oldest = watch->in_stages[lane].position;
+    const struct mr_holder *holder = &watch->holder;
+    uint32_t hop = holder->lane == lane && holder->position == oldest ? holder->hop : 0;
+    char messages[128];
+    mr_held_describe(pipeline, hop ? holder->held : (struct mr_held){lane, 1, oldest, oldest},
+                     messages, sizeof messages);
+    if (hop)
+        mr_blame(health, MR_AT_STAGE, hop - 1, "the stage %.*s holds %s", NAME_BYTES,
+                 pipeline->instances[hop - 1]->name, messages);
+    else if (pipeline->shm_client)
+        mr_blame(health, MR_AT_STAGE, MR_ALL, "the server has not finished %s", messages);
+    else if (pipeline->monitor->pulses[0].age_ns >= MR_STALL_NS / 2)
+        blame_device(pipeline, health);
+    else if (pipeline->chain.count == 1)
+        mr_blame(health, MR_AT_STAGE, 0, "the stage %.*s has not finished %s", NAME_BYTES,
+                 pipeline->instances[0]->name, messages);
+    else
+        mr_blame(health, MR_AT_STAGE, MR_ALL, "the stages have not finished %s", messages);
+}
+
+/* A sink that is waiting for space notes that itself, and knows more. */
+static void note_stall(const mr_pipeline *pipeline, struct mr_watch *watch,
+                       const struct mr_health *health)
+{
+    const struct mr_endpoint *endpoint =
+        health->bottleneck == MR_AT_SINK ? pipeline->readers[health->index]->sink : NULL;
+    uint64_t *next_ns = &watch->next_note_ns[health->bottleneck];
+    if (watch->looked_ns < *next_ns || (endpoint && endpoint->is_stalled))
+        return;
+    *next_ns = watch->looked_ns + MR_STALL_NOTE_GAP_NS;
+    watch->has_noted = true;
+    snprintf(watch->note, sizeof watch->note, "stalled for %" PRIu64 " s: %s",
+             health->stalled_ns / MR_SECOND, health->text);
+}
+
+static void end_stall(struct mr_watch *watch, struct mr_health *health)
+{
+    if (watch->has_noted)
+        snprintf(watch->note, sizeof watch->note, "the stall has ended, after %" PRIu64 " s",
+                 health->stalled_ns / MR_SECOND);
+    watch->has_noted = false;
+    health->state = MR_STATE_RUNNING;
+    health->stalled_ns = 0;
+}
+
+bool mr_find_stall(mr_pipeline *pipeline, struct mr_watch *watch, struct mr_health *health)
+{
+    struct worst stages = follow_stages(pipeline, watch), sinks = follow_sinks(pipeline, watch);
+    if (has_stage_moved(pipeline, watch, stages)) {
+        for (uint32_t i = 0; i < MR_MAX_QUEUES; i++)
+            watch->in_stages[i].still_ns = 0;
+        stages.still_ns = 0;
+    }
+    /* The producer runs no user's code, so only the device can keep it from beating. */
+    follow(watch, &watch->on_device, mr_hop_is_resident(pipeline, 0),
+           pipeline->monitor->pulses[0].heartbeat);
+    uint64_t device_ns = watch->on_device.still_ns;
+    uint64_t still_ns = mr_max(mr_max(stages.still_ns, sinks.still_ns), device_ns);
+    if (still_ns < MR_STALL_NS) {
+        end_stall(watch, health);
+        return false;
+    }
+    bool is_new = health->state != MR_STATE_STALLED;
+    if (device_ns >= MR_STALL_NS / 2 && mr_max(stages.still_ns, device_ns) >= MR_STALL_NS) {
+        blame_device(pipeline, health);
+    } else if (stages.still_ns < MR_STALL_NS) {
+        blame_sink(pipeline, sinks.index, health);
+    } else {
+        blame_stages(pipeline, watch, stages.index, health);
+    }
+    health->state = MR_STATE_STALLED;
+    health->stalls += is_new;
+    health->stalled_ns = still_ns;
+    note_stall(pipeline, watch, health);
+    return true;
+}

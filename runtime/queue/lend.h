@@ -1,0 +1,14 @@
+/* How a reader turns the entries of its queues into borrowed messages. */
+#ifndef MILLRACE_RUNTIME_QUEUE_LEND_H
+#define MILLRACE_RUNTIME_QUEUE_LEND_H
+
+#include "reader.h"
+
+/* Lends what is there, from each queue in turn, and does not wait. Returns how many, or MR_EAGAIN,
+ * or how the stream has ended. */
+int mr_lend(mr_reader *reader, struct mr_message *out, size_t capacity);
+
+/* Whether no more will come. */
+bool mr_reader_has_ended(const mr_reader *reader);
+
+#endif

@@ -1,0 +1,23 @@
+/* The socket file at which a server listens. */
+#ifndef MILLRACE_RUNTIME_SHM_LISTENER_H
+#define MILLRACE_RUNTIME_SHM_LISTENER_H
+
+#include "wire.h"
+
+#include <sys/stat.h>
+
+struct mr_listener {
+    int fd; /* or -1 */
+    int folder_fd;
+    struct sockaddr_un address;
+    struct stat file;
+};
+
+/* Replaces the socket of a server that has died, and nothing else. Close it even after a failure.
+ */
+int mr_listener_open(struct mr_listener *listener, const char *path, mode_t mode);
+
+/* Removes the file too, unless it is now another's. */
+void mr_listener_close(struct mr_listener *listener);
+
+#endif

@@ -1,0 +1,80 @@
+#include "reply.h"
+
+#include <runtime/pipeline/pipeline.h>
+#include <runtime/stage/instance.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static void describe(const mr_pipeline *pipeline, struct mr_reply *reply)
+{
+    const struct mr_device *device = &pipeline->device;
+    reply->is_cuda = !device->shares_cores;
+    snprintf(reply->device_name, sizeof reply->device_name, "%s", device->name);
+    snprintf(reply->uuid, sizeof reply->uuid, "%s", device->uuid);
+    reply->chain = pipeline->chain;
+    for (uint32_t i = 0; i < pipeline->chain.count; i++) {
+        struct mr_served_stage *stage = &reply->stages[i];
+        snprintf(stage->name, sizeof stage->name, "%s", pipeline->instances[i]->name);
+        stage->branch = pipeline->instances[i]->branch;
+        stage->sample_type = pipeline->instances[i]->first_setup.sample_type;
+        stage->bound = pipeline->instances[i]->first_setup.bound;
+        stage->output = pipeline->instances[i]->first_setup.output;
+        memcpy(stage->reasons, pipeline->instances[i]->stage->info->reasons, sizeof stage->reasons);
+    }
+}
+
+static int check(const mr_pipeline *pipeline, const struct mr_hello *hello, size_t size)
+{
+    uint64_t limit = pipeline->sessions.max_bytes;
+    if (size < sizeof hello->preamble || hello->preamble.magic != MR_WIRE_MAGIC)
+        return mr_fail(MR_EINVAL, "it does not speak Millrace's protocol");
+    int rc = mr_check_layout("client", hello->preamble.layout_version, MR_LAYOUT_VERSION);
+    if (rc == 0 && size != sizeof *hello)
+        return mr_fail(MR_EINVAL, "its hello has %zu bytes, not %zu", size, sizeof *hello);
+    if (rc == 0 && hello->max_bytes > limit)
+        return mr_fail(MR_EINVAL,
+                       "max-message: %" PRIu64 " bytes is over the server's limit of %" PRIu64
+                       "; raise max_message= in the server's spec",
+                       hello->max_bytes, limit);
+    return rc;
+}
+
+static void begin(struct mr_reply *reply)
+{
+    memset(reply, 0, sizeof *reply); /* the padding leaves the process too */
+    reply->preamble = (struct mr_preamble){MR_WIRE_MAGIC, MR_LAYOUT_VERSION};
+}
+
+void mr_reply_refuse(int fd, int failure)
+{
+    struct mr_reply reply;
+    begin(&reply);
+    reply.failure = failure;
+    snprintf(reply.text, sizeof reply.text, "%s", mr_last_error());
+    mr_wire_send(fd, &reply, sizeof reply, NULL);
+}
+
+int mr_reply_send(mr_pipeline *pipeline, int fd, const struct mr_hello *hello, size_t size,
+                  struct mr_session **session)
+{
+    struct mr_reply reply;
+    int fds[MR_WIRE_FDS] = {-1, -1};
+    begin(&reply);
+    int rc = check(pipeline, hello, size);
+    if (rc == 0) {
+        describe(pipeline, &reply);
+        reply.max_bytes = hello->max_bytes ? hello->max_bytes : pipeline->sessions.max_bytes;
+    }
+    if (rc == 0 && hello->wishes & MR_WANTS_LANE)
+        rc = mr_session_admit(pipeline, hello, &reply, fds, session);
+    reply.failure = rc;
+    snprintf(reply.text, sizeof reply.text, "%s", rc < 0 ? mr_last_error() : "");
+    if (!mr_wire_send(fd, &reply, sizeof reply, rc < 0 ? NULL : fds) && rc == 0)
+        rc = mr_wire_fail_to_send();
+    for (size_t i = 0; i < MR_WIRE_FDS; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+    return rc;
+}

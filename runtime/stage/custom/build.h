@@ -1,0 +1,54 @@
+/* What a compiler is given to build a stage's source into the consumer. */
+#ifndef MILLRACE_RUNTIME_STAGE_CUSTOM_BUILD_H
+#define MILLRACE_RUNTIME_STAGE_CUSTOM_BUILD_H
+
+#include <runtime/base/error.h>
+#include <runtime/base/spec.h>
+
+#include <limits.h>
+
+#define MR_BUILD_MAX_WORDS 160
+#define MR_DRAFT_BYTES (PATH_MAX + 48)
+
+struct mr_build {
+    char source[PATH_MAX];           /* absolute */
+    char *words[MR_BUILD_MAX_WORDS]; /* the flags that both compilers take */
+    size_t word_count;
+    size_t given_count; /* of the words, which come first, from include= and define= */
+
+    /* These are set between mr_build_enter() and mr_build_leave(). */
+    char cache[PATH_MAX / 2];
+    bool is_cache_temporary;
+    char root[PATH_MAX / 2 + 64]; /* where the consumer's own source is unpacked */
+};
+
+/* mr_build_free() is due whatever this returns. */
+int mr_build_init(struct mr_build *build, const struct mr_spec *spec);
+void mr_build_free(struct mr_build *build);
+
+/* Finds the cache, and sees that the consumer's source in it is whole. mr_build_leave() is due
+ * whatever this returns. */
+int mr_build_enter(struct mr_build *build);
+void mr_build_leave(struct mr_build *build);
+
+/* "-I" for include, "-D" for define, else NULL. */
+const char *mr_build_flag_for(const char *option);
+
+/* A name in the cache that no other thread or process is using. */
+void mr_build_name_draft(const struct mr_build *build, char draft[MR_DRAFT_BYTES]);
+
+/* Replaces a file in the cache at one stroke, so that processes can race. */
+int mr_build_publish(const struct mr_build *build, const char *path, const void *data, size_t size);
+
+/* Fails with as much of a compiler's log as fits, and at least its first error. */
+int mr_build_reject(const struct mr_build *build, const char *log);
+
+/* The source of the consumer and its headers, which the build embeds. Ended by a NULL name. */
+struct mr_embedded_file {
+    const char *name;
+    const char *start, *end;
+};
+
+extern const struct mr_embedded_file mr_embedded_files[];
+
+#endif

@@ -1,0 +1,26 @@
+/* Carries what the sources say of their streams through the stages, and on to the sinks. */
+#ifndef MILLRACE_RUNTIME_STAGE_FORMAT_H
+#define MILLRACE_RUNTIME_STAGE_FORMAT_H
+
+#include <millrace/format.h>
+#include <millrace/millrace.h>
+
+/* The stream at one point of the chain. */
+struct mr_stream {
+    struct mr_format format;
+    uint32_t rival_elements[2]; /* if sources disagree: two of their types */
+    const char *untyped_by;     /* a stage that took a known type, and declared none; or NULL */
+    uint32_t last_element;      /* which was that */
+    bool is_rewritten;          /* some stage has made outputs of its own */
+};
+
+struct mr_setup;
+
+/* Finishes the stages' set-up, and gives each sink its format. The start calls it once, when every
+ * source and stage is known, and before anything is sized from the stages' bounds. */
+int mr_formats_resolve(mr_pipeline *pipeline);
+
+/* Fails if a stage that is set up so would misread the stream. */
+int mr_stream_check(const struct mr_stream *stream, const struct mr_setup *setup);
+
+#endif

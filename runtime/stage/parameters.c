@@ -1,0 +1,299 @@
+#include "parameters.h"
+
+#include <kernels/room.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define MAX_SOURCE_STATE_BYTES (1U << 30)
+
+struct mr_host_table {
+    struct mr_host_table *next;
+    void *data;
+};
+
+/* In the order of TYPE_NAMES. Those from TEXT on are bytes. */
+enum type { FLAG, INT, CHOICE, FLOAT, DOUBLE, DURATION, TEXT, BINARY_FILE, TEXT_FILE, TABLE };
+#define TYPE_NAMES "flag|int|choice|float|double|duration|text|file|text_file|table"
+
+static int type_of(const struct mr_option_info *option)
+{
+    return mr_parse_choice(option->name, option->type, TYPE_NAMES);
+}
+
+/* Takes ownership of `data`, even on failure. */
+static void *adopt(struct mr_host_table **list, void *data)
+{
+    struct mr_host_table *table = data ? malloc(sizeof *table) : NULL;
+    if (!table) {
+        free(data);
+        return NULL;
+    }
+    *table = (struct mr_host_table){*list, data};
+    *list = table;
+    return data;
+}
+
+static void free_tables(struct mr_host_table **list)
+{
+    while (*list) {
+        struct mr_host_table *table = *list;
+        *list = table->next;
+        free(table->data);
+        free(table);
+    }
+}
+
+static void *setup_adopt(struct mr_setup *setup, void *table)
+{
+    return adopt(&((struct mr_parameters *)setup)->tables, table);
+}
+
+static void *setup_allocate(struct mr_setup *setup, uint64_t bytes)
+{
+    return setup_adopt(setup, calloc(1, mr_max(bytes, 1)));
+}
+
+static struct mr_format setup_input(struct mr_setup *setup)
+{
+    struct mr_parameters *parameters = (struct mr_parameters *)setup;
+    parameters->needs_input = true;
+    if (!parameters->surroundings.input)
+        return (struct mr_format){0};
+    return *parameters->surroundings.input;
+}
+
+/* What a set-up does after it has asked for an input that is not known yet does not count. */
+static bool is_provisional(const struct mr_parameters *parameters)
+{
+    return parameters->needs_input && !parameters->surroundings.input;
+}
+
+static int setup_fail(struct mr_setup *setup, const char *format, ...)
+{
+    (void)setup;
+    va_list arguments;
+    va_start(arguments, format);
+    mr_describe_failure_v(format, arguments);
+    va_end(arguments);
+    return MR_EINVAL;
+}
+
+static void setup_note(struct mr_setup *setup, const char *format, ...)
+{
+    const struct mr_parameters *parameters = (struct mr_parameters *)setup;
+    if (is_provisional(parameters) || (parameters->is_repeat && !parameters->needs_input))
+        return;
+    char note[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note, sizeof note, format, arguments);
+    va_end(arguments);
+    mr_note(parameters->surroundings.settings, "%s: %s", parameters->surroundings.name, note);
+}
+
+static int read_bytes(struct mr_parameters *parameters, int type, const char *text,
+                      struct mr_bytes *out)
+{
+    struct mr_contents contents = {NULL, strlen(text)};
+    int rc = 0;
+    if (type == TEXT || !*text)
+        contents.data = (uint8_t *)strdup(text);
+    else
+        rc = mr_file_load(text, type == TEXT_FILE, parameters->surroundings.wait, &contents);
+    if (rc < 0)
+        return rc;
+    *out = (struct mr_bytes){adopt(&parameters->files, contents.data), contents.size};
+    return out->data ? 0 : mr_fail(MR_ENOMEM, "no memory for an option");
+}
+
+/* `text` is NULL for an option that the spec leaves out. */
+static int read_value(struct mr_parameters *parameters, const struct mr_option_info *option,
+                      const char *text, union mr_option_value *value)
+{
+    int type = type_of(option), rc;
+    if (!text && (type == CHOICE || !*option->fallback))
+        return type < 0 ? type : 0;
+    text = text ? text : option->fallback;
+    bool flag;
+    double real;
+    switch (type) {
+    case FLAG:
+        rc = mr_parse_flag(option->name, text, &flag);
+        value->integer = flag;
+        return rc;
+    case INT: return mr_parse_integer(option->name, text, INT64_MIN, INT64_MAX, &value->integer);
+    case CHOICE:
+        value->integer = rc = mr_parse_choice(option->name, text, option->fallback);
+        return rc < 0 ? rc : 0;
+    case FLOAT:
+        rc = mr_parse_real(option->name, text, &real);
+        value->single = (float)real;
+        return rc;
+    case DOUBLE: return mr_parse_real(option->name, text, &value->real);
+    case DURATION: return mr_parse_duration(option->name, text, (uint64_t *)&value->integer);
+    default: return type < 0 ? type : read_bytes(parameters, type, text, &value->bytes);
+    }
+}
+
+static int check_words(const struct mr_stage_info *info, const struct mr_spec *spec)
+{
+    const char *names[MR_MAX_OPTIONS + 1];
+    size_t count = 0;
+    for (const struct mr_option_info *option = info->options; *option->name; option++) {
+        bool is_argument = strcmp(option->name, info->argument) == 0;
+        if (is_argument && !*spec->argument && !*option->fallback &&
+            !mr_spec_value(spec, option->name))
+            return mr_fail(MR_EINVAL, "write %s:%s, giving %s", spec->kind,
+                           type_of(option) > TEXT ? "FILE" : "VALUE", option->help);
+        if (type_of(option) != TABLE && strcmp(option->name, "part") != 0)
+            names[count++] = option->name;
+    }
+    names[count++] = "part";
+    if (*spec->argument && !*info->argument)
+        return mr_fail(MR_EINVAL, "%s takes no argument, but was given '%s'", spec->kind,
+                       spec->argument);
+    return mr_spec_check(spec, names, count);
+}
+
+static int read_values(struct mr_parameters *parameters, const struct mr_spec *spec)
+{
+    const struct mr_stage_info *info = parameters->stage->info;
+    int rc = check_words(info, spec);
+    for (size_t i = 0; rc == 0 && *info->options[i].name; i++) {
+        const char *name = info->options[i].name, *text = mr_spec_value(spec, name);
+        if (!text && *spec->argument && strcmp(name, info->argument) == 0)
+            text = spec->argument;
+        rc = read_value(parameters, &info->options[i], text, &parameters->given[i]);
+    }
+    return rc;
+}
+
+static int set_up(struct mr_parameters *parameters)
+{
+    const struct mr_stage *stage = parameters->stage;
+    struct mr_setup *setup = &parameters->setup;
+    *setup = (struct mr_setup){
+        .bound = stage->info->bound,
+        .shared_state_bytes = stage->info->shared_state_bytes,
+        .source_state_bytes = stage->info->source_state_bytes,
+        .workspace_bytes = stage->info->workspace_bytes,
+        .most_workspace_bytes = parameters->surroundings.most_workspace_bytes,
+        .input = setup_input,
+        .allocate = setup_allocate,
+        .adopt = setup_adopt,
+        .fail = setup_fail,
+        .note = setup_note,
+    };
+    memcpy(parameters->values, parameters->given, sizeof parameters->values);
+    mr_name_failure("its set-up failed");
+    if (stage->setup && stage->setup(setup, parameters->values) != 0)
+        return MR_EINVAL;
+    if (setup->source_state_bytes > MAX_SOURCE_STATE_BYTES)
+        return mr_fail(MR_EINVAL, "its state for each source is over the limit of 1 GiB");
+    if (mr_bound_writes(&setup->bound) != mr_bound_writes(&stage->info->bound))
+        return mr_fail(MR_EINVAL, "its set-up cannot change whether MR_STAGE_OUTPUTS is 0");
+    return 0;
+}
+
+int mr_parameters_make(const struct mr_stage *stage, const struct mr_spec *spec,
+                       struct mr_surroundings surroundings, struct mr_parameters **out)
+{
+    struct mr_parameters *parameters = calloc(1, sizeof *parameters);
+    if (!parameters)
+        return mr_fail(MR_ENOMEM, "no memory for a stage's options");
+    parameters->stage = stage;
+    parameters->surroundings = surroundings;
+    int rc = read_values(parameters, spec);
+    if (rc == 0)
+        rc = set_up(parameters);
+    if (rc < 0 && !is_provisional(parameters)) {
+        mr_parameters_free(parameters);
+        return rc;
+    }
+    *out = parameters;
+    return 0;
+}
+
+int mr_parameters_settle(struct mr_parameters *parameters, const struct mr_format *input)
+{
+    parameters->surroundings.input = input;
+    if (!parameters->needs_input)
+        return 0;
+    free_tables(&parameters->tables);
+    parameters->is_repeat = true;
+    parameters->needs_input = false;
+    int rc = set_up(parameters);
+    parameters->needs_input = true; /* should the start be tried again */
+    return rc;
+}
+
+static size_t option_count(const struct mr_parameters *parameters)
+{
+    size_t count = 0;
+    while (*parameters->stage->info->options[count].name)
+        count++;
+    return count;
+}
+
+static bool owns_table(const struct mr_parameters *parameters, const void *data)
+{
+    for (const struct mr_host_table *table = parameters->tables; table; table = table->next)
+        if (table->data == data)
+            return true;
+    return false;
+}
+
+/* The cpu reads the set-up's tables where they are, since a copy would double the memory. */
+static int upload_to(struct mr_parameters *parameters, const struct mr_device *device,
+                     const void **options)
+{
+    const struct mr_option_info *infos = parameters->stage->info->options;
+    struct mr_arena *arena = &parameters->arena;
+    union mr_option_value values[MR_MAX_OPTIONS + 2] = {0}; /* the facts follow the last option */
+    _Static_assert(sizeof parameters->facts <= 2 * sizeof *values, "the facts fit");
+    memcpy(values, parameters->values, sizeof parameters->values);
+    memcpy(&values[option_count(parameters)], &parameters->facts, sizeof parameters->facts);
+    for (size_t i = 0; *infos[i].name; i++) {
+        struct mr_bytes *bytes = &values[i].bytes;
+        if (type_of(&infos[i]) < TEXT ||
+            (device->shares_cores && owns_table(parameters, bytes->data)))
+            continue;
+        int rc = mr_arena_upload(arena, device, bytes->data, bytes->size, &bytes->data);
+        if (rc < 0)
+            return rc;
+    }
+    return mr_arena_upload(arena, device, values, sizeof values, options);
+}
+
+int mr_parameters_upload(struct mr_parameters *parameters, const struct mr_device *devices,
+                         uint32_t count)
+{
+    int rc = 0;
+    for (uint32_t i = 0; rc == 0 && i < count; i++)
+        rc = upload_to(parameters, &devices[i], &parameters->options[i]);
+    free_tables(&parameters->files);
+    if (!devices->shares_cores)
+        free_tables(&parameters->tables);
+    return rc;
+}
+
+int mr_parameters_upload_facts(const struct mr_parameters *parameters,
+                               const struct mr_device *device)
+{
+    union mr_option_value *values = (union mr_option_value *)parameters->options[0];
+    return device->ops->upload(device, &values[option_count(parameters)], &parameters->facts,
+                               sizeof parameters->facts);
+}
+
+void mr_parameters_free(struct mr_parameters *parameters)
+{
+    while (parameters) {
+        struct mr_parameters *older = parameters->older;
+        free_tables(&parameters->files);
+        free_tables(&parameters->tables);
+        mr_arena_release(&parameters->arena);
+        free(parameters);
+        parameters = older;
+    }
+}
