@@ -190,7 +190,7 @@ static int write_pages_by(struct mr_endpoint *endpoint, uint64_t deadline_ns)
     deadline_ns = mr_max(deadline_ns, soonest_deadline_ns(output));
     int rc;
     while ((rc = write_pages(endpoint)) == MR_EAGAIN) {
-        bool is_halting = endpoint->pipeline->phase >= MR_HALTING;
+        bool is_halting = endpoint->run->phase >= MR_HALTING;
         if (is_halting)
             deadline_ns = mr_min(deadline_ns, soonest_deadline_ns(output));
         if (mr_clock_ns() >= deadline_ns) {
@@ -198,7 +198,7 @@ static int write_pages_by(struct mr_endpoint *endpoint, uint64_t deadline_ns)
             return mr_fail(MR_EDEADLINE, "cannot end the file: %s",
                            absence ? absence : "its last bytes were not taken in time");
         }
-        mr_output_wait(endpoint, is_halting ? -1 : endpoint->pipeline->halting.fd, deadline_ns);
+        mr_output_wait(endpoint, is_halting ? -1 : endpoint->run->halting.fd, deadline_ns);
     }
     return rc;
 }

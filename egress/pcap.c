@@ -51,8 +51,7 @@ static struct origin origin_of_none(const struct mr_endpoint *endpoint)
         origin.link_type = endpoint->format.link_type;
         return origin;
     }
-    for (const struct mr_endpoint *source = endpoint->pipeline->endpoints; source;
-         source = source->next)
+    for (const struct mr_endpoint *source = endpoint->all->first; source; source = source->next)
         if (source->packet_tag)
             return origin_of(writer, 0, source->packet_tag);
     return origin;

@@ -425,16 +425,15 @@ static const char *tcp_absence(struct mr_endpoint *endpoint)
 static void await_stragglers(struct tcp_sink *sink, uint64_t deadline_ns)
 {
     struct mr_endpoint *endpoint = sink->hub.endpoint;
-    const mr_pipeline *pipeline = endpoint->pipeline;
+    const struct mr_run *run = endpoint->run;
     uint64_t since_ns = mr_clock_ns();
     uint64_t patience_ns = (deadline_ns - mr_min(deadline_ns, since_ns)) / 2;
     visit_all(sink, release_if_served);
-    while (sink->hub.peers && pipeline->phase < MR_HALTING &&
-           mr_clock_ns() < since_ns + patience_ns) {
-        tcp_wait(endpoint, pipeline->halting.fd, since_ns + patience_ns);
+    while (sink->hub.peers && run->phase < MR_HALTING && mr_clock_ns() < since_ns + patience_ns) {
+        tcp_wait(endpoint, run->halting.fd, since_ns + patience_ns);
         look(sink);
         visit_all(sink, release_if_served);
-        if (pipeline->asked_phase < MR_DRAINING)
+        if (run->asked_phase < MR_DRAINING)
             since_ns = mr_max(since_ns, sink->progress_ns);
     }
 }

@@ -319,7 +319,7 @@ static int64_t sender_flush(struct mr_endpoint *endpoint)
     sender->sends_at_flush = sender->sends;
     sender->is_flowing = sender->has_left_in_flow = false;
     uint64_t pending = count_unsent(sender);
-    if (endpoint->pipeline->open_sources)
+    if (endpoint->run->open_sources)
         return (int64_t)pending;
     return (int64_t)backlog_at_the_end(sender, pending);
 }

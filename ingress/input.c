@@ -1,6 +1,6 @@
 #include "input.h"
 
-#include <runtime/queue/claim.h>
+#include <runtime/queue/writer.h>
 
 #include <inttypes.h>
 #include <poll.h>
@@ -196,7 +196,7 @@ void mr_input_close(struct mr_endpoint *endpoint)
 void mr_input_deliver(struct mr_endpoint *endpoint)
 {
     struct mr_input *input = endpoint->self;
-    if (mr_claim_check_open(endpoint->writer) == 0) {
+    if (mr_writer_check_open(endpoint->writer) == 0) {
         mr_source_deliver(endpoint, input->batch, input->batch_count);
     } else {
         endpoint->writer->refused += input->batch_count;
@@ -212,7 +212,7 @@ void mr_input_refuse(struct mr_endpoint *endpoint, uint64_t size)
                      "%s %" PRIu64 ": its %" PRIu64 " bytes are over the limit of %" PRIu64
                      "; raise the max-message option",
                      input->format->unit, ++input->count, size,
-                     endpoint->pipeline->settings.max_message_bytes);
+                     endpoint->run->settings.max_message_bytes);
 }
 
 /* Ends a call of the format. Delivery may replace its error, whose offsets are not those of a
@@ -313,7 +313,7 @@ static int64_t measure_the_rest(struct mr_endpoint *endpoint)
 static int end(struct mr_endpoint *endpoint)
 {
     const struct mr_input *input = endpoint->self;
-    if (!input->channel.is_regular && endpoint->pipeline->asked_phase >= MR_DRAINING) {
+    if (!input->channel.is_regular && endpoint->run->asked_phase >= MR_DRAINING) {
         end_at_stop(endpoint);
         return MR_ECLOSED;
     }
@@ -357,7 +357,7 @@ static int interrupt_pipe(struct mr_endpoint *endpoint, size_t late_bytes, bool 
     if (rc < 0)
         return rc;
     /* An abort does not wait to see whether the pipe is quiet. */
-    if (endpoint->pipeline->asked_phase >= MR_HALTING && !late_bytes)
+    if (endpoint->run->asked_phase >= MR_HALTING && !late_bytes)
         was_quiet |= !mr_poll_until(input->channel.fd, POLLIN, -1, 0);
     if (was_quiet || input->has_ended)
         end_at_stop(endpoint);

@@ -86,7 +86,7 @@ static void add_line(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t 
     else if (reader->converter && !convert(reader, &line))
         mr_source_refuse(endpoint, "line %" PRIu64 ": it is not valid %s", ++reader->input.count,
                          reader->encoding->name);
-    else if (line.size > endpoint->pipeline->settings.max_message_bytes)
+    else if (line.size > endpoint->run->settings.max_message_bytes)
         mr_input_refuse(endpoint, line.size);
     else
         mr_input_add(endpoint, line);
@@ -122,8 +122,7 @@ static int64_t lines_take(struct mr_endpoint *endpoint, const uint8_t *bytes, si
         line = from = newline + unit_bytes;
     }
     size_t rest = (size_t)(end - line);
-    if (reader->skipped_bytes ||
-        rest / unit_bytes > endpoint->pipeline->settings.max_message_bytes) {
+    if (reader->skipped_bytes || rest / unit_bytes > endpoint->run->settings.max_message_bytes) {
         reader->skipped_bytes += rest;
         rest = 0;
     }

@@ -201,7 +201,7 @@ static void seal(struct sniffer *sniffer)
 static int sniffer_read(struct mr_endpoint *endpoint)
 {
     struct sniffer *sniffer = endpoint->self;
-    if (endpoint->pipeline->asked_phase >= MR_DRAINING)
+    if (endpoint->run->asked_phase >= MR_DRAINING)
         seal(sniffer);
     int count = pcap_dispatch(sniffer->handle, BATCH, add_packet, (u_char *)endpoint);
     deliver(endpoint);

@@ -40,7 +40,7 @@ static int64_t capture_take(struct mr_endpoint *endpoint, const uint8_t *bytes, 
         if (!endpoint->packet_tag && reader->parser.interface_count)
             endpoint->packet_tag =
                 mr_capture_tag(0, reader->parser.interfaces->link_type, 0, reader->parser.order);
-        if (packet.data && packet.size > endpoint->pipeline->settings.max_message_bytes)
+        if (packet.data && packet.size > endpoint->run->settings.max_message_bytes)
             mr_input_refuse(endpoint, packet.size);
         else if (packet.data)
             mr_input_add(endpoint, packet);

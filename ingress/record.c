@@ -63,7 +63,7 @@ static int record_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     int rc = mr_input_open(endpoint, spec, &format, sizeof(struct record_reader));
     if (rc == 0)
         ((struct record_reader *)endpoint->self)->parser.limit_bytes =
-            endpoint->pipeline->settings.max_message_bytes;
+            endpoint->run->settings.max_message_bytes;
     return rc;
 }
 

@@ -36,7 +36,7 @@ static int choose_size(struct mr_endpoint *endpoint, const struct mr_spec *spec,
                        uint64_t element_bytes, uint64_t *size)
 {
     struct mr_sample_reader *reader = endpoint->self;
-    uint64_t limit = endpoint->pipeline->settings.max_message_bytes;
+    uint64_t limit = endpoint->run->settings.max_message_bytes;
     reader->has_size_option = mr_spec_value(spec, "size") != NULL;
     if (endpoint->format.row_elements) {
         *size = endpoint->format.row_elements * element_bytes;

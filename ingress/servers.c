@@ -4,8 +4,3 @@
 extern const struct mr_kind mr_router_server, mr_shm_server;
 
 const struct mr_kind *const mr_server_kinds[] = {&mr_router_server, &mr_shm_server, NULL};
-
-int mr_serve_open(mr_pipeline *pipeline, const char *spec)
-{
-    return mr_endpoint_open(pipeline, mr_server_kinds, spec);
-}

@@ -1,5 +1,5 @@
 /* The list of sources. */
-#include <runtime/endpoint/endpoint.h>
+#include <runtime/endpoint/kinds.h>
 
 extern const struct mr_kind mr_lines_source, mr_live_source, mr_npy_source, mr_pcap_source,
     mr_pull_source, mr_raw_source, mr_record_source, mr_sigmf_source, mr_standard_source,
@@ -21,10 +21,10 @@ const struct mr_kind *const mr_source_kinds[] = {
     NULL,
 };
 
-int mr_source_open(mr_pipeline *pipeline, const char *spec)
+int mr_ingress_open(struct mr_endpoints *endpoints, const char *spec)
 {
     if (spec && strcmp(spec, "-") == 0)
-        return mr_endpoint_open(pipeline, (const struct mr_kind *[]){&mr_standard_source, NULL},
+        return mr_endpoint_open(endpoints, (const struct mr_kind *[]){&mr_standard_source, NULL},
                                 "lines:-");
-    return mr_endpoint_open(pipeline, mr_source_kinds, spec);
+    return mr_endpoint_open(endpoints, mr_source_kinds, spec);
 }

@@ -153,9 +153,9 @@ static struct sender *heaviest(const struct tcp_source *source)
 /* Waiting for memory would let a few peers that never finish their frames stall the rest. */
 static void bound_memory(struct tcp_source *source)
 {
-    const struct mr_settings *settings = &source->hub.endpoint->pipeline->settings;
+    const struct mr_settings *settings = &source->hub.endpoint->run->settings;
     uint64_t limit =
-        mr_max(source->hub.endpoint->pipeline->pool.limit_bytes, settings->max_message_bytes);
+        mr_max(source->hub.endpoint->path->pool.limit_bytes, settings->max_message_bytes);
     while (source->burden_bytes > limit) {
         struct sender *sender = heaviest(source);
         mr_describe_failure("unfinished frames hold over %" PRIu64
@@ -221,7 +221,7 @@ static int serve(struct tcp_source *source, struct sender *sender)
     bound_memory(source);
     if (size >= PRESSED_BYTES && is_broken(sender))
         sender->broke_while_held_back = true;
-    if (source->hub.endpoint->pipeline->asked_phase >= MR_DRAINING)
+    if (source->hub.endpoint->run->asked_phase >= MR_DRAINING)
         sender->heard_ns = mr_clock_ns();
     else
         source->heard_ns = mr_clock_ns();
@@ -237,7 +237,7 @@ static struct sender *admit_one(struct tcp_source *source)
     if (!sender)
         return NULL;
     sender->framer.framing = source->hub.framing;
-    sender->framer.limit_bytes = source->hub.endpoint->pipeline->settings.max_message_bytes;
+    sender->framer.limit_bytes = source->hub.endpoint->run->settings.max_message_bytes;
     sender->framer.element_bytes = source->element_bytes;
     sender->frame = 1;
     source->hub.endpoint->peers = source->hub.peer_count;
@@ -257,7 +257,7 @@ static bool admit(struct tcp_source *source)
 /* A drain that begins in a short gap of a flow must not take that for quiet. True only once. */
 static bool was_stopped_in_flow(struct tcp_source *source)
 {
-    if (source->hub.endpoint->pipeline->asked_phase < MR_DRAINING)
+    if (source->hub.endpoint->run->asked_phase < MR_DRAINING)
         return false;
     uint64_t heard_ns = source->heard_ns;
     source->heard_ns = 0;
@@ -268,8 +268,8 @@ static bool was_stopped_in_flow(struct tcp_source *source)
 static int tcp_read(struct mr_endpoint *endpoint)
 {
     struct tcp_source *source = endpoint->self;
-    if (endpoint->pipeline->asked_phase >= MR_DRAINING && !source->hub.is_bound &&
-        !source->hub.peers && !mr_hub_waiting(&source->hub))
+    if (endpoint->run->asked_phase >= MR_DRAINING && !source->hub.is_bound && !source->hub.peers &&
+        !mr_hub_waiting(&source->hub))
         return MR_ECLOSED;
     bool has_newcomer = admit(source);
     size_t count = mr_loop_turn(&source->hub.loop);
@@ -342,7 +342,7 @@ static void tcp_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
         part_from(source, (struct sender *)hub->peers, was_quiet);
     uint32_t waiting = hub->is_bound ? mr_hub_waiting(hub) : 0;
     for (struct sender *sender; waiting && (sender = admit_one(source)); waiting--)
-        part_from(source, sender, endpoint->pipeline->asked_phase < MR_CLOSING);
+        part_from(source, sender, endpoint->run->asked_phase < MR_CLOSING);
     if (waiting)
         mr_endpoint_lose(endpoint, 0, "%" PRIu32 " clients were still waiting to be accepted",
                          waiting);

@@ -144,7 +144,7 @@ static int udp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     if (!count_drops(endpoint) && !endpoint->first)
         mr_endpoint_note(endpoint,
                          "this kernel does not tell what it drops, so that goes uncounted");
-    uint64_t limit = source->has_gro ? UINT64_MAX : endpoint->pipeline->settings.max_message_bytes;
+    uint64_t limit = source->has_gro ? UINT64_MAX : endpoint->run->settings.max_message_bytes;
     return mr_intake_open(&source->intake, source->fd, mr_min(limit, DATAGRAM_BYTES),
                           source->has_gro);
 }
@@ -153,7 +153,7 @@ static int udp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 
 static void refuse_truncated(struct mr_endpoint *endpoint, size_t size)
 {
-    uint64_t limit = endpoint->pipeline->settings.max_message_bytes;
+    uint64_t limit = endpoint->run->settings.max_message_bytes;
     mr_source_refuse(endpoint, "a datagram of %zu bytes, which was truncated%s", size,
                      size > limit ? "; raise the max-message option" : "");
 }
@@ -220,13 +220,13 @@ static void udp_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
     count_drops(endpoint);
     bool is_shut =
         setsockopt(source->fd, SOL_SOCKET, SO_ATTACH_FILTER, &nothing, sizeof nothing) == 0;
-    uint64_t patience_ns = is_shut ? endpoint->pipeline->settings.stop_timeout_ns : 0;
+    uint64_t patience_ns = is_shut ? endpoint->run->settings.stop_timeout_ns : 0;
     uint64_t refused = 0, deadline_ns = mr_clock_ns() + patience_ns + COUNTING_NS;
     while (mr_clock_ns() < deadline_ns && mr_poll_until(source->fd, POLLIN, -1, 0)) {
         int count = mr_intake_receive(&source->intake);
         if (count < 0)
             break;
-        if (endpoint->pipeline->asked_phase < MR_HALTING)
+        if (endpoint->run->asked_phase < MR_HALTING)
             deliver(endpoint, (size_t)count);
         else
             refused += datagrams_in(source->intake.arrivals, count);

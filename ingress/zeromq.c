@@ -126,7 +126,7 @@ static void receiver_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
     while (mr_inbox_fill(inbox, &receiver->socket) > 0 && mr_clock_ns() < deadline_ns);
     count += inbox->total - receiver->next;
     endpoint->writer->refused += count;
-    if (!receiver_absence(endpoint) && (count || endpoint->pipeline->asked_phase < MR_HALTING))
+    if (!receiver_absence(endpoint) && (count || endpoint->run->asked_phase < MR_HALTING))
         mr_endpoint_lose(endpoint, 0,
                          "closed before it was quiet, so what its peers still had is lost");
 }

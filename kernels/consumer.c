@@ -2,18 +2,13 @@
  * registers. The build names the stage's file in MR_STAGE_FILE, and the stage in MR_STAGE_NAME. */
 #include MR_STAGE_FILE
 
+#define MR_KERNEL_GROUP MR_STAGE_GROUP
 #define MR_KERNEL_THREADS MR_STAGE_THREADS
+#define MR_TIME_SLICE_NS 500000U /* after which a long batch lets the others by */
 
-#include "consumer_express.h"
-#include "consumer_run.h"
+#include "consume.h"
 #include "module.h"
 #include "resident.h"
-
-#ifdef MR_STAGE_SETUP
-#define MR_HAS_SETUP true
-#else
-#define MR_HAS_SETUP false
-#endif
 
 #define MR_OPTION_INFO(type, name, fallback, help) {#type, #name, fallback, help},
 
@@ -44,6 +39,7 @@ static
         MR_HAS_KEYS ? (MR_KEY_CELLS + 2) * MR_KEY_CELL_BYTES : 0,
         MR_HAS_SETUP,
         MR_HAS_FLUSH,
+        MR_KEEPS_ORDER,
         MR_STAGE_HELP,
         MR_STAGE_REASONS,
         MR_STAGE_ARGUMENT,

@@ -1,101 +1,77 @@
-/* The life of a resident kernel's block. Roles go by order of arrival, never by block index, so the
- * stream moves as long as any one block of the grid is on the device. */
+/* The life of a resident kernel's block. Nothing depends on a block's index, so the stream moves as
+ * long as any one block of the grid is on the device. The including file defines mr_work(). */
 #ifndef MILLRACE_KERNELS_RESIDENT_H
 #define MILLRACE_KERNELS_RESIDENT_H
 
-#include "leader.h"
+#include "copy.h"
+#include "worker.h"
 
-/* Returns whether this block is the first of its launch. Lane 0 only. */
-MR_FN bool mr_block_enter(const struct mr_block *block)
+/* One thread. Returns false if the launch is over already. */
+MR_FN bool mr_block_enter(const struct mr_worker *worker)
 {
-    struct mr_turnstile *turnstile = mr_turnstile(block);
-    mr_atomic_max(&turnstile->tickets, mr_load_relaxed(&block->hop->retired));
-    uint32_t arrival = (uint32_t)mr_atomic_add(&turnstile->arrivals, 1);
-    block->memory->place = 2 * arrival + block->launch.number % 2;
-    if (arrival != 0)
-        return false;
-    mr_store_relaxed_sys(&mr_presence(block)->entered, block->launch.number);
-    return true;
+    struct mr_block_memory *shared = worker->shared;
+    struct mr_hop *hop = mr_own_hop(worker);
+    const struct mr_launch *launch = &worker->launch;
+    uint64_t now = mr_clock_ns();
+    shared->deadline_ns = launch->lease_ns ? now + launch->lease_ns : UINT64_MAX;
+    shared->whole_ns = now;
+    shared->looked_ns = shared->heartbeat_ns = 0;
+    shared->arrival = (uint32_t)mr_atomic_add(&hop->turnstiles[launch->number % 2].arrivals, 1);
+    mr_atomic_add(&hop->resident, 1);
+    if (shared->arrival == 0)
+        mr_store_relaxed_sys(&mr_own_presence(worker)->entered, launch->number);
+    /* The hand-over: both launches take from the same rings, so the old one can simply go. */
+    uint64_t retire = mr_load_relaxed_sys(&shared->plan.control->retire);
+    uint64_t ended = mr_max(retire, launch->number - 1);
+    return mr_max(mr_atomic_max(&hop->ended, ended), ended) < launch->number;
 }
 
-/* Lane 0 only. */
-MR_FN void mr_block_leave(const struct mr_block *block)
+/* One thread. */
+MR_FN void mr_block_leave(const struct mr_worker *worker)
 {
-    struct mr_turnstile *turnstile = mr_turnstile(block);
-    if (mr_atomic_arrive(&turnstile->departures) + 1 != block->launch.blocks)
+    struct mr_hop *hop = mr_own_hop(worker);
+    struct mr_turnstile *turnstile = &hop->turnstiles[worker->launch.number % 2];
+    mr_atomic_add(&hop->resident, UINT64_MAX);
+    if (mr_atomic_arrive(&turnstile->departures) + 1 != worker->launch.blocks)
         return;
     mr_store_relaxed(&turnstile->arrivals, 0);
     mr_store_relaxed(&turnstile->departures, 0);
-    mr_store_relaxed(&turnstile->tickets, 0);
     /* [leave] Acknowledges the control flag: this launch writes nothing more. */
-    mr_store_release_sys(&mr_presence(block)->left, block->launch.number);
+    mr_store_release_sys(&mr_own_presence(worker)->left, worker->launch.number);
 }
 
-MR_FN void mr_block_work(struct mr_block *block, bool leads, struct mr_leader *leader)
+MR_FN void mr_block_live(const struct mr_launch *launch, struct mr_group block,
+                         struct mr_block_memory *shared, uint8_t *workspace)
 {
-    struct mr_group group = block->group;
-    bool finished = true;
-    while (leads ? mr_leader_next(block, leader)
-                 : mr_group_any(group, group.lane == 0 && mr_job_await(block, !finished))) {
-        block->until_ns = leads ? mr_clock_ns() + MR_OWN_JOB_NS : 0;
-        finished = mr_hop_run(block);
-        mr_group_sync(group);
-        if (group.lane == 0 && leads)
-            mr_leader_put_down(block, finished);
-        else if (group.lane == 0)
-            mr_job_put_down(block, finished);
-        mr_group_sync(group);
-    }
-}
-
-MR_FN void mr_block_live(struct mr_block *block)
-{
-    struct mr_group group = block->group;
-    const struct mr_plan *plan = block->launch.plan;
-    if (!plan) /* a warm-up */
+    if (!launch->plan)
         return;
-    uint64_t unused_bytes = (MR_MAX_QUEUES - plan->lane_count) * sizeof(struct mr_lane);
-    for (uint32_t i = group.lane; i < plan->lane_count; i += group.width)
-        block->memory->cancelled[i] = mr_load_relaxed_sys(&plan->control->cancelled[i]);
-    if (group.lane == group.width - 1)
-        block->memory->shut_lanes = mr_load_relaxed_sys(&plan->control->shut_lanes);
-    mr_copy_words(group, &block->memory->plan, plan, sizeof *plan - unused_bytes);
-    block->hop = &block->memory->plan.hops[block->launch.hop];
-
-    struct mr_leader leader = {0, 0, 0, 0, 0, false, false, false, false};
-    bool leads = mr_group_any(group, group.lane == 0 && mr_block_enter(block));
-    bool has_baton = leads && mr_leader_begin(block, &leader);
-    if (has_baton || !leads)
-        mr_block_work(block, leads, &leader);
-    if (leads && group.lane == 0)
-        mr_atomic_max(&block->hop->ended, block->launch.number);
-    if (has_baton)
-        mr_leader_end(block);
-    if (group.lane == 0)
-        mr_block_leave(block);
+    uint32_t width = block.width / MR_WORKERS, index = block.lane / width;
+    struct mr_worker worker = {block.lane % width,      width,     index, 0, block, *launch, shared,
+                               &shared->workers[index], workspace, 0};
+    mr_copy_from_host(block.lane, block.width, (uint8_t *)&shared->plan,
+                      (const uint8_t *)launch->plan, launch->plan_bytes);
+    mr_group_sync(block);
+    if (mr_group_any(block, block.lane == 0 && mr_block_enter(&worker)))
+        mr_work(&worker);
+    mr_group_sync(block);
+    if (block.lane == 0)
+        mr_block_leave(&worker);
 }
 
-/* The including file sets MR_KERNEL_THREADS, a power of two. */
 #ifdef __CUDACC__
 extern "C" __global__ void __launch_bounds__(MR_KERNEL_THREADS, 1)
     mr_kernel_main(struct mr_launch launch)
 {
-    __shared__ struct mr_block_memory memory;
+    __shared__ struct mr_block_memory shared;
     extern __shared__ struct mr_vector workspace[];
-    struct mr_block block = {{MR_BLOCK, threadIdx.x, MR_KERNEL_THREADS, NULL},
-                             launch,
-                             NULL,
-                             &memory,
-                             (uint8_t *)workspace,
-                             0};
-    mr_block_live(&block);
+    const struct mr_group block = {MR_BLOCK, threadIdx.x, MR_KERNEL_THREADS, NULL};
+    mr_block_live(&launch, block, &shared, (uint8_t *)workspace);
 }
 #else
-static void mr_kernel_main(const struct mr_launch *launch, struct mr_group group, void *memory)
+static void mr_kernel_main(const struct mr_launch *launch, struct mr_group block, void *memory)
 {
-    struct mr_block_memory *own = memory;
-    struct mr_block block = {group, *launch, NULL, own, (uint8_t *)(own + 1), 0};
-    mr_block_live(&block);
+    struct mr_block_memory *shared = memory;
+    mr_block_live(launch, block, shared, (uint8_t *)(shared + 1));
 }
 #endif
 

@@ -20,7 +20,7 @@ struct mr_answer {
     uint32_t word;       /* a value left by the stages */
     uint32_t status;     /* an mr_status: the request's verdict */
     struct mr_result private_result;
-    uint8_t *private_input, *private_room;
+    uint8_t *private_input, *private_output;
 };
 
 /* Past the last part, this is empty. */
@@ -29,9 +29,9 @@ MR_FN struct mr_bytes mr_answer_part(const struct mr_answer *answer, uint32_t in
     struct mr_bytes part = {NULL, 0};
     if (index >= answer->part_count)
         return part;
-    struct mr_span span =
-        mr_result_part(answer->private_input, answer->private_room, answer->private_result, index);
-    part.data = mr_span_data(answer->private_input, answer->private_room, span);
+    struct mr_span span = mr_result_part(answer->private_input, answer->private_output,
+                                         answer->private_result, index);
+    part.data = mr_span_data(answer->private_input, answer->private_output, span);
     part.size = mr_span_size(span);
     return part;
 }
@@ -39,10 +39,11 @@ MR_FN struct mr_bytes mr_answer_part(const struct mr_answer *answer, uint32_t in
 /* Whether that part is the last of its output, since stages may make several of one request. */
 MR_FN bool mr_answer_ends_output(const struct mr_answer *answer, uint32_t index)
 {
-    return index < answer->part_count && mr_result_part(answer->private_input, answer->private_room,
-                                                        answer->private_result, index)
-                                                 .size &
-                                             MR_LAST_PART;
+    return index < answer->part_count &&
+           mr_result_part(answer->private_input, answer->private_output, answer->private_result,
+                          index)
+                   .size &
+               MR_LAST_PART;
 }
 
 /* Waits for the answer to the request in flight. Returns 0, MR_EAGAIN once `timeout_ns` has passed,
@@ -57,7 +58,7 @@ MR_FN int mr_await(struct mr_mailbox *mailbox, uint64_t timeout_ns, struct mr_an
     for (uint32_t spins = 0;; spins++) {
         /* [seal] Every answer that was counted is there by now, so the next look is the last. */
         bool is_over = spins % 16 == 0 && mr_load_acquire_sys(&mailbox->post->is_over);
-        if (mr_mailbox_has_answer(mailbox))
+        if (mr_mailbox_collect(mailbox, &answer->private_result))
             break;
         if (is_over)
             return MR_ECLOSED;
@@ -65,9 +66,9 @@ MR_FN int mr_await(struct mr_mailbox *mailbox, uint64_t timeout_ns, struct mr_an
             return MR_EAGAIN;
         mr_pause(spins);
     }
-    struct mr_result result = answer->private_result = mr_mailbox_collect(mailbox);
-    answer->private_input = mailbox->mirror + (mailbox->descriptor.at & (mailbox->ring_bytes - 1));
-    answer->private_room = mailbox->mirror + mailbox->ring_bytes;
+    struct mr_result result = answer->private_result;
+    answer->private_input = mailbox->input;
+    answer->private_output = mailbox->output;
     answer->part_count = result.parts;
     answer->word = result.word;
     answer->status = result.status;

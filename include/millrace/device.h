@@ -88,7 +88,17 @@ MR_FN uint64_t mr_combine(enum mr_reduction how, uint64_t a, uint64_t b)
  *                                       sequentially consistent, for a store and a load after it
  *   mr_atomic_add, mr_atomic_max        relaxed; return the old value; device memory only
  *   mr_atomic_arrive, mr_atomic_swap_if add one, compare and swap; both acquire and release
- *   mr_load_fresh(vector)               reads host memory past every cache of the device */
+ *   mr_atomic_add_ordered, mr_atomic_swap
+ *                                       likewise
+ *   mr_load_fresh(vector)               reads host memory past every cache of the device
+ *
+ * The rest is for Millrace's own rings:
+ *
+ *   mr_poll_word, mr_poll_vector, mr_post_word, mr_post_vector
+ *                                       On a GPU these are relaxed, and each 8 bytes stand alone.
+ *                                       Host threads acquire and release, which costs them nothing.
+ *   mr_fence, mr_fence_sys              order the posts that follow after all earlier accesses
+ *   mr_peek_vector(vector)              mr_load_fresh() of bytes that may be changing */
 #ifdef __CUDACC__
 #include "detail/device_cuda.h"
 #else

@@ -73,8 +73,7 @@ MR_FN uint32_t mr_big_endian(struct mr_bytes packet, uint64_t at, uint32_t bytes
  */
 MR_FN bool mr_has_packet_tag(const struct mr_call *call)
 {
-    return mr_tag(call) & MR_PACKET &&
-           mr_option(call, mr_end).packet_sources >> mr_source(call) & 1;
+    return mr_tag(call) & MR_PACKET && call->has_packet_tag;
 }
 
 /* The link type of mr_input(), or `untagged` for a message that did not come from a capture. */

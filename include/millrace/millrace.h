@@ -305,7 +305,7 @@ MR_API int mr_client_open(mr_pipeline *pipeline, size_t max_bytes, mr_client **o
 /* After the start, gives the device pointer to pass to a kernel. Until mr_client_detach() the
  * pipeline does not park. A program that was compiled for another layout is refused. Any thread. */
 #define mr_client_attach(client, out) mr_client_attach_layout(client, MR_MAILBOX_LAYOUT, out)
-#define MR_MAILBOX_LAYOUT 1
+#define MR_MAILBOX_LAYOUT 2
 MR_API int mr_client_attach_layout(mr_client *client, uint32_t layout_version,
                                    struct mr_mailbox **out);
 

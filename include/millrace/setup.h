@@ -24,14 +24,6 @@ struct mr_bound {
     uint32_t flush_outputs;
 };
 
-/* What the runtime adds to every stage's options. Use it through mr_has_packet_tag() and
- * mr_set_left_over(). */
-struct mr_stream_facts {
-    uint64_t packet_sources; /* a bit for each source whose tags describe packets */
-    uint64_t *left_over;     /* a word for each source, in host memory */
-    uint64_t live_captures;  /* a bit for each source that captures from an interface */
-};
-
 struct mr_setup {
     /* These start as the stage declared them, and may be changed to suit the options. */
     struct mr_bound bound;

@@ -66,7 +66,7 @@ MR_FN struct mr_bytes mr_part(const struct mr_call *call, uint32_t index)
     struct mr_bytes part = {call->input, 0};
     if (index < call->part_count) {
         struct mr_span span = mr_call_input(call, index);
-        part.data = mr_span_data(call->input, call->room, span);
+        part.data = mr_span_data(call->input, call->output, span);
         part.size = mr_span_size(span);
     }
     return part;
@@ -120,13 +120,13 @@ MR_FN struct mr_buffer mr_append(struct mr_call *call, uint64_t size)
 {
     struct mr_draft *draft = &call->draft;
     struct mr_buffer buffer = {NULL, 0};
-    struct mr_span span = {MR_IN_ROOM | (call->share.bytes_at + draft->used), (uint32_t)size};
+    struct mr_span span = {MR_IN_OUTPUT | (call->share.bytes_at + draft->used), (uint32_t)size};
     if (!call->writes || size > call->share.bytes - draft->written) {
         draft->failed = MR_PAST_BOUND;
     } else if (mr_call_put(call, span)) {
         draft->used += (uint32_t)mr_padded(size);
         draft->written += span.size;
-        buffer.data = mr_span_data(call->input, call->room, span);
+        buffer.data = mr_span_data(call->input, call->output, span);
         buffer.size = size;
     }
     return buffer;
@@ -177,7 +177,7 @@ MR_FN struct mr_buffer mr_output(const struct mr_call *call, uint32_t index)
     struct mr_span span = call->draft.last;
     if (call->share.parts > 1)
         span = mr_call_table(call)[call->draft.first_output + index];
-    buffer.data = mr_span_data(call->input, call->room, span);
+    buffer.data = mr_span_data(call->input, call->output, span);
     buffer.size = mr_span_size(span);
     return buffer;
 }
@@ -215,7 +215,7 @@ MR_FN int mr_fail_for(struct mr_call *call, uint32_t reason)
 /* MR_STAGE_SCRATCH_BYTES for this message, not cleared. Its step, slices and join share them. */
 MR_FN void *mr_scratch(const struct mr_call *call)
 {
-    return call->room + call->share.scratch_at;
+    return call->output + call->share.scratch_at;
 }
 
 /* MR_STAGE_WORKSPACE_BYTES of on-chip memory for this group, until the hook returns. */
@@ -249,8 +249,7 @@ MR_FN void *mr_key_state(const struct mr_call *call)
 MR_FN void mr_set_left_over(const struct mr_call *call, uint64_t samples, uint32_t bytes)
 {
     if (mr_lane(call) == 0)
-        mr_store_relaxed_sys(mr_option(call, mr_end).left_over + mr_source(call),
-                             samples << 8 | (bytes & 255));
+        mr_store_relaxed_sys(call->left_over + mr_source(call), samples << 8 | (bytes & 255));
 }
 
 /* ---- Slices ---- */
@@ -286,7 +285,8 @@ MR_FN uint64_t *mr_tally(const struct mr_call *call)
 
 /* ---- Long work ---- */
 
-/* True when the kernel has to leave. Costs one read of device memory. */
+/* True when the kernel has to leave, or other messages should have a turn. Costs one read of device
+ * memory. */
 MR_FN bool mr_should_yield(const struct mr_call *call)
 {
     return mr_is_due(call->group, call->ended, call->launch, call->until_ns);

@@ -29,6 +29,15 @@ int mr_arena_add(struct mr_arena *arena, const struct mr_device *device, enum mr
     return 0;
 }
 
+int mr_arena_add_zeros(struct mr_arena *arena, const struct mr_device *device, size_t bytes,
+                       void *out)
+{
+    int rc = mr_arena_add(arena, device, MR_MAPPED, bytes, out);
+    if (rc == 0)
+        memset(arena->first->memory, 0, bytes);
+    return rc;
+}
+
 int mr_arena_upload(struct mr_arena *arena, const struct mr_device *device, const void *from,
                     size_t bytes, void *out)
 {

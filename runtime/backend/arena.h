@@ -13,6 +13,10 @@ struct mr_arena {
 int mr_arena_add(struct mr_arena *arena, const struct mr_device *device, enum mr_memory kind,
                  size_t bytes, void *out);
 
+/* Adds mapped memory that is cleared. */
+int mr_arena_add_zeros(struct mr_arena *arena, const struct mr_device *device, size_t bytes,
+                       void *out);
+
 /* Adds a copy on the device, or zeros if `from` is NULL. Needs the kernels quiesced. */
 int mr_arena_upload(struct mr_arena *arena, const struct mr_device *device, const void *from,
                     size_t bytes, void *out);

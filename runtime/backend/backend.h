@@ -17,7 +17,6 @@ struct mr_device {
     char name[128], uuid[MR_UUID_BYTES];
     uint32_t processors; /* blocks that fill the device */
     uint32_t producer_blocks, consumer_blocks;
-    uint32_t shipper_blocks; /* for a last stage that makes outputs */
     bool has_watchdog;
     bool shares_cores; /* its kernels run on the host's cores */
 };
@@ -30,8 +29,10 @@ struct mr_mark;
 
 struct mr_program_request {
     const struct mr_kernel *kernel;
-    uint32_t group, threads;
-    uint32_t workspace_bytes; /* for each group */
+    uint32_t threads;
+    uint32_t workspaces;      /* in a block on a GPU */
+    bool has_lone_threads;    /* which have one each on the cpu too */
+    uint32_t workspace_bytes; /* each */
     const struct mr_settings *settings;
     const struct mr_device *device;
 };
@@ -55,7 +56,8 @@ struct mr_backend_ops {
      * device, and to release it may wait for the kernels of them all. */
     int (*allocate)(const struct mr_device *device, enum mr_memory kind, size_t bytes, void **out);
     void (*release)(const struct mr_device *device, enum mr_memory kind, void *memory); /* waits */
-    /* Copies to device memory, or clears it if `from` is NULL. */
+    /* Copies to device memory, or clears it if `from` is NULL. A copy from mapped memory does not
+     * wait. */
     int (*upload)(const struct mr_device *device, void *to, const void *from,
                   size_t bytes); /* waits */
 

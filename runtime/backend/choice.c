@@ -1,51 +1,11 @@
+#include "choice.h"
+
+#include <runtime/base/spec.h>
 #include <runtime/base/value.h>
-#include <runtime/pipeline/pipeline.h>
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
-
-#define PREFIX_BYTES 4 /* of a UUID */
-
-/* ---- Parsing ---- */
-
-static int parse_name(const char *word, size_t size, struct mr_device_name *out)
-{
-    if (size && size < 10 && strspn(word, "0123456789") == size) {
-        out->index = (uint32_t)strtoul(word, NULL, 10);
-        return 0;
-    }
-    bool has_prefix =
-        !strncasecmp(word, "GPU-", PREFIX_BYTES) || !strncasecmp(word, "MIG-", PREFIX_BYTES);
-    if (!has_prefix || size == PREFIX_BYTES || size >= MR_UUID_BYTES ||
-        strspn(word + PREFIX_BYTES, "0123456789abcdefABCDEF-") != size - PREFIX_BYTES)
-        return mr_fail(MR_EINVAL,
-                       "device: '%.*s' is neither an index nor a UUID such as GPU-8f6e...; write "
-                       "one of those, a list of them, auto or all",
-                       (int)size, word);
-    memcpy(out->uuid, word, size);
-    return 0;
-}
-
-int mr_choice_parse(const char *text, struct mr_choice *out)
-{
-    *out = (struct mr_choice){.kind = !text                   ? MR_CHOOSE_FIRST
-                                      : !strcmp(text, "auto") ? MR_CHOOSE_AUTO
-                                      : !strcmp(text, "all")  ? MR_CHOOSE_ALL
-                                                              : MR_CHOOSE_NAMED};
-    if (!text || out->kind != MR_CHOOSE_NAMED)
-        return 0;
-    for (;; text++) {
-        size_t size = strcspn(text, ",");
-        if (out->count == MR_MAX_DEVICES)
-            return mr_fail(MR_EINVAL, "device: a pipeline takes at most %d devices",
-                           MR_MAX_DEVICES);
-        int rc = parse_name(text, size, &out->names[out->count++]);
-        text += size;
-        if (rc < 0 || !*text)
-            return rc;
-    }
-}
 
 /* ---- Finding ---- */
 
@@ -61,10 +21,11 @@ static int find_named(const struct mr_device_info *device_info, const struct mr_
                        name->index, device_info->count);
     if (!*name->uuid)
         return (int)name->index;
-    const char *start = name->uuid + PREFIX_BYTES;
+    const char *start = name->uuid + MR_UUID_PREFIX_BYTES;
     int index = -1;
     for (uint32_t i = 0; i < device_info->count; i++) {
-        if (strncasecmp(device_info->gpus[i].uuid + PREFIX_BYTES, start, strlen(start)) != 0)
+        if (strncasecmp(device_info->gpus[i].uuid + MR_UUID_PREFIX_BYTES, start, strlen(start)) !=
+            0)
             continue;
         if (index >= 0)
             return mr_fail(MR_EINVAL, "device: the UUIDs of GPUs %d and %u both start with %s",
@@ -129,11 +90,12 @@ static int find_cpus(const struct mr_choice *choice, struct found *out)
 /* ---- Opening ---- */
 
 /* Such as "devices 0, 2: NVIDIA H100, as asked". After a fall back, the reason is all. */
-static void describe(mr_pipeline *pipeline, const struct found *found)
+static void describe(struct mr_devices *out, const struct mr_settings *settings,
+                     const struct found *found)
 {
-    const struct mr_device *devices = pipeline->devices;
-    bool has_fallen_back = devices->shares_cores && pipeline->settings.backend == MR_BACKEND_AUTO;
-    bool is_plain = pipeline->settings.choice.kind == MR_CHOOSE_FIRST, is_mixed = false;
+    const struct mr_device *devices = out->list;
+    bool has_fallen_back = devices->shares_cores && settings->backend == MR_BACKEND_AUTO;
+    bool is_plain = settings->choice.kind == MR_CHOOSE_FIRST, is_mixed = false;
     struct mr_word_list indices = {""};
     for (uint32_t i = 0; i < found->count; i++) {
         char word[16];
@@ -141,8 +103,8 @@ static void describe(mr_pipeline *pipeline, const struct found *found)
         mr_word_list_add(&indices, word);
         is_mixed |= strcmp(devices[i].name, devices->name) != 0;
     }
-    char *detail = pipeline->device_detail;
-    size_t used = 0, size = sizeof pipeline->device_detail;
+    char *detail = out->detail;
+    size_t used = 0, size = sizeof out->detail;
     if (!is_plain)
         used += (size_t)snprintf(detail, size, "device%s %.100s: ", found->count > 1 ? "s" : "",
                                  indices.text);
@@ -152,34 +114,33 @@ static void describe(mr_pipeline *pipeline, const struct found *found)
     snprintf(detail + used, size - used, "%s", found->reason);
 }
 
-static int open_found(mr_pipeline *pipeline, const struct mr_backend_ops *ops,
-                      const struct found *found)
+static int open_found(struct mr_devices *out, const struct mr_settings *settings,
+                      const struct mr_backend_ops *ops, const struct found *found)
 {
     for (uint32_t i = 0; i < found->count; i++) {
-        struct mr_device *device = &pipeline->devices[i];
+        struct mr_device *device = &out->list[i];
         *device = (struct mr_device){.ops = ops, .index = found->indices[i]};
         int rc = ops->open(device);
-        if (rc < 0 && pipeline->settings.choice.kind != MR_CHOOSE_FIRST)
+        if (rc < 0 && settings->choice.kind != MR_CHOOSE_FIRST)
             return mr_fail(rc, "GPU %u: %s", device->index, mr_last_error());
         if (rc < 0)
             return rc;
-        pipeline->seats[i].device = device;
-        pipeline->seats[i].index = i;
     }
-    pipeline->device_count = found->count;
-    describe(pipeline, found);
+    out->count = found->count;
+    describe(out, settings, found);
     return 0;
 }
 
 /* `may_fall_back` is cleared where there are GPUs, but not those that were named. */
-static int open_gpus(mr_pipeline *pipeline, bool *may_fall_back)
+static int open_gpus(struct mr_devices *out, const struct mr_settings *settings,
+                     bool *may_fall_back)
 {
-    const struct mr_choice *choice = &pipeline->settings.choice;
+    const struct mr_choice *choice = &settings->choice;
     struct found found = {.count = 1, .reason = "as asked"};
     if (choice->kind == MR_CHOOSE_FIRST) {
-        if (pipeline->settings.backend == MR_BACKEND_AUTO)
+        if (settings->backend == MR_BACKEND_AUTO)
             snprintf(found.reason, sizeof found.reason, "the first GPU found");
-        return open_found(pipeline, &mr_cuda_backend, &found);
+        return open_found(out, settings, &mr_cuda_backend, &found);
     }
     struct mr_device_info device_info;
     bool is_named = choice->kind == MR_CHOOSE_NAMED;
@@ -189,22 +150,22 @@ static int open_gpus(mr_pipeline *pipeline, bool *may_fall_back)
     *may_fall_back &= !is_named;
     rc = is_named ? find_all_named(&device_info, choice, &found)
                   : find_best(&device_info, choice->kind == MR_CHOOSE_ALL, &found);
-    return rc < 0 ? rc : open_found(pipeline, &mr_cuda_backend, &found);
+    return rc < 0 ? rc : open_found(out, settings, &mr_cuda_backend, &found);
 }
 
-int mr_choice_open(mr_pipeline *pipeline)
+int mr_devices_open(struct mr_devices *out, const struct mr_settings *settings)
 {
-    enum mr_backend asked = pipeline->settings.backend;
+    enum mr_backend asked = settings->backend;
     struct found found = {.reason = "as asked"};
     if (asked != MR_BACKEND_CPU) {
         bool may_fall_back = asked == MR_BACKEND_AUTO;
-        int rc = open_gpus(pipeline, &may_fall_back);
+        int rc = open_gpus(out, settings, &may_fall_back);
         if (rc == 0 || rc == MR_EINVAL)
             return rc;
         if (!may_fall_back)
             return mr_fail_in(rc, "the cuda back end cannot start");
         snprintf(found.reason, sizeof found.reason, "%s", mr_last_error());
     }
-    int rc = find_cpus(&pipeline->settings.choice, &found);
-    return rc < 0 ? rc : open_found(pipeline, &mr_cpu_backend, &found);
+    int rc = find_cpus(&settings->choice, &found);
+    return rc < 0 ? rc : open_found(out, settings, &mr_cpu_backend, &found);
 }

@@ -49,8 +49,7 @@ static int cpu_open(struct mr_device *device)
 {
     device->processors = core_count();
     device->producer_blocks = 1;
-    device->consumer_blocks = device->shipper_blocks =
-        (uint32_t)mr_min(mr_max(device->processors / 3, 1), 5);
+    device->consumer_blocks = (uint32_t)mr_min(mr_max(device->processors / 3, 1), 5);
     device->shares_cores = true;
     snprintf(device->name, sizeof device->name, "%u cores", device->processors);
     return 0;
@@ -125,7 +124,7 @@ static int cpu_load(const struct mr_program_request *request, struct mr_program 
     program->resident_blocks = (uint32_t)mr_max(core_count(), LEAST_RESIDENT_BLOCKS);
     program->block_bytes =
         rounded(sizeof(struct mr_team)) +
-        rounded(program->kernel.memory_bytes + (request->group == MR_THREAD ? program->width : 1) *
+        rounded(program->kernel.memory_bytes + (request->has_lone_threads ? program->width : 1) *
                                                    mr_padded(request->workspace_bytes));
     for (struct grid *grid = program->sides; grid < program->sides + 2; grid++) {
         grid->program = program;

@@ -2,12 +2,13 @@
 #ifndef MILLRACE_RUNTIME_BACKEND_DEVICE_INFO_H
 #define MILLRACE_RUNTIME_BACKEND_DEVICE_INFO_H
 
+#include <runtime/base/device_option.h>
+
 #include <stdbool.h>
 #include <stdint.h>
 
 #define MR_MAX_GPUS 64
 #define MR_LEAST_ARCHITECTURE 75
-#define MR_UUID_BYTES 41 /* "GPU-" or "MIG-", 36 characters and a zero */
 #define MR_LISTED_PROCESSES 8
 #define MR_UNKNOWN (-1)
 

@@ -2,9 +2,9 @@
 #ifndef MILLRACE_RUNTIME_BASE_OPTIONS_H
 #define MILLRACE_RUNTIME_BASE_OPTIONS_H
 
+#include "device_option.h"
 #include "log.h"
 #include "thread.h"
-#include <runtime/backend/choice.h>
 
 #define MR_DEFAULT_LEASE_NS (10 * MR_MS)
 #define MR_LEAST_RING_BYTES 4096

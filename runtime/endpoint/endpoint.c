@@ -1,11 +1,10 @@
 #include "endpoint.h"
-
 #include "redact.h"
-#include <runtime/launch/process.h>
-#include <runtime/queue/reader.h>
-#include <runtime/queue/writer.h>
 
-#include <math.h>
+#include <runtime/queue/reader.h>
+
+#include <millrace/packet.h>
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -52,17 +51,17 @@ static int check_words(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 /* A server gets both ends or neither: a reader that nobody reads would hold the sources back. */
 static int open_ends(struct mr_endpoint *endpoint)
 {
-    mr_pipeline *pipeline = endpoint->pipeline;
+    struct mr_path *path = endpoint->path;
     const struct mr_kind *kind = endpoint->kind;
     unsigned what = MR_READ_OUTPUTS | (kind->server ? MR_READ_VERDICTS : 0);
-    int rc = kind->source ? 0 : mr_reader_open(pipeline, what, &endpoint->reader);
+    int rc = kind->source ? 0 : mr_reader_make(path, what, &endpoint->reader);
     if (rc < 0 || kind->sink)
         return rc;
     if (kind->server)
         endpoint->reader->branch = 0; /* a request is answered whichever branch it takes */
-    rc = mr_writer_open(pipeline, &endpoint->writer);
+    rc = mr_writer_make(path, &endpoint->writer);
     if (rc < 0 && endpoint->reader)
-        mr_reader_free(pipeline->readers[--pipeline->reader_count]);
+        mr_reader_free(path->readers[--path->reader_count]);
     return rc;
 }
 
@@ -95,13 +94,15 @@ static void free_endpoint(struct mr_endpoint *endpoint)
 }
 
 /* Sets *first, unless it is set. */
-static int add_endpoint(mr_pipeline *pipeline, const struct mr_kind *const *kinds, const char *spec,
-                        struct mr_endpoint **first)
+static int add_endpoint(struct mr_endpoints *all, const struct mr_kind *const *kinds,
+                        const char *spec, struct mr_endpoint **first)
 {
-    struct mr_endpoint *endpoint = calloc(1, sizeof *endpoint), **link = &pipeline->endpoints;
+    struct mr_endpoint *endpoint = calloc(1, sizeof *endpoint), **link = &all->first;
     if (!endpoint)
         return mr_fail(MR_ENOMEM, "no memory");
-    endpoint->pipeline = pipeline;
+    endpoint->run = all->path->run;
+    endpoint->path = all->path;
+    endpoint->all = all;
     endpoint->first = *first;
     endpoint->spec = mr_redact_keys(spec ? spec : "", kinds);
     endpoint->name = endpoint->spec ? mr_spec_name(endpoint->spec) : NULL;
@@ -123,24 +124,24 @@ static int add_endpoint(mr_pipeline *pipeline, const struct mr_kind *const *kind
     return 0;
 }
 
-int mr_endpoint_open(mr_pipeline *pipeline, const struct mr_kind *const *kinds, const char *spec)
+int mr_endpoint_open(struct mr_endpoints *all, const struct mr_kind *const *kinds, const char *spec)
 {
     struct mr_endpoint *first = NULL;
     char what[16];
     snprintf(what, sizeof what, "a %s", mr_kind_role(kinds[0]));
-    int rc = mr_pipeline_require_unstarted(pipeline, what);
+    int rc = mr_run_require_unstarted(all->path->run, what);
     for (uint32_t i = 0; rc == 0 && (!first || i < first->threads); i++)
-        rc = add_endpoint(pipeline, kinds, spec, &first);
+        rc = add_endpoint(all, kinds, spec, &first);
     return rc;
 }
 
-int mr_endpoint_open_for_dead_letters(mr_pipeline *pipeline, const struct mr_kind *const *kinds,
+int mr_endpoint_open_for_dead_letters(struct mr_endpoints *all, const struct mr_kind *const *kinds,
                                       const char *spec)
 {
-    int rc = mr_endpoint_open(pipeline, kinds, spec);
+    int rc = mr_endpoint_open(all, kinds, spec);
     if (rc < 0)
         return rc;
-    mr_reader *reader = pipeline->readers[pipeline->reader_count - 1];
+    mr_reader *reader = all->path->readers[all->path->reader_count - 1];
     reader->what = MR_READ_DEAD_LETTERS;
     reader->branch = 0;
     return 0;
@@ -149,7 +150,7 @@ int mr_endpoint_open_for_dead_letters(mr_pipeline *pipeline, const struct mr_kin
 static void *endpoint_main(void *argument)
 {
     struct mr_endpoint *endpoint = argument;
-    if (!mr_pipeline_pass_gate(endpoint->pipeline))
+    if (!mr_run_pass_gate(endpoint->run))
         return NULL;
     if (endpoint->kind->source)
         return mr_source_main(endpoint);
@@ -163,13 +164,13 @@ static int start_thread(struct mr_endpoint *endpoint)
     const char *name = endpoint->kind->source ? "mr-source"
                        : endpoint->kind->sink ? "mr-sink"
                                               : "mr-server";
-    return mr_thread_start(&endpoint->thread, name, &endpoint->pipeline->settings.cpus,
-                           endpoint_main, endpoint);
+    return mr_thread_start(&endpoint->thread, name, &endpoint->run->settings.cpus, endpoint_main,
+                           endpoint);
 }
 
-static int start_sinks(mr_pipeline *pipeline, bool is_final)
+static int start_sinks(struct mr_endpoints *all, bool is_final)
 {
-    for (struct mr_endpoint *endpoint = pipeline->endpoints; endpoint; endpoint = endpoint->next) {
+    for (struct mr_endpoint *endpoint = all->first; endpoint; endpoint = endpoint->next) {
         const struct mr_sink_ops *sink = endpoint->kind->sink;
         int rc = sink && sink->start ? sink->start(endpoint, is_final) : 0;
         if (rc < 0)
@@ -178,9 +179,9 @@ static int start_sinks(mr_pipeline *pipeline, bool is_final)
     return 0;
 }
 
-static int start_sources(mr_pipeline *pipeline)
+static int start_sources(struct mr_endpoints *all)
 {
-    for (struct mr_endpoint *endpoint = pipeline->endpoints; endpoint; endpoint = endpoint->next) {
+    for (struct mr_endpoint *endpoint = all->first; endpoint; endpoint = endpoint->next) {
         const struct mr_source_ops *source = endpoint->kind->source;
         int rc = source && source->start ? source->start(endpoint) : 0;
         if (rc < 0)
@@ -189,38 +190,23 @@ static int start_sources(mr_pipeline *pipeline)
     return 0;
 }
 
-int mr_sinks_start(mr_pipeline *pipeline)
+int mr_sinks_start(struct mr_endpoints *all)
 {
-    int rc = start_sources(pipeline);
+    int rc = start_sources(all);
     if (rc < 0)
         return rc;
-    rc = start_sinks(pipeline, false);
+    rc = start_sinks(all, false);
     if (rc < 0)
         return rc;
-    return start_sinks(pipeline, true);
+    return start_sinks(all, true);
 }
 
 bool mr_endpoint_has_live_source(const struct mr_endpoint *endpoint)
 {
-    for (const struct mr_endpoint *other = endpoint->pipeline->endpoints; other;
-         other = other->next)
+    for (const struct mr_endpoint *other = endpoint->all->first; other; other = other->next)
         if (other->is_live)
             return true;
     return false;
-}
-
-int mr_writer_set_format(mr_writer *writer, const struct mr_format *format)
-{
-    int rc = mr_pipeline_require_unstarted(writer->pipeline, "a format");
-    if (rc < 0)
-        return rc;
-    if (mr_element_parse(mr_element_name(format->element)) != format->element)
-        return mr_fail(MR_EINVAL, "element: %u is not an mr_element", format->element);
-    if (!isfinite(format->sample_rate) || format->sample_rate < 0)
-        return mr_fail(MR_EINVAL, "sample_rate: %g is not a rate; 0 means unknown",
-                       format->sample_rate);
-    writer->format = *format;
-    return 0;
 }
 
 const struct mr_format *mr_writer_format(const mr_writer *writer)
@@ -228,34 +214,40 @@ const struct mr_format *mr_writer_format(const mr_writer *writer)
     return writer->source ? &writer->source->format : &writer->format;
 }
 
+bool mr_endpoint_has_packet_tag(const struct mr_endpoint *endpoint,
+                                const struct mr_message *message)
+{
+    const struct mr_path *path = endpoint->path;
+    return message->tag & MR_PACKET && message->source < path->writer_count &&
+           mr_writer_format(path->writers[message->source])->has_packets;
+}
+
 bool mr_endpoint_feeds_samples(const struct mr_endpoint *endpoint)
 {
-    return endpoint->pipeline->sample_type != MR_UNTYPED;
+    return endpoint->path->stages->sample_type != MR_UNTYPED;
 }
 
 bool mr_endpoint_feeds_headers(const struct mr_endpoint *endpoint)
 {
-    return endpoint->pipeline->skips_headers;
+    return endpoint->path->stages->skips_headers;
 }
 
 uint32_t mr_endpoint_sample_bytes(const struct mr_endpoint *endpoint)
 {
-    return MR_ELEMENT_BYTES(endpoint->pipeline->sample_type);
+    return MR_ELEMENT_BYTES(endpoint->path->stages->sample_type);
 }
 
-void mr_pipeline_reopen(mr_pipeline *pipeline)
+void mr_endpoints_reopen(struct mr_endpoints *all)
 {
-    if (mr_is_inherited(pipeline))
-        return;
-    for (struct mr_endpoint *endpoint = pipeline->endpoints; endpoint; endpoint = endpoint->next)
+    for (struct mr_endpoint *endpoint = all->first; endpoint; endpoint = endpoint->next)
         if (endpoint->kind->sink && endpoint->kind->sink->reopen)
             endpoint->must_reopen = true;
 }
 
-int mr_endpoints_start(mr_pipeline *pipeline)
+int mr_endpoints_start(struct mr_endpoints *all)
 {
-    for (struct mr_endpoint *endpoint = pipeline->endpoints; endpoint; endpoint = endpoint->next) {
-        pipeline->busy_sinks += endpoint->reader != NULL;
+    for (struct mr_endpoint *endpoint = all->first; endpoint; endpoint = endpoint->next) {
+        endpoint->run->busy_sinks += endpoint->reader != NULL;
         int rc = start_thread(endpoint);
         if (rc < 0)
             return rc;
@@ -264,20 +256,20 @@ int mr_endpoints_start(mr_pipeline *pipeline)
     return 0;
 }
 
-void mr_endpoints_join(mr_pipeline *pipeline)
+void mr_endpoints_join(struct mr_endpoints *all)
 {
-    for (struct mr_endpoint *endpoint = pipeline->endpoints; endpoint; endpoint = endpoint->next) {
+    for (struct mr_endpoint *endpoint = all->first; endpoint; endpoint = endpoint->next) {
         if (endpoint->has_thread)
             pthread_join(endpoint->thread, NULL);
         endpoint->has_thread = false;
     }
 }
 
-void mr_endpoints_free(mr_pipeline *pipeline)
+void mr_endpoints_free(struct mr_endpoints *all)
 {
-    while (pipeline->endpoints) {
-        struct mr_endpoint *endpoint = pipeline->endpoints;
-        pipeline->endpoints = endpoint->next;
+    while (all->first) {
+        struct mr_endpoint *endpoint = all->first;
+        all->first = endpoint->next;
         free_endpoint(endpoint);
     }
 }
@@ -289,10 +281,10 @@ void mr_endpoint_note(const struct mr_endpoint *endpoint, const char *format, ..
     va_start(arguments, format);
     vsnprintf(note, sizeof note, format, arguments);
     va_end(arguments);
-    mr_note(&endpoint->pipeline->settings, "%s: %s", endpoint->name, note);
+    mr_note(&endpoint->run->settings, "%s: %s", endpoint->name, note);
 }
 
 void mr_endpoint_fail(struct mr_endpoint *endpoint, int code)
 {
-    mr_pipeline_fail(endpoint->pipeline, mr_fail_in(code, endpoint->name), MR_CLOSING);
+    mr_run_fail(endpoint->run, mr_fail_in(code, endpoint->name), MR_CLOSING);
 }

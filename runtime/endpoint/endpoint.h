@@ -3,10 +3,11 @@
 #ifndef MILLRACE_RUNTIME_ENDPOINT_ENDPOINT_H
 #define MILLRACE_RUNTIME_ENDPOINT_ENDPOINT_H
 
+#include "loss.h"
 #include "window.h"
+
 #include <runtime/base/spec.h>
-#include <runtime/pipeline/loss.h>
-#include <runtime/pipeline/pipeline.h>
+#include <runtime/queue/path.h>
 
 #include <millrace/format.h>
 
@@ -16,6 +17,8 @@
 /* A table of operations may leave out the optional ones at its end. */
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 
+#define MR_STALL_NS (2 * MR_SECOND) /* without progress, before that is noted */
+#define MR_STALL_NOTE_GAP_NS (60 * MR_SECOND)
 #define MR_ABSENCE_NS (2 * MR_SECOND) /* before a missing peer is noted */
 #define MR_QUIET_NS (15 * MR_MS)      /* the silence that ends a drain */
 /* The same, once the drain has met a peer that is sending. */
@@ -31,11 +34,20 @@ struct mr_file_claim {
     bool is_shared;           /* other endpoints may read it too */
 };
 
+/* A run's, in the order opened. */
+struct mr_endpoints {
+    struct mr_endpoint *first;
+    struct mr_path *path;
+    struct mr_sessions *sessions; /* for an shm server */
+};
+
 /* A server is both a source and a sink. It counts the requests that it drops in `missed`, and its
  * replies in `owed`, `sent` and `shed`. */
 struct mr_endpoint {
     struct mr_endpoint *next;
-    mr_pipeline *pipeline;
+    struct mr_run *run;
+    struct mr_path *path;
+    struct mr_endpoints *all;
     const struct mr_kind *kind;
     char *spec;
     char *name; /* its kind and argument: options may be secret, so notes and pages have none */
@@ -148,8 +160,9 @@ struct mr_kind {
 const char *mr_kind_role(const struct mr_kind *kind);
 
 /* `kinds` is ended by NULL. */
-int mr_endpoint_open(mr_pipeline *pipeline, const struct mr_kind *const *kinds, const char *spec);
-int mr_endpoint_open_for_dead_letters(mr_pipeline *pipeline, const struct mr_kind *const *kinds,
+int mr_endpoint_open(struct mr_endpoints *all, const struct mr_kind *const *kinds,
+                     const char *spec);
+int mr_endpoint_open_for_dead_letters(struct mr_endpoints *all, const struct mr_kind *const *kinds,
                                       const char *spec);
 
 /* For a kind's open: these fail if another endpoint has the file, so that no input is also an
@@ -181,11 +194,14 @@ uint32_t mr_endpoint_sample_bytes(const struct mr_endpoint *endpoint);
 bool mr_endpoint_feeds_headers(const struct mr_endpoint *endpoint);
 
 /* The endpoints' threads wait at the pipeline's gate, until the sinks have been started too. */
-int mr_endpoints_start(mr_pipeline *pipeline);
-int mr_sinks_start(mr_pipeline *pipeline);
+int mr_endpoints_start(struct mr_endpoints *all);
+int mr_sinks_start(struct mr_endpoints *all);
 
-void mr_endpoints_join(mr_pipeline *pipeline);
-void mr_endpoints_free(mr_pipeline *pipeline);
+/* Has each sink that can open its path again do so. Safe in a signal handler. */
+void mr_endpoints_reopen(struct mr_endpoints *all);
+
+void mr_endpoints_join(struct mr_endpoints *all);
+void mr_endpoints_free(struct mr_endpoints *all);
 
 /* The threads. The argument is the endpoint. */
 void *mr_source_main(void *argument);

@@ -23,8 +23,7 @@ static bool has_kept(const struct mr_endpoint *endpoint, const struct mr_file_cl
 static int check_claim(const struct mr_endpoint *endpoint)
 {
     const struct mr_file_claim *ours = &endpoint->claim;
-    for (const struct mr_endpoint *other = endpoint->pipeline->endpoints; other;
-         other = other->next)
+    for (const struct mr_endpoint *other = endpoint->all->first; other; other = other->next)
         if (other != endpoint && (is_in_conflict(ours, &other->claim) || has_kept(other, ours)))
             return mr_fail(MR_EINVAL, "it is the same file as the %s %s", mr_kind_role(other->kind),
                            other->name);

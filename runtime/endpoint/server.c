@@ -76,7 +76,7 @@ static int take_results(struct server *server)
 static int take_requests(struct server *server)
 {
     struct mr_endpoint *endpoint = server->endpoint;
-    uint32_t phase = endpoint->pipeline->asked_phase;
+    uint32_t phase = endpoint->run->asked_phase;
     uint64_t now = phase >= MR_DRAINING ? mr_clock_ns() : 0;
     if (now && server->quiet_ns == MR_NEVER)
         server->quiet_ns = now + MR_QUIET_NS;
@@ -94,7 +94,7 @@ static void wait_for_news(struct server *server)
 {
     struct mr_endpoint *endpoint = server->endpoint;
     if (server->quiet_ns == MR_NEVER)
-        endpoint->kind->wait(endpoint, endpoint->pipeline->stopping.fd, server->check_ns);
+        endpoint->kind->wait(endpoint, endpoint->run->stopping.fd, server->check_ns);
     else
         endpoint->kind->wait(endpoint, -1, mr_clock_ns() + MR_QUIET_NS);
     mr_source_check_presence(endpoint, &server->check_ns);
@@ -105,7 +105,7 @@ static void wait_for_news(struct server *server)
 static int serve(struct server *server)
 {
     const struct mr_endpoint *endpoint = server->endpoint;
-    const struct mr_spin fresh = {.shares_cores = endpoint->pipeline->device.shares_cores};
+    const struct mr_spin fresh = {.shares_cores = endpoint->path->shares_cores};
     for (struct mr_spin spin = fresh;;) {
         int requests = take_requests(server);
         int results = requests < 0 ? requests : take_results(server);
@@ -133,9 +133,9 @@ static void refuse_the_rest(const struct server *server)
     mr_endpoint_lose(endpoint, 0, "closed before it was quiet, so later requests get no reply");
 }
 
-static uint64_t patience_ns(const mr_pipeline *pipeline)
+static uint64_t patience_ns(const struct mr_run *run)
 {
-    return pipeline->phase >= MR_HALTING ? LAST_ROUND_NS : pipeline->settings.stop_timeout_ns / 4;
+    return run->phase >= MR_HALTING ? LAST_ROUND_NS : run->settings.stop_timeout_ns / 4;
 }
 
 /* Waits as long as replies keep leaving. Returns whether all have. */
@@ -144,9 +144,9 @@ static bool flush_all(const struct server *server)
     struct mr_endpoint *endpoint = server->endpoint;
     uint64_t backlog, before = UINT64_MAX, moved_ns = mr_clock_ns();
     while ((backlog = server->ops->flush(endpoint)) != 0) {
-        if (backlog < before && endpoint->pipeline->phase < MR_HALTING)
+        if (backlog < before && endpoint->run->phase < MR_HALTING)
             moved_ns = mr_clock_ns();
-        if (mr_clock_ns() - moved_ns >= patience_ns(endpoint->pipeline))
+        if (mr_clock_ns() - moved_ns >= patience_ns(endpoint->run))
             return false;
         before = backlog;
         endpoint->is_stalled = true;
@@ -160,7 +160,7 @@ static void finish(const struct server *server)
 {
     struct mr_endpoint *endpoint = server->endpoint;
     bool has_flushed = flush_all(server);
-    uint64_t grace_ns = has_flushed ? patience_ns(endpoint->pipeline) : 0;
+    uint64_t grace_ns = has_flushed ? patience_ns(endpoint->run) : 0;
     uint64_t unsent = server->ops->finish(endpoint, mr_clock_ns() + grace_ns);
     endpoint->kind->close(endpoint);
     endpoint->self = NULL;

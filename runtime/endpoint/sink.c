@@ -30,11 +30,11 @@ struct sink {
  * letters. */
 static uint64_t reprieve_ns(const struct mr_endpoint *endpoint)
 {
-    uint64_t timeout_ns = endpoint->pipeline->settings.stop_timeout_ns;
+    uint64_t timeout_ns = endpoint->run->settings.stop_timeout_ns;
     if (mr_takes_dead_letters(endpoint->reader))
         return timeout_ns;
-    int failure = mr_pipeline_failure(endpoint->pipeline);
-    return failure == MR_EDEVICE || (failure == MR_EIO && endpoint->pipeline->shm_client)
+    int failure = mr_run_failure(endpoint->run);
+    return failure == MR_EDEVICE || (failure == MR_EIO && endpoint->run->is_attached)
                ? timeout_ns / 10
                : 0;
 }
@@ -42,14 +42,14 @@ static uint64_t reprieve_ns(const struct mr_endpoint *endpoint)
 /* It runs from the seal, before which the last of the stream cannot be read. */
 static void start_reprieve(struct sink *sink)
 {
-    if (sink->endpoint->pipeline->phase >= MR_SEALED && sink->last_call_ns == MR_NEVER &&
+    if (sink->endpoint->run->phase >= MR_SEALED && sink->last_call_ns == MR_NEVER &&
         reprieve_ns(sink->endpoint))
         sink->last_call_ns = mr_clock_ns() + reprieve_ns(sink->endpoint);
 }
 
 static bool is_halting(struct sink *sink)
 {
-    if (sink->endpoint->pipeline->phase < MR_HALTING)
+    if (sink->endpoint->run->phase < MR_HALTING)
         return false;
     start_reprieve(sink);
     return !reprieve_ns(sink->endpoint) || mr_clock_ns() >= sink->last_call_ns;
@@ -73,14 +73,14 @@ static void note_progress(struct sink *sink)
 static int check_hope(struct sink *sink, const char *absence, uint64_t now)
 {
     const struct mr_endpoint *endpoint = sink->endpoint;
-    if (endpoint->pipeline->open_sources || !(absence || may_lose(endpoint))) {
+    if (endpoint->run->open_sources || !(absence || may_lose(endpoint))) {
         sink->hopeless_ns = 0;
         return 0;
     }
     if (!sink->hopeless_ns)
         sink->hopeless_ns = now;
     bool may_leave = endpoint->full != MR_FULL_BLOCK || !absence;
-    uint64_t patience_ns = endpoint->pipeline->settings.stop_timeout_ns / (may_leave ? 4 : 1);
+    uint64_t patience_ns = endpoint->run->settings.stop_timeout_ns / (may_leave ? 4 : 1);
     if (now - sink->hopeless_ns < patience_ns)
         return 0;
     return may_leave ? MR_ECLOSED
@@ -98,7 +98,7 @@ static int watch_stall(struct sink *sink)
     endpoint->lacks_peer = absence != NULL;
     endpoint->is_stalled = true;
     if (now - sink->stalled_ns >= MR_STALL_NS && now >= sink->next_note_ns) {
-        mr_note_always(&endpoint->pipeline->settings, "%s: stalled: %s", endpoint->name,
+        mr_note_always(&endpoint->run->settings, "%s: stalled: %s", endpoint->name,
                        absence ? absence : "its reader is not keeping up");
         sink->next_note_ns = now + MR_STALL_NOTE_GAP_NS;
     }
@@ -129,7 +129,7 @@ static int wait_for_space(struct sink *sink)
 {
     struct mr_endpoint *endpoint = sink->endpoint;
     int rc = is_halting(sink) ? MR_ECLOSED : watch_stall(sink);
-    int stop_fd = endpoint->pipeline->phase >= MR_HALTING ? -1 : endpoint->pipeline->halting.fd;
+    int stop_fd = endpoint->run->phase >= MR_HALTING ? -1 : endpoint->run->halting.fd;
     if (rc == 0)
         endpoint->kind->wait(endpoint, stop_fd, mr_clock_ns() + LOOK_NS);
     return rc;
@@ -303,7 +303,7 @@ static int stream(struct sink *sink)
 static void finish(struct sink *sink, int rc)
 {
     struct mr_endpoint *endpoint = sink->endpoint;
-    uint64_t grace_ns = rc == 0 ? endpoint->pipeline->settings.stop_timeout_ns / 2 : 0;
+    uint64_t grace_ns = rc == 0 ? endpoint->run->settings.stop_timeout_ns / 2 : 0;
     int closing_rc = 0;
     uint64_t unsent = sink->ops->finish(
         endpoint, mr_min(mr_clock_ns() + grace_ns, sink->last_call_ns), &closing_rc);
@@ -319,15 +319,15 @@ static void finish(struct sink *sink, int rc)
 
 void mr_sink_retire(struct mr_endpoint *endpoint)
 {
-    mr_pipeline *pipeline = endpoint->pipeline;
+    struct mr_run *run = endpoint->run;
     struct mr_message messages[BATCH];
     mr_reader_release(endpoint->reader);
-    while (pipeline->phase < MR_HALTING &&
+    while (run->phase < MR_HALTING &&
            mr_reader_borrow(endpoint->reader, messages, BATCH, MR_FOREVER) > 0)
         mr_reader_release(endpoint->reader);
     endpoint->is_done = true;
-    pipeline->busy_sinks--;
-    mr_waker_wake(&pipeline->control_waker);
+    run->busy_sinks--;
+    mr_waker_wake(&run->control_waker);
 }
 
 void *mr_sink_main(void *argument)
@@ -335,8 +335,7 @@ void *mr_sink_main(void *argument)
     struct mr_endpoint *endpoint = argument;
     struct sink sink = {
         .endpoint = endpoint, .ops = endpoint->kind->sink, .last_call_ns = MR_NEVER};
-    for (const struct mr_endpoint *other = endpoint->pipeline->endpoints; other;
-         other = other->next)
+    for (const struct mr_endpoint *other = endpoint->all->first; other; other = other->next)
         sink.has_latest_source |= other->kind->source && other->full == MR_FULL_LATEST;
     int rc = stream(&sink);
     if (rc < 0 && rc != MR_ECLOSED)

@@ -1,7 +1,7 @@
 /* The thread of a source. */
 #include "endpoint.h"
 #include <runtime/base/message.h>
-#include <runtime/pipeline/counters.h>
+#include <runtime/queue/occupancy.h>
 #include <runtime/queue/writer.h>
 
 #include <inttypes.h>
@@ -12,10 +12,10 @@
 
 static void note_refusal(struct mr_endpoint *endpoint, const char reason[MR_LOSS_TEXT_BYTES])
 {
-    pthread_mutex_lock(&endpoint->pipeline->failure_mutex);
+    pthread_mutex_lock(&endpoint->run->failure_mutex);
     if (!*endpoint->losses.first_refusal)
         memcpy(endpoint->losses.first_refusal, reason, MR_LOSS_TEXT_BYTES);
-    pthread_mutex_unlock(&endpoint->pipeline->failure_mutex);
+    pthread_mutex_unlock(&endpoint->run->failure_mutex);
     mr_endpoint_note(endpoint, "refused %s (%" PRIu64 " so far)", reason,
                      (uint64_t)endpoint->writer->refused);
 }
@@ -131,9 +131,9 @@ void mr_source_check_presence(struct mr_endpoint *endpoint, uint64_t *check_ns)
 /* Reads until the source ends or fails (MR_ECLOSED or the failure), or is asked to stop (0). */
 static int stream(struct mr_endpoint *endpoint)
 {
-    mr_pipeline *pipeline = endpoint->pipeline;
+    struct mr_run *run = endpoint->run;
     uint64_t check_ns = mr_clock_ns() + MR_ABSENCE_NS;
-    while (pipeline->asked_phase < MR_DRAINING) {
+    while (run->asked_phase < MR_DRAINING) {
         int rc = endpoint->kind->source->read(endpoint);
         if (rc < 0)
             return rc;
@@ -141,7 +141,7 @@ static int stream(struct mr_endpoint *endpoint)
             continue;
         if (endpoint->latest && admit(endpoint, 1))
             write_latest(endpoint, 0);
-        endpoint->kind->wait(endpoint, pipeline->stopping.fd,
+        endpoint->kind->wait(endpoint, run->stopping.fd,
                              endpoint->latest ? mr_clock_ns() + RETRY_NS : check_ns);
         mr_source_check_presence(endpoint, &check_ns);
     }
@@ -151,9 +151,9 @@ static int stream(struct mr_endpoint *endpoint)
 /* Reads until the source is quiet (1), ends or fails, or has to be cut off (0). */
 static int drain(struct mr_endpoint *endpoint)
 {
-    mr_pipeline *pipeline = endpoint->pipeline;
+    struct mr_run *run = endpoint->run;
     uint64_t quiet_ns = mr_clock_ns() + MR_QUIET_NS;
-    while (!endpoint->is_replayable && pipeline->asked_phase < MR_CLOSING) {
+    while (!endpoint->is_replayable && run->asked_phase < MR_CLOSING) {
         bool is_last_look = mr_clock_ns() >= quiet_ns;
         int rc = endpoint->kind->source->read(endpoint);
         if (rc < 0)

@@ -1,6 +1,6 @@
 #include "window.h"
 
-#include <runtime/pipeline/pipeline.h>
+#include <runtime/base/thread.h>
 
 #define FIRST_SIZE 16
 #define OLD_NS (100 * MR_MS)

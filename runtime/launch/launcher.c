@@ -8,23 +8,23 @@
 #include <stdlib.h>
 
 #define MARK_LOOK_NS (100 * MR_US) /* between looks at the application's streams */
-#define TRIM_LOOK_NS (100 * MR_MS) /* between looks at a parked pipeline's pool */
-#define TRIM_WAIT_NS (100 * MR_MS) /* for other pipelines to retire for a trim */
-#define TRIM_RETRY_NS (10 * MR_SECOND)
+#define TIDY_LOOK_NS (100 * MR_MS) /* between looks for memory to free */
+#define TIDY_WAIT_NS (100 * MR_MS) /* for other pipelines to retire for that */
+#define TIDY_RETRY_NS (10 * MR_SECOND)
 
 struct mr_launcher {
     struct mr_launcher *next;
     const struct mr_backend_ops *ops;
-    unsigned members; /* under keepers_mutex */
+    unsigned members; /* under launchers_mutex */
     pthread_t thread;
     struct mr_waker waker;
-    atomic_uint holds; /* wanted or granted; raised before the mutex, which then comes free */
+    atomic_uint quiescers; /* waiting or not; raised before the mutex, which then comes free */
     atomic_bool is_dismissed, has_abandoned;
 
-    pthread_mutex_t mutex; /* the thread has it while it works, and a holder while it holds */
+    pthread_mutex_t mutex; /* the thread has it while it works, and so has a quiescer */
     pthread_cond_t cleared;
-    mr_pipeline *pipelines;
-    uint64_t trim_since_ns, next_trim_ns;
+    struct mr_residency *residencies;
+    uint64_t tidy_since_ns, next_tidy_ns;
 };
 
 static pthread_mutex_t launchers_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -33,53 +33,81 @@ static atomic_bool is_exiting;
 
 static bool is_clear(const struct mr_launcher *launcher)
 {
-    for (const mr_pipeline *p = launcher->pipelines; p; p = p->relay.next)
-        if (mr_relay_is_running(p))
+    for (const struct mr_residency *each = launcher->residencies; each; each = each->next)
+        if (mr_residency_is_active(each))
             return false;
     return true;
 }
 
+/* ---- Freeing what runs have left behind ---- */
+
 /* A free would wait for the client's kernel, and that for the kernels which the free retires. */
-static bool has_attached_client(const struct mr_launcher *launcher)
+static bool has_attached_mailbox(const struct mr_launcher *launcher)
 {
-    for (const mr_pipeline *p = launcher->pipelines; p; p = p->relay.next)
-        if (mr_clients_are_attached(p))
+    for (const struct mr_residency *each = launcher->residencies; each; each = each->next)
+        if (!each->finish && mr_mailboxes_are_attached(each->path))
             return true;
     return false;
 }
 
-/* Unpins what parked pipelines no longer use. Returns when to look again. */
-static uint64_t trim_pools(struct mr_launcher *launcher)
+static bool may_have_garbage(const struct mr_residency *residency)
+{
+    return residency->finish || (residency->is_parked && residency->path->pool.wanted_bytes);
+}
+
+/* Whether it has been destroyed, or has had no use for its pool for a while. */
+static bool has_garbage(struct mr_residency *residency, uint64_t now)
+{
+    return residency->finish || (now - residency->active_ns >= residency->run->settings.idle_ns &&
+                                 mr_pool_is_empty(&residency->path->pool));
+}
+
+static void free_garbage(struct mr_residency *residency)
+{
+    if (!residency->finish) {
+        mr_pool_free(residency->path, false);
+        return;
+    }
+    mr_launcher_detach(residency);
+    residency->finish(residency);
+}
+
+/* A free needs every kernel gone. If one will not go, the others are let back for a good while.
+ * Returns when to look again. */
+static uint64_t tidy(struct mr_launcher *launcher)
 {
     uint64_t now = mr_clock_ns(), next_ns = MR_NEVER;
-    bool is_due = false, can_trim = is_clear(launcher);
-    for (mr_pipeline *p = launcher->pipelines; p; p = p->relay.next) {
-        if (!p->pool.bytes || !p->is_parked)
+    bool is_due = false, can_free = is_clear(launcher);
+    for (struct mr_residency *each = launcher->residencies, *next; each; each = next) {
+        next = each->next;
+        if (!may_have_garbage(each))
             continue;
-        next_ns = now + TRIM_LOOK_NS;
-        if (now < launcher->next_trim_ns || now - p->relay.active_ns < p->settings.idle_ns ||
-            !mr_pool_has_spare(&p->pool) || has_attached_client(launcher))
+        next_ns = now + TIDY_LOOK_NS;
+        if ((now < launcher->next_tidy_ns && !can_free) || !has_garbage(each, now) ||
+            has_attached_mailbox(launcher))
             continue;
-        if (can_trim)
-            mr_pool_trim(p, false);
-        is_due = !can_trim;
+        if (can_free)
+            free_garbage(each);
+        is_due = !can_free;
     }
-    if (is_due && launcher->trim_since_ns && now - launcher->trim_since_ns > TRIM_WAIT_NS) {
-        launcher->next_trim_ns = now + TRIM_RETRY_NS;
+    if (is_due && launcher->tidy_since_ns && now - launcher->tidy_since_ns > TIDY_WAIT_NS) {
+        launcher->next_tidy_ns = now + TIDY_RETRY_NS;
         is_due = false;
     }
-    if (is_due == (launcher->trim_since_ns != 0))
+    if (is_due == (launcher->tidy_since_ns != 0))
         return next_ns;
-    launcher->trim_since_ns = is_due ? now : 0;
+    launcher->tidy_since_ns = is_due ? now : 0;
     return now;
 }
 
+/* ---- The thread ---- */
+
 /* Returns when to look again. */
-static uint64_t collect_loans(mr_pipeline *pipeline)
+static uint64_t collect_loans(const struct mr_path *path)
 {
     bool is_waiting = false;
-    for (uint32_t i = 0; pipeline->has_device_reader && i < pipeline->reader_count; i++)
-        is_waiting |= mr_loans_collect(pipeline->readers[i]);
+    for (uint32_t i = 0; path->has_device_reader && i < path->reader_count; i++)
+        is_waiting |= mr_loans_collect(path->readers[i]);
     return is_waiting ? mr_clock_ns() + MARK_LOOK_NS : MR_NEVER;
 }
 
@@ -88,16 +116,17 @@ static uint64_t serve(struct mr_launcher *launcher)
     uint64_t next_ns = MR_NEVER;
     pthread_mutex_lock(&launcher->mutex);
     bool must_abandon = is_exiting;
-    bool is_held = launcher->holds || launcher->trim_since_ns;
-    for (mr_pipeline *p = launcher->pipelines; p; p = p->relay.next) {
-        if (must_abandon && p->asked_phase < MR_HALTING)
-            mr_pipeline_fail(p, mr_fail(MR_ESTATE, "the process is exiting"), MR_HALTING);
-        next_ns = mr_min(next_ns, mr_relay_serve(p, is_held));
+    bool is_quiesced = launcher->quiescers || launcher->tidy_since_ns;
+    for (struct mr_residency *each = launcher->residencies; each; each = each->next) {
+        if (must_abandon && each->run->asked_phase < MR_HALTING)
+            mr_run_fail(each->run, mr_fail(MR_ESTATE, "the process is exiting"), MR_HALTING);
+        next_ns = mr_min(next_ns, mr_residency_serve(each, is_quiesced));
         if (!must_abandon)
-            next_ns = mr_min(next_ns, mr_min(collect_loans(p), mr_roster_serve(p)));
+            next_ns = mr_min(next_ns, mr_min(collect_loans(each->path), mr_in_flight_serve(each)));
     }
-    next_ns = must_abandon ? next_ns : mr_min(next_ns, trim_pools(launcher));
-    if (is_held && is_clear(launcher))
+    if (!must_abandon)
+        next_ns = mr_min(next_ns, tidy(launcher));
+    if (is_quiesced && is_clear(launcher))
         pthread_cond_broadcast(&launcher->cleared);
     if (must_abandon && is_clear(launcher))
         launcher->has_abandoned = true;
@@ -121,14 +150,6 @@ void mr_launcher_wake(struct mr_launcher *launcher)
     mr_waker_wake(&launcher->waker);
 }
 
-void mr_relaunch(mr_pipeline *pipeline)
-{
-    /* The addition orders this read after the caller's stores. */
-    for (uint32_t i = 0; i < pipeline->device_count; i++)
-        mr_seat_recall(&pipeline->seats[i], atomic_fetch_add(&pipeline->seats[i].number, 0));
-    mr_launcher_wake(pipeline->launcher);
-}
-
 static void free_launcher(struct mr_launcher *launcher)
 {
     mr_waker_close(&launcher->waker);
@@ -137,7 +158,7 @@ static void free_launcher(struct mr_launcher *launcher)
     free(launcher);
 }
 
-static int start_launcher(const mr_pipeline *pipeline, struct mr_launcher **out)
+static int start_launcher(const struct mr_path *path, struct mr_launcher **out)
 {
     struct mr_launcher *launcher = calloc(1, sizeof *launcher);
     if (!launcher)
@@ -148,10 +169,10 @@ static int start_launcher(const mr_pipeline *pipeline, struct mr_launcher **out)
     pthread_cond_init(&launcher->cleared, &attributes);
     pthread_condattr_destroy(&attributes);
     pthread_mutex_init(&launcher->mutex, NULL);
-    launcher->ops = pipeline->device.ops;
+    launcher->ops = path->devices->list->ops;
     int rc = mr_waker_open(&launcher->waker);
     if (rc == 0)
-        rc = mr_thread_start(&launcher->thread, "mr-launcher", &pipeline->settings.cpus,
+        rc = mr_thread_start(&launcher->thread, "mr-launcher", &path->run->settings.cpus,
                              launcher_main, launcher);
     if (rc < 0) {
         free_launcher(launcher);
@@ -162,24 +183,27 @@ static int start_launcher(const mr_pipeline *pipeline, struct mr_launcher **out)
     return 0;
 }
 
-int mr_launcher_join(mr_pipeline *pipeline)
+/* ---- Members ---- */
+
+int mr_launcher_join(struct mr_residency *residency)
 {
     pthread_mutex_lock(&launchers_mutex);
     struct mr_launcher *launcher = launchers;
-    while (launcher && launcher->ops != pipeline->device.ops)
+    while (launcher && launcher->ops != residency->path->devices->list->ops)
         launcher = launcher->next;
-    int rc = launcher ? 0 : start_launcher(pipeline, &launcher);
+    int rc = launcher ? 0 : start_launcher(residency->path, &launcher);
     if (rc == 0) {
         launcher->members++;
-        pipeline->launcher = launcher;
+        residency->launcher = launcher;
+        residency->path->launcher_waker = &launcher->waker;
     }
     pthread_mutex_unlock(&launchers_mutex);
     return rc;
 }
 
-void mr_launcher_leave(mr_pipeline *pipeline)
+void mr_launcher_leave(struct mr_launcher *launcher)
 {
-    struct mr_launcher *launcher = pipeline->launcher, **link = &launchers;
+    struct mr_launcher **link = &launchers;
     pthread_mutex_lock(&launchers_mutex);
     bool is_last = --launcher->members == 0;
     while (*link != launcher)
@@ -220,18 +244,26 @@ void mr_launchers_forget(void)
     launchers = NULL;
 }
 
-int mr_launcher_quiesce(mr_pipeline *pipeline)
+/* ---- Quiescing ---- */
+
+/* The launcher lets go of its mutex while anyone is quiescing. */
+static void lock(struct mr_launcher *launcher)
 {
-    struct mr_launcher *launcher = pipeline->launcher;
-    launcher->holds++;
+    launcher->quiescers++;
     mr_launcher_wake(launcher);
     pthread_mutex_lock(&launcher->mutex);
-    uint64_t timeout_ns = mr_max(pipeline->settings.stop_timeout_ns, MR_SECOND);
+}
+
+int mr_launcher_quiesce(struct mr_residency *residency)
+{
+    struct mr_launcher *launcher = residency->launcher;
+    lock(launcher);
+    uint64_t timeout_ns = mr_max(residency->run->settings.stop_timeout_ns, MR_SECOND);
     uint64_t deadline_ns = mr_clock_ns() + timeout_ns;
     struct timespec deadline = {(time_t)(deadline_ns / MR_SECOND), (long)(deadline_ns % MR_SECOND)};
     while (!is_clear(launcher)) {
         if (pthread_cond_timedwait(&launcher->cleared, &launcher->mutex, &deadline) == ETIMEDOUT) {
-            mr_launcher_resume(pipeline);
+            mr_launcher_resume(launcher);
             return mr_fail(MR_EDEADLINE, "a stage has not left the device after %" PRIu64 " ms",
                            timeout_ns / MR_MS);
         }
@@ -239,25 +271,35 @@ int mr_launcher_quiesce(mr_pipeline *pipeline)
     return 0;
 }
 
-void mr_launcher_resume(mr_pipeline *pipeline)
+void mr_launcher_resume(struct mr_launcher *launcher)
 {
-    struct mr_launcher *launcher = pipeline->launcher;
-    launcher->holds--;
+    launcher->quiescers--;
     pthread_mutex_unlock(&launcher->mutex);
     mr_launcher_wake(launcher);
 }
 
-void mr_launcher_attach(mr_pipeline *pipeline)
+void mr_launcher_attach(struct mr_residency *residency)
 {
-    pipeline->relay.next = pipeline->launcher->pipelines;
-    pipeline->launcher->pipelines = pipeline;
+    residency->next = residency->launcher->residencies;
+    residency->launcher->residencies = residency;
 }
 
-void mr_launcher_detach(mr_pipeline *pipeline)
+void mr_launcher_detach(struct mr_residency *residency)
 {
-    mr_pipeline **link = &pipeline->launcher->pipelines;
-    while (*link && *link != pipeline)
-        link = &(*link)->relay.next;
+    struct mr_residency **link = &residency->launcher->residencies;
+    while (*link && *link != residency)
+        link = &(*link)->next;
     if (*link)
-        *link = pipeline->relay.next;
+        *link = residency->next;
+}
+
+void mr_launcher_defer(struct mr_residency *residency, void (*finish)(struct mr_residency *))
+{
+    struct mr_launcher *launcher = residency->launcher;
+    lock(launcher);
+    residency->finish = finish;
+    mr_launcher_detach(residency); /* which a start that failed has not attached */
+    mr_launcher_attach(residency);
+    launcher->next_tidy_ns = mr_clock_ns() + TIDY_RETRY_NS;
+    mr_launcher_resume(launcher);
 }

@@ -1,219 +1,346 @@
-/* Puts a pipeline on its devices: the kernels, their state, and the plan that they follow. */
+#include "plan.h"
+
+#include "launcher.h"
+
 #include <runtime/queue/mailbox.h>
-#include <runtime/queue/reader.h>
 #include <runtime/queue/writer.h>
-#include <runtime/stage/instance.h>
 
-#include <kernels/room.h>
+#include <kernels/bound.h>
 
-#include <stdlib.h>
-
-#define PRODUCER_THREADS 512
+#define MOST_WORKERS_PER_PROCESSOR 16 /* on any GPU, of all launches together */
+#define MOST_QUEUE_BATCHES 512
 
 extern const struct mr_kernel mr_producer_kernel;
+long mr_tune(const char *name, long fallback);
 
-static int upload(mr_pipeline *pipeline, const struct mr_seat *seat, const void *from, size_t bytes,
-                  void *out)
-{
-    return mr_arena_upload(&pipeline->arena, seat->device, from, bytes, out);
-}
+/* ---- Sizes ---- */
 
-static bool keeps_outputs(const mr_pipeline *pipeline)
-{
-    return (pipeline->has_device_reader || pipeline->client_count) &&
-           !mr_readers_want_bytes(pipeline);
-}
-
-/* How many of the pipeline's devices run on the same processors as this one, itself included. */
-static uint32_t sharers(const mr_pipeline *pipeline, const struct mr_seat *seat)
+/* How many of the pipeline's contexts run on the same processors as this device, its own included.
+ */
+static uint32_t sharers(const struct mr_devices *devices, const struct mr_device *device)
 {
     uint32_t count = 0;
-    for (uint32_t i = 0; i < pipeline->device_count; i++)
-        count += seat->device->shares_cores || pipeline->devices[i].index == seat->device->index;
-    return count;
+    for (uint32_t i = 0; i < devices->count; i++)
+        count += device->shares_cores || devices->list[i].index == device->index;
+    return (uint32_t)mr_max(count, 1);
 }
 
-/* Blocks for each stage. A whole launch has to fit on the device, and by default so do two. */
-static uint32_t consumer_blocks(const mr_pipeline *pipeline, const struct mr_seat *seat,
-                                uint32_t hop)
+static uint32_t producer_blocks(const struct mr_path *path, const struct mr_device *device)
 {
-    const struct mr_device *device = seat->device;
-    uint32_t asked = pipeline->settings.blocks, stages = pipeline->chain.count;
-    uint32_t usable =
-        asked == MR_ALL || device->shares_cores ? device->processors : device->processors / 2;
-    usable /= (uint32_t)mr_max(sharers(pipeline, seat), 1);
-    uint64_t each = mr_max((usable - mr_min(usable, device->producer_blocks)) / stages, 1);
-    if (asked == MR_ALL)
-        return (uint32_t)each;
-    bool ships = hop == stages && mr_bound_writes(&pipeline->chain.bounds[hop - 1]) &&
-                 !keeps_outputs(pipeline);
-    return asked ? asked
-                 : (uint32_t)mr_min(each, ships ? device->shipper_blocks : device->consumer_blocks);
+    return device->shares_cores && path->run->settings.blocks > 2 ? 2 : device->producer_blocks;
 }
 
-/* Kernels watch the queues up to the last that is in use, and one at least. */
-static uint32_t watched_lanes(const mr_pipeline *pipeline)
+/* For each stage. A whole launch has to fit on the device, and by default so do two. */
+static uint32_t consumer_blocks(const struct mr_path *path, const struct mr_device *device)
 {
-    uint32_t count = mr_lane_count(pipeline);
-    while (count > mr_max(pipeline->writer_count + pipeline->client_count, 1) &&
-           !pipeline->sessions.present[count - 1])
-        count--;
-    return count;
+    uint32_t asked = path->run->settings.blocks, usable = device->processors;
+    if (asked && asked != MR_ALL)
+        return asked;
+    if (!asked && !device->shares_cores)
+        usable /= 2;
+    usable /= sharers(path->devices, device);
+    usable -= (uint32_t)mr_min(usable, device->producer_blocks);
+    uint32_t each = (uint32_t)mr_max(usable / path->stages->chain.count, 1);
+    return asked ? each : (uint32_t)mr_min(each, device->consumer_blocks);
 }
 
-/* A vacant queue listens to a bell that nobody rings. */
-static struct mr_lane with_bells(const mr_pipeline *pipeline, const struct mr_seat *seat,
-                                 uint32_t index, const struct mr_lane *lane)
+/* The most that two launches of a kernel have on the device at once. */
+static uint32_t resident_workers(const struct mr_device *device, uint32_t blocks, uint32_t group,
+                                 uint32_t threads)
 {
-    struct mr_bell *bells = seat->bells + (size_t)index * pipeline->relay.hop_count;
-    struct mr_lane view = lane ? *lane : (struct mr_lane){.host_bells = bells};
-    view.device_bells = bells;
-    return view;
+    uint32_t in_block = device->shares_cores ? 1 : threads / MR_WORKER_THREADS(group, threads);
+    return (uint32_t)mr_min(2ULL * blocks * in_block,
+                            (uint64_t)MOST_WORKERS_PER_PROCESSOR * device->processors);
 }
 
-static int write_plan(mr_pipeline *pipeline, struct mr_seat *seat)
+/* A queue may have enough batches in flight to keep every worker busy, and no more, since a backlog
+ * is better left where batches can still grow. A quarter of a ring must hold them all, with those
+ * that the producer's workers claim past the limit at once, the headers of shared work, and the
+ * tickets that are used up when workers leave. */
+static void size_rings(const struct mr_path *path, struct mr_device_context *context)
 {
-    uint32_t hops = pipeline->relay.hop_count, lanes = mr_lane_count(pipeline);
-    int rc = upload(pipeline, seat, NULL, hops * sizeof *seat->hops, &seat->hops);
-    rc = rc < 0 ? rc
-                : upload(pipeline, seat, NULL, sizeof *seat->bells * hops * lanes, &seat->bells);
-    struct mr_plan plan = {.control = seat->control,
-                           .hops = seat->hops,
-                           .hop_count = hops,
-                           .lane_count = watched_lanes(pipeline),
-                           .seat = seat->index,
-                           .seat_count = pipeline->device_count,
-                           .has_guests = pipeline->sessions.capacity > 0,
-                           .chain = pipeline->chain};
-    for (uint32_t i = 0; rc == 0 && i < lanes; i++) {
-        struct mr_lane *lane = &plan.lanes[i];
-        if (i < pipeline->writer_count)
-            *lane = mr_lane_view(&pipeline->writers[i]->lane, seat->index);
-        else if (i - pipeline->writer_count < pipeline->client_count)
-            *lane = pipeline->clients[i - pipeline->writer_count]->lane;
-        *lane = with_bells(pipeline, seat, i, lane->host_bells ? lane : NULL);
+    const struct mr_device *device = context->device;
+    struct mr_plan *plan = &context->plan;
+    uint32_t producers =
+        resident_workers(device, context->launches[0].blocks, MR_WARP, MR_PRODUCER_THREADS);
+    uint32_t most = producers, all = producers;
+    for (uint32_t hop = 1; hop < plan->hop_count; hop++) {
+        const struct mr_stage_info *info = path->stages->instances[hop - 1]->stage->info;
+        uint32_t workers =
+            resident_workers(device, context->launches[hop].blocks, info->group, info->threads);
+        most = (uint32_t)mr_max(most, workers);
+        all += workers;
     }
-    return rc < 0 ? rc : upload(pipeline, seat, &plan, sizeof plan, &seat->plan);
+    plan->most_queue_batches =
+        (uint32_t)mr_min(all * mr_tune("T_CREDIT", 8) / 12 + 4, MOST_QUEUE_BATCHES);
+    uint32_t others = 2 * producers + 2 * most + MR_POLLED_SLOTS;
+    for (plan->ring_slots = 256; plan->ring_slots / 4 < others + plan->most_queue_batches * 3 / 2;)
+        plan->ring_slots *= 2;
+    plan->most_batches = plan->ring_slots / 4 - others;
 }
 
-int mr_plan_set_session(mr_pipeline *pipeline, uint32_t index, const struct mr_lane *lane)
+static uint64_t lease_for(const struct mr_path *path, const struct mr_device *device)
 {
-    const struct mr_seat *seat = pipeline->seats;
-    const struct mr_device *device = seat->device;
-    const struct mr_lane view = with_bells(pipeline, seat, index, lane);
-    uint32_t hops = pipeline->relay.hop_count, count = watched_lanes(pipeline);
-    int rc = device->ops->upload(device, &seat->plan->lanes[index], &view, sizeof view);
-    rc = rc < 0 ? rc : device->ops->upload(device, &seat->plan->lane_count, &count, sizeof count);
-    if (rc < 0 || lane)
-        return rc;
-    rc = device->ops->upload(device, view.device_bells, NULL, hops * sizeof *view.device_bells);
-    for (uint32_t hop = 0; rc == 0 && hop < hops; hop++) {
-        struct mr_track *track = &seat->hops[hop].ledger.tracks[index];
-        size_t bytes = seat->launches[hop].source_state_bytes;
-        rc = device->ops->upload(device, track, NULL, sizeof *track);
-        if (rc == 0 && bytes)
-            rc = device->ops->upload(device, seat->launches[hop].source_states + index * bytes,
-                                     NULL, bytes);
+    uint64_t lease_ns = path->run->settings.lease_ns;
+    /* A display's watchdog kills a kernel that stays for a few seconds. */
+    if (device->has_watchdog)
+        return lease_ns ? mr_min(lease_ns, 500 * MR_MS) : MR_DEFAULT_LEASE_NS;
+    /* A kernel gives way to the hops of its own context only, so it could keep another off. */
+    if (!lease_ns && !device->shares_cores && sharers(path->devices, device) > 1)
+        return MR_DEFAULT_LEASE_NS;
+    return lease_ns;
+}
+
+/* ---- The kernels ---- */
+
+/* Fills in what a stage has to know of those before it. */
+static void describe_place(const struct mr_stages *stages, uint32_t index, struct mr_launch *launch)
+{
+    const struct mr_instance *instance = stages->instances[index];
+    bool has_keys = instance->stage->info->key_table_bytes;
+    for (uint32_t i = 0; i < index; i++) {
+        const struct mr_instance *earlier = stages->instances[i];
+        launch->turns += earlier->stage->info->keeps_order;
+        launch->source_state_at += mr_padded(earlier->first_setup.source_state_bytes);
+        if (earlier->branch != instance->branch)
+            continue;
+        launch->has_several_keys |= has_keys && mr_instance_may_emit_several(earlier);
+        launch->locks_source_state |= earlier->first_setup.flush_period_ns != 0;
     }
-    return rc;
-}
-
-/* Whether an item may hold several messages when it reaches this stage. */
-static bool may_get_several(const mr_pipeline *pipeline, uint32_t stage)
-{
-    for (uint32_t i = 0; i < stage; i++)
-        if (pipeline->instances[i]->branch == pipeline->instances[stage]->branch &&
-            mr_instance_may_emit_several(pipeline->instances[i]))
-            return true;
-    return false;
-}
-
-static int prepare_consumer(mr_pipeline *pipeline, struct mr_seat *seat, uint32_t hop)
-{
-    struct mr_instance *instance = pipeline->instances[hop - 1];
-    const struct mr_stage_info *info = instance->stage->info;
-    struct mr_launch *launch = &seat->launches[hop];
-    const struct mr_setup *setup = &instance->parameters->setup;
-    struct mr_program_request request = {
-        &instance->stage->kernel, info->group,         info->threads,
-        setup->workspace_bytes,   &pipeline->settings, seat->device};
-    launch->blocks = consumer_blocks(pipeline, seat, hop);
-    launch->is_serial = info->key_table_bytes && may_get_several(pipeline, hop - 1);
-    launch->keeps_outputs = keeps_outputs(pipeline);
-    launch->ships_in_turn = !seat->device->shares_cores;
     launch->branch = instance->branch;
-    if (pipeline->chain.tests >> (hop - 1) & 1)
-        launch->routing = instance->branch == pipeline->branch_count ? MR_LAST_TEST : MR_TEST;
+    if (stages->chain.tests >> index & 1)
+        launch->routing = instance->branch == stages->branch_count ? MR_LAST_TEST : MR_TEST;
+}
+
+static int load_consumer(const struct mr_path *path, struct mr_device_context *context,
+                         uint32_t hop, struct mr_arena *arena)
+{
+    const struct mr_device *device = context->device;
+    const struct mr_instance *instance = path->stages->instances[hop - 1];
+    const struct mr_stage_info *info = instance->stage->info;
+    const struct mr_setup *setup = &instance->first_setup;
+    struct mr_launch *launch = &context->launches[hop];
+    const struct mr_program_request request = {
+        .kernel = &instance->stage->kernel,
+        .threads = info->threads,
+        .workspaces = mr_groups_in_block(info->group, info->threads),
+        .has_lone_threads = info->group == MR_THREAD,
+        .workspace_bytes = setup->workspace_bytes,
+        .settings = &path->run->settings,
+        .device = device,
+    };
+    describe_place(path->stages, hop - 1, launch);
+    launch->blocks = consumer_blocks(path, device);
     launch->part = instance->part;
-    launch->options = instance->parameters->options[seat->index];
+    launch->version.options = instance->parameters->options[device - path->devices->list];
     launch->workspace_bytes = (uint32_t)mr_padded(setup->workspace_bytes);
-    launch->source_state_bytes = (uint32_t)mr_padded(setup->source_state_bytes);
-    size_t states = (size_t)launch->source_state_bytes * mr_lane_count(pipeline);
-    int rc = seat->device->ops->load(&request, &seat->programs[hop]);
-    rc = rc < 0 ? rc
-                : upload(pipeline, seat, NULL, setup->shared_state_bytes, &launch->shared_state);
-    rc = rc < 0 ? rc : upload(pipeline, seat, NULL, info->key_table_bytes, &launch->keys);
-    rc = rc < 0 ? rc : upload(pipeline, seat, NULL, states, &launch->source_states);
+    launch->has_state =
+        setup->shared_state_bytes || setup->source_state_bytes || info->key_table_bytes;
+    launch->left_over = (uint64_t *)instance->left_over;
+    context->plan.may_inline &= !setup->bound.scratch_bytes;
+    int rc = device->ops->load(&request, &context->programs[hop]);
     if (rc == 0)
-        rc = mr_arena_add(&pipeline->arena, seat->device, MR_ON_DEVICE,
-                          sizeof(uint64_t) * MR_JOB_SLOTS * info->threads, &launch->slice_progress);
+        rc = mr_arena_upload(arena, device, NULL, setup->shared_state_bytes, &launch->shared_state);
+    if (rc == 0)
+        rc = mr_arena_upload(arena, device, NULL, info->key_table_bytes, &launch->keys);
     return rc < 0 ? mr_fail_in(rc, instance->name) : 0;
 }
 
-static uint64_t lease_for(const mr_pipeline *pipeline, const struct mr_seat *seat)
+static int load_kernels(const struct mr_path *path, struct mr_device_context *context,
+                        struct mr_arena *arena)
 {
-    uint64_t lease_ns = pipeline->settings.lease_ns;
-    /* A display's watchdog kills a kernel that stays for a few seconds. */
-    if (seat->device->has_watchdog)
-        return lease_ns ? mr_min(lease_ns, 500 * MR_MS) : MR_DEFAULT_LEASE_NS;
-    /* A leader gives way to the hops of its own device only, so it could keep another off the GPU.
-     */
-    bool has_rival = !seat->device->shares_cores && sharers(pipeline, seat) > 1;
-    return !lease_ns && has_rival ? MR_DEFAULT_LEASE_NS : lease_ns;
-}
-
-static int prepare_seat(mr_pipeline *pipeline, struct mr_seat *seat)
-{
-    const struct mr_device *device = seat->device;
-    struct mr_program_request producer = {&mr_producer_kernel, MR_BLOCK, PRODUCER_THREADS, 0,
-                                          &pipeline->settings, device};
-    uint64_t lease_ns = lease_for(pipeline, seat);
-    int rc = write_plan(pipeline, seat);
-    for (uint32_t hop = 0; hop < pipeline->relay.hop_count; hop++)
-        seat->launches[hop] =
-            (struct mr_launch){.plan = seat->plan, .lease_ns = lease_ns, .hop = hop};
-    seat->launches[0].blocks = device->producer_blocks;
-    if (device->shares_cores && pipeline->settings.blocks > 2)
-        seat->launches[0].blocks = 2;
-    rc = rc < 0 ? rc : device->ops->load(&producer, &seat->programs[0]);
-    for (uint32_t hop = 1; rc == 0 && hop < pipeline->relay.hop_count; hop++)
-        rc = prepare_consumer(pipeline, seat, hop);
-    return rc < 0 ? rc : mr_roster_prepare(pipeline, seat);
-}
-
-int mr_seats_prepare(mr_pipeline *pipeline)
-{
-    for (uint32_t i = 0; i < pipeline->chain.count; i++) {
-        const struct mr_instance *instance = pipeline->instances[i];
-        int rc =
-            mr_parameters_upload(instance->parameters, pipeline->devices, pipeline->device_count);
-        if (rc < 0)
-            return mr_fail_in(rc, instance->name);
-    }
-    int rc = 0;
-    for (uint32_t i = 0; rc == 0 && i < pipeline->device_count; i++)
-        rc = prepare_seat(pipeline, &pipeline->seats[i]);
+    const struct mr_device *device = context->device;
+    const struct mr_program_request producer = {
+        .kernel = &mr_producer_kernel,
+        .threads = MR_PRODUCER_THREADS,
+        .workspaces = MR_PRODUCER_THREADS / MR_WORKER_THREADS(MR_WARP, MR_PRODUCER_THREADS),
+        .workspace_bytes = MR_PRODUCER_WORKSPACE_BYTES,
+        .settings = &path->run->settings,
+        .device = device,
+    };
+    for (uint32_t hop = 0; hop < context->plan.hop_count; hop++)
+        context->launches[hop] =
+            (struct mr_launch){.hop = hop, .lease_ns = lease_for(path, device)};
+    context->launches[0].blocks = producer_blocks(path, device);
+    int rc = device->ops->load(&producer, &context->programs[0]);
+    for (uint32_t hop = 1; rc == 0 && hop < context->plan.hop_count; hop++)
+        rc = load_consumer(path, context, hop, arena);
     return rc;
 }
 
-void mr_seats_unload(mr_pipeline *pipeline)
+/* ---- The start ---- */
+
+static int add_queues(const struct mr_path *path, struct mr_device_context *context,
+                      struct mr_arena *arena)
 {
-    for (uint32_t i = 0; i < pipeline->device_count; i++) {
-        const struct mr_seat *seat = &pipeline->seats[i];
-        if (seat->roster.mark)
-            seat->device->ops->unmark(seat->roster.mark);
-        for (uint32_t hop = 0; hop < pipeline->relay.hop_count; hop++)
-            if (seat->programs[hop])
-                seat->device->ops->unload(seat->programs[hop]);
+    struct mr_queue_view *views = context->plan.queues;
+    for (uint32_t i = 0; i < path->writer_count; i++) {
+        const mr_writer *writer = path->writers[i];
+        struct mr_queue_view *view = &writer->queues[context->device - path->devices->list].view;
+        int rc = mr_queue_allocate_device(view, mr_writer_shape(writer), path->stages, arena,
+                                          context->device);
+        if (rc < 0)
+            return rc;
+        views[i] = *view;
     }
+    for (uint32_t i = 0; i < path->mailbox_count; i++) {
+        int rc = mr_mailbox_prepare(path->mailboxes[i], arena);
+        if (rc < 0)
+            return rc;
+        views[path->writer_count + i] = path->mailboxes[i]->view;
+    }
+    return 0;
+}
+
+static int make_plan(struct mr_residency *residency, struct mr_device_context *context,
+                     struct mr_arena *arena)
+{
+    const struct mr_path *path = residency->path;
+    const struct mr_device *device = context->device;
+    struct mr_plan *plan = &context->plan;
+    plan->hop_count = residency->hop_count;
+    plan->chain = path->stages->chain;
+    plan->may_inline = true;
+    int rc = load_kernels(path, context, arena);
+    if (rc < 0)
+        return rc;
+    size_rings(path, context);
+    size_t ring_bytes = (size_t)plan->ring_slots * MR_SLOT_VECTORS * sizeof(struct mr_vector);
+    rc = mr_arena_upload(arena, device, NULL, plan->hop_count * ring_bytes, &plan->rings);
+    if (rc == 0)
+        rc = mr_arena_upload(arena, device, NULL, sizeof *plan->device, &plan->device);
+    if (rc == 0)
+        rc = mr_arena_add(arena, device, MR_MAPPED, 2 * sizeof *plan, &context->plans);
+    if (rc == 0)
+        rc = mr_arena_add_zeros(arena, device, sizeof *plan->control, &plan->control);
+    if (rc == 0)
+        rc = add_queues(path, context, arena);
+    if (rc < 0)
+        return rc;
+    context->control = plan->control;
+    return mr_in_flight_prepare(residency, context, arena);
+}
+
+static int upload_stage(const struct mr_devices *devices, struct mr_instance *instance,
+                        struct mr_arena *arena)
+{
+    _Atomic uint64_t *left_over;
+    int rc = mr_parameters_upload(instance->parameters, devices->list, devices->count);
+    if (rc == 0)
+        rc =
+            mr_arena_add_zeros(arena, devices->list, MR_MAX_QUEUES * sizeof *left_over, &left_over);
+    if (rc < 0)
+        return mr_fail_in(rc, instance->name);
+    instance->left_over = left_over;
+    return 0;
+}
+
+int mr_plans_make(struct mr_residency *residency, struct mr_arena *arena)
+{
+    struct mr_path *path = residency->path;
+    int rc = 0;
+    residency->hop_count = path->stages->chain.count + 1;
+    for (uint32_t i = 0; rc == 0 && i < path->stages->chain.count; i++)
+        rc = upload_stage(path->devices, path->stages->instances[i], arena);
+    for (uint32_t i = 0; rc == 0 && i < residency->context_count; i++) {
+        residency->contexts[i].device = &path->devices->list[i];
+        rc = make_plan(residency, &residency->contexts[i], arena);
+    }
+    if (rc == 0)
+        path->session_counts = residency->contexts->control->sessions;
+    return rc;
+}
+
+void mr_plans_unload(struct mr_residency *residency)
+{
+    for (uint32_t i = 0; i < residency->context_count; i++) {
+        const struct mr_device_context *context = &residency->contexts[i];
+        if (context->in_flight.mark)
+            context->device->ops->unmark(context->in_flight.mark);
+        for (uint32_t hop = 0; hop < residency->hop_count; hop++)
+            if (context->programs[hop])
+                context->device->ops->unload(context->programs[hop]);
+    }
+}
+
+/* ---- Changes ---- */
+
+void mr_plan_set_session(struct mr_residency *residency, uint32_t queue,
+                         const struct mr_queue_view *view)
+{
+    struct mr_device_context *context = residency->contexts;
+    pthread_mutex_lock(&residency->plan_mutex);
+    context->plan.queues[queue] = view ? *view : (struct mr_queue_view){0};
+    context->plan.queues[queue].since_version = ++context->plan.version;
+    mr_store_relaxed(&context->cancelled[queue], 0);
+    pthread_mutex_unlock(&residency->plan_mutex);
+    mr_launcher_wake(residency->launcher);
+}
+
+void mr_plan_shut_session(struct mr_residency *residency, uint32_t queue)
+{
+    struct mr_plan *plan = &residency->contexts->plan;
+    pthread_mutex_lock(&residency->plan_mutex);
+    plan->version += !(plan->queues[queue].flags & MR_IS_SHUT);
+    plan->queues[queue].flags |= MR_IS_SHUT;
+    pthread_mutex_unlock(&residency->plan_mutex);
+    mr_launcher_wake(residency->launcher);
+}
+
+int mr_plans_update(struct mr_residency *residency, uint32_t stage,
+                    struct mr_parameters *parameters)
+{
+    const struct mr_parameters_version *older[MR_MAX_DEVICES];
+    for (uint32_t i = 0; i < residency->context_count; i++) {
+        const struct mr_device_context *context = &residency->contexts[i];
+        int rc = mr_arena_upload(&parameters->arena, context->device,
+                                 &context->launches[stage + 1].version, sizeof **older, &older[i]);
+        if (rc < 0)
+            return rc;
+    }
+    pthread_mutex_lock(&residency->plan_mutex);
+    for (uint32_t i = 0; i < residency->context_count; i++) {
+        struct mr_device_context *context = &residency->contexts[i];
+        context->launches[stage + 1].version = (struct mr_parameters_version){
+            parameters->options[i], older[i], ++context->plan.version};
+    }
+    pthread_mutex_unlock(&residency->plan_mutex);
+    return 0;
+}
+
+/* ---- Launches ---- */
+
+uint32_t mr_plan_refresh(struct mr_residency *residency, struct mr_device_context *context)
+{
+    const struct mr_pool *pool = &residency->path->pool;
+    struct mr_plan *plan = &context->plan;
+    uint64_t pinned_bytes = pool->pinned_bytes;
+    uint8_t *host = pinned_bytes ? pool->host : NULL;
+    uint8_t *on_device = pinned_bytes ? pool->on_devices[context - residency->contexts] : NULL;
+    pthread_mutex_lock(&residency->plan_mutex);
+    plan->version += plan->pool_bytes != pinned_bytes || plan->host_pool != host ||
+                     plan->device_pool != on_device;
+    plan->pool_bytes = pinned_bytes;
+    plan->host_pool = host;
+    plan->device_pool = on_device;
+    uint32_t version = plan->version;
+    pthread_mutex_unlock(&residency->plan_mutex);
+    return version;
+}
+
+uint32_t mr_plan_publish(struct mr_residency *residency, struct mr_device_context *context,
+                         struct mr_plan *copy)
+{
+    uint32_t queues = mr_queue_count(residency->path);
+    size_t bytes = offsetof(struct mr_plan, queues) + queues * sizeof *copy->queues;
+    mr_plan_refresh(residency, context);
+    pthread_mutex_lock(&residency->plan_mutex);
+    memcpy(copy, &context->plan, bytes);
+    for (uint32_t i = 0; i < queues; i++) {
+        copy->queues[i].cancelled = mr_load_ordered_sys(&context->cancelled[i]);
+        if (copy->queues[i].state && !(copy->queues[i].flags & MR_IS_SHUT))
+            copy->open[copy->open_count++] = (uint8_t)i;
+    }
+    pthread_mutex_unlock(&residency->plan_mutex);
+    return (uint32_t)bytes;
 }

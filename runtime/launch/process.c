@@ -1,10 +1,7 @@
-#include "process.h"
-
+/* What runs do when their process forks or exits. */
 #include "launcher.h"
 
 #include <stdlib.h>
-
-uint32_t mr_forks;
 
 static bool is_watching_forks;
 
@@ -30,11 +27,11 @@ static bool watch_exit(const struct mr_device *device)
     return *flag;
 }
 
-int mr_process_watch(const mr_pipeline *pipeline)
+int mr_process_watch(const struct mr_device *device)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
-    return is_watching_forks && watch_exit(&pipeline->device)
+    return is_watching_forks && watch_exit(device)
                ? 0
                : mr_fail(MR_ENOMEM, "no memory for the fork and exit handlers");
 }

@@ -1,15 +1,16 @@
-#include <runtime/queue/mailbox.h>
+#include "launcher.h"
+#include "plan.h"
 
 #define LOOK_NS MR_MS            /* between looks at running kernels */
 #define RETIRING_NS (50 * MR_US) /* and at leaving ones */
-#define PATIENCE_NS (2 * MR_MS)  /* enough for a peer to find room beside other kernels */
+#define PATIENCE_NS (2 * MR_MS)  /* enough for a kernel to find room beside others */
 #define SERIAL_PATIENCE_NS (50 * MR_US)
 
 /* ---- What the control blocks say ---- */
 
-static bool is_resident(const struct mr_seat *seat, uint32_t hop)
+static bool is_resident(const struct mr_device_context *context, uint32_t hop)
 {
-    const struct mr_presence *sides = seat->control->presence[hop];
+    const struct mr_presence *sides = context->control->presence[hop];
     for (unsigned side = 0; side < 2; side++)
         /* [leave] A launch that has left has finished its writes. */
         if (mr_load_acquire(&sides[side].left) < mr_load_relaxed(&sides[side].entered))
@@ -17,194 +18,273 @@ static bool is_resident(const struct mr_seat *seat, uint32_t hop)
     return false;
 }
 
-bool mr_hop_has_answered(const mr_pipeline *pipeline, uint32_t hop)
+bool mr_hop_has_answered(const struct mr_residency *residency, uint32_t hop)
 {
-    for (uint32_t i = 0; i < pipeline->device_count; i++) {
-        const struct mr_presence *sides = pipeline->seats[i].control->presence[hop];
+    for (uint32_t i = 0; i < residency->context_count; i++) {
+        const struct mr_presence *sides = residency->contexts[i].control->presence[hop];
         if (!mr_load_relaxed(&sides[0].entered) && !mr_load_relaxed(&sides[1].entered))
             return false;
     }
     return true;
 }
 
-bool mr_hop_is_resident(const mr_pipeline *pipeline, uint32_t hop)
+bool mr_hop_is_resident(const struct mr_residency *residency, uint32_t hop)
 {
-    for (uint32_t i = 0; i < pipeline->device_count; i++)
-        if (is_resident(&pipeline->seats[i], hop))
+    for (uint32_t i = 0; i < residency->context_count; i++)
+        if (is_resident(&residency->contexts[i], hop))
             return true;
     return false;
 }
 
-uint64_t mr_hop_heartbeat(const mr_pipeline *pipeline, uint32_t hop)
+bool mr_any_hop_is_resident(const struct mr_residency *residency)
+{
+    for (uint32_t hop = 0; hop < residency->hop_count; hop++)
+        if (mr_hop_is_resident(residency, hop))
+            return true;
+    return false;
+}
+
+uint64_t mr_hop_heartbeat(const struct mr_residency *residency, uint32_t hop)
 {
     uint64_t least = UINT64_MAX;
-    for (uint32_t i = 0; i < pipeline->device_count; i++) {
-        const struct mr_presence *sides = pipeline->seats[i].control->presence[hop];
+    for (uint32_t i = 0; i < residency->context_count; i++) {
+        const struct mr_presence *sides = residency->contexts[i].control->presence[hop];
         least = mr_min(least, mr_max(mr_load_relaxed(&sides[0].heartbeat),
                                      mr_load_relaxed(&sides[1].heartbeat)));
     }
     return least;
 }
 
-bool mr_relay_is_resident(const mr_pipeline *pipeline)
+/* ---- What other threads ask ---- */
+
+/* Raises the control flag for launches up to `number`. */
+static void request_exit(struct mr_device_context *context, uint64_t number)
 {
-    for (uint32_t hop = 0; hop < pipeline->relay.hop_count; hop++)
-        if (mr_hop_is_resident(pipeline, hop))
-            return true;
-    return false;
+    struct mr_control *control = context->control;
+    if (control)
+        mr_atomic_max(&control->retire, number);
+}
+
+void mr_residency_halt(struct mr_residency *residency)
+{
+    for (uint32_t i = 0; i < residency->context_count; i++)
+        request_exit(&residency->contexts[i], UINT64_MAX);
+}
+
+/* [relaunch] The addition orders this read after the caller's stores, and the launcher raises the
+ * number before it reads them. */
+void mr_relaunch(struct mr_residency *residency)
+{
+    for (uint32_t i = 0; i < residency->context_count; i++)
+        request_exit(&residency->contexts[i], atomic_fetch_add(&residency->contexts[i].number, 0));
+    mr_launcher_wake(residency->launcher);
+}
+
+bool mr_residency_cancel(struct mr_residency *residency, uint32_t device, uint32_t queue,
+                         uint64_t count)
+{
+    return mr_atomic_max(&residency->contexts[device].cancelled[queue], count) < count;
 }
 
 /* ---- One device ---- */
 
-/* A faulted kernel never says that it left, so this says it for all on its device. */
-static void give_up(mr_pipeline *pipeline, struct mr_seat *seat, int rc)
+static bool is_running(const struct mr_device_context *context)
 {
-    mr_pipeline_fail(pipeline, rc, MR_HALTING);
-    for (uint32_t hop = 0; rc == MR_EDEVICE && hop < pipeline->relay.hop_count; hop++)
-        for (unsigned side = 0; side < 2; side++)
-            mr_store_release(&seat->control->presence[hop][side].left, UINT64_MAX);
+    return context->running[0] || context->running[1];
 }
 
-static int blame(const mr_pipeline *pipeline, const struct mr_seat *seat, int rc)
+static void fail(struct mr_residency *residency, const struct mr_device_context *context, int rc)
 {
-    return pipeline->device_count == 1
-               ? rc
-               : mr_fail(rc, "device %u: %s", seat->device->index, mr_last_error());
+    if (residency->context_count > 1)
+        mr_describe_failure("device %u: %s", context->device->index, mr_last_error());
+    mr_run_fail(residency->run, rc, MR_HALTING);
+}
+
+/* A faulted kernel never says that it left, so this says it for all on its device. */
+static void mark_all_as_left(const struct mr_residency *residency,
+                             struct mr_device_context *context)
+{
+    for (uint32_t hop = 0; hop < residency->hop_count; hop++)
+        for (unsigned side = 0; side < 2; side++)
+            mr_store_release(&context->control->presence[hop][side].left, UINT64_MAX);
 }
 
 /* Asking also obliges the driver to make progress with what is queued. */
-static void reap(mr_pipeline *pipeline, struct mr_seat *seat)
+static void reap(struct mr_residency *residency, struct mr_device_context *context)
 {
     for (unsigned side = 0; side < 2; side++) {
-        for (uint32_t hop = 0; hop < pipeline->relay.hop_count; hop++) {
-            if (!(seat->running[side] & 1U << hop))
+        for (uint32_t hop = 0; hop < residency->hop_count; hop++) {
+            if (!(context->running[side] & 1U << hop))
                 continue;
-            int rc = seat->device->ops->is_running(seat->programs[hop], side);
+            int rc = context->device->ops->is_running(context->programs[hop], side);
             if (rc < 0)
-                give_up(pipeline, seat, blame(pipeline, seat, rc));
+                fail(residency, context, rc);
+            if (rc == MR_EDEVICE)
+                mark_all_as_left(residency, context);
             if (rc <= 0)
-                seat->running[side] &= ~(1U << hop);
+                context->running[side] &= ~(1U << hop);
         }
     }
 }
 
-static void launch(mr_pipeline *pipeline, struct mr_seat *seat)
+static void launch(struct mr_residency *residency, struct mr_device_context *context)
 {
-    uint64_t number = ++seat->number;
-    pipeline->relay.number++;
-    seat->launched_ns = mr_clock_ns();
-    for (uint32_t hop = 0; hop < pipeline->relay.hop_count; hop++) {
-        struct mr_launch *next = &seat->launches[hop];
+    uint64_t number = ++context->number; /* [relaunch] */
+    struct mr_plan *plan = &context->plans[number % 2];
+    uint32_t plan_bytes = mr_plan_publish(residency, context, plan);
+    residency->launches++;
+    context->has_new_plan = context->launched_version != plan->version;
+    context->launched_version = plan->version;
+    context->launched_ns = mr_clock_ns();
+    for (uint32_t hop = 0; hop < residency->hop_count; hop++) {
+        struct mr_launch *next = &context->launches[hop];
+        next->plan = plan;
+        next->plan_bytes = plan_bytes;
         next->number = number;
-        next->patience_ns = seat->is_serial ? SERIAL_PATIENCE_NS : PATIENCE_NS;
-        int rc = seat->device->ops->launch(seat->programs[hop], next);
-        seat->running[number % 2] |= 1U << hop;
+        next->patience_ns = context->is_serial ? SERIAL_PATIENCE_NS : PATIENCE_NS;
+        int rc = context->device->ops->launch(context->programs[hop], next);
+        context->running[number % 2] |= 1U << hop;
         if (rc < 0) {
-            mr_pipeline_fail(pipeline, blame(pipeline, seat, rc), MR_HALTING);
+            fail(residency, context, rc);
             return;
         }
     }
-    reap(pipeline, seat);
-    seat->is_serial = seat->running[number % 2] == 0;
+    reap(residency, context);
+    context->is_serial = context->running[number % 2] == 0;
 }
 
 /* These two return when the device next needs a look. */
-static uint64_t keep_away(struct mr_seat *seat, uint64_t now)
+static uint64_t keep_away(struct mr_device_context *context, uint64_t now)
 {
-    mr_seat_recall(seat, seat->number);
-    if (!mr_seat_is_running(seat))
+    request_exit(context, context->number);
+    if (!is_running(context))
         return MR_NEVER;
-    return now + (now - seat->launched_ns < MR_SECOND ? RETIRING_NS : LOOK_NS);
+    return now + (now - context->launched_ns < MR_SECOND ? RETIRING_NS : LOOK_NS);
 }
 
-static uint64_t keep_resident(mr_pipeline *pipeline, struct mr_seat *seat, uint64_t now)
+/* The successor starts half way through the lease, or as soon as the plan changes, so the stream
+ * never waits for a launch. */
+static uint64_t keep_resident(struct mr_residency *residency, struct mr_device_context *context,
+                              uint64_t now)
 {
-    /* The successor starts half way through the lease, so the stream never waits for a launch. */
-    uint64_t number = seat->number, lease_ns = seat->launches[0].lease_ns;
-    uint64_t due_ns = lease_ns ? seat->launched_ns + lease_ns / 2 : MR_NEVER;
-    uint64_t recalled = mr_load_relaxed(&seat->control->retire);
-    bool is_whole =
-        seat->running[number % 2] == (1U << pipeline->relay.hop_count) - 1 && recalled < number;
-    if (is_whole && now < due_ns)
+    uint64_t number = context->number, lease_ns = context->launches[0].lease_ns;
+    uint64_t due_ns = lease_ns ? context->launched_ns + lease_ns / 2 : MR_NEVER;
+    uint64_t retired = mr_load_relaxed(&context->control->retire);
+    bool has_predecessor = context->running[(number + 1) % 2];
+    if (has_predecessor && context->has_new_plan && now - context->launched_ns > PATIENCE_NS)
+        request_exit(context, number - 1);
+    bool is_current = context->running[number % 2] == (1U << residency->hop_count) - 1 &&
+                      retired < number &&
+                      mr_plan_refresh(residency, context) == context->launched_version;
+    if (is_current && now < due_ns)
         return mr_min(due_ns, now + LOOK_NS);
     /* Nothing is queued behind a resident kernel: streams share a few hardware queues. */
-    if (seat->running[(number + 1) % 2] || recalled == UINT64_MAX)
+    if (has_predecessor || retired == UINT64_MAX)
         return now + RETIRING_NS;
-    launch(pipeline, seat);
-    return seat->is_serial ? now : now + mr_min(LOOK_NS, lease_ns ? lease_ns / 2 : LOOK_NS);
+    launch(residency, context);
+    if (context->is_serial)
+        return now;
+    return now + mr_min(LOOK_NS, lease_ns ? lease_ns / 2 : LOOK_NS);
 }
 
-/* ---- All devices. Each has to pass every message, so they come and go together. ---- */
+/* ---- The pool ---- */
 
-void mr_relay_halt(mr_pipeline *pipeline)
+static void *pinner_main(void *argument)
 {
-    for (uint32_t i = 0; i < pipeline->device_count; i++)
-        mr_seat_recall(&pipeline->seats[i], UINT64_MAX);
+    struct mr_residency *residency = argument;
+    int rc = mr_pool_grow(residency->path);
+    if (rc < 0)
+        mr_run_fail(residency->run, mr_fail_in(rc, "the pool for large messages"), MR_HALTING);
+    residency->pinner.is_done = true;
+    mr_launcher_wake(residency->launcher);
+    return NULL;
 }
 
-bool mr_relay_is_running(const mr_pipeline *pipeline)
+static void serve_pool(struct mr_residency *residency, bool may_pin)
 {
-    for (uint32_t i = 0; i < pipeline->device_count; i++)
-        if (mr_seat_is_running(&pipeline->seats[i]))
+    struct mr_pinner *pinner = &residency->pinner;
+    const struct mr_pool *pool = &residency->path->pool;
+    if (pinner->is_started && pinner->is_done) {
+        pthread_join(pinner->thread, NULL);
+        pinner->is_started = pinner->is_done = false;
+    }
+    if (pinner->is_started || !may_pin || pool->pinned_bytes >= pool->wanted_bytes ||
+        residency->run->asked_phase >= MR_HALTING)
+        return;
+    int rc = mr_thread_start(&pinner->thread, "mr-pinner", &residency->run->settings.cpus,
+                             pinner_main, residency);
+    pinner->is_started = rc == 0;
+    if (rc < 0)
+        mr_run_fail(residency->run, rc, MR_HALTING);
+}
+
+/* ---- All devices. They come and go together. ---- */
+
+static bool has_launch(const struct mr_residency *residency)
+{
+    for (uint32_t i = 0; i < residency->context_count; i++)
+        if (is_running(&residency->contexts[i]))
             return true;
     return false;
 }
 
-static bool is_serial(const mr_pipeline *pipeline)
+bool mr_residency_is_active(const struct mr_residency *residency)
 {
-    for (uint32_t i = 0; i < pipeline->device_count; i++)
-        if (!pipeline->seats[i].is_serial)
+    return has_launch(residency) || residency->pinner.is_started;
+}
+
+static bool is_serial(const struct mr_residency *residency)
+{
+    for (uint32_t i = 0; i < residency->context_count; i++)
+        if (!residency->contexts[i].is_serial)
             return false;
     return true;
 }
 
 /* Whether the kernels are wanted. Kernels that only take turns are of no use while idle. */
-static bool is_wanted(mr_pipeline *pipeline, uint64_t now)
+static bool is_wanted(struct mr_residency *residency, uint64_t now)
 {
-    struct mr_relay *relay = &pipeline->relay;
-    struct mr_progress progress = mr_pipeline_progress(pipeline);
-    bool has_work = progress.delivered < progress.accepted || relay->number == 0 ||
-                    mr_clients_are_attached(pipeline) || mr_clients_are_owed(pipeline);
-    has_work |= mr_sessions_are_owed(pipeline, &progress.accepted);
-    if (has_work || progress.accepted != relay->accepted)
-        relay->active_ns = now;
-    relay->accepted = progress.accepted;
-    return has_work ||
-           (!is_serial(pipeline) && now - relay->active_ns < pipeline->settings.idle_ns);
+    bool has_work;
+    bool is_busy = mr_path_is_busy(residency->path, &residency->accepted, &has_work);
+    if (is_busy || residency->launches == 0)
+        residency->active_ns = now;
+    if (has_work || residency->launches == 0)
+        return true;
+    return !is_serial(residency) && now - residency->active_ns < residency->run->settings.idle_ns;
 }
 
-/* Says that it is parking before the last look, so that a commit either is seen or wakes it. */
-static bool settle_parking(mr_pipeline *pipeline, uint64_t now)
+/* [park] Says that it is parking before the last look, so that a commit is seen or wakes it. */
+static bool settle_parking(struct mr_residency *residency, uint64_t now)
 {
-    bool wanted = is_wanted(pipeline, now);
+    bool wanted = is_wanted(residency, now);
     if (!wanted) {
-        atomic_store(&pipeline->is_parked, true);
-        mr_sessions_tell_parking(pipeline, true);
-        wanted = is_wanted(pipeline, now);
+        residency->is_parked = true;
+        mr_path_tell_parked(residency->path, true);
+        wanted = is_wanted(residency, now);
     }
-    if (wanted && atomic_load(&pipeline->is_parked)) {
-        atomic_store(&pipeline->is_parked, false);
-        mr_sessions_tell_parking(pipeline, false);
+    if (wanted && residency->is_parked) {
+        residency->is_parked = false;
+        mr_path_tell_parked(residency->path, false);
     }
     return wanted;
 }
 
-uint64_t mr_relay_serve(mr_pipeline *pipeline, bool is_held)
+uint64_t mr_residency_serve(struct mr_residency *residency, bool is_quiesced)
 {
-    struct mr_seat *seats = pipeline->seats;
-    if (!pipeline->device_count) /* the kernels are a server's */
+    struct mr_device_context *contexts = residency->contexts;
+    if (!residency->context_count || !contexts->control) /* a server has them, or a start failed */
         return MR_NEVER;
-    uint64_t now = mr_clock_ns(), next_ns = MR_NEVER;
-    bool is_halted = mr_load_relaxed(&seats->control->retire) == UINT64_MAX;
-    uint64_t pauses = pipeline->pauses;
-    bool must_rest = is_halted || (pauses % 2 && pipeline->asked_phase < MR_DRAINING);
-    for (uint32_t i = 0; i < pipeline->device_count; i++)
-        reap(pipeline, &seats[i]);
-    bool wanted = !is_held && !must_rest && settle_parking(pipeline, now);
-    for (uint32_t i = 0; i < pipeline->device_count; i++)
-        next_ns = mr_min(next_ns, wanted ? keep_resident(pipeline, &seats[i], now)
-                                         : keep_away(&seats[i], now));
-    if (must_rest && !mr_relay_is_running(pipeline))
-        pipeline->relay.rested_at = pauses;
+    uint64_t now = mr_clock_ns(), next_ns = MR_NEVER, pauses = residency->run->pauses;
+    bool must_rest = mr_load_relaxed(&contexts->control->retire) == UINT64_MAX ||
+                     (pauses % 2 && residency->run->asked_phase < MR_DRAINING);
+    serve_pool(residency, !is_quiesced);
+    for (uint32_t i = 0; i < residency->context_count; i++)
+        reap(residency, &contexts[i]);
+    bool wanted = !is_quiesced && !must_rest && settle_parking(residency, now);
+    for (uint32_t i = 0; i < residency->context_count; i++)
+        next_ns = mr_min(next_ns, wanted ? keep_resident(residency, &contexts[i], now)
+                                         : keep_away(&contexts[i], now));
+    if (must_rest && !has_launch(residency))
+        residency->rested_at = pauses;
     return next_ns;
 }

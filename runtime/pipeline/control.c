@@ -1,21 +1,17 @@
 #include "control.h"
-
 #include "counters.h"
 #include "fault.h"
-#include <runtime/endpoint/endpoint.h>
-#include <runtime/launch/launcher.h>
+
 #include <runtime/queue/mailbox.h>
 #include <runtime/queue/occupancy.h>
-#include <runtime/queue/reader.h>
-#include <runtime/queue/writer.h>
-#include <runtime/stage/instance.h>
 
 #include <inttypes.h>
 #include <stdio.h>
 
-#define EAGER_NS (200 * MR_US) /* it spins this long after a change, then naps ever longer */
+#define SPIN_NS (200 * MR_US) /* it spins this long after a change, then naps ever longer */
 #define MAX_NAP_NS MR_MS
 #define LEAST_GRACE_NS (500 * MR_MS) /* for kernels to leave, even after the deadline */
+#define IN_FLIGHT_PATIENCE_NS (200 * MR_MS)
 
 struct control {
     mr_pipeline *pipeline;
@@ -29,8 +25,8 @@ static bool serve_readers(mr_pipeline *pipeline, struct mr_progress progress, bo
                           bool *has_sleeper)
 {
     bool is_owed = false;
-    for (uint32_t i = 0; i < pipeline->reader_count; i++) {
-        mr_reader *reader = pipeline->readers[i];
+    for (uint32_t i = 0; i < pipeline->path.reader_count; i++) {
+        mr_reader *reader = pipeline->path.readers[i];
         if (!atomic_load(&reader->waker.is_armed))
             continue;
         *has_sleeper = true;
@@ -46,9 +42,9 @@ static bool serve_readers(mr_pipeline *pipeline, struct mr_progress progress, bo
 static void report_deadline(mr_pipeline *pipeline)
 {
     const char *culprit = "the stages had not finished", *name = "";
-    struct mr_progress progress = mr_pipeline_progress(pipeline);
+    struct mr_progress progress = mr_path_progress(&pipeline->path);
     bool is_delivered = progress.delivered == progress.accepted;
-    for (const struct mr_endpoint *endpoint = pipeline->endpoints; endpoint;
+    for (const struct mr_endpoint *endpoint = pipeline->endpoints.first; endpoint;
          endpoint = endpoint->next) {
         if (endpoint->reader && !endpoint->is_done &&
             (endpoint->is_stalled ||
@@ -57,30 +53,30 @@ static void report_deadline(mr_pipeline *pipeline)
             name = endpoint->name;
         }
     }
-    if (is_delivered && pipeline->open_sources && !*name)
+    if (is_delivered && pipeline->run.open_sources && !*name)
         culprit = "a source was still waiting for a reader to release its messages";
     int rc = mr_fail(MR_EDEADLINE, "the drain met its deadline of %" PRIu64 " ms: %s%s",
-                     pipeline->settings.stop_timeout_ns / MR_MS, culprit, name);
-    mr_pipeline_fail(pipeline, rc, MR_HALTING);
+                     pipeline->run.settings.stop_timeout_ns / MR_MS, culprit, name);
+    mr_run_fail(&pipeline->run, rc, MR_HALTING);
 }
 
 /* Moves a stop along. Returns when it next needs a look. */
 static uint64_t follow_stop(struct control *control, uint64_t now)
 {
     mr_pipeline *pipeline = control->pipeline;
-    uint64_t timeout_ns = pipeline->settings.stop_timeout_ns;
-    if (pipeline->asked_phase < MR_DRAINING)
+    uint64_t timeout_ns = pipeline->run.settings.stop_timeout_ns;
+    if (pipeline->run.asked_phase < MR_DRAINING)
         return MR_NEVER;
     if (control->deadline_ns == MR_NEVER) {
         control->deadline_ns = now + timeout_ns;
-        mr_waker_ring(&pipeline->stopping);
-        mr_launcher_wake(pipeline->launcher); /* a stop overrides a pause */
+        mr_waker_ring(&pipeline->run.stopping);
+        mr_launcher_wake(pipeline->residency.launcher); /* a stop overrides a pause */
     }
     uint64_t closing_ns = control->deadline_ns - timeout_ns / 2;
     if (now >= control->deadline_ns)
         report_deadline(pipeline);
-    else if (now >= closing_ns && pipeline->asked_phase < MR_CLOSING)
-        mr_pipeline_ask(pipeline, MR_CLOSING);
+    else if (now >= closing_ns && pipeline->run.asked_phase < MR_CLOSING)
+        mr_run_ask(&pipeline->run, MR_CLOSING);
     return now < closing_ns ? closing_ns : control->deadline_ns;
 }
 
@@ -89,17 +85,18 @@ static uint64_t look(struct control *control, bool *is_finished)
 {
     mr_pipeline *pipeline = control->pipeline;
     uint64_t now = mr_clock_ns();
-    bool is_closed = pipeline->open_sources == 0;
-    struct mr_progress progress = mr_pipeline_progress(pipeline);
+    bool is_closed = pipeline->run.open_sources == 0;
+    struct mr_progress progress = mr_path_progress(&pipeline->path);
     bool is_ending = is_closed || mr_flush_is_awaited(pipeline);
     bool is_over = is_closed && progress.delivered == progress.accepted;
     bool has_sleeper = false, is_owed = serve_readers(pipeline, progress, is_over, &has_sleeper);
-    bool drains_clients = pipeline->client_count && pipeline->asked_phase >= MR_DRAINING;
-    bool has_served_clients = drains_clients ? mr_clients_drain(pipeline) : !pipeline->client_count;
-    *is_finished =
-        is_over && pipeline->busy_sinks == 0 && has_served_clients && !mr_has_open_door(pipeline);
+    bool drains_clients = pipeline->path.mailbox_count && pipeline->run.asked_phase >= MR_DRAINING;
+    bool has_served_clients =
+        drains_clients ? mr_mailboxes_drain(&pipeline->path) : !pipeline->path.mailbox_count;
+    *is_finished = is_over && pipeline->run.busy_sinks == 0 && has_served_clients &&
+                   !mr_sessions_are_open(&pipeline->sessions);
     uint64_t next_ns = *is_finished ? now : follow_stop(control, now);
-    *is_finished |= pipeline->asked_phase >= MR_HALTING;
+    *is_finished |= pipeline->run.asked_phase >= MR_HALTING;
     if (now >= control->monitor_ns && !*is_finished)
         control->monitor_ns = mr_monitor_look(pipeline, now);
     next_ns = mr_min(next_ns, control->monitor_ns);
@@ -109,18 +106,18 @@ static uint64_t look(struct control *control, bool *is_finished)
     if (!is_owed && (is_over || !is_ending) && (has_served_clients || !drains_clients))
         return next_ns;
     uint64_t still_ns = now - control->changed_ns;
-    return still_ns < EAGER_NS ? 0 : mr_min(next_ns, now + mr_min(still_ns / 8, MAX_NAP_NS));
+    return still_ns < SPIN_NS ? 0 : mr_min(next_ns, now + mr_min(still_ns / 8, MAX_NAP_NS));
 }
 
 static void watch(struct control *control)
 {
-    struct mr_waker *waker = &control->pipeline->control_waker;
+    struct mr_waker *waker = &control->pipeline->run.control_waker;
     for (bool is_finished = false; !is_finished;) {
-        bool is_eager = mr_clock_ns() - control->changed_ns < EAGER_NS;
-        if (!is_eager)
+        bool is_spinning = mr_clock_ns() - control->changed_ns < SPIN_NS;
+        if (!is_spinning)
             mr_waker_arm(waker);
         uint64_t next_ns = look(control, &is_finished);
-        if (is_eager || next_ns == 0 || is_finished) {
+        if (is_spinning || next_ns == 0 || is_finished) {
             sched_yield();
             continue;
         }
@@ -133,58 +130,75 @@ static void watch(struct control *control)
 /* The messages with no verdict in the queue that has waited longest. */
 static struct mr_held longest_waiting(const mr_pipeline *pipeline)
 {
-    struct mr_held held = {.lane = pipeline->source_count};
+    struct mr_held held = {.queue = pipeline->path.source_count};
     uint64_t oldest_ns = UINT64_MAX;
-    for (uint32_t i = pipeline->writer_count; i < mr_lane_count(pipeline); i++) {
-        struct mr_progress lane = mr_lane_progress(pipeline, i);
-        if (lane.delivered < lane.accepted)
-            held = (struct mr_held){i, 1, lane.delivered, lane.accepted - 1};
+    for (uint32_t i = pipeline->path.writer_count; i < mr_queue_count(&pipeline->path); i++) {
+        struct mr_progress queue = mr_queue_progress(&pipeline->path, i);
+        if (queue.delivered < queue.accepted)
+            held = (struct mr_held){i, 1, queue.delivered, queue.accepted - 1};
     }
-    for (uint32_t i = pipeline->source_count; i--;) {
-        const mr_writer *writer = pipeline->writers[i];
-        uint64_t first = mr_lane_delivered(&writer->lane), end = mr_lane_accepted(&writer->lane);
-        if (first == end || mr_descriptor_of(&writer->lane.shared, first).time_ns > oldest_ns)
+    for (uint32_t i = pipeline->path.source_count; i--;) {
+        mr_writer *writer = pipeline->path.writers[i];
+        uint64_t first = mr_writer_delivered(writer), end = mr_writer_accepted(writer);
+        if (first == end)
             continue;
-        oldest_ns = mr_descriptor_of(&writer->lane.shared, first).time_ns;
+        uint64_t time_ns = mr_place_descriptor(mr_writer_find(writer, first))->time_ns;
+        if (time_ns > oldest_ns)
+            continue;
+        oldest_ns = time_ns;
         held = (struct mr_held){i, (uint32_t)(end - first), first, end - 1};
     }
     return held;
 }
 
+/* The stream is over by now, so this thread has no reader to wake meanwhile. */
+static bool await_in_flight(struct mr_residency *residency, struct mr_held held[MR_MAX_HOPS])
+{
+    uint64_t deadline_ns = mr_clock_ns() + IN_FLIGHT_PATIENCE_NS;
+    mr_in_flight_ask(residency);
+    for (uint32_t spins = 0; mr_clock_ns() < deadline_ns; spins++) {
+        if (mr_in_flight_take(residency, held))
+            return true;
+        mr_pause(spins);
+    }
+    return false;
+}
+
 static void report_stuck(mr_pipeline *pipeline)
 {
-    uint32_t hop = pipeline->relay.hop_count - 1;
-    while (hop && !mr_hop_is_resident(pipeline, hop))
+    uint32_t hop = pipeline->residency.hop_count - 1;
+    while (hop && !mr_hop_is_resident(&pipeline->residency, hop))
         hop--;
     struct mr_held held[MR_MAX_HOPS] = {0};
-    bool is_known = mr_roster_call(pipeline, held) && held[hop].count;
+    bool is_known = await_in_flight(&pipeline->residency, held) && held[hop].count;
     char messages[128];
-    mr_held_describe(pipeline, is_known ? held[hop] : longest_waiting(pipeline), messages,
+    mr_held_describe(&pipeline->path, is_known ? held[hop] : longest_waiting(pipeline), messages,
                      sizeof messages);
-    pthread_mutex_lock(&pipeline->failure_mutex);
-    if (pipeline->failure == MR_EDEADLINE)
-        pipeline->failure = 0; /* this is its cause */
-    pthread_mutex_unlock(&pipeline->failure_mutex);
+    pthread_mutex_lock(&pipeline->run.failure_mutex);
+    if (pipeline->run.failure == MR_EDEADLINE)
+        pipeline->run.failure = 0; /* this is its cause */
+    pthread_mutex_unlock(&pipeline->run.failure_mutex);
     int rc = mr_fail(MR_EDEADLINE, "%s did not return by the stop's deadline; %s %s",
-                     hop ? pipeline->instances[hop - 1]->name : "the producer",
+                     hop ? pipeline->stages.instances[hop - 1]->name : "the producer",
                      is_known ? "it holds" : "there is no verdict yet on", messages);
-    mr_pipeline_fail(pipeline, rc, MR_HALTING);
+    mr_run_fail(&pipeline->run, rc, MR_HALTING);
 }
 
 /* Raises the control flag, and waits for the kernels to acknowledge it. */
 static void halt(struct control *control)
 {
     mr_pipeline *pipeline = control->pipeline;
-    mr_pipeline_ask(pipeline, MR_HALTING);
-    pipeline->phase = MR_HALTING;
-    mr_waker_ring(&pipeline->stopping);
-    mr_waker_ring(&pipeline->halting);
-    mr_launcher_wake(pipeline->launcher);
-    mr_clients_drain(pipeline);
+    mr_run_ask(&pipeline->run, MR_HALTING);
+    pipeline->run.phase = MR_HALTING;
+    mr_waker_ring(&pipeline->run.stopping);
+    mr_waker_ring(&pipeline->run.halting);
+    mr_launcher_wake(pipeline->residency.launcher);
+    mr_mailboxes_drain(&pipeline->path);
     uint64_t now = mr_clock_ns();
-    uint64_t deadline_ns = mr_min(control->deadline_ns, now + pipeline->settings.stop_timeout_ns);
+    uint64_t deadline_ns =
+        mr_min(control->deadline_ns, now + pipeline->run.settings.stop_timeout_ns);
     deadline_ns = mr_max(deadline_ns, now + LEAST_GRACE_NS);
-    for (uint32_t spins = 0; mr_relay_is_resident(pipeline); spins++) {
+    for (uint32_t spins = 0; mr_any_hop_is_resident(&pipeline->residency); spins++) {
         if (mr_clock_ns() > deadline_ns) {
             report_stuck(pipeline);
             return;
@@ -195,15 +209,13 @@ static void halt(struct control *control)
 
 static void seal(mr_pipeline *pipeline)
 {
-    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
-        struct mr_host_lane *lane = &pipeline->writers[i]->lane;
-        lane->final_head = mr_lane_outbound_head(lane);
-    }
-    mr_clients_seal(pipeline);
+    for (uint32_t i = 0; i < pipeline->path.writer_count; i++)
+        pipeline->path.writers[i]->final_count = mr_writer_delivered(pipeline->path.writers[i]);
+    pipeline->final_requests = mr_mailboxes_seal(&pipeline->path);
     mr_fault_explain(pipeline);
-    pipeline->phase = MR_SEALED;
-    for (uint32_t i = 0; i < pipeline->reader_count; i++)
-        mr_waker_wake(&pipeline->readers[i]->waker);
+    pipeline->run.phase = MR_SEALED;
+    for (uint32_t i = 0; i < pipeline->path.reader_count; i++)
+        mr_waker_wake(&pipeline->path.readers[i]->waker);
 }
 
 void *mr_control_main(void *argument)
@@ -213,11 +225,11 @@ void *mr_control_main(void *argument)
     watch(&control);
     halt(&control);
     seal(pipeline);
-    mr_endpoints_join(pipeline);
+    mr_endpoints_join(&pipeline->endpoints);
     mr_flush_join(pipeline);
     mr_counters_settle(pipeline);
-    mr_log_catch_up(&pipeline->settings);
-    pipeline->phase = MR_ENDED;
-    mr_waker_ring(&pipeline->ended);
+    mr_log_catch_up(&pipeline->run.settings);
+    pipeline->run.phase = MR_ENDED;
+    mr_waker_ring(&pipeline->run.ended);
     return NULL;
 }

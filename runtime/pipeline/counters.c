@@ -1,163 +1,187 @@
 /* Every count comes from the verdicts in host memory, so it survives a fault of the device. */
 #include "counters.h"
 
-#include <runtime/endpoint/endpoint.h>
-#include <runtime/launch/process.h>
 #include <runtime/queue/mailbox.h>
 #include <runtime/queue/occupancy.h>
-#include <runtime/queue/reader.h>
-#include <runtime/queue/writer.h>
-#include <runtime/stage/instance.h>
 
-struct mr_tally mr_furthest_tally(const mr_pipeline *pipeline, uint32_t lane,
-                                  struct mr_fates *fates)
+static void add_outcome(struct mr_outcome *sum, struct mr_counts counts,
+                        const struct mr_stage_counts *by_stage)
 {
-    const mr_reader *furthest = pipeline->readers[0];
-    for (uint32_t i = 1; i < pipeline->reader_count; i++)
-        if (mr_reader_tally(pipeline->readers[i], lane).sequence >
-            mr_reader_tally(furthest, lane).sequence)
-            furthest = pipeline->readers[i];
-    return mr_post_read(&furthest->posts[lane], fates);
-}
-
-static void add_outcome(struct mr_outcome *sum, struct mr_tally tally, const struct mr_fates *fates)
-{
-    mr_tally_add_verdicts(&sum->tally, tally);
+    mr_counts_add_verdicts(&sum->counts, counts);
     for (uint32_t i = 0; i < MR_MAX_HOPS; i++) {
-        sum->fates.at[i].filtered += fates->at[i].filtered;
-        sum->fates.at[i].failed += fates->at[i].failed;
-        sum->fates.at[i].passed += fates->at[i].passed;
+        sum->by_stage.at[i].filtered += by_stage->at[i].filtered;
+        sum->by_stage.at[i].failed += by_stage->at[i].failed;
+        sum->by_stage.at[i].passed += by_stage->at[i].passed;
     }
 }
 
 static void walk_to_end(struct mr_cursor *cursor)
 {
-    while (mr_cursor_find(cursor, true)) {
-        struct mr_entry entry = mr_cursor_entry(cursor);
+    for (struct mr_entry entry; mr_cursor_read(cursor, true, false, &entry);)
         mr_cursor_advance(cursor, &entry);
-    }
 }
 
-static void settle_source(mr_pipeline *pipeline, uint32_t lane)
+static void settle_source(mr_pipeline *pipeline, uint32_t source)
 {
-    struct mr_cursor cursor;
-    struct mr_fates fates;
-    mr_cursor_start(&cursor, &pipeline->writers[lane]->lane,
-                    mr_furthest_tally(pipeline, lane, &fates), 0);
-    cursor.fates = fates;
+    struct mr_cursor cursor = {.writer = pipeline->path.writers[source]};
+    cursor.counts = mr_furthest_counts(&pipeline->path, source, &cursor.by_stage);
     walk_to_end(&cursor);
-    mr_tally_add_verdicts(&pipeline->final_tally, cursor.tally);
-    add_outcome(&pipeline->monitor->final_outcome, cursor.tally, &cursor.fates);
+    add_outcome(&pipeline->monitor->final_outcome, cursor.counts, &cursor.by_stage);
 }
 
-static void settle_sink(struct mr_endpoint *endpoint)
+static void settle_sink(const mr_pipeline *pipeline, struct mr_endpoint *endpoint)
 {
-    const mr_pipeline *pipeline = endpoint->pipeline;
-    const uint64_t *verdicts = pipeline->monitor->final_outcome.tally.verdicts;
+    const uint64_t *verdicts = pipeline->monitor->final_outcome.counts.verdicts;
     if (mr_takes_dead_letters(endpoint->reader)) {
         endpoint->owed = verdicts[MR_FAILED] + verdicts[MR_DROPPED];
         return;
     }
-    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
-        struct mr_cursor cursor;
-        mr_cursor_start(&cursor, &pipeline->writers[i]->lane, mr_reader_tally(endpoint->reader, i),
-                        endpoint->reader->branch);
+    for (uint32_t i = 0; i < pipeline->path.writer_count; i++) {
+        struct mr_cursor cursor = {.writer = pipeline->path.writers[i],
+                                   .counts = mr_reader_counts(endpoint->reader, i),
+                                   .branch = endpoint->reader->branch};
         walk_to_end(&cursor);
-        endpoint->owed += cursor.tally.verdicts[MR_OUTPUT];
+        endpoint->owed += cursor.counts.verdicts[MR_OUTPUT];
     }
 }
 
 void mr_counters_settle(mr_pipeline *pipeline)
 {
     /* The lock keeps large messages in place while a reader releases them under the walk. */
-    pthread_mutex_lock(&pipeline->pool.mutex);
-    for (uint32_t i = 0; i < pipeline->source_count; i++)
+    pthread_mutex_lock(&pipeline->path.pool.mutex);
+    for (uint32_t i = 0; i < pipeline->path.source_count; i++)
         settle_source(pipeline, i);
-    for (struct mr_endpoint *endpoint = pipeline->endpoints; endpoint; endpoint = endpoint->next)
+    for (struct mr_endpoint *endpoint = pipeline->endpoints.first; endpoint;
+         endpoint = endpoint->next)
         if (endpoint->kind->sink)
-            settle_sink(endpoint);
-    pthread_mutex_unlock(&pipeline->pool.mutex);
+            settle_sink(pipeline, endpoint);
+    pthread_mutex_unlock(&pipeline->path.pool.mutex);
 }
 
 uint64_t mr_failed_inputs(const mr_pipeline *pipeline, bool of_servers)
 {
-    bool has_ended = pipeline->phase == MR_ENDED;
+    bool has_ended = pipeline->run.phase == MR_ENDED;
     uint64_t requests = 0, others = 0;
-    for (uint32_t i = 0; i < pipeline->source_count; i++) {
-        const struct mr_endpoint *source = pipeline->writers[i]->source;
-        uint64_t failed = mr_furthest_tally(pipeline, i, NULL).verdicts[MR_FAILED];
+    for (uint32_t i = 0; i < pipeline->path.source_count; i++) {
+        const struct mr_endpoint *source = pipeline->path.writers[i]->source;
+        uint64_t failed = mr_furthest_counts(&pipeline->path, i, NULL).verdicts[MR_FAILED];
         *(source && source->kind->server ? &requests : &others) += failed;
     }
     if (has_ended)
-        others = pipeline->monitor->final_outcome.tally.verdicts[MR_FAILED] - requests;
+        others = pipeline->monitor->final_outcome.counts.verdicts[MR_FAILED] - requests;
     return of_servers ? requests : others;
 }
 
-uint64_t mr_unborrowed(const mr_writer *writer)
+static struct mr_outcome outcome_so_far(const mr_pipeline *pipeline, enum mr_run_phase phase)
 {
-    const mr_pipeline *pipeline = writer->pipeline;
-    uint64_t accepted = mr_lane_accepted(&writer->lane), least = accepted;
-    for (uint32_t i = 0; i < pipeline->reader_count; i++)
-        if (!mr_takes_dead_letters(pipeline->readers[i]))
-            least = mr_min(least, mr_reader_tally(pipeline->readers[i], writer->index).sequence);
-    return accepted - least;
+    if (phase == MR_ENDED)
+        return pipeline->monitor->final_outcome;
+    struct mr_outcome sum = {0};
+    for (uint32_t i = 0; phase != MR_CONFIGURING && i < pipeline->path.source_count; i++) {
+        struct mr_stage_counts by_stage;
+        struct mr_counts counts = mr_furthest_counts(&pipeline->path, i, &by_stage);
+        add_outcome(&sum, counts, &by_stage);
+    }
+    return sum;
+}
+
+static void add_verdicts(struct mr_counters *out, struct mr_counts counts)
+{
+    out->passed += counts.verdicts[MR_PASSED];
+    out->filtered += counts.verdicts[MR_FILTERED];
+    out->failed += counts.verdicts[MR_FAILED];
+    out->dropped += counts.verdicts[MR_DROPPED];
+}
+
+/* In these three, verdicts are read before what was accepted, so that they never outnumber it. */
+static void add_sources(const mr_pipeline *pipeline, enum mr_run_phase phase,
+                        struct mr_counters *out)
+{
+    add_verdicts(out, outcome_so_far(pipeline, phase).counts);
+    for (uint32_t i = 0; i < pipeline->path.source_count; i++) {
+        out->accepted += mr_writer_accepted(pipeline->path.writers[i]);
+        out->refused += pipeline->path.writers[i]->refused;
+    }
+    out->excused += mr_failed_inputs(pipeline, true);
+}
+
+static void add_mailboxes(const mr_pipeline *pipeline, enum mr_run_phase phase,
+                          struct mr_counters *out)
+{
+    if (phase == MR_ENDED) {
+        add_verdicts(out, pipeline->final_requests);
+        out->accepted += pipeline->final_requests.sequence;
+    }
+    for (uint32_t i = 0; i < pipeline->path.mailbox_count; i++) {
+        const mr_client *client = pipeline->path.mailboxes[i];
+        out->refused += mr_load_relaxed(&client->post->refused);
+        if (phase == MR_ENDED)
+            continue;
+        add_verdicts(out, mr_mailbox_counts(client));
+        out->accepted += mr_mailbox_progress(client).accepted;
+    }
+}
+
+static void add_sessions(const mr_pipeline *pipeline, enum mr_run_phase phase,
+                         struct mr_counters *out)
+{
+    uint32_t attached;
+    struct mr_counts counts = mr_sessions_counts(&pipeline->sessions, &attached);
+    add_verdicts(out, counts);
+    out->accepted += counts.sequence;
+    out->excused += counts.verdicts[MR_FAILED] + counts.verdicts[MR_DROPPED];
+    out->attached = attached;
+    if (phase == MR_ENDED)
+        out->dropped += counts.sequence - mr_verdict_count(&counts);
 }
 
 int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
 {
-    if (mr_is_inherited(pipeline))
-        return mr_require_own(pipeline);
-    enum mr_run_phase phase = pipeline->phase;
-    struct mr_counters counters = {.sink_count = pipeline->reader_count};
-    struct mr_tally sum = phase == MR_ENDED ? pipeline->final_tally : (struct mr_tally){0};
-    for (uint32_t i = 0; phase != MR_CONFIGURING && i < pipeline->source_count; i++) {
-        if (phase != MR_ENDED)
-            mr_tally_add_verdicts(&sum, mr_furthest_tally(pipeline, i, NULL));
-        counters.accepted += mr_lane_accepted(&pipeline->writers[i]->lane);
-        counters.refused += pipeline->writers[i]->refused;
+    if (mr_is_inherited(&pipeline->run))
+        return mr_require_own(&pipeline->run);
+    enum mr_run_phase phase = pipeline->run.phase;
+    struct mr_counters counters = {
+        .sink_count = pipeline->path.reader_count,
+        .launches = pipeline->residency.launches,
+        .pinned_bytes = pipeline->arena.mapped_bytes + pipeline->path.pool.wanted_bytes +
+                        pipeline->sessions.pinned_bytes,
+    };
+    if (phase != MR_CONFIGURING) {
+        add_sources(pipeline, phase, &counters);
+        add_mailboxes(pipeline, phase, &counters);
+        add_sessions(pipeline, phase, &counters);
+        counters.resident = mr_any_hop_is_resident(&pipeline->residency);
     }
-    for (uint32_t i = 0; phase != MR_CONFIGURING && i < pipeline->client_count; i++) {
-        const mr_client *client = pipeline->clients[i];
-        if (phase != MR_ENDED) {
-            mr_client_add_verdicts(client, &sum);
-            counters.accepted += mr_client_accepted(client);
-        }
-        counters.refused += mr_load_relaxed(&client->post->refused);
-    }
-    uint32_t attached = 0;
-    if (phase != MR_CONFIGURING && pipeline->sessions.capacity) {
-        struct mr_tally sessions = mr_sessions_tally(pipeline, &attached);
-        mr_tally_add_verdicts(&sum, sessions);
-        counters.accepted += sessions.sequence;
-        counters.excused = sessions.verdicts[MR_FAILED] + sessions.verdicts[MR_DROPPED];
-        sum.verdicts[MR_DROPPED] +=
-            phase == MR_ENDED ? sessions.sequence - mr_verdict_count(&sessions) : 0;
-    }
-    counters.attached = attached;
-    counters.excused += phase == MR_CONFIGURING ? 0 : mr_failed_inputs(pipeline, true);
-    counters.accepted += phase == MR_ENDED ? pipeline->final_requests : 0;
-    counters.passed = sum.verdicts[MR_PASSED];
-    counters.filtered = sum.verdicts[MR_FILTERED];
-    counters.dropped = sum.verdicts[MR_DROPPED];
-    counters.failed = sum.verdicts[MR_FAILED];
-    counters.launches = pipeline->relay.number;
-    counters.pinned_bytes =
-        pipeline->arena.mapped_bytes + pipeline->pool.bytes + pipeline->sessions.pinned_bytes;
-    counters.resident = phase != MR_CONFIGURING && mr_relay_is_resident(pipeline);
     return mr_fill_sized(out, &counters, sizeof counters);
+}
+
+int mr_pipeline_latency(const mr_pipeline *pipeline, struct mr_latency *out)
+{
+    if (mr_is_inherited(&pipeline->run))
+        return mr_require_own(&pipeline->run);
+    struct mr_latency latency = {0};
+    bool has_started = pipeline->run.phase != MR_CONFIGURING;
+    for (uint32_t i = 0; has_started && i < pipeline->path.source_count; i++) {
+        const struct mr_probes *probes = &pipeline->path.writers[i]->probes;
+        latency.sum_ns += probes->sum_ns;
+        for (unsigned bucket = 0; bucket < MR_LATENCY_BUCKETS; bucket++)
+            latency.buckets[bucket] += probes->buckets[bucket];
+    }
+    return mr_fill_sized(out, &latency, sizeof latency);
 }
 
 int mr_source_counters(const mr_pipeline *pipeline, unsigned index, struct mr_source_counters *out)
 {
-    if (mr_is_inherited(pipeline))
-        return mr_require_own(pipeline);
-    uint32_t count = pipeline->launcher ? pipeline->source_count : pipeline->writer_count;
+    if (mr_is_inherited(&pipeline->run))
+        return mr_require_own(&pipeline->run);
+    uint32_t count =
+        pipeline->run.has_begun ? pipeline->path.source_count : pipeline->path.writer_count;
     if (index >= count)
         return mr_fail(MR_EINVAL, "there is no source %u; the pipeline has %u", index, count);
-    const mr_writer *writer = pipeline->writers[index];
+    mr_writer *writer = pipeline->path.writers[index];
     const struct mr_endpoint *source = writer->source;
     struct mr_source_counters counters = {
-        .name = "writer", .accepted = mr_lane_accepted(&writer->lane), .refused = writer->refused};
+        .name = "writer", .accepted = mr_writer_accepted(writer), .refused = writer->refused};
     if (source) {
         uint64_t missed = source->missed;
         uint64_t reported = source->reader ? 0 : source->losses.count;
@@ -173,23 +197,23 @@ int mr_source_counters(const mr_pipeline *pipeline, unsigned index, struct mr_so
         counters.is_finite = source->is_replayable;
         counters.has_ended = source->is_done;
     }
-    struct mr_occupancy level = mr_lane_level(writer);
-    counters.in_stages = level.accepted - level.delivered;
-    counters.in_sinks = level.delivered - level.released;
-    counters.fill = level.fill;
+    struct mr_occupancy occupancy = mr_writer_occupancy(writer);
+    counters.in_stages = occupancy.accepted - occupancy.delivered;
+    counters.in_sinks = occupancy.delivered - occupancy.released;
+    counters.fill = occupancy.fill;
     return mr_fill_sized(out, &counters, sizeof counters);
 }
 
 int mr_sink_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sink_counters *out)
 {
-    if (mr_is_inherited(pipeline))
-        return mr_require_own(pipeline);
-    if (index >= pipeline->reader_count)
+    if (mr_is_inherited(&pipeline->run))
+        return mr_require_own(&pipeline->run);
+    if (index >= pipeline->path.reader_count)
         return mr_fail(MR_EINVAL, "there is no sink %u; the pipeline has %u", index,
-                       pipeline->reader_count);
-    const mr_reader *reader = pipeline->readers[index];
+                       pipeline->path.reader_count);
+    const mr_reader *reader = pipeline->path.readers[index];
     struct mr_endpoint *sink = reader->sink;
-    bool has_ended = pipeline->phase == MR_ENDED;
+    bool has_ended = pipeline->run.phase == MR_ENDED;
     struct mr_sink_counters counters = {.name = "reader",
                                         .backlog = mr_reader_backlog(reader),
                                         .takes_dead_letters = mr_takes_dead_letters(reader)};
@@ -206,62 +230,51 @@ int mr_sink_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sink
         counters.losses = sink->losses.times;
         counters.peers = sink->peers;
     }
-    for (uint32_t i = 0; !sink && reader->what & MR_READ_OUTPUTS && i < pipeline->writer_count; i++)
-        counters.sent += mr_reader_tally(reader, i).verdicts[MR_OUTPUT];
-    for (uint32_t i = 0; !sink && counters.takes_dead_letters && i < pipeline->source_count; i++) {
-        struct mr_tally tally = mr_reader_tally(reader, i);
-        counters.sent += tally.verdicts[MR_FAILED] + tally.verdicts[MR_DROPPED];
+    for (uint32_t i = 0; !sink && reader->what & MR_READ_OUTPUTS && i < pipeline->path.writer_count;
+         i++)
+        counters.sent += mr_reader_counts(reader, i).verdicts[MR_OUTPUT];
+    for (uint32_t i = 0; !sink && counters.takes_dead_letters && i < pipeline->path.source_count;
+         i++) {
+        struct mr_counts counts = mr_reader_counts(reader, i);
+        counters.sent += counts.verdicts[MR_FAILED] + counts.verdicts[MR_DROPPED];
     }
     return mr_fill_sized(out, &counters, sizeof counters);
-}
-
-static struct mr_outcome outcome_so_far(const mr_pipeline *pipeline, enum mr_run_phase phase)
-{
-    if (phase == MR_ENDED)
-        return pipeline->monitor->final_outcome;
-    struct mr_outcome sum = {0};
-    for (uint32_t i = 0; phase != MR_CONFIGURING && i < pipeline->source_count; i++) {
-        struct mr_fates fates;
-        struct mr_tally tally = mr_furthest_tally(pipeline, i, &fates);
-        add_outcome(&sum, tally, &fates);
-    }
-    return sum;
 }
 
 /* An input has passed a stage if it passed the stage's whole branch, or ended later on its way. */
 static void count_stage(const mr_pipeline *pipeline, uint32_t hop, struct mr_outcome outcome,
                         struct mr_stage_counters *out)
 {
-    const struct mr_fates *fates = &outcome.fates;
-    const uint64_t *verdicts = outcome.tally.verdicts;
-    uint32_t branch = pipeline->instances[hop - 1]->branch;
-    out->filtered = hop == 1 ? verdicts[MR_FILTERED] : fates->at[hop].filtered;
-    out->failed = hop == 1 ? verdicts[MR_FAILED] : fates->at[hop].failed;
+    const struct mr_stage_counts *by_stage = &outcome.by_stage;
+    const uint64_t *verdicts = outcome.counts.verdicts;
+    uint32_t branch = pipeline->stages.instances[hop - 1]->branch;
+    out->filtered = hop == 1 ? verdicts[MR_FILTERED] : by_stage->at[hop].filtered;
+    out->failed = hop == 1 ? verdicts[MR_FAILED] : by_stage->at[hop].failed;
     for (uint32_t other = 0; hop == 1 && other < MR_MAX_HOPS; other++) {
-        out->filtered -= fates->at[other].filtered;
-        out->failed -= fates->at[other].failed;
+        out->filtered -= by_stage->at[other].filtered;
+        out->failed -= by_stage->at[other].failed;
     }
-    out->passed = branch ? fates->at[branch].passed : verdicts[MR_PASSED];
-    for (uint32_t later = hop + 1; later <= pipeline->chain.count; later++)
-        if (!branch || pipeline->instances[later - 1]->branch == branch)
-            out->passed += fates->at[later].filtered + fates->at[later].failed;
+    out->passed = branch ? by_stage->at[branch].passed : verdicts[MR_PASSED];
+    for (uint32_t later = hop + 1; later <= pipeline->stages.chain.count; later++)
+        if (!branch || pipeline->stages.instances[later - 1]->branch == branch)
+            out->passed += by_stage->at[later].filtered + by_stage->at[later].failed;
 }
 
 int mr_stage_counters(const mr_pipeline *pipeline, unsigned index, struct mr_stage_counters *out)
 {
-    if (mr_is_inherited(pipeline))
-        return mr_require_own(pipeline);
-    if (index >= pipeline->chain.count)
+    if (mr_is_inherited(&pipeline->run))
+        return mr_require_own(&pipeline->run);
+    if (index >= pipeline->stages.chain.count)
         return mr_fail(MR_EINVAL, "there is no stage %u; the pipeline has %u", index,
-                       pipeline->chain.count);
-    enum mr_run_phase phase = pipeline->phase;
-    const struct mr_instance *instance = pipeline->instances[index];
+                       pipeline->stages.chain.count);
+    enum mr_run_phase phase = pipeline->run.phase;
+    const struct mr_instance *instance = pipeline->stages.instances[index];
     struct mr_stage_counters counters = {
         .name = instance->spec ? instance->spec : instance->name,
         .updates = instance->updates,
         .refused_updates = instance->refused_updates,
         .left_over = phase == MR_ENDED ? mr_instance_left_over(instance) : 0,
-        .resident = phase != MR_CONFIGURING && mr_hop_is_resident(pipeline, index + 1),
+        .resident = phase != MR_CONFIGURING && mr_hop_is_resident(&pipeline->residency, index + 1),
         .heartbeat_age_ns = pipeline->monitor->pulses[index + 1].age_ns,
     };
     count_stage(pipeline, index + 1, outcome_so_far(pipeline, phase), &counters);

@@ -1,12 +1,10 @@
 /* Describes every kind of endpoint and stage, from the tables that specs are checked against. */
+#include <runtime/endpoint/kinds.h>
+
 #include <runtime/base/print.h>
-#include <runtime/endpoint/endpoint.h>
-#include <runtime/stage/instance.h>
+#include <runtime/stage/stages.h>
 
 #include <stdio.h>
-
-extern const struct mr_kind *const mr_source_kinds[], *const mr_sink_kinds[],
-                                                          *const mr_server_kinds[];
 
 static void describe_endpoints(FILE *out, const char *heading, const struct mr_kind *const *kinds)
 {

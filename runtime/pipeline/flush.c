@@ -1,43 +1,46 @@
-#include <runtime/queue/claim.h>
-#include <runtime/queue/mailbox.h>
-#include <runtime/stage/instance.h>
+#include "pipeline.h"
 
-#include <kernels/room.h>
+#include <runtime/queue/mailbox.h>
+#include <runtime/queue/writer.h>
+
+#include <kernels/bound.h>
 
 #include <inttypes.h>
 #include <poll.h>
 
 #define LEAST_RING_BYTES 16384U
 #define MOST_RING_BYTES                                                                            \
-    (4U << 20)                  /* larger rooms come from the pool, and are not pinned for good */
+    (4U << 20) /* larger output buffers come from the pool, and are not pinned for good */
 #define LEAST_MARKER_BYTES 256U /* a ring has an entry for each of these */
 
 static bool has_flush(const mr_pipeline *pipeline, uint32_t branch)
 {
-    for (uint32_t i = 0; i < pipeline->chain.count; i++)
-        if (pipeline->instances[i]->branch == branch &&
-            pipeline->instances[i]->stage->info->has_flush)
+    for (uint32_t i = 0; i < pipeline->stages.chain.count; i++)
+        if (pipeline->stages.instances[i]->branch == branch &&
+            pipeline->stages.instances[i]->stage->info->has_flush)
             return true;
     return false;
 }
 
 int mr_flush_prepare(mr_pipeline *pipeline)
 {
-    uint64_t markers = 0, room = mr_room_bytes(&pipeline->chain, 0, 0);
-    pipeline->source_count = pipeline->writer_count;
-    for (uint32_t branch = 0; branch <= pipeline->branch_count; branch++)
-        markers += has_flush(pipeline, branch) ? pipeline->source_count : 0;
+    uint64_t markers = 0, output_bytes = mr_output_bytes(&pipeline->stages.chain, 0, 0);
+    pipeline->path.source_count = pipeline->path.writer_count;
+    for (uint32_t branch = 0; branch <= pipeline->stages.branch_count; branch++)
+        markers += has_flush(pipeline, branch) ? pipeline->path.source_count : 0;
     if (!markers)
         return 0;
-    uint64_t limit = mr_min(pipeline->settings.memory_bytes - 1, MR_MAX_ROOM_BYTES - 1) + 1;
-    if (room > mr_max(limit, MOST_RING_BYTES / 4))
+    uint64_t limit = mr_min(pipeline->run.settings.memory_bytes - 1, MR_MAX_OUTPUT_BYTES - 1) + 1;
+    if (output_bytes > mr_max(limit, MOST_RING_BYTES / 4))
         return mr_fail(MR_EINVAL,
                        "the stages' bounds let a flush make %" PRIu64
                        " bytes, which is over the limit of %" PRIu64 "%s",
-                       room, limit, limit < MR_MAX_ROOM_BYTES ? "; raise the memory option" : "");
-    if (pipeline->source_count == MR_MAX_QUEUES)
+                       output_bytes, limit,
+                       limit < MR_MAX_OUTPUT_BYTES ? "; raise the memory option" : "");
+    if (pipeline->path.source_count == MR_MAX_QUEUES)
         return mr_fail(MR_EINVAL, "a stage that flushes allows %d sources", MR_MAX_QUEUES - 1);
-    uint64_t each = room > MOST_RING_BYTES / 4 ? 0 : room, ring_bytes = LEAST_RING_BYTES;
+    uint64_t each = output_bytes > MOST_RING_BYTES / 4 ? 0 : output_bytes,
+             ring_bytes = LEAST_RING_BYTES;
     while (ring_bytes < mr_min(mr_max(each, LEAST_MARKER_BYTES) * (markers + 3), MOST_RING_BYTES))
         ring_bytes *= 2;
     struct mr_flusher *flusher = &pipeline->flusher;
@@ -45,7 +48,7 @@ int mr_flush_prepare(mr_pipeline *pipeline)
     rc = rc < 0 ? rc : mr_writer_open(pipeline, &flusher->writer);
     if (rc == 0) {
         flusher->writer->is_for_source = true;
-        flusher->writer->lane.shared.ring_bytes = (uint32_t)ring_bytes;
+        flusher->writer->ring_bytes = (uint32_t)ring_bytes;
     }
     return rc;
 }
@@ -54,15 +57,9 @@ int mr_flush_prepare(mr_pipeline *pipeline)
 static int mark(mr_pipeline *pipeline, uint32_t branch, uint32_t hop)
 {
     int rc = 0;
-    for (uint32_t source = 0; rc >= 0 && source < pipeline->source_count; source++)
+    for (uint32_t source = 0; rc >= 0 && source < pipeline->path.source_count; source++)
         rc = mr_writer_mark(pipeline->flusher.writer, mr_marker_make(source, branch, hop));
     return rc;
-}
-
-static bool is_flushing(const mr_pipeline *pipeline)
-{
-    const struct mr_host_lane *lane = &pipeline->flusher.writer->lane;
-    return mr_lane_delivered(lane) < mr_lane_accepted(lane);
 }
 
 struct timer {
@@ -75,17 +72,18 @@ struct timer {
  * one whose latest flush is not finished. */
 static int serve_timer(mr_pipeline *pipeline, uint32_t index, struct timer *timer)
 {
-    const struct mr_instance *instance = pipeline->instances[index];
+    const struct mr_instance *instance = pipeline->stages.instances[index];
     uint64_t period_ns =
         instance->stage->info->has_flush ? instance->first_setup.flush_period_ns : 0;
     uint64_t now = mr_clock_ns(), delivered = 0;
     if (now < timer->due_ns)
         return 0;
     timer->due_ns = period_ns ? now + mr_min(period_ns, MR_NEVER / 2) : MR_NEVER;
-    for (uint32_t i = 0; period_ns && i < mr_lane_count(pipeline); i++)
-        delivered += i == pipeline->source_count ? 0 : mr_lane_progress(pipeline, i).delivered;
-    const mr_writer *writer = pipeline->flusher.writer;
-    if (delivered == timer->delivered || mr_lane_delivered(&writer->lane) < timer->marked)
+    for (uint32_t i = 0; period_ns && i < mr_queue_count(&pipeline->path); i++)
+        delivered +=
+            i == pipeline->path.source_count ? 0 : mr_queue_progress(&pipeline->path, i).delivered;
+    mr_writer *writer = pipeline->flusher.writer;
+    if (delivered == timer->delivered || mr_writer_delivered(writer) < timer->marked)
         return 0;
     int rc = mark(pipeline, instance->branch, index + 1);
     *timer = (struct timer){timer->due_ns, delivered, writer->committed};
@@ -95,45 +93,47 @@ static int serve_timer(mr_pipeline *pipeline, uint32_t index, struct timer *time
 /* Clients go on until a stop, even after the sources have ended. */
 static bool has_open_clients(const mr_pipeline *pipeline)
 {
-    return (pipeline->client_count && pipeline->asked_phase < MR_DRAINING) ||
-           mr_has_open_door(pipeline);
+    return (pipeline->path.mailbox_count && pipeline->run.asked_phase < MR_DRAINING) ||
+           mr_sessions_are_open(&pipeline->sessions);
 }
 
 /* Returns when the last flush is due or the pipeline halts, or with a failure. */
 static int flush_periodically(mr_pipeline *pipeline)
 {
     struct timer timers[MR_MAX_STAGES] = {0};
-    while ((pipeline->open_sources > 1 || has_open_clients(pipeline)) &&
-           pipeline->phase < MR_HALTING) {
+    while ((pipeline->run.open_sources > 1 || has_open_clients(pipeline)) &&
+           pipeline->run.phase < MR_HALTING) {
         uint64_t next_ns = MR_NEVER;
-        for (uint32_t i = 0; i < pipeline->chain.count; i++) {
+        for (uint32_t i = 0; i < pipeline->stages.chain.count; i++) {
             int rc = serve_timer(pipeline, i, &timers[i]);
             if (rc < 0)
                 return rc;
             next_ns = mr_min(next_ns, timers[i].due_ns);
         }
-        mr_poll_until(pipeline->flusher.ender.fd, POLLIN, pipeline->halting.fd, next_ns);
+        mr_poll_until(pipeline->flusher.ender.fd, POLLIN, pipeline->run.halting.fd, next_ns);
     }
-    while (!pipeline->flusher.is_due && pipeline->phase < MR_HALTING)
-        mr_poll_until(pipeline->flusher.ender.fd, POLLIN, pipeline->halting.fd, MR_NEVER);
+    while (!pipeline->flusher.is_due && pipeline->run.phase < MR_HALTING)
+        mr_poll_until(pipeline->flusher.ender.fd, POLLIN, pipeline->run.halting.fd, MR_NEVER);
     return 0;
 }
 
 static void *flusher_main(void *argument)
 {
     mr_pipeline *pipeline = argument;
-    if (!mr_pipeline_pass_gate(pipeline))
+    if (!mr_run_pass_gate(&pipeline->run))
         return NULL;
     int rc = flush_periodically(pipeline);
     /* The last flush runs alone: a periodic one must not be left working beside it. */
-    for (uint32_t spins = 0; is_flushing(pipeline) && pipeline->phase < MR_HALTING; spins++)
+    for (uint32_t spins = 0;
+         mr_writer_has_work(pipeline->flusher.writer) && pipeline->run.phase < MR_HALTING; spins++)
         mr_pause(spins);
-    for (uint32_t branch = 0; rc >= 0 && branch <= pipeline->branch_count; branch++)
+    for (uint32_t branch = 0; rc >= 0 && branch <= pipeline->stages.branch_count; branch++)
         rc = has_flush(pipeline, branch) ? mark(pipeline, branch, 0) : 0;
     if (rc == MR_ECLOSED)
-        mr_note(&pipeline->settings, "the stop came before the flush, so what stages hold is lost");
+        mr_note(&pipeline->run.settings,
+                "the stop came before the flush, so what stages hold is lost");
     else if (rc < 0)
-        mr_pipeline_fail(pipeline, mr_fail_in(rc, "cannot flush"), MR_CLOSING);
+        mr_run_fail(&pipeline->run, mr_fail_in(rc, "cannot flush"), MR_CLOSING);
     mr_writer_close(pipeline->flusher.writer);
     return NULL;
 }
@@ -143,8 +143,8 @@ int mr_flush_start(mr_pipeline *pipeline)
     struct mr_flusher *flusher = &pipeline->flusher;
     if (!flusher->writer)
         return 0;
-    int rc = mr_thread_start(&flusher->thread, "mr-flusher", &pipeline->settings.cpus, flusher_main,
-                             pipeline);
+    int rc = mr_thread_start(&flusher->thread, "mr-flusher", &pipeline->run.settings.cpus,
+                             flusher_main, pipeline);
     flusher->has_thread = rc == 0;
     return rc;
 }
@@ -152,10 +152,10 @@ int mr_flush_start(mr_pipeline *pipeline)
 bool mr_flush_is_awaited(mr_pipeline *pipeline)
 {
     struct mr_flusher *flusher = &pipeline->flusher;
-    if (!flusher->writer || pipeline->open_sources != 1 || has_open_clients(pipeline))
+    if (!flusher->writer || pipeline->run.open_sources != 1 || has_open_clients(pipeline))
         return false;
-    struct mr_progress progress = mr_pipeline_progress(pipeline);
-    if (progress.delivered == progress.accepted && mr_clients_drain(pipeline) &&
+    struct mr_progress progress = mr_path_progress(&pipeline->path);
+    if (progress.delivered == progress.accepted && mr_mailboxes_drain(&pipeline->path) &&
         !atomic_exchange(&flusher->is_due, true))
         mr_waker_ring(&flusher->ender);
     return true;

@@ -1,77 +1,13 @@
 #include "loss.h"
-
 #include "counters.h"
-#include <runtime/endpoint/endpoint.h>
-#include <runtime/launch/process.h>
+#include "pipeline.h"
+
 #include <runtime/queue/reader.h>
-#include <runtime/queue/writer.h>
-#include <runtime/stage/instance.h>
 
 #include <inttypes.h>
 #include <stdio.h>
 
 #define DEGRADED_NS (10 * MR_SECOND) /* after a loss, so that a probe every 10 s sees it */
-
-/* ---- What endpoints report ---- */
-
-static struct mr_loss_cause *find_cause(struct mr_endpoint_losses *losses, const char *format)
-{
-    struct mr_loss_cause *cause = losses->causes, *last = cause + MR_LOSS_CAUSES - 1;
-    while (cause < last && cause->format && cause->format != format)
-        cause++;
-    return cause;
-}
-
-void mr_endpoint_lose(struct mr_endpoint *endpoint, uint64_t count, const char *format, ...)
-{
-    char text[MR_LOSS_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-
-    pthread_mutex_lock(&endpoint->pipeline->failure_mutex);
-    struct mr_loss_cause *cause = find_cause(&endpoint->losses, format);
-    if (!cause->format) {
-        cause->format = format;
-        memcpy(cause->text, text, sizeof text);
-    }
-    cause->count += count;
-    uint64_t times = ++cause->times;
-    endpoint->losses.count += count;
-    endpoint->losses.times++;
-    pthread_mutex_unlock(&endpoint->pipeline->failure_mutex);
-
-    if (times == 1)
-        mr_note_always(&endpoint->pipeline->settings, "%s: %s", endpoint->name, text);
-    else if (mr_is_worth_noting(times))
-        mr_endpoint_note(endpoint, "%s (%" PRIu64 " times so far)", text, times);
-}
-
-void mr_endpoint_set_problem(struct mr_endpoint *endpoint, const char *format, ...)
-{
-    struct mr_endpoint_losses *losses = &endpoint->losses;
-    char text[MR_LOSS_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-
-    pthread_mutex_lock(&endpoint->pipeline->failure_mutex);
-    memcpy(losses->problem, text, sizeof text);
-    bool is_new = !atomic_exchange(&losses->has_problem, true);
-    uint64_t problems = losses->problems += is_new;
-    pthread_mutex_unlock(&endpoint->pipeline->failure_mutex);
-
-    if (is_new && mr_is_worth_noting(problems))
-        mr_endpoint_note(endpoint, "%s", text);
-}
-
-void mr_endpoint_clear_problem(struct mr_endpoint *endpoint)
-{
-    if (endpoint->losses.has_problem)
-        endpoint->losses.has_problem = false;
-}
 
 /* ---- The list of losses ---- */
 
@@ -113,7 +49,7 @@ static uint64_t missed_by(const struct mr_endpoint *endpoint)
 /* Known only at the end. */
 static uint64_t unsent_by(const struct mr_endpoint *endpoint)
 {
-    if (endpoint->pipeline->phase != MR_ENDED)
+    if (endpoint->run->phase != MR_ENDED)
         return 0;
     return minus(endpoint->owed, endpoint->sent + endpoint->shed + endpoint->losses.count);
 }
@@ -122,30 +58,46 @@ static void add_reported(struct search *search, struct mr_endpoint *endpoint)
 {
     const struct mr_endpoint_losses *losses = &endpoint->losses;
     uint64_t refused = refused_by(endpoint);
-    pthread_mutex_lock(&search->pipeline->failure_mutex);
+    pthread_mutex_lock(&search->pipeline->run.failure_mutex);
     for (unsigned i = 0; i < MR_LOSS_CAUSES; i++)
         add(search, endpoint->name, losses->causes[i].count, losses->causes[i].times, "%s",
             losses->causes[i].text);
     add(search, endpoint->name, refused, refused, "refused %s",
         *losses->first_refusal ? losses->first_refusal : "messages that came after the stop");
     add(search, endpoint->name, 0, losses->has_problem, "%s", losses->problem);
-    pthread_mutex_unlock(&search->pipeline->failure_mutex);
+    pthread_mutex_unlock(&search->pipeline->run.failure_mutex);
 }
 
 /* The failed messages that reach nobody: no client, and no reader of verdicts or dead letters. */
 static uint64_t unheard_failures(const mr_pipeline *pipeline)
 {
-    for (uint32_t i = 0; i < pipeline->reader_count; i++) {
-        const mr_reader *reader = pipeline->readers[i];
+    for (uint32_t i = 0; i < pipeline->path.reader_count; i++) {
+        const mr_reader *reader = pipeline->path.readers[i];
         if (mr_takes_dead_letters(reader) || (!reader->sink && reader->what & MR_READ_VERDICTS))
             return 0;
     }
     return mr_failed_inputs(pipeline, false);
 }
 
+/* The bytes of unfinished samples that a stage was left with, once the stream has ended. A client's
+ * bad request does not fail its server. */
+static uint64_t stray_bytes(const mr_pipeline *pipeline, const struct mr_instance *instance)
+{
+    const _Atomic uint64_t *words = instance->left_over;
+    if (!words || pipeline->run.phase != MR_ENDED)
+        return 0;
+    uint64_t bytes = 0;
+    for (uint32_t source = 0; source < pipeline->path.source_count; source++) {
+        const struct mr_endpoint *endpoint = pipeline->path.writers[source]->source;
+        if (!endpoint || !endpoint->kind->server)
+            bytes += words[source] & 255;
+    }
+    return bytes;
+}
+
 static void search_all(struct search *search)
 {
-    for (struct mr_endpoint *endpoint = search->pipeline->endpoints; endpoint;
+    for (struct mr_endpoint *endpoint = search->pipeline->endpoints.first; endpoint;
          endpoint = endpoint->next) {
         uint64_t missed = missed_by(endpoint), unsent = unsent_by(endpoint);
         add_reported(search, endpoint);
@@ -153,9 +105,9 @@ static void search_all(struct search *search)
             "had no space for messages that could not wait");
         add(search, endpoint->name, unsent, unsent > 0, "ended before it had sent everything");
     }
-    for (uint32_t i = 0; i < search->pipeline->chain.count; i++) {
-        uint64_t bytes = mr_instance_stray_bytes(search->pipeline, i);
-        add(search, search->pipeline->instances[i]->name, 0, bytes > 0,
+    for (uint32_t i = 0; i < search->pipeline->stages.chain.count; i++) {
+        uint64_t bytes = stray_bytes(search->pipeline, search->pipeline->stages.instances[i]);
+        add(search, search->pipeline->stages.instances[i]->name, 0, bytes > 0,
             "the stream ended inside a sample, with %" PRIu64
             " bytes left over; is it cut short, or of another format?",
             bytes);
@@ -166,7 +118,7 @@ static void search_all(struct search *search)
 
 int mr_pipeline_loss(mr_pipeline *pipeline, unsigned index, struct mr_loss *out)
 {
-    int rc = mr_pipeline_require_started(pipeline, "asking for its losses");
+    int rc = mr_run_require_started(&pipeline->run, "asking for its losses");
     if (rc < 0)
         return rc;
     struct search search = {.pipeline = pipeline, .wanted = index};
@@ -204,7 +156,8 @@ void mr_losses_look(mr_pipeline *pipeline, uint64_t now)
 {
     struct mr_monitor *monitor = pipeline->monitor;
     see(monitor, &monitor->seen_failures, unheard_failures(pipeline), "the stages", now);
-    for (struct mr_endpoint *endpoint = pipeline->endpoints; endpoint; endpoint = endpoint->next)
+    for (struct mr_endpoint *endpoint = pipeline->endpoints.first; endpoint;
+         endpoint = endpoint->next)
         see(monitor, &endpoint->seen_losses,
             endpoint->losses.times + refused_by(endpoint) + missed_by(endpoint), endpoint->name,
             now);
@@ -212,15 +165,15 @@ void mr_losses_look(mr_pipeline *pipeline, uint64_t now)
 
 static bool find_problem(mr_pipeline *pipeline, struct mr_health *health)
 {
-    struct mr_endpoint *endpoint = pipeline->endpoints;
+    struct mr_endpoint *endpoint = pipeline->endpoints.first;
     while (endpoint && !endpoint->losses.has_problem)
         endpoint = endpoint->next;
     if (!endpoint)
         return false;
-    pthread_mutex_lock(&pipeline->failure_mutex);
+    pthread_mutex_lock(&pipeline->run.failure_mutex);
     snprintf(health->text, sizeof health->text, "%.200s: %.300s", endpoint->name,
              endpoint->losses.problem);
-    pthread_mutex_unlock(&pipeline->failure_mutex);
+    pthread_mutex_unlock(&pipeline->run.failure_mutex);
     return true;
 }
 

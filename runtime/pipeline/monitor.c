@@ -16,7 +16,7 @@ int mr_monitor_open(mr_pipeline *pipeline)
     }
     if (!monitor || !monitor->watch)
         return mr_fail(MR_ENOMEM, "no memory for a pipeline");
-    pipeline->settings.log.budget = &monitor->log_budget;
+    pipeline->run.settings.log.budget = &monitor->log_budget;
     mr_find_bottleneck(pipeline, monitor->watch, &monitor->health);
     return 0;
 }
@@ -43,22 +43,22 @@ void mr_blame(struct mr_health *health, enum mr_bottleneck bottleneck, uint32_t 
 
 static void take_pulses(mr_pipeline *pipeline, uint64_t elapsed_ns)
 {
-    for (uint32_t hop = 0; hop < pipeline->relay.hop_count; hop++) {
+    for (uint32_t hop = 0; hop < pipeline->residency.hop_count; hop++) {
         struct mr_pulse *pulse = &pipeline->monitor->pulses[hop];
-        uint64_t heartbeat = mr_hop_heartbeat(pipeline, hop);
+        uint64_t heartbeat = mr_hop_heartbeat(&pipeline->residency, hop);
         pulse->age_ns = heartbeat == pulse->heartbeat ? pulse->age_ns + elapsed_ns : 0;
         pulse->heartbeat = heartbeat;
     }
 }
 
-static void measure_lanes(const mr_pipeline *pipeline, struct mr_watch *watch)
+static void measure_queues(const mr_pipeline *pipeline, struct mr_watch *watch)
 {
     watch->is_quiet = true;
-    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
-        uint64_t released = watch->lanes[i].released;
-        watch->lanes_before[i] = watch->lanes[i];
-        watch->lanes[i] = mr_lane_level(pipeline->writers[i]);
-        watch->is_quiet &= watch->lanes[i].accepted == released;
+    for (uint32_t i = 0; i < pipeline->path.writer_count; i++) {
+        uint64_t released = watch->queues[i].released;
+        watch->queues_before[i] = watch->queues[i];
+        watch->queues[i] = mr_writer_occupancy(pipeline->path.writers[i]);
+        watch->is_quiet &= watch->queues[i].accepted == released;
     }
 }
 
@@ -71,44 +71,49 @@ uint64_t mr_monitor_look(mr_pipeline *pipeline, uint64_t now)
     /* A process that was stopped as a whole has not stalled. */
     watch->step_ns = mr_min(elapsed_ns, PARKED_LOOK_NS);
     take_pulses(pipeline, elapsed_ns);
-    measure_lanes(pipeline, watch);
+    measure_queues(pipeline, watch);
     mr_losses_look(pipeline, now);
 
+    watch->has_held = mr_in_flight_take(&pipeline->residency, watch->held);
+    watch->wants_held = false;
     struct mr_health health = monitor->health;
     if (!mr_find_stall(pipeline, watch, &health))
         mr_find_bottleneck(pipeline, watch, &health);
     pthread_mutex_lock(&monitor->mutex);
     monitor->health = health;
     pthread_mutex_unlock(&monitor->mutex);
+    if (watch->wants_held)
+        mr_in_flight_ask(&pipeline->residency);
 
     monitor->logging_ns = now;
     if (*watch->note)
-        mr_note_always(&pipeline->settings, "%s", watch->note);
+        mr_note_always(&pipeline->run.settings, "%s", watch->note);
     *watch->note = '\0';
     if (now - watch->caught_up_ns >= MR_SECOND) {
         watch->caught_up_ns = now;
-        mr_log_catch_up(&pipeline->settings);
+        mr_log_catch_up(&pipeline->run.settings);
     }
     monitor->logging_ns = 0;
-    return now + (watch->is_quiet && !mr_relay_is_resident(pipeline) ? PARKED_LOOK_NS : LOOK_NS);
+    return now + (watch->is_quiet && !mr_any_hop_is_resident(&pipeline->residency) ? PARKED_LOOK_NS
+                                                                                   : LOOK_NS);
 }
 
 static enum mr_state state_now(const mr_pipeline *pipeline, bool is_stalled)
 {
-    if (pipeline->phase == MR_ENDED)
+    if (pipeline->run.phase == MR_ENDED)
         return MR_STATE_ENDED;
-    if (mr_is_paused(pipeline))
+    if (mr_run_is_paused(&pipeline->run))
         return MR_STATE_PAUSED;
     if (is_stalled)
         return MR_STATE_STALLED;
-    if (pipeline->asked_phase >= MR_DRAINING)
+    if (pipeline->run.asked_phase >= MR_DRAINING)
         return MR_STATE_STOPPING;
-    return pipeline->is_parked ? MR_STATE_PARKED : MR_STATE_RUNNING;
+    return pipeline->residency.is_parked ? MR_STATE_PARKED : MR_STATE_RUNNING;
 }
 
 int mr_pipeline_health(mr_pipeline *pipeline, struct mr_health *out)
 {
-    int rc = mr_pipeline_require_started(pipeline, "asking for its health");
+    int rc = mr_run_require_started(&pipeline->run, "asking for its health");
     if (rc < 0)
         return rc;
     struct mr_monitor *monitor = pipeline->monitor;
@@ -127,7 +132,7 @@ int mr_pipeline_health(mr_pipeline *pipeline, struct mr_health *out)
     if (health.state == MR_STATE_PAUSED || health.state == MR_STATE_ENDED)
         mr_blame(&health, MR_AT_SOURCES, MR_ALL, "the pipeline %s",
                  health.state == MR_STATE_PAUSED ? "is paused" : "has ended");
-    if (mr_pipeline_failure(pipeline) < 0) {
+    if (mr_run_failure(&pipeline->run) < 0) {
         health.state = MR_STATE_FAILED;
         mr_blame(&health, health.bottleneck, health.index, "%s", mr_last_error());
     }

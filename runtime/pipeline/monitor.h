@@ -3,15 +3,14 @@
 #ifndef MILLRACE_RUNTIME_PIPELINE_MONITOR_H
 #define MILLRACE_RUNTIME_PIPELINE_MONITOR_H
 
-#include <runtime/queue/cursor.h>
-
-#define MR_STALL_NS (2 * MR_SECOND)
-#define MR_STALL_NOTE_GAP_NS (60 * MR_SECOND)
+#include <runtime/base/log.h>
+#include <runtime/base/thread.h>
+#include <runtime/queue/counts.h>
 
 /* The verdicts on all sources' messages. */
 struct mr_outcome {
-    struct mr_tally tally;
-    struct mr_fates fates;
+    struct mr_counts counts;
+    struct mr_stage_counts by_stage;
 };
 
 struct mr_pulse {

@@ -1,15 +1,63 @@
-/* Makes, stops and destroys a pipeline. start.c has what comes between. */
-#include <runtime/endpoint/endpoint.h>
-#include <runtime/launch/launcher.h>
-#include <runtime/launch/process.h>
-#include <runtime/queue/mailbox.h>
+/* Makes, stops and destroys a pipeline. setup.c and start.c have what comes between. */
+#include "pipeline.h"
+
+#include "loss.h"
+
+#include <runtime/launch/plan.h>
 #include <runtime/queue/reader.h>
-#include <runtime/queue/writer.h>
-#include <runtime/stage/instance.h>
 
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
+
+/* A drain closes the program's writers at once, and leaves those of sources to them. */
+static void on_ask(struct mr_run *run, enum mr_run_phase phase)
+{
+    mr_pipeline *pipeline = (mr_pipeline *)run;
+    for (uint32_t i = 0; i < pipeline->path.writer_count; i++)
+        if (phase >= MR_HALTING || !pipeline->path.writers[i]->is_for_source)
+            mr_writer_shut(pipeline->path.writers[i]);
+    if (phase >= MR_HALTING)
+        mr_residency_halt(&pipeline->residency);
+}
+
+static void wake_launcher(void *context)
+{
+    const struct mr_residency *residency = context;
+    mr_launcher_wake(residency->launcher);
+}
+
+static void connect_parts(mr_pipeline *pipeline)
+{
+    pipeline->run.on_ask = on_ask;
+    pipeline->stages.run = pipeline->residency.run = &pipeline->run;
+    pipeline->stages.devices = &pipeline->devices;
+    mr_path_open(&pipeline->path, &pipeline->run, &pipeline->stages, &pipeline->devices);
+    pipeline->path.wake_kernels = wake_launcher;
+    pipeline->path.wake_context = pipeline->sessions.residency = &pipeline->residency;
+    pipeline->residency.path = pipeline->endpoints.path = pipeline->sessions.path = &pipeline->path;
+    pipeline->endpoints.sessions = &pipeline->sessions;
+    pipeline->flusher.ender.fd = -1;
+    pthread_mutex_init(&pipeline->residency.plan_mutex, NULL);
+    pthread_mutex_init(&pipeline->sessions.mutex, NULL);
+}
+
+static int open_parts(mr_pipeline *pipeline, const struct mr_options *options)
+{
+    int rc = mr_run_open(&pipeline->run, options);
+    if (rc == 0)
+        rc = mr_monitor_open(pipeline);
+    if (rc < 0)
+        return rc;
+    if (pipeline->run.settings.attach)
+        rc = mr_shm_client_open(&pipeline->path, &pipeline->devices, &pipeline->shm_client);
+    else
+        rc = mr_devices_open(&pipeline->devices, &pipeline->run.settings);
+    if (rc < 0)
+        return rc;
+    pipeline->path.shares_cores = pipeline->devices.list->shares_cores;
+    pipeline->residency.context_count = pipeline->devices.count;
+    return mr_process_watch(pipeline->devices.list);
+}
 
 int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
 {
@@ -17,24 +65,8 @@ int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
     mr_pipeline *pipeline = mr_allocate_lines(sizeof *pipeline);
     if (!pipeline)
         return mr_fail(MR_ENOMEM, "no memory for a pipeline");
-    pthread_mutex_init(&pipeline->gate, NULL);
-    pthread_mutex_init(&pipeline->failure_mutex, NULL);
-    pthread_mutex_init(&pipeline->pool.mutex, NULL);
-    pthread_mutex_init(&pipeline->sessions.mutex, NULL);
-    pthread_mutex_init(&pipeline->roll_call.mutex, NULL);
-    pipeline->flusher.ender.fd = -1;
-    pipeline->stopping.fd = pipeline->halting.fd = pipeline->ended.fd = -1;
-    pipeline->forks = mr_forks;
-    int rc = mr_waker_open(&pipeline->control_waker);
-    rc = rc < 0 ? rc : mr_waker_open(&pipeline->stopping);
-    rc = rc < 0 ? rc : mr_waker_open(&pipeline->halting);
-    rc = rc < 0 ? rc : mr_waker_open(&pipeline->ended);
-    rc = rc < 0 ? rc : mr_settings_from(options, &pipeline->settings);
-    rc = rc < 0 ? rc : mr_monitor_open(pipeline);
-    if (rc == 0)
-        rc = pipeline->settings.attach ? mr_shm_client_open(pipeline, pipeline->settings.attach)
-                                       : mr_choice_open(pipeline);
-    rc = rc < 0 ? rc : mr_process_watch(pipeline);
+    connect_parts(pipeline);
+    int rc = open_parts(pipeline, options);
     if (rc < 0) {
         mr_pipeline_destroy(pipeline);
         return rc;
@@ -45,152 +77,108 @@ int mr_pipeline_create(mr_pipeline **out, const struct mr_options *options)
 
 const char *mr_pipeline_backend(const mr_pipeline *pipeline)
 {
-    return pipeline->device.ops->name;
+    return pipeline->devices.list->ops->name;
 }
 
 const char *mr_pipeline_backend_detail(const mr_pipeline *pipeline)
 {
-    return pipeline->device_detail;
+    return pipeline->devices.detail;
 }
 
 int mr_pipeline_device(const mr_pipeline *pipeline, unsigned nth)
 {
-    uint32_t count = pipeline->shm_client ? pipeline->has_device_reader : pipeline->device_count;
+    uint32_t count =
+        pipeline->shm_client ? pipeline->path.has_device_reader : pipeline->devices.count;
     if (nth >= count)
         return mr_fail(MR_EINVAL, "there is no device %u; the pipeline has %u", nth, count);
-    return (int)pipeline->devices[nth].index;
-}
-
-int mr_pipeline_require_unstarted(const mr_pipeline *pipeline, const char *what)
-{
-    int rc = mr_require_own(pipeline);
-    if (rc == 0 && pipeline->launcher)
-        return mr_fail(MR_ESTATE, "%s cannot follow the pipeline's start", what);
-    return rc;
-}
-
-int mr_pipeline_require_started(const mr_pipeline *pipeline, const char *doing)
-{
-    int rc = mr_require_own(pipeline);
-    if (rc == 0 && pipeline->phase == MR_CONFIGURING)
-        return mr_fail(MR_ESTATE, "start the pipeline before %s", doing);
-    return rc;
-}
-
-int mr_check_layout(const char *what, uint32_t version, uint32_t ours)
-{
-    if (version == ours)
-        return 0;
-    return mr_fail(MR_EINVAL,
-                   "the %s was compiled for layout %u, and Millrace " MR_VERSION
-                   " has layout %u; rebuild it",
-                   what, version, ours);
+    return (int)pipeline->devices.list[nth].index;
 }
 
 /* ---- Stopping ---- */
 
-void mr_pipeline_ask(mr_pipeline *pipeline, enum mr_run_phase phase)
-{
-    uint32_t asked = pipeline->asked_phase;
-    while (asked < phase && !atomic_compare_exchange_weak(&pipeline->asked_phase, &asked, phase))
-        continue;
-    for (uint32_t i = 0; i < pipeline->writer_count; i++)
-        if (phase >= MR_HALTING || !pipeline->writers[i]->is_for_source)
-            mr_writer_shut(pipeline->writers[i]);
-    if (phase >= MR_HALTING)
-        mr_relay_halt(pipeline);
-    mr_waker_wake(&pipeline->control_waker);
-}
-
 void mr_pipeline_stop(mr_pipeline *pipeline, enum mr_stop how)
 {
-    if (!mr_is_inherited(pipeline))
-        mr_pipeline_ask(pipeline, how == MR_ABORT ? MR_HALTING : MR_DRAINING);
-}
-
-void mr_pipeline_fail(mr_pipeline *pipeline, int code, enum mr_run_phase phase)
-{
-    pthread_mutex_lock(&pipeline->failure_mutex);
-    if (!pipeline->failure) {
-        pipeline->failure = code;
-        snprintf(pipeline->failure_text, sizeof pipeline->failure_text, "%s", mr_last_error());
-    }
-    pthread_mutex_unlock(&pipeline->failure_mutex);
-    if (phase > MR_STREAMING)
-        mr_pipeline_ask(pipeline, phase);
-}
-
-int mr_pipeline_failure(mr_pipeline *pipeline)
-{
-    pthread_mutex_lock(&pipeline->failure_mutex);
-    int rc = pipeline->failure ? mr_fail(pipeline->failure, "%s", pipeline->failure_text) : 0;
-    pthread_mutex_unlock(&pipeline->failure_mutex);
-    return rc;
+    if (!mr_is_inherited(&pipeline->run))
+        mr_run_ask(&pipeline->run, how == MR_ABORT ? MR_HALTING : MR_DRAINING);
 }
 
 int mr_pipeline_wait(mr_pipeline *pipeline, int timeout_ms)
 {
-    int rc = mr_pipeline_require_started(pipeline, "waiting for it");
+    struct mr_run *run = &pipeline->run;
+    int rc = mr_run_require_started(run, "waiting for it");
     if (rc < 0)
         return rc;
     uint64_t deadline_ns = mr_deadline_ns(timeout_ms);
-    while (pipeline->phase != MR_ENDED) {
+    while (run->phase != MR_ENDED) {
         if (mr_clock_ns() >= deadline_ns)
             return mr_fail_quickly(MR_EAGAIN, "the pipeline is still running");
-        mr_poll_until(pipeline->ended.fd, POLLIN, -1, deadline_ns);
+        mr_poll_until(run->ended.fd, POLLIN, -1, deadline_ns);
     }
-    rc = mr_pipeline_failure(pipeline);
+    rc = mr_run_failure(run);
     return rc < 0 ? rc : mr_losses_result(pipeline);
 }
 
-/* Returns false if a kernel will not leave: then all that it can reach has to stay. */
+/* ---- Destroying ---- */
+
+/* Needs the kernels quiesced. */
+static void free_device_side(mr_pipeline *pipeline)
+{
+    mr_plans_unload(&pipeline->residency);
+    mr_stages_free(&pipeline->stages);
+    mr_pool_free(&pipeline->path, true);
+    mr_sessions_free(&pipeline->sessions);
+    mr_arena_release(&pipeline->arena);
+}
+
+static void free_host_side(mr_pipeline *pipeline)
+{
+    mr_shm_client_close(pipeline->shm_client);
+    mr_stages_free(&pipeline->stages);
+    mr_path_close(&pipeline->path);
+    mr_monitor_close(pipeline);
+    mr_waker_close(&pipeline->flusher.ender);
+    pthread_mutex_destroy(&pipeline->residency.plan_mutex);
+    pthread_mutex_destroy(&pipeline->sessions.mutex);
+    mr_run_close(&pipeline->run);
+    free(pipeline);
+}
+
+static void free_late(struct mr_residency *residency)
+{
+    mr_pipeline *pipeline = (mr_pipeline *)residency->run;
+    free_device_side(pipeline);
+    free_host_side(pipeline);
+}
+
+/* To free waits for every kernel on the device. If one will not leave, be it of this pipeline or of
+ * another, the launcher frees the pipeline later. Returns whether that has been left to it. */
 static bool leave_device(mr_pipeline *pipeline)
 {
-    for (uint32_t i = 0; i < pipeline->reader_count; i++)
-        mr_loans_close(pipeline->readers[i]);
-    if (mr_launcher_quiesce(pipeline) < 0)
-        return false;
-    mr_launcher_detach(pipeline);
-    mr_seats_unload(pipeline);
-    mr_stages_free(pipeline);
-    mr_pool_trim(pipeline, true);
-    mr_sessions_free(pipeline);
-    mr_arena_release(&pipeline->arena);
-    mr_launcher_resume(pipeline);
-    mr_launcher_leave(pipeline);
-    return true;
+    struct mr_residency *residency = &pipeline->residency;
+    for (uint32_t i = 0; i < pipeline->path.reader_count; i++)
+        mr_loans_close(pipeline->path.readers[i]);
+    if (mr_launcher_quiesce(residency) < 0) {
+        mr_note_always(&pipeline->run.settings,
+                       "%s, so this pipeline's memory is freed once it has", mr_last_error());
+        pipeline->run.settings.log.write = NULL;
+        mr_launcher_defer(residency, free_late);
+        return true;
+    }
+    mr_launcher_detach(residency);
+    free_device_side(pipeline);
+    mr_launcher_resume(residency->launcher);
+    mr_launcher_leave(residency->launcher);
+    return false;
 }
 
 void mr_pipeline_destroy(mr_pipeline *pipeline)
 {
-    if (!pipeline || mr_is_inherited(pipeline))
+    if (!pipeline || mr_is_inherited(&pipeline->run))
         return;
-    mr_pipeline_ask(pipeline, MR_HALTING);
-    if (pipeline->has_control)
+    mr_run_ask(&pipeline->run, MR_HALTING);
+    if (pipeline->run.has_started)
         pthread_join(pipeline->control, NULL);
-    mr_endpoints_free(pipeline);
-    if (pipeline->launcher && !leave_device(pipeline))
-        return;
-    mr_shm_client_close(pipeline);
-    mr_stages_free(pipeline);
-    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
-        free(pipeline->writers[i]->lane.dealer);
-        mr_writer_free(pipeline->writers[i]);
-    }
-    for (uint32_t i = 0; i < pipeline->reader_count; i++)
-        mr_reader_free(pipeline->readers[i]);
-    for (uint32_t i = 0; i < pipeline->client_count; i++)
-        free(pipeline->clients[i]);
-    mr_monitor_close(pipeline);
-    mr_waker_close(&pipeline->control_waker);
-    mr_waker_close(&pipeline->stopping);
-    mr_waker_close(&pipeline->halting);
-    mr_waker_close(&pipeline->ended);
-    mr_waker_close(&pipeline->flusher.ender);
-    pthread_mutex_destroy(&pipeline->gate);
-    pthread_mutex_destroy(&pipeline->failure_mutex);
-    pthread_mutex_destroy(&pipeline->pool.mutex);
-    pthread_mutex_destroy(&pipeline->sessions.mutex);
-    pthread_mutex_destroy(&pipeline->roll_call.mutex);
-    free(pipeline);
+    mr_endpoints_free(&pipeline->endpoints);
+    if (!pipeline->residency.launcher || !leave_device(pipeline))
+        free_host_side(pipeline);
 }

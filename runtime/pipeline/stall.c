@@ -1,8 +1,5 @@
 /* Finds where messages have stopped moving, and why. */
 #include "watch.h"
-#include <runtime/endpoint/endpoint.h>
-#include <runtime/queue/reader.h>
-#include <runtime/stage/instance.h>
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -33,11 +30,11 @@ static struct worst worse(struct worst worst, struct mr_standstill standstill, u
 static struct worst follow_stages(const mr_pipeline *pipeline, struct mr_watch *watch)
 {
     struct worst worst = {0};
-    bool may_run = !mr_is_paused(pipeline);
-    for (uint32_t i = 0; i < mr_lane_count(pipeline); i++) {
-        struct mr_progress lane = mr_lane_progress(pipeline, i);
-        follow(watch, &watch->in_stages[i], may_run && lane.delivered < lane.accepted,
-               lane.delivered);
+    bool may_run = !mr_run_is_paused(&pipeline->run);
+    for (uint32_t i = 0; i < mr_queue_count(&pipeline->path); i++) {
+        struct mr_progress queue = mr_queue_progress(&pipeline->path, i);
+        follow(watch, &watch->in_stages[i], may_run && queue.delivered < queue.accepted,
+               queue.delivered);
         worst = worse(worst, watch->in_stages[i], i);
     }
     return worst;
@@ -49,10 +46,10 @@ static bool is_in_the_way(const mr_reader *reader, const struct mr_watch *watch)
     if (reader->sink)
         return (reader->sink->is_stalled && reader->sink->full == MR_FULL_BLOCK) ||
                mr_reader_backlog(reader);
-    for (uint32_t i = 0; i < reader->pipeline->writer_count; i++) {
-        const struct mr_occupancy *lane = &watch->lanes[i];
-        if (lane->fill >= MR_TIGHT_FILL && lane->released < lane->delivered &&
-            reader->posts[i].released == lane->released)
+    for (uint32_t i = 0; i < reader->path->writer_count; i++) {
+        const struct mr_occupancy *queue = &watch->queues[i];
+        if (queue->fill >= MR_TIGHT_FILL && queue->released < queue->delivered &&
+            reader->posts[i].released == queue->released)
             return true;
     }
     return false;
@@ -61,10 +58,10 @@ static bool is_in_the_way(const mr_reader *reader, const struct mr_watch *watch)
 static struct worst follow_sinks(const mr_pipeline *pipeline, struct mr_watch *watch)
 {
     struct worst worst = {0};
-    for (uint32_t i = 0; i < pipeline->reader_count; i++) {
-        const mr_reader *reader = pipeline->readers[i];
+    for (uint32_t i = 0; i < pipeline->path.reader_count; i++) {
+        const mr_reader *reader = pipeline->path.readers[i];
         const struct mr_endpoint *endpoint = reader->sink;
-        bool has_work = !mr_is_paused(pipeline) && !(endpoint && endpoint->is_done);
+        bool has_work = !mr_run_is_paused(&pipeline->run) && !(endpoint && endpoint->is_done);
         /* A sink that drops what it cannot send goes on releasing, and holds nothing up. */
         uint64_t position = mr_reader_released(reader) + (endpoint ? endpoint->recoveries : 0);
         follow(watch, &watch->in_sinks[i], has_work && is_in_the_way(reader, watch), position);
@@ -75,7 +72,7 @@ static struct worst follow_sinks(const mr_pipeline *pipeline, struct mr_watch *w
 
 static void blame_sink(const mr_pipeline *pipeline, uint32_t index, struct mr_health *health)
 {
-    const struct mr_endpoint *endpoint = pipeline->readers[index]->sink;
+    const struct mr_endpoint *endpoint = pipeline->path.readers[index]->sink;
     if (!endpoint)
         mr_blame(health, MR_AT_SINK, index, "reader %u is full: the program is not releasing it",
                  index);
@@ -90,59 +87,65 @@ static void blame_device(const mr_pipeline *pipeline, struct mr_health *health)
 {
     mr_blame(health, MR_AT_DEVICE, MR_ALL, "the %s is not scheduling the kernels, which %s",
              strcmp(mr_pipeline_backend(pipeline), "cpu") == 0 ? "host" : "GPU",
-             mr_relay_is_resident(pipeline) ? "have started but give no heartbeat"
-                                            : "are waiting to start");
+             mr_any_hop_is_resident(&pipeline->residency) ? "have started but give no heartbeat"
+                                                          : "are waiting to start");
 }
 
 /* Of the stages that work on the stalled queue, the one with its oldest message; or else any. */
-static uint32_t find_holder(const mr_pipeline *pipeline, const struct mr_held *held, uint32_t lane)
+static uint32_t find_holder(const mr_pipeline *pipeline, const struct mr_held *held, uint32_t queue)
 {
     uint32_t holder = 0;
-    for (uint32_t hop = 1; hop <= pipeline->chain.count; hop++)
-        if (held[hop].count && (!holder || held[holder].lane != lane ||
-                                (held[hop].lane == lane && held[hop].first < held[holder].first)))
+    for (uint32_t hop = 1; hop <= pipeline->stages.chain.count; hop++)
+        if (held[hop].count && (!holder || held[holder].queue != queue ||
+                                (held[hop].queue == queue && held[hop].first < held[holder].first)))
             holder = hop;
     return holder;
 }
 
-/* A job has many messages, and no verdict comes until its end. So while verdicts are overdue, the
- * roster tells whether a stage has gone on to another message. */
+/* A batch has many messages, and no verdict comes until its end. So while verdicts are overdue, the
+ * in-flight table tells whether a stage has gone on to another message. */
 static bool has_stage_moved(mr_pipeline *pipeline, struct mr_watch *watch, struct worst stages)
 {
-    struct mr_held held[MR_MAX_HOPS] = {0};
+    const struct mr_held *held = watch->held;
     uint64_t position = watch->in_stages[stages.index].position;
-    if (stages.still_ns < MR_STALL_NS / 2 || watch->looked_ns - watch->called_ns < MR_STALL_NS / 4)
+    if (stages.still_ns < MR_STALL_NS / 2)
         return false;
-    watch->called_ns = watch->looked_ns;
-    uint32_t hop = mr_roster_call(pipeline, held) ? find_holder(pipeline, held, stages.index) : 0;
+    if (watch->looked_ns - watch->asked_ns >= MR_STALL_NS / 8) {
+        watch->asked_ns = watch->looked_ns;
+        watch->wants_held = true;
+    }
+    if (!watch->has_held)
+        return false;
+    uint32_t hop = find_holder(pipeline, held, stages.index);
     struct mr_holder before = watch->holder, now = {hop, held[hop], stages.index, position};
-    bool is_same_wait = before.hop && before.lane == now.lane && before.position == position;
+    bool is_same_wait = before.hop && before.queue == now.queue && before.position == position;
     if (hop || !is_same_wait) /* between two launches, nobody holds anything */
         watch->holder = now;
     return hop && is_same_wait &&
-           (hop != before.hop || now.held.lane != before.held.lane ||
+           (hop != before.hop || now.held.queue != before.held.queue ||
             now.held.first > before.held.first);
 }
 
-static void blame_stages(const mr_pipeline *pipeline, const struct mr_watch *watch, uint32_t lane,
+static void blame_stages(const mr_pipeline *pipeline, const struct mr_watch *watch, uint32_t queue,
                          struct mr_health *health)
 {
-    uint64_t oldest = watch->in_stages[lane].position;
+    uint64_t oldest = watch->in_stages[queue].position;
     const struct mr_holder *holder = &watch->holder;
-    uint32_t hop = holder->lane == lane && holder->position == oldest ? holder->hop : 0;
+    uint32_t hop = holder->queue == queue && holder->position == oldest ? holder->hop : 0;
     char messages[128];
-    mr_held_describe(pipeline, hop ? holder->held : (struct mr_held){lane, 1, oldest, oldest},
-                     messages, sizeof messages);
+    mr_held_describe(&pipeline->path,
+                     hop ? holder->held : (struct mr_held){queue, 1, oldest, oldest}, messages,
+                     sizeof messages);
     if (hop)
         mr_blame(health, MR_AT_STAGE, hop - 1, "the stage %.*s holds %s", NAME_BYTES,
-                 pipeline->instances[hop - 1]->name, messages);
+                 pipeline->stages.instances[hop - 1]->name, messages);
     else if (pipeline->shm_client)
         mr_blame(health, MR_AT_STAGE, MR_ALL, "the server has not finished %s", messages);
     else if (pipeline->monitor->pulses[0].age_ns >= MR_STALL_NS / 2)
         blame_device(pipeline, health);
-    else if (pipeline->chain.count == 1)
+    else if (pipeline->stages.chain.count == 1)
         mr_blame(health, MR_AT_STAGE, 0, "the stage %.*s has not finished %s", NAME_BYTES,
-                 pipeline->instances[0]->name, messages);
+                 pipeline->stages.instances[0]->name, messages);
     else
         mr_blame(health, MR_AT_STAGE, MR_ALL, "the stages have not finished %s", messages);
 }
@@ -152,7 +155,7 @@ static void note_stall(const mr_pipeline *pipeline, struct mr_watch *watch,
                        const struct mr_health *health)
 {
     const struct mr_endpoint *endpoint =
-        health->bottleneck == MR_AT_SINK ? pipeline->readers[health->index]->sink : NULL;
+        health->bottleneck == MR_AT_SINK ? pipeline->path.readers[health->index]->sink : NULL;
     uint64_t *next_ns = &watch->next_note_ns[health->bottleneck];
     if (watch->looked_ns < *next_ns || (endpoint && endpoint->is_stalled))
         return;
@@ -181,7 +184,7 @@ bool mr_find_stall(mr_pipeline *pipeline, struct mr_watch *watch, struct mr_heal
         stages.still_ns = 0;
     }
     /* The producer runs no user's code, so only the device can keep it from beating. */
-    follow(watch, &watch->on_device, mr_hop_is_resident(pipeline, 0),
+    follow(watch, &watch->on_device, mr_hop_is_resident(&pipeline->residency, 0),
            pipeline->monitor->pulses[0].heartbeat);
     uint64_t device_ns = watch->on_device.still_ns;
     uint64_t still_ns = mr_max(mr_max(stages.still_ns, sinks.still_ns), device_ns);

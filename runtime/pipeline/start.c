@@ -1,76 +1,167 @@
 /* The start of a pipeline: its checks, its memory, its kernels, and last its threads. */
 #include "control.h"
-#include <runtime/endpoint/endpoint.h>
-#include <runtime/launch/launcher.h>
-#include <runtime/queue/mailbox.h>
-#include <runtime/queue/reader.h>
-#include <runtime/queue/writer.h>
-#include <runtime/stage/instance.h>
+#include "pipeline.h"
 
-#include <kernels/room.h>
+#include <runtime/launch/plan.h>
+#include <runtime/queue/reader.h>
+
+#include <kernels/bound.h>
 
 #define DEFAULT_POOL_BYTES (UINT64_C(512) << 20)
 #define ANSWER_NS (60 * MR_SECOND) /* the application's own kernels may hold the device a while */
 
-static uint64_t pool_limit(const mr_pipeline *pipeline)
+/* ---- Checks ---- */
+
+static bool has_clients_alone(const mr_pipeline *pipeline)
 {
-    const struct mr_settings *settings = &pipeline->settings;
-    uint64_t largest = settings->max_message_bytes + (uint64_t)MR_MAX_PARTS * 32;
-    uint64_t room = mr_max(mr_room_bytes(&pipeline->chain, (uint32_t)largest, 16),
-                           mr_room_bytes(&pipeline->chain, 0, 0));
-    return settings->memory_bytes
-               ? settings->memory_bytes
-               : mr_max(DEFAULT_POOL_BYTES, largest + mr_min(room, MR_MAX_ROOM_BYTES));
+    const struct mr_path *path = &pipeline->path;
+    return (path->mailbox_count || pipeline->sessions.capacity) && !path->writer_count &&
+           !path->reader_count;
 }
 
-static int allocate_control(mr_pipeline *pipeline, struct mr_seat *seat)
+static int check_ends(mr_pipeline *pipeline)
 {
-    struct mr_control *control;
-    int rc = mr_arena_add(&pipeline->arena, seat->device, MR_MAPPED, sizeof *control, &control);
+    const struct mr_path *path = &pipeline->path;
+    if (pipeline->sessions.capacity && path->reader_count && !path->writer_count)
+        return mr_fail(
+            MR_ESTATE,
+            "the sinks would get nothing: results go to the shm clients, so give them the sinks");
+    if (!has_clients_alone(pipeline) && (!path->writer_count || !path->reader_count))
+        return mr_fail(MR_ESTATE, "the pipeline has no %s",
+                       path->writer_count ? "sink or reader" : "source or writer");
+    return 0;
+}
+
+/* Fails if the results of some branch would reach no sink. */
+static int check_branches(const mr_pipeline *pipeline)
+{
+    uint32_t heard = 0;
+    for (uint32_t i = 0; i < pipeline->path.reader_count; i++)
+        if (!mr_takes_dead_letters(pipeline->path.readers[i]))
+            heard |= pipeline->path.readers[i]->branch ? 1U << pipeline->path.readers[i]->branch
+                                                       : UINT32_MAX;
+    for (uint32_t i = 0; i < pipeline->stages.chain.count; i++)
+        if (pipeline->stages.instances[i]->branch &&
+            !(heard >> pipeline->stages.instances[i]->branch & 1))
+            return mr_fail(MR_EINVAL,
+                           "the branch %s has no sink; give it one, or put one before the branches",
+                           pipeline->stages.instances[i]->name);
+    return 0;
+}
+static int settle_stages(mr_pipeline *pipeline)
+{
+    const struct mr_path *path = &pipeline->path;
+    struct mr_stream sources = {0};
+    int rc = pipeline->stages.chain.count ? 0 : mr_stage_add(pipeline, "pass");
+    if (rc == 0 && !has_clients_alone(pipeline))
+        rc = check_branches(pipeline);
+    if (rc < 0)
+        return rc;
+    for (uint32_t i = 0; i < path->writer_count; i++)
+        mr_stream_add_source(&sources, mr_writer_format(path->writers[i]), i == 0);
+    rc = mr_stages_settle(&pipeline->stages, sources);
+    for (struct mr_endpoint *each = pipeline->endpoints.first; each; each = each->next)
+        if (each->kind->sink)
+            each->format = mr_format_for(each->reader);
+    return rc;
+}
+
+static int number_queues(mr_pipeline *pipeline)
+{
+    const struct mr_path *path = &pipeline->path;
+    int rc = mr_plans_check_split(path);
     if (rc == 0)
-        seat->control = memset(control, 0, sizeof *control);
+        rc = mr_flush_prepare(pipeline);
+    if (rc < 0)
+        return rc;
+    if (mr_first_session(path) > MR_MAX_QUEUES)
+        return mr_fail(MR_EINVAL, "%u sources and %u clients are over the limit of %d together",
+                       path->writer_count, path->mailbox_count, MR_MAX_QUEUES);
+    return mr_sessions_prepare(&pipeline->sessions);
+}
+
+/* ---- Memory ---- */
+
+static uint64_t pool_limit(const mr_pipeline *pipeline)
+{
+    const struct mr_settings *settings = &pipeline->run.settings;
+    const struct mr_chain *chain = &pipeline->stages.chain;
+    if (settings->memory_bytes)
+        return settings->memory_bytes;
+    uint64_t largest = settings->max_message_bytes + (uint64_t)MR_MAX_PARTS * 32;
+    uint64_t output_bytes =
+        mr_max(mr_output_bytes(chain, (uint32_t)largest, 16), mr_output_bytes(chain, 0, 0));
+    return mr_max(DEFAULT_POOL_BYTES, largest + mr_min(output_bytes, MR_MAX_OUTPUT_BYTES));
+}
+
+static uint32_t queue_flags(const mr_writer *writer)
+{
+    uint32_t flags = mr_path_output_flags(writer->path);
+    if (mr_writer_format(writer)->has_packets)
+        flags |= MR_HAS_PACKETS;
+    if (writer->source && writer->source->is_live_capture)
+        flags |= MR_IS_LIVE_CAPTURE;
+    if (writer->index == writer->path->source_count)
+        flags |= MR_HAS_FLUSHES;
+    return flags;
+}
+
+static int make_queues(mr_pipeline *pipeline, mr_writer *writer)
+{
+    int rc = mr_writer_add_queues(writer, pipeline->devices.count);
+    for (uint32_t i = 0; rc == 0 && i < writer->queue_count; i++) {
+        struct mr_queue_view *view = &writer->queues[i].view;
+        view->flags = (uint8_t)queue_flags(writer);
+        rc = mr_queue_allocate_host(view, mr_writer_shape(writer), &pipeline->arena,
+                                    pipeline->devices.list);
+    }
+    if (rc == 0)
+        mr_writer_prepare(writer);
     return rc;
 }
 
 static int allocate(mr_pipeline *pipeline)
 {
-    int rc = 0;
-    for (uint32_t i = 0; rc == 0 && i < pipeline->device_count; i++)
-        rc = allocate_control(pipeline, &pipeline->seats[i]);
-    if (rc == 0)
-        rc = mr_stages_prepare(pipeline);
+    struct mr_path *path = &pipeline->path;
+    int rc = mr_launcher_join(&pipeline->residency);
     if (rc < 0)
         return rc;
-    pipeline->relay.hop_count = pipeline->chain.count + 1;
-    pipeline->pool.limit_bytes = pool_limit(pipeline);
-    for (uint32_t i = 0; rc == 0 && i < pipeline->writer_count; i++)
-        rc = mr_lane_allocate(&pipeline->writers[i]->lane, pipeline);
+    pipeline->run.has_begun = true;
+    if (pipeline->shm_client)
+        return mr_shm_client_start(pipeline->shm_client, queue_flags(path->writers[0]));
+    path->pool.limit_bytes = pool_limit(pipeline);
+    for (uint32_t i = 0; rc == 0 && i < path->writer_count; i++)
+        rc = make_queues(pipeline, path->writers[i]);
     return rc;
 }
 
+/* ---- Kernels ---- */
+
 static int load(mr_pipeline *pipeline)
 {
-    int rc = mr_launcher_quiesce(pipeline);
+    struct mr_residency *residency = &pipeline->residency;
+    int rc = mr_launcher_quiesce(residency);
     if (rc < 0)
         return rc;
-    rc = mr_clients_prepare(pipeline);
-    rc = rc < 0 || pipeline->shm_client ? rc : mr_seats_prepare(pipeline);
+    mr_readers_prepare(&pipeline->path);
+    if (!pipeline->shm_client)
+        rc = mr_plans_make(residency, &pipeline->arena);
     if (rc == 0)
-        mr_launcher_attach(pipeline);
-    mr_launcher_resume(pipeline);
+        mr_launcher_attach(residency);
+    mr_launcher_resume(residency->launcher);
     return rc;
 }
 
 static int await_kernels(mr_pipeline *pipeline)
 {
     uint64_t deadline_ns = mr_clock_ns() + ANSWER_NS;
-    for (uint32_t hop = 0, spins = 0; hop < pipeline->relay.hop_count; spins++) {
-        if (pipeline->asked_phase >= MR_HALTING)
-            return mr_pipeline_failure(pipeline);
+    for (uint32_t hop = 0, spins = 0; hop < pipeline->residency.hop_count; spins++) {
+        if (pipeline->run.asked_phase >= MR_HALTING)
+            return mr_run_failure(&pipeline->run);
         if (mr_clock_ns() > deadline_ns)
             return mr_fail(MR_EDEVICE, "the kernels found no room on %s within a minute",
-                           pipeline->device.name);
-        if (mr_hop_has_answered(pipeline, hop))
+                           pipeline->devices.list->name);
+        if (mr_hop_has_answered(&pipeline->residency, hop))
             hop++;
         else
             mr_pause(spins);
@@ -78,66 +169,47 @@ static int await_kernels(mr_pipeline *pipeline)
     return 0;
 }
 
-bool mr_pipeline_pass_gate(mr_pipeline *pipeline)
-{
-    pthread_mutex_lock(&pipeline->gate);
-    bool may_run = pipeline->has_control;
-    pthread_mutex_unlock(&pipeline->gate);
-    return may_run;
-}
+/* ---- Threads ---- */
 
-static void *control_main(void *pipeline)
+static void *control_main(void *argument)
 {
-    return mr_pipeline_pass_gate(pipeline) ? mr_control_main(pipeline) : NULL;
+    mr_pipeline *pipeline = argument;
+    return mr_run_pass_gate(&pipeline->run) ? mr_control_main(pipeline) : NULL;
 }
 
 /* Files are emptied last, so that a start that fails has touched none. */
 static int start_threads(mr_pipeline *pipeline)
 {
-    for (uint32_t i = 0; i < pipeline->reader_count; i++)
-        mr_reader_attach(pipeline->readers[i]);
-    pipeline->phase = MR_STREAMING;
-    pthread_mutex_lock(&pipeline->gate);
-    int rc = mr_endpoints_start(pipeline);
-    rc = rc < 0 ? rc : mr_flush_start(pipeline);
+    struct mr_run *run = &pipeline->run;
+    run->phase = MR_STREAMING;
+    pthread_mutex_lock(&run->gate);
+    int rc = mr_endpoints_start(&pipeline->endpoints);
     if (rc == 0)
-        rc = mr_thread_start(&pipeline->control, "mr-control", &pipeline->settings.cpus,
-                             control_main, pipeline);
-    bool has_threads = rc == 0;
-    rc = rc < 0 ? rc : mr_sinks_start(pipeline);
-    pipeline->has_control = rc == 0;
-    pthread_mutex_unlock(&pipeline->gate);
+        rc = mr_flush_start(pipeline);
+    if (rc == 0)
+        rc = mr_thread_start(&pipeline->control, "mr-control", &run->settings.cpus, control_main,
+                             pipeline);
+    bool has_control = rc == 0;
+    if (rc == 0)
+        rc = mr_sinks_start(&pipeline->endpoints);
+    run->has_started = rc == 0;
+    pthread_mutex_unlock(&run->gate);
     if (rc == 0)
         return 0;
-    mr_pipeline_fail(pipeline, rc, MR_HALTING);
-    if (has_threads)
+    mr_run_fail(run, rc, MR_HALTING);
+    if (has_control)
         pthread_join(pipeline->control, NULL);
     mr_control_main(pipeline);
-    return mr_pipeline_failure(pipeline);
+    return mr_run_failure(run);
 }
 
 int mr_pipeline_start(mr_pipeline *pipeline)
 {
-    int rc = mr_pipeline_require_unstarted(pipeline, "another start");
-    bool has_clients_alone = (pipeline->client_count || pipeline->sessions.capacity) &&
-                             !pipeline->writer_count && !pipeline->reader_count;
-    if (rc == 0 && pipeline->sessions.capacity && pipeline->reader_count && !pipeline->writer_count)
-        return mr_fail(
-            MR_ESTATE,
-            "the sinks would get nothing: results go to the shm clients, so give them the sinks");
-    if (rc == 0 && !has_clients_alone && (!pipeline->writer_count || !pipeline->reader_count))
-        return mr_fail(MR_ESTATE, "the pipeline has no %s",
-                       pipeline->writer_count ? "sink or reader" : "source or writer");
-    if (rc == 0 && pipeline->chain.count == 0)
-        rc = mr_stage_add(pipeline, "pass");
-    rc = rc < 0 || has_clients_alone ? rc : mr_branches_check(pipeline);
-    rc = rc < 0 ? rc : mr_formats_resolve(pipeline);
-    rc = rc < 0 ? rc : mr_seats_check(pipeline);
-    rc = rc < 0 ? rc : mr_flush_prepare(pipeline);
-    rc = rc < 0 ? rc : mr_sessions_prepare(pipeline);
-    rc = rc < 0 ? rc : mr_launcher_join(pipeline);
-    rc = rc < 0 ? rc : pipeline->shm_client ? mr_shm_client_start(pipeline) : allocate(pipeline);
-    rc = rc < 0 ? rc : load(pipeline);
-    rc = rc < 0 ? rc : await_kernels(pipeline);
-    return rc < 0 ? rc : start_threads(pipeline);
+    static int (*const steps[])(mr_pipeline *) = {
+        check_ends, settle_stages, number_queues, allocate, load, await_kernels, start_threads,
+    };
+    int rc = mr_run_require_unstarted(&pipeline->run, "another start");
+    for (size_t i = 0; rc == 0 && i < sizeof steps / sizeof *steps; i++)
+        rc = steps[i](pipeline);
+    return rc;
 }

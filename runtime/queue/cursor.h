@@ -1,145 +1,128 @@
-/* Walks the verdicts of one queue in order, and counts them. */
+/* Walks the completions of one source in order, and counts them. Workers finish in any order, so
+ * this alone restores it. */
 #ifndef MILLRACE_RUNTIME_QUEUE_CURSOR_H
 #define MILLRACE_RUNTIME_QUEUE_CURSOR_H
 
-#include "queue.h"
+#include "counts.h"
+#include "sentinel.h"
+#include "writer.h"
 
-#include <kernels/express.h>
-
-/* A place in a queue, and the counts of all before it. */
-struct mr_tally {
-    uint64_t sequence, lap;
-    uint64_t verdicts[MR_DROPPED + 1]; /* by mr_status; MR_OUTPUT counts output messages */
+struct mr_cursor {
+    const mr_writer *writer;
+    struct mr_counts counts;
+    uint32_t branch;    /* the only one whose outputs it sees, or 0 */
+    uint32_t next_part; /* of the current entry */
+    uint32_t eager_at;  /* of the latest entry that it has passed with one */
+    bool has_new_stage_counts;
+    struct mr_stage_counts by_stage;
 };
 
-/* Where in the chain a tally's inputs ended. The commonest fates cost nothing to count, since they
- * are what is left of the tally: hop 1 has no counts here, and nor has the trunk. */
-struct mr_fates {
-    struct {
-        uint64_t filtered, failed; /* by the hop of this number */
-        uint64_t passed;           /* in the branch of this number */
-    } at[MR_MAX_HOPS];
+/* Where a message's bytes are, on one side of the link. */
+struct mr_areas {
+    const void *allocation; /* that holds both */
+    uint8_t *input, *output;
 };
-
-static inline uint64_t mr_verdict_count(const struct mr_tally *tally)
-{
-    uint64_t count = 0;
-    for (unsigned i = MR_PASSED; i <= MR_DROPPED; i++)
-        count += tally->verdicts[i];
-    return count;
-}
-
-static inline void mr_tally_add_verdicts(struct mr_tally *sum, struct mr_tally tally)
-{
-    for (unsigned i = MR_PASSED; i <= MR_DROPPED; i++)
-        sum->verdicts[i] += tally.verdicts[i];
-}
 
 /* One input and what became of it. */
 struct mr_entry {
-    uint8_t *input, *room;
+    const struct mr_queue_view *view;
+    const struct mr_descriptor *descriptor;
+    struct mr_completion completion;
     struct mr_result result;
-    uint64_t tag, time_ns;
+    struct mr_areas host;
 };
 
-struct mr_cursor {
-    const struct mr_host_lane *lane;
-    struct mr_tally tally;
-    uint64_t end;       /* entries below this can be read */
-    uint64_t abandoned; /* those from this one on never got a verdict */
-    uint32_t branch;    /* the only one whose outputs it sees, or 0 */
-    uint32_t next_part; /* of the current entry */
-    bool has_express;   /* the current entry is `express` */
-    bool has_new_fates;
-    struct mr_entry express;
-    mr_word_t payload[MR_EXPRESS_BUFFER_WORDS] MR_ALIGNED(16);
-    struct mr_fates fates;
-};
-
-void mr_cursor_start(struct mr_cursor *cursor, const struct mr_host_lane *lane,
-                     struct mr_tally tally, uint32_t branch);
-
-/* Looks at the doorbell if need be, and returns whether there is a current entry. */
-bool mr_cursor_find(struct mr_cursor *cursor, bool is_sealed);
-
-/* Where the current entry's bytes are, on one side of the link. Not for an express message. */
-struct mr_place {
-    uint8_t *area; /* the allocation that holds the other two */
-    uint8_t *input, *room;
-};
-
-static inline struct mr_place mr_cursor_place(const struct mr_cursor *cursor, bool on_device)
+static inline struct mr_areas mr_areas_of(const struct mr_entry *entry, uint8_t *rings,
+                                          uint8_t *pool)
 {
-    const struct mr_lane *lane = &cursor->lane->shared;
-    struct mr_descriptor message = mr_descriptor_of(lane, cursor->tally.sequence);
-    if (message.large) {
-        const struct mr_large *large = &lane->larges[message.room_at];
-        uint8_t *block = on_device ? large->device : large->host;
-        return (struct mr_place){block, block, block + mr_padded(message.size)};
-    }
-    uint8_t *ring = on_device ? lane->device_bytes : lane->host_bytes;
-    uint32_t mask = lane->ring_bytes - 1;
-    return (struct mr_place){ring, ring + (message.at & mask),
-                             ring + lane->ring_bytes + (message.room_at & mask)};
+    const struct mr_descriptor *message = entry->descriptor;
+    uint32_t ring_bytes = entry->view->ring_bytes;
+    if (!message->is_pooled)
+        return (struct mr_areas){rings, rings + (message->at & (ring_bytes - 1)),
+                                 rings + ring_bytes + (message->output_at & (ring_bytes - 1))};
+    uint8_t *input = pool + (uint64_t)message->output_at * MR_POOL_PAGE_BYTES;
+    return (struct mr_areas){input, input, input + mr_padded(message->size)};
 }
 
-static inline struct mr_entry mr_cursor_whole_entry(const struct mr_cursor *cursor)
+/* The one part of a completion that is eager. */
+static inline uint8_t *mr_eager_part(const struct mr_queue_view *view,
+                                     struct mr_completion completion)
 {
-    if (cursor->has_express)
-        return cursor->express;
-    const struct mr_lane *lane = &cursor->lane->shared;
-    uint64_t sequence = cursor->tally.sequence;
-    struct mr_descriptor message = mr_descriptor_of(lane, sequence);
-    struct mr_place place = mr_cursor_place(cursor, false);
-    struct mr_entry entry = {
-        place.input, place.room, {.status = MR_DROPPED}, message.tag, message.time_ns};
-    if (sequence < cursor->abandoned)
-        entry.result = lane->results[sequence & lane->entry_mask];
-    return entry;
+    return view->eager_bytes + sizeof(struct mr_vector) * completion.eager_at +
+           (completion.at & ~MR_IN_OUTPUT);
 }
 
-static inline bool mr_cursor_follows(const struct mr_cursor *cursor, struct mr_result result)
+/* ThreadSanitizer cannot see the order that another process's kernels give. */
+static inline void mr_acquire_descriptors(const mr_writer *writer)
 {
-    return !cursor->branch || cursor->branch == result.branch;
+#ifdef __SANITIZE_THREAD__
+    mr_writer_accepted(writer);
+#endif
+    (void)writer;
 }
 
-static inline struct mr_entry mr_cursor_entry(const struct mr_cursor *cursor)
+/* Returns whether the cursor's entry is there. After the seal, one with no verdict is dropped.
+ * A cursor that `reads_bytes` waits for an eager output too, even another branch's, since the ring
+ * is cleared behind it. */
+static inline bool mr_cursor_read(const struct mr_cursor *cursor, bool is_sealed, bool reads_bytes,
+                                  struct mr_entry *entry)
 {
-    struct mr_entry entry = mr_cursor_whole_entry(cursor);
-    if (!mr_cursor_follows(cursor, entry.result))
-        entry.result.parts = 0;
-    return entry;
+    const mr_writer *writer = cursor->writer;
+    uint64_t sequence = cursor->counts.sequence;
+    if ((is_sealed || writer->placements) && sequence >= mr_writer_accepted(writer))
+        return false;
+    struct mr_place place = mr_writer_find(writer, sequence);
+    struct mr_vector words;
+    bool has_arrived =
+        mr_place_poll(place, &words) && (!is_sealed || sequence < writer->final_count);
+    entry->view = &place.queue->view;
+    entry->completion = mr_completion_of(words);
+    if (has_arrived && reads_bytes && entry->completion.is_eager && !entry->completion.is_fenced)
+        has_arrived =
+            mr_has_arrived(mr_eager_part(entry->view, entry->completion), entry->completion.size);
+    if (!has_arrived && !is_sealed)
+        return false;
+    if (!has_arrived)
+        entry->completion = (struct mr_completion){.status = MR_DROPPED};
+    mr_acquire_descriptors(writer);
+    entry->descriptor = mr_place_descriptor(place);
+    entry->result = mr_completion_result(entry->completion);
+    uint8_t *pool = entry->descriptor->is_pooled ? writer->path->pool.host : NULL;
+    entry->host = mr_areas_of(entry, entry->view->host_bytes, pool);
+    if (cursor->branch && cursor->branch != entry->result.branch)
+        entry->result.parts = 0;
+    return true;
 }
 
 static inline struct mr_span mr_entry_part(const struct mr_entry *entry, uint32_t index)
 {
-    return mr_result_part(entry->input, entry->room, entry->result, index);
+    return mr_result_part(entry->host.input, entry->host.output, entry->result, index);
 }
 
-static inline void mr_cursor_count_fate(struct mr_cursor *cursor, const struct mr_result *result)
+static inline void mr_cursor_count_by_stage(struct mr_cursor *cursor,
+                                            struct mr_completion completion)
 {
-    bool has_passed = result->status == MR_PASSED;
-    uint32_t at = has_passed ? result->branch : result->span.at % 32;
+    bool has_passed = completion.status == MR_PASSED;
+    uint32_t at = has_passed ? completion.branch : completion.at % 32;
     if (at == (has_passed ? 0 : 1) || at >= MR_MAX_HOPS)
         return;
-    cursor->fates.at[at].passed += has_passed;
-    cursor->fates.at[at].filtered += result->status == MR_FILTERED;
-    cursor->fates.at[at].failed += result->status == MR_FAILED;
-    cursor->has_new_fates = true;
+    cursor->by_stage.at[at].passed += has_passed;
+    cursor->by_stage.at[at].filtered += completion.status == MR_FILTERED;
+    cursor->by_stage.at[at].failed += completion.status == MR_FAILED;
+    cursor->has_new_stage_counts = true;
 }
 
 /* Counts the current entry, and moves past it. */
 static inline void mr_cursor_advance(struct mr_cursor *cursor, const struct mr_entry *entry)
 {
-    struct mr_tally *tally = &cursor->tally;
+    struct mr_counts *counts = &cursor->counts;
     for (uint32_t i = 0; i < entry->result.parts; i++)
-        tally->verdicts[MR_OUTPUT] += (mr_entry_part(entry, i).size & MR_LAST_PART) != 0;
-    tally->verdicts[entry->result.status]++;
-    tally->sequence++;
-    mr_cursor_count_fate(cursor, &entry->result);
-    if (cursor->has_express)
-        tally->lap = mr_express_next_lap((uint32_t)tally->lap);
-    cursor->has_express = false;
+        counts->verdicts[MR_OUTPUT] += (mr_entry_part(entry, i).size & MR_LAST_PART) != 0;
+    counts->verdicts[entry->result.status]++;
+    counts->sequence++;
+    mr_cursor_count_by_stage(cursor, entry->completion);
+    if (entry->completion.eager_at)
+        cursor->eager_at = entry->completion.eager_at;
     cursor->next_part = 0;
 }
 

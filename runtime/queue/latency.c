@@ -1,8 +1,5 @@
 #include "latency.h"
 
-#include "writer.h"
-#include <runtime/launch/process.h>
-
 void mr_probes_set(struct mr_probes *probes, uint64_t end)
 {
     uint64_t next = probes->set;
@@ -34,18 +31,4 @@ void mr_probes_take(struct mr_probes *probes, uint64_t end)
         if (atomic_compare_exchange_strong(&probes->taken, &next, next + 1))
             record(probes, mr_clock_ns() - set_ns);
     }
-}
-
-int mr_pipeline_latency(const mr_pipeline *pipeline, struct mr_latency *out)
-{
-    if (mr_is_inherited(pipeline))
-        return mr_require_own(pipeline);
-    struct mr_latency latency = {0};
-    for (uint32_t i = 0; pipeline->phase != MR_CONFIGURING && i < pipeline->source_count; i++) {
-        const struct mr_probes *probes = &pipeline->writers[i]->probes;
-        latency.sum_ns += probes->sum_ns;
-        for (unsigned bucket = 0; bucket < MR_LATENCY_BUCKETS; bucket++)
-            latency.buckets[bucket] += probes->buckets[bucket];
-    }
-    return mr_fill_sized(out, &latency, sizeof latency);
 }

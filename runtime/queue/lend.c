@@ -1,166 +1,304 @@
 #include "lend.h"
 
-#include "lend_plain.h"
-#include "letter.h"
-#include "writer.h"
-#include <runtime/stage/instance.h>
+#define PREFETCH_AFTER 8 /* entries in a row; before that, those ahead may not be written yet */
+#define PREFETCH_ENTRIES 48
 
-static bool is_flush(const mr_reader *reader, const struct mr_cursor *cursor)
+/* ---- The common case ---- */
+
+/* Lends outputs of one part from a source's only queue, and passes the inputs that made none, for
+ * as long as they come. Returns how many. As in the writer's loop, all stays in registers. */
+__attribute__((noinline)) static size_t lend_plain(mr_reader *reader, struct mr_cursor *cursor,
+                                                   struct mr_message *restrict out, size_t capacity)
 {
-    return cursor == &reader->cursors[reader->pipeline->source_count];
+    const mr_writer *writer = cursor->writer;
+    const struct mr_queue_view view = writer->queues->view;
+    struct mr_part *restrict part = reader->parts + reader->parts_lent;
+    const uint32_t branch = cursor->branch, source = writer->index;
+    const uint64_t first = cursor->counts.sequence;
+    uint64_t sequence = first, filtered = 0;
+    uint32_t eager_at = cursor->eager_at;
+    size_t count = 0;
+    for (; count < capacity; sequence++) {
+        const struct mr_vector *place = &view.completions[sequence & view.entry_mask];
+        const struct mr_descriptor *input = &view.descriptors[sequence & view.entry_mask];
+        /* [complete] */
+        struct mr_vector words = mr_poll_vector(place);
+        struct mr_completion completion = mr_completion_of(words);
+        if (!mr_completion_has_arrived(words, sequence, view.entry_mask) ||
+            completion.status > MR_FILTERED)
+            break;
+        bool is_streaming = sequence - first >= PREFETCH_AFTER;
+        if (is_streaming)
+            __builtin_prefetch(place + 2 * PREFETCH_ENTRIES);
+        if (completion.has_parts) {
+            const uint8_t *data = mr_eager_part(&view, completion);
+            if (completion.is_eager)
+                __builtin_prefetch(data);
+            if (is_streaming)
+                __builtin_prefetch(input + PREFETCH_ENTRIES);
+            mr_acquire_descriptors(writer);
+            if (completion.is_table || input->is_pooled || (branch && branch != completion.branch))
+                break;
+            if (!completion.is_eager) {
+                data = mr_span_data(view.host_bytes + (input->at & (view.ring_bytes - 1)),
+                                    view.host_bytes + view.ring_bytes +
+                                        (input->output_at & (view.ring_bytes - 1)),
+                                    (struct mr_span){completion.at, 0});
+                __builtin_prefetch(data);
+            } else if (!completion.is_fenced && !mr_has_arrived(data, completion.size)) {
+                break;
+            }
+            *part = (struct mr_part){data, completion.size};
+            out[count++] = (struct mr_message){.data = data,
+                                               .size = completion.size,
+                                               .parts = part++,
+                                               .tag = input->tag,
+                                               .time_ns = input->time_ns,
+                                               .sequence = sequence,
+                                               .part_count = 1,
+                                               .word = completion.word,
+                                               .source = (uint16_t)source};
+        }
+        filtered += completion.status == MR_FILTERED;
+        mr_cursor_count_by_stage(cursor, completion);
+        if (completion.eager_at)
+            eager_at = completion.eager_at;
+    }
+    cursor->counts.verdicts[MR_OUTPUT] += count;
+    cursor->counts.verdicts[MR_FILTERED] += filtered;
+    cursor->counts.verdicts[MR_PASSED] += sequence - first - filtered;
+    cursor->counts.sequence = sequence;
+    cursor->eager_at = eager_at;
+    reader->parts_lent += count;
+    return count;
+}
+
+/* ---- Any entry ---- */
+
+static bool is_flush(const struct mr_cursor *cursor)
+{
+    return cursor->writer->index == cursor->writer->path->source_count;
 }
 
 static struct mr_message heading(const mr_reader *reader, const struct mr_cursor *cursor,
                                  const struct mr_entry *entry, uint16_t status)
 {
-    bool is_end = is_flush(reader, cursor);
-    uint64_t source = is_end ? MR_MARKER_SOURCE(entry->tag) : (uint64_t)(cursor - reader->cursors);
-    return (struct mr_message){
-        .tag = is_end ? 0 : entry->tag,
-        .time_ns = entry->time_ns,
-        .sequence = is_end ? reader->cursors[source].tally.sequence : cursor->tally.sequence,
+    struct mr_message message = {
+        .tag = entry->descriptor->tag,
+        .time_ns = entry->descriptor->time_ns,
+        .sequence = cursor->counts.sequence,
         .word = entry->result.word,
-        .source = (uint16_t)source,
+        .source = (uint16_t)cursor->writer->index,
         .status = status,
     };
+    if (is_flush(cursor)) {
+        message.source = (uint16_t)MR_MARKER_SOURCE(message.tag);
+        message.sequence = reader->cursors[message.source].counts.sequence;
+        message.tag = 0;
+    }
+    return message;
 }
 
 static void report_failure(const mr_reader *reader, const struct mr_cursor *cursor,
                            const struct mr_entry *entry)
 {
     struct mr_message failed = heading(reader, cursor, entry, MR_FAILED);
-    mr_stages_explain(reader->pipeline, failed.source, failed.sequence, entry->result);
-    if (is_flush(reader, cursor))
-        mr_pipeline_fail(reader->pipeline,
-                         mr_fail(MR_EINVAL, "a stage failed to flush source %u", failed.source),
-                         MR_STREAMING);
+    mr_stages_explain(reader->path->stages, failed.source, failed.sequence, entry->result);
+    if (is_flush(cursor))
+        mr_run_fail(reader->path->run,
+                    mr_fail(MR_EINVAL, "a stage failed to flush source %u", failed.source),
+                    MR_STREAMING);
 }
 
-/* Lends the entry's next output, unless it ends a batch or its parts do not fit beside those on
+/* Where this reader finds the entry's outputs. */
+static struct mr_areas areas_for(const mr_reader *reader, const struct mr_entry *entry)
+{
+    if (reader->what & MR_READ_ON_DEVICE)
+        return mr_areas_of(entry, entry->view->device_bytes, reader->path->pool.on_devices[0]);
+    struct mr_areas areas = entry->host;
+    if (!entry->completion.is_eager)
+        return areas;
+    uint32_t at = entry->completion.at & ~MR_IN_OUTPUT;
+    uint8_t *part = mr_eager_part(entry->view, entry->completion);
+    if (reader->rows) /* only in the output ring do all outputs lie side by side */
+        memcpy(areas.output + at, part, entry->completion.size);
+    else
+        areas.output = part - at;
+    return areas;
+}
+
+static void lend_parts(mr_reader *reader, uint32_t count, struct mr_message *out)
+{
+    out->parts = reader->parts + reader->parts_lent;
+    out->part_count = count;
+    out->data = out->parts[count - 1].data;
+    out->size = out->parts[count - 1].size;
+    reader->parts_lent += count;
+}
+
+/* Lends the entry's next output, unless it ends the rows, or its parts do not fit beside those on
  * loan. */
-static inline bool lend_output(mr_reader *reader, struct mr_cursor *cursor,
-                               const struct mr_entry *entry, struct mr_message *out)
+static bool lend_output(mr_reader *reader, struct mr_cursor *cursor, const struct mr_entry *entry,
+                        struct mr_message *out)
 {
     struct mr_part *parts = reader->parts + reader->parts_lent;
-    struct mr_place place = {entry->input, entry->input, entry->room};
-    if (!cursor->has_express && (reader->batch || reader->what & MR_READ_ON_DEVICE))
-        place = mr_cursor_place(cursor, reader->what & MR_READ_ON_DEVICE);
+    struct mr_areas areas = areas_for(reader, entry);
     uint32_t count = 0;
     for (bool is_last = false; !is_last; count++) {
         if (reader->parts_lent + count == reader->parts_end)
             return false;
         struct mr_span span = mr_entry_part(entry, cursor->next_part + count);
-        parts[count].data = mr_span_data(place.input, place.room, span);
+        parts[count].data = mr_span_data(areas.input, areas.output, span);
         parts[count].size = mr_span_size(span);
         is_last = span.size & MR_LAST_PART;
     }
-    const void *area = is_flush(reader, cursor) ? place.room : place.area; /* one for each source */
-    if (reader->batch &&
-        !mr_batch_add(reader->batch, area, cursor->tally.sequence, parts[count - 1]))
+    /* Each source's flush makes rows of its own. */
+    const void *area = is_flush(cursor) ? areas.output : areas.allocation;
+    if (reader->rows && !mr_rows_add(reader->rows, area, cursor->counts.sequence, parts[count - 1]))
         return false;
     *out = heading(reader, cursor, entry, MR_OUTPUT);
-    out->parts = parts;
-    out->part_count = count;
-    out->data = parts[count - 1].data;
-    out->size = parts[count - 1].size;
+    lend_parts(reader, count, out);
     __builtin_prefetch(out->data);
-    reader->parts_lent += count;
     cursor->next_part += count;
     return true;
 }
 
-static size_t lend_from(mr_reader *reader, struct mr_cursor *cursor, struct mr_message *out,
-                        size_t capacity)
+/* No kernel writes to the host's copy of an input, and it stays in place until every reader has
+ * released it. So it can be lent as it was written, even after a fault of the device. */
+static bool lend_dead_letter(mr_reader *reader, const struct mr_cursor *cursor,
+                             const struct mr_entry *entry, struct mr_message *out)
 {
-    size_t count = 0;
-    while (cursor->tally.sequence < cursor->end) {
-        if (reader->what == MR_READ_OUTPUTS && !reader->batch && !cursor->has_express &&
-            !is_flush(reader, cursor))
-            count += mr_lend_plain(reader, cursor, out + count,
-                                   mr_min(capacity - count, MR_PART_CAPACITY - reader->parts_lent));
-        else if (mr_takes_dead_letters(reader) && !cursor->has_express)
-            mr_skip_the_living(cursor);
-        if (count == capacity || cursor->tally.sequence == cursor->end)
-            break;
-        struct mr_entry entry = mr_cursor_entry(cursor);
-        while (reader->what & MR_READ_OUTPUTS && cursor->next_part < entry.result.parts) {
-            if (count == capacity || !lend_output(reader, cursor, &entry, &out[count]))
-                return count;
-            count++;
-        }
-        if (reader->what & MR_READ_VERDICTS && !is_flush(reader, cursor) &&
-            mr_cursor_follows(cursor, entry.result)) {
-            if (count == capacity)
-                return count;
-            out[count++] = heading(reader, cursor, &entry, entry.result.status);
-        }
-        if (mr_takes_dead_letters(reader) && mr_is_dead(entry.result) &&
-            !is_flush(reader, cursor)) {
-            out[count] = heading(reader, cursor, &entry, entry.result.status);
-            if (!mr_lend_as_written(reader, cursor, &out[count]))
-                return count;
-            count++;
-        }
-        if (entry.result.status == MR_FAILED && reader == reader->pipeline->readers[0])
+    uint32_t count = entry->descriptor->parts;
+    if (count > reader->parts_end - reader->parts_lent)
+        return false;
+    const uint8_t *input = entry->host.input;
+    const struct mr_span only = {0, entry->descriptor->size};
+    const struct mr_span *spans = count > 1 ? (const struct mr_span *)input : &only;
+    for (uint32_t i = 0; i < count; i++)
+        reader->parts[reader->parts_lent + i] =
+            (struct mr_part){input + spans[i].at, mr_span_size(spans[i])};
+    *out = heading(reader, cursor, entry, entry->result.status);
+    lend_parts(reader, count, out);
+    return true;
+}
+
+/* Lends what the reader wants of an entry, up to `end`. Returns whether that was all. */
+static bool lend_entry(mr_reader *reader, struct mr_cursor *cursor, const struct mr_entry *entry,
+                       struct mr_message **out, const struct mr_message *end)
+{
+    uint16_t status = entry->result.status;
+    while (reader->what & MR_READ_OUTPUTS && cursor->next_part < entry->result.parts) {
+        if (*out == end || !lend_output(reader, cursor, entry, *out))
+            return false;
+        ++*out;
+    }
+    if (is_flush(cursor))
+        return true;
+    if (reader->what & MR_READ_VERDICTS &&
+        (!cursor->branch || cursor->branch == entry->result.branch)) {
+        if (*out == end)
+            return false;
+        *(*out)++ = heading(reader, cursor, entry, status);
+    }
+    if (mr_takes_dead_letters(reader) && (status == MR_FAILED || status == MR_DROPPED)) {
+        if (!lend_dead_letter(reader, cursor, entry, *out))
+            return false;
+        ++*out;
+    }
+    return true;
+}
+
+/* Returns how many, or MR_ESTATE if the parts on loan leave no room for any. */
+static int lend_from(mr_reader *reader, struct mr_cursor *cursor, bool is_sealed,
+                     struct mr_message *messages, size_t capacity)
+{
+    struct mr_message *out = messages, *end = messages + capacity;
+    bool may_be_plain = reader->what == MR_READ_OUTPUTS && !reader->rows && !is_sealed &&
+                        !cursor->writer->placements && !is_flush(cursor);
+    for (struct mr_entry entry;;) {
+        if (may_be_plain && !cursor->next_part)
+            out += lend_plain(reader, cursor, out,
+                              mr_min((size_t)(end - out), MR_PART_CAPACITY - reader->parts_lent));
+        if (out == end || !mr_cursor_read(cursor, is_sealed, mr_reads_host_bytes(reader), &entry))
+            return (int)(out - messages);
+        if (!lend_entry(reader, cursor, &entry, &out, end))
+            return out > messages ? (int)(out - messages) : MR_ESTATE;
+        if (entry.result.status == MR_FAILED && reader == reader->path->readers[0])
             report_failure(reader, cursor, &entry);
         mr_cursor_advance(cursor, &entry);
     }
-    return count;
 }
 
-/* Whether it has passed all that the first `queues` have accepted. */
-static bool has_passed(const mr_reader *reader, uint32_t lanes)
+/* ---- All sources ---- */
+
+/* Whether it has passed all that the first `count` writers have accepted. */
+static bool has_passed(const mr_reader *reader, uint32_t count)
 {
-    for (uint32_t i = 0; i < lanes; i++)
-        if (reader->cursors[i].tally.sequence < mr_lane_accepted(reader->cursors[i].lane))
+    for (uint32_t i = 0; i < count; i++)
+        if (reader->cursors[i].counts.sequence < mr_writer_accepted(reader->cursors[i].writer))
             return false;
     return true;
 }
 
 /* The last flush comes after all else. A periodic one cannot wait for a stream that goes on. */
-static bool must_wait_its_turn(const mr_reader *reader, uint32_t lane)
+static bool must_wait_its_turn(const mr_reader *reader, const struct mr_cursor *cursor)
 {
-    const mr_pipeline *pipeline = reader->pipeline;
-    return lane == pipeline->source_count && pipeline->open_sources <= 1 &&
-           !has_passed(reader, lane);
+    struct mr_entry entry;
+    if (!is_flush(cursor))
+        return false;
+    /* The flush is looked for first, or it could come between this look and the lending. */
+    bool is_sealed = atomic_load(&reader->path->run->phase) >= MR_SEALED;
+    return !mr_cursor_read(cursor, is_sealed, false, &entry) ||
+           (reader->path->run->open_sources <= 1 && !has_passed(reader, cursor->writer->index));
 }
 
 bool mr_reader_has_ended(const mr_reader *reader)
 {
-    return reader->pipeline->open_sources == 0 &&
-           has_passed(reader, reader->pipeline->writer_count);
+    return reader->path->run->open_sources == 0 && has_passed(reader, reader->path->writer_count);
+}
+
+static void post(mr_reader *reader, struct mr_cursor *cursor, bool is_sealed)
+{
+    uint32_t source = cursor->writer->index;
+    mr_post_write(&reader->posts[source], &cursor->counts,
+                  cursor->has_new_stage_counts ? &cursor->by_stage : NULL);
+    cursor->has_new_stage_counts = false;
+    if (!is_sealed && !mr_takes_dead_letters(reader))
+        mr_probes_reach(&reader->path->writers[source]->probes, cursor->counts.sequence);
 }
 
 int mr_lend(mr_reader *reader, struct mr_message *out, size_t capacity)
 {
-    mr_pipeline *pipeline = reader->pipeline;
-    bool is_sealed = atomic_load(&pipeline->phase) >= MR_SEALED, has_found = false;
+    const struct mr_path *path = reader->path;
+    bool is_sealed = atomic_load(&path->run->phase) >= MR_SEALED, has_moved = false;
     size_t count = 0;
-    for (uint32_t turn = 0; turn < pipeline->writer_count && count < capacity; turn++) {
-        uint32_t lane = reader->next_lane;
-        struct mr_cursor *cursor = &reader->cursors[lane];
-        reader->next_lane = lane + 1 == pipeline->writer_count ? 0 : lane + 1;
-        if (!mr_cursor_find(cursor, is_sealed) || must_wait_its_turn(reader, lane))
+    for (uint32_t turn = 0; turn < path->writer_count && count < capacity; turn++) {
+        struct mr_cursor *cursor = &reader->cursors[reader->next_source++];
+        if (reader->next_source == path->writer_count)
+            reader->next_source = 0;
+        if (must_wait_its_turn(reader, cursor))
             continue;
-        has_found = true;
-        count += lend_from(reader, cursor, out + count, capacity - count);
-        mr_post_write(&reader->posts[lane], cursor);
-        if (!is_sealed && !mr_takes_dead_letters(reader))
-            mr_probes_reach(&pipeline->writers[lane]->probes, cursor->tally.sequence);
-        if (count == 0 && cursor->tally.sequence < cursor->end)
+        uint64_t before = cursor->counts.sequence;
+        int rc = lend_from(reader, cursor, is_sealed, out + count, capacity - count);
+        if (cursor->counts.sequence != before) {
+            post(reader, cursor, is_sealed);
+            has_moved = true;
+        }
+        if (rc < 0 && count == 0)
             return mr_fail(MR_ESTATE, "%u parts are on loan; release them first", MR_PART_CAPACITY);
-        if (count && reader->batch)
+        count += rc < 0 ? 0 : (size_t)rc;
+        if (count && reader->rows)
             break;
     }
     reader->has_loans |= count > 0;
-    if (has_found && reader->what & MR_READ_ON_DEVICE)
+    if ((has_moved || count) && reader->what & MR_READ_ON_DEVICE)
         mr_loans_note(reader, count > 0);
-    else if (has_found && !reader->has_loans)
+    else if (has_moved && !reader->has_loans)
         mr_reader_release(reader);
     if (count)
         return (int)count;
     if (!mr_reader_has_ended(reader))
         return MR_EAGAIN;
-    int failure = mr_pipeline_failure(pipeline);
+    int failure = mr_run_failure(path->run);
     return failure ? failure : mr_fail_quickly(MR_ECLOSED, "the stream has ended");
 }

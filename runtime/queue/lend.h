@@ -1,10 +1,10 @@
-/* How a reader turns the entries of its queues into borrowed messages. */
+/* How a reader turns completions into borrowed messages. */
 #ifndef MILLRACE_RUNTIME_QUEUE_LEND_H
 #define MILLRACE_RUNTIME_QUEUE_LEND_H
 
 #include "reader.h"
 
-/* Lends what is there, from each queue in turn, and does not wait. Returns how many, or MR_EAGAIN,
+/* Lends what is there, from each source in turn, and does not wait. Returns how many, or MR_EAGAIN,
  * or how the stream has ended. */
 int mr_lend(mr_reader *reader, struct mr_message *out, size_t capacity);
 

@@ -1,5 +1,4 @@
 #include "reader.h"
-#include <runtime/launch/launcher.h>
 
 #include <stdlib.h>
 
@@ -57,8 +56,8 @@ void mr_loans_note(mr_reader *reader, bool has_lent)
         add_loan(loans);
     /* Messages that were passed over are freed with the loan before them. */
     uint64_t *ends = loans->oldest ? loans->newest->ends : unlent;
-    for (uint32_t i = 0; i < reader->pipeline->writer_count; i++)
-        ends[i] = reader->cursors[i].tally.sequence;
+    for (uint32_t i = 0; i < reader->path->writer_count; i++)
+        ends[i] = reader->cursors[i].counts.sequence;
     if (!loans->oldest)
         mr_reader_free_up_to(reader, ends);
     pthread_mutex_unlock(&loans->mutex);
@@ -79,7 +78,7 @@ static int return_loans(mr_reader *reader, unsigned count, void *const *stream)
     struct mr_loan *last = loans->first_held, **link = &loans->oldest;
     for (unsigned i = 1; i < count; i++)
         last = last->next;
-    const struct mr_device *device = &reader->pipeline->device;
+    const struct mr_device *device = reader->path->devices->list;
     int rc = stream ? device->ops->mark(device, *stream, &last->mark) : 0;
     if (rc < 0)
         return rc;
@@ -106,7 +105,7 @@ int mr_loans_return(mr_reader *reader, unsigned count, void *const *stream)
         rc = return_loans(reader, count, stream);
     pthread_mutex_unlock(&loans->mutex);
     if (mr_loans_collect(reader))
-        mr_launcher_wake(reader->pipeline->launcher);
+        mr_waker_wake(reader->path->launcher_waker);
     return rc;
 }
 
@@ -115,7 +114,7 @@ bool mr_loans_collect(mr_reader *reader)
     struct mr_loans *loans = &reader->loans;
     pthread_mutex_lock(&loans->mutex);
     for (struct mr_loan *loan; (loan = loans->oldest) != loans->first_held;) {
-        if (loan->is_marked && !reader->pipeline->device.ops->has_passed(loan->mark))
+        if (loan->is_marked && !reader->path->devices->list->ops->has_passed(loan->mark))
             break;
         mr_reader_free_up_to(reader, loan->ends);
         drop_loan(loans, &loans->oldest);
@@ -138,7 +137,7 @@ void mr_loans_close(mr_reader *reader)
     for (struct mr_loan *loan; (loan = loans->spare); free(loan)) {
         loans->spare = loan->next;
         if (loan->mark)
-            reader->pipeline->device.ops->unmark(loan->mark);
+            reader->path->devices->list->ops->unmark(loan->mark);
     }
     pthread_mutex_unlock(&loans->mutex);
 }

@@ -1,40 +1,43 @@
-/* Clients: queues that the application's own kernels write and read. They follow the writers'
- * queues, and no reader sees them. */
+/* Mailboxes: queues that the application's own kernels write and read. No reader sees them. */
 #ifndef MILLRACE_RUNTIME_QUEUE_MAILBOX_H
 #define MILLRACE_RUNTIME_QUEUE_MAILBOX_H
 
-#include <runtime/pipeline/pipeline.h>
+#include "counts.h"
+#include "path.h"
 
 #include <millrace/detail/mailbox.h>
 
 struct mr_client {
-    mr_pipeline *pipeline;
+    struct mr_path *path;
     uint32_t max_bytes;
     atomic_bool is_attached;
-    struct mr_lane lane;
+    struct mr_queue_view view;
     struct mr_mailbox_post *post;
     struct mr_mailbox *mailbox;
 };
 
-/* Makes their queues and mailboxes. Needs the kernels quiesced. */
-int mr_clients_prepare(mr_pipeline *pipeline);
+/* Adds one to the path, before the start. */
+int mr_mailbox_make(struct mr_path *path, size_t max_bytes, mr_client **out);
 
-bool mr_clients_are_attached(const mr_pipeline *pipeline);
+/* Makes its queue. Needs the kernels quiesced. */
+int mr_mailbox_prepare(mr_client *client, struct mr_arena *arena);
+
+/* Safe in a signal handler. */
+struct mr_progress mr_mailbox_progress(const mr_client *client);
+
+/* The verdicts that it has collected so far. */
+struct mr_counts mr_mailbox_counts(const mr_client *client);
+
+bool mr_mailboxes_are_attached(const struct mr_path *path);
 
 /* Whether some request awaits its answer. */
-bool mr_clients_are_owed(const mr_pipeline *pipeline);
+bool mr_mailboxes_are_owed(const struct mr_path *path);
 
 /* Refuses further requests. Returns whether all that got in have their answers. */
-bool mr_clients_drain(mr_pipeline *pipeline);
+bool mr_mailboxes_drain(struct mr_path *path);
 
-/* Once the kernels have left: ends the clients' waits, and adds to the final tally. */
-void mr_clients_seal(mr_pipeline *pipeline);
-
-/* Both are safe in a signal handler. */
-uint64_t mr_client_accepted(const mr_client *client);
-uint64_t mr_client_delivered(const mr_client *client);
-
-/* Adds the verdicts that it has collected so far. */
-void mr_client_add_verdicts(const mr_client *client, struct mr_tally *sum);
+/* Once the kernels have left: ends the clients' waits, and returns their final counts, whose
+ * sequence is the requests that were accepted. */
+struct mr_counts mr_mailboxes_seal(struct mr_path *path);
 
 #endif

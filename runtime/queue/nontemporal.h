@@ -1,7 +1,8 @@
-/* Pouring: storing past the cache. An ordinary store first fetches its line, which for a ring that
- * is out of the cache takes longer than the store, and fetches nothing that anyone will read.
+/* Non-temporal copies, which store past the cache. An ordinary store first fetches its line, which
+ * for a ring that is out of the cache takes longer than the store, and fetches nothing that anyone
+ * will read.
  *
- * What is poured is out of order with other stores until a locked instruction. The swap of every
+ * They are out of order with other stores until a locked instruction. The swap of every
  * commit is one, and waits about 250 ns for it. */
 #ifndef MILLRACE_RUNTIME_QUEUE_NONTEMPORAL_H
 #define MILLRACE_RUNTIME_QUEUE_NONTEMPORAL_H
@@ -13,19 +14,20 @@
 #if defined(__SSE2__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 #include <emmintrin.h>
 
-static inline void mr_pour_16(void *to, const void *from)
+static inline void mr_store_nontemporal(void *to, const void *from)
 {
     _mm_stream_si128(to, _mm_loadu_si128(from));
 }
 #else
-static inline void mr_pour_16(void *to, const void *from)
+static inline void mr_store_nontemporal(void *to, const void *from)
 {
     memcpy(to, from, 16);
 }
 #endif
 
-/* Pours the last `count` of `size` bytes, and zeros up to 16. */
-static inline void mr_pour_tail(uint8_t *to, const uint8_t *from, size_t size, size_t count)
+/* Copies the last `count` of `size` bytes, and zeros up to 16. */
+static inline void mr_copy_tail_nontemporal(uint8_t *to, const uint8_t *from, size_t size,
+                                            size_t count)
 {
     typedef uint64_t pair_t __attribute__((vector_size(16)));
     __extension__ unsigned __int128 tail = 0;
@@ -38,24 +40,25 @@ static inline void mr_pour_tail(uint8_t *to, const uint8_t *from, size_t size, s
             tail = tail << 8 | from[i];
     }
     const pair_t pair = {(uint64_t)tail, (uint64_t)(tail >> 64)};
-    mr_pour_16(to, &pair);
+    mr_store_nontemporal(to, &pair);
 }
 
-/* `to` is aligned to 16. The padding is poured too, since one ordinary store would fetch the line
+/* `to` is aligned to 16. The padding is stored too, since one ordinary store would fetch the line
  * after all. */
-static inline void mr_pour(uint8_t *restrict to, const uint8_t *restrict from, size_t size)
+static inline void mr_copy_nontemporal(uint8_t *restrict to, const uint8_t *restrict from,
+                                       size_t size)
 {
     size_t at = 0;
     for (; at + 64 <= size; at += 64) {
-        mr_pour_16(to + at, from + at);
-        mr_pour_16(to + at + 16, from + at + 16);
-        mr_pour_16(to + at + 32, from + at + 32);
-        mr_pour_16(to + at + 48, from + at + 48);
+        mr_store_nontemporal(to + at, from + at);
+        mr_store_nontemporal(to + at + 16, from + at + 16);
+        mr_store_nontemporal(to + at + 32, from + at + 32);
+        mr_store_nontemporal(to + at + 48, from + at + 48);
     }
     for (; at + 16 <= size; at += 16)
-        mr_pour_16(to + at, from + at);
+        mr_store_nontemporal(to + at, from + at);
     if (at < size)
-        mr_pour_tail(to + at, from, size, size - at);
+        mr_copy_tail_nontemporal(to + at, from, size, size - at);
 }
 
 #endif

@@ -1,188 +1,176 @@
 #include "writer.h"
-#include <runtime/launch/launcher.h>
 
+#include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
-#define LEAST_BLOCK_BYTES 65536
-
-struct mr_pool_block {
-    struct mr_pool_block *next;
-    void *host;
-    void *halves[MR_MAX_DEVICES]; /* on the devices that have been dealt a message in it */
-    uint64_t bytes;
-    const mr_writer *writer; /* of the latest message to use it, or NULL */
-    uint64_t sequence;
-};
-
-static bool is_spare(const struct mr_pool_block *block)
+static uint64_t round_up(uint64_t bytes, uint64_t unit)
 {
-    return !block->writer || mr_writer_released(block->writer) > block->sequence;
+    return (bytes + unit - 1) / unit * unit;
 }
 
-/* Eight sizes to an octave, so that a stream of varying sizes reuses its blocks. */
-static uint64_t block_size(const struct mr_pool *pool, uint64_t bytes)
+static uint64_t range_bytes(const struct mr_pool *pool)
 {
-    uint64_t step = LEAST_BLOCK_BYTES;
-    while (step * 16 < bytes)
-        step *= 2;
-    return mr_min((bytes + step - 1) / step * step, pool->limit_bytes);
+    return round_up(pool->limit_bytes, MR_POOL_PAGE_BYTES);
 }
 
-static struct mr_pool_block *smallest_spare(const struct mr_pool *pool, uint64_t bytes)
+/* ---- Taking. All of these but the calls need the mutex. ---- */
+
+static void forget_released(struct mr_pool *pool)
 {
-    struct mr_pool_block *best = NULL;
-    for (struct mr_pool_block *block = pool->blocks; block; block = block->next)
-        if (block->bytes >= bytes && (!best || block->bytes < best->bytes) && is_spare(block))
-            best = block;
-    return best;
+    size_t kept = 0;
+    for (size_t i = 0; i < pool->extent_count; i++)
+        if (mr_writer_released(pool->extents[i].writer) <= pool->extents[i].sequence)
+            pool->extents[kept++] = pool->extents[i];
+    pool->extent_count = kept;
 }
 
-static uint64_t spare_bytes(const struct mr_pool *pool)
+/* Only addresses are taken here. The system finds memory for them as they are used. */
+static int map_range(struct mr_pool *pool)
 {
-    uint64_t bytes = 0;
-    for (const struct mr_pool_block *block = pool->blocks; block; block = block->next)
-        bytes += is_spare(block) ? block->bytes : 0;
-    return bytes;
-}
-
-static void free_block(const mr_pipeline *pipeline, struct mr_pool_block *block)
-{
-    const struct mr_device *devices = pipeline->devices;
-    devices->ops->release(devices, MR_MAPPED, block->host);
-    for (uint32_t i = 0; i < pipeline->device_count; i++)
-        if (block->halves[i])
-            devices[i].ops->release(&devices[i], MR_ON_DEVICE, block->halves[i]);
-    free(block);
-}
-
-void mr_pool_trim(mr_pipeline *pipeline, bool all)
-{
-    struct mr_pool *pool = &pipeline->pool;
-    struct mr_pool_block *unwanted = NULL, *block;
-    pthread_mutex_lock(&pool->mutex);
-    for (struct mr_pool_block **link = &pool->blocks; (block = *link);) {
-        if (!all && !is_spare(block)) {
-            link = &block->next;
-            continue;
-        }
-        *link = block->next;
-        pool->bytes -= block->bytes;
-        block->next = unwanted;
-        unwanted = block;
-    }
-    pthread_mutex_unlock(&pool->mutex);
-    while ((block = unwanted)) {
-        unwanted = block->next;
-        free_block(pipeline, block);
-    }
-}
-
-bool mr_pool_has_spare(struct mr_pool *pool)
-{
-    pthread_mutex_lock(&pool->mutex);
-    bool has_spare = spare_bytes(pool) > 0;
-    pthread_mutex_unlock(&pool->mutex);
-    return has_spare;
-}
-
-/* Gives the message a block that is its writer's already, or takes the block back. */
-static int lend(mr_pipeline *pipeline, struct mr_pool_block *block, struct mr_large *large)
-{
-    const struct mr_device *device = &pipeline->devices[large->seat];
-    void *half = block->halves[large->seat];
-    int rc = half ? 0 : device->ops->allocate(device, MR_ON_DEVICE, block->bytes, &half);
-    if (rc < 0) {
-        pthread_mutex_lock(&pipeline->pool.mutex);
-        block->writer = NULL;
-        pthread_mutex_unlock(&pipeline->pool.mutex);
-        return rc;
-    }
-    /* compute-sanitizer shows a kernel only the memory that there was at its launch. */
-    if (!block->halves[large->seat])
-        mr_relaunch(pipeline);
-    large->host = block->host;
-    large->device = block->halves[large->seat] = half;
+    void *host = mmap(NULL, range_bytes(pool), PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (host == MAP_FAILED)
+        return mr_fail(MR_ENOMEM, "cannot map a pool of %" PRIu64 " bytes: %s", pool->limit_bytes,
+                       mr_strerror(errno));
+    madvise(host, range_bytes(pool), MADV_DONTFORK);
+    madvise(host, range_bytes(pool), MADV_HUGEPAGE);
+    pool->host = host;
     return 0;
 }
 
-/* The caller has already counted `bytes` in the pool. */
-static int grow(mr_pipeline *pipeline, const mr_writer *writer, uint64_t bytes,
-                struct mr_large *large)
+static int make_room_for_extent(struct mr_pool *pool)
 {
-    struct mr_pool *pool = &pipeline->pool;
-    const struct mr_device *device = &pipeline->device;
-    struct mr_pool_block *block = calloc(1, sizeof *block);
-    int rc = block ? device->ops->allocate(device, MR_MAPPED, bytes, &block->host)
-                   : mr_fail(MR_ENOMEM, "no memory for a large message");
-    if (rc < 0) {
-        pool->bytes -= bytes;
-        free(block);
+    if (pool->extent_count < pool->extent_capacity)
+        return 0;
+    size_t capacity = 2 * pool->extent_capacity + 16;
+    struct mr_pool_extent *extents = reallocarray(pool->extents, capacity, sizeof *extents);
+    if (!extents)
+        return mr_fail(MR_ENOMEM, "no memory for a large message");
+    pool->extents = extents;
+    pool->extent_capacity = capacity;
+    return 0;
+}
+
+/* The first gap that fits, so that no more is pinned than has to be. */
+static int add_extent(struct mr_pool *pool, struct mr_pool_extent *extent)
+{
+    int rc = pool->host ? 0 : map_range(pool);
+    if (rc == 0)
+        rc = make_room_for_extent(pool);
+    if (rc < 0)
         return rc;
-    }
-    block->bytes = bytes;
-    block->writer = writer;
-    block->sequence = large->sequence;
-    pthread_mutex_lock(&pool->mutex);
-    block->next = pool->blocks;
-    pool->blocks = block;
-    pthread_mutex_unlock(&pool->mutex);
-    return lend(pipeline, block, large);
+    forget_released(pool);
+    struct mr_pool_extent *next = pool->extents, *end = next + pool->extent_count;
+    for (; next < end && next->offset - extent->offset < extent->bytes; next++)
+        extent->offset = next->offset + next->bytes;
+    if (extent->offset + extent->bytes > range_bytes(pool))
+        return MR_EAGAIN;
+    memmove(next + 1, next, (size_t)(end - next) * sizeof *next);
+    *next = *extent;
+    pool->extent_count++;
+    uint64_t wanted = round_up(extent->offset + extent->bytes, MR_POOL_CHUNK_BYTES);
+    pool->wanted_bytes = mr_max(pool->wanted_bytes, mr_min(wanted, range_bytes(pool)));
+    return 0;
 }
 
-enum outcome { FOUND, MAY_GROW, MUST_TRIM, FULL };
-
-static enum outcome look_for_block(struct mr_pool *pool, uint64_t bytes, struct mr_pool_block **out)
+int mr_pool_take(struct mr_path *path, const mr_writer *writer, uint64_t bytes, uint64_t *offset)
 {
-    uint64_t size = block_size(pool, bytes);
-    bool may_grow = pool->bytes + size <= pool->limit_bytes;
-    struct mr_pool_block *block = *out = smallest_spare(pool, bytes);
-    if (block && (block->bytes <= 2 * size || !may_grow))
-        return FOUND;
-    if (may_grow) {
-        pool->bytes += size;
-        return MAY_GROW;
+    struct mr_pool *pool = &path->pool;
+    struct mr_pool_extent extent = {0, round_up(bytes, MR_POOL_PAGE_BYTES), writer,
+                                    writer->claimed};
+    int rc = MR_EAGAIN;
+    pthread_mutex_lock(&pool->mutex);
+    const mr_writer *first = pool->first_waiter;
+    if (!first || first == writer || first->is_closed) {
+        rc = add_extent(pool, &extent);
+        if (rc == MR_EAGAIN)
+            pool->first_waiter = writer;
     }
-    return pool->bytes - spare_bytes(pool) + size <= pool->limit_bytes ? MUST_TRIM : FULL;
+    pthread_mutex_unlock(&pool->mutex);
+    if (rc < 0)
+        return rc;
+    mr_pool_stop_waiting(path, writer);
+    if (pool->wanted_bytes > pool->pinned_bytes)
+        path->wake_kernels(path->wake_context);
+    *offset = extent.offset;
+    return 0;
 }
 
-void mr_pool_stop_waiting(mr_pipeline *pipeline, const mr_writer *writer)
+void mr_pool_stop_waiting(struct mr_path *path, const mr_writer *writer)
 {
     const mr_writer *first = writer;
-    if (pipeline->pool.first_waiter != writer ||
-        !atomic_compare_exchange_strong(&pipeline->pool.first_waiter, &first, NULL))
+    if (path->pool.first_waiter != writer ||
+        !atomic_compare_exchange_strong(&path->pool.first_waiter, &first, NULL))
         return;
-    for (uint32_t i = 0; i < pipeline->writer_count; i++)
-        if (pipeline->writers[i] != writer)
-            mr_waker_wake(&pipeline->writers[i]->waker);
+    for (uint32_t i = 0; i < path->writer_count; i++)
+        if (path->writers[i] != writer)
+            mr_waker_wake(&path->writers[i]->waker);
 }
 
-int mr_pool_take(mr_pipeline *pipeline, const mr_writer *writer, uint64_t bytes,
-                 struct mr_large *large)
+/* ---- Its memory ---- */
+
+static struct mr_region chunk_at(const struct mr_pool *pool, uint8_t *host, uint64_t offset)
 {
-    struct mr_pool *pool = &pipeline->pool;
-    for (;;) {
-        struct mr_pool_block *block = NULL;
-        pthread_mutex_lock(&pool->mutex);
-        const mr_writer *first = pool->first_waiter;
-        bool must_queue = first && first != writer && !first->lane.is_closed;
-        enum outcome outcome = must_queue ? FULL : look_for_block(pool, bytes, &block);
-        if (outcome == FOUND) {
-            block->writer = writer;
-            block->sequence = large->sequence;
-        }
-        if (!must_queue && outcome == FULL)
-            pool->first_waiter = writer;
-        pthread_mutex_unlock(&pool->mutex);
-        if (outcome == FOUND || outcome == MAY_GROW)
-            mr_pool_stop_waiting(pipeline, writer);
-        if (outcome == MAY_GROW)
-            return grow(pipeline, writer, block_size(pool, bytes), large);
-        if (outcome != MUST_TRIM)
-            return outcome == FOUND ? lend(pipeline, block, large) : MR_EAGAIN;
-        int rc = mr_launcher_quiesce(pipeline);
+    return (struct mr_region){host + offset,
+                              mr_min(MR_POOL_CHUNK_BYTES, range_bytes(pool) - offset)};
+}
+
+/* A chunk at a time, since the driver makes no launch meanwhile. */
+int mr_pool_grow(struct mr_path *path)
+{
+    struct mr_pool *pool = &path->pool;
+    const struct mr_device *devices = path->devices->list;
+    for (uint32_t i = 0; i < path->devices->count && !pool->pinned_bytes; i++) {
+        void *range;
+        int rc = devices[i].ops->allocate(&devices[i], MR_ON_DEVICE, range_bytes(pool), &range);
         if (rc < 0)
             return rc;
-        mr_pool_trim(pipeline, false);
-        mr_launcher_resume(pipeline);
+        pool->on_devices[i] = range;
+    }
+    while (pool->pinned_bytes < pool->wanted_bytes) {
+        struct mr_region chunk = chunk_at(pool, pool->host, pool->pinned_bytes);
+        int rc = devices->ops->pin(devices, &chunk);
+        if (rc < 0)
+            return rc;
+        pool->pinned_bytes += chunk.bytes;
+    }
+    return 0;
+}
+
+bool mr_pool_is_empty(struct mr_pool *pool)
+{
+    pthread_mutex_lock(&pool->mutex);
+    forget_released(pool);
+    bool is_empty = pool->extent_count == 0;
+    pthread_mutex_unlock(&pool->mutex);
+    return is_empty;
+}
+
+void mr_pool_free(struct mr_path *path, bool even_if_used)
+{
+    struct mr_pool *pool = &path->pool;
+    const struct mr_device *devices = path->devices->list;
+    pthread_mutex_lock(&pool->mutex);
+    forget_released(pool);
+    uint8_t *host = even_if_used || !pool->extent_count ? pool->host : NULL;
+    uint64_t pinned_bytes = pool->pinned_bytes;
+    if (host) {
+        pool->host = NULL;
+        pool->wanted_bytes = pool->pinned_bytes = 0;
+    }
+    pthread_mutex_unlock(&pool->mutex);
+    if (!host)
+        return;
+    for (uint64_t offset = 0; offset < pinned_bytes; offset += MR_POOL_CHUNK_BYTES) {
+        struct mr_region chunk = chunk_at(pool, host, offset);
+        devices->ops->unpin(devices, &chunk);
+    }
+    munmap(host, range_bytes(pool));
+    for (uint32_t i = 0; i < path->devices->count; i++) {
+        void *range = atomic_exchange(&pool->on_devices[i], NULL);
+        if (range)
+            devices[i].ops->release(&devices[i], MR_ON_DEVICE, range);
     }
 }

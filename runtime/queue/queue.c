@@ -1,127 +1,109 @@
-#include "dealer.h"
-#include "mailbox.h"
+#include "queue.h"
 
-#include <kernels/room.h>
+#include <kernels/bound.h>
 
 #define BYTES_PER_ENTRY 256
-#define MAX_ENTRIES (1U << 18) /* well inside a head's count */
 
-_Static_assert(MR_LEAST_RING_BYTES / BYTES_PER_ENTRY >= MR_SHEAF_MESSAGES,
-               "writers and readers step a sheaf at a time, and never look for the last entry");
-
-struct mr_lane_sizes mr_lane_measure(size_t ring_bytes, const struct mr_chain *chain, bool flushes,
-                                     uint32_t seats)
+struct mr_queue_shape mr_queue_shape(uint32_t ring_bytes, const struct mr_chain *chain,
+                                     bool has_flushes)
 {
-    const struct mr_lane lane = {.ring_bytes = (uint32_t)ring_bytes};
-    struct mr_lane_sizes sizes = {
-        .ring_bytes = flushes || mr_room_bytes(chain, 1, 2) ? 2 * ring_bytes : ring_bytes,
-        .entries = mr_min(ring_bytes / BYTES_PER_ENTRY, MAX_ENTRIES),
-        .bells = 1 + seats + MR_ECHOES,
+    return (struct mr_queue_shape){
+        .ring_bytes = ring_bytes,
+        .entries = (uint32_t)mr_min(ring_bytes / BYTES_PER_ENTRY, MR_MAX_ENTRIES),
+        .has_outputs = has_flushes || mr_output_bytes(chain, 1, 2),
     };
-    sizes.host_bytes = sizes.ring_bytes + sizes.bells * sizeof *lane.host_bells +
-                       MR_LARGE_SLOTS * sizeof *lane.larges +
-                       sizes.entries * (sizeof *lane.descriptors + sizeof *lane.results) +
-                       (seats > 1 ? mr_lane_page_count(&lane) * sizeof(uint64_t) : 0);
-    sizes.device_bytes = sizes.ring_bytes + sizes.entries * sizeof *lane.items;
-    return sizes;
 }
 
-void mr_lane_lay_out(struct mr_lane *lane, struct mr_lane_sizes sizes, uint8_t *host,
-                     uint8_t *device)
+size_t mr_queue_ring_bytes(struct mr_queue_shape shape)
 {
-    lane->host_bytes = host;
-    lane->host_bells = (struct mr_bell *)(host + sizes.ring_bytes);
-    lane->echoes = lane->host_bells + sizes.bells - MR_ECHOES;
-    lane->larges = (struct mr_large *)(lane->host_bells + sizes.bells);
-    lane->descriptors = (struct mr_descriptor *)(lane->larges + MR_LARGE_SLOTS);
-    lane->results = (struct mr_result *)(lane->descriptors + sizes.entries);
-    lane->device_bytes = device;
-    lane->items = device ? (struct mr_item *)(device + sizes.ring_bytes) : NULL;
-    lane->entry_mask = (uint32_t)sizes.entries - 1;
+    return (size_t)shape.ring_bytes << shape.has_outputs;
 }
 
-int mr_lane_allocate(struct mr_host_lane *lane, mr_pipeline *pipeline)
+/* Lays out arrays one after another, each from the start of a line. With no base it only counts. */
+struct layout {
+    uint8_t *base;
+    size_t bytes;
+};
+
+static void *add_array(struct layout *layout, size_t count, size_t size)
 {
-    bool flushes = pipeline->flusher.writer && lane == &pipeline->flusher.writer->lane;
-    uint32_t seats = lane->device_count = pipeline->device_count;
-    struct mr_lane_sizes sizes =
-        mr_lane_measure(lane->shared.ring_bytes, &pipeline->chain, flushes, seats);
-    struct mr_arena *arena = &pipeline->arena;
+    void *array = layout->base && count ? layout->base + layout->bytes : NULL;
+    layout->bytes += (count * size + 127) & ~(size_t)127;
+    return array;
+}
+
+static size_t lay_out_host(struct mr_queue_view *view, struct mr_queue_shape shape, uint8_t *host)
+{
+    struct layout layout = {host, 0};
+    view->host_bytes = add_array(&layout, mr_queue_ring_bytes(shape), 1);
+    view->eager_bytes = add_array(&layout, shape.has_outputs, MR_EAGER_RING_BYTES);
+    view->slots = add_array(&layout, MR_SUBMISSION_SLOTS, sizeof *view->slots);
+    view->descriptors = add_array(&layout, shape.entries, sizeof *view->descriptors);
+    view->completions = add_array(&layout, shape.entries, sizeof *view->completions);
+    view->sequences = add_array(&layout, shape.has_sequences, shape.entries * sizeof(uint64_t));
+    view->slot_mask = MR_SUBMISSION_SLOTS - 1;
+    view->entry_mask = shape.entries - 1;
+    view->ring_bytes = shape.ring_bytes;
+    return layout.bytes;
+}
+
+static size_t lay_out_device(struct mr_queue_view *view, struct mr_queue_shape shape,
+                             const struct mr_stages *stages, uint8_t *device)
+{
+    struct layout layout = {device, 0};
+    view->device_bytes = add_array(&layout, mr_queue_ring_bytes(shape), 1);
+    view->state = add_array(&layout, 1, sizeof *view->state + stages->source_state_bytes);
+    view->turns = add_array(&layout, stages->ordered_count, shape.entries * sizeof *view->turns);
+    view->saved = add_array(&layout, shape.entries, sizeof *view->saved);
+    view->entry_mask = shape.entries - 1;
+    view->ring_bytes = shape.ring_bytes;
+    return layout.bytes;
+}
+
+size_t mr_queue_host_bytes(struct mr_queue_shape shape)
+{
+    return lay_out_host(&(struct mr_queue_view){0}, shape, NULL);
+}
+
+void mr_queue_lay_out_host(struct mr_queue_view *view, struct mr_queue_shape shape, uint8_t *host)
+{
+    lay_out_host(view, shape, host);
+}
+
+size_t mr_queue_device_bytes(struct mr_queue_shape shape, const struct mr_stages *stages)
+{
+    return lay_out_device(&(struct mr_queue_view){0}, shape, stages, NULL);
+}
+
+void mr_queue_lay_out_device(struct mr_queue_view *view, struct mr_queue_shape shape,
+                             const struct mr_stages *stages, uint8_t *device)
+{
+    lay_out_device(view, shape, stages, device);
+}
+
+int mr_queue_allocate_host(struct mr_queue_view *view, struct mr_queue_shape shape,
+                           struct mr_arena *arena, const struct mr_device *device)
+{
+    size_t bytes = mr_queue_host_bytes(shape), ring_bytes = mr_queue_ring_bytes(shape);
     uint8_t *host;
-    size_t sheaves = seats > 1 ? 0 : sizes.entries / MR_SHEAF_MESSAGES;
-    size_t host_bytes = sizes.host_bytes + sheaves * sizeof(struct mr_sheaf);
-    int rc = mr_arena_add(arena, &pipeline->device, MR_MAPPED, host_bytes, &host);
-    for (uint32_t i = 0; rc == 0 && i < seats; i++)
-        rc = mr_arena_add(arena, &pipeline->devices[i], MR_ON_DEVICE, sizes.device_bytes,
-                          &lane->mirrors[i]);
+    int rc = mr_arena_add(arena, device, MR_MAPPED, bytes, &host);
     if (rc < 0)
         return rc;
-    memset(host + sizes.ring_bytes, 0, host_bytes - sizes.ring_bytes);
-    mr_lane_lay_out(&lane->shared, sizes, host, lane->mirrors[0]);
-    lane->shared.sheaves = sheaves ? (struct mr_sheaf *)(host + sizes.host_bytes) : NULL;
-    lane->most_bytes = lane->shared.ring_bytes / 4;
-    return seats > 1 ? mr_dealer_make(lane) : 0;
+    memset(host + ring_bytes, 0, bytes - ring_bytes);
+    mr_queue_lay_out_host(view, shape, host);
+    return 0;
 }
 
-struct mr_lane mr_lane_view(const struct mr_host_lane *lane, uint32_t seat)
+int mr_queue_allocate_device(struct mr_queue_view *view, struct mr_queue_shape shape,
+                             const struct mr_stages *stages, struct mr_arena *arena,
+                             const struct mr_device *device)
 {
-    struct mr_lane view = lane->shared;
-    view.items =
-        (struct mr_item *)(lane->mirrors[seat] + ((uint8_t *)view.items - view.device_bytes));
-    view.device_bytes = lane->mirrors[seat];
-    return view;
-}
-
-uint64_t mr_lane_least_head(const struct mr_host_lane *lane)
-{
-    uint64_t least = mr_lane_seat_head(lane, 0);
-    for (uint32_t i = 1; i < lane->device_count; i++) {
-        uint64_t head = mr_lane_seat_head(lane, i);
-        if (mr_head_is_past(least, mr_head_messages_past(head, 0)))
-            least = head;
-    }
-    return least;
-}
-
-bool mr_lane_close(struct mr_host_lane *lane, mr_pipeline *pipeline)
-{
-    bool was_closed = atomic_exchange(&lane->is_closed, true);
-    atomic_fetch_or(lane->accepted, MR_LANE_CLOSED);
-    if (was_closed)
-        return false;
-    pipeline->open_sources--;
-    mr_waker_wake(&pipeline->control_waker);
-    return true;
-}
-
-uint64_t mr_lane_delivered(const struct mr_host_lane *lane)
-{
-    uint64_t head = mr_lane_outbound_head(lane);
-    return mr_head_count(head, mr_lane_accepted(lane));
-}
-
-struct mr_progress mr_lane_progress(const mr_pipeline *pipeline, uint32_t lane)
-{
-    struct mr_progress progress;
-    if (lane < pipeline->writer_count) {
-        progress.delivered = mr_lane_delivered(&pipeline->writers[lane]->lane);
-        progress.accepted = mr_lane_accepted(&pipeline->writers[lane]->lane);
-    } else if (lane - pipeline->writer_count < pipeline->client_count) {
-        progress.delivered = mr_client_delivered(pipeline->clients[lane - pipeline->writer_count]);
-        progress.accepted = mr_client_accepted(pipeline->clients[lane - pipeline->writer_count]);
-    } else {
-        progress.delivered = mr_session_finished(pipeline, lane);
-        progress.accepted = mr_session_tally(pipeline, lane).sequence;
-    }
-    return progress;
-}
-
-struct mr_progress mr_pipeline_progress(const mr_pipeline *pipeline)
-{
-    struct mr_progress progress = {0, 0};
-    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
-        progress.delivered += mr_lane_delivered(&pipeline->writers[i]->lane);
-        progress.accepted += mr_lane_accepted(&pipeline->writers[i]->lane);
-    }
-    return progress;
+    uint8_t *memory;
+    int rc =
+        mr_arena_add(arena, device, MR_ON_DEVICE, mr_queue_device_bytes(shape, stages), &memory);
+    if (rc < 0)
+        return rc;
+    mr_queue_lay_out_device(view, shape, stages, memory);
+    return device->ops->upload(device, view->state, NULL,
+                               (size_t)((uint8_t *)view->saved - (uint8_t *)view->state));
 }

@@ -1,61 +1,49 @@
 #include "reader.h"
-
 #include "lend.h"
-#include "writer.h"
-#include <runtime/launch/process.h>
 
 #include <limits.h>
 #include <stdlib.h>
 
-int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
+int mr_reader_make(struct mr_path *path, unsigned what, mr_reader **out)
 {
-    int rc = mr_pipeline_require_unstarted(pipeline, "a sink");
-    if (rc < 0)
-        return rc;
     if (what >= 2 * MR_READ_DEAD_LETTERS)
         return mr_fail(MR_EINVAL, "%u is not a set of mr_read", what);
     if (what > MR_READ_DEAD_LETTERS)
         return mr_fail(MR_EINVAL, "dead letters need a reader of their own");
-    if (pipeline->reader_count == MR_MAX_READERS)
+    if (path->reader_count == MR_MAX_READERS)
         return mr_fail(MR_EINVAL, "a pipeline takes at most %d sinks", MR_MAX_READERS);
-    if (pipeline->shm_client && what & MR_READ_ON_DEVICE &&
-        (rc = mr_shm_client_open_device(pipeline)) < 0)
-        return rc;
     mr_reader *reader = mr_allocate_lines(sizeof *reader);
     if (!reader)
         return mr_fail(MR_ENOMEM, "no memory for a reader");
     pthread_mutex_init(&reader->loans.mutex, NULL);
-    rc = mr_waker_open(&reader->waker);
+    int rc = mr_waker_open(&reader->waker);
     reader->parts = malloc(MR_PART_CAPACITY * sizeof *reader->parts);
     if (rc < 0 || !reader->parts) {
         mr_reader_free(reader);
         return rc < 0 ? rc : mr_fail(MR_ENOMEM, "no memory for a reader");
     }
-    reader->pipeline = pipeline;
+    reader->path = path;
     reader->parts_end = MR_PART_CAPACITY;
     reader->what =
         what == MR_READ_VERDICTS || what == MR_READ_DEAD_LETTERS ? what : what | MR_READ_OUTPUTS;
-    reader->branch = mr_takes_dead_letters(reader) ? 0 : pipeline->branch_count;
-    pipeline->has_device_reader |= (what & MR_READ_ON_DEVICE) != 0;
-    pipeline->readers[pipeline->reader_count++] = reader;
+    reader->branch = mr_takes_dead_letters(reader) ? 0 : path->stages->branch_count;
+    path->has_device_reader |= (what & MR_READ_ON_DEVICE) != 0;
+    path->readers[path->reader_count++] = reader;
     *out = reader;
     return 0;
 }
 
-bool mr_readers_want_bytes(const mr_pipeline *pipeline)
+void mr_readers_prepare(struct mr_path *path)
 {
-    for (uint32_t i = 0; i < pipeline->reader_count; i++)
-        if ((pipeline->readers[i]->what & (MR_READ_OUTPUTS | MR_READ_ON_DEVICE)) == MR_READ_OUTPUTS)
-            return true;
-    return false;
-}
-
-void mr_reader_attach(mr_reader *reader)
-{
-    const mr_pipeline *pipeline = reader->pipeline;
-    for (uint32_t i = 0; i < pipeline->writer_count; i++)
-        mr_cursor_start(&reader->cursors[i], &pipeline->writers[i]->lane, (struct mr_tally){0},
-                        reader->branch);
+    bool has_clearer = false;
+    for (uint32_t i = 0; i < path->reader_count; i++) {
+        mr_reader *reader = path->readers[i];
+        reader->clears_eager_rings = !has_clearer && mr_reads_host_bytes(reader);
+        has_clearer |= reader->clears_eager_rings;
+        for (uint32_t source = 0; source < path->writer_count; source++)
+            reader->cursors[source] =
+                (struct mr_cursor){.writer = path->writers[source], .branch = reader->branch};
+    }
 }
 
 void mr_reader_free(mr_reader *reader)
@@ -66,25 +54,56 @@ void mr_reader_free(mr_reader *reader)
     free(reader);
 }
 
+int mr_reader_format(const mr_reader *reader, struct mr_format *out)
+{
+    int rc = mr_run_require_started(reader->path->run, "asking for a format");
+    if (rc == 0)
+        *out = mr_format_for(reader);
+    return rc;
+}
+
 /* ---- Releasing ---- */
 
 void mr_reader_free_up_to(mr_reader *reader, const uint64_t *ends)
 {
-    mr_pipeline *pipeline = reader->pipeline;
-    for (uint32_t i = 0; i < pipeline->writer_count; i++) {
+    struct mr_path *path = reader->path;
+    for (uint32_t i = 0; i < path->writer_count; i++) {
         _Atomic uint64_t *released = &reader->posts[i].released;
         /* [release] Gives the messages' space back to the writer. */
         if (atomic_load_explicit(released, memory_order_relaxed) != ends[i])
             atomic_store(released, ends[i]);
     }
     /* Any writer may be waiting for the pool, which all queues share. */
-    for (uint32_t i = 0; i < pipeline->writer_count; i++)
-        mr_waker_wake(&pipeline->writers[i]->waker);
+    for (uint32_t i = 0; i < path->writer_count; i++)
+        mr_waker_wake(&path->writers[i]->waker);
+}
+
+/* Puts the sentinel back, up to the latest eager output that all readers of bytes have released. */
+static void clear_eager_ring(const struct mr_path *path, mr_writer *writer)
+{
+    uint32_t cleared = atomic_load_explicit(&writer->eager_cleared, memory_order_relaxed);
+    uint32_t at = cleared % MR_EAGER_RING_BYTES, bytes = MR_EAGER_RING_BYTES;
+    for (uint32_t i = 0; i < path->reader_count; i++) {
+        if (!mr_reads_host_bytes(path->readers[i]))
+            continue;
+        uint32_t end = atomic_load_explicit(&path->readers[i]->posts[writer->index].eager_at,
+                                            memory_order_acquire);
+        bytes =
+            (uint32_t)mr_min(bytes, (end * sizeof(struct mr_vector) - at) % MR_EAGER_RING_BYTES);
+    }
+    if (bytes == 0)
+        return;
+    uint8_t *ring = writer->queues->view.eager_bytes;
+    uint32_t before_wrap = (uint32_t)mr_min(bytes, MR_EAGER_RING_BYTES - at);
+    mr_fill_with_sentinel(ring + at, before_wrap);
+    mr_fill_with_sentinel(ring, bytes - before_wrap);
+    /* [clear] Gives that much of the ring back to the writer. */
+    atomic_store_explicit(&writer->eager_cleared, cleared + bytes, memory_order_release);
 }
 
 void mr_reader_release(mr_reader *reader)
 {
-    if (mr_is_inherited(reader->pipeline))
+    if (mr_is_inherited(reader->path->run))
         return;
     reader->has_loans = false;
     reader->parts_lent = 0;
@@ -93,14 +112,20 @@ void mr_reader_release(mr_reader *reader)
         return;
     }
     uint64_t ends[MR_MAX_QUEUES];
-    for (uint32_t i = 0; i < reader->pipeline->writer_count; i++)
-        ends[i] = reader->cursors[i].tally.sequence;
+    const struct mr_path *path = reader->path;
+    for (uint32_t i = 0; i < path->writer_count; i++) {
+        ends[i] = reader->cursors[i].counts.sequence;
+        atomic_store_explicit(&reader->posts[i].eager_at, reader->cursors[i].eager_at,
+                              memory_order_release);
+    }
     mr_reader_free_up_to(reader, ends);
+    for (uint32_t i = 0; reader->clears_eager_rings && i < path->writer_count; i++)
+        clear_eager_ring(path, path->writers[i]);
 }
 
 int mr_reader_release_after(mr_reader *reader, unsigned borrows, void *stream)
 {
-    int rc = mr_require_own(reader->pipeline);
+    int rc = mr_require_own(reader->path->run);
     if (rc == 0 && !(reader->what & MR_READ_ON_DEVICE))
         return mr_fail(MR_EINVAL, "only a reader with MR_READ_ON_DEVICE releases after a stream");
     return rc < 0 ? rc : mr_loans_return(reader, borrows, &stream);
@@ -111,24 +136,24 @@ int mr_reader_release_after(mr_reader *reader, unsigned borrows, void *stream)
 /* Leaves the descriptor unready until there is news, which may be at once. */
 static void arm(mr_reader *reader)
 {
-    mr_pipeline *pipeline = reader->pipeline;
+    struct mr_path *path = reader->path;
     uint64_t seen = 0;
-    for (uint32_t i = 0; i < pipeline->writer_count; i++)
-        seen += reader->cursors[i].tally.sequence;
+    for (uint32_t i = 0; i < path->writer_count; i++)
+        seen += reader->cursors[i].counts.sequence;
     atomic_store(&reader->seen, seen);
     mr_waker_arm(&reader->waker);
-    struct mr_progress progress = mr_pipeline_progress(pipeline);
-    if (progress.delivered > seen || mr_reader_has_ended(reader) || pipeline->phase >= MR_SEALED)
+    struct mr_progress progress = mr_path_progress(path);
+    if (progress.delivered > seen || mr_reader_has_ended(reader) || path->run->phase >= MR_SEALED)
         mr_waker_wake(&reader->waker);
     else if (progress.accepted > seen)
-        mr_waker_wake(&pipeline->control_waker);
+        mr_waker_wake(&path->run->control_waker);
 }
 
 int mr_reader_fd(mr_reader *reader)
 {
-    if (mr_is_inherited(reader->pipeline))
-        return mr_require_own(reader->pipeline);
-    if (!reader->has_fd && reader->pipeline->phase == MR_CONFIGURING)
+    if (mr_is_inherited(reader->path->run))
+        return mr_require_own(reader->path->run);
+    if (!reader->has_fd && reader->path->run->phase == MR_CONFIGURING)
         mr_waker_arm(&reader->waker);
     else if (!reader->has_fd)
         arm(reader);
@@ -141,7 +166,7 @@ int mr_reader_borrow(mr_reader *reader, struct mr_message *messages, size_t capa
 {
     if (capacity == 0)
         return mr_fail(MR_EINVAL, "a borrow needs room for at least one message");
-    int rc = mr_pipeline_require_started(reader->pipeline, "reading from it");
+    int rc = mr_run_require_started(reader->path->run, "reading from it");
     if (rc == 0 && reader->what & MR_READ_ON_DEVICE)
         rc = mr_loans_prepare(reader);
     if (rc < 0)
@@ -150,7 +175,7 @@ int mr_reader_borrow(mr_reader *reader, struct mr_message *messages, size_t capa
     rc = mr_lend(reader, messages, capacity);
     uint64_t deadline_ns = rc == MR_EAGAIN && timeout_ms ? mr_deadline_ns(timeout_ms) : 0;
     while (rc == MR_EAGAIN && deadline_ns) {
-        struct mr_spin spin = {.shares_cores = reader->pipeline->device.shares_cores};
+        struct mr_spin spin = {.shares_cores = reader->path->shares_cores};
         while (rc == MR_EAGAIN && mr_spin(&spin))
             rc = mr_lend(reader, messages, capacity);
         if (rc != MR_EAGAIN || mr_clock_ns() >= deadline_ns)
@@ -172,10 +197,10 @@ int mr_reader_borrow_batch(mr_reader *reader, struct mr_message *messages, size_
         return mr_fail(MR_EINVAL, "a batch holds outputs alone; give verdicts their own reader");
     if (mr_takes_dead_letters(reader))
         return mr_fail(MR_EINVAL, "a batch holds outputs alone; borrow dead letters singly");
-    struct mr_batch batch = {0};
-    reader->batch = &batch;
+    struct mr_rows rows = {0};
+    reader->rows = &rows;
     int rc = mr_reader_borrow(reader, messages, capacity, timeout_ms);
-    reader->batch = NULL;
-    *stride = batch.stride;
+    reader->rows = NULL;
+    *stride = rows.stride;
     return rc;
 }

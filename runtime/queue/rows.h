@@ -7,7 +7,7 @@
 
 #include <stdbool.h>
 
-struct mr_batch {
+struct mr_rows {
     const void *area; /* anything that tells the allocations apart; NULL while it is empty */
     uintptr_t last;
     uint64_t sequence; /* of the last one's input */
@@ -17,18 +17,18 @@ struct mr_batch {
 
 /* Adds the part, unless it does not carry the run on. No run steps over an input that made
  * nothing, whose bytes would lie between its rows. */
-static inline bool mr_batch_add(struct mr_batch *batch, const void *area, uint64_t sequence,
-                                struct mr_part part)
+static inline bool mr_rows_add(struct mr_rows *rows, const void *area, uint64_t sequence,
+                               struct mr_part part)
 {
     uintptr_t at = (uintptr_t)part.data;
-    if (!batch->area) {
-        *batch = (struct mr_batch){area, at, sequence, part.size, part.size, false};
+    if (!rows->area) {
+        *rows = (struct mr_rows){area, at, sequence, part.size, part.size, false};
         return true;
     }
-    if (area != batch->area || sequence > batch->sequence + 1 || part.size != batch->size ||
-        at < batch->last + part.size || (batch->has_stride && at - batch->last != batch->stride))
+    if (area != rows->area || sequence > rows->sequence + 1 || part.size != rows->size ||
+        at < rows->last + part.size || (rows->has_stride && at - rows->last != rows->stride))
         return false;
-    *batch = (struct mr_batch){area, at, sequence, part.size, at - batch->last, true};
+    *rows = (struct mr_rows){area, at, sequence, part.size, at - rows->last, true};
     return true;
 }
 

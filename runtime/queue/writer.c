@@ -1,35 +1,33 @@
-#include "claim.h"
-#include "fill.h"
-#include "reader.h"
-#include <runtime/launch/process.h>
+/* A writer's life, and how far its messages have come. write.c has the calls that write. */
+#include "writer.h"
 
-#include <limits.h>
+#include "reader.h"
+#include "sentinel.h"
+
+#include <math.h>
 #include <stdlib.h>
 
-int mr_writer_open(mr_pipeline *pipeline, mr_writer **out)
+int mr_writer_make(struct mr_path *path, mr_writer **out)
 {
-    int rc = mr_pipeline_require_unstarted(pipeline, "a source");
-    if (rc < 0)
-        return rc;
-    if (pipeline->shm_client && pipeline->writer_count)
+    if (path->run->is_attached && path->writer_count)
         return mr_fail(MR_EINVAL,
                        "an attached pipeline takes one source; attach again for another");
-    if (pipeline->writer_count == MR_MAX_QUEUES)
+    if (path->writer_count == MR_MAX_QUEUES)
         return mr_fail(MR_EINVAL, "a pipeline takes at most %d sources", MR_MAX_QUEUES);
     mr_writer *writer = mr_allocate_lines(sizeof *writer);
     if (!writer)
         return mr_fail(MR_ENOMEM, "no memory for a writer");
-    rc = mr_waker_open(&writer->waker);
+    int rc = mr_waker_open(&writer->waker);
     if (rc < 0) {
         free(writer);
         return rc;
     }
-    writer->pipeline = pipeline;
-    writer->lane.shared.ring_bytes = pipeline->settings.ring_bytes;
-    writer->lane.accepted = &writer->lane.own_accepted;
-    writer->index = pipeline->writer_count;
-    pipeline->writers[pipeline->writer_count++] = writer;
-    pipeline->open_sources++;
+    writer->path = path;
+    writer->ring_bytes = path->run->settings.ring_bytes;
+    writer->header = &writer->own_header;
+    writer->index = path->writer_count;
+    path->writers[path->writer_count++] = writer;
+    path->run->open_sources++;
     *out = writer;
     return 0;
 }
@@ -37,39 +35,150 @@ int mr_writer_open(mr_pipeline *pipeline, mr_writer **out)
 void mr_writer_free(mr_writer *writer)
 {
     mr_waker_close(&writer->waker);
+    free(writer->queues);
+    free((void *)writer->placements);
     free(writer);
 }
 
+int mr_writer_set_format(mr_writer *writer, const struct mr_format *format)
+{
+    int rc = mr_run_require_unstarted(writer->path->run, "a format");
+    if (rc < 0)
+        return rc;
+    if (mr_element_parse(mr_element_name(format->element)) != format->element)
+        return mr_fail(MR_EINVAL, "element: %u is not an mr_element", format->element);
+    if (!isfinite(format->sample_rate) || format->sample_rate < 0)
+        return mr_fail(MR_EINVAL, "sample_rate: %g is not a rate; 0 means unknown",
+                       format->sample_rate);
+    writer->format = *format;
+    return 0;
+}
+
+/* ---- The start ---- */
+
+struct mr_queue_shape mr_writer_shape(const mr_writer *writer)
+{
+    const struct mr_path *path = writer->path;
+    struct mr_queue_shape shape = mr_queue_shape(writer->ring_bytes, &path->stages->chain,
+                                                 writer->index == path->source_count);
+    shape.has_sequences = writer->queue_count > 1;
+    return shape;
+}
+
+int mr_writer_add_queues(mr_writer *writer, uint32_t count)
+{
+    writer->queue_count = count;
+    writer->entry_mask = mr_writer_shape(writer).entries - 1;
+    writer->queue = writer->queues = mr_allocate_lines(count * sizeof *writer->queues);
+    if (count > 1)
+        writer->placements = calloc(writer->entry_mask + 1, sizeof *writer->placements);
+    if (!writer->queues || (count > 1 && !writer->placements))
+        return mr_fail(MR_ENOMEM, "no memory for a writer's queues");
+    return 0;
+}
+
+void mr_writer_prepare(mr_writer *writer)
+{
+    /* An shm client has no pool, so its rings hold two of the largest message. */
+    writer->most_bytes = writer->ring_bytes / (writer->path->run->is_attached ? 2 : 4);
+    uint8_t *eager_bytes = writer->queues->view.eager_bytes;
+    writer->uses_eager_ring =
+        eager_bytes && !(mr_path_output_flags(writer->path) & MR_KEEPS_OUTPUTS);
+    if (writer->uses_eager_ring)
+        mr_fill_with_sentinel(eager_bytes, MR_EAGER_RING_BYTES);
+    for (struct mr_queue *queue = writer->queues; queue < writer->queues + writer->queue_count;
+         queue++) {
+        queue->view.eager_bytes = eager_bytes;
+        for (uint32_t i = 0; i < MR_SUBMISSION_SLOTS; i++)
+            mr_slot_clear(&queue->view.slots[i], MR_INLINE_VECTORS);
+    }
+}
+
+/* ---- Closing ---- */
+
 void mr_writer_shut(mr_writer *writer)
 {
-    if (mr_lane_close(&writer->lane, writer->pipeline))
-        mr_waker_wake(&writer->waker);
+    struct mr_run *run = writer->path->run;
+    bool was_closed = atomic_exchange(&writer->is_closed, true);
+    atomic_fetch_or(&writer->header->accepted, MR_CLOSED);
+    if (was_closed)
+        return;
+    run->open_sources--;
+    mr_waker_wake(&run->control_waker);
+    mr_waker_wake(&writer->waker);
 }
 
 void mr_writer_close(mr_writer *writer)
 {
-    if (!mr_is_inherited(writer->pipeline))
+    if (!mr_is_inherited(writer->path->run))
         mr_writer_shut(writer);
+}
+
+int mr_writer_check_open(const mr_writer *writer)
+{
+    struct mr_run *run = writer->path->run;
+    if (!(atomic_load(&writer->header->accepted) & MR_CLOSED)) {
+        if (atomic_load(&run->phase) == MR_CONFIGURING)
+            return mr_fail_quickly(MR_ESTATE, "start the pipeline before writing to it");
+        return 0;
+    }
+    if (!writer->is_closed) /* so the server has closed it, and its notice is on the way */
+        mr_run_fail(run, mr_fail(MR_EIO, "the server is stopping"), MR_CLOSING);
+    if (mr_run_failure(run) < 0)
+        return mr_fail_in(MR_ECLOSED, "the pipeline has failed");
+    return mr_fail_quickly(MR_ECLOSED, "the writer is closed, or the pipeline is stopping");
 }
 
 int mr_writer_fd(mr_writer *writer)
 {
-    if (mr_is_inherited(writer->pipeline))
-        return mr_require_own(writer->pipeline);
+    if (mr_is_inherited(writer->path->run))
+        return mr_require_own(writer->path->run);
     if (!writer->has_fd)
         mr_waker_ring(&writer->waker);
     writer->has_fd = true;
     return writer->waker.fd;
 }
 
+/* ---- Progress ---- */
+
 uint64_t mr_writer_released(const mr_writer *writer)
 {
-    const mr_pipeline *pipeline = writer->pipeline;
+    const struct mr_path *path = writer->path;
     uint64_t least = UINT64_MAX;
     /* [release] Readers have finished with the messages below these counts. */
-    for (uint32_t i = 0; i < pipeline->reader_count; i++)
-        least = mr_min(least, atomic_load(&pipeline->readers[i]->posts[writer->index].released));
+    for (uint32_t i = 0; i < path->reader_count; i++)
+        least = mr_min(least, atomic_load(&path->readers[i]->posts[writer->index].released));
     return least;
+}
+
+static bool has_verdict(const mr_writer *writer, uint64_t sequence)
+{
+    struct mr_vector words;
+    return mr_place_poll(mr_writer_find(writer, sequence), &words);
+}
+
+/* A completion that a later lap has overwritten had arrived, and either ends the search early or is
+ * rightly passed. */
+uint64_t mr_writer_delivered(mr_writer *writer)
+{
+    const struct mr_path *path = writer->path;
+    uint64_t count = mr_load_relaxed(&writer->delivered);
+    for (uint32_t i = 0; i < path->reader_count; i++)
+        count = mr_max(count, atomic_load(&path->readers[i]->posts[writer->index].released));
+    if (atomic_load(&path->run->phase) >= MR_SEALED)
+        return writer->final_count;
+    for (uint64_t accepted = mr_writer_accepted(writer);
+         count < accepted && has_verdict(writer, count);)
+        count++;
+    return mr_max(mr_atomic_max(&writer->delivered, count), count);
+}
+
+/* In a stream, the newest message nearly always answers this without a search. */
+bool mr_writer_has_work(mr_writer *writer)
+{
+    uint64_t accepted = mr_writer_accepted(writer);
+    return accepted &&
+           (!has_verdict(writer, accepted - 1) || mr_writer_delivered(writer) < accepted);
 }
 
 uint64_t mr_epoch_ns(void)
@@ -77,134 +186,4 @@ uint64_t mr_epoch_ns(void)
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     return (uint64_t)now.tv_sec * MR_SECOND + (uint64_t)now.tv_nsec;
-}
-
-int mr_writer_mark(mr_writer *writer, uint64_t marker)
-{
-    const struct mr_request request = {.tag = marker, .time_ns = mr_epoch_ns()};
-    uint8_t *data;
-    int rc = mr_claim(writer, &request, &data);
-    rc = rc == MR_EAGAIN ? mr_claim_by(writer, &request, MR_NEVER, &data) : rc;
-    return rc < 0 ? rc : mr_writer_commit(writer);
-}
-
-/* ---- Writing ---- */
-
-/* Ends a call that has claimed space, or tried to. */
-static int conclude(mr_writer *writer, int rc)
-{
-    if (rc != MR_EAGAIN)
-        mr_waker_wake(&writer->waker);
-    if (rc == MR_ETOOBIG)
-        writer->refused++;
-    return rc;
-}
-
-int mr_writer_reserve(mr_writer *writer, size_t size, uint64_t tag, void **data, int timeout_ms)
-{
-    if (mr_is_inherited(writer->pipeline))
-        return mr_require_own(writer->pipeline);
-    bool is_first = writer->next.sequence == writer->committed;
-    if (is_first)
-        writer->time_ns = mr_epoch_ns();
-    struct mr_request request = {size, size, 1, tag, writer->time_ns};
-    uint8_t *place = NULL;
-    int rc = mr_claim_check_open(writer);
-    rc = rc < 0 ? rc : mr_claim_check_limits(writer, &request);
-    rc = rc < 0 ? rc : mr_claim(writer, &request, &place);
-    if (rc == MR_EAGAIN)
-        rc = mr_claim_by(writer, &request, is_first && timeout_ms ? mr_deadline_ns(timeout_ms) : 0,
-                         &place);
-    *data = place;
-    return conclude(writer, rc);
-}
-
-static struct mr_request request_for(mr_writer *writer, const struct mr_message *message)
-{
-    struct mr_request request = {message->size, message->size, 1, message->tag,
-                                 mr_message_time(message, mr_writer_time(writer))};
-    if (!message->parts || message->part_count == 0)
-        return request;
-    request.parts = message->part_count;
-    request.payload_bytes = 0;
-    request.span_bytes = request.parts > 1 ? request.parts * sizeof(struct mr_span) : 0;
-    for (uint32_t i = 0; i < message->part_count; i++) {
-        uint64_t size = mr_min(message->parts[i].size, UINT32_MAX); /* past any limit */
-        request.payload_bytes += size;
-        request.span_bytes = mr_padded(request.span_bytes) + size;
-    }
-    return request;
-}
-
-/* The GPU's polls take these lines away. Asking now hides that miss behind the rest of the call. */
-static void prefetch_bell(const mr_writer *writer)
-{
-    const struct mr_bell *bell = writer->lane.shared.host_bells;
-    __builtin_prefetch(&bell->words[0], 1);
-    __builtin_prefetch(&bell->words[8], 1);
-}
-
-/* `deadline_ns` is 0 until a message has had to wait. */
-static inline int put(mr_writer *writer, const struct mr_message *message, int timeout_ms,
-                      uint64_t *deadline_ns)
-{
-    struct mr_request request = request_for(writer, message);
-    uint8_t *data;
-    int rc = mr_claim_check_limits(writer, &request);
-    rc = rc < 0 ? rc : mr_claim(writer, &request, &data);
-    if (rc == MR_EAGAIN) {
-        if (timeout_ms && !*deadline_ns)
-            *deadline_ns = mr_deadline_ns(timeout_ms);
-        rc = mr_writer_commit(writer);
-        rc = rc < 0 ? rc : mr_claim_by(writer, &request, *deadline_ns, &data);
-    }
-    if (rc == 0)
-        mr_fill(writer, data, message, request.parts);
-    return rc;
-}
-
-int mr_writer_write(mr_writer *writer, const struct mr_message *messages, size_t count,
-                    int timeout_ms)
-{
-    if (mr_is_inherited(writer->pipeline))
-        return mr_require_own(writer->pipeline);
-    uint64_t first = writer->committed, deadline_ns = 0;
-    if (writer->next.sequence != first)
-        return mr_fail(MR_ESTATE, "commit what is reserved before writing more");
-    int rc = mr_claim_check_open(writer);
-    if (rc == 0) {
-        prefetch_bell(writer);
-        mr_claim_rewind(writer);
-    }
-    writer->time_ns = 0;
-    uint32_t commit_at = writer->next.at, larges = writer->larges;
-    count = mr_min(count, INT_MAX);
-    for (size_t i = 0; i < count && rc >= 0;) {
-        if (count > 1 && timeout_ms && !mr_writer_spare_entries(writer)) {
-            if ((rc = mr_writer_commit(writer)) < 0)
-                break;
-            mr_claim_hang_back(writer);
-        }
-        size_t plain = count > 1 ? mr_fill_plain(writer, &messages[i], count - i) : 0;
-        rc = plain ? 0 : put(writer, &messages[i], timeout_ms, &deadline_ns);
-        i += mr_max(plain, 1);
-        if (rc == 0 &&
-            (writer->next.at - commit_at >= MR_COMMIT_BYTES || writer->larges != larges)) {
-            commit_at = writer->next.at;
-            larges = writer->larges;
-            rc = mr_writer_commit(writer);
-        }
-    }
-    int last = mr_writer_commit(writer);
-    if (writer->committed > first)
-        return rc == MR_EAGAIN ? (int)(writer->committed - first)
-                               : conclude(writer, (int)(writer->committed - first));
-    return last < 0 ? last : conclude(writer, rc);
-}
-
-int mr_writer_send(mr_writer *writer, const void *data, size_t size, int timeout_ms)
-{
-    const struct mr_message message = {.data = data, .size = size};
-    int rc = mr_writer_write(writer, &message, 1, timeout_ms);
-    return rc < 0 ? rc : 0;
 }

@@ -1,7 +1,7 @@
+#include "client.h"
+
 #include <runtime/base/spec.h>
-#include <runtime/queue/reader.h>
 #include <runtime/queue/writer.h>
-#include <runtime/stage/instance.h>
 
 #include <errno.h>
 #include <inttypes.h>
@@ -32,17 +32,18 @@ static int check_reply(const struct mr_reply *reply, int size)
 }
 
 /* Connects, and fills in the reply. `fds` may be NULL. */
-static int greet(mr_pipeline *pipeline, uint64_t wishes, struct mr_reply *reply, int *fds)
+static int greet(struct mr_shm_client *client, struct mr_hello hello, struct mr_reply *reply,
+                 int *fds)
 {
-    struct mr_shm_client *shm_client = pipeline->shm_client;
-    const struct mr_hello hello = {
-        {MR_WIRE_MAGIC, MR_LAYOUT_VERSION}, wishes, pipeline->settings.max_message_bytes};
-    uint64_t patience_ns = mr_max(pipeline->settings.stop_timeout_ns, LEAST_PATIENCE_NS);
+    const struct mr_settings *settings = &client->path->run->settings;
+    hello.preamble = (struct mr_preamble){MR_WIRE_MAGIC, MR_LAYOUT_VERSION};
+    hello.max_bytes = settings->max_message_bytes;
+    uint64_t patience_ns = mr_max(settings->stop_timeout_ns, LEAST_PATIENCE_NS);
     uint64_t deadline_ns = mr_clock_ns() + patience_ns;
-    int fd = mr_wire_connect(&shm_client->address, patience_ns);
+    int fd = mr_wire_connect(&client->address, patience_ns);
     if (fd < 0)
         return fd;
-    shm_client->fd = fd;
+    client->fd = fd;
     int size = mr_wire_send(fd, &hello, sizeof hello, NULL) ? MR_EAGAIN : mr_wire_fail_to_send();
     while (size == MR_EAGAIN) {
         if (mr_clock_ns() >= deadline_ns)
@@ -66,179 +67,188 @@ static int parse(const char *text, struct sockaddr_un *address)
     return rc;
 }
 
-static int take_after_server(mr_pipeline *pipeline)
+static int take_after_server(struct mr_shm_client *client)
 {
-    const struct mr_reply *reply = &pipeline->shm_client->reply;
+    const struct mr_reply *reply = &client->reply;
     const struct mr_backend_ops *ops = reply->is_cuda ? &mr_cuda_backend : &mr_cpu_backend;
-    if (pipeline->settings.backend == (reply->is_cuda ? MR_BACKEND_CPU : MR_BACKEND_CUDA))
+    if (client->path->run->settings.backend == (reply->is_cuda ? MR_BACKEND_CPU : MR_BACKEND_CUDA))
         return mr_fail(MR_EDEVICE, "the server's back end is %s, and not the one asked for",
                        ops->name);
-    pipeline->device = (struct mr_device){.ops = ops, .shares_cores = !reply->is_cuda};
-    pipeline->settings.max_message_bytes = reply->max_bytes;
-    snprintf(pipeline->device_detail, sizeof pipeline->device_detail, "%s, through shm:%s",
-             reply->device_name, pipeline->shm_client->address.sun_path);
+    client->devices->list[0] = (struct mr_device){.ops = ops, .shares_cores = !reply->is_cuda};
+    client->path->run->settings.max_message_bytes = reply->max_bytes;
+    snprintf(client->devices->detail, sizeof client->devices->detail, "%s, through shm:%s",
+             reply->device_name, client->address.sun_path);
     int rc = 0;
     for (uint32_t i = 0; rc == 0 && i < mr_min(reply->chain.count, MR_MAX_STAGES); i++)
-        rc = mr_instance_stand_in(pipeline, &reply->stages[i]);
+        rc = mr_stages_add_stand_in(client->path->stages, &reply->stages[i]);
     if (rc == 0)
-        pipeline->chain = reply->chain;
+        client->path->stages->chain = reply->chain;
     return rc;
 }
 
-int mr_shm_client_open(mr_pipeline *pipeline, const char *spec)
+static int meet_server(struct mr_shm_client *client, const char *spec)
 {
-    struct mr_shm_client *shm_client = pipeline->shm_client = calloc(1, sizeof *shm_client);
-    if (!shm_client)
+    const struct mr_run *run = client->path->run;
+    int rc = parse(spec, &client->address);
+    if (rc < 0)
+        return rc;
+    if (run->settings.choice.kind != MR_CHOOSE_FIRST)
+        return mr_run_require_own_kernels(run, "the choice of a device");
+    rc = greet(client, (struct mr_hello){.wants_queue = false}, &client->reply, NULL);
+    mr_wire_hang_up(&client->fd);
+    return rc < 0 ? rc : take_after_server(client);
+}
+
+static void wake_server(void *client)
+{
+    mr_shm_client_tell(client, MR_NOTICE_WAKE, 0);
+}
+
+int mr_shm_client_open(struct mr_path *path, struct mr_devices *devices, struct mr_shm_client **out)
+{
+    const char *spec = path->run->settings.attach;
+    struct mr_shm_client *client = calloc(1, sizeof *client);
+    if (!client)
         return mr_fail(MR_ENOMEM, "no memory");
-    shm_client->fd = shm_client->process_fd = -1;
-    int rc = parse(spec, &shm_client->address);
-    if (rc == 0 && pipeline->settings.choice.kind != MR_CHOOSE_FIRST)
-        rc = mr_shm_client_forbid(pipeline, "the choice of a device");
-    rc = rc < 0 ? rc : greet(pipeline, 0, &shm_client->reply, NULL);
-    mr_wire_hang_up(&shm_client->fd);
-    rc = rc < 0 ? rc : take_after_server(pipeline);
+    *out = client;
+    client->path = path;
+    client->devices = devices;
+    client->fd = client->process_fd = -1;
+    path->run->is_attached = true;
+    path->wake_kernels = wake_server;
+    path->wake_context = client;
+    int rc = meet_server(client, spec);
     return rc < 0 ? mr_fail(rc, "cannot attach to %s: %s", spec, mr_last_error()) : 0;
 }
 
-int mr_shm_client_forbid(const mr_pipeline *pipeline, const char *what)
+int mr_shm_client_open_device(struct mr_shm_client *client)
 {
-    return pipeline->shm_client
-               ? mr_fail(MR_ESTATE, "%s is for the server, not for a pipeline attached to it", what)
-               : 0;
-}
-
-int mr_shm_client_open_device(mr_pipeline *pipeline)
-{
-    struct mr_device *device = &pipeline->device;
-    const char *uuid = pipeline->shm_client->reply.uuid;
-    struct mr_device_info device_info;
+    struct mr_device *device = client->devices->list;
+    const char *uuid = client->reply.uuid;
+    struct mr_device_info found;
     if (device->shares_cores)
         return 0;
-    int rc = device->ops->device_info(false, &device_info);
-    for (device->index = 0; rc == 0 && device->index < device_info.count; device->index++)
-        if (strcmp(device_info.gpus[device->index].uuid, uuid) == 0)
+    int rc = device->ops->device_info(false, &found);
+    if (rc < 0)
+        return rc;
+    for (device->index = 0; device->index < found.count; device->index++)
+        if (strcmp(found.gpus[device->index].uuid, uuid) == 0)
             return device->ops->open(device);
-    return rc < 0 ? rc : mr_fail(MR_EDEVICE, "this process cannot see the server's GPU, %s", uuid);
+    return mr_fail(MR_EDEVICE, "this process cannot see the server's GPU, %s", uuid);
 }
 
 /* ---- Listening to it ---- */
 
 /* The end of the server is no failure for a stream that has ended and been answered. */
-static void take_bad_news(mr_pipeline *pipeline, int rc, bool is_final)
+static void take_bad_news(struct mr_shm_client *client, int rc, bool is_final)
 {
-    mr_writer *writer = pipeline->writers[0];
-    bool was_open = !writer->lane.is_closed;
+    mr_writer *writer = client->path->writers[0];
+    bool was_open = !writer->is_closed;
     if (was_open)
-        mr_pipeline_fail(pipeline, rc, MR_CLOSING);
+        mr_run_fail(client->path->run, rc, MR_CLOSING);
     mr_writer_shut(writer);
-    if (is_final && mr_lane_delivered(&writer->lane) < mr_lane_accepted(&writer->lane))
-        mr_pipeline_fail(pipeline, rc, MR_HALTING);
+    if (is_final && mr_writer_delivered(writer) < mr_writer_accepted(writer))
+        mr_run_fail(client->path->run, rc, MR_HALTING);
 }
 
 /* Returns whether there may be more to hear. */
-static bool hear(mr_pipeline *pipeline, bool has_died)
+static bool hear(struct mr_shm_client *client, bool has_died)
 {
     struct mr_notice notice = {0};
-    int size = mr_wire_receive(pipeline->shm_client->fd, &notice, sizeof notice, NULL);
+    int size = mr_wire_receive(client->fd, &notice, sizeof notice, NULL);
     if (size == MR_EAGAIN && !has_died)
         return true;
     int rc = size == MR_EIO ? mr_fail_in(size, "the link to the server has failed")
              : size < 0     ? mr_fail(MR_EIO, "the server has gone")
                             : mr_fail(notice.failure, "%.*s", (int)sizeof notice.text, notice.text);
-    take_bad_news(pipeline, rc, notice.kind != MR_NOTICE_CLOSING);
+    take_bad_news(client, rc, notice.kind != MR_NOTICE_CLOSING);
     return notice.kind == MR_NOTICE_CLOSING;
 }
 
 static void *client_main(void *argument)
 {
-    mr_pipeline *pipeline = argument;
-    const struct mr_shm_client *shm_client = pipeline->shm_client;
-    struct pollfd fds[] = {{pipeline->halting.fd, POLLIN, 0},
-                           {shm_client->process_fd, POLLIN, 0},
-                           {shm_client->fd, POLLIN, 0}};
-    while (!fds[0].revents && hear(pipeline, fds[1].revents))
+    struct mr_shm_client *client = argument;
+    struct pollfd fds[] = {{client->path->run->halting.fd, POLLIN, 0},
+                           {client->process_fd, POLLIN, 0},
+                           {client->fd, POLLIN, 0}};
+    while (!fds[0].revents && hear(client, fds[1].revents))
         poll(fds, 3, -1);
-    shutdown(shm_client->fd, SHUT_RDWR);
+    shutdown(client->fd, SHUT_RDWR);
     return NULL;
 }
 
-void mr_shm_client_tell(const struct mr_shm_client *shm_client, enum mr_notice_kind kind,
+void mr_shm_client_tell(const struct mr_shm_client *client, enum mr_notice_kind kind,
                         uint64_t count)
 {
     const struct mr_notice notice = {.kind = kind, .count = count};
     int saved = errno; /* this may be in a signal handler */
-    mr_wire_send(shm_client->fd, &notice, offsetof(struct mr_notice, text), NULL);
+    mr_wire_send(client->fd, &notice, offsetof(struct mr_notice, text), NULL);
     errno = saved;
 }
 
-/* ---- The queue ---- */
-
-static int map_lane(mr_pipeline *pipeline, const struct mr_reply *reply, int *fds)
+static int map_queue(struct mr_shm_client *client, const struct mr_reply *reply, int *fds)
 {
-    struct mr_shm_client *shm_client = pipeline->shm_client;
-    const struct mr_device *device = &pipeline->device;
-    struct mr_host_lane *lane = &pipeline->writers[0]->lane;
-    if (memcmp(&reply->chain, &pipeline->chain, sizeof reply->chain) != 0 ||
-        reply->is_cuda != shm_client->reply.is_cuda)
+    const struct mr_path *path = client->path;
+    const struct mr_device *device = client->devices->list;
+    mr_writer *writer = path->writers[0];
+    if (memcmp(&reply->chain, &path->stages->chain, sizeof reply->chain) != 0 ||
+        reply->is_cuda != client->reply.is_cuda)
         return mr_fail(MR_EIO, "another server has taken the place of the first");
-    if (fds[0] < 0 || (pipeline->has_device_reader && fds[1] < 0))
+    if (fds[0] < 0 || (path->has_device_reader && fds[1] < 0))
         return mr_fail(MR_EIO, "this process has no descriptor left for the server's memory");
-    struct mr_lane_sizes sizes = mr_lane_measure(reply->ring_bytes, &pipeline->chain, false, 1);
-    int rc = mr_region_map(fds[0], MR_PORCH_BYTES + sizes.host_bytes, &shm_client->shared);
-    if (rc == 0 && pipeline->has_device_reader)
-        rc = device->ops->share(device, reply->exported_bytes, &shm_client->exported, &fds[1]);
+    writer->ring_bytes = reply->ring_bytes;
+    struct mr_queue_shape shape = mr_writer_shape(writer);
+    int rc = mr_region_map(fds[0], MR_HEADER_BYTES + mr_queue_host_bytes(shape), &client->shared);
+    if (rc == 0 && path->has_device_reader)
+        rc = device->ops->share(device, reply->exported_bytes, &client->exported, &fds[1]);
+    if (rc == 0)
+        rc = mr_writer_add_queues(writer, 1);
     if (rc < 0)
         return rc;
-    struct mr_porch *porch = shm_client->shared.memory;
-    lane->shared.ring_bytes = reply->ring_bytes;
-    lane->most_bytes = reply->ring_bytes / 2;
-    mr_lane_lay_out(&lane->shared, sizes, (uint8_t *)porch + MR_PORCH_BYTES,
-                    shm_client->exported.memory);
-    lane->accepted = &porch->accepted;
-    if (lane->is_closed) /* by a stop that came first */
-        porch->accepted |= MR_LANE_CLOSED;
+    struct mr_queue_view *view = &writer->queues->view;
+    mr_queue_lay_out_host(view, shape, (uint8_t *)client->shared.memory + MR_HEADER_BYTES);
+    view->device_bytes = client->exported.memory;
+    mr_writer_prepare(writer);
+    writer->header = client->shared.memory;
+    if (writer->is_closed) /* by a stop that came first */
+        writer->header->accepted |= MR_CLOSED;
     return 0;
 }
 
-int mr_shm_client_start(mr_pipeline *pipeline)
+int mr_shm_client_start(struct mr_shm_client *client, uint32_t flags)
 {
-    struct mr_shm_client *shm_client = pipeline->shm_client;
     struct mr_reply reply = {0};
     int fds[MR_WIRE_FDS] = {-1, -1};
-    uint64_t wishes = MR_WANTS_LANE | (pipeline->has_device_reader ? MR_WANTS_EXPORT : 0) |
-                      (mr_readers_want_bytes(pipeline) ? 0 : MR_WANTS_NO_BYTES);
-    if (pipeline->input_format.has_packets)
-        wishes |= MR_SENDS_PACKETS;
-    int rc = greet(pipeline, wishes, &reply, fds);
-    rc = rc < 0 ? rc : map_lane(pipeline, &reply, fds);
+    int rc = greet(client, (struct mr_hello){.wants_queue = true, .flags = flags}, &reply, fds);
+    if (rc == 0)
+        rc = map_queue(client, &reply, fds);
     for (size_t i = 0; i < MR_WIRE_FDS; i++)
         if (fds[i] >= 0)
             close(fds[i]);
     if (rc < 0) {
-        mr_wire_hang_up(&shm_client->fd);
-        return mr_fail(rc, "cannot attach to shm:%s: %s", shm_client->address.sun_path,
+        mr_wire_hang_up(&client->fd);
+        return mr_fail(rc, "cannot attach to shm:%s: %s", client->address.sun_path,
                        mr_last_error());
     }
-    shm_client->process_fd = mr_wire_watch_peer(shm_client->fd);
-    rc = mr_thread_start(&shm_client->thread, "mr-shm-client", &pipeline->settings.cpus,
-                         client_main, pipeline);
-    shm_client->has_thread = rc == 0;
+    client->process_fd = mr_wire_watch_peer(client->fd);
+    rc = mr_thread_start(&client->thread, "mr-shm-client", &client->path->run->settings.cpus,
+                         client_main, client);
+    client->has_thread = rc == 0;
     return rc;
 }
 
-void mr_shm_client_close(mr_pipeline *pipeline)
+void mr_shm_client_close(struct mr_shm_client *client)
 {
-    struct mr_shm_client *shm_client = pipeline->shm_client;
-    if (!shm_client)
+    if (!client)
         return;
-    mr_waker_ring(&pipeline->halting);
-    if (shm_client->has_thread)
-        pthread_join(shm_client->thread, NULL);
-    mr_wire_hang_up(&shm_client->fd);
-    if (shm_client->process_fd >= 0)
-        close(shm_client->process_fd);
-    if (shm_client->exported.memory)
-        pipeline->device.ops->unshare(&pipeline->device, &shm_client->exported);
-    mr_region_unmap(&shm_client->shared);
-    free(shm_client);
+    mr_waker_ring(&client->path->run->halting);
+    if (client->has_thread)
+        pthread_join(client->thread, NULL);
+    mr_wire_hang_up(&client->fd);
+    if (client->process_fd >= 0)
+        close(client->process_fd);
+    if (client->exported.memory)
+        client->devices->list->ops->unshare(client->devices->list, &client->exported);
+    mr_region_unmap(&client->shared);
+    free(client);
 }

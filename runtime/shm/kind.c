@@ -1,7 +1,8 @@
 /* The server shm:SOCKET_PATH. */
 #include "server.h"
+#include "session.h"
+
 #include <runtime/base/value.h>
-#include <runtime/endpoint/endpoint.h>
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -17,15 +18,16 @@ static int parse_mode(const char *text, mode_t *mode)
 
 static int shm_open_endpoint(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    mr_pipeline *pipeline = endpoint->pipeline;
+    struct mr_sessions *sessions = endpoint->all->sessions;
     const char *mode_text = mr_spec_value(spec, "mode"), *clients = mr_spec_value(spec, "clients");
     const char *size = mr_spec_value(spec, "max_message");
-    uint64_t limit = pipeline->settings.max_message_bytes, bytes = mr_min(MR_SESSION_BYTES, limit);
+    uint64_t limit = endpoint->run->settings.max_message_bytes,
+             bytes = mr_min(MR_SESSION_BYTES, limit);
     int64_t capacity = MR_MAX_QUEUES;
     mode_t mode = S_IRUSR | S_IWUSR;
-    if (pipeline->sessions.max_bytes)
+    if (sessions->max_bytes)
         return mr_fail(MR_EINVAL, "a pipeline takes one shm server");
-    if (pipeline->device_count != 1)
+    if (endpoint->path->devices->count != 1)
         return mr_fail(MR_EINVAL, "it needs a single device of its own; run one for each GPU");
     if (endpoint->full != MR_FULL_BLOCK)
         return mr_fail(MR_EINVAL, "full= is for each client to choose, in its own sources");
@@ -37,13 +39,13 @@ static int shm_open_endpoint(struct mr_endpoint *endpoint, const struct mr_spec 
         return mr_fail(MR_EINVAL,
                        "max_message: %s is not from 1 byte to the pipeline's own limit, %" PRIu64,
                        size, limit);
-    rc = rc < 0 ? rc : mr_spec_flag(spec, "share_state", &pipeline->sessions.may_share_state);
+    rc = rc < 0 ? rc : mr_spec_flag(spec, "share_state", &sessions->may_share_state);
     struct mr_listener *listener = endpoint->self = rc < 0 ? NULL : malloc(sizeof *listener);
     if (!listener)
         return rc < 0 ? rc : mr_fail(MR_ENOMEM, "no memory");
     rc = mr_listener_open(listener, spec->argument, mode);
-    pipeline->sessions.max_bytes = rc < 0 ? 0 : bytes;
-    pipeline->sessions.capacity = rc < 0 ? 0 : (uint32_t)capacity;
+    sessions->max_bytes = rc < 0 ? 0 : bytes;
+    sessions->capacity = rc < 0 ? 0 : (uint32_t)capacity;
     return rc;
 }
 

@@ -1,33 +1,30 @@
 #include "reply.h"
 
-#include <runtime/pipeline/pipeline.h>
-#include <runtime/stage/instance.h>
-
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
-static void describe(const mr_pipeline *pipeline, struct mr_reply *reply)
+static void describe(const struct mr_stages *stages, struct mr_reply *reply)
 {
-    const struct mr_device *device = &pipeline->device;
+    const struct mr_device *device = stages->devices->list;
     reply->is_cuda = !device->shares_cores;
     snprintf(reply->device_name, sizeof reply->device_name, "%s", device->name);
     snprintf(reply->uuid, sizeof reply->uuid, "%s", device->uuid);
-    reply->chain = pipeline->chain;
-    for (uint32_t i = 0; i < pipeline->chain.count; i++) {
+    reply->chain = stages->chain;
+    for (uint32_t i = 0; i < stages->chain.count; i++) {
         struct mr_served_stage *stage = &reply->stages[i];
-        snprintf(stage->name, sizeof stage->name, "%s", pipeline->instances[i]->name);
-        stage->branch = pipeline->instances[i]->branch;
-        stage->sample_type = pipeline->instances[i]->first_setup.sample_type;
-        stage->bound = pipeline->instances[i]->first_setup.bound;
-        stage->output = pipeline->instances[i]->first_setup.output;
-        memcpy(stage->reasons, pipeline->instances[i]->stage->info->reasons, sizeof stage->reasons);
+        snprintf(stage->name, sizeof stage->name, "%s", stages->instances[i]->name);
+        stage->branch = stages->instances[i]->branch;
+        stage->sample_type = stages->instances[i]->first_setup.sample_type;
+        stage->bound = stages->instances[i]->first_setup.bound;
+        stage->output = stages->instances[i]->first_setup.output;
+        memcpy(stage->reasons, stages->instances[i]->stage->info->reasons, sizeof stage->reasons);
     }
 }
 
-static int check(const mr_pipeline *pipeline, const struct mr_hello *hello, size_t size)
+static int check(const struct mr_sessions *sessions, const struct mr_hello *hello, size_t size)
 {
-    uint64_t limit = pipeline->sessions.max_bytes;
+    uint64_t limit = sessions->max_bytes;
     if (size < sizeof hello->preamble || hello->preamble.magic != MR_WIRE_MAGIC)
         return mr_fail(MR_EINVAL, "it does not speak Millrace's protocol");
     int rc = mr_check_layout("client", hello->preamble.layout_version, MR_LAYOUT_VERSION);
@@ -56,19 +53,19 @@ void mr_reply_refuse(int fd, int failure)
     mr_wire_send(fd, &reply, sizeof reply, NULL);
 }
 
-int mr_reply_send(mr_pipeline *pipeline, int fd, const struct mr_hello *hello, size_t size,
+int mr_reply_send(struct mr_sessions *sessions, int fd, const struct mr_hello *hello, size_t size,
                   struct mr_session **session)
 {
     struct mr_reply reply;
     int fds[MR_WIRE_FDS] = {-1, -1};
     begin(&reply);
-    int rc = check(pipeline, hello, size);
+    int rc = check(sessions, hello, size);
     if (rc == 0) {
-        describe(pipeline, &reply);
-        reply.max_bytes = hello->max_bytes ? hello->max_bytes : pipeline->sessions.max_bytes;
+        describe(sessions->path->stages, &reply);
+        reply.max_bytes = hello->max_bytes ? hello->max_bytes : sessions->max_bytes;
     }
-    if (rc == 0 && hello->wishes & MR_WANTS_LANE)
-        rc = mr_session_admit(pipeline, hello, &reply, fds, session);
+    if (rc == 0 && hello->wants_queue)
+        rc = mr_session_open(sessions, hello, &reply, fds, session);
     reply.failure = rc;
     snprintf(reply.text, sizeof reply.text, "%s", rc < 0 ? mr_last_error() : "");
     if (!mr_wire_send(fd, &reply, sizeof reply, rc < 0 ? NULL : fds) && rc == 0)

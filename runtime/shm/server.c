@@ -1,5 +1,4 @@
 #include "server.h"
-
 #include "reply.h"
 
 #include <runtime/launch/launcher.h>
@@ -13,7 +12,7 @@
 
 #define MOST_CONNECTIONS (2 * MR_MAX_QUEUES)
 #define GRACE_NS (100 * MR_MS) /* for the messages of a session that has gone */
-#define LOOK_NS (100 * MR_MS)  /* between looks at the receipts */
+#define LOOK_NS (100 * MR_MS)  /* between looks at the counts */
 
 /* A connection. It becomes a session with its hello, and may stay one a while after its end. */
 struct connection {
@@ -26,7 +25,8 @@ struct connection {
 
 struct server {
     struct mr_endpoint *endpoint;
-    mr_pipeline *pipeline;
+    struct mr_run *run;
+    struct mr_sessions *sessions;
     struct mr_listener *listener;
     uint64_t reopen_ns;    /* after a failure to accept */
     uint64_t cancelled_ns; /* each cancel renews the launch, so they are spaced out */
@@ -38,6 +38,11 @@ struct server {
 static bool has_gone(const struct connection *connection)
 {
     return connection->fd < 0;
+}
+
+static struct mr_progress progress_of(const struct server *server, const struct mr_session *session)
+{
+    return mr_queue_progress(server->sessions->path, session->index);
 }
 
 static void hang_up(struct connection *connection)
@@ -72,7 +77,7 @@ static struct connection *find_place(struct server *server)
     return oldest;
 }
 
-static void let_in(struct server *server)
+static void accept_connection(struct server *server)
 {
     int fd = accept4(server->listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd >= 0) {
@@ -89,7 +94,7 @@ static void hear_hello(struct server *server, struct connection *connection)
     int size = mr_wire_receive(connection->fd, &hello, sizeof hello, NULL);
     int rc = size == MR_EIO ? size : 0;
     if (size > 0)
-        rc = mr_reply_send(server->pipeline, connection->fd, &hello, (size_t)size,
+        rc = mr_reply_send(server->sessions, connection->fd, &hello, (size_t)size,
                            &connection->session);
     if (rc < 0 && rc != MR_ECLOSED)
         mr_endpoint_note(server->endpoint, "refused a client: %s", mr_last_error());
@@ -120,11 +125,11 @@ static void hear_notice(const struct server *server, struct connection *connecti
 static bool is_drained(const struct server *server, const struct connection *connection)
 {
     return server->is_draining &&
-           (server->pipeline->asked_phase >= MR_CLOSING ||
-            mr_session_finished(server->pipeline, connection->session->index) >= connection->owed);
+           (server->run->asked_phase >= MR_CLOSING ||
+            progress_of(server, connection->session).delivered >= connection->owed);
 }
 
-static void send_away(struct connection *connection, int failure)
+static void close_connection(struct connection *connection, int failure)
 {
     if (connection->session)
         tell(connection, MR_NOTICE_CLOSED, failure);
@@ -134,17 +139,16 @@ static void send_away(struct connection *connection, int failure)
 }
 
 /* Returns whether nothing is left of it. */
-static bool see_out(struct server *server, struct connection *connection)
+static bool follow_departure(struct server *server, struct connection *connection)
 {
-    mr_pipeline *pipeline = server->pipeline;
     struct mr_session *session = connection->session;
     if (!session)
         return has_gone(connection);
-    uint32_t lane = session->index;
-    if (!has_gone(connection) && mr_session_is_barred(pipeline, session)) {
+    uint32_t queue = session->index;
+    if (!has_gone(connection) && mr_session_is_barred(server->sessions, session)) {
         mr_endpoint_note(server->endpoint, "source %u wrote rubbish into its ring, and was cut off",
-                         lane);
-        send_away(
+                         queue);
+        close_connection(
             connection,
             mr_fail(MR_EIO, "the server found rubbish in this client's ring, and cut it off"));
     }
@@ -152,16 +156,23 @@ static bool see_out(struct server *server, struct connection *connection)
         return false;
     if (has_gone(connection) && mr_clock_ns() - connection->since_ns > GRACE_NS)
         connection->cancelled = UINT64_MAX;
-    uint64_t finished = mr_session_finished(pipeline, lane);
-    if (!mr_session_remove(pipeline, session)) {
-        mr_session_shut_out(pipeline, session);
+    uint64_t finished = progress_of(server, session).delivered;
+    if (!mr_session_close(server->sessions, session))
         return false;
-    }
     if (!has_gone(connection) && finished < connection->owed)
         mr_endpoint_note(server->endpoint, "gave up on %" PRIu64 " messages of source %u",
-                         connection->owed - finished, lane);
-    send_away(connection, mr_fail(MR_EIO, "the server has stopped"));
+                         connection->owed - finished, queue);
+    close_connection(connection, mr_fail(MR_EIO, "the server has stopped"));
     return true;
+}
+
+/* Messages finish in any order, so a cancel matters as long as any is unfinished. */
+static bool needs_cancel(const struct server *server, const struct connection *connection)
+{
+    if (!connection->session || !connection->cancelled)
+        return false;
+    struct mr_progress progress = progress_of(server, connection->session);
+    return progress.delivered < mr_max(progress.accepted, connection->cancelled);
 }
 
 static void pass_on_cancels(struct server *server)
@@ -170,9 +181,8 @@ static void pass_on_cancels(struct server *server)
         return;
     for (struct connection *each = server->connections; each < server->connections + server->count;
          each++) {
-        if (each->session &&
-            each->cancelled > mr_session_finished(server->pipeline, each->session->index)) {
-            mr_session_cancel(server->pipeline, each->session, each->cancelled);
+        if (needs_cancel(server, each)) {
+            mr_session_cancel(server->sessions, each->session, each->cancelled);
             server->cancelled_ns = mr_clock_ns();
         }
         each->cancelled = 0;
@@ -180,19 +190,19 @@ static void pass_on_cancels(struct server *server)
 }
 
 /* Returns how long it may sleep. */
-static uint64_t look_round(struct server *server)
+static uint64_t check_connections(struct server *server)
 {
     uint64_t wait_ns = server->is_draining ? MR_MS : LOOK_NS;
     for (size_t i = server->count; i--;) {
         struct connection *connection = &server->connections[i];
-        if (see_out(server, connection))
+        if (follow_departure(server, connection))
             *connection = server->connections[--server->count];
         else if (has_gone(connection) || connection->cancelled)
             wait_ns = MR_MS;
     }
     pass_on_cancels(server);
     if (server->count) /* also for a session whose notice could not be sent */
-        mr_launcher_wake(server->pipeline->launcher);
+        mr_launcher_wake(server->sessions->residency->launcher);
     bool is_still = !server->count && !server->is_draining && mr_clock_ns() >= server->reopen_ns;
     return is_still ? MR_NEVER : wait_ns;
 }
@@ -209,24 +219,23 @@ static void begin_drain(struct server *server)
             hang_up(each);
             continue;
         }
-        _Atomic uint64_t *accepted = &mr_session_porch(each->session)->accepted;
-        each->owed = atomic_fetch_or(accepted, MR_LANE_CLOSED) & ~MR_LANE_CLOSED;
+        struct mr_source_header *header = each->session->shared.memory;
+        each->owed = atomic_fetch_or(&header->accepted, MR_CLOSED) & ~MR_CLOSED;
         tell(each, MR_NOTICE_CLOSING, mr_fail(MR_EIO, "the server is stopping"));
     }
 }
 
-/* Clients take what has come by the farewell for all that comes, so the kernels must have left. */
-static void bid_farewell(struct server *server)
+/* Clients take what has come by the close for all that comes, so the kernels must have left. */
+static void close_all(struct server *server)
 {
-    mr_pipeline *pipeline = server->pipeline;
     mr_listener_close(server->listener);
-    for (uint32_t spins = 0; pipeline->phase < MR_SEALED; spins++)
+    for (uint32_t spins = 0; server->run->phase < MR_SEALED; spins++)
         mr_pause(spins);
-    int rc = mr_pipeline_failure(pipeline);
+    int rc = mr_run_failure(server->run);
     rc = rc < 0 ? mr_fail_in(rc, "the server has failed")
                 : mr_fail(MR_EIO, "the server has stopped");
     while (server->count)
-        send_away(&server->connections[--server->count], rc);
+        close_connection(&server->connections[--server->count], rc);
 }
 
 /* ---- The thread ---- */
@@ -245,10 +254,10 @@ static void poll_open_ones(struct pollfd *fds, size_t count, uint64_t wait_ns)
             fds[i] = open_ones[--used];
 }
 
-static void attend(struct server *server, uint64_t wait_ns)
+static void poll_connections(struct server *server, uint64_t wait_ns)
 {
     struct pollfd fds[2 + 2 * MOST_CONNECTIONS] = {
-        {server->is_draining ? -1 : server->pipeline->stopping.fd, POLLIN, 0},
+        {server->is_draining ? -1 : server->run->stopping.fd, POLLIN, 0},
         {mr_clock_ns() < server->reopen_ns ? -1 : server->listener->fd, POLLIN, 0}};
     struct pollfd *theirs = fds + 2;
     for (size_t i = 0; i < server->count; i++) {
@@ -272,22 +281,24 @@ static void attend(struct server *server, uint64_t wait_ns)
     if (newcomer && !has_lost_one)
         hear_hello(server, newcomer);
     if (fds[1].revents && !newcomer)
-        let_in(server);
+        accept_connection(server);
 }
 
 void mr_shm_serve(struct mr_endpoint *endpoint, struct mr_listener *listener)
 {
-    mr_pipeline *pipeline = endpoint->pipeline;
-    struct server server = {.endpoint = endpoint, .pipeline = pipeline, .listener = listener};
-    for (uint32_t phase; (phase = pipeline->asked_phase) < MR_HALTING;) {
+    struct server server = {.endpoint = endpoint,
+                            .run = endpoint->run,
+                            .sessions = endpoint->all->sessions,
+                            .listener = listener};
+    for (uint32_t phase; (phase = server.run->asked_phase) < MR_HALTING;) {
         if (phase >= MR_DRAINING && !server.is_draining)
             begin_drain(&server);
-        uint64_t wait_ns = look_round(&server);
+        uint64_t wait_ns = check_connections(&server);
         if (server.is_draining && !server.count)
             break;
-        attend(&server, wait_ns);
+        poll_connections(&server, wait_ns);
     }
-    pipeline->sessions.are_drained = true;
-    mr_waker_wake(&pipeline->control_waker);
-    bid_farewell(&server);
+    server.sessions->are_drained = true;
+    mr_waker_wake(&server.run->control_waker);
+    close_all(&server);
 }

@@ -1,8 +1,10 @@
-/* Makes and frees sessions' queues. */
-#include <runtime/launch/launcher.h>
-#include <runtime/stage/instance.h>
+#include "session.h"
 
-#include <kernels/room.h>
+#include <runtime/launch/launcher.h>
+#include <runtime/launch/plan.h>
+#include <runtime/queue/queue.h>
+
+#include <kernels/bound.h>
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,10 +13,10 @@
 #define MOST_RING_BYTES (1U << 30)
 
 /* There is no pool, so the rings hold two of the largest message. */
-static int size_ring(const mr_pipeline *pipeline, uint64_t max_bytes, uint32_t *out)
+static int size_ring(const struct mr_chain *chain, uint64_t max_bytes, uint32_t *out)
 {
-    uint64_t room = mr_room_bytes(&pipeline->chain, (uint32_t)max_bytes, 1);
-    uint64_t bytes = 2 * mr_max(mr_padded(max_bytes), room);
+    uint64_t output_bytes = mr_output_bytes(chain, (uint32_t)max_bytes, 1);
+    uint64_t bytes = 2 * mr_max(mr_padded(max_bytes), output_bytes);
     if (bytes > MOST_RING_BYTES)
         return mr_fail(MR_EINVAL,
                        "a client's message of %" PRIu64 " bytes, or what the stages could make of "
@@ -25,10 +27,11 @@ static int size_ring(const mr_pipeline *pipeline, uint64_t max_bytes, uint32_t *
     return 0;
 }
 
-static int check_instances(const mr_pipeline *pipeline)
+static int check_stages(const struct mr_sessions *sessions)
 {
-    for (uint32_t i = 0; i < pipeline->chain.count; i++) {
-        const struct mr_instance *instance = pipeline->instances[i];
+    const struct mr_stages *stages = sessions->path->stages;
+    for (uint32_t i = 0; i < stages->chain.count; i++) {
+        const struct mr_instance *instance = stages->instances[i];
         /* A stage that takes samples counts those that it is left with. */
         if (instance->stage->info->has_flush && !instance->first_setup.sample_type)
             return mr_fail(
@@ -36,7 +39,7 @@ static int check_instances(const mr_pipeline *pipeline)
                 "%s: it cannot serve shm clients, since its flush would reach none of them",
                 instance->name);
         if ((instance->first_setup.shared_state_bytes || instance->stage->info->key_table_bytes) &&
-            !pipeline->sessions.may_share_state)
+            !sessions->may_share_state)
             return mr_fail(
                 MR_EINVAL,
                 "%s: its state would show shm clients one another's data; to allow that, "
@@ -46,162 +49,237 @@ static int check_instances(const mr_pipeline *pipeline)
     return 0;
 }
 
-int mr_sessions_prepare(mr_pipeline *pipeline)
+int mr_sessions_prepare(struct mr_sessions *sessions)
 {
-    struct mr_sessions *sessions = &pipeline->sessions;
+    struct mr_path *path = sessions->path;
     uint32_t ring_bytes;
     if (!sessions->max_bytes)
         return 0;
     /* A free would wait for the client's kernel, and that for the kernels which the free retires.
      */
-    if (pipeline->client_count)
+    if (path->mailbox_count)
         return mr_fail(MR_EINVAL, "a pipeline cannot serve both kernels and shm clients");
-    sessions->first_lane = pipeline->writer_count;
-    if (sessions->first_lane >= MR_MAX_QUEUES)
-        return mr_fail(MR_EINVAL, "the sources take all %d lanes, and leave none for shm clients",
+    if (path->writer_count >= MR_MAX_QUEUES)
+        return mr_fail(MR_EINVAL, "the sources take all %d queues, and leave none for shm clients",
                        MR_MAX_QUEUES);
-    sessions->capacity = (uint32_t)mr_min(sessions->capacity, MR_MAX_QUEUES - sessions->first_lane);
-    int rc = check_instances(pipeline);
-    return rc < 0 ? rc : size_ring(pipeline, sessions->max_bytes, &ring_bytes);
+    path->session_capacity =
+        (uint32_t)mr_min(sessions->capacity, MR_MAX_QUEUES - path->writer_count);
+    int rc = check_stages(sessions);
+    return rc < 0 ? rc : size_ring(&path->stages->chain, sessions->max_bytes, &ring_bytes);
 }
 
+/* ---- Memory ---- */
+
 /* Needs the kernels quiesced. */
-static void free_session(mr_pipeline *pipeline, struct mr_session *session)
+static void free_session(struct mr_sessions *sessions, struct mr_session *session)
 {
-    const struct mr_device *device = &pipeline->device;
+    const struct mr_device *device = sessions->path->devices->list;
     if (session->is_pinned) {
         device->ops->unpin(device, &session->shared);
-        pipeline->sessions.pinned_bytes -= session->shared.bytes;
+        sessions->pinned_bytes -= session->shared.bytes;
     }
     mr_region_unmap(&session->shared);
     if (session->exported.memory)
         device->ops->unshare(device, &session->exported);
-    if (session->lane.device_bytes)
-        device->ops->release(device, MR_ON_DEVICE, session->lane.device_bytes);
+    if (session->view.device_bytes)
+        device->ops->release(device, MR_ON_DEVICE, session->view.device_bytes);
     free(session);
 }
 
-/* None of this waits for kernels, so the others stream on meanwhile. */
-static int allocate(mr_pipeline *pipeline, struct mr_session *session, uint64_t wishes, int *fds)
+static int free_stranded(struct mr_sessions *sessions)
 {
-    const struct mr_device *device = &pipeline->device;
-    struct mr_lane *lane = &session->lane;
-    struct mr_lane_sizes sizes = mr_lane_measure(lane->ring_bytes, &pipeline->chain, false, 1);
-    session->device_size = sizes.device_bytes + sizeof(struct mr_account) +
-                           2 * sizes.entries * sizeof(struct mr_extents);
-    void *mirror;
-    int rc = mr_region_make(MR_PORCH_BYTES + sizes.host_bytes, &session->shared, &fds[0]);
-    rc = rc < 0 ? rc : device->ops->pin(device, &session->shared);
-    session->is_pinned = rc == 0;
-    pipeline->sessions.pinned_bytes += rc == 0 ? session->shared.bytes : 0;
-    rc = rc < 0 ? rc : device->ops->allocate(device, MR_ON_DEVICE, session->device_size, &mirror);
+    if (!sessions->stranded)
+        return 0;
+    int rc = mr_launcher_quiesce(sessions->residency);
     if (rc < 0)
         return rc;
-    mr_lane_lay_out(lane, sizes, (uint8_t *)session->shared.memory + MR_PORCH_BYTES, mirror);
-    lane->account = (struct mr_account *)(lane->device_bytes + sizes.device_bytes);
-    if (wishes & MR_WANTS_EXPORT)
-        rc = device->ops->share(device, sizes.ring_bytes, &session->exported, &fds[1]);
-    session->account.exported = session->exported.memory;
-    session->account.keeps_outputs = (wishes & MR_WANTS_NO_BYTES) != 0;
-    mr_session_porch(session)->is_parked = true;
+    free_session(sessions, sessions->stranded);
+    sessions->stranded = NULL;
+    mr_launcher_resume(sessions->residency->launcher);
+    return 0;
+}
+
+/* Device memory comes with its last owner's bytes. The session's host memory is still all zeros,
+ * and unlike a fill, a copy needs no kernel. */
+static int clear(const struct mr_device *device, const struct mr_session *session, uint8_t *from,
+                 const uint8_t *end)
+{
+    const struct mr_region *zeros = &session->shared;
+    int rc = 0;
+    for (size_t bytes; rc == 0 && from < end; from += bytes) {
+        bytes = mr_min((size_t)(end - from), zeros->bytes);
+        rc = device->ops->upload(device, from, zeros->memory, bytes);
+    }
     return rc;
 }
 
-static void set_present(mr_pipeline *pipeline, uint32_t lane, struct mr_session *session)
+/* None of this waits for kernels. */
+static int allocate(struct mr_sessions *sessions, struct mr_session *session, uint32_t ring_bytes,
+                    bool is_exported, int fds[MR_WIRE_FDS])
 {
-    mr_sessions_set_lane(pipeline, lane, session);
-    /* With the plan half written, no kernel may run again. */
-    int rc = mr_plan_set_session(pipeline, lane, session ? &session->lane : NULL);
+    const struct mr_stages *stages = sessions->path->stages;
+    const struct mr_device *device = sessions->path->devices->list;
+    struct mr_queue_shape shape = mr_queue_shape(ring_bytes, &stages->chain, false);
+    struct mr_queue_view *view = &session->view;
+    int rc =
+        mr_region_make(MR_HEADER_BYTES + mr_queue_host_bytes(shape), &session->shared, &fds[0]);
+    if (rc == 0)
+        rc = device->ops->pin(device, &session->shared);
     if (rc < 0)
-        mr_pipeline_fail(pipeline, rc, MR_HALTING);
+        return rc;
+    session->is_pinned = true;
+    sessions->pinned_bytes += session->shared.bytes;
+    mr_queue_lay_out_host(view, shape, (uint8_t *)session->shared.memory + MR_HEADER_BYTES);
+
+    void *memory;
+    rc = device->ops->allocate(device, MR_ON_DEVICE, mr_queue_device_bytes(shape, stages), &memory);
+    if (rc < 0)
+        return rc;
+    mr_queue_lay_out_device(view, shape, stages, memory);
+    rc = clear(device, session, memory, (uint8_t *)view->saved);
+    if (rc < 0 || !is_exported)
+        return rc;
+
+    rc = device->ops->share(device, mr_queue_ring_bytes(shape), &session->exported, &fds[1]);
+    if (rc < 0)
+        return rc;
+    view->exported = session->exported.memory;
+    return clear(device, session, view->exported, view->exported + session->exported.bytes);
 }
 
-/* Device memory comes with its last owner's bytes. */
-static int clear(const struct mr_device *device, const struct mr_session *session)
+/* ---- Coming and going ---- */
+
+static void add_counts(struct mr_counts *sum, struct mr_counts counts)
 {
-    const struct mr_lane *lane = &session->lane;
-    int rc = device->ops->upload(device, lane->device_bytes, NULL, session->device_size);
-    if (rc == 0 && session->exported.memory)
-        rc = device->ops->upload(device, session->exported.memory, NULL, session->exported.bytes);
-    return rc < 0 ? rc
-                  : device->ops->upload(device, lane->account, &session->account,
-                                        sizeof session->account);
+    sum->sequence += counts.sequence;
+    mr_counts_add_verdicts(sum, counts);
+}
+
+/* Takes what the kernels have left for a queue that they no longer have. */
+static void reset_queue(struct mr_sessions *sessions, uint32_t queue)
+{
+    const struct mr_stages *stages = sessions->path->stages;
+    struct mr_session_counts *counts = &sessions->path->session_counts[queue];
+    add_counts(&sessions->departed, mr_counts_of_session(counts));
+    for (size_t i = 0; i < sizeof *counts / sizeof(uint64_t); i++)
+        mr_store_relaxed((uint64_t *)counts + i, 0);
+    for (uint32_t i = 0; i < stages->chain.count; i++) {
+        struct mr_instance *instance = stages->instances[i];
+        instance->left_by_clients += atomic_exchange(&instance->left_over[queue], 0) >> 8;
+    }
+}
+
+/* `session` is NULL to empty the queue, which needs the kernels quiesced. */
+static void set_present(struct mr_sessions *sessions, uint32_t queue, struct mr_session *session)
+{
+    struct mr_path *path = sessions->path;
+    pthread_mutex_lock(&sessions->mutex);
+    if (!session)
+        reset_queue(sessions, queue);
+    sessions->present[queue] = session;
+    pthread_mutex_unlock(&sessions->mutex);
+    pthread_mutex_lock(&path->sessions_mutex);
+    path->sessions[queue] = session ? session->shared.memory : NULL;
+    pthread_mutex_unlock(&path->sessions_mutex);
+    mr_plan_set_session(sessions->residency, queue, session ? &session->view : NULL);
 }
 
 static int find_vacancy(const struct mr_sessions *sessions)
 {
-    for (uint32_t i = 0; i < sessions->capacity; i++)
-        if (!sessions->present[sessions->first_lane + i])
-            return (int)(sessions->first_lane + i);
+    for (uint32_t i = mr_first_session(sessions->path); i < mr_queue_count(sessions->path); i++)
+        if (!sessions->present[i])
+            return (int)i;
     return mr_fail(MR_EAGAIN, "the server has all the %u clients that it takes",
-                   sessions->capacity);
+                   sessions->path->session_capacity);
 }
 
-static int free_stranded(mr_pipeline *pipeline)
+int mr_session_open(struct mr_sessions *sessions, const struct mr_hello *hello,
+                    struct mr_reply *reply, int fds[MR_WIRE_FDS], struct mr_session **out)
 {
-    struct mr_session *session = pipeline->sessions.stranded;
-    int rc = session ? mr_launcher_quiesce(pipeline) : 0;
-    if (session && rc == 0) {
-        free_session(pipeline, session);
-        pipeline->sessions.stranded = NULL;
-        mr_launcher_resume(pipeline);
-    }
-    return rc;
-}
-
-int mr_session_admit(mr_pipeline *pipeline, const struct mr_hello *hello, struct mr_reply *reply,
-                     int fds[MR_WIRE_FDS], struct mr_session **out)
-{
-    int index = find_vacancy(&pipeline->sessions);
-    int rc = index < 0 ? index : size_ring(pipeline, reply->max_bytes, &reply->ring_bytes);
-    rc = rc < 0 ? rc : free_stranded(pipeline);
-    struct mr_session *session = rc < 0 ? NULL : mr_allocate_lines(sizeof *session);
+    int index = find_vacancy(sessions);
+    if (index < 0)
+        return index;
+    int rc = size_ring(&sessions->path->stages->chain, reply->max_bytes, &reply->ring_bytes);
+    if (rc == 0)
+        rc = free_stranded(sessions);
+    if (rc < 0)
+        return rc;
+    struct mr_session *session = mr_allocate_lines(sizeof *session);
     if (!session)
-        return rc < 0 ? rc : mr_fail(MR_ENOMEM, "no memory for a client");
+        return mr_fail(MR_ENOMEM, "no memory for a client");
+    rc = allocate(sessions, session, reply->ring_bytes, hello->flags & MR_READS_ON_DEVICE, fds);
+    if (rc < 0) {
+        sessions->stranded = session;
+        free_stranded(sessions);
+        return rc;
+    }
     session->index = (uint32_t)index;
-    session->lane.ring_bytes = reply->ring_bytes;
-    rc = allocate(pipeline, session, hello->wishes, fds);
-    int held = mr_launcher_quiesce(pipeline);
-    if (held < 0) {
-        pipeline->sessions.stranded = session;
-        return held;
-    }
-    rc = rc < 0 ? rc : clear(&pipeline->device, session);
-    rc = rc < 0 ? rc : mr_stages_admit(pipeline, session->index, hello->wishes & MR_SENDS_PACKETS);
-    if (rc == 0) {
-        reply->exported_bytes = session->exported.bytes;
-        set_present(pipeline, session->index, *out = session);
-    } else {
-        free_session(pipeline, session);
-    }
-    mr_launcher_resume(pipeline);
-    return rc;
+    session->view.flags = (uint8_t)(MR_IS_UNTRUSTED | (hello->flags & MR_CLIENT_FLAGS));
+    ((struct mr_source_header *)session->shared.memory)->is_parked = true;
+    reply->exported_bytes = session->exported.bytes;
+    set_present(sessions, session->index, session);
+    *out = session;
+    return 0;
 }
 
-static bool is_quiet(const mr_pipeline *pipeline, const struct mr_session *session)
+static bool is_quiet(const struct mr_sessions *sessions, const struct mr_session *session)
 {
-    struct mr_tally tally = mr_session_tally(pipeline, session->index);
-    return mr_verdict_count(&tally) == tally.sequence;
+    struct mr_progress progress = mr_queue_progress(sessions->path, session->index);
+    return progress.delivered == progress.accepted;
 }
 
-bool mr_session_remove(mr_pipeline *pipeline, struct mr_session *session)
+bool mr_session_close(struct mr_sessions *sessions, struct mr_session *session)
 {
-    if (!is_quiet(pipeline, session) || mr_launcher_quiesce(pipeline) < 0)
-        return false;
-    bool can_go = is_quiet(pipeline, session); /* only now is the receipt exact */
+    bool can_go = is_quiet(sessions, session) && mr_launcher_quiesce(sessions->residency) == 0;
     if (can_go) {
-        set_present(pipeline, session->index, NULL);
-        free_session(pipeline, session);
+        can_go = is_quiet(sessions, session); /* only now are the counts exact */
+        if (can_go) {
+            set_present(sessions, session->index, NULL);
+            free_session(sessions, session);
+        }
+        mr_launcher_resume(sessions->residency->launcher);
     }
-    mr_launcher_resume(pipeline);
+    if (!can_go)
+        mr_plan_shut_session(sessions->residency, session->index);
     return can_go;
 }
 
-void mr_sessions_free(mr_pipeline *pipeline)
+void mr_sessions_free(struct mr_sessions *sessions)
 {
-    for (uint32_t lane = 0; lane < MR_MAX_QUEUES; lane++)
-        if (pipeline->sessions.present[lane])
-            free_session(pipeline, pipeline->sessions.present[lane]);
-    if (pipeline->sessions.stranded)
-        free_session(pipeline, pipeline->sessions.stranded);
+    for (uint32_t queue = 0; queue < MR_MAX_QUEUES; queue++)
+        if (sessions->present[queue])
+            free_session(sessions, sessions->present[queue]);
+    if (sessions->stranded)
+        free_session(sessions, sessions->stranded);
+}
+
+/* ---- While they stream ---- */
+
+void mr_session_cancel(struct mr_sessions *sessions, const struct mr_session *session,
+                       uint64_t count)
+{
+    if (mr_residency_cancel(sessions->residency, 0, session->index, count))
+        mr_relaunch(sessions->residency);
+}
+
+bool mr_session_is_barred(const struct mr_sessions *sessions, const struct mr_session *session)
+{
+    return mr_load_relaxed(&sessions->path->session_counts[session->index].is_barred);
+}
+
+struct mr_counts mr_sessions_counts(const struct mr_sessions *sessions, uint32_t *present)
+{
+    pthread_mutex_t *mutex = (pthread_mutex_t *)&sessions->mutex;
+    bool is_sealed = sessions->path->run->phase >= MR_SEALED;
+    pthread_mutex_lock(mutex);
+    struct mr_counts sum = sessions->departed;
+    *present = 0;
+    for (uint32_t queue = 0; queue < MR_MAX_QUEUES; queue++) {
+        if (!sessions->present[queue])
+            continue;
+        add_counts(&sum, mr_counts_of_session(&sessions->path->session_counts[queue]));
+        *present += !is_sealed;
+    }
+    pthread_mutex_unlock(mutex);
+    return sum;
 }

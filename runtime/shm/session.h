@@ -1,80 +1,69 @@
 /* A server's sessions: the queues that it lends to other processes.
  *
- * A session can write all of its queue's host memory, so the server believes only what the kernels
- * put in the queue's receipt. */
+ * A client can write all of its queue's host memory, so the server believes only what the kernels
+ * count for it. */
 #ifndef MILLRACE_RUNTIME_SHM_SESSION_H
 #define MILLRACE_RUNTIME_SHM_SESSION_H
 
 #include "wire.h"
-#include <runtime/base/region.h>
 
-#include <runtime/queue/cursor.h>
+#include <runtime/launch/residency.h>
+#include <runtime/queue/counts.h>
 
 #define MR_SESSION_BYTES (UINT64_C(4) << 20) /* the default limit of a message */
 
 struct mr_session {
     uint32_t index; /* of its queue */
-    struct mr_lane lane;
+    struct mr_queue_view view;
     struct mr_region shared, exported;
     bool is_pinned;
-    size_t device_size;
-    struct mr_account account; /* as it starts */
 };
 
-/* The lobby's thread changes `present` only with both the kernels quiesced and the mutex. */
+/* Only the server's thread changes these once the run has started, and `present` under the mutex.
+ */
 struct mr_sessions {
-    uint64_t max_bytes; /* 0 unless the pipeline serves sessions */
-    uint32_t first_lane, capacity;
+    struct mr_path *path;
+    struct mr_residency *residency;
+    uint64_t max_bytes; /* 0 unless the pipeline has an shm server */
+    uint32_t capacity;
     bool may_share_state;
     pthread_mutex_t mutex;
     struct mr_session *present[MR_MAX_QUEUES];
-    struct mr_session *stranded; /* never got in, and could not be freed for want of the hold */
-    struct mr_tally departed;    /* its sequence counts what was admitted */
+    struct mr_session *stranded; /* never got in, and the kernels would not leave for its free */
+    struct mr_counts departed;   /* its sequence counts what was admitted */
     _Atomic uint64_t pinned_bytes;
     atomic_bool are_drained;
 };
 
-/* Refuses stages that cannot serve sessions, and sets aside the queues after all others. */
-int mr_sessions_prepare(mr_pipeline *pipeline);
+/* Refuses stages that cannot serve clients, and sets aside the queues after all others. */
+int mr_sessions_prepare(struct mr_sessions *sessions);
 
-/* Makes a queue, and puts it in the plan. It fills in the reply's sizes, and its descriptors,
- * which the caller closes even after a failure. */
-int mr_session_admit(mr_pipeline *pipeline, const struct mr_hello *hello, struct mr_reply *reply,
-                     int fds[MR_WIRE_FDS], struct mr_session **out);
-
-/* Takes the queue out of the plan and frees it. Returns false if it still has work in flight. */
-bool mr_session_remove(mr_pipeline *pipeline, struct mr_session *session);
-
-/* Closes the account of the queue's last session, and opens one for `session`, which may be NULL.
- * Needs the kernels quiesced. */
-void mr_sessions_set_lane(mr_pipeline *pipeline, uint32_t lane, struct mr_session *session);
-
-/* Abandons its messages below `count`. */
-void mr_session_cancel(mr_pipeline *pipeline, const struct mr_session *session, uint64_t count);
-
-/* Admits no more of its messages. */
-void mr_session_shut_out(mr_pipeline *pipeline, const struct mr_session *session);
-
-/* The counts of a queue's receipt; its sequence is what was admitted. Any thread; safe in a signal
- * handler. */
-struct mr_tally mr_session_tally(const mr_pipeline *pipeline, uint32_t lane);
-uint64_t mr_session_finished(const mr_pipeline *pipeline, uint32_t lane);
-bool mr_session_is_barred(const mr_pipeline *pipeline, const struct mr_session *session);
-
-static inline struct mr_porch *mr_session_porch(const struct mr_session *session)
+/* Whether the server may yet take messages. */
+static inline bool mr_sessions_are_open(const struct mr_sessions *sessions)
 {
-    return session->shared.memory;
+    return sessions->capacity && !sessions->are_drained;
 }
 
-/* Of all sessions, past and present. Any thread. */
-struct mr_tally mr_sessions_tally(const mr_pipeline *pipeline, uint32_t *present);
+/* Makes a queue, and puts it in the plan, while the others stream on. It fills in the reply's
+ * sizes, and its descriptors, which the caller closes even after a failure. */
+int mr_session_open(struct mr_sessions *sessions, const struct mr_hello *hello,
+                    struct mr_reply *reply, int fds[MR_WIRE_FDS], struct mr_session **out);
 
-/* The launcher's. The first adds what the sessions say that they have written to *accepted, and
- * returns whether any is owed a verdict. */
-bool mr_sessions_are_owed(const mr_pipeline *pipeline, uint64_t *accepted);
-void mr_sessions_tell_parking(const mr_pipeline *pipeline, bool is_parked);
+/* Takes the queue out of the plan and frees it. If it still has work in flight, this only stops it
+ * from getting more, and returns false. */
+bool mr_session_close(struct mr_sessions *sessions, struct mr_session *session);
+
+/* Abandons its messages below `count`. */
+void mr_session_cancel(struct mr_sessions *sessions, const struct mr_session *session,
+                       uint64_t count);
+
+/* Whether the kernels have found rubbish in its queue. */
+bool mr_session_is_barred(const struct mr_sessions *sessions, const struct mr_session *session);
+
+/* Of all sessions, past and present. Any thread. */
+struct mr_counts mr_sessions_counts(const struct mr_sessions *sessions, uint32_t *present);
 
 /* Needs the kernels quiesced. */
-void mr_sessions_free(mr_pipeline *pipeline);
+void mr_sessions_free(struct mr_sessions *sessions);
 
 #endif

@@ -5,7 +5,7 @@
 #ifndef MILLRACE_RUNTIME_SHM_WIRE_H
 #define MILLRACE_RUNTIME_SHM_WIRE_H
 
-#include <runtime/backend/backend.h>
+#include <runtime/stage/stages.h>
 
 #include <sys/un.h>
 
@@ -17,25 +17,14 @@ struct mr_preamble {
     uint32_t magic, layout_version;
 };
 
-enum mr_wish {
-    MR_WANTS_LANE = 1,
-    MR_WANTS_EXPORT = 2,
-    MR_WANTS_NO_BYTES = 4, /* of outputs, in host memory */
-    MR_SENDS_PACKETS = 8,  /* its tags describe them */
-};
+/* The mr_queue_flags that a client may choose. */
+#define MR_CLIENT_FLAGS                                                                            \
+    (MR_KEEPS_OUTPUTS | MR_READS_ON_DEVICE | MR_HAS_PACKETS | MR_IS_LIVE_CAPTURE)
 
 struct mr_hello {
     struct mr_preamble preamble;
-    uint64_t wishes;
+    uint32_t wants_queue, flags;
     uint64_t max_bytes; /* or 0 for the server's limit */
-};
-
-struct mr_served_stage {
-    char name[256];
-    uint32_t branch, sample_type;
-    struct mr_bound bound;
-    struct mr_format output;
-    char reasons[sizeof((struct mr_stage_info *)0)->reasons];
 };
 
 struct mr_reply {
@@ -50,8 +39,8 @@ struct mr_reply {
 };
 
 enum mr_notice_kind {
-    MR_NOTICE_WAKE = 1, /* from a session: it has written to a parked pipeline */
-    MR_NOTICE_CANCEL,   /* from a session: abandon the messages below `count` */
+    MR_NOTICE_WAKE = 1, /* from a client: it has written to a parked pipeline */
+    MR_NOTICE_CANCEL,   /* from a client: abandon the messages below `count` */
     MR_NOTICE_CLOSING,  /* from the server: the queue takes no more, and the rest is finished */
     MR_NOTICE_CLOSED,   /* from the server: no more results come */
 };
@@ -63,13 +52,8 @@ struct mr_notice {
     char text[496];
 };
 
-/* The start of a queue's shared memory. The rings follow. */
-struct mr_porch {
-    _Atomic uint64_t accepted MR_ALIGNED(128); /* as in mr_host_lane */
-    _Atomic uint64_t is_parked MR_ALIGNED(128);
-};
-
-#define MR_PORCH_BYTES 4096
+/* A queue's shared memory starts with its mr_source_header, and the rings follow. */
+#define MR_HEADER_BYTES 4096
 
 int mr_wire_address(const char *path, struct sockaddr_un *out);
 

@@ -16,9 +16,14 @@ struct mr_stream {
 
 struct mr_setup;
 
-/* Finishes the stages' set-up, and gives each sink its format. The start calls it once, when every
- * source and stage is known, and before anything is sized from the stages' bounds. */
-int mr_formats_resolve(mr_pipeline *pipeline);
+/* Keeps what is true of both. */
+void mr_format_narrow(struct mr_format *format, const struct mr_format *other);
+
+void mr_stream_add_source(struct mr_stream *stream, const struct mr_format *source, bool is_first);
+
+/* Takes the stream through the stage of that name. */
+void mr_stream_pass_through(struct mr_stream *stream, const struct mr_setup *setup,
+                            const char *name);
 
 /* Fails if a stage that is set up so would misread the stream. */
 int mr_stream_check(const struct mr_stream *stream, const struct mr_setup *setup);

@@ -1,6 +1,6 @@
 #include "parameters.h"
 
-#include <kernels/room.h>
+#include <kernels/bound.h>
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -228,14 +228,6 @@ int mr_parameters_settle(struct mr_parameters *parameters, const struct mr_forma
     return rc;
 }
 
-static size_t option_count(const struct mr_parameters *parameters)
-{
-    size_t count = 0;
-    while (*parameters->stage->info->options[count].name)
-        count++;
-    return count;
-}
-
 static bool owns_table(const struct mr_parameters *parameters, const void *data)
 {
     for (const struct mr_host_table *table = parameters->tables; table; table = table->next)
@@ -250,10 +242,8 @@ static int upload_to(struct mr_parameters *parameters, const struct mr_device *d
 {
     const struct mr_option_info *infos = parameters->stage->info->options;
     struct mr_arena *arena = &parameters->arena;
-    union mr_option_value values[MR_MAX_OPTIONS + 2] = {0}; /* the facts follow the last option */
-    _Static_assert(sizeof parameters->facts <= 2 * sizeof *values, "the facts fit");
-    memcpy(values, parameters->values, sizeof parameters->values);
-    memcpy(&values[option_count(parameters)], &parameters->facts, sizeof parameters->facts);
+    union mr_option_value values[MR_MAX_OPTIONS + 1];
+    memcpy(values, parameters->values, sizeof values);
     for (size_t i = 0; *infos[i].name; i++) {
         struct mr_bytes *bytes = &values[i].bytes;
         if (type_of(&infos[i]) < TEXT ||
@@ -276,14 +266,6 @@ int mr_parameters_upload(struct mr_parameters *parameters, const struct mr_devic
     if (!devices->shares_cores)
         free_tables(&parameters->tables);
     return rc;
-}
-
-int mr_parameters_upload_facts(const struct mr_parameters *parameters,
-                               const struct mr_device *device)
-{
-    union mr_option_value *values = (union mr_option_value *)parameters->options[0];
-    return device->ops->upload(device, &values[option_count(parameters)], &parameters->facts,
-                               sizeof parameters->facts);
 }
 
 void mr_parameters_free(struct mr_parameters *parameters)

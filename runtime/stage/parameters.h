@@ -32,8 +32,7 @@ struct mr_parameters {
     struct mr_host_table *files, *tables; /* the host memory of the former, and of the set-up */
     bool needs_input;                     /* the latest set-up has asked for the input */
     bool is_repeat;                       /* an earlier one got as far as asking */
-    struct mr_stream_facts facts;
-    const void *options[MR_MAX_DEVICES]; /* their copy on each device */
+    const void *options[MR_MAX_DEVICES];  /* their copy on each device */
     struct mr_arena arena;
     struct mr_parameters *older;         /* versions that messages in flight may still use */
     uint64_t replaced_at[MR_MAX_QUEUES]; /* messages accepted by then */
@@ -45,10 +44,6 @@ int mr_parameters_make(const struct mr_stage *stage, const struct mr_spec *spec,
 
 /* Runs the set-up again if it depends on the input. No file is read again. */
 int mr_parameters_settle(struct mr_parameters *parameters, const struct mr_format *input);
-
-/* Puts changed `facts` on the first device, after an upload. Needs the kernels quiesced. */
-int mr_parameters_upload_facts(const struct mr_parameters *parameters,
-                               const struct mr_device *device);
 
 /* Moves it to the devices. Needs the kernels quiesced, and so does freeing it afterwards. */
 int mr_parameters_upload(struct mr_parameters *parameters, const struct mr_device *devices,

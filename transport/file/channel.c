@@ -217,8 +217,8 @@ int64_t mr_channel_read_now(struct mr_channel *channel, const struct mr_endpoint
 {
     for (;;) {
         if (!channel->is_regular &&
-            !mr_poll_until(channel->fd, POLLIN, endpoint->pipeline->stopping.fd, MR_NEVER)) {
-            if (endpoint->pipeline->asked_phase >= MR_DRAINING)
+            !mr_poll_until(channel->fd, POLLIN, endpoint->run->stopping.fd, MR_NEVER)) {
+            if (endpoint->run->asked_phase >= MR_DRAINING)
                 return mr_fail(MR_ECLOSED, "the stop came before its header");
             continue;
         }

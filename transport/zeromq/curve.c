@@ -89,8 +89,8 @@ static int start_guard(struct mr_guard *guard, void *context)
 {
     guard->handle = zmq_socket(context, ZMQ_REP);
     int rc = guard->handle && zmq_bind(guard->handle, ZAP_ENDPOINT) == 0
-                 ? mr_thread_start(&guard->thread, "mr-guard",
-                                   &guard->endpoint->pipeline->settings.cpus, guard_main, guard)
+                 ? mr_thread_start(&guard->thread, "mr-guard", &guard->endpoint->run->settings.cpus,
+                                   guard_main, guard)
                  : mr_socket_fail(MR_EIO, "check clients' keys");
     guard->has_thread = rc == 0;
     if (rc < 0 && guard->handle)
@@ -155,7 +155,7 @@ static int become_server(struct mr_socket *socket, const struct mr_endpoint *end
         return rc;
     if (strcmp(allowed_path, "any") != 0)
         return add_guard(socket, endpoint, allowed_path);
-    mr_note_always(&endpoint->pipeline->settings,
+    mr_note_always(&endpoint->run->settings,
                    "%s: with curve_allow=any, any client that has the public key is admitted",
                    endpoint->name);
     return 0;

@@ -466,7 +466,7 @@ int mr_peers_start(struct mr_peers *peers)
     if (!peers)
         return 0;
     int rc = mr_thread_start(&peers->thread, "mr-peers",
-                             &peers->socket->endpoint->pipeline->settings.cpus, peers_main, peers);
+                             &peers->socket->endpoint->run->settings.cpus, peers_main, peers);
     peers->has_thread = rc == 0;
     return rc;
 }

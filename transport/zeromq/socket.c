@@ -106,7 +106,7 @@ static int set_buffer(struct mr_socket *socket, const struct mr_endpoint *endpoi
 
 uint64_t mr_socket_queue_bytes(const struct mr_endpoint *endpoint, uint64_t bytes)
 {
-    uint64_t memory_bytes = endpoint->pipeline->settings.memory_bytes;
+    uint64_t memory_bytes = endpoint->run->settings.memory_bytes;
     return memory_bytes ? mr_min(bytes, memory_bytes) : bytes;
 }
 
@@ -154,7 +154,7 @@ static int set_connection_options(struct mr_socket *socket)
             return rc;
     }
     /* libzmq ends the connection of a longer frame. One a little past the limit is only refused. */
-    uint64_t limit_bytes = socket->endpoint->pipeline->settings.max_message_bytes;
+    uint64_t limit_bytes = socket->endpoint->run->settings.max_message_bytes;
     const int64_t frame_bytes = (int64_t)(limit_bytes + mr_max(limit_bytes, LEAST_SLACK_BYTES));
     return mr_socket_set(socket, ZMQ_MAXMSGSIZE, &frame_bytes, sizeof frame_bytes);
 }
@@ -162,7 +162,7 @@ static int set_connection_options(struct mr_socket *socket)
 int mr_socket_open(struct mr_socket *socket, struct mr_endpoint *endpoint, int type,
                    const struct mr_spec *spec)
 {
-    const struct mr_settings *settings = &endpoint->pipeline->settings;
+    const struct mr_settings *settings = &endpoint->run->settings;
     socket->endpoint = endpoint;
     socket->news_fd = -1;
     socket->retry_ns = MR_NEVER;

@@ -25,17 +25,18 @@ enum mr_reason {
     MR_REASON_LIMIT = 128,
 };
 
-/* Every input owns two areas until its verdict is released: its own bytes, and a room for what
- * stages make of it. Each exists on the host and on the device, so an offset means the same on
- * both sides, and a part that no stage rewrites never crosses the link a second time. */
-#define MR_IN_ROOM 0x80000000U   /* in mr_span.at: an offset into the room, not the input */
+/* Every input owns two areas until its verdict is released: its own bytes, and an output buffer for
+ * what stages make of it. A part is an offset into one of them, which means the same wherever the
+ * area lies. So a part that no stage rewrites never crosses the link a second time. */
+#define MR_IN_OUTPUT 0x80000000U /* in mr_span.at: an offset into the output buffer */
 #define MR_LAST_PART 0x80000000U /* in mr_span.size: the last part of its message */
 
 struct mr_span {
     uint32_t at, size;
 };
 
-/* All that has become of one input: no part, one part, or a table of the parts of its outputs. */
+/* All that has become of one input: no part, one part, or a table of the parts of its outputs.
+ * A table in the output buffer is followed by the span of that buffer which its outputs use. */
 struct MR_ALIGNED(16) mr_result {
     struct mr_span span; /* the part or the table; after a failure, hop + 32 * reason */
     uint32_t word;
@@ -55,7 +56,7 @@ struct mr_draft {
     uint32_t parts, open_parts;  /* output parts: all, and those not yet emitted */
     uint32_t outputs;            /* begun */
     uint32_t used, written;      /* new bytes: with padding, and without */
-    uint32_t live_from, live_to; /* what outputs use of the room */
+    uint32_t live_from, live_to; /* what outputs use of the output buffer */
     uint32_t slice, slices;
     uint32_t word;
     uint32_t stepped : 1; /* the current message has had its step */
@@ -65,22 +66,23 @@ struct mr_draft {
     uint32_t verdict : 3; /* of the current message's step and slices so far */
 };
 
-/* One stage's share of a room. */
+/* One stage's share of an output buffer. */
 struct mr_share {
-    uint32_t scratch_at, table_at, bytes_at, end;
+    uint32_t scratch_at, table_at, bytes_at;
     uint32_t outputs, parts, bytes; /* the most that may be made */
 };
 
 /* Each thread of the group has its own copy, and all copies stay equal. */
 struct mr_call {
     struct mr_group group;
-    uint8_t *input, *room;
+    uint8_t *input, *output;
     struct mr_result result; /* as the stage before left it */
     uint32_t part_count;     /* of the current message */
     int32_t part;            /* the part= option; negative counts from the end */
     uint32_t source;
     bool flushes; /* after these messages, the stage flushes its source */
     bool is_last_flush;
+    bool has_packet_tag, is_live_capture;
     bool writes; /* the stage may make outputs, here and now */
     uint64_t sequence, tag, time_ns;
     struct mr_share share;
@@ -88,16 +90,17 @@ struct mr_call {
     const void *options;
     void *shared_state, *source_state, *key_state, *workspace;
     uint64_t *tally;
+    uint64_t *left_over;   /* a word for each source, in host memory */
     const uint64_t *ended; /* the newest launch that has been told to leave */
     uint64_t launch, until_ns;
 };
 
-/* Whether the launch has been told to leave, or the time for this job (if any) is up. */
+/* Whether the launch has been told to leave, or the batch's time slice is over. */
 MR_FN bool mr_is_due(struct mr_group group, const uint64_t *ended, uint64_t launch,
                      uint64_t until_ns)
 {
-    return mr_group_any(group, group.lane == 0 && (mr_load_relaxed(ended) >= launch ||
-                                                   (until_ns && mr_clock_ns() > until_ns)));
+    return mr_group_any(group, group.lane == 0 &&
+                                   (mr_load_relaxed(ended) >= launch || mr_clock_ns() > until_ns));
 }
 
 MR_FN uint64_t mr_padded(uint64_t bytes)
@@ -105,9 +108,9 @@ MR_FN uint64_t mr_padded(uint64_t bytes)
     return (bytes + 15) & ~(uint64_t)15;
 }
 
-MR_FN uint8_t *mr_span_data(uint8_t *input, uint8_t *room, struct mr_span span)
+MR_FN uint8_t *mr_span_data(uint8_t *input, uint8_t *output, struct mr_span span)
 {
-    return span.at & MR_IN_ROOM ? room + (span.at & ~MR_IN_ROOM) : input + span.at;
+    return span.at & MR_IN_OUTPUT ? output + (span.at & ~MR_IN_OUTPUT) : input + span.at;
 }
 
 MR_FN uint32_t mr_span_size(struct mr_span span)
@@ -115,23 +118,23 @@ MR_FN uint32_t mr_span_size(struct mr_span span)
     return span.size & ~MR_LAST_PART;
 }
 
-MR_FN struct mr_span mr_result_part(uint8_t *input, uint8_t *room, struct mr_result result,
+MR_FN struct mr_span mr_result_part(uint8_t *input, uint8_t *output, struct mr_result result,
                                     uint32_t index)
 {
     struct mr_span only = {result.span.at, result.span.size | MR_LAST_PART};
     if (result.parts == 1)
         return only;
-    return ((const struct mr_span *)mr_span_data(input, room, result.span))[index];
+    return ((const struct mr_span *)mr_span_data(input, output, result.span))[index];
 }
 
 MR_FN struct mr_span mr_call_input(const struct mr_call *call, uint32_t index)
 {
-    return mr_result_part(call->input, call->room, call->result, call->draft.first_input + index);
+    return mr_result_part(call->input, call->output, call->result, call->draft.first_input + index);
 }
 
 MR_FN struct mr_span *mr_call_table(const struct mr_call *call)
 {
-    return (struct mr_span *)(call->room + call->share.table_at);
+    return (struct mr_span *)(call->output + call->share.table_at);
 }
 
 MR_FN void mr_draft_cover(struct mr_draft *draft, uint32_t from, uint32_t size)
@@ -159,8 +162,8 @@ MR_FN bool mr_call_put(struct mr_call *call, struct mr_span span)
     draft->last.size = mr_span_size(span);
     draft->parts++;
     draft->open_parts++;
-    if (span.at & MR_IN_ROOM)
-        mr_draft_cover(draft, span.at & ~MR_IN_ROOM, draft->last.size);
+    if (span.at & MR_IN_OUTPUT)
+        mr_draft_cover(draft, span.at & ~MR_IN_OUTPUT, draft->last.size);
     mr_call_record(call);
     return true;
 }

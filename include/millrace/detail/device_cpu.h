@@ -59,6 +59,16 @@ MR_FN uint64_t mr_atomic_arrive(uint64_t *word)
     return __atomic_fetch_add(word, 1, __ATOMIC_ACQ_REL);
 }
 
+MR_FN uint64_t mr_atomic_add_ordered(uint64_t *word, uint64_t value)
+{
+    return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
+}
+
+MR_FN uint64_t mr_atomic_swap(uint64_t *word, uint64_t value)
+{
+    return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL);
+}
+
 MR_FN bool mr_atomic_swap_if(uint64_t *word, uint64_t expected, uint64_t value)
 {
     return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_ACQ_REL,
@@ -76,6 +86,33 @@ MR_FN uint64_t mr_atomic_max(uint64_t *word, uint64_t value)
 MR_FN struct mr_vector mr_load_fresh(const struct mr_vector *from)
 {
     return *from;
+}
+
+__attribute__((no_sanitize("thread"))) MR_FN struct mr_vector
+mr_peek_vector(const struct mr_vector *from)
+{
+    return *from;
+}
+
+#define mr_poll_word mr_load_acquire
+#define mr_post_word mr_store_release
+#define mr_poll_vector_sys mr_poll_vector
+#define mr_post_vector_sys mr_post_vector
+#define mr_fence() ((void)0)
+#define mr_fence_sys() ((void)0)
+
+MR_FN struct mr_vector mr_poll_vector(const struct mr_vector *from)
+{
+    struct mr_vector value;
+    value.low = mr_poll_word(&from->low);
+    value.high = mr_poll_word(&from->high);
+    return value;
+}
+
+MR_FN void mr_post_vector(struct mr_vector *to, struct mr_vector value)
+{
+    mr_post_word(&to->high, value.high);
+    mr_post_word(&to->low, value.low);
 }
 
 MR_FN uint64_t mr_clock_ns(void)

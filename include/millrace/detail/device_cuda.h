@@ -112,10 +112,28 @@ MR_FN uint64_t mr_atomic_max(uint64_t *word, uint64_t value)
     return atomicMax((unsigned long long *)word, value);
 }
 
-MR_FN uint64_t mr_atomic_arrive(uint64_t *word)
+MR_FN uint64_t mr_atomic_add_ordered(uint64_t *word, uint64_t value)
 {
     uint64_t old;
-    asm volatile("atom.acq_rel.gpu.add.u64 %0, [%1], 1;" : "=l"(old) : "l"(word) : "memory");
+    asm volatile("atom.acq_rel.gpu.add.u64 %0, [%1], %2;"
+                 : "=l"(old)
+                 : "l"(word), "l"(value)
+                 : "memory");
+    return old;
+}
+
+MR_FN uint64_t mr_atomic_arrive(uint64_t *word)
+{
+    return mr_atomic_add_ordered(word, 1);
+}
+
+MR_FN uint64_t mr_atomic_swap(uint64_t *word, uint64_t value)
+{
+    uint64_t old;
+    asm volatile("atom.acq_rel.gpu.exch.b64 %0, [%1], %2;"
+                 : "=l"(old)
+                 : "l"(word), "l"(value)
+                 : "memory");
     return old;
 }
 
@@ -129,14 +147,44 @@ MR_FN bool mr_atomic_swap_if(uint64_t *word, uint64_t expected, uint64_t value)
     return old == expected;
 }
 
-MR_FN struct mr_vector mr_load_fresh(const struct mr_vector *from)
+#define MR_DEFINE_VECTOR_LOAD(name, instruction)                                                   \
+    MR_FN struct mr_vector name(const struct mr_vector *from)                                      \
+    {                                                                                              \
+        struct mr_vector value;                                                                    \
+        asm volatile(instruction ".v2.u64 {%0, %1}, [%2];"                                         \
+                     : "=l"(value.low), "=l"(value.high)                                           \
+                     : "l"(from)                                                                   \
+                     : "memory");                                                                  \
+        return value;                                                                              \
+    }
+
+#define MR_DEFINE_VECTOR_STORE(name, instruction)                                                  \
+    MR_FN void name(struct mr_vector *to, struct mr_vector value)                                  \
+    {                                                                                              \
+        asm volatile(instruction ".v2.u64 [%0], {%1, %2};"                                         \
+                     :                                                                             \
+                     : "l"(to), "l"(value.low), "l"(value.high)                                    \
+                     : "memory");                                                                  \
+    }
+
+MR_DEFINE_VECTOR_LOAD(mr_load_fresh, "ld.global.cv")
+MR_DEFINE_VECTOR_LOAD(mr_poll_vector, "ld.relaxed.gpu.global")
+MR_DEFINE_VECTOR_LOAD(mr_poll_vector_sys, "ld.relaxed.sys.global")
+MR_DEFINE_VECTOR_STORE(mr_post_vector, "st.relaxed.gpu.global")
+MR_DEFINE_VECTOR_STORE(mr_post_vector_sys, "st.relaxed.sys.global")
+
+#define mr_peek_vector mr_load_fresh
+#define mr_poll_word mr_load_relaxed
+#define mr_post_word mr_store_relaxed
+
+MR_FN void mr_fence(void)
 {
-    struct mr_vector value;
-    asm volatile("ld.global.cv.v2.u64 {%0, %1}, [%2];"
-                 : "=l"(value.low), "=l"(value.high)
-                 : "l"(from)
-                 : "memory");
-    return value;
+    asm volatile("fence.acq_rel.gpu;" : : : "memory");
+}
+
+MR_FN void mr_fence_sys(void)
+{
+    asm volatile("fence.acq_rel.sys;" : : : "memory");
 }
 
 #endif

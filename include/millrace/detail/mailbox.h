@@ -1,10 +1,9 @@
-/* A client's end of its lane, which has one entry. Its bytes never leave the device. The heads, the
- * result and the post are in mapped memory, so that the host can count and drain with no CUDA call.
- */
+/* A client's end of its queue, which has one slot and one entry. Its bytes never leave the device.
+ * All else is in mapped memory, so that the host can count and drain with no CUDA call. */
 #ifndef MILLRACE_DETAIL_MAILBOX_H
 #define MILLRACE_DETAIL_MAILBOX_H
 
-#include "slot.h"
+#include "queue.h"
 
 struct mr_mailbox_post {
     /* The host's: */
@@ -14,22 +13,23 @@ struct mr_mailbox_post {
     uint64_t intended MR_ALIGNED(128); /* requests that it has sent, or is about to */
     uint64_t refused;
     uint64_t verdicts[MR_CANCELLED + 1]; /* that it has collected */
+    struct mr_vector slot MR_ALIGNED(128);
+    struct mr_descriptor descriptor MR_ALIGNED(128);
+
+    /* The last stage's: */
+    struct mr_vector completion MR_ALIGNED(128);
 };
 
 struct mr_mailbox {
     uint32_t layout_version; /* stays first in every layout */
-    uint32_t max_bytes, ring_bytes;
+    uint32_t max_bytes;
     struct mr_mailbox_post *post;
-    uint64_t *head_in;
-    const uint64_t *head_out;
-    const struct mr_result *result;
-    uint8_t *ring, *mirror;
-    struct mr_descriptor descriptor;
+    uint8_t *input, *output;
     uint64_t asked, answered, refused;
     uint64_t verdicts[MR_CANCELLED + 1];
 };
 
-/* Returns false if the lane is closed. */
+/* Returns false if the queue is closed. */
 MR_FN bool mr_mailbox_announce(struct mr_mailbox *mailbox)
 {
     /* [intend] Each side stores and then loads, so a drain refuses this request or waits for it. */
@@ -50,36 +50,29 @@ MR_FN void mr_mailbox_copy(uint8_t *to, const uint8_t *from, uint32_t size)
         memcpy(to + at, from + at, size - at);
 }
 
-/* The ring holds two of the largest request, so one that would wrap can skip to its start. */
 MR_FN void mr_mailbox_send(struct mr_mailbox *mailbox, const void *data, uint32_t size,
                            uint64_t tag)
 {
-    uint32_t mask = mailbox->ring_bytes - 1, bytes = (uint32_t)mr_padded(size);
-    uint32_t at = mailbox->descriptor.at + (uint32_t)mr_padded(mailbox->descriptor.size);
-    if ((at & mask) + bytes > mailbox->ring_bytes)
-        at = (at | mask) + 1;
-    mr_mailbox_copy(mailbox->ring + (at & mask), (const uint8_t *)data, size);
-    struct mr_descriptor descriptor = {tag, 0, at, size, 0, 1, 0, false};
-    mailbox->descriptor = descriptor;
+    const struct mr_descriptor descriptor = {tag, 0, 0, size, 0, 1, false, 0};
+    mr_mailbox_copy(mailbox->input, (const uint8_t *)data, size);
+    mailbox->post->descriptor = descriptor;
     /* [submit] Publishes the request to the producer. */
-    mr_store_release_sys(mailbox->head_in, mr_head_make(0, 0, ++mailbox->asked, at + bytes));
+    mr_store_release_sys(&mailbox->post->slot.low, mr_doorbell_make(++mailbox->asked, 0));
 }
 
-MR_FN bool mr_mailbox_has_answer(const struct mr_mailbox *mailbox)
+/* Takes the answer, if it has come. */
+MR_FN bool mr_mailbox_collect(struct mr_mailbox *mailbox, struct mr_result *result)
 {
-    /* [deliver] The result below the head is complete. */
-    return mr_head_messages_past(mr_load_acquire_sys(mailbox->head_out), mailbox->answered) != 0;
-}
-
-MR_FN struct mr_result mr_mailbox_collect(struct mr_mailbox *mailbox)
-{
-    struct mr_vector words = mr_load_fresh((const struct mr_vector *)mailbox->result);
-    struct mr_result result;
-    memcpy(&result, &words, sizeof result);
+    struct mr_vector words = mr_poll_vector_sys(&mailbox->post->completion);
+    if (!mr_completion_has_arrived(words, mailbox->answered, 0))
+        return false;
+    /* [complete] The answer's bytes are in device memory. */
+    mr_fence();
+    *result = mr_completion_result(mr_completion_of(words));
     mailbox->answered++;
-    mr_store_relaxed_sys(&mailbox->post->verdicts[result.status],
-                         ++mailbox->verdicts[result.status]);
-    return result;
+    mr_store_relaxed_sys(&mailbox->post->verdicts[result->status],
+                         ++mailbox->verdicts[result->status]);
+    return true;
 }
 
 #endif

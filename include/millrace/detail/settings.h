@@ -99,7 +99,7 @@
 
 struct mr_stage_options {
     MR_STAGE_OPTIONS(MR_OPTION_FIELD)
-    struct mr_stream_facts mr_end MR_ALIGNED(16);
+    char mr_end MR_ALIGNED(16);
 };
 
 #endif

@@ -26,7 +26,7 @@ MR_FN int mr_stage_run(struct mr_call *call)
     if (!program.count)
         return mr_option(call, unsupported) ? MR_FILTER : mr_fail_for(call, 0);
     struct filter_packet packet = {mr_input(call), mr_wire_length(call), 0};
-    if (mr_option(call, mr_end).live_captures >> mr_source(call) & 1)
+    if (call->is_live_capture)
         packet = live_view(packet, link_type);
     if (packet.tag_at && link_type == MR_LINK_ETHERNET)
         program = table->tagged;

@@ -18,6 +18,8 @@ struct mr_mark {
     CUevent event;
 };
 
+long mr_tune(const char *name, long fallback);
+
 static int cuda_open(struct mr_device *device)
 {
     struct mr_gpu gpu;
@@ -35,11 +37,9 @@ static int cuda_open(struct mr_device *device)
     snprintf(device->uuid, sizeof device->uuid, "%s", gpu.uuid);
     device->architecture = gpu.architecture;
     device->processors = gpu.processors;
-    device->consumer_blocks = (uint32_t)mr_min(mr_max(device->processors / 8, 2), 16);
-    /* A leader and eight workers fill the link. More of either kind only get in each other's way.
-     */
-    device->producer_blocks = (uint32_t)mr_min(device->consumer_blocks, 9);
-    device->shipper_blocks = device->producer_blocks;
+    device->consumer_blocks =
+        (uint32_t)mr_min(mr_max(device->processors / 8, 2), mr_tune("T_CONSUMERS", 16));
+    device->producer_blocks = (uint32_t)mr_min(device->consumer_blocks, mr_tune("T_PRODUCERS", 6));
     device->has_watchdog = gpu.has_watchdog;
     return mr_driver_connect(device->index);
 }
@@ -148,10 +148,9 @@ static int cuda_load(const struct mr_program_request *request, struct mr_program
     struct mr_program *program = calloc(1, sizeof *program);
     if (!program)
         return mr_fail(MR_ENOMEM, "no memory for a kernel");
-    uint32_t groups = mr_groups_in_block(request->group, request->threads);
     program->gpu = request->device->index;
     program->threads = request->threads;
-    program->workspace_bytes = groups * (uint32_t)mr_padded(request->workspace_bytes);
+    program->workspace_bytes = request->workspaces * (uint32_t)mr_padded(request->workspace_bytes);
     CUstreamCaptureMode mode = mr_driver_enter(program->gpu);
     int rc = prepare(program, request->kernel->image);
     mr_driver_leave(mode);

@@ -13,12 +13,13 @@ int mr_cuda_pin(const struct mr_device *device, const struct mr_region *region)
     const CUdevice_attribute ability = CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM;
     if (mr_driver.cuDeviceGet(&gpu, (int)device->index) ||
         mr_driver.cuDeviceGetAttribute(&is_able, ability, gpu) || !is_able)
-        return mr_fail(MR_EDEVICE, "%s cannot reach shared memory at the host's address",
+        return mr_fail(MR_EDEVICE, "%s cannot reach pinned memory at the host's address",
                        device->name);
     CUstreamCaptureMode mode = mr_driver_enter(device->index);
     int rc = mr_driver_check(
-        mr_driver.cuMemHostRegister(region->memory, region->bytes, CU_MEMHOSTREGISTER_DEVICEMAP),
-        "pin a client's rings");
+        mr_driver.cuMemHostRegister(region->memory, region->bytes,
+                                    CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
+        "pin host memory");
     mr_driver_leave(mode);
     return rc;
 }

@@ -1,6 +1,6 @@
 #include "custom.h"
 
-#include <runtime/pipeline/pipeline.h>
+#include <runtime/base/run.h>
 
 #include <dlfcn.h>
 #include <elf.h>

@@ -1,0 +1,112 @@
+/* Lays out a message's output buffer from the bounds of the stages. The writer and every kernel
+ * compute it from the same two numbers, the message's size and part count as accepted. */
+#ifndef MILLRACE_KERNELS_BOUND_H
+#define MILLRACE_KERNELS_BOUND_H
+
+#include "layout.h"
+
+#define MR_MAX_OUTPUT_BYTES 0x7ffffff0U
+
+/* The most that one input can have become. */
+struct mr_shape {
+    uint64_t bytes, messages, parts; /* parts of any one message */
+    uint64_t flushes;                /* 1 for a flush, where every stage may add */
+    uint64_t used;                   /* of the buffer, on the way */
+};
+
+MR_FN bool mr_bound_writes(const struct mr_bound *bound)
+{
+    return bound->outputs || bound->bytes_per_output;
+}
+
+/* Keeps products from overflowing. A buffer that holds a capped amount is too big to be accepted.
+ */
+MR_FN uint64_t mr_capped(uint64_t value)
+{
+    return mr_min(value, MR_MAX_OUTPUT_BYTES + 16);
+}
+
+/* Whether one part goes in, and one at most can come out. */
+MR_FN bool mr_shape_stays_plain(const struct mr_shape *shape, const struct mr_bound *bound)
+{
+    return (shape->messages | shape->parts) == 1 &&
+           !(shape->flushes | bound->bytes_per_output | bound->extra_parts | bound->outputs >> 1);
+}
+
+/* mr_shape_advance() for such a shape, in a tenth of the instructions. */
+MR_FN struct mr_share mr_shape_advance_plain(struct mr_shape *shape, const struct mr_bound *bound)
+{
+    uint64_t bytes = (shape->bytes * bound->growth_256 + 255) / 256 + bound->extra_bytes;
+    bytes = bound->outputs ? mr_capped(bytes) : 0;
+    uint32_t scratch_at = (uint32_t)shape->used;
+    uint32_t bytes_at = scratch_at + (uint32_t)mr_padded(bound->scratch_bytes);
+    shape->bytes = mr_max(shape->bytes, bytes);
+    shape->used += mr_padded(bound->scratch_bytes) + mr_padded(bytes);
+    struct mr_share share = {scratch_at, bytes_at, bytes_at, 1, bound->outputs, (uint32_t)bytes};
+    return share;
+}
+
+/* Takes the shape through one stage, and returns that stage's share of the buffer. */
+MR_FN struct mr_share mr_shape_advance(struct mr_shape *shape, const struct mr_bound *bound)
+{
+    if (mr_shape_stays_plain(shape, bound))
+        return mr_shape_advance_plain(shape, bound);
+    uint64_t bytes = 0, padding = 0, parts = 0;
+    if (mr_bound_writes(bound)) {
+        shape->messages += shape->flushes;
+        bytes =
+            mr_capped((shape->bytes * bound->growth_256 + 255) / 256 +
+                      shape->messages * bound->extra_bytes + shape->flushes * bound->flush_bytes);
+        uint64_t by_size = bound->bytes_per_output ? shape->bytes / bound->bytes_per_output : 0;
+        shape->messages = mr_capped(shape->messages * mr_max(bound->outputs, 1) + by_size +
+                                    shape->flushes * bound->flush_outputs);
+        shape->parts = mr_capped(shape->parts + bound->extra_parts);
+        shape->bytes =
+            mr_capped(bound->extra_parts ? shape->bytes + bytes : mr_max(shape->bytes, bytes));
+        parts = mr_capped(shape->messages * shape->parts);
+        padding = parts > 1 ? 16 * mr_min(parts - 1, bytes) : 0;
+    } else if (shape->messages > 1) {
+        parts = mr_capped(shape->messages * shape->parts);
+    }
+    uint64_t table_at = shape->used + mr_padded(bound->scratch_bytes);
+    uint64_t bytes_at =
+        table_at + (parts > 1 ? mr_padded((parts + 1) * sizeof(struct mr_span)) : 0);
+    uint64_t end = bytes_at + mr_padded(bytes) + padding;
+    struct mr_share share = {(uint32_t)shape->used,
+                             (uint32_t)table_at,
+                             (uint32_t)bytes_at,
+                             (uint32_t)shape->messages,
+                             (uint32_t)mr_min(parts, MR_MAX_RESULT_PARTS),
+                             (uint32_t)bytes};
+    shape->used = end;
+    return share;
+}
+
+/* Takes a message up to a stage, and returns the most that any path has used so far. A message
+ * takes one branch, so each starts from the trunk's shape, and they share the same part of the
+ * buffer. */
+MR_FN uint64_t mr_shape_before(const struct mr_chain *chain, uint32_t stage, uint32_t size,
+                               uint32_t parts, struct mr_shape *shape)
+{
+    struct mr_shape trunk = {size, parts > 0, mr_max(parts, 1), parts == 0, 0};
+    uint64_t most = 0;
+    *shape = trunk;
+    MR_ROLLED
+    for (uint32_t i = 0; i < stage; i++) {
+        mr_shape_advance(shape, &chain->bounds[i]);
+        most = mr_max(most, shape->used);
+        if (!(chain->tests << (31 - i)))
+            trunk = *shape;
+        if (chain->tests >> (i + 1) & 1)
+            *shape = trunk;
+    }
+    return most;
+}
+
+MR_FN uint64_t mr_output_bytes(const struct mr_chain *chain, uint32_t size, uint32_t parts)
+{
+    struct mr_shape shape;
+    return mr_shape_before(chain, chain->count, size, parts, &shape);
+}
+
+#endif

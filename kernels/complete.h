@@ -1,0 +1,225 @@
+/* The end of the last hop: it writes a batch's outputs back, and then its completions.
+ *
+ * An output that has a buffer in the eager ring needs no fence, since the reader can see for itself
+ * when no word of it is the sentinel. Any other output is fenced before its completion. */
+#ifndef MILLRACE_KERNELS_COMPLETE_H
+#define MILLRACE_KERNELS_COMPLETE_H
+
+#include "pieces.h"
+
+#define MR_LONG_BYTES 32768U /* of a message that is worth a piece of its own */
+
+/* The whole vectors that a span touches, as an offset into its area. */
+MR_FN struct mr_span mr_span_rounded(struct mr_span span)
+{
+    uint32_t at = span.at & ~MR_IN_OUTPUT & ~15U, end = (span.at & ~MR_IN_OUTPUT) + span.size;
+    struct mr_span rounded = {at, span.size ? (uint32_t)mr_padded(end) - at : 0};
+    return rounded;
+}
+
+/* What a result uses of its output buffer. Without its bytes, that is only its table. */
+MR_FN struct mr_span mr_live_span(struct mr_result result, const uint8_t *output, bool with_bytes)
+{
+    const struct mr_span none = {0, 0};
+    if (!result.parts || !(result.span.at & MR_IN_OUTPUT))
+        return none;
+    if (result.parts == 1)
+        return with_bytes ? mr_span_rounded(result.span) : none;
+    const struct mr_span *table =
+        (const struct mr_span *)(output + (result.span.at & ~MR_IN_OUTPUT));
+    return mr_span_rounded(with_bytes ? table[result.parts] : result.span);
+}
+
+MR_FN bool mr_wants_bytes(const struct mr_worker *worker)
+{
+    return !(mr_batch_queue(worker)->flags & MR_KEEPS_OUTPUTS);
+}
+
+MR_FN bool mr_is_eager(const struct mr_descriptor *descriptor, struct mr_result result)
+{
+    return descriptor->eager_at && result.parts == 1 && result.span.at & MR_IN_OUTPUT;
+}
+
+/* ---- Outputs ---- */
+
+/* Threads that share the copying of one message. */
+struct mr_copiers {
+    uint32_t lane, width;
+};
+
+/* Returns whether this thread has copied the sentinel. */
+MR_FN bool mr_copy_eagerly(struct mr_copiers copiers, uint8_t *to, const uint8_t *from,
+                           struct mr_span span)
+{
+    bool has_hole = false;
+    MR_ROLLED
+    for (uint32_t at = 16 * copiers.lane; at < span.size; at += 16 * copiers.width) {
+        struct mr_vector vector = *(const struct mr_vector *)(from + (span.at + at));
+        mr_post_vector_sys((struct mr_vector *)(to + (span.at + at)), vector);
+        has_hole |= mr_has_hole(vector);
+    }
+    return has_hole;
+}
+
+#define MR_WHOLE UINT32_MAX /* in place of a piece's number */
+
+MR_FN void mr_copy_piece(struct mr_copiers copiers, uint8_t *to, const uint8_t *from,
+                         struct mr_span span, uint32_t piece)
+{
+    if (piece != MR_WHOLE) {
+        span.at += piece * MR_PIECE_BYTES;
+        span.size = mr_piece_bytes(span.size, piece);
+    }
+    mr_copy(copiers.lane, copiers.width, to + span.at, from + span.at, span.size);
+}
+
+/* For a client's reader on the device, whose results may name any of the input too. */
+MR_FN void mr_export(const struct mr_worker *worker, struct mr_copiers copiers, uint32_t message,
+                     uint32_t piece)
+{
+    const struct mr_queue_view *queue = mr_batch_queue(worker);
+    const struct mr_descriptor *descriptor = &mr_batch_descriptors(worker)[message];
+    struct mr_areas from = mr_device_areas(worker, descriptor);
+    struct mr_areas to = mr_areas_in(queue->exported, queue->ring_bytes, NULL, descriptor);
+    struct mr_result result = mr_batch_results(worker)[message];
+    const struct mr_span input = {0, result.parts ? (uint32_t)mr_padded(descriptor->size) : 0};
+    MR_ROLLED
+    for (int is_output = 0; is_output < 2; is_output++)
+        mr_copy_piece(copiers, is_output ? to.output : to.input,
+                      is_output ? from.output : from.input,
+                      is_output ? mr_live_span(result, from.output, true) : input, piece);
+}
+
+/* Writes one piece of a message back. Returns whether that needs a fence. */
+MR_FN bool mr_write_back(const struct mr_worker *worker, struct mr_copiers copiers,
+                         uint32_t message, uint32_t piece)
+{
+    const struct mr_queue_view *queue = mr_batch_queue(worker);
+    const struct mr_descriptor descriptor = mr_batch_descriptors(worker)[message];
+    struct mr_result result = mr_batch_results(worker)[message];
+    const uint8_t *output = mr_device_areas(worker, &descriptor).output;
+    if (queue->exported)
+        mr_export(worker, copiers, message, piece);
+    if (mr_is_eager(&descriptor, result))
+        return mr_copy_eagerly(copiers, queue->eager_bytes + 16 * descriptor.eager_at, output,
+                               mr_span_rounded(result.span));
+    struct mr_span live = mr_live_span(result, output, mr_wants_bytes(worker));
+    mr_copy_piece(copiers, mr_host_areas(worker, &descriptor).output, output, live, piece);
+    return live.size != 0;
+}
+
+/* Short messages are copied side by side, since a warp's stores then
+ * fill whole lines. Returns whether this thread needs a fence. */
+MR_FN bool mr_write_back_at_once(const struct mr_worker *worker)
+{
+    const struct mr_batch *batch = mr_batch_of(worker);
+    uint32_t count = batch->count, shift = 0, width = worker->width;
+    for (; count >> shift > 1 && 8 * width * count >= batch->output_bytes && width > 1; shift++)
+        width /= 2;
+    const struct mr_copiers copiers = {worker->lane & (width - 1), width};
+    bool needs_fence = false;
+    MR_ROLLED
+    for (uint32_t i = (worker->lane << shift) / worker->width; i < count; i += 1U << shift)
+        needs_fence |= mr_write_back(worker, copiers, i, MR_WHOLE);
+    return needs_fence;
+}
+
+/* Returns whether all is written, and the batch is this worker's to complete. */
+MR_FN bool mr_write_back_in_pieces(struct mr_worker *worker)
+{
+    const struct mr_copiers copiers = {worker->lane, worker->width};
+    bool is_exported = mr_batch_queue(worker)->exported;
+    uint32_t count = mr_batch_of(worker)->count;
+    MR_FOR_EACH (worker, i, count) {
+        const struct mr_descriptor *descriptor = &mr_batch_descriptors(worker)[i];
+        struct mr_span live =
+            mr_live_span(mr_batch_results(worker)[i], mr_device_areas(worker, descriptor).output,
+                         mr_wants_bytes(worker) || is_exported);
+        uint64_t bytes = mr_max(live.size, is_exported ? descriptor->size : 0);
+        worker->memory->pieces[i] = mr_pieces_in((uint32_t)bytes);
+    }
+    struct mr_pieces pieces = mr_pieces_open(worker, MR_WRITING_BACK, count, MR_LOCAL_PIECES);
+    for (uint32_t piece; mr_pieces_next(worker, &pieces, &piece);)
+        mr_write_back(worker, copiers, pieces.entry, piece);
+    if (pieces.is_shared)
+        mr_fence_sys();
+    return mr_pieces_close(worker, &pieces);
+}
+
+/* ---- Completions ---- */
+
+MR_FN void mr_post_completion(const struct mr_worker *worker, uint32_t message, bool is_fenced)
+{
+    const struct mr_queue_view *queue = mr_batch_queue(worker);
+    const struct mr_descriptor *descriptor = &mr_batch_descriptors(worker)[message];
+    struct mr_result result = mr_batch_results(worker)[message];
+    uint64_t index = mr_batch_of(worker)->first + message;
+    uint32_t phase = mr_phase_of(index, queue->entry_mask) & 1;
+    const struct mr_completion completion = {result.span.at,
+                                             result.span.size & 0x7fffffff,
+                                             phase & 1,
+                                             result.word,
+                                             result.status,
+                                             result.branch,
+                                             result.parts != 0,
+                                             result.parts > 1,
+                                             mr_is_eager(descriptor, result),
+                                             is_fenced,
+                                             descriptor->eager_at,
+                                             0,
+                                             phase & 1};
+    struct mr_vector words;
+    memcpy(&words, &completion, sizeof words);
+    mr_post_vector_sys(&queue->completions[index & queue->entry_mask], words);
+}
+
+/* The server cannot believe a client's completions, so it gets the counts apart. One thread. */
+MR_FN void mr_count_for_server(const struct mr_worker *worker)
+{
+    const struct mr_batch *batch = mr_batch_of(worker);
+    struct mr_queue_state *state = mr_batch_queue(worker)->state;
+    uint64_t *told = mr_plan_of(worker)->control->sessions[batch->queue].verdicts;
+    uint32_t counts = 0; /* a byte for each verdict */
+    MR_ROLLED
+    for (uint32_t i = 0; i < batch->count; i++)
+        counts += 1U << 8 * (mr_batch_results(worker)[i].status - MR_PASS);
+    for (uint32_t spins = 0; !mr_atomic_swap_if(&state->count_lock, 0, 1); spins++)
+        mr_pause(spins);
+    for (uint32_t status = MR_PASS; counts; status++, counts >>= 8)
+        if (counts & 255)
+            mr_store_relaxed_sys(&told[status], state->verdicts[status] += counts & 255);
+    /* [finish] Its memory on the device may be used again. */
+    mr_atomic_add_ordered(&state->finished, batch->count);
+    mr_store_release(&state->count_lock, 0);
+}
+
+/* It follows a barrier. */
+MR_FN void mr_batch_complete(struct mr_worker *worker)
+{
+    const struct mr_batch *batch = mr_batch_of(worker);
+    const struct mr_queue_view *queue = mr_batch_queue(worker);
+    uint32_t bytes = batch->output_bytes + (queue->exported ? batch->input_bytes : 0);
+    bool is_long = batch->flags & MR_HAS_POOLED || (bytes > MR_LOCAL_PIECES * MR_PIECE_BYTES &&
+                                                    bytes / MR_LONG_BYTES >= batch->count);
+    if (is_long && !mr_write_back_in_pieces(worker))
+        return;
+    bool is_fenced = is_long || mr_write_back_at_once(worker);
+    is_fenced = mr_worker_any(worker, is_fenced || queue->flags & MR_READS_ON_DEVICE);
+    /* [complete] The host may act on a completion at once: it may reuse the batch's device memory,
+     * or send a flush that reads the stage's state. */
+    bool has_stored = worker->launch.has_state || !(batch->flags & MR_IS_INLINE);
+    MR_FOR_EACH (worker, i, batch->count) {
+        if (is_fenced)
+            mr_fence_sys();
+        else if (has_stored)
+            mr_fence();
+        mr_post_completion(worker, i, is_fenced);
+    }
+    if (worker->lane != 0)
+        return;
+    mr_batch_retire(worker);
+    if (queue->flags & MR_IS_UNTRUSTED)
+        mr_count_for_server(worker);
+}
+
+#endif

@@ -1,0 +1,196 @@
+/* A worker: the threads that take one batch, and their memory on chip.
+ * The including file sets MR_KERNEL_GROUP, MR_KERNEL_THREADS and MR_TIME_SLICE_NS. */
+#ifndef MILLRACE_KERNELS_WORKER_H
+#define MILLRACE_KERNELS_WORKER_H
+
+#include "layout.h"
+
+#ifdef __CUDACC__
+#define MR_WORKERS (MR_KERNEL_THREADS / MR_WORKER_THREADS(MR_KERNEL_GROUP, MR_KERNEL_THREADS))
+#else
+#define MR_WORKERS 1
+#endif
+
+#define MR_LOOK_NS 20000U /* between looks at the control flag and the other hops */
+#define MR_HEARTBEAT_NS 1000000U
+
+struct mr_worker_memory {
+    union {
+        struct mr_batch batch;
+        struct mr_vector slot[MR_SLOT_VECTORS];
+    };
+    union {
+        uint8_t states[MR_BATCH_MESSAGES]; /* an mr_message_state for each message */
+        struct mr_vector state_vectors[MR_BATCH_MESSAGES / 16];
+    };
+    union {
+        uint32_t pieces[MR_BATCH_MESSAGES + 1];
+        uint32_t key_cells[MR_BATCH_MESSAGES];
+    };
+    uint32_t key_turns[MR_BATCH_MESSAGES];
+    uint64_t cells[2];
+};
+
+struct mr_block_memory {
+    struct mr_plan plan;
+    struct mr_worker_memory workers[MR_WORKERS];
+    uint64_t deadline_ns;                       /* the end of the lease */
+    uint64_t looked_ns, heartbeat_ns, whole_ns; /* whole: when every hop was last resident */
+    uint32_t arrival;                           /* among the blocks of its launch */
+};
+
+/* Each thread has its own copy. */
+struct mr_worker {
+    uint32_t lane, width;
+    uint32_t index; /* in its block */
+    uint32_t cell;  /* the one that the next broadcast uses */
+    struct mr_group block;
+    struct mr_launch launch;
+    struct mr_block_memory *shared;
+    struct mr_worker_memory *memory;
+    uint8_t *workspace;
+    uint64_t until_ns; /* the end of this batch's time slice */
+};
+
+#define MR_FOR_EACH(worker, i, count)                                                              \
+    MR_ROLLED for (uint32_t i = (worker)->lane; (i) < (count); (i) += (worker)->width)
+
+MR_FN const struct mr_plan *mr_plan_of(const struct mr_worker *worker)
+{
+    return &worker->shared->plan;
+}
+
+MR_FN struct mr_hop *mr_hop_at(const struct mr_worker *worker, uint32_t hop)
+{
+    return &mr_plan_of(worker)->device->hops[hop];
+}
+
+MR_FN struct mr_hop *mr_own_hop(const struct mr_worker *worker)
+{
+    return mr_hop_at(worker, worker->launch.hop);
+}
+
+MR_FN struct mr_presence *mr_own_presence(const struct mr_worker *worker)
+{
+    return &mr_plan_of(worker)->control->presence[worker->launch.hop][worker->launch.number % 2];
+}
+
+/* Its number among the workers of its launch, in order of arrival. */
+MR_FN uint32_t mr_worker_place(const struct mr_worker *worker)
+{
+    return worker->shared->arrival * MR_WORKERS + worker->index;
+}
+
+/* ---- Barriers ---- */
+
+#ifdef __CUDACC__
+
+/* Barrier 0 is the block's. */
+MR_FN void mr_worker_sync(const struct mr_worker *worker)
+{
+    asm volatile("barrier.sync %0, %1;" : : "r"(worker->index + 1), "r"(worker->width) : "memory");
+}
+
+MR_FN bool mr_worker_any(const struct mr_worker *worker, bool flag)
+{
+    uint32_t any;
+    asm volatile("{ .reg .pred mine, all;\n"
+                 "  setp.ne.u32 mine, %3, 0;\n"
+                 "  barrier.red.or.pred all, %1, %2, mine;\n"
+                 "  selp.u32 %0, 1, 0, all; }"
+                 : "=r"(any)
+                 : "r"(worker->index + 1), "r"(worker->width), "r"((uint32_t)flag)
+                 : "memory");
+    return any;
+}
+
+#else
+
+MR_FN void mr_worker_sync(const struct mr_worker *worker)
+{
+    mr_group_sync(worker->block);
+}
+
+MR_FN bool mr_worker_any(const struct mr_worker *worker, bool flag)
+{
+    return mr_group_any(worker->block, flag);
+}
+
+#endif
+
+/* Leaves lane 0's value in a cell that all may read after the next barrier. Two cells take turns,
+ * so no barrier has to follow the reading. */
+MR_FN const uint64_t *mr_worker_offer(struct mr_worker *worker, uint64_t value)
+{
+    uint64_t *cell = &worker->memory->cells[worker->cell ^= 1];
+    if (worker->lane == 0)
+        *cell = value;
+    return cell;
+}
+
+/* A barrier that returns lane 0's value. */
+MR_FN uint64_t mr_worker_share(struct mr_worker *worker, uint64_t value)
+{
+    const uint64_t *cell = mr_worker_offer(worker, value);
+    mr_worker_sync(worker);
+    return *cell;
+}
+
+/* ---- Time ---- */
+
+/* Returns the time. */
+MR_FN uint64_t mr_time_slice_begin(struct mr_worker *worker)
+{
+    uint64_t now = mr_clock_ns();
+    worker->until_ns = mr_min(now + MR_TIME_SLICE_NS, worker->shared->deadline_ns);
+    return now;
+}
+
+MR_FN bool mr_time_slice_is_over(const struct mr_worker *worker)
+{
+    return mr_clock_ns() > worker->until_ns;
+}
+
+/* Has every worker of this launch leave. Any thread. */
+MR_FN void mr_launch_end(const struct mr_worker *worker)
+{
+    mr_atomic_max(&mr_own_hop(worker)->ended, worker->launch.number);
+}
+
+/* The first worker of each launch does this for all. It passes the control flag on to every hop,
+ * since another's first worker may be in a stage. And CUDA does not promise that kernels run
+ * together, so it gives way to a hop that has been absent for a while. */
+MR_FN void mr_launch_look_round(const struct mr_worker *worker, uint64_t now)
+{
+    struct mr_block_memory *shared = worker->shared;
+    uint64_t retire = mr_load_relaxed_sys(&shared->plan.control->retire);
+    bool is_whole = true;
+    MR_ROLLED
+    for (uint32_t hop = 0; hop < shared->plan.hop_count; hop++) {
+        is_whole &= mr_load_relaxed(&mr_hop_at(worker, hop)->resident) != 0;
+        if (retire >= worker->launch.number)
+            mr_atomic_max(&mr_hop_at(worker, hop)->ended, retire);
+    }
+    shared->looked_ns = now;
+    if (is_whole)
+        shared->whole_ns = now;
+    if (now - shared->whole_ns > worker->launch.patience_ns)
+        mr_launch_end(worker);
+    if (now - shared->heartbeat_ns > MR_HEARTBEAT_NS) {
+        shared->heartbeat_ns = now;
+        mr_store_relaxed_sys(&mr_own_presence(worker)->heartbeat, now);
+    }
+}
+
+/* One thread of the worker, and always the same. */
+MR_FN bool mr_worker_must_leave(const struct mr_worker *worker)
+{
+    uint64_t now = mr_clock_ns();
+    if (now > worker->shared->deadline_ns)
+        mr_launch_end(worker);
+    else if (mr_worker_place(worker) == 0 && now - worker->shared->looked_ns > MR_LOOK_NS)
+        mr_launch_look_round(worker, now);
+    return mr_load_relaxed(&mr_own_hop(worker)->ended) >= worker->launch.number;
+}
+
+#endif

@@ -1,0 +1,63 @@
+/* The calls that put a pipeline together, before its start. */
+#include "pipeline.h"
+#include <runtime/endpoint/kinds.h>
+
+#include <runtime/queue/mailbox.h>
+#include <runtime/queue/reader.h>
+
+int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage)
+{
+    return mr_stages_register(&pipeline->stages, stage);
+}
+
+int mr_stage_add(mr_pipeline *pipeline, const char *spec)
+{
+    return mr_stages_add(&pipeline->stages, spec);
+}
+
+int mr_branch_add(mr_pipeline *pipeline, const char *test)
+{
+    return mr_stages_add_branch(&pipeline->stages, test);
+}
+
+int mr_source_open(mr_pipeline *pipeline, const char *spec)
+{
+    return mr_ingress_open(&pipeline->endpoints, spec);
+}
+
+int mr_sink_open(mr_pipeline *pipeline, const char *spec)
+{
+    return mr_egress_open(&pipeline->endpoints, spec);
+}
+
+int mr_dead_letter_open(mr_pipeline *pipeline, const char *spec)
+{
+    return mr_egress_open_dead_letters(&pipeline->endpoints, spec);
+}
+
+int mr_serve_open(mr_pipeline *pipeline, const char *spec)
+{
+    return mr_endpoint_open(&pipeline->endpoints, mr_server_kinds, spec);
+}
+
+int mr_writer_open(mr_pipeline *pipeline, mr_writer **out)
+{
+    int rc = mr_run_require_unstarted(&pipeline->run, "a source");
+    return rc < 0 ? rc : mr_writer_make(&pipeline->path, out);
+}
+
+int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
+{
+    int rc = mr_run_require_unstarted(&pipeline->run, "a sink");
+    if (rc == 0 && pipeline->shm_client && what < MR_READ_DEAD_LETTERS && what & MR_READ_ON_DEVICE)
+        rc = mr_shm_client_open_device(pipeline->shm_client);
+    return rc < 0 ? rc : mr_reader_make(&pipeline->path, what, out);
+}
+
+int mr_client_open(mr_pipeline *pipeline, size_t max_bytes, mr_client **out)
+{
+    int rc = mr_run_require_unstarted(&pipeline->run, "a client");
+    if (rc == 0)
+        rc = mr_run_require_own_kernels(&pipeline->run, "a client's mailbox");
+    return rc < 0 ? rc : mr_mailbox_make(&pipeline->path, max_bytes, out);
+}

@@ -1,0 +1,109 @@
+/* How a writer finds space for a message, in its rings or in the pool. */
+#ifndef MILLRACE_RUNTIME_QUEUE_SPACE_H
+#define MILLRACE_RUNTIME_QUEUE_SPACE_H
+
+#include "writer.h"
+
+#define MR_EAGER_MOST_BYTES 16384U /* of an output buffer in the eager ring */
+#define MR_PREFETCH_DESCRIPTORS 96
+
+/* What a message asks of a queue. Its span holds its parts, padded, and their table. */
+struct mr_request {
+    uint64_t payload_bytes, span_bytes, parts;
+    uint64_t tag, time_ns;
+};
+
+/* The registers of a writer's loop. Where a processor does not speculate past stores, as under some
+ * hypervisors, an address that is loaded holds up every later load. */
+struct mr_claims {
+    struct mr_descriptor *descriptor;
+    uint8_t *bytes;
+    uint32_t at, output_at, eager_at;
+    struct mr_space space;
+    uint32_t eager_bytes;
+};
+
+static inline struct mr_claims mr_claims_begin(const mr_writer *writer)
+{
+    const struct mr_queue *queue = writer->queue;
+    return (struct mr_claims){
+        .descriptor = &queue->view.descriptors[queue->next.index & queue->view.entry_mask],
+        .bytes = queue->view.host_bytes + (queue->next.at & (queue->view.ring_bytes - 1)),
+        .at = queue->next.at,
+        .output_at = queue->next.output_at,
+        .eager_at = writer->eager.at,
+        .space = queue->space,
+        .eager_bytes = writer->eager.bytes,
+    };
+}
+
+static inline bool mr_space_holds(struct mr_space space, uint64_t size, uint64_t output_bytes)
+{
+    return space.entries && mr_padded(size) <= space.bytes && output_bytes <= space.output_bytes;
+}
+
+/* Describes the next message, which the space must hold, and returns the place for its bytes. */
+static inline uint8_t *mr_claims_take(struct mr_claims *claims, uint32_t size, uint32_t parts,
+                                      uint32_t output_bytes, uint64_t tag, uint64_t time_ns)
+{
+    uint32_t bytes = (uint32_t)mr_padded(size), eager_at = 0;
+    if (output_bytes - 1 < mr_min(claims->eager_bytes, MR_EAGER_MOST_BYTES)) {
+        eager_at = claims->eager_at % MR_EAGER_RING_BYTES / sizeof(struct mr_vector);
+        claims->eager_at += output_bytes;
+        claims->eager_bytes -= output_bytes;
+    }
+    /* As words, since a compiler would merge the bit fields with what is there, and wait for it. */
+    struct mr_vector *words = (struct mr_vector *)claims->descriptor;
+    words[0] = (struct mr_vector){tag, time_ns};
+    words[1] = (struct mr_vector){claims->at | (uint64_t)size << 32,
+                                  claims->output_at | (uint64_t)(parts | eager_at << 18) << 32};
+    __builtin_prefetch(claims->descriptor++ + MR_PREFETCH_DESCRIPTORS, 1);
+    claims->at += bytes;
+    claims->output_at += output_bytes;
+    claims->space.entries--;
+    claims->space.bytes -= bytes;
+    claims->space.output_bytes -= output_bytes;
+    claims->bytes += bytes;
+    return claims->bytes - bytes;
+}
+
+/* With several queues: records where the newest `count` messages are. */
+void mr_record_placements(mr_writer *writer, uint32_t count);
+
+static inline void mr_claims_end(mr_writer *writer, const struct mr_claims *claims)
+{
+    struct mr_queue *queue = writer->queue;
+    uint32_t count = queue->space.entries - claims->space.entries;
+    queue->next = (struct mr_position){queue->next.index + count, claims->at, claims->output_at};
+    queue->space = claims->space;
+    writer->eager.at = claims->eager_at;
+    writer->eager.bytes = claims->eager_bytes;
+    writer->claimed += count;
+    if (writer->placements)
+        mr_record_placements(writer, count);
+}
+
+void mr_eager_space_find(mr_writer *writer);
+
+/* Before a call's first message, once writer->time_ns is set. */
+static inline void mr_eager_space_keep_up(mr_writer *writer)
+{
+    if (writer->eager.bytes < MR_EAGER_MOST_BYTES && writer->time_ns >= writer->eager.retry_ns)
+        mr_eager_space_find(writer);
+}
+
+/* Updates writer->released. Fails if the writer is closed. */
+int mr_look_at_readers(mr_writer *writer);
+
+/* With several queues: picks the one for the next messages. */
+void mr_deal(mr_writer *writer);
+
+/* Describes the writer's next message, of any kind, and gives the place for its bytes. Or fails,
+ * which for MR_EAGAIN leaves no message. */
+int mr_claim(mr_writer *writer, const struct mr_request *request, uint8_t **data);
+
+/* Goes on trying after MR_EAGAIN. With a deadline of 0 it only arms the writer's descriptor. */
+int mr_claim_by(mr_writer *writer, const struct mr_request *request, uint64_t deadline_ns,
+                uint8_t **data);
+
+#endif

@@ -1,0 +1,292 @@
+/* The calls that put messages into a writer's queues. */
+#include "nontemporal.h"
+#include "space.h"
+
+#include <limits.h>
+
+#define COMMIT_BYTES (64U << 10) /* a long burst is committed as it goes, so that work can start   \
+                                  */
+#define SHORT_BYTES 16384
+#define LINE_BYTES 64
+#define PREFETCH_BYTES 8192 /* beyond a short burst, whose commit waits for all its lines */
+
+long mr_tune(const char *name, long fallback);
+static long NONTEMPORAL_BYTES, PREFETCHES; /* fewer do not pay for the wait at the commit */
+__attribute__((constructor)) static void tune(void)
+{
+    NONTEMPORAL_BYTES = mr_tune("T_POUR", 4096);
+    PREFETCHES = mr_tune("T_PREFETCH", 1);
+}
+
+/* ---- Copying ---- */
+
+/* memcpy() spends longer choosing a method than a short copy takes, and waits for each line that
+ * it writes. Over long copies the processor does better by itself. */
+static inline void copy_cached(uint8_t *restrict to, const uint8_t *restrict from, size_t size)
+{
+    if (size < 16 || size > SHORT_BYTES) {
+        if (size)
+            memcpy(to, from, size);
+        return;
+    }
+    size_t at = 0;
+    for (; at + LINE_BYTES <= size; at += LINE_BYTES) {
+        __builtin_prefetch(to + at + PREFETCH_BYTES, 1);
+        memcpy(to + at, from + at, LINE_BYTES);
+    }
+    if (at == size)
+        return;
+    __builtin_prefetch(to + at + PREFETCH_BYTES, 1);
+    for (; at + 16 < size; at += 16)
+        memcpy(to + at, from + at, 16);
+    memcpy(to + size - 16, from + size - 16, 16);
+}
+
+__attribute__((always_inline)) static inline void copy_part(uint8_t *to, struct mr_part part,
+                                                            bool is_nontemporal)
+{
+    if (is_nontemporal)
+        mr_copy_nontemporal(to, part.data, part.size);
+    else
+        copy_cached(to, part.data, part.size);
+}
+
+static inline bool has_list(const struct mr_message *message)
+{
+    return message->parts && message->part_count;
+}
+
+static inline struct mr_part first_part(const struct mr_message *message)
+{
+    return has_list(message) ? *message->parts : (struct mr_part){message->data, message->size};
+}
+
+static void copy_message(uint8_t *to, const struct mr_message *message, uint64_t parts)
+{
+    struct mr_span *table = (struct mr_span *)to;
+    uint64_t at = parts > 1 ? parts * sizeof *table : 0;
+    for (uint64_t i = 0; i < parts; i++) {
+        struct mr_part part = i ? message->parts[i] : first_part(message);
+        at = mr_padded(at);
+        if (parts > 1)
+            table[i] = (struct mr_span){(uint32_t)at,
+                                        (uint32_t)part.size | (i + 1 == parts ? MR_LAST_PART : 0)};
+        copy_part(to + at, part, part.size >= (size_t)NONTEMPORAL_BYTES);
+        at += part.size;
+    }
+}
+
+static inline uint64_t time_of(const struct mr_message *message, uint64_t now_ns)
+{
+    if (!message->time_ns)
+        return now_ns;
+    return message->time_ns == MR_TIME_ZERO ? 0 : message->time_ns;
+}
+
+/* ---- Putting messages ---- */
+
+/* Puts short messages of one part, for as long as the space that the writer knows of lasts. Returns
+ * how many. */
+__attribute__((always_inline)) static inline size_t
+put_while_plain(mr_writer *writer, const struct mr_message *messages, size_t count,
+                bool is_nontemporal)
+{
+    struct mr_claims claims = mr_claims_begin(writer);
+    const struct mr_message *each = messages, *end = messages + count;
+    const uint8_t *commit_at = claims.bytes + COMMIT_BYTES;
+    const uint32_t *known_outputs = writer->known_outputs;
+    uint64_t now_ns = writer->time_ns;
+    for (; each < end && claims.bytes < commit_at; each++) {
+        struct mr_part part = {each->data, each->size};
+        if (__builtin_expect(has_list(each), false))
+            part = each->part_count == 1 ? *each->parts : (struct mr_part){NULL, MR_KNOWN_SIZES};
+        if (part.size >= MR_KNOWN_SIZES)
+            break;
+        uint32_t output_bytes = known_outputs[part.size] - 1;
+        if (!mr_space_holds(claims.space, part.size, output_bytes))
+            break;
+        copy_part(mr_claims_take(&claims, (uint32_t)part.size, 1, output_bytes, each->tag,
+                                 time_of(each, now_ns)),
+                  part, is_nontemporal);
+    }
+    mr_claims_end(writer, &claims);
+    return (size_t)(each - messages);
+}
+
+__attribute__((noinline)) static size_t put_plain(mr_writer *writer,
+                                                  const struct mr_message *messages, size_t count)
+{
+    if (count * mr_min(first_part(messages).size, MR_KNOWN_SIZES) >= (size_t)NONTEMPORAL_BYTES)
+        return put_while_plain(writer, messages, count, true);
+    return put_while_plain(writer, messages, count, false);
+}
+
+static struct mr_request request_for(const mr_writer *writer, const struct mr_message *message)
+{
+    struct mr_request request = {message->size, message->size, 1, message->tag,
+                                 time_of(message, writer->time_ns)};
+    if (!has_list(message))
+        return request;
+    request.parts = message->part_count;
+    request.payload_bytes = 0;
+    request.span_bytes = request.parts > 1 ? request.parts * sizeof(struct mr_span) : 0;
+    for (uint32_t i = 0; i < message->part_count; i++) {
+        uint64_t size = mr_min(message->parts[i].size, UINT32_MAX); /* past any limit */
+        request.payload_bytes += size;
+        request.span_bytes = mr_padded(request.span_bytes) + size;
+    }
+    return request;
+}
+
+/* Puts one message of any kind, and returns 1. `deadline_ns` is 0 until one has had to wait. */
+static int put(mr_writer *writer, const struct mr_message *message, int timeout_ms,
+               uint64_t *deadline_ns)
+{
+    struct mr_request request = request_for(writer, message);
+    uint8_t *data;
+    int rc = mr_claim(writer, &request, &data);
+    if (rc == MR_EAGAIN) {
+        if (timeout_ms && !*deadline_ns)
+            *deadline_ns = mr_deadline_ns(timeout_ms);
+        rc = mr_writer_commit(writer);
+        if (rc >= 0)
+            rc = mr_claim_by(writer, &request, *deadline_ns, &data);
+    }
+    if (rc < 0)
+        return rc;
+    copy_message(data, message, request.parts);
+    return 1;
+}
+
+/* ---- The calls ---- */
+
+/* Begins the messages of one commit. */
+static inline int begin(mr_writer *writer)
+{
+    int rc = mr_writer_check_open(writer);
+    if (rc < 0)
+        return rc;
+    /* Polls take these lines away. Asking now hides that miss behind the rest of the call. */
+    const struct mr_queue *queue = writer->queue;
+    const char *slot = (const char *)&queue->view.slots[queue->slots_filled % MR_SUBMISSION_SLOTS];
+    for (uint32_t at = 0; PREFETCHES && at < 16 * queue->hint_vectors; at += LINE_BYTES)
+        __builtin_prefetch(slot + at, 1);
+    writer->time_ns = mr_epoch_ns();
+    mr_eager_space_keep_up(writer);
+    return 0;
+}
+
+/* Ends a call that has claimed space, or tried to. */
+static inline int conclude(mr_writer *writer, int rc)
+{
+    if (rc != MR_EAGAIN)
+        mr_waker_wake(&writer->waker);
+    if (rc == MR_ETOOBIG)
+        writer->refused++;
+    return rc;
+}
+
+/* Returns 0 once all are claimed, or why the next is not. With several devices, each gets a share
+ * of even a short burst, since nothing tells how long a small message will take. */
+static inline int put_burst(mr_writer *writer, const struct mr_message *messages, size_t count,
+                            int timeout_ms)
+{
+    size_t share = writer->placements ? mr_max(count / writer->queue_count, 1) : count;
+    uint64_t deadline_ns = 0;
+    for (size_t done = 0;;) {
+        if (writer->placements)
+            mr_deal(writer);
+        int rc = (int)put_plain(writer, messages + done, mr_min(count - done, share));
+        bool is_plain = rc > 0;
+        if (!is_plain)
+            rc = put(writer, messages + done, timeout_ms, &deadline_ns);
+        if (rc < 0)
+            return rc;
+        done += (size_t)rc;
+        if (done == count)
+            return 0;
+        const struct mr_queue *queue = writer->queue;
+        bool is_pooled =
+            !is_plain &&
+            mr_place_descriptor(mr_writer_find(writer, writer->claimed - 1))->is_pooled;
+        if ((is_pooled || queue->next.at - queue->rung_at >= COMMIT_BYTES) &&
+            (rc = mr_writer_commit(writer)) < 0)
+            return rc;
+    }
+}
+
+int mr_writer_write(mr_writer *writer, const struct mr_message *messages, size_t count,
+                    int timeout_ms)
+{
+    uint64_t first = writer->committed;
+    if (mr_is_inherited(writer->path->run))
+        return mr_require_own(writer->path->run);
+    if (writer->claimed != first)
+        return mr_fail(MR_ESTATE, "commit what is reserved before writing more");
+    int rc = begin(writer);
+    if (rc == 0 && count)
+        rc = put_burst(writer, messages, mr_min(count, INT_MAX), timeout_ms);
+    int commit_rc = mr_writer_commit(writer);
+    int accepted = (int)(writer->committed - first);
+    if (accepted && rc == MR_EAGAIN) /* which has left the descriptor unready */
+        return accepted;
+    if (accepted)
+        return conclude(writer, accepted);
+    return commit_rc < 0 ? commit_rc : conclude(writer, rc);
+}
+
+int mr_writer_send(mr_writer *writer, const void *data, size_t size, int timeout_ms)
+{
+    const struct mr_message message = {.data = data, .size = size};
+    int rc = mr_writer_write(writer, &message, 1, timeout_ms);
+    return rc < 0 ? rc : 0;
+}
+
+static int reserve(mr_writer *writer, size_t size, uint64_t tag, uint8_t **data, int timeout_ms)
+{
+    bool is_first = writer->claimed == writer->committed;
+    int rc = is_first ? begin(writer) : mr_writer_check_open(writer);
+    if (rc < 0)
+        return rc;
+    if (writer->placements)
+        mr_deal(writer);
+    const struct mr_request request = {size, size, 1, tag, writer->time_ns};
+    rc = mr_claim(writer, &request, data);
+    if (rc != MR_EAGAIN)
+        return rc;
+    return mr_claim_by(writer, &request, is_first && timeout_ms ? mr_deadline_ns(timeout_ms) : 0,
+                       data);
+}
+
+/* The caller is about to fill the bytes, so the lines a little further on are fetched for it. */
+int mr_writer_reserve(mr_writer *writer, size_t size, uint64_t tag, void **data, int timeout_ms)
+{
+    if (mr_is_inherited(writer->path->run))
+        return mr_require_own(writer->path->run);
+    uint32_t output_bytes = size < MR_KNOWN_SIZES ? writer->known_outputs[size] - 1 : UINT32_MAX;
+    uint8_t *place = NULL;
+    int rc = 0;
+    if (writer->claimed != writer->committed && !writer->placements &&
+        mr_space_holds(writer->queue->space, size, output_bytes)) {
+        struct mr_claims claims = mr_claims_begin(writer);
+        place = mr_claims_take(&claims, (uint32_t)size, 1, output_bytes, tag, writer->time_ns);
+        mr_claims_end(writer, &claims);
+    } else {
+        rc = conclude(writer, reserve(writer, size, tag, &place, timeout_ms));
+    }
+    if (place)
+        __builtin_prefetch(place + PREFETCH_BYTES, 1);
+    *data = place;
+    return rc;
+}
+
+int mr_writer_mark(mr_writer *writer, uint64_t marker)
+{
+    int rc = begin(writer);
+    if (rc < 0)
+        return rc;
+    const struct mr_request request = {.tag = marker, .time_ns = writer->time_ns};
+    uint8_t *data;
+    rc = mr_claim_by(writer, &request, MR_NEVER, &data);
+    return rc < 0 ? rc : mr_writer_commit(writer);
+}

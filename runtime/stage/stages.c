@@ -1,0 +1,208 @@
+#include "stages.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct mr_registration {
+    struct mr_registration *next;
+    const struct mr_stage *stage;
+};
+
+extern const struct mr_stage mr_stage_bpf, mr_stage_fir, mr_stage_flows, mr_stage_match,
+    mr_stage_pass, mr_stage_spectrum;
+
+const struct mr_stage *const mr_built_in_stages[] = {
+    &mr_stage_bpf,      &mr_stage_fir, &mr_stage_flows, &mr_stage_match, &mr_stage_pass,
+    &mr_stage_spectrum, NULL};
+
+/* ---- Adding ---- */
+
+int mr_stages_register(struct mr_stages *stages, const struct mr_stage *stage)
+{
+    if (mr_is_inherited(stages->run))
+        return mr_require_own(stages->run);
+    if (mr_check_layout("stage", stage->layout_version, MR_LAYOUT_VERSION) < 0)
+        return MR_EINVAL;
+    struct mr_registration *registration = malloc(sizeof *registration);
+    if (!registration)
+        return mr_fail(MR_ENOMEM, "no memory for a stage");
+    *registration = (struct mr_registration){stages->registrations, stage};
+    stages->registrations = registration;
+    return 0;
+}
+
+static int find_stage(const struct mr_stages *stages, const char *kind, const struct mr_stage **out)
+{
+    struct mr_word_list choices = {"custom"};
+    for (const struct mr_registration *r = stages->registrations; r; r = r->next) {
+        *out = r->stage;
+        if (strcmp(r->stage->name, kind) == 0)
+            return 0;
+        mr_word_list_add(&choices, r->stage->name);
+    }
+    for (const struct mr_stage *const *stage = mr_built_in_stages; *stage; stage++) {
+        *out = *stage;
+        if (strcmp((*stage)->name, kind) == 0)
+            return 0;
+        mr_word_list_add(&choices, (*stage)->name);
+    }
+    return mr_fail(MR_EINVAL, "unknown stage '%s'; the stages are %s", kind, choices.text);
+}
+
+static int load_stage(const struct mr_stages *stages, struct mr_instance *instance,
+                      struct mr_spec *spec)
+{
+    if (strcmp(spec->kind, "custom") != 0)
+        return find_stage(stages, spec->kind, &instance->stage);
+    int rc = mr_custom_open(spec, stages->devices->list->architecture, &stages->run->settings,
+                            &instance->custom);
+    if (rc == 0)
+        instance->stage = &instance->custom->stage;
+    mr_custom_strip(spec);
+    return rc;
+}
+
+static int fill_instance(struct mr_stages *stages, struct mr_instance *instance)
+{
+    struct mr_spec spec;
+    int rc = mr_spec_parse(instance->spec, &spec);
+    if (rc == 0)
+        rc = load_stage(stages, instance, &spec);
+    if (rc == 0)
+        rc = mr_instance_set_up(instance, &spec, &stages->run->settings, stages->devices);
+    mr_spec_free(&spec);
+    return rc < 0 && *instance->name ? mr_fail_in(rc, instance->name) : rc;
+}
+
+int mr_stages_add(struct mr_stages *stages, const char *spec)
+{
+    int rc = mr_run_require_unstarted(stages->run, "a stage");
+    if (rc == 0)
+        rc = mr_run_require_own_kernels(stages->run, "a stage");
+    if (rc < 0)
+        return rc;
+    if (stages->chain.count == MR_MAX_STAGES)
+        return mr_fail(MR_EINVAL, "a pipeline takes at most %d stages", MR_MAX_STAGES);
+    struct mr_instance *instance = calloc(1, sizeof *instance);
+    if (!instance)
+        return mr_fail(MR_ENOMEM, "no memory for a stage");
+    instance->spec = strdup(spec ? spec : "");
+    instance->name = instance->spec ? mr_spec_name(instance->spec) : NULL;
+    rc = instance->name ? fill_instance(stages, instance)
+                        : mr_fail(MR_ENOMEM, "no memory for a stage");
+    if (rc < 0) {
+        mr_instance_free(instance);
+        return rc;
+    }
+    instance->branch = stages->branch_count;
+    stages->chain.bounds[stages->chain.count] = instance->parameters->setup.bound;
+    stages->instances[stages->chain.count++] = instance;
+    return 0;
+}
+
+int mr_stages_add_branch(struct mr_stages *stages, const char *test)
+{
+    uint32_t first = stages->chain.count;
+    for (uint32_t i = 0; i < first && !stages->instances[i]->branch; i++)
+        if (mr_instance_may_emit_several(stages->instances[i]))
+            return mr_fail(
+                MR_EINVAL,
+                "%s: a stage that flushes or emits several messages cannot come before "
+                "a branch, since an input takes one branch whole; put it in the branches",
+                stages->instances[i]->name);
+    int rc = mr_stages_add(stages, test);
+    if (rc < 0)
+        return rc;
+    stages->instances[first]->branch = ++stages->branch_count;
+    stages->chain.tests |= 1U << first;
+    return 0;
+}
+
+int mr_stages_add_stand_in(struct mr_stages *stages, const struct mr_served_stage *served)
+{
+    struct mr_instance *instance = calloc(1, sizeof *instance);
+    if (!instance)
+        return mr_fail(MR_ENOMEM, "no memory for a stage");
+    instance->name = strndup(served->name, sizeof served->name);
+    instance->custom = calloc(1, sizeof *instance->custom);
+    if (!instance->name || !instance->custom) {
+        mr_instance_free(instance);
+        return mr_fail(MR_ENOMEM, "no memory for a stage");
+    }
+    memcpy(instance->custom->info.reasons, served->reasons, sizeof served->reasons - 1);
+    instance->custom->stage.info = &instance->custom->info;
+    instance->stage = &instance->custom->stage;
+    instance->branch = served->branch;
+    instance->first_setup.bound = served->bound;
+    instance->first_setup.sample_type = served->sample_type;
+    instance->first_setup.output = served->output;
+    stages->instances[stages->chain.count++] = instance;
+    return 0;
+}
+
+/* ---- Settling ---- */
+
+/* Each branch starts from the stream as the stages before the branches leave it. */
+static int follow_chain(struct mr_stages *stages, struct mr_stream stream)
+{
+    struct mr_stream trunk = stream;
+    for (uint32_t i = 0; i < stages->chain.count; i++) {
+        struct mr_instance *instance = stages->instances[i];
+        const struct mr_setup *setup = &instance->first_setup;
+        if (stages->chain.tests >> i & 1)
+            stream = trunk;
+        int rc = mr_instance_settle(instance, &stream);
+        if (rc < 0)
+            return mr_fail_in(rc, instance->name);
+        stages->chain.bounds[i] = setup->bound;
+        stages->source_state_bytes += mr_padded(setup->source_state_bytes);
+        stages->ordered_count += instance->stage->info->keeps_order;
+        if (!stages->sample_type && !stream.is_rewritten) {
+            stages->sample_type = setup->sample_type;
+            stages->skips_headers = setup->skips_headers;
+        }
+        mr_stream_pass_through(&stream, setup, instance->name);
+        stages->result_formats[instance->branch] = stream.format;
+        if (!instance->branch)
+            trunk = stream;
+    }
+    return 0;
+}
+
+int mr_stages_settle(struct mr_stages *stages, struct mr_stream sources)
+{
+    struct mr_format *results = stages->result_formats;
+    stages->input_format = sources.format;
+    int rc = follow_chain(stages, sources);
+    if (stages->branch_count)
+        results[0] = results[1];
+    for (uint32_t branch = 2; branch <= stages->branch_count; branch++)
+        mr_format_narrow(&results[0], &results[branch]);
+    return rc;
+}
+
+/* ---- Running ---- */
+
+void mr_stages_explain(const struct mr_stages *stages, uint32_t source, uint64_t sequence,
+                       struct mr_result result)
+{
+    uint32_t hop = result.span.at % 32, reason = result.span.at / 32 % MR_REASON_LIMIT;
+    if (hop == 0 || hop > stages->chain.count || stages->instances[hop - 1]->has_explained[reason])
+        return;
+    struct mr_instance *instance = stages->instances[hop - 1];
+    const char *text = mr_instance_reason(instance, reason);
+    instance->has_explained[reason] = true;
+    mr_note(&stages->run->settings, "%s: failed message %" PRIu64 " of source %u: %.*s",
+            instance->name, sequence, source, (int)strcspn(text, "|"), text);
+}
+
+void mr_stages_free(struct mr_stages *stages)
+{
+    while (stages->chain.count)
+        mr_instance_free(stages->instances[--stages->chain.count]);
+    while (stages->registrations) {
+        struct mr_registration *registration = stages->registrations;
+        stages->registrations = registration->next;
+        free(registration);
+    }
+}

@@ -1,0 +1,58 @@
+/* A pipeline's stages, in the order added: the trunk's, and then those of each branch. */
+#ifndef MILLRACE_RUNTIME_STAGE_STAGES_H
+#define MILLRACE_RUNTIME_STAGE_STAGES_H
+
+#include "instance.h"
+
+#include <runtime/backend/choice.h>
+#include <runtime/base/run.h>
+
+struct mr_stages {
+    struct mr_run *run;
+    const struct mr_devices *devices;
+    struct mr_registration *registrations;
+    struct mr_instance *instances[MR_MAX_STAGES];
+    struct mr_chain chain;
+    uint32_t branch_count;
+
+    /* Once they are settled: */
+    struct mr_format input_format;                      /* of all sources together */
+    struct mr_format result_formats[MR_MAX_STAGES + 1]; /* of all branches, and then of each */
+    uint32_t
+        sample_type;    /* the mr_element that a stage takes the sources' bytes for, if any does */
+    bool skips_headers; /* that stage does */
+    uint64_t source_state_bytes; /* of all stages, for one source */
+    uint32_t ordered_count;      /* of those with steps or keys that go in order */
+};
+
+/* What an shm client knows of one of its server's stages. */
+struct mr_served_stage {
+    char name[256];
+    uint32_t branch, sample_type;
+    struct mr_bound bound;
+    struct mr_format output;
+    char reasons[sizeof((struct mr_stage_info *)0)->reasons];
+};
+
+extern const struct mr_stage *const mr_built_in_stages[]; /* ended by NULL */
+
+/* These three are the API's calls of the like names. */
+int mr_stages_register(struct mr_stages *stages, const struct mr_stage *stage);
+int mr_stages_add(struct mr_stages *stages, const char *spec);
+int mr_stages_add_branch(struct mr_stages *stages, const char *test);
+
+/* Adds an instance that only names a server's stage, and its reasons for failing. */
+int mr_stages_add_stand_in(struct mr_stages *stages, const struct mr_served_stage *served);
+
+/* Finishes their set-up for the sources' stream. The start calls it once, when every source and
+ * stage is known, and before anything is sized from the stages' bounds. */
+int mr_stages_settle(struct mr_stages *stages, struct mr_stream sources);
+
+/* Notes why a message failed, the first time that a stage gives each reason. */
+void mr_stages_explain(const struct mr_stages *stages, uint32_t source, uint64_t sequence,
+                       struct mr_result result);
+
+/* Needs the kernels quiesced once the start has begun. */
+void mr_stages_free(struct mr_stages *stages);
+
+#endif
