@@ -279,13 +279,13 @@ mr_pipeline *server_start(struct mr_options options, const char *stages, const c
     return server;
 }
 
-struct rig guest_start(size_t max_bytes, unsigned what)
+struct rig attach(size_t max_bytes, unsigned what)
 {
     struct mr_options options = {.max_message_bytes = max_bytes, .attach = socket_spec()};
     return rig_start(options, "", what);
 }
 
-void await_guests(const mr_pipeline *server, uint64_t count)
+void await_sessions(const mr_pipeline *server, uint64_t count)
 {
     for (int looks = 0; counters_of(server).attached != count; looks++) {
         assert_true(looks < WAIT_MS);

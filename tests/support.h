@@ -27,6 +27,10 @@
 #define SLOWNESS 1
 #endif
 
+#define AWAIT(condition)                                                                           \
+    for (int looks = 0; !(condition); looks++, nap_us(1000))                                       \
+    assert_true(looks < WAIT_MS)
+
 /* Fails the test, with the library's message, if `rc` is an error. Else it is `rc`. */
 #define ok(rc) checked(rc, __FILE__, __LINE__)
 int checked(int rc, const char *file, int line);
@@ -81,8 +85,8 @@ void assert_holds(const void *on_device, const void *wanted, size_t size, int ad
 /* An shm server at socket_spec(), with `words` as its options, and a pipeline attached to it. */
 const char *socket_spec(void);
 mr_pipeline *server_start(struct mr_options options, const char *stages, const char *words);
-struct rig guest_start(size_t max_bytes, unsigned what);
-void await_guests(const mr_pipeline *server, uint64_t count);
+struct rig attach(size_t max_bytes, unsigned what);
+void await_sessions(const mr_pipeline *server, uint64_t count);
 
 uint64_t next_random(uint64_t *state);
 void fill_random(void *data, size_t size, uint64_t seed);

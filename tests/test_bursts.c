@@ -1,8 +1,8 @@
-/* Bursts of messages, which a writer may pour, and binds in sheaves if they are alike. */
+/* Bursts of messages, which a writer accepts in one call. */
 #include "stages/fickle.h"
 #include "support.h"
 
-#include <runtime/queue/writer.h>
+#include <kernels/layout.h>
 
 #include <stdio.h>
 
@@ -46,7 +46,7 @@ static void assert_is(struct mr_message result, struct mr_message sent, int add)
     assert_int_equal(wrong, 0);
 }
 
-/* Its borrows begin and end anywhere in a sheaf. */
+/* Its borrows begin and end anywhere in a burst. */
 static void read_burst(mr_reader *reader, struct burst burst, int add)
 {
     struct mr_message results[37];
@@ -56,11 +56,6 @@ static void read_burst(mr_reader *reader, struct burst burst, int add)
         for (int k = 0; k < count; k++)
             assert_is(results[k], member_of(burst, i++), add);
     }
-}
-
-static bool ends_in_a_sheaf(struct rig rig)
-{
-    return mr_sheaf_of(&rig.writer->lane.shared, rig.writer->committed - MR_SHEAF_MESSAGES);
 }
 
 /* It fills a fifth of the ring's bytes or entries at most. */
@@ -78,22 +73,20 @@ static struct burst random_burst(uint64_t *random, size_t ring_bytes)
     return burst;
 }
 
-/* The reader stays a burst behind, so the lane never rewinds. */
+/* The reader stays a burst behind, so the rings are never empty. */
 static void stream_bursts(uint32_t ring_bytes, const char *stages, int add, uint64_t seed)
 {
     struct rig rig = rig_start((struct mr_options){.ring_bytes = ring_bytes}, stages, 0);
     struct burst behind = {0};
-    uint64_t total = 0, with_sheaves = 0;
+    uint64_t total = 0;
     for (int round = 0; round < 240 / SLOWNESS; round++) {
         struct burst burst = random_burst(&seed, ring_bytes);
         write_burst(rig, burst);
-        with_sheaves += ends_in_a_sheaf(rig);
         read_burst(rig.reader, behind, add);
         behind = burst;
         total += burst.count;
     }
     read_burst(rig.reader, behind, add);
-    assert_true(with_sheaves > 0);
     assert_int_equal(rig_end(rig).passed, total);
 }
 
@@ -106,8 +99,7 @@ static void bursts_arrive_whole_all_round_the_ring(void **state)
     stream_bursts(2 * MIB, "scramble", 1, 4);
 }
 
-/* It is long enough to be divided, and has so few messages that several cuts fall in each sheaf. */
-static void a_backlog_is_not_divided_within_a_sheaf(void **state)
+static void a_backlog_of_small_and_large_messages_arrives_whole(void **state)
 {
     (void)state;
     const struct burst bursts[] = {{32, 40, .tag = 1, .time_ns = 1},
@@ -117,40 +109,13 @@ static void a_backlog_is_not_divided_within_a_sheaf(void **state)
     ok(mr_pipeline_pause(rig.pipeline));
     for (size_t i = 0; i < COUNT_OF(bursts); i++)
         write_burst(rig, bursts[i]);
-    assert_true(ends_in_a_sheaf(rig));
     mr_pipeline_resume(rig.pipeline);
     for (size_t i = 0; i < COUNT_OF(bursts); i++)
         read_burst(rig.reader, bursts[i], 0);
     assert_int_equal(rig_end(rig).passed, 80);
 }
 
-static void stream_a_whole_job_after(size_t others)
-{
-    const struct burst few = {others, 24, .tag = 1, .time_ns = 1},
-                       some = {265, 24, .tag = 2, .time_ns = 2};
-    const struct burst rest = {256, 24, .tag = 3, .time_ns = 3};
-    struct rig rig = rig_start((struct mr_options){0}, "", 0);
-    write_burst(rig, few);
-    read_burst(rig.reader, few, 0);
-    ok(mr_pipeline_pause(rig.pipeline));
-    write_burst(rig, some);
-    write_burst(rig, rest);
-    mr_pipeline_resume(rig.pipeline);
-    read_burst(rig.reader, some, 0);
-    read_burst(rig.reader, rest, 0);
-    assert_int_equal(rig_end(rig).passed, others + some.count + rest.count);
-}
-
-/* After 7 others, a job of the usual length would end in a sheaf, and leave too few for the next.
- * After 23, its first record is also the second of a line. */
-static void a_job_does_not_end_within_a_sheaf(void **state)
-{
-    (void)state;
-    stream_a_whole_job_after(7);
-    stream_a_whole_job_after(23);
-}
-
-static void each_message_released_from_a_sheaf_makes_space_for_one(void **state)
+static void each_message_released_from_a_full_ring_makes_space_for_one(void **state)
 {
     (void)state;
     const struct burst full = {256, 64, .tag = 1, .time_ns = 1},
@@ -168,7 +133,6 @@ static void each_message_released_from_a_sheaf_makes_space_for_one(void **state)
     assert_int_equal(rig_end(rig).passed, 2 * full.count);
 }
 
-/* Such a writer hangs back for its reader, which here is its own thread. */
 static void a_burst_that_may_wait_takes_the_last_spare_entries(void **state)
 {
     (void)state;
@@ -186,7 +150,6 @@ static void a_burst_that_may_wait_takes_the_last_spare_entries(void **state)
             assert_fails(mr_writer_send(rig.writer, pattern, 8, 0), MR_EAGAIN, "full");
         }
     }
-    assert_true(rig.writer->next_pause_ns > 0);
     for (size_t i = 1; i < fills; i++)
         read_burst(rig.reader, most, 1);
     for (size_t i = 0; i < most.count / few.count; i++)
@@ -194,7 +157,7 @@ static void a_burst_that_may_wait_takes_the_last_spare_entries(void **state)
     assert_int_equal(rig_end(rig).passed, (fills + 1) * most.count);
 }
 
-static void a_filter_takes_some_messages_of_a_sheaf_and_leaves_others(void **state)
+static void a_filter_takes_some_messages_of_a_burst_and_leaves_others(void **state)
 {
     (void)state;
     const struct burst burst = {MOST_IN_BURST, 5, .tag = 1, .time_ns = 1};
@@ -202,7 +165,6 @@ static void a_filter_takes_some_messages_of_a_sheaf_and_leaves_others(void **sta
     snprintf(stages, sizeof stages, "match:%s scramble", file_of("A\nB\nC\nD\nE\nF\n", 12));
     struct rig rig = rig_start((struct mr_options){0}, stages, 0);
     write_burst(rig, burst);
-    assert_true(ends_in_a_sheaf(rig));
     struct mr_message results[MOST_IN_BURST];
     size_t wanted = 0, count = 0;
     for (size_t i = 0; i < burst.count; i++) {
@@ -221,7 +183,7 @@ static void a_filter_takes_some_messages_of_a_sheaf_and_leaves_others(void **sta
     assert_int_equal(rig_end(rig).filtered, burst.count - wanted);
 }
 
-static void a_sheaf_that_fails_comes_back_as_it_was_written(void **state)
+static void a_burst_that_fails_comes_back_as_it_was_written(void **state)
 {
     (void)state;
     const struct burst failing = {50, 100, .tag = FICKLE_FAIL, .time_ns = 1};
@@ -230,14 +192,13 @@ static void a_sheaf_that_fails_comes_back_as_it_was_written(void **state)
     ok(mr_reader_open(rig.pipeline, MR_READ_DEAD_LETTERS, &letters));
     ok(mr_pipeline_start(rig.pipeline));
     write_burst(rig, failing);
-    assert_true(ends_in_a_sheaf(rig));
     read_burst(letters, failing, 0);
     struct mr_message none;
     assert_int_equal(mr_reader_borrow(rig.reader, &none, 1, 0), MR_EAGAIN);
     assert_int_equal(rig_end(rig).failed, failing.count);
 }
 
-static void sheaves_count_in_the_fill_and_come_back_after_an_abort(void **state)
+static void a_burst_counts_in_the_fill_and_comes_back_after_an_abort(void **state)
 {
     (void)state;
     const struct burst burst = {32, 1024, .tag = 1, .time_ns = 1};
@@ -247,7 +208,6 @@ static void sheaves_count_in_the_fill_and_come_back_after_an_abort(void **state)
     ok(mr_pipeline_start(rig.pipeline));
     ok(mr_pipeline_pause(rig.pipeline));
     write_burst(rig, burst);
-    assert_true(ends_in_a_sheaf(rig));
     struct mr_source_counters source = {.struct_size = sizeof source};
     ok(mr_source_counters(rig.pipeline, 0, &source));
     assert_true(source.fill == 0.5);
@@ -260,13 +220,12 @@ int test_bursts_main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bursts_arrive_whole_all_round_the_ring),
-        cmocka_unit_test(a_backlog_is_not_divided_within_a_sheaf),
-        cmocka_unit_test(a_job_does_not_end_within_a_sheaf),
-        cmocka_unit_test(each_message_released_from_a_sheaf_makes_space_for_one),
+        cmocka_unit_test(a_backlog_of_small_and_large_messages_arrives_whole),
+        cmocka_unit_test(each_message_released_from_a_full_ring_makes_space_for_one),
         cmocka_unit_test(a_burst_that_may_wait_takes_the_last_spare_entries),
-        cmocka_unit_test(a_filter_takes_some_messages_of_a_sheaf_and_leaves_others),
-        cmocka_unit_test(a_sheaf_that_fails_comes_back_as_it_was_written),
-        cmocka_unit_test(sheaves_count_in_the_fill_and_come_back_after_an_abort),
+        cmocka_unit_test(a_filter_takes_some_messages_of_a_burst_and_leaves_others),
+        cmocka_unit_test(a_burst_that_fails_comes_back_as_it_was_written),
+        cmocka_unit_test(a_burst_counts_in_the_fill_and_comes_back_after_an_abort),
     };
     fill_random(pattern, sizeof pattern, 1);
     return run_on_backend(tests);

@@ -1,6 +1,7 @@
 /* A pipeline on several devices: cpu devices, or the first GPU named several times. */
 #include "support.h"
 
+#include <runtime/pipeline/pipeline.h>
 #include <runtime/queue/writer.h>
 
 #include <stdio.h>
@@ -12,18 +13,16 @@ static struct mr_options on(unsigned count, uint32_t ring_bytes)
                                .ring_bytes = ring_bytes};
 }
 
-static uint32_t seat_of(struct rig rig, uint64_t sequence)
+static uint32_t device_of(struct rig rig, uint64_t sequence)
 {
-    return mr_writer_descriptor(rig.writer, sequence)->seat;
+    return (uint32_t)(mr_writer_find(rig.writer, sequence).queue - rig.writer->queues);
 }
 
-static void await_seat(struct rig rig, uint32_t seat, uint64_t count)
+/* Whatever has become of the messages before it. */
+static bool is_finished(struct rig rig, uint64_t sequence)
 {
-    for (int looks = 0; mr_head_count(mr_lane_seat_head(&rig.writer->lane, seat), count) < count;
-         looks++) {
-        assert_true(looks < WAIT_MS);
-        nap_us(1000);
-    }
+    struct mr_vector words;
+    return mr_place_poll(mr_writer_find(rig.writer, sequence), &words);
 }
 
 static void send_tag(struct rig rig, uint64_t tag)
@@ -39,22 +38,20 @@ static void lone_messages_go_to_each_device_in_turn(void **state)
         char text[32];
         snprintf(text, sizeof text, "message %d", (int)i);
         round_trip(rig, text, 1);
-        assert_int_equal(seat_of(rig, i), i % 3);
+        assert_int_equal(device_of(rig, i), i % 3);
     }
     assert_int_equal(mr_pipeline_device(rig.pipeline, 2), is_cuda() ? 0 : 2);
     assert_fails(mr_pipeline_device(rig.pipeline, 3), MR_EINVAL, "has 3");
     assert_int_equal(rig_end(rig).passed, 20);
 }
 
-static void a_burst_is_shared_out_and_each_device_fetches_its_own(void **state)
+static void a_burst_is_shared_out_among_the_devices(void **state)
 {
     (void)state;
     enum { COUNT = 8, BYTES = 40000 };
     static uint8_t sent[COUNT][BYTES];
     struct rig rig = rig_start(on(2, MIB), "scramble,add=0", 0);
-    const struct mr_host_lane *lane = &rig.writer->lane;
-    for (uint32_t seat = 0; seat < 2 && !is_cuda(); seat++)
-        memset(lane->mirrors[seat], 0, sizeof sent);
+    uint64_t on_second = 0;
     for (uint64_t i = 0; i < COUNT; i++) {
         void *data;
         fill_random(sent[i], BYTES, i);
@@ -64,13 +61,9 @@ static void a_burst_is_shared_out_and_each_device_fetches_its_own(void **state)
     assert_int_equal(mr_writer_commit(rig.writer), COUNT);
     for (uint64_t i = 0; i < COUNT; i++) {
         assert_true(memcmp(borrow_one(rig.reader).data, sent[i], BYTES) == 0);
-        assert_int_equal(seat_of(rig, i), i / 4);
+        on_second += device_of(rig, i);
     }
-    for (size_t i = 0; i < COUNT && !is_cuda(); i++) {
-        static const uint8_t zeros[BYTES - 2 * MR_PAGE_BYTES];
-        assert_memory_equal(lane->mirrors[1 - i / 4] + i * BYTES + MR_PAGE_BYTES, zeros,
-                            sizeof zeros);
-    }
+    assert_in_range(on_second, 2, COUNT - 2);
     rig_end(rig);
 }
 
@@ -93,16 +86,12 @@ static void wide_blocks_and_short_leases_lose_nothing(void **state)
     rig_end(rig);
 }
 
-static void the_heads_wrap_in_a_long_stream(void **state)
+static void order_holds_over_many_laps_of_the_entries(void **state)
 {
     (void)state;
-    enum {
-        BURST = 4096,
-        COUNT =
-            (MR_HEAD_MESSAGE_MASK + 1 + 4 * BURST) / SLOWNESS / SLOWNESS / SLOWNESS / BURST * BURST
-    };
+    enum { BURST = 4096, COUNT = 64 / SLOWNESS * BURST };
     static struct mr_message messages[BURST];
-    struct rig rig = rig_start(on(2, 0), "has_bit:0", 0);
+    struct rig rig = rig_start(on(2, 16 * MIB), "has_bit:0", 0);
     for (uint64_t sent = 0, next = 1; next < COUNT;) {
         for (uint64_t i = 0; i < BURST; i++)
             messages[i] = (struct mr_message){.tag = sent + i};
@@ -128,7 +117,7 @@ static void one_block_of_the_pool_serves_every_device(void **state)
     for (uint64_t i = 0; i < 4; i++) {
         memset(text, 'a' + (int)i, sizeof text - 1);
         round_trip(rig, text, 1);
-        assert_int_equal(seat_of(rig, i), i % 2);
+        assert_int_equal(device_of(rig, i), i % 2);
     }
     rig_end(rig);
 }
@@ -141,8 +130,8 @@ static void a_busy_device_is_passed_over_and_order_waits_for_it(void **state)
     send_tag(rig, 1);
     for (uint64_t i = 1; i < 6; i++) {
         send_tag(rig, 0);
-        assert_int_equal(seat_of(rig, i), 1);
-        await_seat(rig, 1, i + 1);
+        assert_int_equal(device_of(rig, i), 1);
+        AWAIT(is_finished(rig, i));
     }
     assert_int_equal(mr_reader_borrow(rig.reader, &verdict, 1, 0), MR_EAGAIN);
     mr_pipeline_cancel(rig.pipeline);
@@ -161,7 +150,7 @@ static struct rig start_endless_work_on_three(void)
     struct rig rig = rig_start(options, "endless", MR_READ_VERDICTS);
     for (uint64_t i = 0; i < 3; i++) {
         send_tag(rig, 1);
-        assert_int_equal(seat_of(rig, i), i);
+        assert_int_equal(device_of(rig, i), i);
     }
     return rig;
 }
@@ -187,7 +176,7 @@ static void an_abort_reaches_every_device(void **state)
     assert_int_equal(rig_end(rig).dropped, 3);
 }
 
-static void the_roster_is_called_on_every_device(void **state)
+static void a_message_in_flight_is_found_on_any_device(void **state)
 {
     (void)state;
     if (is_launch_blocking())
@@ -196,9 +185,11 @@ static void the_roster_is_called_on_every_device(void **state)
     send_tag(rig, 0);
     borrow_one(rig.reader);
     send_tag(rig, 1);
-    assert_int_equal(seat_of(rig, 1), 1);
+    assert_int_equal(device_of(rig, 1), 1);
     struct mr_held held[MR_MAX_HOPS] = {0};
-    for (int looks = 0; !mr_roster_call(rig.pipeline, held) || !held[1].count; looks++) {
+    for (int looks = 0; !mr_in_flight_take(&rig.pipeline->residency, held) || !held[1].count;
+         looks++) {
+        mr_in_flight_ask(&rig.pipeline->residency);
         assert_true(looks < WAIT_MS);
         nap_us(1000);
     }
@@ -216,8 +207,7 @@ static void a_pause_clears_every_device_and_parked_ones_wake(void **state)
     assert_false(counters_of(rig.pipeline).resident);
     send_tag(rig, 0);
     send_tag(rig, 1);
-    for (uint32_t seat = 0; seat < 2; seat++)
-        assert_int_equal(mr_lane_seat_head(&rig.writer->lane, seat), 0);
+    assert_false(is_finished(rig, 0) || is_finished(rig, 1));
     mr_pipeline_resume(rig.pipeline);
     for (uint64_t i = 0; i < 2; i++)
         assert_int_equal(borrow_one(rig.reader).tag, i);
@@ -296,15 +286,15 @@ int test_devices_main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(lone_messages_go_to_each_device_in_turn),
-        cmocka_unit_test(a_burst_is_shared_out_and_each_device_fetches_its_own),
+        cmocka_unit_test(a_burst_is_shared_out_among_the_devices),
         cmocka_unit_test(mixed_sizes_come_back_whole_and_in_order),
         cmocka_unit_test(wide_blocks_and_short_leases_lose_nothing),
-        cmocka_unit_test(the_heads_wrap_in_a_long_stream),
+        cmocka_unit_test(order_holds_over_many_laps_of_the_entries),
         cmocka_unit_test(one_block_of_the_pool_serves_every_device),
         cmocka_unit_test(a_busy_device_is_passed_over_and_order_waits_for_it),
         cmocka_unit_test(a_cancel_reaches_every_device),
         cmocka_unit_test(an_abort_reaches_every_device),
-        cmocka_unit_test(the_roster_is_called_on_every_device),
+        cmocka_unit_test(a_message_in_flight_is_found_on_any_device),
         cmocka_unit_test(a_pause_clears_every_device_and_parked_ones_wake),
         cmocka_unit_test(an_update_reaches_every_device),
         cmocka_unit_test(what_needs_one_device_is_refused_with_the_reason),

@@ -122,11 +122,11 @@ static void tags_describe_packets_only_for_the_writers_that_say_so(void **state)
     rig_end(plain);
 }
 
-static struct rig guest_make(struct mr_format format, unsigned what)
+static struct rig client_make(struct mr_format format, unsigned what)
 {
-    struct rig guest = rig_make((struct mr_options){.attach = socket_spec()}, "", what);
-    ok(mr_writer_set_format(guest.writer, &format));
-    return guest;
+    struct rig client = rig_make((struct mr_options){.attach = socket_spec()}, "", what);
+    ok(mr_writer_set_format(client.writer, &format));
+    return client;
 }
 
 static void each_shm_client_says_for_itself_whether_it_sends_packets(void **state)
@@ -134,11 +134,12 @@ static void each_shm_client_says_for_itself_whether_it_sends_packets(void **stat
     (void)state;
     mr_pipeline *server = server_start(defaults, "bpf:ip", "");
     for (int i = 0; i < 3; i++) {
-        struct rig guest = guest_make((struct mr_format){.has_packets = i == 1}, MR_READ_VERDICTS);
-        ok(mr_pipeline_start(guest.pipeline));
-        assert_int_equal(is_taken_for_raw_ip(guest), i == 1);
-        rig_end(guest);
-        await_guests(server, 0);
+        struct rig client =
+            client_make((struct mr_format){.has_packets = i == 1}, MR_READ_VERDICTS);
+        ok(mr_pipeline_start(client.pipeline));
+        assert_int_equal(is_taken_for_raw_ip(client), i == 1);
+        rig_end(client);
+        await_sessions(server, 0);
     }
     mr_pipeline_destroy(server);
 }
@@ -147,22 +148,22 @@ static void an_shm_client_is_held_to_the_type_that_its_server_takes(void **state
 {
     (void)state;
     mr_pipeline *server = server_start(defaults, "spectrum:64,format=f32", "");
-    struct rig guest = guest_make((struct mr_format){.element = MR_I16}, 0);
-    assert_fails(mr_pipeline_start(guest.pipeline), MR_EINVAL, "but the stream holds i16");
-    mr_pipeline_destroy(guest.pipeline);
-    guest = guest_make((struct mr_format){.element = MR_F32}, 0);
-    ok(mr_pipeline_start(guest.pipeline));
-    assert_int_equal(format_of(guest.reader).row_elements, 64);
-    rig_end(guest);
+    struct rig client = client_make((struct mr_format){.element = MR_I16}, 0);
+    assert_fails(mr_pipeline_start(client.pipeline), MR_EINVAL, "but the stream holds i16");
+    mr_pipeline_destroy(client.pipeline);
+    client = client_make((struct mr_format){.element = MR_F32}, 0);
+    ok(mr_pipeline_start(client.pipeline));
+    assert_int_equal(format_of(client.reader).row_elements, 64);
+    rig_end(client);
     mr_pipeline_destroy(server);
 }
 
 static uint32_t fir_workspace_on(uint32_t architecture)
 {
     mr_pipeline *pipeline = pipeline_of(defaults, "");
-    pipeline->device.architecture = architecture;
+    pipeline->devices.list->architecture = architecture;
     ok(mr_stage_add(pipeline, fir_spec(1000, "")));
-    uint32_t bytes = pipeline->instances[0]->first_setup.workspace_bytes;
+    uint32_t bytes = pipeline->stages.instances[0]->first_setup.workspace_bytes;
     mr_pipeline_destroy(pipeline);
     return bytes;
 }

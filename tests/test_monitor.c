@@ -6,10 +6,6 @@
 
 #include <stdio.h>
 
-#define AWAIT(condition)                                                                           \
-    for (int looks = 0; !(condition); looks++, nap_us(1000))                                       \
-    assert_true(looks < WAIT_MS)
-
 struct notes {
     pthread_mutex_t mutex;
     char text[16384];
@@ -215,7 +211,7 @@ static void a_stall_is_named_and_a_rest_is_not_one(void **state)
 
     expect_stall(unread.pipeline, &notes[1], MR_AT_SINK, 0,
                  "reader 0 is full: the program is not releasing it");
-    if (!is_launch_blocking()) /* then the keeper cannot look while a kernel runs */
+    if (!is_launch_blocking()) /* then the launcher cannot look while a kernel runs */
         expect_stall(held.pipeline, &notes[2], MR_AT_STAGE, 1,
                      "the stage endless holds message number 1 of source 0");
     assert_int_equal(health_of(paused.pipeline).state, MR_STATE_PAUSED);
@@ -262,7 +258,7 @@ static void a_flood_of_notes_is_cut_short_and_counted(void **state)
     struct rig rig = rig_start((struct mr_options){.log = keep_note, .log_context = &notes}, "", 0);
     uint64_t began_ns = mr_clock_ns(), heard = 0, left_out = 0;
     for (int i = 0; i < 10000; i++)
-        mr_note(&rig.pipeline->settings, "!");
+        mr_note(&rig.pipeline->run.settings, "!");
     uint64_t earned = (mr_clock_ns() - began_ns) / (100 * MR_MS) + 1;
     rig_end(rig);
     for (const char *line = notes.text; *line; line = strchr(line, '\n') + 1) {

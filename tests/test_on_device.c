@@ -2,6 +2,7 @@
 #include "stages/fickle.h"
 #include "support.h"
 
+#include <runtime/pipeline/pipeline.h>
 #include <runtime/queue/writer.h>
 
 static const struct mr_options tiny = {.ring_bytes = 4096};
@@ -36,14 +37,15 @@ static void outputs_cross_the_link_only_for_a_reader_on_the_host(void **state)
         mr_reader *host;
         ok(mr_reader_open(rig.pipeline, has_host_reader ? 0 : MR_READ_VERDICTS, &host));
         ok(mr_pipeline_start(rig.pipeline));
-        const struct mr_lane *lane = &rig.writer->lane.shared;
-        uint8_t *host_room = memcpy(lane->host_bytes + lane->ring_bytes, "....", 4);
+        const struct mr_queue_view *queue = &rig.writer->queues->view;
+        memset(queue->host_bytes, 0, 2 * (size_t)queue->ring_bytes);
         ok(mr_writer_send(rig.writer, "HAL9", 4, WAIT_MS));
         struct mr_message result = borrow_one(rig.reader);
-        assert_ptr_equal(result.data, lane->device_bytes + lane->ring_bytes);
         assert_holds(result.data, "IBM:", 4, 0);
-        assert_memory_equal(host_room, has_host_reader ? "IBM:" : "....", 4);
-        assert_ptr_equal(borrow_one(host).data, has_host_reader ? host_room : NULL);
+        const void *on_host = borrow_one(host).data;
+        size_t mapped_bytes = mr_queue_host_bytes(mr_writer_shape(rig.writer));
+        assert_ptr_equal(memmem(queue->host_bytes, mapped_bytes, "IBM:", 4), on_host);
+        assert_true((on_host != NULL) == has_host_reader && on_host != result.data);
         rig_end(rig);
     }
 }
@@ -101,11 +103,11 @@ static void free_mark(struct mr_mark *mark)
 static struct rig rig_with_flags(const char *stages)
 {
     struct rig rig = rig_make(tiny, stages, MR_READ_ON_DEVICE);
-    changed = *rig.pipeline->device.ops;
+    changed = *rig.pipeline->devices.list->ops;
     changed.mark = mark_flag;
     changed.has_passed = is_flag_up;
     changed.unmark = free_mark;
-    rig.pipeline->device.ops = &changed;
+    rig.pipeline->devices.list->ops = &changed;
     ok(mr_pipeline_start(rig.pipeline));
     return rig;
 }

@@ -15,9 +15,9 @@ static struct mr_backend_ops changed;
 static struct rig rig_to_change(struct mr_options options, const char *stages)
 {
     struct rig rig = rig_make(options, stages, 0);
-    real = rig.pipeline->device.ops;
+    real = rig.pipeline->devices.list->ops;
     changed = *real;
-    rig.pipeline->device.ops = &changed;
+    rig.pipeline->devices.list->ops = &changed;
     return rig;
 }
 
@@ -61,10 +61,10 @@ static void grids_are_sized_from_the_device(void **state)
 {
     (void)state;
     struct rig rig = rig_make((struct mr_options){.blocks = MR_ALL}, "scramble scramble", 0);
-    rig.pipeline->device.processors = 7;
-    rig.pipeline->device.producer_blocks = 1;
+    rig.pipeline->devices.list->processors = 7;
+    rig.pipeline->devices.list->producer_blocks = 1;
     ok(mr_pipeline_start(rig.pipeline));
-    assert_int_equal(rig.pipeline->seats[0].launches[1].blocks, 3);
+    assert_int_equal(rig.pipeline->residency.contexts->launches[1].blocks, 3);
     round_trip(rig, "fits", 2);
     rig_end(rig);
 }
@@ -80,7 +80,7 @@ static int stick_in_query(struct mr_program *program, unsigned side)
     return real->is_running(program, side);
 }
 
-static void a_stop_gets_through_while_the_keeper_is_stuck_in_the_driver(void **state)
+static void a_stop_gets_through_while_the_launcher_is_stuck_in_the_driver(void **state)
 {
     (void)state;
     struct rig rig = rig_to_change(for_ever, "endless");
@@ -103,9 +103,9 @@ static void a_watchdog_bounds_the_lease(void **state)
 {
     (void)state;
     struct rig rig = rig_make(for_ever, "endless", 0);
-    rig.pipeline->device.has_watchdog = true;
+    rig.pipeline->devices.list->has_watchdog = true;
     ok(mr_pipeline_start(rig.pipeline));
-    assert_int_equal(rig.pipeline->seats[0].launches[0].lease_ns, MR_DEFAULT_LEASE_NS);
+    assert_int_equal(rig.pipeline->residency.contexts->launches[0].lease_ns, MR_DEFAULT_LEASE_NS);
     ok(mr_writer_write(rig.writer, &(struct mr_message){.tag = 1}, 1, WAIT_MS));
     await_launches(rig.pipeline, 5);
     mr_pipeline_destroy(rig.pipeline);
@@ -218,7 +218,7 @@ int test_residency_main(void)
         cmocka_unit_test(kernels_that_only_take_turns_give_the_same_results),
         cmocka_unit_test(grids_that_do_not_fit_keep_moving),
         cmocka_unit_test(grids_are_sized_from_the_device),
-        cmocka_unit_test(a_stop_gets_through_while_the_keeper_is_stuck_in_the_driver),
+        cmocka_unit_test(a_stop_gets_through_while_the_launcher_is_stuck_in_the_driver),
         cmocka_unit_test(a_watchdog_bounds_the_lease),
         cmocka_unit_test(idle_kernels_park_and_a_message_wakes_them),
         cmocka_unit_test(no_wake_up_is_lost_at_the_moment_of_parking),

@@ -10,15 +10,16 @@
 
 #define HUGE_BYTES (128 * MIB)
 
-/* Frees device memory as the application might, with no word to the keeper, and waits as that does
- * on a GPU: until every kernel now resident has left. Returns the milliseconds that it took. */
+/* Frees device memory as the application might, with no word to the launcher, and waits as that
+ * does on a GPU: until every kernel now resident has left. Returns the milliseconds that it took.
+ */
 static double free_as_the_application(const mr_pipeline *pipeline)
 {
     void *memory;
-    ok(pipeline->device.ops->allocate(&pipeline->device, MR_ON_DEVICE, MIB, &memory));
+    ok(pipeline->devices.list->ops->allocate(pipeline->devices.list, MR_ON_DEVICE, MIB, &memory));
     uint64_t start_ns = mr_clock_ns();
-    pipeline->device.ops->release(&pipeline->device, MR_ON_DEVICE, memory);
-    const struct mr_control *control = pipeline->seats[0].control;
+    pipeline->devices.list->ops->release(pipeline->devices.list, MR_ON_DEVICE, memory);
+    const struct mr_control *control = pipeline->residency.contexts->control;
     uint64_t entered[2][2];
     for (unsigned i = 0; i < 4; i++)
         entered[i / 2][i % 2] = mr_load_relaxed(&control->presence[i / 2][i % 2].entered);
