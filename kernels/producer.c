@@ -179,7 +179,8 @@ MR_FN void mr_begin_results(const struct mr_worker *worker)
 {
     MR_FOR_EACH (worker, i, mr_batch_of(worker)->count) {
         const struct mr_descriptor *message = &mr_batch_descriptors(worker)[i];
-        const struct mr_result result = {{0, message->size},
+        uint32_t table_bytes = message->parts * (uint32_t)sizeof(struct mr_span);
+        const struct mr_result result = {{0, message->parts > 1 ? table_bytes : message->size},
                                          0,
                                          message->parts,
                                          MR_PASS,

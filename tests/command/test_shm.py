@@ -60,7 +60,7 @@ def test_a_client_loads_no_cuda_and_is_told_why_a_message_failed(start, attach):
     server = start("--serve shm:gpu --stage pass,part=3")
     client = attach("--dead-letter", "lines:-", "--out", "lines:out")
     assert ask(client, b"one part\n") == b"one part\n"
-    assert b"pass,part=3: failed message 0 of source 0: it lacks" in client.stderr.readline()
+    assert b"pass: failed message 0 of source 0: it lacks" in client.stderr.readline()
     assert "libcuda" not in Path(f"/proc/{client.pid}/maps").read_text()
     assert server.finish(signal=SIGINT)["failed"] == 1 and "theirs to report" in server.notes
 
