@@ -161,7 +161,7 @@ lost.
 	the run unless there is *lossy*.
 
 *shm*:_SOCKET_PATH_ [,mode=_OCTAL_] [,clients=_N_] [,max_message=_SIZE_] [,share_state]
-	Lends shared rings to processes that *--attach*. The socket's mode (600)
+	Lends a queue in shared memory to each process that has *--attach*. The socket's mode (600)
 	decides who may. It takes up to 64 clients, with messages of up to 4MiB.
 	A stage with shared or keyed state needs share_state.
 

@@ -99,7 +99,8 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 	Refuses larger messages (128MiB).
 
 *--memory* _SIZE_
-	The pool for large messages (512MiB).
+	The pool for large messages, on the host and on each device (512MiB, or what the
+	largest message needs).
 
 *--ring* _SIZE_
 	Each source's ring, a power of two (16MiB).
