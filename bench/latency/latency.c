@@ -1,6 +1,6 @@
 /* Round trips of one message at a time. */
-#include "baselines.h"
-#include "bench.h"
+#include "baselines/baselines.h"
+#include "common/bench.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -8,7 +8,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#define ROUNDS 100000
+#define ROUNDS (has_gpu() ? 100000U : 2000U)
 
 struct trial {
     const char *name;
@@ -137,18 +137,28 @@ size_t sample_round_trips(const struct rig *rig, double seconds, double *times_u
 
 double measure_floor(const char *name)
 {
+    if (skips_baseline("the floor"))
+        return NAN;
     echo_begin(ROUNDS);
     double floor_us = run((struct trial){name, ROUNDS, .round_trip = echo_round_trip});
     baseline_end();
     return floor_us;
 }
 
-void measure_latency(void)
+static double measure_graph(void)
 {
-    double floor_us = measure_floor("floor");
+    if (skips_baseline("a graph's round trip"))
+        return NAN;
     graph_begin();
     double graph_us = run((struct trial){"graph", ROUNDS / 5, .round_trip = graph_round_trip});
     baseline_end();
+    return graph_us;
+}
+
+void measure_latency(void)
+{
+    double floor_us = measure_floor("floor");
+    double graph_us = measure_graph();
 
     struct rig rig = rig_start("flip");
     double rtt_us = run((struct trial){"rtt", ROUNDS, by_blocking, .rig = rig, .size = 64});

@@ -1,6 +1,6 @@
 /* The highest rate of datagrams that arrives over loopback all but whole: through Millrace, and
  * through a bare recvmmsg loop with the same receive buffer. No thread is pinned. */
-#include "bench.h"
+#include "common/bench.h"
 
 #include <arpa/inet.h>
 #include <errno.h>

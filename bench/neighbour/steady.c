@@ -1,5 +1,5 @@
 /* The stream that neighbour.py keeps going. It is in C so that Python's lock has no part in it. */
-#include "bench.h"
+#include "common/bench.h"
 
 #include <stdatomic.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* What a pipeline takes from the machine when idle, at a trickle and at saturation. */
-#include "baselines.h"
-#include "flood.h"
+#include "baselines/baselines.h"
+#include "common/flood.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -65,7 +65,7 @@ static void watch(const char *state, mr_pipeline *pipeline, double all_sms)
 
 void measure_resources(void)
 {
-    double all_sms = skips_without_gpu("counting SMs") ? 0 : record("sms", median_free_sms());
+    double all_sms = skips_baseline("counting SMs") ? 0 : record("sms", median_free_sms());
     struct flood *flood = flood_open((struct flood_plan){.size = 64, .feeds = 1});
     struct trickle trickle = {.rig = flood_rig(flood)};
     mr_pipeline *pipeline = trickle.rig.pipeline;

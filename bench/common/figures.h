@@ -4,8 +4,6 @@
 
 #include <jansson.h>
 
-#define MOST_RUNS 99
-
 /* Adds "figures", "headline", "curves" and "runs" to the report, which it then keeps up to date. */
 void figures_begin(json_t *report);
 

@@ -3,7 +3,7 @@
 #ifndef MILLRACE_BENCH_PEERS_H
 #define MILLRACE_BENCH_PEERS_H
 
-#include "bench.h"
+#include "common/bench.h"
 
 #define LAP 65536U /* messages in a corpus */
 

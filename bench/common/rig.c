@@ -14,6 +14,8 @@
 
 extern const struct mr_stage mr_stage_flip;
 
+struct settings bench_settings;
+
 void die(const char *format, ...)
 {
     va_list arguments;
@@ -62,11 +64,22 @@ bool has_gpu(void)
     return bench_options.backend != MR_BACKEND_CPU;
 }
 
-bool skips_without_gpu(const char *what)
+bool skips_baseline(const char *what)
 {
-    if (!has_gpu())
-        printf("  skipped on the cpu back end: %s\n", what);
-    return !has_gpu();
+    if (has_gpu() && bench_settings.baselines != NO_BASELINES)
+        return false;
+    printf("  left out: %s\n", what);
+    return true;
+}
+
+int runs_or(int usual)
+{
+    return bench_settings.runs ? bench_settings.runs : usual;
+}
+
+double seconds_or(double usual)
+{
+    return bench_settings.seconds > 0 ? bench_settings.seconds : usual;
 }
 
 void relax(void)
@@ -154,7 +167,14 @@ const char *custom_flip(void)
 
 struct rig rig_start(const char *stage)
 {
+    return rig_start_chain(stage, 1);
+}
+
+struct rig rig_start_chain(const char *stage, unsigned copies)
+{
     struct rig rig = {.pipeline = pipeline_with(stage)};
+    for (unsigned i = 1; i < copies; i++)
+        must(mr_stage_add(rig.pipeline, stage));
     must(mr_writer_open(rig.pipeline, &rig.writer));
     must(mr_reader_open(rig.pipeline, MR_READ_OUTPUTS, &rig.reader));
     must(mr_pipeline_start(rig.pipeline));

@@ -29,6 +29,8 @@ static void append(json_t *arrays, const char *name, json_t *value)
 
 double record(const char *name, double value)
 {
+    if (!isfinite(value))
+        return value;
     printf("  %-34s %10.3f\n", name, value);
     json_object_set_new(new_figures, name, json_real(value));
     return value;
@@ -36,6 +38,8 @@ double record(const char *name, double value)
 
 void headline(const char *name, double value)
 {
+    if (!isfinite(value))
+        return;
     printf("* %-34s %10.3f\n", name, value);
     json_object_set_new(new_headlines, name, json_real(value));
 }
@@ -79,7 +83,8 @@ static void take_medians(json_t *medians, json_t *latest)
 {
     const char *name;
     json_t *value;
-    json_object_foreach (latest, name, value) {
+    json_object_foreach(latest, name, value)
+    {
         append(runs, name, value);
         json_object_set_new(medians, name, json_real(summarise(name).median));
     }
@@ -98,7 +103,8 @@ void figures_print_ranges(void)
 {
     const char *name;
     json_t *value;
-    json_object_foreach (headlines, name, value) {
+    json_object_foreach(headlines, name, value)
+    {
         struct summary all = summarise(name);
         if (all.count > 1)
             printf("* %-34s %10.3f, the median of %zu runs from %.3f to %.3f\n", name, all.median,

@@ -1,6 +1,6 @@
 /* Round trips from other processes: attached to a server, or each launching in its own context. */
-#include "baselines.h"
-#include "bench.h"
+#include "baselines/baselines.h"
+#include "common/bench.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -34,8 +34,8 @@ static void *be_child(void *way)
     putchar('.');
     fflush(stdout);
     getchar();
-    sample_round_trips(attached, SECONDS / 10, times_us, MOST_SAMPLES);
-    size_t count = sample_round_trips(attached, SECONDS, times_us, MOST_SAMPLES);
+    sample_round_trips(attached, bench_settings.seconds / 10, times_us, MOST_SAMPLES);
+    size_t count = sample_round_trips(attached, bench_settings.seconds, times_us, MOST_SAMPLES);
     /* Its departure would hold up the others, so it stays until the last has been read. */
     fwrite(&count, sizeof count, 1, stdout);
     fwrite(times_us, sizeof *times_us, count, stdout);
@@ -44,16 +44,18 @@ static void *be_child(void *way)
     return NULL;
 }
 
-int run_as_child(const char *way, int index)
+int run_as_child(const char *way, int index, double seconds)
 {
+    bench_settings.seconds = seconds;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     return pthread_join(start_on(READER_CPU + index, be_child, (void *)way), NULL);
 }
 
 static FILE *spawn_child(const char *way, int index, int gate_fd, pid_t *pid)
 {
-    char number[] = {(char)('0' + index), '\0'};
-    char *words[] = {"millrace-bench", CHILD_FLAG, (char *)way, number, NULL};
+    char number[] = {(char)('0' + index), '\0'}, seconds[32];
+    snprintf(seconds, sizeof seconds, "%g", seconds_or(SECONDS));
+    char *words[] = {"millrace-bench", CHILD_FLAG, (char *)way, number, seconds, NULL};
     int ends[2];
     posix_spawn_file_actions_t actions;
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -104,6 +106,7 @@ void measure_processes(void)
     static const int counts[] = {1, 4, MOST_CHILDREN};
     char spec[64];
     double floor_us = measure_floor("shm_floor"), p50_us[3];
+    bool has_contexts = !skips_baseline("a context for each process");
     snprintf(spec, sizeof spec, "shm:/tmp/millrace-bench-%d", getpid());
     for (size_t i = 0; i < 3; i++) {
         struct rig server = {.pipeline = pipeline_with("flip")};
@@ -111,7 +114,9 @@ void measure_processes(void)
         must(mr_pipeline_start(server.pipeline));
         p50_us[i] = measure_children("shm_rtt", spec, counts[i]);
         rig_end(server);
-        measure_children("own_context_rtt", BY_GRAPH, counts[i]);
+        if (has_contexts)
+            measure_children("own_context_rtt", BY_GRAPH, counts[i]);
     }
     headline("shm_rtt_over_floor", p50_us[0] / floor_us);
+    headline("shm_8_over_1", p50_us[2] / p50_us[0]);
 }

@@ -1,6 +1,6 @@
 /* fir and spectrum from host memory to host memory, beside the CPU's libraries. Each writer is a
  * thread with a source of its own, and one reader takes all the results. */
-#include "bench.h"
+#include "common/bench.h"
 #include "crowd.h"
 #include "signal_peers.h"
 

@@ -1,5 +1,5 @@
 /* An X-ray detector's stream over loopback TCP: into a pipeline's reader, and into a bare PULL. */
-#include "bench.h"
+#include "common/bench.h"
 
 #include <inttypes.h>
 #include <stdio.h>

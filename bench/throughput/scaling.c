@@ -1,5 +1,5 @@
 /* Rates of small and large messages against the number of writers, of sockets and of blocks. */
-#include "flood.h"
+#include "common/flood.h"
 
 #define SMALL_BYTES 64
 #define LARGE_BYTES 65536

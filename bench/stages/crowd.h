@@ -2,7 +2,7 @@
 #ifndef MILLRACE_BENCH_CROWD_H
 #define MILLRACE_BENCH_CROWD_H
 
-#include "bench.h"
+#include "common/bench.h"
 
 #define MOST_WRITERS 8
 

@@ -11,6 +11,7 @@
 
 #define WAIT_MS 20000
 #define RUNS 5 /* a rate is the median of this many */
+#define MOST_RUNS 99
 #define WRITER_CPU 4
 #define READER_CPU 2
 #define APART 128 /* bytes between what different threads write */
@@ -18,6 +19,20 @@
 
 /* Defaults, unless the command line changes them. */
 extern struct mr_options bench_options;
+
+enum baselines { USUAL_BASELINES, NO_BASELINES, ALL_BASELINES };
+
+/* What else the command line asks for. Zero is the default of each. */
+extern struct settings {
+    int runs;
+    double seconds;     /* of each run of load, chain and processes */
+    const char *points; /* of load */
+    enum baselines baselines;
+    bool is_bytewise; /* load and chain use custom_flip() */
+} bench_settings;
+
+int runs_or(int usual);
+double seconds_or(double usual);
 
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int must(int rc);
@@ -31,8 +46,8 @@ double percentile(double *values, size_t count, double percent);
 pthread_t start_on(int cpu, void *(*main)(void *), void *argument);
 
 bool has_gpu(void);
-/* True on the cpu back end, where it says that `what` is left out. */
-bool skips_without_gpu(const char *what);
+/* Whether the CUDA baseline `what` is left out, as on the cpu back end. If so, it says so. */
+bool skips_baseline(const char *what);
 
 /* For a loop with nothing to do. It yields only to the cpu back end, which needs the cores. */
 void relax(void);
@@ -44,7 +59,7 @@ struct patience {
 };
 void keep_polling(struct patience *patience, bool has_progressed);
 
-/* Both print the figure and keep it for the JSON. */
+/* Both print the figure and keep it for the JSON, unless it is NAN. */
 double record(const char *name, double value);
 void headline(const char *name, double value);
 
@@ -68,11 +83,12 @@ mr_pipeline *pipeline_with(const char *stage);
 const char *custom_flip(void);
 
 struct rig rig_start(const char *stage);
+struct rig rig_start_chain(const char *stage, unsigned copies);
 void rig_end(struct rig rig);
 /* Sends 64 B, blocks for the answer, and checks it. */
 double round_trip_us(struct rig rig);
 
-/* Both record under that name, and return the p50. */
+/* Both record under that name, and return the p50. A floor that is left out is NAN. */
 double record_percentiles(const char *prefix, double *times_us, size_t count);
 double measure_floor(const char *name);
 
@@ -81,10 +97,11 @@ size_t sample_round_trips(const struct rig *rig, double seconds, double *times_u
 
 /* What the program does when measure_processes() runs it with CHILD_FLAG. */
 #define CHILD_FLAG "--child"
-int run_as_child(const char *way, int index);
+int run_as_child(const char *way, int index, double seconds);
 
 void measure_latency(void);
 void measure_load(void);
+void measure_chain(void);
 void measure_sizes(void);
 void measure_scaling(void);
 void measure_resources(void);

@@ -38,8 +38,12 @@ static inline bool message_has_stamps(const void *data, size_t size, uint64_t nu
 static inline bool message_has_pattern(const void *data, size_t size, uint64_t mask)
 {
     uint64_t difference = 0;
-    for (size_t i = 1; i < size / 8 - 1; i++)
-        difference |= message_word(data, i) ^ mask ^ message_pattern[i % PATTERN_WORDS];
+    /* The inner loop has no remainder in it, so that the compiler vectorises it. */
+    for (size_t lap = 0, last = size / 8 - 1; lap < last; lap += PATTERN_WORDS) {
+        size_t end = last - lap < PATTERN_WORDS ? last - lap : PATTERN_WORDS;
+        for (size_t i = lap == 0; i < end; i++)
+            difference |= message_word(data, lap + i) ^ mask ^ message_pattern[i];
+    }
     return difference == 0;
 }
 

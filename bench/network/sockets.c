@@ -1,5 +1,5 @@
 /* Socket to socket over loopback TCP: Millrace, zmq_proxy in its place, and nothing between. */
-#include "bench.h"
+#include "common/bench.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* What a pipeline costs while nothing happens, and how soon it starts and stops. */
-#include "bench.h"
+#include "common/bench.h"
 
 #include <math.h>
 #include <unistd.h>

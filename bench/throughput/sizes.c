@@ -1,6 +1,6 @@
 /* Against the size of a message: the rate of a stream, and the round trip of a lone one. */
-#include "flipper.h"
-#include "flood.h"
+#include "baselines/flipper.h"
+#include "common/flood.h"
 
 #include <math.h>
 #include <string.h>
@@ -122,7 +122,7 @@ void measure_sizes(void)
 {
     for (size_t size = LEAST_BYTES; size <= MOST_BYTES; size *= 4)
         measure_pipeline(size);
-    if (skips_without_gpu("a launch for each message"))
+    if (skips_baseline("a launch for each message"))
         return;
     measure_baseline("sizes_launch", (struct technique){.copies = false});
     measure_baseline("sizes_copy_launch", (struct technique){.copies = true});

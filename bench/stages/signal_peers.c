@@ -1,6 +1,6 @@
 #include "signal_peers.h"
 
-#include "bench.h"
+#include "common/bench.h"
 
 #include <fftw3.h>
 #include <math.h>
