@@ -16,7 +16,7 @@ function(add_wraps name)
 endfunction()
 
 add_wraps(fault_wraps wraps_libc.c wraps_libraries.c)
-target_sources(fault_wraps PRIVATE ledger.c scratch.c strike.c)
+target_sources(fault_wraps PRIVATE leaks.c scratch.c strike.c)
 target_link_libraries(fault_wraps PUBLIC PkgConfig::pcap PkgConfig::zlib PkgConfig::zmq)
 
 add_executable(millrace-faults scenario.c scenarios_embedded.c scenarios_files.c
@@ -39,16 +39,16 @@ add_test(NAME faults_cover_imports
          COMMAND_EXPAND_LISTS)
 
 if(MILLRACE_NVCC)
-  add_library(stand_in OBJECT compiler.c driver.c machine.c memory.c)
-  target_compile_definitions(stand_in INTERFACE HAS_STAND_IN)
-  target_include_directories(stand_in SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
-  target_link_libraries(stand_in PRIVATE fault_wraps)
+  add_library(mock_driver OBJECT compiler.c driver.c machine.c memory.c)
+  target_compile_definitions(mock_driver INTERFACE HAS_MOCK)
+  target_include_directories(mock_driver SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(mock_driver PRIVATE fault_wraps)
   target_sources(millrace-faults PRIVATE test_choice.c test_manners.c test_versions.c)
-  target_link_libraries(millrace-faults PRIVATE stand_in)
+  target_link_libraries(millrace-faults PRIVATE mock_driver)
 
   # It patches the table of the driver's calls, so it has a process of its own.
   add_executable(millrace-device-fault test_device_fault.c)
-  target_link_libraries(millrace-device-fault PRIVATE fault_wraps stand_in)
+  target_link_libraries(millrace-device-fault PRIVATE fault_wraps mock_driver)
   set_target_properties(millrace-device-fault PROPERTIES ENABLE_EXPORTS ON
                         RUNTIME_OUTPUT_DIRECTORY .)
   add_test(NAME device_fault COMMAND millrace-device-fault)

@@ -30,11 +30,11 @@ static void be_the_command(const char *words, const char **leak)
         signal(crashes[i], SIG_DFL); /* or cmocka would go on with the tests in here */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(WAIT_MS / 1000);
-    const struct stock stock = take_stock();
+    const struct resource_counts held = count_resources();
     is_spared = false;
     int status = __real_main(argc, argv);
     is_spared = true;
-    *leak = leak_since(&stock);
+    *leak = leak_since(&held);
     _exit(status);
 }
 

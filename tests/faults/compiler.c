@@ -1,4 +1,4 @@
-/* A stand-in for NVRTC. Whatever it is given, it makes an image of the stage `pass`. */
+/* A mock of NVRTC. Whatever it is given, it makes an image of the stage `pass`. */
 #pragma GCC visibility push(default)
 #include <nvrtc.h>
 #pragma GCC visibility pop
@@ -31,7 +31,7 @@ bool opens_compiler(const char *name)
     opened = (struct nvrtc_copy){NULL, CUDA_VERSION, 120};
     if (!machine.compilers[0].name)
         return true;
-    for (int i = 0; i < STAND_IN_COMPILERS; i++) {
+    for (int i = 0; i < MOCK_COMPILERS; i++) {
         opened = machine.compilers[i];
         if (opened.name && strcmp(opened.name, name) == 0)
             return true;
@@ -80,14 +80,14 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram *out, const char *source, const char
     (void)source, (void)name, (void)count, (void)texts, (void)names;
     nvrtcResult result = outcome(__func__);
     *out = NULL;
-    stand_in.resources += result == NVRTC_SUCCESS;
+    mock_driver.resources += result == NVRTC_SUCCESS;
     return result;
 }
 
 nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program)
 {
     (void)program;
-    stand_in.resources--;
+    mock_driver.resources--;
     return outcome(__func__);
 }
 
@@ -117,14 +117,14 @@ nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *log)
     nvrtcResult nvrtcGet##kind##Size(nvrtcProgram program, size_t *size)                           \
     {                                                                                              \
         (void)program;                                                                             \
-        *size = sizeof STAND_IN_PTX;                                                               \
+        *size = sizeof MOCK_PTX;                                                                   \
         return outcome(__func__);                                                                  \
     }                                                                                              \
     __attribute__((visibility("default")))                                                         \
     nvrtcResult nvrtcGet##kind(nvrtcProgram program, char *out)                                    \
     {                                                                                              \
         (void)program;                                                                             \
-        memcpy(out, STAND_IN_PTX, sizeof STAND_IN_PTX);                                            \
+        memcpy(out, MOCK_PTX, sizeof MOCK_PTX);                                                    \
         return outcome(__func__);                                                                  \
     }
 

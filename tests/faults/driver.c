@@ -25,7 +25,7 @@ struct CUevent_st {
 extern const struct mr_kernel mr_producer_kernel;
 extern const struct mr_stage mr_stage_pass;
 
-struct stand_in stand_in;
+struct mock_driver mock_driver;
 
 static _Thread_local CUcontext contexts[8];
 static _Thread_local int depth;
@@ -47,7 +47,7 @@ CUstreamCaptureMode current_capture_mode(void)
 CUresult admit(const char *name)
 {
     if (!is_primary(current_context()) || capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
-        stand_in.offence = name;
+        mock_driver.offence = name;
     return strikes(name) ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
 }
 
@@ -55,15 +55,23 @@ CUresult admit(const char *name)
 void check_owner(CUcontext owner, const char *name)
 {
     if (owner && owner != current_context())
-        stand_in.offence = name;
+        mock_driver.offence = name;
 }
 
 static void check_launch(const struct mr_launch *launch)
 {
-    check_memory(launch->plan, "a launch with another GPU's plan");
-    check_memory(launch->options, "a launch with another GPU's options");
-    if (launch->plan)
-        check_memory(launch->plan->hops, "a launch with another GPU's hops");
+    check_memory(launch->version.options, "a launch with another GPU's options");
+    check_memory(launch->version.older, "a launch with another GPU's older options");
+    check_memory(launch->in_flight, "a launch with another GPU's in-flight table");
+    const struct mr_plan *plan = launch->plan;
+    if (!plan)
+        return;
+    check_memory(plan->device, "a launch with another GPU's state");
+    check_memory(plan->rings, "a launch with another GPU's rings");
+    check_memory(plan->device_pool, "a launch with another GPU's pool");
+    check_pinned(plan->host_pool, plan->pool_bytes, "a launch with a pool that is not pinned");
+    for (uint32_t i = 0; i < plan->open_count; i++)
+        check_memory(plan->queues[plan->open[i]].device_bytes, "a launch with another GPU's queue");
 }
 
 static bool is_running(struct mr_program *program, unsigned side)
@@ -78,7 +86,7 @@ CUresult admit_after_kernels(const char *name)
 {
     for (unsigned i = 0, spins = 0; i < 2 * MOST_MODULES; i++) {
         while (is_running(modules[i / 2].program, i % 2)) {
-            stand_in.waited_in = name;
+            mock_driver.waited_in = name;
             mr_pause(spins++);
         }
     }
@@ -90,14 +98,14 @@ void *acquire(size_t bytes)
     is_spared = true;
     void *memory = aligned_alloc(256, (bytes + 255) / 256 * 256);
     is_spared = false;
-    stand_in.resources++;
+    mock_driver.resources++;
     return memory;
 }
 
 /* A release that reports a failure has released all the same: the caller can do no more. */
 CUresult release(void *memory, CUresult result)
 {
-    stand_in.resources--;
+    mock_driver.resources--;
     free(memory);
     return result;
 }
@@ -152,7 +160,7 @@ CUresult cuModuleLoadData(CUmodule *out, const void *image)
     for (const struct mr_stage *const *stage = mr_built_in_stages; *stage; stage++)
         if ((*stage)->kernel.image == image)
             module->kernel = &(*stage)->kernel;
-    stand_in.resources++;
+    mock_driver.resources++;
     *out = module;
     return CUDA_SUCCESS;
 }
@@ -186,13 +194,15 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned rows, uns
     CUmodule module = (CUmodule)function;
     const struct mr_launch *launch = arguments[0];
     const struct mr_settings settings = {.cpu_width = 1};
-    const struct mr_program_request request = {module->kernel,  MR_BLOCK,  threads,
-                                               workspace_bytes, &settings, NULL};
+    const struct mr_program_request request = {.kernel = module->kernel,
+                                               .threads = threads,
+                                               .workspace_bytes = workspace_bytes,
+                                               .settings = &settings};
     check_owner(module->context, __func__);
     check_owner(stream->context, __func__);
     check_launch(launch);
     if (is_running(stream->program, stream->side))
-        stand_in.offence = "a launch behind a resident kernel";
+        mock_driver.offence = "a launch behind a resident kernel";
     if (admit(__func__))
         return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
     pthread_mutex_lock(&mutex);
@@ -218,7 +228,7 @@ CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest)
 CUresult cuStreamCreateWithPriority(CUstream *out, unsigned flags, int priority)
 {
     if (flags != CU_STREAM_NON_BLOCKING || priority != -1)
-        stand_in.offence = __func__;
+        mock_driver.offence = __func__;
     if (admit(__func__))
         return CUDA_ERROR_OUT_OF_MEMORY;
     *out = memset(acquire(sizeof **out), 0, sizeof **out);

@@ -1,4 +1,4 @@
-/* A stand-in for the CUDA driver, so that the cuda back end's host code runs with no GPU. Kernels
+/* A mock of the CUDA driver, so that the cuda back end's host code runs with no GPU. Kernels
  * run on the cpu back end. It keeps to the driver's rules, and notes a caller that does not. */
 #ifndef MILLRACE_TESTS_FAULTS_DRIVER_H
 #define MILLRACE_TESTS_FAULTS_DRIVER_H
@@ -9,15 +9,15 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-struct stand_in {
+struct mock_driver {
     atomic_int resources;          /* allocations, modules, streams and events */
     const char *_Atomic offence;   /* the latest call that broke a rule, or NULL */
     const char *_Atomic waited_in; /* the latest that had to wait for a kernel, or NULL */
 };
 
-extern struct stand_in stand_in;
+extern struct mock_driver mock_driver;
 
-#define STAND_IN_GPUS 4
+#define MOCK_GPUS 4
 
 /* A GPU, which is also its own primary context. Its UUID is GPU-abNN0000-0000-..., where NN is its
  * place in the machine. */
@@ -29,8 +29,8 @@ struct CUctx_st {
     atomic_bool has_faulted;
 };
 
-#define STAND_IN_COMPILERS 2
-#define STAND_IN_PTX ".version 0.0"
+#define MOCK_COMPILERS 2
+#define MOCK_PTX ".version 0.0"
 
 struct nvrtc_copy {
     const char *name; /* as dlopen is given it, or NULL */
@@ -39,10 +39,10 @@ struct nvrtc_copy {
 
 /* NVML sees every GPU, and CUDA those that are visible. */
 struct machine {
-    struct CUctx_st gpus[STAND_IN_GPUS];
-    int visible[STAND_IN_GPUS], visible_count;
+    struct CUctx_st gpus[MOCK_GPUS];
+    int visible[MOCK_GPUS], visible_count;
     int driver_version;
-    struct nvrtc_copy compilers[STAND_IN_COMPILERS]; /* with none, any name is the toolkit's own */
+    struct nvrtc_copy compilers[MOCK_COMPILERS]; /* with none, any name is the toolkit's own */
     bool lacks_nvml;
     int nvml_users;
 };
@@ -54,7 +54,7 @@ void machine_reset(int count);
 
 bool is_primary(CUcontext context);
 
-/* Whether the stand-in for NVRTC made it. */
+/* Whether the mock of NVRTC made it. */
 bool is_compiled_image(const void *image);
 
 /* One of the application's streams. */
@@ -65,11 +65,12 @@ struct CUstream_st {
     CUcontext context;
 };
 
-/* What the stand-in's files share. */
+/* What the mock's files share. */
 CUresult admit(const char *name);
 CUresult admit_after_kernels(const char *name);
 void check_owner(CUcontext owner, const char *name);
 void check_memory(const void *memory, const char *name);
+void check_pinned(const void *memory, size_t bytes, const char *name);
 void *acquire(size_t bytes);
 CUresult release(void *memory, CUresult result);
 

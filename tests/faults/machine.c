@@ -1,4 +1,4 @@
-/* The stand-in's GPUs, as the driver and NVML describe them. */
+/* The mock's GPUs, as the driver and NVML describe them. */
 #pragma GCC visibility push(default)
 #include "driver.h"
 #pragma GCC visibility pop
@@ -22,7 +22,7 @@ void machine_reset(int count)
 {
     memset(&mr_driver, 0, sizeof mr_driver);
     machine = (struct machine){.visible_count = count, .driver_version = CUDA_VERSION};
-    for (int i = 0; i < STAND_IN_GPUS; i++) {
+    for (int i = 0; i < MOCK_GPUS; i++) {
         machine.gpus[i].major = 9;
         machine.gpus[i].free_mib = TOTAL_MIB;
         machine.visible[i] = i;
@@ -31,7 +31,7 @@ void machine_reset(int count)
 
 bool is_primary(CUcontext context)
 {
-    for (int i = 0; i < STAND_IN_GPUS; i++)
+    for (int i = 0; i < MOCK_GPUS; i++)
         if (context == &machine.gpus[i])
             return context->retains > 0;
     return false;
@@ -68,7 +68,7 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice device)
 {
-    snprintf(name, (size_t)size, "stand-in %d", device);
+    snprintf(name, (size_t)size, "mock %d", device);
     return outcome(__func__);
 }
 
@@ -143,7 +143,7 @@ const char *nvmlErrorString(int result)
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, struct mr_nvml_device **device)
 {
-    for (int i = 0; i < STAND_IN_GPUS; i++) {
+    for (int i = 0; i < MOCK_GPUS; i++) {
         char own[64];
         snprintf(own, sizeof own, "%s-ab%02d0000-0000-0000-0000-000000000000",
                  machine.gpus[i].is_mig ? "MIG" : "GPU", i);

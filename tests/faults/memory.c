@@ -1,4 +1,4 @@
-/* The stand-in driver's memory. What can be exported is a memfd, and its handle a descriptor. */
+/* The mock driver's memory. What can be exported is a memfd, and its handle a descriptor. */
 #pragma GCC visibility push(default)
 #include "driver.h"
 #pragma GCC visibility pop
@@ -17,39 +17,62 @@
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct block {
     CUdeviceptr first, end;
-    CUcontext context;
+    CUcontext context; /* NULL for host memory that is registered, which is every GPU's */
 } blocks[MOST_BLOCKS];
 static size_t block_count;
 
-static void note_block(CUdeviceptr first, size_t bytes)
+static void note_block(CUdeviceptr first, size_t bytes, CUcontext context)
 {
     pthread_mutex_lock(&mutex);
     if (block_count == MOST_BLOCKS)
         abort();
-    blocks[block_count++] = (struct block){first, first + bytes, current_context()};
+    blocks[block_count++] = (struct block){first, first + bytes, context};
     pthread_mutex_unlock(&mutex);
 }
 
-static void forget_block(CUdeviceptr first)
+static void forget_block(CUdeviceptr first, const char *name)
 {
     pthread_mutex_lock(&mutex);
-    for (size_t i = block_count; i--;)
-        if (blocks[i].first == first)
-            blocks[i] = blocks[--block_count];
+    size_t i = 0;
+    while (i < block_count && blocks[i].first != first)
+        i++;
+    if (i < block_count)
+        blocks[i] = blocks[--block_count];
+    else
+        mock_driver.offence = name;
     pthread_mutex_unlock(&mutex);
+}
+
+/* All zero if no block has any of those bytes. */
+static struct block find_block(CUdeviceptr first, size_t bytes)
+{
+    struct block found = {0};
+    pthread_mutex_lock(&mutex);
+    for (size_t i = 0; i < block_count; i++)
+        if (blocks[i].first < first + bytes && first < blocks[i].end)
+            found = blocks[i];
+    pthread_mutex_unlock(&mutex);
+    return found;
 }
 
 void check_memory(const void *memory, const char *name)
 {
-    CUcontext owner = NULL;
-    pthread_mutex_lock(&mutex);
-    for (size_t i = 0; i < block_count; i++)
-        if (blocks[i].first <= (CUdeviceptr)memory && (CUdeviceptr)memory < blocks[i].end)
-            owner = blocks[i].context;
-    pthread_mutex_unlock(&mutex);
+    CUcontext owner = find_block((CUdeviceptr)memory, 1).context;
     if (memory && !owner)
-        stand_in.offence = name;
+        mock_driver.offence = name;
     check_owner(owner, name);
+}
+
+void check_pinned(const void *memory, size_t bytes, const char *name)
+{
+    for (CUdeviceptr at = (CUdeviceptr)memory; at < (CUdeviceptr)memory + bytes;) {
+        struct block block = find_block(at, 1);
+        if (!block.end || block.context) {
+            mock_driver.offence = name;
+            return;
+        }
+        at = block.end;
+    }
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, performance-no-int-to-ptr) */
@@ -67,7 +90,7 @@ CUresult cuMemAlloc(CUdeviceptr *out, size_t bytes)
     if (admit(__func__))
         return CUDA_ERROR_OUT_OF_MEMORY;
     *out = (CUdeviceptr)acquire(bytes);
-    note_block(*out, bytes);
+    note_block(*out, bytes, current_context());
     current_context()->allocations++;
     return CUDA_SUCCESS;
 }
@@ -81,7 +104,7 @@ CUresult cuMemFree(CUdeviceptr memory)
 {
     check_memory((void *)memory, __func__);
     current_context()->allocations--;
-    forget_block(memory);
+    forget_block(memory, __func__);
     return release((void *)memory, admit_after_kernels(__func__));
 }
 
@@ -116,19 +139,25 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
 
 static CUresult count_in(CUresult result)
 {
-    stand_in.resources += result == CUDA_SUCCESS;
+    mock_driver.resources += result == CUDA_SUCCESS;
     return result;
 }
 
 CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned flags)
 {
-    bool is_right = memory && bytes && flags == CU_MEMHOSTREGISTER_DEVICEMAP;
-    return count_in(is_right ? admit(__func__) : CUDA_ERROR_INVALID_VALUE);
+    if (!memory || !bytes || flags != (CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (find_block((CUdeviceptr)memory, bytes).end)
+        return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+    if (admit(__func__))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    note_block((CUdeviceptr)memory, bytes, NULL);
+    return count_in(CUDA_SUCCESS);
 }
 
 CUresult cuMemHostUnregister(void *memory)
 {
-    (void)memory;
+    forget_block((CUdeviceptr)memory, __func__);
     return release(NULL, admit_after_kernels(__func__));
 }
 
@@ -201,7 +230,7 @@ CUresult cuMemMap(CUdeviceptr first, size_t bytes, size_t offset,
     is_spared = true;
     void *memory = mmap((void *)first, bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, (int)handle, 0);
     is_spared = false;
-    note_block(first, bytes);
+    note_block(first, bytes, current_context());
     return count_in(memory == MAP_FAILED ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS);
 }
 
@@ -217,7 +246,7 @@ CUresult cuMemSetAccess(CUdeviceptr first, size_t bytes, const CUmemAccessDesc *
 CUresult cuMemUnmap(CUdeviceptr first, size_t bytes)
 {
     (void)bytes;
-    forget_block(first);
+    forget_block(first, __func__);
     return release(NULL, admit(__func__));
 }
 

@@ -1,4 +1,4 @@
-/* An application's own writers and readers, on the stand-in's GPUs where there is one. */
+/* An application's own writers and readers, on the mock's GPUs where there is one. */
 #include "scenario.h"
 
 #include <runtime/base/error.h>
@@ -6,7 +6,7 @@
 #include <sched.h>
 #include <stdio.h>
 
-#ifdef HAS_STAND_IN
+#ifdef HAS_MOCK
 #define BEST MR_BACKEND_CUDA
 #define DEALT_TO "all"
 #else
@@ -59,25 +59,25 @@ static int dealt(mr_pipeline *pipeline, const struct scenario *scenario)
 static int shared(mr_pipeline *server, const struct scenario *scenario)
 {
     const struct mr_options options = {sizeof options, .attach = "shm:socket"};
-    mr_pipeline *guest = NULL;
+    mr_pipeline *client = NULL;
     mr_writer *writer;
     mr_reader *reader;
     struct mr_message result = {0};
     int rc = start(server, scenario);
     bool has_server = rc == 0;
-    rc = rc < 0 ? rc : mr_pipeline_create(&guest, &options);
-    rc = rc < 0 ? rc : mr_writer_open(guest, &writer);
-    rc = rc < 0 ? rc : mr_reader_open(guest, MR_READ_ON_DEVICE, &reader);
-    rc = rc < 0 ? rc : mr_pipeline_start(guest);
+    rc = rc < 0 ? rc : mr_pipeline_create(&client, &options);
+    rc = rc < 0 ? rc : mr_writer_open(client, &writer);
+    rc = rc < 0 ? rc : mr_reader_open(client, MR_READ_ON_DEVICE, &reader);
+    rc = rc < 0 ? rc : mr_pipeline_start(client);
     rc = rc < 0 ? rc : mr_writer_send(writer, "WARN", 4, WAIT_MS);
     rc = rc < 0 ? rc : mr_reader_borrow(reader, &result, 1, WAIT_MS);
     bool is_wrong = rc > 0 && (result.size != 4 || memcmp(result.data, "WARN", 4) != 0);
     char message[MR_ERROR_BYTES];
     snprintf(message, sizeof message, "%s", mr_last_error());
-    mr_pipeline_destroy(guest);
+    mr_pipeline_destroy(client);
     if (is_wrong)
         return WRONG;
-    if (rc < 0) { /* a server that has failed may be gone before the guest can ask it why */
+    if (rc < 0) { /* a server that has failed may be gone before the client can ask it why */
         bool has_failed = has_server && stop(server, MR_ABORT, 0) < 0;
         return mr_fail(rc, "%s%s%s", message, has_failed ? "; " : "",
                        has_failed ? mr_last_error() : "");
@@ -96,7 +96,7 @@ static int pinned(mr_pipeline *unpinned, const struct scenario *scenario)
     (void)unpinned;
     int rc = mr_pipeline_create(&pipeline, &options);
     rc = rc < 0 ? rc : start_and_abort(pipeline, scenario);
-    /* An abort does not wait for a launch that the keeper has begun, and a pause does. */
+    /* An abort does not wait for a launch that the launcher has begun, and a pause does. */
     rc = rc < 0 ? rc : mr_pipeline_pause(pipeline);
     rc = rc < 0 ? rc : mr_pipeline_wait(pipeline, 0);
     snprintf(message, sizeof message, "%s", mr_last_error());
@@ -106,7 +106,7 @@ static int pinned(mr_pipeline *unpinned, const struct scenario *scenario)
 
 const struct scenario embedded_scenarios[] = {
     {"embedded", embedded, .specs = {"|match:patterns"}},
-#ifdef HAS_STAND_IN
+#ifdef HAS_MOCK
     {"embedded on a GPU", embedded, {"|match:patterns"}, .options.backend = BEST},
 #endif
     {"dealt", dealt, .options = {.backend = BEST, .device = DEALT_TO}},

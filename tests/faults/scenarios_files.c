@@ -146,7 +146,7 @@ const struct scenario file_scenarios[] = {
     {"a stage to compile", compiling, {"<lines:log", CUSTOM, ">lines:out"}, .output = KEPT},
     {"a stage in the cache", keyed, {"<lines:log", CUSTOM, ">lines:out"}, .output = KEPT},
     {"a stage with no cache", with_no_cache, {CUSTOM}, .only = " mkdtemp nftw "},
-#ifdef HAS_STAND_IN
+#ifdef HAS_MOCK
     {"a stage to compile for a GPU",
      compiling,
      {"<lines:log", CUSTOM, ">lines:out"},

@@ -1,5 +1,6 @@
 /* Choosing among several GPUs, describing them, and using more than one. */
 #include "driver.h"
+#include "scenario.h"
 #include "suites.h"
 
 #include <runtime/pipeline/pipeline.h>
@@ -9,17 +10,17 @@
 static int four_idle_gpus(void **state)
 {
     (void)state;
-    machine_reset(STAND_IN_GPUS);
-    stand_in.offence = stand_in.waited_in = NULL;
+    machine_reset(MOCK_GPUS);
+    mock_driver.offence = mock_driver.waited_in = NULL;
     return 0;
 }
 
 static int has_kept_the_rules(void **state)
 {
     (void)state;
-    assert_null(stand_in.offence);
-    assert_null(stand_in.waited_in);
-    assert_int_equal(stand_in.resources, 0);
+    assert_null(mock_driver.offence);
+    assert_null(mock_driver.waited_in);
+    assert_int_equal(mock_driver.resources, 0);
     assert_int_equal(machine.nvml_users, 0);
     return 0;
 }
@@ -86,7 +87,7 @@ static void auto_goes_by_load_then_processes_then_memory(void **state)
     GPU(1).other_processes = 1;
     GPU(2).free_mib = 4000;
     GPU(3).load_percent = 3;
-    assert_picks("auto", "device 3: stand-in 3, the least busy of 4");
+    assert_picks("auto", "device 3: mock 3, the least busy of 4");
     assert_int_equal(GPU(0).retains + GPU(1).retains + GPU(2).retains, 0);
     assert_picks("auto", "device 3"); /* its own context is no rival */
     GPU(3).load_percent = 30;
@@ -103,11 +104,11 @@ static void only_visible_gpus_count_and_nvml_is_asked_about_the_right_ones(void 
     machine.visible[1] = 1;
     GPU(3).load_percent = 80;
     GPU(1).load_percent = 40;
-    assert_picks("auto", "device 1: stand-in 1");
-    assert_picks("0", "device 0: stand-in 3");
-    assert_picks(NULL, "stand-in 3, the first GPU found");
-    assert_picks("GPU-ab030000-0000-0000-0000-000000000000", "device 0: stand-in 3");
-    assert_picks("gpu-AB01,0", "devices 1, 0: stand-in 1 and others");
+    assert_picks("auto", "device 1: mock 1");
+    assert_picks("0", "device 0: mock 3");
+    assert_picks(NULL, "mock 3, the first GPU found");
+    assert_picks("GPU-ab030000-0000-0000-0000-000000000000", "device 0: mock 3");
+    assert_picks("gpu-AB01,0", "devices 1, 0: mock 1 and others");
     assert_refused("GPU-ab02", MR_EINVAL, "no GPU that this process can see is GPU-ab02");
     assert_refused("GPU-ab", MR_EINVAL, "GPUs 0 and 1 both start with GPU-ab");
     assert_refused("0,2", MR_EINVAL, "there is no GPU 2; this process can see 2");
@@ -124,7 +125,7 @@ static void unusable_gpus_are_skipped_or_refused(void **state)
     assert_picks("auto", "device 3");
     assert_picks("all", "device 3");
     assert_refused("0", MR_EDEVICE, "sm_75");
-    assert_refused("3,1", MR_EDEVICE, "GPU 1, stand-in 1, cannot be used: its compute mode");
+    assert_refused("3,1", MR_EDEVICE, "GPU 1, mock 1, cannot be used: its compute mode");
     assert_refused("2", MR_EDEVICE, "GPU 2: cannot make a context");
     assert_described("unusable:        its compute mode is exclusive, and another process has it");
     machine.visible_count = 3;
@@ -137,7 +138,7 @@ static void without_nvml_auto_takes_the_first_and_says_so(void **state)
     (void)state;
     machine.lacks_nvml = true;
     GPU(0).load_percent = 90;
-    assert_picks("auto", "device 0: stand-in 0, the first usable: NVML cannot start");
+    assert_picks("auto", "device 0: mock 0, the first usable: NVML cannot start");
     assert_described("load:            unknown");
     assert_described("The load is unknown: NVML cannot start");
 }
@@ -152,7 +153,7 @@ static void the_list_says_what_would_hurt_latency(void **state)
     GPU(1).has_mps = true;
     GPU(1).other_processes = 200;
     GPU(2).is_mig = true;
-    assert_described("0: stand-in 0, sm_90, 9 SMs\n"
+    assert_described("0: mock 0, sm_90, 9 SMs\n"
                      "  uuid:            GPU-ab000000-0000-0000-0000-000000000000\n"
                      "  load:            55%\n"
                      "  memory:          8192 MiB, 500 MiB free\n"
@@ -171,7 +172,7 @@ static void the_list_says_what_would_hurt_latency(void **state)
                                          "\"auto\" is now 3"};
     for (size_t i = 0; i < COUNT_OF(others); i++)
         assert_described(others[i]);
-    for (int i = 0; i < STAND_IN_GPUS; i++)
+    for (int i = 0; i < MOCK_GPUS; i++)
         assert_int_equal(GPU(i).retains, 0);
     machine.visible_count = 0;
     assert_described("No GPU: the NVIDIA driver shows no GPU");
@@ -185,21 +186,23 @@ static void each_gpu_gets_one_context_and_its_own_memory(void **state)
     for (int i = 0; i < 3; i++) {
         send_and_borrow(several, 5000);
         mr_reader_release(several.reader);
-        assert_int_equal(GPU(3).allocations - before, i > 0);
+        assert_int_equal(GPU(3).allocations - before, 1); /* its range of the pool */
     }
     assert_int_equal(mr_stage_update(several.pipeline, 0, NULL), 0);
     struct mr_held held[MR_MAX_HOPS];
-    for (int tries = 0; !mr_roster_call(several.pipeline, held); tries++)
-        assert_true(tries < WAIT_MS / 200);
-    assert_int_equal(several.pipeline->seats[0].launches->lease_ns, MR_DEFAULT_LEASE_NS);
-    assert_int_equal(several.pipeline->seats[1].launches->lease_ns, 0);
+    struct mr_residency *residency = &several.pipeline->residency;
+    mr_in_flight_ask(residency);
+    for (int looks = 0; !mr_in_flight_take(residency, held); looks++)
+        nap_or_fail(looks);
+    assert_int_equal(residency->contexts[0].launches->lease_ns, MR_DEFAULT_LEASE_NS);
+    assert_int_equal(residency->contexts[1].launches->lease_ns, 0);
     mr_pipeline_destroy(several.pipeline);
     send_and_borrow(single, 100);
     struct CUstream_st stream = {.context = &GPU(2)};
     assert_int_equal(mr_reader_release_after(single.reader, MR_ALL, &stream), 0);
     assert_int_equal(mr_pipeline_device(single.pipeline, 0), 2);
     mr_pipeline_destroy(single.pipeline);
-    for (int i = 0; i < STAND_IN_GPUS; i++)
+    for (int i = 0; i < MOCK_GPUS; i++)
         assert_int_equal(GPU(i).retains, i > 0);
 }
 
@@ -211,7 +214,7 @@ static void a_fault_on_one_gpu_is_named_and_stops_the_others(void **state)
     assert_int_equal(mr_pipeline_pause(rig.pipeline), 0); /* its kernels end, as a fault has them */
     assert_int_equal(mr_pipeline_wait(rig.pipeline, WAIT_MS), MR_EDEVICE);
     assert_says(mr_last_error(), "device 3: cannot go on after a GPU fault");
-    assert_false(mr_relay_is_resident(rig.pipeline));
+    assert_false(mr_any_hop_is_resident(&rig.pipeline->residency));
     mr_pipeline_destroy(rig.pipeline);
 }
 

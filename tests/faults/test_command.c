@@ -178,7 +178,7 @@ static void play_page(const void *path)
            is_whole ? "" : page);
 }
 
-/* Until then the keeper may launch, and a call that failed there would end the run. */
+/* Until then the launcher may launch, and a call that failed there would end the run. */
 static void await_parked_server(void)
 {
     char page[1024] = "";

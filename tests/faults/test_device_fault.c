@@ -97,7 +97,7 @@ static const char *contents_of(const char *path)
     return text;
 }
 
-static void check_books(const mr_pipeline *pipeline)
+static void check_counts(const mr_pipeline *pipeline)
 {
     struct mr_counters counts = {.struct_size = sizeof counts};
     struct mr_sink_counters dead = {.struct_size = sizeof dead};
@@ -133,9 +133,9 @@ static void a_gpu_that_runs_nothing_is_named_and_its_fault_loses_no_message(void
     assert_int_equal(mr_writer_send(ends.writers[0], "late", 4, WAIT_MS), MR_ECLOSED);
     assert_int_equal(mr_pipeline_health(ends.pipeline, &health), 0);
     assert_true(health.state == MR_STATE_FAILED && strstr(health.text, "3 in flight"));
-    check_books(ends.pipeline);
+    check_counts(ends.pipeline);
     mr_pipeline_destroy(ends.pipeline);
-    assert_int_equal(stand_in.resources, 0);
+    assert_int_equal(mock_driver.resources, 0);
 }
 
 int main(void)

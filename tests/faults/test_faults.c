@@ -4,11 +4,11 @@
 #include "scratch.h"
 #include "suites.h"
 
-#ifdef HAS_STAND_IN
+#ifdef HAS_MOCK
 #include "driver.h"
 #endif
 
-#include <runtime/endpoint/endpoint.h>
+#include <runtime/endpoint/kinds.h>
 #include <runtime/stage/instance.h>
 
 #include <net/if.h>
@@ -20,9 +20,6 @@
 
 #define UNEXPLAINED "nobody said why"
 #define MOST_TESTS 64
-
-extern const struct mr_kind *const mr_source_kinds[], *const mr_sink_kinds[];
-extern const struct mr_kind *const mr_server_kinds[];
 
 static const struct scenario *const lists[] = {embedded_scenarios, file_scenarios,
                                                socket_scenarios};
@@ -52,7 +49,7 @@ static const char *judge(const struct scenario *scenario, int rc, const char *me
     if (rc == WRONG || (rc < 0 && !strike_victim()) || (rc == 0 && scenario->refusal) ||
         (rc == 0 && scenario->output && strcmp(text_of("out"), scenario->output) != 0))
         return "the result is wrong";
-    /* A guest learns only that its server has gone, and the server notes why. */
+    /* A client learns only that its server has gone, and the server notes why. */
     bool is_explained = strike_is_explained_by(message) ||
                         (strstr(message, "the server") && strike_is_explained_by(notes));
     if (rc == MR_EAGAIN || strstr(message, UNEXPLAINED) || strstr(message, "is stopping") ||
@@ -72,10 +69,10 @@ static void play(const void *context)
     noted_port = 0;
     *notes = '\0';
     remove_tree("out");
-#ifdef HAS_STAND_IN
+#ifdef HAS_MOCK
     machine_reset(2);
 #endif
-    const struct stock stock = take_stock();
+    const struct resource_counts held = count_resources();
     char message[MR_ERROR_BYTES];
     mr_pipeline *pipeline;
     mr_name_failure(UNEXPLAINED);
@@ -86,9 +83,9 @@ static void play(const void *context)
     mr_pipeline_destroy(pipeline);
     strike_end();
     const char *fault = judge(scenario, rc, message);
-    fault = fault ? fault : leak_since(&stock);
-#ifdef HAS_STAND_IN
-    fault = fault || !stand_in.resources ? fault : "something of the driver's has leaked";
+    fault = fault ? fault : leak_since(&held);
+#ifdef HAS_MOCK
+    fault = fault || !mock_driver.resources ? fault : "something of the driver's has leaked";
 #endif
     if (fault || getenv("MILLRACE_TEST_VERBOSE"))
         print_error("%s, %s: %s\n", strike_plan(), fault ? fault : "all is well", message);
@@ -182,7 +179,7 @@ int main(int argc, char **argv)
     enter_scratch("library.scratch");
     has_own_network = enter_own_network();
     int failures = _cmocka_run_group_tests("sweeps", tests, count, prepare, NULL);
-#ifdef HAS_STAND_IN
+#ifdef HAS_MOCK
     failures += test_manners() + test_choice() + test_versions();
 #else
     puts("SKIPPED: the cuda back end's host code, since this build has none");

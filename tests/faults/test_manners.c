@@ -39,7 +39,7 @@ static void send_and_borrow(struct ends ends, size_t size)
 static void no_call_waits_for_a_kernel_or_changes_the_callers_context(void **state)
 {
     CUcontext own = (CUcontext)state;
-    stand_in.offence = stand_in.waited_in = NULL;
+    mock_driver.offence = mock_driver.waited_in = NULL;
     cuCtxPushCurrent(own);
     struct ends resident = start(), visitor = start();
     send_and_borrow(visitor, 100000);
@@ -51,9 +51,9 @@ static void no_call_waits_for_a_kernel_or_changes_the_callers_context(void **sta
     assert_ptr_equal(current_context(), own);
     assert_int_equal(current_capture_mode(), CU_STREAM_CAPTURE_MODE_GLOBAL);
     cuCtxPopCurrent(&own);
-    assert_null(stand_in.offence);
-    assert_null(stand_in.waited_in);
-    assert_int_equal(stand_in.resources, 0);
+    assert_null(mock_driver.offence);
+    assert_null(mock_driver.waited_in);
+    assert_int_equal(mock_driver.resources, 0);
 }
 
 static void a_loan_waits_for_an_event_that_no_graph_has_captured(void **state)

@@ -72,7 +72,7 @@ static void an_older_minor_version_will_not_do_for_ptx(void **state)
     assert_says(mr_last_error(), "add 990 to MILLRACE_ARCHITECTURES");
 }
 
-/* The version of the copy that is chosen, from the stand-ins that the test has installed. */
+/* The version of the copy that is chosen, from the mocks that the test has installed. */
 static int choose(int driver_version, uint32_t architecture, uint32_t expected_target)
 {
     struct mr_nvrtc nvrtc;
@@ -136,9 +136,9 @@ static void a_gpu_that_nvrtc_does_not_know_is_given_ptx(void **state)
         assert_int_equal(mr_stage_add(pipeline, "custom:stage.c"), 0);
         assert_int_equal(mr_stage_add(pipeline, "custom:stage.c"), 0); /* from the cache */
         for (int i = 0; i < 2; i++) {
-            const struct mr_stage *stage = pipeline->instances[i]->stage;
+            const struct mr_stage *stage = pipeline->stages.instances[i]->stage;
             assert_int_equal(stage->info->layout_version, MR_LAYOUT_VERSION);
-            assert_int_equal(strcmp(stage->kernel.image, STAND_IN_PTX) == 0, major == 99);
+            assert_int_equal(strcmp(stage->kernel.image, MOCK_PTX) == 0, major == 99);
         }
         mr_pipeline_destroy(pipeline);
     }

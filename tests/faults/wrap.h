@@ -3,7 +3,7 @@
 #ifndef MILLRACE_TESTS_FAULTS_WRAP_H
 #define MILLRACE_TESTS_FAULTS_WRAP_H
 
-#include "ledger.h"
+#include "leaks.h"
 #include "strike.h"
 
 #include <errno.h>
@@ -31,7 +31,7 @@
 
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* Whether the stand-in for NVRTC answers to that name. It is absent from a build with no toolkit.
+/* Whether the mock of NVRTC answers to that name. It is absent from a build with no toolkit.
  */
 __attribute__((weak)) bool opens_compiler(const char *name);
 

@@ -19,14 +19,14 @@
     {                                                                                              \
         if (FAILS(name, ENOMEM))                                                                   \
             return NULL;                                                                           \
-        ledger_remove(MEMORY, old);                                                                \
-        return ledger_add(MEMORY, __real_##name arguments, NULL);                                  \
+        resource_remove(MEMORY, old);                                                              \
+        return resource_add(MEMORY, __real_##name arguments, NULL);                                \
     }
 
 #define WRAP_STREAM(name, parameters, arguments, error, text)                                      \
     WRAP(name, FILE *, parameters)                                                                 \
     {                                                                                              \
-        return FAILS(name, error) ? NULL : ledger_add(STREAM, __real_##name arguments, text);      \
+        return FAILS(name, error) ? NULL : resource_add(STREAM, __real_##name arguments, text);    \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -45,7 +45,7 @@ WRAP_STREAM(open_memstream, (char **a, size_t *b), (a, b), ENOMEM, a)
 
 WRAP(free, void, (void *memory))
 {
-    ledger_remove(MEMORY, memory);
+    resource_remove(MEMORY, memory);
     __real_free(memory);
 }
 
@@ -57,16 +57,16 @@ WRAP(asprintf, int, (char **out, const char *format, ...))
     va_start(arguments, format);
     int size = vasprintf(out, format, arguments);
     va_end(arguments);
-    ledger_add(MEMORY, size < 0 ? NULL : *out, NULL);
+    resource_add(MEMORY, size < 0 ? NULL : *out, NULL);
     return size;
 }
 
 /* A close lets go even when it fails. */
 WRAP(fclose, int, (FILE * stream))
 {
-    char **text = ledger_remove(STREAM, stream);
+    char **text = resource_remove(STREAM, stream);
     int error = fileno(stream) < 0 ? ENOMEM : ENOSPC, rc = __real_fclose(stream);
-    ledger_add(MEMORY, text ? *text : NULL, NULL);
+    resource_add(MEMORY, text ? *text : NULL, NULL);
     return FAILS(fclose, error) ? EOF : rc;
 }
 
@@ -85,13 +85,13 @@ WRAP(close, int, (int fd))
 WRAP(getaddrinfo, int, (void *host, void *port, void *hints, struct addrinfo **out))
 {
     int rc = FAILS(getaddrinfo, ENOMEM) ? EAI_MEMORY : __real_getaddrinfo(host, port, hints, out);
-    ledger_add(MEMORY, rc ? NULL : *out, NULL);
+    resource_add(MEMORY, rc ? NULL : *out, NULL);
     return rc;
 }
 
 WRAP(freeaddrinfo, void, (struct addrinfo * addresses))
 {
-    ledger_remove(MEMORY, addresses);
+    resource_remove(MEMORY, addresses);
     __real_freeaddrinfo(addresses);
 }
 
@@ -99,13 +99,13 @@ WRAP(mmap, void *, (void *place, size_t size, int access, int flags, int fd, off
 {
     void *memory =
         FAILS(mmap, ENOMEM) ? MAP_FAILED : __real_mmap(place, size, access, flags, fd, offset);
-    ledger_add(MAPPING, memory == MAP_FAILED || is_spared ? NULL : memory, NULL);
+    resource_add(MAPPING, memory == MAP_FAILED || is_spared ? NULL : memory, NULL);
     return memory;
 }
 
 WRAP(munmap, int, (void *memory, size_t size))
 {
-    ledger_remove(MAPPING, memory);
+    resource_remove(MAPPING, memory);
     return __real_munmap(memory, size);
 }
 
@@ -114,17 +114,17 @@ WRAP(pthread_create, int, (pthread_t * out, void *attributes, void *main, void *
     int error = strikes_with("pthread_create", EAGAIN)
                     ? EAGAIN
                     : __real_pthread_create(out, attributes, main, argument);
-    ledger_add(THREAD, error ? NULL : (void *)*out, NULL);
+    resource_add(THREAD, error ? NULL : (void *)*out, NULL);
     return error;
 }
 
 WRAP(pthread_join, int, (pthread_t thread, void **result))
 {
-    ledger_remove(THREAD, (void *)thread);
+    resource_remove(THREAD, (void *)thread);
     return __real_pthread_join(thread, result);
 }
 
-/* The stand-ins for NVIDIA's libraries are in this program. */
+/* The mocks for NVIDIA's libraries are in this program. */
 WRAP(dlopen, void *, (const char *path, int flags))
 {
     if (strikes("dlopen"))

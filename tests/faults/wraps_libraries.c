@@ -36,14 +36,14 @@ WRAP(pcap_fopen_offline, pcap_t *, (FILE * stream, char *error))
     pcap_t *handle = FAILS(pcap_fopen_offline, ENOMEM) ? (lack_memory(error), NULL)
                                                        : __real_pcap_fopen_offline(stream, error);
     if (handle)
-        ledger_remove(STREAM, stream);
-    return ledger_add(MEMORY, handle, NULL);
+        resource_remove(STREAM, stream);
+    return resource_add(MEMORY, handle, NULL);
 }
 
 WRAP(pcap_create, pcap_t *, (const char *name, char *error))
 {
     return FAILS(pcap_create, ENOMEM) ? (lack_memory(error), NULL)
-                                      : ledger_add(MEMORY, __real_pcap_create(name, error), NULL);
+                                      : resource_add(MEMORY, __real_pcap_create(name, error), NULL);
 }
 
 /* Only a handle that has been through this is closed whole. */
@@ -55,7 +55,7 @@ WRAP(pcap_activate, int, (pcap_t * handle))
 
 WRAP(pcap_close, void, (pcap_t * handle))
 {
-    ledger_remove(MEMORY, handle);
+    resource_remove(MEMORY, handle);
     __real_pcap_close(handle);
 }
 

@@ -92,12 +92,12 @@ static void disturb(uint64_t *random)
     if (kind == PARKING && random_below(random, 2)) /* it takes longest */
         kind = pick_chaos(random, WRITER_STALL, PARKING);
     struct stream *stream = &streams[random_below(random, STREAMS)];
-    struct lane *lane = &streams[WRITTEN].lanes[random_below(random, WRITERS)];
+    struct writer *writer = &streams[WRITTEN].writers[random_below(random, WRITERS)];
     uint64_t stall_us = 1 + random_below(random, MOST_STALL_US);
     switch (kind) {
-    case WRITER_STALL: lane->stall_us = stall_us; break;
+    case WRITER_STALL: writer->stall_us = stall_us; break;
     case READER_STALL: stream->stall_us = stall_us; break;
-    case TRICKLE: lane->trickle = 2 + random_below(random, 16); break;
+    case TRICKLE: writer->trickle = 2 + random_below(random, 16); break;
     case PAUSE: pause_for(stream, stall_us, random_below(random, 4) == 0); break;
     case UPDATE: update(stream); break;
     default: park();

@@ -26,12 +26,12 @@ static uint64_t time_of(uint64_t id)
 /* ---- Writing ---- */
 
 /* The tag is the oldest version that a message may see. */
-static void write_burst(struct lane *lane, size_t count)
+static void write_burst(struct writer *writer, size_t count)
 {
     struct content contents[BURST];
     struct mr_message burst[BURST];
-    uint64_t id = FIRST_ID(lane - lane->stream->lanes) + lane->written;
-    uint64_t version = lane->stream->installed;
+    uint64_t id = FIRST_ID(writer - writer->stream->writers) + writer->written;
+    uint64_t version = writer->stream->installed;
     for (size_t i = 0; i < count; i++) {
         struct content *content = &contents[i];
         content_of(id + i, content);
@@ -43,47 +43,49 @@ static void write_burst(struct lane *lane, size_t count)
                                        .time_ns = time_of(id + i)};
     }
     for (size_t done = 0; done < count;)
-        done += (size_t)must(mr_writer_write(lane->writer, burst + done, count - done, PATIENCE_MS),
-                             "write");
-    lane->written += count;
+        done += (size_t)must(
+            mr_writer_write(writer->handle, burst + done, count - done, PATIENCE_MS), "write");
+    writer->written += count;
 }
 
 /* With nothing behind it, a message shows a lost wake-up, and takes the doorbell's path. */
-static void write_alone(struct lane *lane)
+static void write_alone(struct writer *writer)
 {
-    write_burst(lane, 1);
-    for (double began_s = now_s(); lane->checked < lane->written;)
+    write_burst(writer, 1);
+    for (double began_s = now_s(); writer->checked < writer->written;)
         keep_waiting(began_s, "a lone message to come out");
 }
 
-static void *write_lane(void *argument)
+static void *writer_main(void *argument)
 {
-    struct lane *lane = argument;
-    uint64_t random = plan.seed + FIRST_ID(lane - lane->stream->lanes);
-    while (!lane->stream->should_end) {
-        stall_if_asked(&lane->stall_us);
-        for (uint64_t left = lane->trickle ? atomic_exchange(&lane->trickle, 0) : 0; left; left--)
-            write_alone(lane);
+    struct writer *writer = argument;
+    uint64_t random = plan.seed + FIRST_ID(writer - writer->stream->writers);
+    while (!writer->stream->should_end) {
+        stall_if_asked(&writer->stall_us);
+        for (uint64_t left = writer->trickle ? atomic_exchange(&writer->trickle, 0) : 0; left;
+             left--)
+            write_alone(writer);
         if (board->is_hushed)
             nap_us(500);
         else
-            write_burst(lane, random_below(&random, 4) ? BURST : 1 + random_below(&random, BURST));
+            write_burst(writer,
+                        random_below(&random, 4) ? BURST : 1 + random_below(&random, BURST));
     }
-    mr_writer_close(lane->writer);
+    mr_writer_close(writer->handle);
     return NULL;
 }
 
 /* ---- Checking ---- */
 
 /* What the reader knows of one source. */
-struct track {
+struct progress {
     uint64_t sequence, version;
     bool awaits_verdict;
 };
 
 struct audit {
     struct stream *stream;
-    struct track tracks[WRITERS];
+    struct progress sources[WRITERS];
     uint64_t passed, filtered, bytes;
 };
 
@@ -108,54 +110,56 @@ static uint64_t oldest_version(const struct stream *stream, const struct mr_mess
     return result->sequence >= NUMBER_OF(mark) ? AUTHOR_OF(mark) : 0;
 }
 
-static void check_output(struct audit *audit, struct track *track, const struct mr_message *result)
+static void check_output(struct audit *audit, struct progress *progress,
+                         const struct mr_message *result)
 {
     uint32_t skipped = audit->stream->writer_count ? 0 : 1;
-    uint64_t id = skipped ? follow_sender(result) : FIRST_ID(result->source) + track->sequence;
+    uint64_t id = skipped ? follow_sender(result) : FIRST_ID(result->source) + progress->sequence;
     struct content content;
     content_of(id, &content);
-    if (track->awaits_verdict || content_is_filtered(&content))
+    if (progress->awaits_verdict || content_is_filtered(&content))
         fail(ID_FORMAT " has an output too many", ID_WORDS(id));
     if (!skipped && result->time_ns != time_of(id))
         fail(ID_FORMAT " has the time of another", ID_WORDS(id));
     uint64_t version =
         content_check(id, &content, result->parts + skipped, result->part_count - skipped);
     uint64_t oldest = oldest_version(audit->stream, result);
-    if (version < track->version || version < oldest || version > audit->stream->offered)
+    if (version < progress->version || version < oldest || version > audit->stream->offered)
         fail(ID_FORMAT " saw version %" PRIu64 ", but was written under %" PRIu64
                        " and follows one that saw %" PRIu64,
-             ID_WORDS(id), version, oldest, track->version);
-    track->version = version;
-    track->awaits_verdict = true;
+             ID_WORDS(id), version, oldest, progress->version);
+    progress->version = version;
+    progress->awaits_verdict = true;
     audit->bytes += result->size;
 }
 
-static void check_verdict(struct audit *audit, struct track *track, const struct mr_message *result)
+static void check_verdict(struct audit *audit, struct progress *progress,
+                          const struct mr_message *result)
 {
-    uint64_t id = FIRST_ID(result->source) + track->sequence;
-    bool has_passed = track->awaits_verdict;
-    bool is_right = has_passed ? result->status == MR_PASSED && result->word == track->version
+    uint64_t id = FIRST_ID(result->source) + progress->sequence;
+    bool has_passed = progress->awaits_verdict;
+    bool is_right = has_passed ? result->status == MR_PASSED && result->word == progress->version
                                : result->status == MR_FILTERED;
     if (!has_passed && audit->stream->writer_count)
         is_right &= content_next_passed(id) != id;
     if (!is_right)
         fail("message %" PRIu64 " of source %u has verdict %u and word %u, after %s output",
-             track->sequence, result->source, result->status, result->word,
+             progress->sequence, result->source, result->status, result->word,
              has_passed ? "its" : "no");
     *(has_passed ? &audit->passed : &audit->filtered) += 1;
-    track->awaits_verdict = false;
-    track->sequence++;
+    progress->awaits_verdict = false;
+    progress->sequence++;
 }
 
 static void check_result(struct audit *audit, const struct mr_message *result)
 {
     if (result->source >= WRITERS)
         fail("a message comes from source %u, which does not exist", result->source);
-    struct track *track = &audit->tracks[result->source];
-    if (result->sequence != track->sequence)
+    struct progress *progress = &audit->sources[result->source];
+    if (result->sequence != progress->sequence)
         fail("source %u gave number %" PRIu64 " in place of %" PRIu64, result->source,
-             result->sequence, track->sequence);
-    (result->status == MR_OUTPUT ? check_output : check_verdict)(audit, track, result);
+             result->sequence, progress->sequence);
+    (result->status == MR_OUTPUT ? check_output : check_verdict)(audit, progress, result);
 }
 
 static void publish(const struct audit *audit)
@@ -165,7 +169,7 @@ static void publish(const struct audit *audit)
     atomic_store_explicit(&stream->filtered, audit->filtered, memory_order_relaxed);
     atomic_store_explicit(&stream->bytes, audit->bytes, memory_order_relaxed);
     for (unsigned i = 0; i < WRITERS; i++)
-        atomic_store_explicit(&stream->lanes[i].checked, audit->tracks[i].sequence,
+        atomic_store_explicit(&stream->writers[i].checked, audit->sources[i].sequence,
                               memory_order_relaxed);
 }
 
@@ -244,15 +248,15 @@ bool stream_start(struct stream *stream, unsigned writer_count)
     must(mr_reader_open(pipeline, MR_READ_OUTPUTS | MR_READ_VERDICTS, &stream->reader),
          "open a reader");
     for (unsigned i = 0; i < writer_count; i++)
-        must(mr_writer_open(pipeline, &stream->lanes[i].writer), "open a writer");
+        must(mr_writer_open(pipeline, &stream->writers[i].handle), "open a writer");
     if (!writer_count)
         open_sockets(pipeline);
     must(mr_pipeline_start(pipeline), "start");
     stream->ring_bytes = stream_counters(stream).pinned_bytes;
     start_thread(&stream->thread, read_stream, stream);
     for (unsigned i = 0; i < writer_count; i++) {
-        stream->lanes[i].stream = stream;
-        start_thread(&stream->lanes[i].thread, write_lane, &stream->lanes[i]);
+        stream->writers[i].stream = stream;
+        start_thread(&stream->writers[i].thread, writer_main, &stream->writers[i]);
     }
     return true;
 }
@@ -279,12 +283,12 @@ static void check_books(const struct stream *stream)
     check_count("dropped + failed + refused", counters.dropped + counters.failed + counters.refused,
                 0);
     for (unsigned i = 0; i < stream->writer_count; i++)
-        check_count("what came out of a writer's messages", stream->lanes[i].checked,
-                    stream->lanes[i].written);
+        check_count("what came out of a writer's messages", stream->writers[i].checked,
+                    stream->writers[i].written);
     for (unsigned i = 0; i < (stream->writer_count ? stream->writer_count : 1); i++) {
         struct mr_source_counters source = {.struct_size = sizeof source};
         must(mr_source_counters(stream->pipeline, i, &source), "read a source's counters");
-        check_count("a source's accepted", source.accepted, stream->lanes[i].checked);
+        check_count("a source's accepted", source.accepted, stream->writers[i].checked);
         check_count("a source's dropped", source.dropped, 0);
     }
     for (unsigned i = 0; i < counters.sink_count; i++) {
@@ -312,7 +316,7 @@ void stream_end(struct stream *stream)
 {
     stream->should_end = true;
     for (unsigned i = 0; i < stream->writer_count; i++)
-        pthread_join(stream->lanes[i].thread, NULL);
+        pthread_join(stream->writers[i].thread, NULL);
     drain(stream->pipeline);
     pthread_join(stream->thread, NULL);
     check_books(stream);

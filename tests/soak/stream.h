@@ -8,9 +8,9 @@
 
 #define LINE _Alignas(128) /* keeps what one thread writes away from the others */
 
-struct lane {
+struct writer {
     struct stream *stream;
-    mr_writer *writer;
+    mr_writer *handle;
     pthread_t thread;
     _Atomic uint64_t stall_us; /* taken and cleared by the writer */
     _Atomic uint64_t trickle; /* likewise: messages to send one at a time, each into a quiet ring */
@@ -19,7 +19,7 @@ struct lane {
 };
 
 struct stream {
-    struct lane lanes[WRITERS];
+    struct writer writers[WRITERS];
     mr_pipeline *pipeline;
     mr_reader *reader;
     pthread_t thread;

@@ -1,4 +1,4 @@
-#include "ledger.h"
+#include "leaks.h"
 
 #include <dirent.h>
 #include <pthread.h>
@@ -9,13 +9,13 @@
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct entry {
-    enum holding kind;
+    enum resource kind;
     uintptr_t disguised; /* or LeakSanitizer would take it for a reference */
     char **text;
 } entries[MOST_ENTRIES];
 static int count;
 
-void *ledger_add(enum holding kind, void *handle, char **text)
+void *resource_add(enum resource kind, void *handle, char **text)
 {
     pthread_mutex_lock(&mutex);
     if (count == MOST_ENTRIES)
@@ -26,7 +26,7 @@ void *ledger_add(enum holding kind, void *handle, char **text)
     return handle;
 }
 
-char **ledger_remove(enum holding kind, const void *handle)
+char **resource_remove(enum resource kind, const void *handle)
 {
     char **text = NULL;
     pthread_mutex_lock(&mutex);
@@ -41,31 +41,31 @@ char **ledger_remove(enum holding kind, const void *handle)
     return text;
 }
 
-struct stock take_stock(void)
+struct resource_counts count_resources(void)
 {
-    struct stock stock = {0};
+    struct resource_counts held = {0};
     pthread_mutex_lock(&mutex);
     for (int i = 0; i < count; i++)
-        stock.counts[entries[i].kind]++;
+        held.counts[entries[i].kind]++;
     pthread_mutex_unlock(&mutex);
     DIR *folder = opendir("/proc/self/fd");
     if (!folder)
         abort();
     while (readdir(folder))
-        stock.counts[DESCRIPTOR]++;
+        held.counts[DESCRIPTOR]++;
     closedir(folder);
-    return stock;
+    return held;
 }
 
-const char *leak_since(const struct stock *before)
+const char *leak_since(const struct resource_counts *before)
 {
     static const char *const faults[] = {
         [MEMORY] = "memory has leaked",           [STREAM] = "a stream has leaked",
         [MAPPING] = "a mapping has leaked",       [THREAD] = "a thread was not joined",
         [DESCRIPTOR] = "a descriptor has leaked",
     };
-    struct stock now = take_stock();
-    for (int kind = 0; kind < HOLDINGS; kind++)
+    struct resource_counts now = count_resources();
+    for (int kind = 0; kind < RESOURCE_KINDS; kind++)
         if (now.counts[kind] != before->counts[kind])
             return faults[kind];
     return NULL;
