@@ -37,6 +37,7 @@ file(CONFIGURE OUTPUT suites.h CONTENT "${rows}")
 add_subdirectory(command)
 add_subdirectory(faults)
 add_subdirectory(fuzz)
+add_subdirectory(layout)
 add_subdirectory(nvrtc)
 add_subdirectory(soak)
 

@@ -4,7 +4,7 @@
 
 #include "strike.h"
 
-#include <runtime/stage/instance.h>
+#include <runtime/stage/stages.h>
 
 #include <stdio.h>
 #include <stdlib.h>

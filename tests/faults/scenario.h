@@ -41,7 +41,7 @@ int run_to_end(mr_pipeline *pipeline, const struct scenario *scenario);
 int start_and_abort(mr_pipeline *pipeline, const struct scenario *scenario);
 
 /* Gives up once a call has failed, since what is awaited may then never come. */
-#define AWAIT(condition)                                                                           \
+#define AWAIT_OR_STRIKE(condition)                                                                 \
     for (int looks = 0; !(condition) && !strike_victim(); looks++)                                 \
     nap_or_fail(looks)
 

@@ -25,7 +25,7 @@ static int pipes(mr_pipeline *pipeline, const struct scenario *scenario)
     is_spared = false;
     int rc = start(pipeline, scenario);
     struct mr_counters counts = {.struct_size = sizeof counts};
-    AWAIT(rc < 0 || (mr_pipeline_counters(pipeline, &counts) == 0 && counts.passed));
+    AWAIT_OR_STRIKE(rc < 0 || (mr_pipeline_counters(pipeline, &counts) == 0 && counts.passed));
     rc = stop(pipeline, MR_ABORT, rc);
     is_spared = true;
     close(fd);

@@ -51,7 +51,7 @@ static int through_zeromq(mr_pipeline *pipeline, const struct scenario *scenario
     void *sender = zeromq_peer(context, is_served ? ZMQ_REQ : ZMQ_PUSH, "ipc://a", !is_served);
     void *receiver = is_served ? sender : zeromq_peer(context, ZMQ_PULL, "ipc://b", false);
     assert_int_equal(zmq_send(sender, message, sizeof message, 0), sizeof message);
-    AWAIT((size = zmq_recv(receiver, got, sizeof message, ZMQ_DONTWAIT)) >= 0);
+    AWAIT_OR_STRIKE((size = zmq_recv(receiver, got, sizeof message, ZMQ_DONTWAIT)) >= 0);
     is_spared = false;
     rc = stop(pipeline, MR_ABORT, 0);
     zmq_close(sender);
@@ -121,8 +121,8 @@ static int through_sockets(mr_pipeline *pipeline, const struct scenario *scenari
     char got[8] = "";
     if (rc == 0 && noted_port && connect(sender, (const void *)&source, sizeof source) == 0) {
         send(sender, "WARN\n", 5, MSG_NOSIGNAL);
-        AWAIT(type == SOCK_DGRAM || (accepted = accept4(receiver, NULL, NULL, 0)) >= 0);
-        AWAIT(recv(type == SOCK_DGRAM ? receiver : accepted, got, 7, MSG_DONTWAIT) > 0);
+        AWAIT_OR_STRIKE(type == SOCK_DGRAM || (accepted = accept4(receiver, NULL, NULL, 0)) >= 0);
+        AWAIT_OR_STRIKE(recv(type == SOCK_DGRAM ? receiver : accepted, got, 7, MSG_DONTWAIT) > 0);
     }
     bool is_wrong = (rc == 0 && !noted_port) || (*got && strcmp(got, "WARN\n") != 0);
     is_spared = false;

@@ -1,9 +1,10 @@
 /* Choosing among several GPUs, describing them, and using more than one. */
 #include "driver.h"
-#include "scenario.h"
 #include "suites.h"
 
 #include <runtime/pipeline/pipeline.h>
+
+#include <unistd.h>
 
 #define GPU(place) (machine.gpus[place])
 
@@ -193,7 +194,7 @@ static void each_gpu_gets_one_context_and_its_own_memory(void **state)
     struct mr_residency *residency = &several.pipeline->residency;
     mr_in_flight_ask(residency);
     for (int looks = 0; !mr_in_flight_take(residency, held); looks++)
-        nap_or_fail(looks);
+        assert_true(looks < WAIT_MS && usleep(1000) == 0);
     assert_int_equal(residency->contexts[0].launches->lease_ns, MR_DEFAULT_LEASE_NS);
     assert_int_equal(residency->contexts[1].launches->lease_ns, 0);
     mr_pipeline_destroy(several.pipeline);

@@ -9,7 +9,7 @@
 #endif
 
 #include <runtime/endpoint/kinds.h>
-#include <runtime/stage/instance.h>
+#include <runtime/stage/stages.h>
 
 #include <net/if.h>
 #include <sched.h>
