@@ -13,6 +13,8 @@ struct mock_driver {
     atomic_int resources;          /* allocations, modules, streams and events */
     const char *_Atomic offence;   /* the latest call that broke a rule, or NULL */
     const char *_Atomic waited_in; /* the latest that had to wait for a kernel, or NULL */
+    atomic_bool stalls_pinning;    /* until the test clears it */
+    atomic_bool has_stalled;
 };
 
 extern struct mock_driver mock_driver;

@@ -149,6 +149,10 @@ CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned flags)
         return CUDA_ERROR_INVALID_VALUE;
     if (find_block((CUdeviceptr)memory, bytes).end)
         return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+    for (uint32_t spins = 0; mock_driver.stalls_pinning; spins++) {
+        mock_driver.has_stalled = true;
+        mr_pause(spins);
+    }
     if (admit(__func__))
         return CUDA_ERROR_OUT_OF_MEMORY;
     note_block((CUdeviceptr)memory, bytes, NULL);

@@ -2,6 +2,7 @@
 #include "scenario.h"
 
 #include <runtime/base/error.h>
+#include <runtime/queue/pool.h>
 
 #include <sched.h>
 #include <stdio.h>
@@ -52,6 +53,31 @@ static int dealt(mr_pipeline *pipeline, const struct scenario *scenario)
             return WRONG;
         mr_reader_release(reader);
     }
+    return stop(pipeline, MR_DRAIN, rc);
+}
+
+/* The second message needs more of the pool pinned, while the first is still in it. */
+static int growing(mr_pipeline *pipeline, const struct scenario *scenario)
+{
+    static char large[MR_POOL_CHUNK_BYTES * 5 / 8];
+    mr_writer *writer;
+    mr_reader *reader;
+    int rc = mr_writer_open(pipeline, &writer);
+    if (rc == 0)
+        rc = mr_reader_open(pipeline, MR_READ_OUTPUTS, &reader);
+    if (rc == 0)
+        rc = start(pipeline, scenario);
+    for (char mark = 1; mark <= 2 && rc >= 0; mark++) {
+        struct mr_message result = {0};
+        large[0] = large[sizeof large - 1] = mark;
+        rc = mr_writer_send(writer, large, sizeof large, WAIT_MS);
+        if (rc == 0)
+            rc = mr_reader_borrow(reader, &result, 1, WAIT_MS);
+        if (rc > 0 && (result.size != sizeof large || memcmp(result.data, large, result.size) != 0))
+            return WRONG;
+    }
+    if (rc >= 0)
+        mr_reader_release(reader);
     return stop(pipeline, MR_DRAIN, rc);
 }
 
@@ -110,7 +136,9 @@ const struct scenario embedded_scenarios[] = {
     {"embedded on a GPU", embedded, {"|match:patterns"}, .options.backend = BEST},
 #endif
     {"dealt", dealt, .options = {.backend = BEST, .device = DEALT_TO}},
+    {"a pool that grows", growing, .options.backend = BEST,
+     .only = " mmap madvise reallocarray pthread_create cuMemHostRegister "},
     {"shared", shared, {"=shm:socket,max_message=100"}, .options.backend = BEST},
-    {"pinned", pinned, {"<lines:log", ">lines:out"}, .only = " pthread_attr_setaffinity_np "},
+    {"pinned", pinned, {"<lines:empty", ">lines:out"}, .only = " pthread_attr_setaffinity_np "},
     {0},
 };

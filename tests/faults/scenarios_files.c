@@ -225,6 +225,7 @@ void prepare_files(void)
     save("capture", capture, 24);
     save("wide", wide, sizeof wide - 1);
     save_text("log", LOG);
+    save_text("empty", "");
     save_text("taps", "0.5 0.5");
     assert_int_equal(mkfifo("inlet", 0600), 0);
     assert_int_equal(mkfifo("outlet", 0600), 0);

@@ -71,6 +71,7 @@ static void play(const void *context)
     remove_tree("out");
 #ifdef HAS_MOCK
     machine_reset(2);
+    mock_driver.offence = NULL;
 #endif
     const struct resource_counts held = count_resources();
     char message[MR_ERROR_BYTES];
@@ -85,7 +86,10 @@ static void play(const void *context)
     const char *fault = judge(scenario, rc, message);
     fault = fault ? fault : leak_since(&held);
 #ifdef HAS_MOCK
-    fault = fault || !mock_driver.resources ? fault : "something of the driver's has leaked";
+    if (!fault && mock_driver.resources)
+        fault = "something of the driver's has leaked";
+    if (!fault)
+        fault = mock_driver.offence;
 #endif
     if (fault || getenv("MILLRACE_TEST_VERBOSE"))
         print_error("%s, %s: %s\n", strike_plan(), fault ? fault : "all is well", message);

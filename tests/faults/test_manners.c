@@ -56,6 +56,33 @@ static void no_call_waits_for_a_kernel_or_changes_the_callers_context(void **sta
     assert_int_equal(mock_driver.resources, 0);
 }
 
+static void slow_pinning_holds_up_no_writer_and_no_other_pipeline(void **state)
+{
+    static const char large[100000];
+    struct mr_message result;
+    (void)state;
+    struct ends other = start(), ends = start();
+    mock_driver.stalls_pinning = true;
+    assert_int_equal(mr_writer_send(ends.writer, large, sizeof large, 0), 0);
+    for (int looks = 0; !mock_driver.has_stalled; looks++)
+        assert_true(looks < WAIT_MS && usleep(1000) == 0);
+    assert_int_equal(mr_writer_send(ends.writer, "x", 1, 0), 0);
+    assert_int_equal(mr_pipeline_pause(other.pipeline), 0); /* so that it needs a launch too */
+    mr_pipeline_resume(other.pipeline);
+    send_and_borrow(other, 1);
+    assert_int_equal(mr_reader_borrow(ends.reader, &result, 1, 0), MR_EAGAIN);
+
+    mock_driver.stalls_pinning = false;
+    assert_int_equal(mr_reader_borrow(ends.reader, &result, 1, WAIT_MS), 1);
+    assert_int_equal(result.size, sizeof large);
+    assert_int_equal(mr_reader_borrow(ends.reader, &result, 1, WAIT_MS), 1);
+    assert_int_equal(result.size, 1);
+    mr_pipeline_destroy(ends.pipeline);
+    mr_pipeline_destroy(other.pipeline);
+    assert_null(mock_driver.offence);
+    assert_int_equal(mock_driver.resources, 0);
+}
+
 static void a_loan_waits_for_an_event_that_no_graph_has_captured(void **state)
 {
     (void)state;
@@ -91,6 +118,7 @@ int test_manners(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_call_waits_for_a_kernel_or_changes_the_callers_context),
+        cmocka_unit_test(slow_pinning_holds_up_no_writer_and_no_other_pipeline),
         cmocka_unit_test(a_loan_waits_for_an_event_that_no_graph_has_captured),
         cmocka_unit_test(a_forked_child_is_told_why_it_has_no_gpu),
     };
