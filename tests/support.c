@@ -7,7 +7,7 @@
 
 extern const struct mr_stage mr_stage_endless, mr_stage_fickle, mr_stage_keyed, mr_stage_total,
     mr_stage_census, mr_stage_has_bit, mr_stage_laggard, mr_stage_ordinal, mr_stage_scramble,
-    mr_stage_sliced, mr_stage_careless, mr_stage_asker;
+    mr_stage_sliced, mr_stage_careless, mr_stage_asker, mr_stage_gated, mr_stage_stamp;
 
 int checked(int rc, const char *file, int line)
 {
@@ -69,7 +69,8 @@ mr_pipeline *pipeline_of(struct mr_options options, const char *stages)
     const struct mr_stage *linked[] = {&mr_stage_endless, &mr_stage_fickle,   &mr_stage_keyed,
                                        &mr_stage_total,   &mr_stage_ordinal,  &mr_stage_scramble,
                                        &mr_stage_sliced,  &mr_stage_census,   &mr_stage_has_bit,
-                                       &mr_stage_laggard, &mr_stage_careless, &mr_stage_asker};
+                                       &mr_stage_laggard, &mr_stage_careless, &mr_stage_asker,
+                                       &mr_stage_gated,   &mr_stage_stamp};
     mr_pipeline *pipeline;
     ok(create(&pipeline, options));
     for (size_t i = 0; i < COUNT_OF(linked); i++)
@@ -129,10 +130,7 @@ void nap_us(unsigned microseconds)
 
 void await_departure(const mr_pipeline *pipeline)
 {
-    for (int looks = 0; counters_of(pipeline).resident; looks++) {
-        assert_true(looks < WAIT_MS);
-        nap_us(1000);
-    }
+    AWAIT(!counters_of(pipeline).resident);
 }
 
 /* Kernels are briefly absent between launches too, but then the count of launches moves. */
@@ -151,10 +149,7 @@ void await_parking(const mr_pipeline *pipeline)
 void await_launches(const mr_pipeline *pipeline, uint64_t more)
 {
     uint64_t wanted = counters_of(pipeline).launches + more;
-    for (int looks = 0; counters_of(pipeline).launches < wanted; looks++) {
-        assert_true(looks < WAIT_MS);
-        nap_us(1000);
-    }
+    AWAIT(counters_of(pipeline).launches >= wanted);
 }
 
 struct mr_message borrow_one(mr_reader *reader)
@@ -279,6 +274,11 @@ mr_pipeline *server_start(struct mr_options options, const char *stages, const c
     return server;
 }
 
+struct mr_counters server_end(mr_pipeline *server)
+{
+    return rig_end((struct rig){.pipeline = server});
+}
+
 struct rig attach(size_t max_bytes, unsigned what)
 {
     struct mr_options options = {.max_message_bytes = max_bytes, .attach = socket_spec()};
@@ -287,10 +287,24 @@ struct rig attach(size_t max_bytes, unsigned what)
 
 void await_sessions(const mr_pipeline *server, uint64_t count)
 {
-    for (int looks = 0; counters_of(server).attached != count; looks++) {
-        assert_true(looks < WAIT_MS);
-        nap_us(1000);
-    }
+    AWAIT(counters_of(server).attached == count);
+}
+
+void keep_note(void *context, const char *note)
+{
+    struct notes *notes = context;
+    pthread_mutex_lock(&notes->mutex);
+    size_t used = strlen(notes->text);
+    snprintf(notes->text + used, sizeof notes->text - used, "%s\n", note);
+    pthread_mutex_unlock(&notes->mutex);
+}
+
+bool has_note(struct notes *notes, const char *words)
+{
+    pthread_mutex_lock(&notes->mutex);
+    bool has = strstr(notes->text, words);
+    pthread_mutex_unlock(&notes->mutex);
+    return has;
 }
 
 static char temporary_path[64];

@@ -85,8 +85,18 @@ void assert_holds(const void *on_device, const void *wanted, size_t size, int ad
 /* An shm server at socket_spec(), with `words` as its options, and a pipeline attached to it. */
 const char *socket_spec(void);
 mr_pipeline *server_start(struct mr_options options, const char *stages, const char *words);
+struct mr_counters server_end(mr_pipeline *server);
 struct rig attach(size_t max_bytes, unsigned what);
 void await_sessions(const mr_pipeline *server, uint64_t count);
+
+/* A log that keeps its notes. The context is one of these. */
+struct notes {
+    pthread_mutex_t mutex;
+    char text[16384];
+};
+
+void keep_note(void *context, const char *note);
+bool has_note(struct notes *notes, const char *words);
 
 uint64_t next_random(uint64_t *state);
 void fill_random(void *data, size_t size, uint64_t seed);

@@ -20,7 +20,7 @@ static void every_small_size_survives_alone(void **state)
     (void)state;
     struct rig rig = rig_start(defaults, "scramble,add=3 pass scramble,add=4", 0);
     char text[256] = "";
-    /* Twice over, so that the express lap wraps and short messages follow long ones. */
+    /* Twice over, so that the slots are used again and short messages follow long ones. */
     for (size_t round = 0; round < 500; round++) {
         size_t size = round * 37 % 250;
         for (size_t i = 0; i < size; i++)
@@ -48,22 +48,14 @@ static void a_message_keeps_its_parts_tag_and_time(void **state)
     assert_int_equal(rig_end(rig).failed, 1);
 }
 
-#define NOTES_BYTES 1024
-
-static void keep_note(void *notes, const char *note)
-{
-    size_t used = strlen(notes);
-    snprintf((char *)notes + used, NOTES_BYTES - used, "%s\n", note);
-}
-
 static void verdicts_come_without_payloads(void **state)
 {
     (void)state;
     static const uint16_t statuses[] = {
         [FICKLE_KEEP] = MR_PASSED,   [FICKLE_FILTER] = MR_FILTERED, [FICKLE_FAIL] = MR_FAILED,
         [FICKLE_ABSORB] = MR_PASSED, [FICKLE_OVERRUN] = MR_FAILED,  [FICKLE_HALVE] = MR_PASSED};
-    char notes[NOTES_BYTES] = "";
-    struct rig rig = rig_start((struct mr_options){.log = keep_note, .log_context = notes},
+    struct notes notes = {PTHREAD_MUTEX_INITIALIZER, ""};
+    struct rig rig = rig_start((struct mr_options){.log = keep_note, .log_context = &notes},
                                "pass fickle", MR_READ_VERDICTS);
     for (uint64_t tag = 0; tag < COUNT_OF(statuses); tag++) {
         ok(mr_writer_write(rig.writer, &(struct mr_message){"data", 4, .tag = tag}, 1, WAIT_MS));
@@ -74,9 +66,9 @@ static void verdicts_come_without_payloads(void **state)
     }
     struct mr_counters counts = rig_end(rig);
     assert_true(counts.passed == 3 && counts.filtered == 1 && counts.failed == 2);
-    assert_string_equal(notes, "fickle: failed message 2 of source 0: its tag says so\n"
-                               "fickle: failed message 4 of source 0: its output is past the "
-                               "stage's declared bound, or an earlier stage's\n");
+    assert_string_equal(notes.text, "fickle: failed message 2 of source 0: its tag says so\n"
+                                    "fickle: failed message 4 of source 0: its output is past the "
+                                    "stage's declared bound, or an earlier stage's\n");
 }
 
 static void reservations_are_accepted_only_by_a_commit(void **state)

@@ -12,7 +12,7 @@ struct letter {
     struct mr_message message;
 };
 
-/* Express, plain and large messages, of one to three parts, some of them empty. */
+/* Short, long and pooled messages, of one to three parts, some of them empty. */
 static void make_letter(struct letter *letter, uint64_t number, uint64_t tag)
 {
     static const size_t sizes[] = {0, 5, 100, 700, MOST_BYTES / 3};

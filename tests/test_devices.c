@@ -34,11 +34,13 @@ static void lone_messages_go_to_each_device_in_turn(void **state)
 {
     (void)state;
     struct rig rig = rig_start(on(3, 4096), "scramble", 0);
+    uint32_t first = 0;
     for (uint64_t i = 0; i < 20; i++) {
         char text[32];
         snprintf(text, sizeof text, "message %d", (int)i);
         round_trip(rig, text, 1);
-        assert_int_equal(device_of(rig, i), i % 3);
+        first = i ? first : device_of(rig, 0);
+        assert_int_equal(device_of(rig, i), (first + i) % 3);
     }
     assert_int_equal(mr_pipeline_device(rig.pipeline, 2), is_cuda() ? 0 : 2);
     assert_fails(mr_pipeline_device(rig.pipeline, 3), MR_EINVAL, "has 3");
@@ -107,7 +109,7 @@ static void order_holds_over_many_laps_of_the_entries(void **state)
     assert_int_equal(rig_end(rig).filtered, COUNT / 2);
 }
 
-static void one_block_of_the_pool_serves_every_device(void **state)
+static void the_pool_serves_every_device(void **state)
 {
     (void)state;
     static char text[30000];
@@ -117,7 +119,7 @@ static void one_block_of_the_pool_serves_every_device(void **state)
     for (uint64_t i = 0; i < 4; i++) {
         memset(text, 'a' + (int)i, sizeof text - 1);
         round_trip(rig, text, 1);
-        assert_int_equal(device_of(rig, i), i % 2);
+        assert_int_equal(device_of(rig, i), (device_of(rig, 0) + i) % 2);
     }
     rig_end(rig);
 }
@@ -130,7 +132,7 @@ static void a_busy_device_is_passed_over_and_order_waits_for_it(void **state)
     send_tag(rig, 1);
     for (uint64_t i = 1; i < 6; i++) {
         send_tag(rig, 0);
-        assert_int_equal(device_of(rig, i), 1);
+        assert_int_not_equal(device_of(rig, i), device_of(rig, 0));
         AWAIT(is_finished(rig, i));
     }
     assert_int_equal(mr_reader_borrow(rig.reader, &verdict, 1, 0), MR_EAGAIN);
@@ -150,7 +152,7 @@ static struct rig start_endless_work_on_three(void)
     struct rig rig = rig_start(options, "endless", MR_READ_VERDICTS);
     for (uint64_t i = 0; i < 3; i++) {
         send_tag(rig, 1);
-        assert_int_equal(device_of(rig, i), i);
+        assert_int_equal(device_of(rig, i), (device_of(rig, 0) + i) % 3);
     }
     return rig;
 }
@@ -182,10 +184,13 @@ static void a_message_in_flight_is_found_on_any_device(void **state)
     if (is_launch_blocking())
         skip();
     struct rig rig = rig_start(on(2, 4096), "endless", 0);
-    send_tag(rig, 0);
-    borrow_one(rig.reader);
+    uint64_t count = 0;
+    do {
+        send_tag(rig, 0);
+        borrow_one(rig.reader);
+    } while (device_of(rig, count++) != 0);
     send_tag(rig, 1);
-    assert_int_equal(device_of(rig, 1), 1);
+    assert_int_equal(device_of(rig, count), 1);
     struct mr_held held[MR_MAX_HOPS] = {0};
     for (int looks = 0; !mr_in_flight_take(&rig.pipeline->residency, held) || !held[1].count;
          looks++) {
@@ -193,7 +198,7 @@ static void a_message_in_flight_is_found_on_any_device(void **state)
         assert_true(looks < WAIT_MS);
         nap_us(1000);
     }
-    assert_int_equal(held[1].first, 1);
+    assert_int_equal(held[1].first, count);
     mr_pipeline_destroy(rig.pipeline);
 }
 
@@ -290,7 +295,7 @@ int test_devices_main(void)
         cmocka_unit_test(mixed_sizes_come_back_whole_and_in_order),
         cmocka_unit_test(wide_blocks_and_short_leases_lose_nothing),
         cmocka_unit_test(order_holds_over_many_laps_of_the_entries),
-        cmocka_unit_test(one_block_of_the_pool_serves_every_device),
+        cmocka_unit_test(the_pool_serves_every_device),
         cmocka_unit_test(a_busy_device_is_passed_over_and_order_waits_for_it),
         cmocka_unit_test(a_cancel_reaches_every_device),
         cmocka_unit_test(an_abort_reaches_every_device),

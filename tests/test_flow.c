@@ -18,7 +18,6 @@ static void numbered_messages_arrive_exactly_once_in_order(void **state)
 {
     (void)state;
     struct rig rig = rig_start((struct mr_options){.blocks = is_cuda() ? 0 : 3}, "scramble", 0);
-    /* On a GPU, enough for the counts in a doorbell to wrap. */
     uint64_t count = is_cuda() ? 2200000 : 100000;
     stream_numbered(rig, count, 100, 1);
     assert_int_equal(rig_end(rig).passed, count);
@@ -50,14 +49,11 @@ static void empty(struct rig rig, uint64_t count)
     mr_reader_release(rig.reader);
 }
 
-/* Bursts that are each read before the next keep to the front of the ring. Whatever was skipped, a
- * stalled reader still leaves the writer all of it. */
-static void a_lane_that_empties_starts_again_at_the_front(void **state)
+static void a_stalled_reader_leaves_the_writer_the_whole_ring_from_any_place(void **state)
 {
     (void)state;
     struct rig rig = rig_start((struct mr_options){.ring_bytes = 4 * MIB}, "", 0);
     static uint8_t data[32768];
-    uintptr_t lowest = UINTPTR_MAX, highest = 0;
     for (uint64_t burst = 0; burst < 60; burst++) {
         fill_random(data, sizeof data, burst);
         size_t size = burst % 3 ? sizeof data : 1000;
@@ -70,12 +66,9 @@ static void a_lane_that_empties_starts_again_at_the_front(void **state)
             struct mr_message result = borrow_one(rig.reader);
             assert_int_equal(result.size, size);
             assert_memory_equal(result.data, data, size);
-            lowest = (uintptr_t)result.data < lowest ? (uintptr_t)result.data : lowest;
-            highest = (uintptr_t)result.data > highest ? (uintptr_t)result.data : highest;
         }
         mr_reader_release(rig.reader);
     }
-    assert_true(highest - lowest < MIB / 2);
     uint64_t count = fill(rig, data, sizeof data);
     assert_true(count >= 4 * MIB / sizeof data - 1);
     empty(rig, count);
@@ -152,7 +145,6 @@ static void large_messages_are_bounded_in_bytes_under_a_stalled_reader(void **st
     assert_int_equal(fill(rig, data, 10 * MIB), 6);
     assert_true(counters_of(rig.pipeline).pinned_bytes <= rings_bytes + 64 * MIB);
     empty(rig, 6);
-    /* The spare blocks are too small for this one, and have to make way. */
     assert_int_equal(fill(rig, data, 40 * MIB), 1);
     assert_true(counters_of(rig.pipeline).pinned_bytes <= rings_bytes + 64 * MIB);
     free(data);
@@ -242,7 +234,7 @@ int test_flow_main(void)
         cmocka_unit_test(a_lone_message_comes_out_with_no_other_behind_it),
         cmocka_unit_test(numbered_messages_arrive_exactly_once_in_order),
         cmocka_unit_test(a_tiny_ring_never_shows_stale_bytes),
-        cmocka_unit_test(a_lane_that_empties_starts_again_at_the_front),
+        cmocka_unit_test(a_stalled_reader_leaves_the_writer_the_whole_ring_from_any_place),
         cmocka_unit_test(all_space_comes_back_after_idleness),
         cmocka_unit_test(a_merge_drains_every_source),
         cmocka_unit_test(a_merge_keeps_the_backlog_of_a_source_that_has_ended),

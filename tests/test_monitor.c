@@ -6,28 +6,6 @@
 
 #include <stdio.h>
 
-struct notes {
-    pthread_mutex_t mutex;
-    char text[16384];
-};
-
-static void keep_note(void *context, const char *note)
-{
-    struct notes *notes = context;
-    pthread_mutex_lock(&notes->mutex);
-    size_t used = strlen(notes->text);
-    snprintf(notes->text + used, sizeof notes->text - used, "%s\n", note);
-    pthread_mutex_unlock(&notes->mutex);
-}
-
-static bool has_note(struct notes *notes, const char *words)
-{
-    pthread_mutex_lock(&notes->mutex);
-    bool has = strstr(notes->text, words);
-    pthread_mutex_unlock(&notes->mutex);
-    return has;
-}
-
 static struct mr_health health_of(mr_pipeline *pipeline)
 {
     struct mr_health health = {.struct_size = sizeof health};

@@ -9,11 +9,6 @@
 
 static const struct mr_options plain = {0};
 
-static struct mr_counters server_end(mr_pipeline *server)
-{
-    return rig_end((struct rig){.pipeline = server});
-}
-
 static void messages_of_every_size_come_back_in_order(void **state)
 {
     (void)state;

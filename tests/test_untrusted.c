@@ -199,7 +199,7 @@ static void rubbish_in_all_of_a_clients_memory_leaves_the_counts_exact(void **st
     }
     await_sessions(server, 1);
     assert_int_equal(rig_end(steady).passed, sent);
-    struct mr_counters counts = rig_end((struct rig){.pipeline = server});
+    struct mr_counters counts = server_end(server);
     assert_int_equal(counts.passed, sent + forged);
     assert_int_equal(counts.accepted, sent + forged);
 }
@@ -222,7 +222,7 @@ static void a_client_that_is_barred_is_told_and_cut_off(void **state)
     assert_non_null(strstr(notice.text, "rubbish"));
     await_sessions(server, 0);
     forger_close(&forger);
-    assert_int_equal(rig_end((struct rig){.pipeline = server}).accepted, 0);
+    assert_int_equal(server_end(server).accepted, 0);
 }
 
 static bool is_answered(const struct forger *forger)
@@ -250,7 +250,7 @@ static void a_false_claim_does_not_fail_the_drain(void **state)
         forge_message(&forger);
         mr_store_release(&forger.queue.slots->doorbell, mr_doorbell_make(forger.next.index, 0));
     }
-    struct mr_counters counts = rig_end((struct rig){.pipeline = server});
+    struct mr_counters counts = server_end(server);
     assert_true(counts.passed > 0 && counts.passed == counts.accepted);
     forger_close(&forger);
 }
@@ -276,7 +276,7 @@ static void strangers_are_refused_and_silent_ones_keep_nobody_out(void **state)
     struct rig client = attach(100, 0);
     round_trip(client, "in", 0);
     rig_end(client);
-    rig_end((struct rig){.pipeline = server});
+    server_end(server);
     for (size_t i = 0; i < COUNT_OF(silent); i++)
         close(silent[i]);
 }
