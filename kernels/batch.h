@@ -58,12 +58,13 @@ struct mr_areas {
 };
 
 /* In one copy of the queue's rings and of the pool. */
-MR_FN struct mr_areas mr_areas_in(uint8_t *rings, uint32_t ring_bytes, uint8_t *pool,
+MR_FN struct mr_areas mr_areas_in(uint8_t *rings, uint32_t ring_bytes, uint8_t *const *pool,
                                   const struct mr_descriptor *message)
 {
     struct mr_areas areas;
     if (message->is_pooled) {
-        areas.input = pool + (uint64_t)message->output_at * MR_POOL_PAGE_BYTES;
+        areas.input =
+            pool[MR_POOL_SEGMENT(message->output_at)] + MR_POOL_OFFSET(message->output_at);
         areas.output = areas.input + mr_padded(message->size);
     } else {
         areas.input = rings + (message->at & (ring_bytes - 1));
@@ -76,7 +77,7 @@ MR_FN struct mr_areas mr_host_areas(const struct mr_worker *worker,
                                     const struct mr_descriptor *message)
 {
     const struct mr_queue_view *queue = mr_batch_queue(worker);
-    return mr_areas_in(queue->host_bytes, queue->ring_bytes, mr_plan_of(worker)->host_pool,
+    return mr_areas_in(queue->host_bytes, queue->ring_bytes, mr_plan_of(worker)->pool.host,
                        message);
 }
 
@@ -87,7 +88,7 @@ MR_FN struct mr_areas mr_device_areas(const struct mr_worker *worker,
     const struct mr_batch *batch = mr_batch_of(worker);
     const struct mr_queue_view *queue = mr_batch_queue(worker);
     if (!(batch->flags & MR_IS_INLINE))
-        return mr_areas_in(queue->device_bytes, queue->ring_bytes, mr_plan_of(worker)->device_pool,
+        return mr_areas_in(queue->device_bytes, queue->ring_bytes, mr_plan_of(worker)->pool.device,
                            message);
     uint8_t *slot = (uint8_t *)worker->memory->slot;
     struct mr_areas areas = {

@@ -29,6 +29,12 @@ MR_FN uint32_t mr_group_in_block(const struct mr_worker *worker)
     return worker->block.lane / mr_stage_group(worker).width;
 }
 
+/* Whether it writes device memory other than a message's bytes, which a fence has to publish. */
+MR_FN bool mr_stage_stores(const struct mr_worker *worker)
+{
+    return MR_HAS_STEP || worker->launch.has_state;
+}
+
 /* Tells the host, should it ask, what this group is working on; 0 is nothing. */
 MR_FN void mr_show_in_flight(const struct mr_worker *worker, uint64_t word)
 {

@@ -5,6 +5,7 @@
 #ifndef MILLRACE_KERNELS_COMPLETE_H
 #define MILLRACE_KERNELS_COMPLETE_H
 
+#include "call.h"
 #include "pieces.h"
 
 #define MR_LONG_BYTES 32768U /* of a message that is worth a piece of its own */
@@ -207,7 +208,7 @@ MR_FN void mr_batch_complete(struct mr_worker *worker)
     is_fenced = mr_worker_any(worker, is_fenced || queue->flags & MR_READS_ON_DEVICE);
     /* [complete] The host may act on a completion at once: it may reuse the batch's device memory,
      * or send a flush that reads the stage's state. */
-    bool has_stored = worker->launch.has_state || !(batch->flags & MR_IS_INLINE);
+    bool has_stored = mr_stage_stores(worker) || !(batch->flags & MR_IS_INLINE);
     MR_FOR_EACH (worker, i, batch->count) {
         if (is_fenced)
             mr_fence_sys();

@@ -141,7 +141,7 @@ MR_FN void mr_consume(struct mr_worker *worker)
         struct mr_ticket ticket = {0, 0};
         if (worker->lane == 0)
             ticket = mr_ring_draw(worker, next);
-        mr_batch_forward(worker, ticket, mr_batch_end(batch), worker->launch.has_state);
+        mr_batch_forward(worker, ticket, mr_batch_end(batch), mr_stage_stores(worker));
     }
     if (is_fresh && worker->lane == 0)
         mr_suggest_batch_limit(worker, count, ended_ns - began_ns);
@@ -174,6 +174,8 @@ MR_FN void mr_work(struct mr_worker *worker)
             mr_leave_to_successor(worker);
         else if (batch->phase != MR_NO_BATCH)
             mr_consume(worker);
+        else if (batch->count && worker->lane == 0)
+            mr_atomic_add(&mr_plan_of(worker)->device->batches, UINT64_MAX);
         if (worker->lane == 0)
             ticket = mr_worker_must_leave(worker) ? MR_NO_TICKET : mr_atomic_add(&hop->head, 1);
     }

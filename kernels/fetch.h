@@ -39,13 +39,16 @@ MR_FN uint32_t mr_slot_space(const struct mr_batch *batch)
     return 16 * (MR_SLOT_VECTORS - MR_HEADER_VECTORS - 3U * batch->count);
 }
 
-/* What a message takes of the pool, or of the input ring. */
-MR_FN uint64_t mr_pool_end(const struct mr_plan *plan, const struct mr_descriptor *message)
+/* Whether this launch has the memory of a pooled message. */
+MR_FN bool mr_is_in_reach(const struct mr_plan *plan, const struct mr_descriptor *message)
 {
-    return (uint64_t)message->output_at * MR_POOL_PAGE_BYTES + mr_padded(message->size) +
-           mr_output_bytes(&plan->chain, message->size, message->parts);
+    uint32_t segment = MR_POOL_SEGMENT(message->output_at);
+    uint64_t end = MR_POOL_OFFSET(message->output_at) + mr_padded(message->size) +
+                   mr_output_bytes(&plan->chain, message->size, message->parts);
+    return segment < MR_POOL_SEGMENTS && end <= plan->pool.pinned_bytes[segment];
 }
 
+/* Where a message's bytes end in the input ring. */
 MR_FN uint32_t mr_ring_end(const struct mr_descriptor *message)
 {
     return message->at + (message->is_pooled ? 0 : (uint32_t)mr_padded(message->size));
@@ -63,10 +66,11 @@ MR_FN void mr_fetch_piece(const struct mr_worker *worker, uint32_t entry, uint32
     uint32_t bytes = batch->input_bytes;
     if (entry < batch->count) {
         const struct mr_descriptor *message = &mr_batch_descriptors(worker)[entry];
-        from = plan->host_pool;
-        to = plan->device_pool;
-        at = (uint64_t)message->output_at * MR_POOL_PAGE_BYTES;
-        size = plan->pool_bytes;
+        uint32_t segment = MR_POOL_SEGMENT(message->output_at);
+        from = plan->pool.host[segment];
+        to = plan->pool.device[segment];
+        at = MR_POOL_OFFSET(message->output_at);
+        size = plan->pool.pinned_bytes[segment];
         bytes = (uint32_t)mr_padded(message->size);
     }
     at += (uint64_t)piece * MR_PIECE_BYTES;

@@ -39,6 +39,21 @@ MR_FN uint64_t mr_marker_make(uint32_t source, uint32_t branch, uint32_t hop)
 #define MR_MARKER_BRANCH(tag) ((uint32_t)((tag) >> 32) & 31)
 #define MR_MARKER_HOP(tag) ((uint32_t)((tag) >> 40))
 
+/* ---- The pool ---- */
+
+#define MR_POOL_SEGMENTS 3
+#define MR_POOL_PAGE_BYTES 4096U
+
+/* A page's number is that of its segment, and then its place there. */
+#define MR_POOL_PAGE_BITS 28
+#define MR_POOL_SEGMENT(page) ((page) >> MR_POOL_PAGE_BITS)
+#define MR_POOL_OFFSET(page) ((uint64_t)((page) % (1U << MR_POOL_PAGE_BITS)) * MR_POOL_PAGE_BYTES)
+
+struct mr_pool_view {
+    uint8_t *host[MR_POOL_SEGMENTS], *device[MR_POOL_SEGMENTS];
+    uint64_t pinned_bytes[MR_POOL_SEGMENTS];
+};
+
 /* ---- Submission slots, in mapped memory ---- */
 
 #define MR_SUBMISSION_SLOTS (1U << MR_SLOT_BITS)
@@ -105,6 +120,7 @@ struct MR_ALIGNED(16) __attribute__((may_alias)) mr_batch {
     uint32_t input_at, input_bytes, output_at, output_bytes;
     uint32_t plan_version;       /* no older plan knows where its memory is */
     uint32_t parameters_version; /* the plan's when it was claimed */
+    uint64_t unused;             /* but stored, lest it hold the sentinel */
 };
 
 /* Device memory for one message, used only while its batch is suspended or shared out. */
@@ -236,8 +252,7 @@ struct MR_ALIGNED(16) mr_plan {
     struct mr_control *control;
     struct mr_device_state *device;
     struct mr_vector *rings; /* the slots of each hop in turn */
-    uint8_t *host_pool, *device_pool;
-    uint64_t pool_bytes; /* that are pinned */
+    struct mr_pool_view pool;
     uint32_t version;
     uint32_t hop_count, ring_slots;
     uint32_t most_batches, most_queue_batches; /* in flight */

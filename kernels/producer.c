@@ -20,7 +20,7 @@ struct mr_fetched {
 MR_FN void mr_return_ticket(const struct mr_worker *worker, struct mr_fetched *fetched)
 {
     if (worker->lane == 0 && fetched->ticket.number != MR_NO_TICKET)
-        mr_ring_send_nothing(worker, 1, fetched->ticket);
+        mr_ring_send_nothing(worker, 1, fetched->ticket, true);
     fetched->ticket.number = MR_NO_TICKET;
 }
 
@@ -73,7 +73,8 @@ MR_FN bool mr_claim_batch(struct mr_worker *worker, const struct mr_poll *poll, 
                                          0,
                                          0,
                                          plan->version,
-                                         plan->version};
+                                         plan->version,
+                                         0};
         *batch = claimed;
     }
     mr_worker_sync(worker);
@@ -153,7 +154,7 @@ MR_FN bool mr_describe_batch(const struct mr_worker *worker)
     }
     bool is_out_of_reach = false;
     MR_FOR_EACH (worker, i, is_pooled ? batch->count : 0U)
-        is_out_of_reach |= first[i].is_pooled && mr_pool_end(plan, &first[i]) > plan->pool_bytes;
+        is_out_of_reach |= first[i].is_pooled && !mr_is_in_reach(plan, &first[i]);
     return !mr_worker_any(worker, is_out_of_reach);
 }
 

@@ -19,7 +19,7 @@ MR_FN bool mr_block_enter(const struct mr_worker *worker)
     shared->arrival = (uint32_t)mr_atomic_add(&hop->turnstiles[launch->number % 2].arrivals, 1);
     mr_atomic_add(&hop->resident, 1);
     if (shared->arrival == 0)
-        mr_store_relaxed_sys(&mr_own_presence(worker)->entered, launch->number);
+        mr_store_fence_sys(&mr_own_presence(worker)->entered, launch->number);
     /* The hand-over: both launches take from the same rings, so the old one can simply go. */
     uint64_t retire = mr_load_relaxed_sys(&shared->plan.control->retire);
     uint64_t ended = mr_max(retire, launch->number - 1);

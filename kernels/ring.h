@@ -72,11 +72,13 @@ MR_FN struct mr_ticket mr_ring_draw(const struct mr_worker *worker, uint32_t hop
     return ticket;
 }
 
-/* Uses a ticket up. One thread. */
+/* Uses a ticket up. One that `counts` is a batch in flight until it is taken. One thread. */
 MR_FN void mr_ring_send_nothing(const struct mr_worker *worker, uint32_t hop,
-                                struct mr_ticket ticket)
+                                struct mr_ticket ticket, bool counts)
 {
-    const struct mr_vector nothing = {mr_control_word(1, MR_NO_BATCH, 0, 0, 0), 0};
+    const struct mr_vector nothing = {mr_control_word(1, MR_NO_BATCH, 0, 0, counts), 0};
+    if (counts)
+        mr_atomic_add(&mr_plan_of(worker)->device->batches, 1);
     mr_ring_await_slot(worker, hop, ticket);
     mr_post_vector(mr_ring_slot(worker, hop, ticket.number), mr_ring_code(nothing));
 }
@@ -196,7 +198,7 @@ MR_FN void mr_ring_give_up(const struct mr_worker *worker, uint64_t ticket)
     struct mr_ticket each = {mr_atomic_max(&mr_own_hop(worker)->tail, ticket + 1), ticket};
     MR_ROLLED
     for (; each.number <= ticket; each.number++)
-        mr_ring_send_nothing(worker, worker->launch.hop, each);
+        mr_ring_send_nothing(worker, worker->launch.hop, each, false);
 }
 
 /* Waits for the ticket's slot, and copies it on chip. */

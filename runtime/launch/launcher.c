@@ -52,7 +52,8 @@ static bool has_attached_mailbox(const struct mr_launcher *launcher)
 
 static bool may_have_garbage(const struct mr_residency *residency)
 {
-    return residency->finish || (residency->is_parked && residency->path->pool.wanted_bytes);
+    return residency->finish ||
+           (residency->is_parked && mr_pool_wanted_bytes(&residency->path->pool));
 }
 
 /* Whether it has been destroyed, or has had no use for its pool for a while. */

@@ -208,7 +208,7 @@ static void serve_pool(struct mr_residency *residency, bool may_pin)
         pthread_join(pinner->thread, NULL);
         pinner->is_started = pinner->is_done = false;
     }
-    if (pinner->is_started || !may_pin || pool->pinned_bytes >= pool->wanted_bytes ||
+    if (pinner->is_started || !may_pin || !mr_pool_must_grow(pool) ||
         residency->run->asked_phase >= MR_HALTING)
         return;
     int rc = mr_thread_start(&pinner->thread, "mr-pinner", &residency->run->settings.cpus,

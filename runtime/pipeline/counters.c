@@ -143,7 +143,7 @@ int mr_pipeline_counters(const mr_pipeline *pipeline, struct mr_counters *out)
     struct mr_counters counters = {
         .sink_count = pipeline->path.reader_count,
         .launches = pipeline->residency.launches,
-        .pinned_bytes = pipeline->arena.mapped_bytes + pipeline->path.pool.wanted_bytes +
+        .pinned_bytes = pipeline->arena.mapped_bytes + mr_pool_wanted_bytes(&pipeline->path.pool) +
                         pipeline->sessions.pinned_bytes,
     };
     if (phase != MR_CONFIGURING) {

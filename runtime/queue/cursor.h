@@ -33,14 +33,14 @@ struct mr_entry {
 };
 
 static inline struct mr_areas mr_areas_of(const struct mr_entry *entry, uint8_t *rings,
-                                          uint8_t *pool)
+                                          uint8_t *const *pool)
 {
     const struct mr_descriptor *message = entry->descriptor;
     uint32_t ring_bytes = entry->view->ring_bytes;
     if (!message->is_pooled)
         return (struct mr_areas){rings, rings + (message->at & (ring_bytes - 1)),
                                  rings + ring_bytes + (message->output_at & (ring_bytes - 1))};
-    uint8_t *input = pool + (uint64_t)message->output_at * MR_POOL_PAGE_BYTES;
+    uint8_t *input = pool[MR_POOL_SEGMENT(message->output_at)] + MR_POOL_OFFSET(message->output_at);
     return (struct mr_areas){input, input, input + mr_padded(message->size)};
 }
 
@@ -87,8 +87,7 @@ static inline bool mr_cursor_read(const struct mr_cursor *cursor, bool is_sealed
     mr_acquire_descriptors(writer);
     entry->descriptor = mr_place_descriptor(place);
     entry->result = mr_completion_result(entry->completion);
-    uint8_t *pool = entry->descriptor->is_pooled ? writer->path->pool.host : NULL;
-    entry->host = mr_areas_of(entry, entry->view->host_bytes, pool);
+    entry->host = mr_areas_of(entry, entry->view->host_bytes, writer->path->pool.host);
     if (cursor->branch && cursor->branch != entry->result.branch)
         entry->result.parts = 0;
     return true;

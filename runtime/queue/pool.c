@@ -5,14 +5,25 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#define CHUNK_BYTES (UINT64_C(8) << 20) /* that are pinned at a time */
+#define FIRST_SEGMENT_BYTES (UINT64_C(32) << 20)
+#define MOST_SEGMENT_BYTES (((UINT64_C(1) << MR_POOL_PAGE_BITS) - 1) * MR_POOL_PAGE_BYTES)
+
 static uint64_t round_up(uint64_t bytes, uint64_t unit)
 {
     return (bytes + unit - 1) / unit * unit;
 }
 
-static uint64_t range_bytes(const struct mr_pool *pool)
+void mr_pool_divide(struct mr_pool *pool, uint64_t limit_bytes, uint64_t largest_bytes)
 {
-    return round_up(pool->limit_bytes, MR_POOL_PAGE_BYTES);
+    uint64_t left = mr_min(limit_bytes, MOST_SEGMENT_BYTES), bytes = FIRST_SEGMENT_BYTES;
+    for (uint32_t i = 0; i + 1 < MR_POOL_SEGMENTS && left >= bytes + largest_bytes; i++) {
+        pool->segments[i].bytes = bytes;
+        left -= bytes;
+        bytes *= 4;
+    }
+    pool->segments[MR_POOL_SEGMENTS - 1].bytes = round_up(left, MR_POOL_PAGE_BYTES);
+    pool->limit_bytes = limit_bytes;
 }
 
 /* ---- Taking. All of these but the calls need the mutex. ---- */
@@ -27,20 +38,21 @@ static void forget_released(struct mr_pool *pool)
 }
 
 /* Only addresses are taken here. The system finds memory for them as they are used. */
-static int map_range(struct mr_pool *pool)
+static int map_segment(struct mr_pool *pool, uint32_t segment)
 {
-    void *host = mmap(NULL, range_bytes(pool), PROT_READ | PROT_WRITE,
+    uint64_t bytes = pool->segments[segment].bytes;
+    void *host = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (host == MAP_FAILED)
-        return mr_fail(MR_ENOMEM, "cannot map a pool of %" PRIu64 " bytes: %s", pool->limit_bytes,
+        return mr_fail(MR_ENOMEM, "cannot map %" PRIu64 " bytes for large messages: %s", bytes,
                        mr_strerror(errno));
-    madvise(host, range_bytes(pool), MADV_DONTFORK);
-    madvise(host, range_bytes(pool), MADV_HUGEPAGE);
-    pool->host = host;
+    madvise(host, bytes, MADV_DONTFORK);
+    madvise(host, bytes, MADV_HUGEPAGE);
+    pool->host[segment] = host;
     return 0;
 }
 
-static int make_room_for_extent(struct mr_pool *pool)
+static int reserve_extent(struct mr_pool *pool)
 {
     if (pool->extent_count < pool->extent_capacity)
         return 0;
@@ -53,33 +65,55 @@ static int make_room_for_extent(struct mr_pool *pool)
     return 0;
 }
 
-/* The first gap that fits, so that no more is pinned than has to be. */
+static uint64_t extent_end(const struct mr_pool_extent *extent)
+{
+    return MR_POOL_OFFSET(extent->page) + (uint64_t)extent->pages * MR_POOL_PAGE_BYTES;
+}
+
+/* Moves the extent to the first gap that fits, so that no more is pinned than has to be. Returns
+ * its place among the others, or NULL. */
+static struct mr_pool_extent *find_gap(const struct mr_pool *pool, struct mr_pool_extent *extent)
+{
+    struct mr_pool_extent *next = pool->extents, *end = next + pool->extent_count;
+    for (uint32_t segment = 0; segment < MR_POOL_SEGMENTS; segment++) {
+        extent->page = segment << MR_POOL_PAGE_BITS;
+        for (; next < end && next->page < extent->page + extent->pages; next++)
+            extent->page = (uint32_t)mr_max(extent->page, next->page + next->pages);
+        if (extent_end(extent) <= pool->segments[segment].bytes)
+            return next;
+    }
+    return NULL;
+}
+
 static int add_extent(struct mr_pool *pool, struct mr_pool_extent *extent)
 {
-    int rc = pool->host ? 0 : map_range(pool);
-    if (rc == 0)
-        rc = make_room_for_extent(pool);
+    int rc = reserve_extent(pool);
     if (rc < 0)
         return rc;
     forget_released(pool);
-    struct mr_pool_extent *next = pool->extents, *end = next + pool->extent_count;
-    for (; next < end && next->offset - extent->offset < extent->bytes; next++)
-        extent->offset = next->offset + next->bytes;
-    if (extent->offset + extent->bytes > range_bytes(pool))
+    struct mr_pool_extent *place = find_gap(pool, extent);
+    if (!place)
         return MR_EAGAIN;
-    memmove(next + 1, next, (size_t)(end - next) * sizeof *next);
-    *next = *extent;
-    pool->extent_count++;
-    uint64_t wanted = round_up(extent->offset + extent->bytes, MR_POOL_CHUNK_BYTES);
-    pool->wanted_bytes = mr_max(pool->wanted_bytes, mr_min(wanted, range_bytes(pool)));
+    uint32_t number = MR_POOL_SEGMENT(extent->page);
+    if (!pool->host[number] && (rc = map_segment(pool, number)) < 0)
+        return rc;
+    memmove(place + 1, place,
+            (size_t)(pool->extents + pool->extent_count++ - place) * sizeof *place);
+    *place = *extent;
+    struct mr_pool_segment *segment = &pool->segments[number];
+    uint64_t wanted = mr_min(round_up(extent_end(extent), CHUNK_BYTES), segment->bytes);
+    segment->wanted_bytes = mr_max(segment->wanted_bytes, wanted);
     return 0;
 }
 
-int mr_pool_take(struct mr_path *path, const mr_writer *writer, uint64_t bytes, uint64_t *offset)
+int mr_pool_take(struct mr_path *path, const mr_writer *writer, uint64_t bytes, uint32_t *page)
 {
     struct mr_pool *pool = &path->pool;
-    struct mr_pool_extent extent = {0, round_up(bytes, MR_POOL_PAGE_BYTES), writer,
-                                    writer->claimed};
+    struct mr_pool_extent extent = {
+        .pages = (uint32_t)(round_up(bytes, MR_POOL_PAGE_BYTES) / MR_POOL_PAGE_BYTES),
+        .writer = writer,
+        .sequence = writer->claimed,
+    };
     int rc = MR_EAGAIN;
     pthread_mutex_lock(&pool->mutex);
     const mr_writer *first = pool->first_waiter;
@@ -92,9 +126,9 @@ int mr_pool_take(struct mr_path *path, const mr_writer *writer, uint64_t bytes, 
     if (rc < 0)
         return rc;
     mr_pool_stop_waiting(path, writer);
-    if (pool->wanted_bytes > pool->pinned_bytes)
+    if (mr_pool_must_grow(pool))
         path->wake_kernels(path->wake_context);
-    *offset = extent.offset;
+    *page = extent.page;
     return 0;
 }
 
@@ -111,32 +145,71 @@ void mr_pool_stop_waiting(struct mr_path *path, const mr_writer *writer)
 
 /* ---- Its memory ---- */
 
-static struct mr_region chunk_at(const struct mr_pool *pool, uint8_t *host, uint64_t offset)
+uint64_t mr_pool_wanted_bytes(const struct mr_pool *pool)
 {
-    return (struct mr_region){host + offset,
-                              mr_min(MR_POOL_CHUNK_BYTES, range_bytes(pool) - offset)};
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < MR_POOL_SEGMENTS; i++)
+        bytes += pool->segments[i].wanted_bytes;
+    return bytes;
+}
+
+bool mr_pool_must_grow(const struct mr_pool *pool)
+{
+    for (uint32_t i = 0; i < MR_POOL_SEGMENTS; i++)
+        if (pool->segments[i].pinned_bytes < pool->segments[i].wanted_bytes)
+            return true;
+    return false;
+}
+
+static struct mr_region chunk_at(const struct mr_pool_segment *segment, uint8_t *host,
+                                 uint64_t offset)
+{
+    return (struct mr_region){host + offset, mr_min(CHUNK_BYTES, segment->bytes - offset)};
 }
 
 /* A chunk at a time, since the driver makes no launch meanwhile. */
-int mr_pool_grow(struct mr_path *path)
+static int grow_segment(struct mr_path *path, uint32_t number)
 {
     struct mr_pool *pool = &path->pool;
+    struct mr_pool_segment *segment = &pool->segments[number];
     const struct mr_device *devices = path->devices->list;
-    for (uint32_t i = 0; i < path->devices->count && !pool->pinned_bytes; i++) {
+    for (uint32_t i = 0; i < path->devices->count && !segment->pinned_bytes; i++) {
         void *range;
-        int rc = devices[i].ops->allocate(&devices[i], MR_ON_DEVICE, range_bytes(pool), &range);
+        int rc = devices[i].ops->allocate(&devices[i], MR_ON_DEVICE, segment->bytes, &range);
         if (rc < 0)
             return rc;
-        pool->on_devices[i] = range;
+        pool->on_devices[i][number] = range;
     }
-    while (pool->pinned_bytes < pool->wanted_bytes) {
-        struct mr_region chunk = chunk_at(pool, pool->host, pool->pinned_bytes);
+    while (segment->pinned_bytes < segment->wanted_bytes) {
+        struct mr_region chunk = chunk_at(segment, pool->host[number], segment->pinned_bytes);
         int rc = devices->ops->pin(devices, &chunk);
         if (rc < 0)
             return rc;
-        pool->pinned_bytes += chunk.bytes;
+        segment->pinned_bytes += chunk.bytes;
     }
     return 0;
+}
+
+int mr_pool_grow(struct mr_path *path)
+{
+    int rc = 0;
+    for (uint32_t i = 0; rc == 0 && i < MR_POOL_SEGMENTS; i++)
+        if (path->pool.segments[i].wanted_bytes)
+            rc = grow_segment(path, i);
+    return rc;
+}
+
+struct mr_pool_view mr_pool_view(const struct mr_pool *pool, uint32_t device)
+{
+    struct mr_pool_view view = {0};
+    for (uint32_t i = 0; i < MR_POOL_SEGMENTS; i++) {
+        view.pinned_bytes[i] = pool->segments[i].pinned_bytes;
+        if (!view.pinned_bytes[i])
+            continue;
+        view.host[i] = pool->host[i];
+        view.device[i] = pool->on_devices[device][i];
+    }
+    return view;
 }
 
 bool mr_pool_is_empty(struct mr_pool *pool)
@@ -148,29 +221,36 @@ bool mr_pool_is_empty(struct mr_pool *pool)
     return is_empty;
 }
 
-void mr_pool_free(struct mr_path *path, bool even_if_used)
+static void free_segment(struct mr_path *path, uint32_t number, bool even_if_used)
 {
     struct mr_pool *pool = &path->pool;
+    struct mr_pool_segment *segment = &pool->segments[number];
     const struct mr_device *devices = path->devices->list;
     pthread_mutex_lock(&pool->mutex);
     forget_released(pool);
-    uint8_t *host = even_if_used || !pool->extent_count ? pool->host : NULL;
-    uint64_t pinned_bytes = pool->pinned_bytes;
+    uint8_t *host = even_if_used || !pool->extent_count ? pool->host[number] : NULL;
+    uint64_t pinned_bytes = segment->pinned_bytes;
     if (host) {
-        pool->host = NULL;
-        pool->wanted_bytes = pool->pinned_bytes = 0;
+        pool->host[number] = NULL;
+        segment->wanted_bytes = segment->pinned_bytes = 0;
     }
     pthread_mutex_unlock(&pool->mutex);
     if (!host)
         return;
-    for (uint64_t offset = 0; offset < pinned_bytes; offset += MR_POOL_CHUNK_BYTES) {
-        struct mr_region chunk = chunk_at(pool, host, offset);
+    for (uint64_t offset = 0; offset < pinned_bytes; offset += CHUNK_BYTES) {
+        struct mr_region chunk = chunk_at(segment, host, offset);
         devices->ops->unpin(devices, &chunk);
     }
-    munmap(host, range_bytes(pool));
+    munmap(host, segment->bytes);
     for (uint32_t i = 0; i < path->devices->count; i++) {
-        void *range = atomic_exchange(&pool->on_devices[i], NULL);
-        if (range)
-            devices[i].ops->release(&devices[i], MR_ON_DEVICE, range);
+        if (pool->on_devices[i][number])
+            devices[i].ops->release(&devices[i], MR_ON_DEVICE, pool->on_devices[i][number]);
+        pool->on_devices[i][number] = NULL;
     }
+}
+
+void mr_pool_free(struct mr_path *path, bool even_if_used)
+{
+    for (uint32_t i = 0; i < MR_POOL_SEGMENTS; i++)
+        free_segment(path, i, even_if_used);
 }

@@ -164,11 +164,11 @@ static int check_pool_limits(const struct mr_path *path, const struct mr_request
         return mr_fail(MR_ETOOBIG,
                        "the stages could make over 2 GiB of a message of %" PRIu64 " bytes",
                        request->payload_bytes);
-    if (bytes > path->pool.limit_bytes)
+    if (bytes > mr_pool_most_bytes(&path->pool))
         return mr_fail(MR_ETOOBIG,
                        "a message of %" PRIu64 " bytes needs %" PRIu64
                        " of the pool, which has %" PRIu64 "; raise the memory option",
-                       request->payload_bytes, bytes, path->pool.limit_bytes);
+                       request->payload_bytes, bytes, mr_pool_most_bytes(&path->pool));
     return 0;
 }
 
@@ -186,12 +186,15 @@ static int claim_pooled(mr_writer *writer, const struct mr_request *request, uin
                         uint8_t **data)
 {
     struct mr_path *path = writer->path;
-    uint64_t bytes = mr_padded(request->span_bytes) + output_bytes, offset;
+    uint64_t bytes = mr_padded(request->span_bytes) + output_bytes;
+    uint32_t page;
     int rc = check_pool_limits(path, request, output_bytes, bytes);
     if (rc == 0)
         rc = make_space(writer, 0, 0);
     if (rc == 0)
-        rc = mr_pool_take(path, writer, bytes, &offset);
+        rc = mr_pool_take(path, writer, bytes, &page);
+    if (rc == MR_EAGAIN && mr_writer_check_open(writer) < 0)
+        return MR_ECLOSED;
     if (rc < 0)
         return rc;
     struct mr_queue *queue = writer->queue;
@@ -199,11 +202,11 @@ static int claim_pooled(mr_writer *writer, const struct mr_request *request, uin
     struct mr_descriptor *descriptor =
         mr_place_descriptor((struct mr_place){queue, queue->next.index - 1});
     descriptor->size = (uint32_t)request->span_bytes;
-    descriptor->output_at = (uint32_t)(offset / MR_POOL_PAGE_BYTES);
+    descriptor->output_at = page;
     descriptor->is_pooled = true;
     /* The producer sizes its batches by the hints. Whole laps leave their low bits true. */
     queue->position += mr_max(writer->ring_bytes, 16U << 20);
-    *data = path->pool.host + offset;
+    *data = path->pool.host[MR_POOL_SEGMENT(page)] + MR_POOL_OFFSET(page);
     return 0;
 }
 

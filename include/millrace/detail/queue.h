@@ -15,7 +15,6 @@ MR_FN bool mr_has_hole(struct mr_vector vector)
 
 /* ---- Descriptors ---- */
 
-#define MR_POOL_PAGE_BYTES 4096U
 #define MR_EAGER_RING_BYTES (16U << 14)
 
 /* What a writer says of one message. With several parts, its bytes start with their table.
