@@ -12,7 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 import tables
-from report import WAYS, Report, from_command_line, rate_label, size_label
+from report import FLOOD, IMIX, WAYS, Report, from_command_line, rate_label, size_label
+
+LIGHT_RATE = 1e5  # up to which a message seldom meets another
 
 STYLE = {
     "svg.fonttype": "none",  # text stays text
@@ -64,18 +66,40 @@ def log_y(axes: Axes) -> None:
     axes.yaxis.set_minor_locator(NullLocator())
 
 
+def against_rate(axes: Axes, report: Report, size: float, time: str) -> None:
+    for way, label in WAYS.items():
+        points = sorted(report.load(way).items())
+        series = {rate: point[time] for (at, rate), point in points if at == size and time in point}
+        line(axes, series, way, label)
+    log_x(axes, [10**power for power in range(4, 9)], rate_label, "messages a second")
+
+
+def against_size(axes: Axes, report: Report, time: str) -> None:
+    for way, label in WAYS.items():
+        series = {
+            size: point[time]
+            for (size, rate), point in sorted(report.load(way).items())
+            if size != IMIX and FLOOD < rate <= LIGHT_RATE and time in point
+        }
+        line(axes, series, way, label)
+    log_x(axes, [64, 512, 4096], size_label, "message size")
+
+
 def draw_load(figure: Figure, report: Report) -> None:
-    figure.set_size_inches(9, 3.6)
-    panels = figure.subplots(1, 3, sharex=True, sharey=True, squeeze=False)[0]
-    for axes, percentile in zip(panels, ("p50", "p99", "p99.9"), strict=True):
-        for way, label in WAYS.items():
-            line(axes, report.series(f"load_{way}", "msg_per_s", f"{percentile}_us"), way, label)
-        axes.set_title(percentile)
-    for axes in panels:
-        log_x(axes, [10**power for power in range(3, 9)], rate_label, "64 B messages a second")
-    log_y(panels[0])
-    panels[0].set_ylabel("from due to answered, µs")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    figure.set_size_inches(9, 5)
+    rows = figure.subplots(2, 4, sharex="col", sharey="row", squeeze=False)
+    for panels, percentile in zip(rows, ("p50", "p99"), strict=True):
+        for axes, size in zip(panels[:3], (64, 1024, IMIX), strict=True):
+            against_rate(axes, report, size, f"{percentile}_us")
+            axes.set_title(size_label(size))
+        against_size(panels[3], report, f"{percentile}_us")
+        panels[3].set_title(f"up to {rate_label(LIGHT_RATE)} a second")
+        panels[0].set_ylabel(f"{percentile} from due to answered, µs")
+        log_y(panels[0])
+    for above, below in zip(*rows, strict=True):
+        above.set_xlabel("")
+        below.set_title("")
+    figure.legend(*rows[0][0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
 
 
 def draw_sizes(figure: Figure, report: Report) -> None:

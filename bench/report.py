@@ -8,6 +8,10 @@ from pathlib import Path
 
 FORMAT_VERSION = 1
 DOCS = Path(__file__).resolve().parent.parent / "docs"
+RESULTS = Path(__file__).resolve().parent / "results"
+
+IMIX = 0  # as the bytes of a point of load
+FLOOD = 0  # as its rate
 
 # The ways of carrying messages, by their names in the JSON.
 WAYS = {
@@ -19,6 +23,7 @@ WAYS = {
 }
 
 Point = dict[str, float]
+Traffic = tuple[float, float]  # the bytes of a message, and messages a second
 
 
 class UnfitError(Exception):
@@ -35,6 +40,10 @@ class Report:
     def series(self, curve: str, x: str, y: str) -> dict[float, float]:
         return {point[x]: point[y] for point in self.curves.get(curve, []) if y in point}
 
+    def load(self, way: str) -> dict[Traffic, Point]:
+        points = self.curves.get(f"load_{way}", [])
+        return {(point["bytes"], point["msg_per_s"]): point for point in points}
+
     def add(self, text: str) -> None:
         """Takes in one run, whose figures and curves replace those of the same names."""
         run = json.loads(text)
@@ -50,6 +59,8 @@ class Report:
             self.runs[name] = [float(each) for each in run.get("runs", {}).get(name, [value])]
         for name, points in run.get("curves", {}).items():
             self.curves[name] = [numbers(point) for point in points]
+        for way in WAYS:
+            self.load(way)  # which fails here, where the file is known, if a point lacks a field
 
 
 def numbers(values: dict[str, float]) -> dict[str, float]:
@@ -73,16 +84,26 @@ def read(paths: list[Path]) -> Report:
 def from_command_line(description: str | None) -> tuple[Report, Path]:
     """Returns the runs merged, and the folder of the docs."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("json", nargs="+", type=Path, help="a later file overrides an earlier")
+    parser.add_argument(
+        "json",
+        nargs="*",
+        type=Path,
+        help="a later file overrides an earlier; by default, those of bench/results by name",
+    )
     parser.add_argument("--docs", type=Path, default=DOCS, help="the folder of performance.md")
     arguments = parser.parse_args()
-    return read(arguments.json), arguments.docs
+    paths = arguments.json or sorted(RESULTS.glob("*.json"))
+    if not paths:
+        parser.error(f"name a file, since {RESULTS} has none")
+    return read(paths), arguments.docs
 
 
 def size_label(size: float) -> str:
-    scale, unit = next(
-        each for each in ((2**20, "MiB"), (2**10, "KiB"), (1, "B")) if size >= each[0]
-    )
+    if size == IMIX:
+        return "IMIX"
+    if size % 2**10:
+        return f"{size:,.0f} B"
+    scale, unit = (2**20, "MiB") if size >= 2**20 else (2**10, "KiB")
     return f"{size / scale:g} {unit}"
 
 

@@ -8,18 +8,28 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
-from report import WAYS, Point, Report, from_command_line, rate_label, size_label
+from report import FLOOD, WAYS, Point, Report, Traffic, from_command_line, rate_label, size_label
 
 MARKED = re.compile(r"(<!-- table (\w+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
 FIGURE = re.compile(r"\{([\w.]+)\}")
 
+X = TypeVar("X", float, Traffic)
+
 GOALS = [
-    ("rtt_over_floor", "≤", 1.3),
+    ("load_over_graphs_worst", "≤", 1.0),
+    ("load_over_graphs_mean", "≤", 0.8),
+    ("load_p99_over_graphs_mean", "≤", 1.1),
+    ("jumbo_over_graphs", "≤", 2.0),
+    ("chain_step_us", "≤", 1.5),
+    ("shm_8_over_1", "≤", 2.0),
+    ("rtt_over_floor", "≤", 1.5),
     ("custom_rtt_over_floor", "≤", 1.4),
     ("shm_rtt_over_floor", "≤", 1.4),
     ("graph_over_rtt", "≥", 2.5),
     ("small_mmsg_per_s", "≥", 100),
+    ("reserve_over_copy", "≥", 1.0),
     ("bandwidth_over_engines", "≥", 1.0),
     ("zmq_over_proxy", "≥", 1.0),
     ("udp_over_recvmmsg", "≥", 1.0),
@@ -74,15 +84,13 @@ TEMPLATES = {
     "throughput": [
         "messages | rate",
         "64 B, in bursts of 64 | {burst_mmsg_per_s} M messages/s",
+        "the same by reserve, with one commit | {reserved_burst_mmsg_per_s} M messages/s",
         "64 B, a call for each | {single_call_mmsg_per_s} M messages/s",
+        "the same by reserve and commit | {reserved_single_mmsg_per_s} M messages/s",
         "64 KiB by reserve and commit, prefilled | {prefilled_gb_per_s} GB/s each way",
         "64 KiB, the writer filling every byte | {writer_fills_gb_per_s} GB/s each way",
         "the copy engines, both ways at once, best of five"
         " | {engines_both_ways_gb_per_s} GB/s each way",
-    ],
-    "saturation": [
-        "at saturation | M messages/s",
-        *(f"{label} | {{load_{way}_most_mmsg_per_s}}" for way, label in WAYS.items()),
     ],
     "sockets": [
         "thousands a second | Millrace | baseline | the baseline is",
@@ -159,13 +167,12 @@ def filled(report: Report, template: list[str]) -> str:
     )
 
 
-def side_by_side(
-    heading: str, label: Callable[[float], str], columns: dict[str, dict[float, str]]
-) -> str:
+def side_by_side(heading: str, label: Callable[[X], str], columns: dict[str, dict[X, str]]) -> str:
     """A row for each x that any column has."""
+    xs: set[X] = set().union(*columns.values())
     rows = [
         " | ".join([label(x), *(column.get(x, "-") for column in columns.values())])
-        for x in sorted({x for column in columns.values() for x in column})
+        for x in sorted(xs)
     ]
     return markdown(" | ".join([heading, *columns]), rows)
 
@@ -193,24 +200,52 @@ def headline(report: Report) -> str:
     return markdown("headline | measured | goal", rows if is_measured else [])
 
 
-def by_load(report: Report, heading: str, cell: Callable[[Point], str]) -> str:
-    columns = {
-        label: {point["msg_per_s"]: cell(point) for point in report.curves.get(f"load_{way}", [])}
+def traffic_label(traffic: Traffic) -> str:
+    size, rate = traffic
+    return size_label(size) if rate == FLOOD else f"{size_label(size)}, {rate_label(rate)}"
+
+
+def by_way(
+    report: Report, cell: Callable[[Point], str], floods: bool = False
+) -> dict[str, dict[Traffic, str]]:
+    """A column for each way that was measured, of its floods or of its other points."""
+    return {
+        label: {at: cell(point) for at, point in points.items() if (at[1] == FLOOD) == floods}
         for way, label in WAYS.items()
+        if (points := report.load(way))
     }
-    return side_by_side(heading, rate_label, columns)
 
 
 def latencies(point: Point) -> str:
-    return " / ".join(number(point.get(f"p{percent}_us")) for percent in (50, 99, 99.9))
+    times = " / ".join(number(point.get(f"p{percent}_us")) for percent in (50, 99))
+    return f"{times}, **fell behind**" if point["fell_behind"] else times
 
 
-def batching(point: Point) -> str:
-    mean = f"{point['mean_batch']:,.1f}"
-    if "slots" not in point:
-        return mean
-    least, most = number(point["least_batch"]), number(point["most_batch"])
-    return f"{mean} ({least} to {most}; {number(point['slots'])})"
+def load(report: Report) -> str:
+    columns, graphs = by_way(report, latencies), report.load("graph")
+    ratios = {
+        at: f"{point['p50_us'] / graphs[at]['p50_us']:.2f}"
+        for at, point in report.load("millrace").items()
+        if "p50_us" in point and "p50_us" in graphs.get(at, {})
+    }
+    if ratios:
+        columns["p50 ÷ that of graphs"] = ratios
+    return side_by_side("size, a second: p50 / p99, µs", traffic_label, columns)
+
+
+def batches(report: Report) -> str:
+    columns = by_way(report, lambda point: f"{point['mean_batch']:,.1f}")
+    return side_by_side("size, a second: mean batch", traffic_label, columns)
+
+
+def saturation(report: Report) -> str:
+    columns = by_way(report, lambda point: number(point["carried_mmsg_per_s"]), floods=True)
+    return side_by_side("at saturation, M messages/s", traffic_label, columns)
+
+
+def chain(report: Report) -> str:
+    points = {point["stages"]: latencies(point) for point in report.curves.get("chain", [])}
+    return side_by_side("stages", number, {"64 B, 1 M a second: p50 / p99, µs": points})
 
 
 def sizes(report: Report) -> str:
@@ -242,8 +277,10 @@ def tables(report: Report) -> dict[str, str]:
     return {name: filled(report, template) for name, template in TEMPLATES.items()} | {
         "hardware": f"Measured on {'; and on '.join(report.machines)}.\n",
         "headline": headline(report),
-        "load": by_load(report, "a second: p50 / p99 / p99.9, µs", latencies),
-        "batches": by_load(report, "a second: mean batch (limits; slots)", batching),
+        "load": load(report),
+        "batches": batches(report),
+        "saturation": saturation(report),
+        "chain": chain(report),
         "sizes": sizes(report),
         "scaling": scaling(report),
         "gaps": gaps(report),

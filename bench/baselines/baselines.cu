@@ -37,7 +37,7 @@ __global__ void pass_on(const volatile uint64_t *from, volatile uint64_t *to)
     to[threadIdx.x] = from[threadIdx.x];
 }
 
-/* Each block stays long enough for the others to spread over every SM that has room. */
+/* Each block stays long enough for the others to spread over every SM that has space. */
 __global__ void visit(volatile uint8_t *visited)
 {
     unsigned sm;

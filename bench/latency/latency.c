@@ -40,11 +40,11 @@ static double time_round(struct trial *trial, uint32_t round)
     return spent_ns / 1e3;
 }
 
-/* Returns how many rounds it had made by the deadline. */
+/* Returns how many rounds it had made by the deadline, which is one at least. */
 static uint32_t sample(struct trial *trial, double deadline_ns, double *times_us)
 {
     uint32_t round = 0, random = 1;
-    for (; round < trial->rounds && now_ns() < deadline_ns; round++) {
+    for (; round < trial->rounds && (round == 0 || now_ns() < deadline_ns); round++) {
         if (trial->pause)
             trial->pause(trial);
         /* Up to 2.5 us at random, so that sends do not lock onto the phase of the GPU's polls. */

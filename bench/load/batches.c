@@ -8,6 +8,9 @@
 
 #define BATCH_BYTES (1U << 20)
 
+_Static_assert(MOST_TRAFFIC_BYTES <= sizeof message_pattern,
+               "a message is one copy of the pattern");
+
 struct slot {
     _Alignas(APART) atomic_size_t count; /* of its batch, or 0 while it is free */
     struct flipper flipper;

@@ -12,7 +12,7 @@
 
 #define MESSAGE_BYTES (1U << 20)
 #define SMALL_MESSAGE_BYTES (64U << 10)
-#define RING_BYTES (16U << 20) /* whole periods, so a slot holds the same samples on every lap */
+#define RING_BYTES (16U << 20) /* whole periods, so every lap leaves the same samples in place */
 #define PERIOD_BYTES (PERIOD * sizeof(float complex))
 #define BURST 64
 #define SPOT_VALUES 16
