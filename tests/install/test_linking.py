@@ -41,6 +41,32 @@ def test_cmake_links_both_libraries_and_stages(prefix):
     assert output("build/static", text=LINES) == "!2a\n!2b\n"
     assert is_shared("build/shared") and not is_shared("build/static")
     assert through_module(prefix, "--backend", "cpu") == "#3a\n#3b\n"
+    output("build/attach")
+
+
+def lower_version(header, name):
+    """Returns what the library should say of code that is compiled with the changed header."""
+    text = header.read_text()
+    [version] = map(int, re.findall(rf"#define {name} (\d+)", text))
+    header.write_text(text.replace(f"#define {name} {version}", f"#define {name} {version - 1}"))
+    return rf"compiled for layout {version - 1}, and Millrace \S+ has layout {version}; rebuild it"
+
+
+def test_stages_and_clients_of_the_layout_before_are_refused(prefix, libdir, include):
+    older = shutil.copytree(prefix, Path("older").absolute(), symlinks=True)
+    of_stage = lower_version(older / "share/millrace/kernels/layout.h", "MR_LAYOUT_VERSION")
+    header = older / include.relative_to(prefix) / "millrace/millrace.h"
+    of_client = lower_version(header, "MR_MAILBOX_LAYOUT")
+    source = shutil.copytree(HERE / "consumer", "source")
+    configure(source, f"-DCMAKE_PREFIX_PATH={older}", "-DMILLRACE_CUDA=OFF")
+    output("cmake", "--build", "build", "--target", "stamp", "shared", "attach")
+    upgraded = {"LD_LIBRARY_PATH": str(libdir)}
+    with pytest.raises(AssertionError, match=f"the stage was {of_stage}"):
+        through_module(prefix)
+    with pytest.raises(AssertionError, match=f"the stage was {of_stage}"):
+        output("build/shared", text=LINES, env=upgraded)
+    with pytest.raises(AssertionError, match=f"the client was {of_client}"):
+        output("build/attach", env=upgraded)
 
 
 def test_the_stage_functions_work_alone_and_with_the_builds_toolkit(prefix):

@@ -18,3 +18,6 @@ target_link_libraries(static PRIVATE millrace::static)
 millrace_add_stage(static stamp stamp.c DEFINES STAMP=2 SHOUT INCLUDES headers)
 
 millrace_add_stage_module(stamp stamp.c DEFINES STAMP=3 INCLUDES headers)
+
+add_executable(attach attach.c)
+target_link_libraries(attach PRIVATE millrace::millrace)
