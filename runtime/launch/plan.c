@@ -306,32 +306,36 @@ int mr_plans_update(struct mr_residency *residency, uint32_t stage,
     }
     pthread_mutex_unlock(&residency->plan_mutex);
     return 0;
-    uint32_t mr_plan_refresh(struct mr_residency * residency, struct mr_device_context * context)
-    {
-        struct mr_plan *plan = &context->plan;
-        struct mr_pool_view pool =
-            mr_pool_view(&residency->path->pool, (uint32_t)(context - residency->contexts));
-        pthread_mutex_lock(&residency->plan_mutex);
-        plan->version += memcmp(&plan->pool, &pool, sizeof pool) != 0;
-        plan->pool = pool;
-        uint32_t version = plan->version;
-        pthread_mutex_unlock(&residency->plan_mutex);
-        return version;
-    }
+}
 
-    uint32_t mr_plan_publish(struct mr_residency * residency, struct mr_device_context * context,
-                             struct mr_plan * copy)
-    {
-        uint32_t queues = mr_queue_count(residency->path);
-        size_t bytes = offsetof(struct mr_plan, queues) + queues * sizeof *copy->queues;
-        mr_plan_refresh(residency, context);
-        pthread_mutex_lock(&residency->plan_mutex);
-        memcpy(copy, &context->plan, bytes);
-        for (uint32_t i = 0; i < queues; i++) {
-            copy->queues[i].cancelled = mr_load_ordered_sys(&context->cancelled[i]);
-            if (copy->queues[i].state && !(copy->queues[i].flags & MR_IS_SHUT))
-                copy->open[copy->open_count++] = (uint8_t)i;
-        }
-        pthread_mutex_unlock(&residency->plan_mutex);
-        return (uint32_t)bytes;
+/* ---- Launches ---- */
+
+uint32_t mr_plan_refresh(struct mr_residency *residency, struct mr_device_context *context)
+{
+    struct mr_plan *plan = &context->plan;
+    struct mr_pool_view pool =
+        mr_pool_view(&residency->path->pool, (uint32_t)(context - residency->contexts));
+    pthread_mutex_lock(&residency->plan_mutex);
+    plan->version += memcmp(&plan->pool, &pool, sizeof pool) != 0;
+    plan->pool = pool;
+    uint32_t version = plan->version;
+    pthread_mutex_unlock(&residency->plan_mutex);
+    return version;
+}
+
+uint32_t mr_plan_publish(struct mr_residency *residency, struct mr_device_context *context,
+                         struct mr_plan *copy)
+{
+    uint32_t queues = mr_queue_count(residency->path);
+    size_t bytes = offsetof(struct mr_plan, queues) + queues * sizeof *copy->queues;
+    mr_plan_refresh(residency, context);
+    pthread_mutex_lock(&residency->plan_mutex);
+    memcpy(copy, &context->plan, bytes);
+    for (uint32_t i = 0; i < queues; i++) {
+        copy->queues[i].cancelled = mr_load_ordered_sys(&context->cancelled[i]);
+        if (copy->queues[i].state && !(copy->queues[i].flags & MR_IS_SHUT))
+            copy->open[copy->open_count++] = (uint8_t)i;
     }
+    pthread_mutex_unlock(&residency->plan_mutex);
+    return (uint32_t)bytes;
+}

@@ -78,135 +78,139 @@ static int number_queues(mr_pipeline *pipeline)
         return mr_fail(MR_EINVAL, "%u sources and %u clients are over the limit of %d together",
                        path->writer_count, path->mailbox_count, MR_MAX_QUEUES);
     return mr_sessions_prepare(&pipeline->sessions);
-    static void size_pool(mr_pipeline * pipeline)
-    {
-        const struct mr_settings *settings = &pipeline->run.settings;
-        const struct mr_chain *chain = &pipeline->stages.chain;
-        uint64_t input_bytes = settings->max_message_bytes + (uint64_t)MR_MAX_PARTS * 32;
-        uint64_t output_bytes =
-            mr_max(mr_output_bytes(chain, (uint32_t)input_bytes, 16), mr_output_bytes(chain, 0, 0));
-        uint64_t largest = input_bytes + mr_min(output_bytes, MR_MAX_OUTPUT_BYTES);
-        uint64_t limit =
-            settings->memory_bytes ? settings->memory_bytes : mr_max(DEFAULT_POOL_BYTES, largest);
-        mr_pool_divide(&pipeline->path.pool, limit, largest);
-    }
+}
 
-    static uint32_t queue_flags(const mr_writer *writer)
-    {
-        uint32_t flags = mr_path_output_flags(writer->path);
-        if (mr_writer_format(writer)->has_packets)
-            flags |= MR_HAS_PACKETS;
-        if (writer->source && writer->source->is_live_capture)
-            flags |= MR_IS_LIVE_CAPTURE;
-        if (writer->index == writer->path->source_count)
-            flags |= MR_HAS_FLUSHES;
-        return flags;
-    }
+/* ---- Memory ---- */
 
-    static int make_queues(mr_pipeline * pipeline, mr_writer * writer)
-    {
-        int rc = mr_writer_add_queues(writer, pipeline->devices.count);
-        for (uint32_t i = 0; rc == 0 && i < writer->queue_count; i++) {
-            struct mr_queue_view *view = &writer->queues[i].view;
-            view->flags = (uint8_t)queue_flags(writer);
-            rc = mr_queue_allocate_host(view, mr_writer_shape(writer), &pipeline->arena,
-                                        pipeline->devices.list);
-        }
-        if (rc == 0)
-            mr_writer_prepare(writer);
+static void size_pool(mr_pipeline *pipeline)
+{
+    const struct mr_settings *settings = &pipeline->run.settings;
+    const struct mr_chain *chain = &pipeline->stages.chain;
+    uint64_t input_bytes = settings->max_message_bytes + (uint64_t)MR_MAX_PARTS * 32;
+    uint64_t output_bytes =
+        mr_max(mr_output_bytes(chain, (uint32_t)input_bytes, 16), mr_output_bytes(chain, 0, 0));
+    uint64_t largest = input_bytes + mr_min(output_bytes, MR_MAX_OUTPUT_BYTES);
+    uint64_t limit =
+        settings->memory_bytes ? settings->memory_bytes : mr_max(DEFAULT_POOL_BYTES, largest);
+    mr_pool_divide(&pipeline->path.pool, limit, largest);
+}
+
+static uint32_t queue_flags(const mr_writer *writer)
+{
+    uint32_t flags = mr_path_output_flags(writer->path);
+    if (mr_writer_format(writer)->has_packets)
+        flags |= MR_HAS_PACKETS;
+    if (writer->source && writer->source->is_live_capture)
+        flags |= MR_IS_LIVE_CAPTURE;
+    if (writer->index == writer->path->source_count)
+        flags |= MR_HAS_FLUSHES;
+    return flags;
+}
+
+static int make_queues(mr_pipeline *pipeline, mr_writer *writer)
+{
+    int rc = mr_writer_add_queues(writer, pipeline->devices.count);
+    for (uint32_t i = 0; rc == 0 && i < writer->queue_count; i++) {
+        struct mr_queue_view *view = &writer->queues[i].view;
+        view->flags = (uint8_t)queue_flags(writer);
+        rc = mr_queue_allocate_host(view, mr_writer_shape(writer), &pipeline->arena,
+                                    pipeline->devices.list);
+    }
+    if (rc == 0)
+        mr_writer_prepare(writer);
+    return rc;
+}
+
+static int allocate(mr_pipeline *pipeline)
+{
+    struct mr_path *path = &pipeline->path;
+    int rc = mr_launcher_join(&pipeline->residency);
+    if (rc < 0)
         return rc;
-    }
+    pipeline->run.has_begun = true;
+    if (pipeline->shm_client)
+        return mr_shm_client_start(pipeline->shm_client, queue_flags(path->writers[0]));
+    size_pool(pipeline);
+    for (uint32_t i = 0; rc == 0 && i < path->writer_count; i++)
+        rc = make_queues(pipeline, path->writers[i]);
+    return rc;
+}
 
-    static int allocate(mr_pipeline * pipeline)
-    {
-        struct mr_path *path = &pipeline->path;
-        int rc = mr_launcher_join(&pipeline->residency);
-        if (rc < 0)
-            return rc;
-        pipeline->run.has_begun = true;
-        if (pipeline->shm_client)
-            return mr_shm_client_start(pipeline->shm_client, queue_flags(path->writers[0]));
-        size_pool(pipeline);
-        for (uint32_t i = 0; rc == 0 && i < path->writer_count; i++)
-            rc = make_queues(pipeline, path->writers[i]);
+/* ---- Kernels ---- */
+
+static int load(mr_pipeline *pipeline)
+{
+    struct mr_residency *residency = &pipeline->residency;
+    int rc = mr_launcher_quiesce(residency);
+    if (rc < 0)
         return rc;
+    mr_readers_prepare(&pipeline->path);
+    if (!pipeline->shm_client)
+        rc = mr_plans_make(residency, &pipeline->arena);
+    if (rc == 0)
+        mr_launcher_attach(residency);
+    mr_launcher_resume(residency->launcher);
+    return rc;
+}
+
+static int await_kernels(mr_pipeline *pipeline)
+{
+    uint64_t deadline_ns = mr_clock_ns() + ANSWER_NS;
+    for (uint32_t hop = 0, spins = 0; hop < pipeline->residency.hop_count; spins++) {
+        if (pipeline->run.asked_phase >= MR_HALTING)
+            return mr_run_failure(&pipeline->run);
+        if (mr_clock_ns() > deadline_ns)
+            return mr_fail(MR_EDEVICE, "the kernels found no room on %s within a minute",
+                           pipeline->devices.list->name);
+        if (mr_hop_has_answered(&pipeline->residency, hop))
+            hop++;
+        else
+            mr_pause(spins);
     }
+    return 0;
+}
 
-    /* ---- Kernels ---- */
+/* ---- Threads ---- */
 
-    static int load(mr_pipeline * pipeline)
-    {
-        struct mr_residency *residency = &pipeline->residency;
-        int rc = mr_launcher_quiesce(residency);
-        if (rc < 0)
-            return rc;
-        mr_readers_prepare(&pipeline->path);
-        if (!pipeline->shm_client)
-            rc = mr_plans_make(residency, &pipeline->arena);
-        if (rc == 0)
-            mr_launcher_attach(residency);
-        mr_launcher_resume(residency->launcher);
-        return rc;
-    }
+static void *control_main(void *argument)
+{
+    mr_pipeline *pipeline = argument;
+    return mr_run_pass_gate(&pipeline->run) ? mr_control_main(pipeline) : NULL;
+}
 
-    static int await_kernels(mr_pipeline * pipeline)
-    {
-        uint64_t deadline_ns = mr_clock_ns() + ANSWER_NS;
-        for (uint32_t hop = 0, spins = 0; hop < pipeline->residency.hop_count; spins++) {
-            if (pipeline->run.asked_phase >= MR_HALTING)
-                return mr_run_failure(&pipeline->run);
-            if (mr_clock_ns() > deadline_ns)
-                return mr_fail(MR_EDEVICE, "the kernels found no room on %s within a minute",
-                               pipeline->devices.list->name);
-            if (mr_hop_has_answered(&pipeline->residency, hop))
-                hop++;
-            else
-                mr_pause(spins);
-        }
+/* Files are emptied last, so that a start that fails has touched none. */
+static int start_threads(mr_pipeline *pipeline)
+{
+    struct mr_run *run = &pipeline->run;
+    run->phase = MR_STREAMING;
+    pthread_mutex_lock(&run->gate);
+    int rc = mr_endpoints_start(&pipeline->endpoints);
+    if (rc == 0)
+        rc = mr_flush_start(pipeline);
+    if (rc == 0)
+        rc = mr_thread_start(&pipeline->control, "mr-control", &run->settings.cpus, control_main,
+                             pipeline);
+    bool has_control = rc == 0;
+    if (rc == 0)
+        rc = mr_sinks_start(&pipeline->endpoints);
+    run->has_started = rc == 0;
+    pthread_mutex_unlock(&run->gate);
+    if (rc == 0)
         return 0;
-    }
+    mr_run_fail(run, rc, MR_HALTING);
+    if (has_control)
+        pthread_join(pipeline->control, NULL);
+    mr_control_main(pipeline);
+    return mr_run_failure(run);
+}
 
-    /* ---- Threads ---- */
-
-    static void *control_main(void *argument)
-    {
-        mr_pipeline *pipeline = argument;
-        return mr_run_pass_gate(&pipeline->run) ? mr_control_main(pipeline) : NULL;
-    }
-
-    /* Files are emptied last, so that a start that fails has touched none. */
-    static int start_threads(mr_pipeline * pipeline)
-    {
-        struct mr_run *run = &pipeline->run;
-        run->phase = MR_STREAMING;
-        pthread_mutex_lock(&run->gate);
-        int rc = mr_endpoints_start(&pipeline->endpoints);
-        if (rc == 0)
-            rc = mr_flush_start(pipeline);
-        if (rc == 0)
-            rc = mr_thread_start(&pipeline->control, "mr-control", &run->settings.cpus,
-                                 control_main, pipeline);
-        bool has_control = rc == 0;
-        if (rc == 0)
-            rc = mr_sinks_start(&pipeline->endpoints);
-        run->has_started = rc == 0;
-        pthread_mutex_unlock(&run->gate);
-        if (rc == 0)
-            return 0;
-        mr_run_fail(run, rc, MR_HALTING);
-        if (has_control)
-            pthread_join(pipeline->control, NULL);
-        mr_control_main(pipeline);
-        return mr_run_failure(run);
-    }
-
-    int mr_pipeline_start(mr_pipeline * pipeline)
-    {
-        static int (*const steps[])(mr_pipeline *) = {
-            check_ends, settle_stages, number_queues, allocate, load, await_kernels, start_threads,
-        };
-        int rc = mr_run_require_unstarted(&pipeline->run, "another start");
-        for (size_t i = 0; rc == 0 && i < sizeof steps / sizeof *steps; i++)
-            rc = steps[i](pipeline);
-        return rc;
-    }
+int mr_pipeline_start(mr_pipeline *pipeline)
+{
+    static int (*const steps[])(mr_pipeline *) = {
+        check_ends, settle_stages, number_queues, allocate, load, await_kernels, start_threads,
+    };
+    int rc = mr_run_require_unstarted(&pipeline->run, "another start");
+    for (size_t i = 0; rc == 0 && i < sizeof steps / sizeof *steps; i++)
+        rc = steps[i](pipeline);
+    return rc;
+}
