@@ -63,14 +63,16 @@ target_link_libraries(millrace_static PRIVATE pthread ${CMAKE_DL_LIBS})
 target_link_options(millrace_static INTERFACE LINKER:-z,nodelete)
 if(MILLRACE_NVCC)
   target_sources(millrace_static PRIVATE runtime/backend/cuda/cuda.c runtime/backend/cuda/driver.c
-                 runtime/backend/cuda/gpus.c runtime/backend/cuda/nvml.c runtime/backend/cuda/nvrtc.c
-                 runtime/backend/cuda/nvrtc_library.c runtime/backend/cuda/sharing.c)
+                 runtime/backend/cuda/gpus.c runtime/backend/cuda/nvml.c
+                 runtime/backend/cuda/nvrtc_library.c runtime/backend/cuda/sharing.c
+                 runtime/stage/custom/cuda/nvrtc.c)
   list(JOIN MILLRACE_CUDA_ARCHITECTURES , built)
   set_property(SOURCE runtime/backend/cuda/driver.c PROPERTY COMPILE_DEFINITIONS
                "MR_BUILT_ARCHITECTURES=${built}")
   target_include_directories(millrace_static SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 else()
-  target_sources(millrace_static PRIVATE runtime/backend/cuda/absent.c)
+  target_sources(millrace_static PRIVATE runtime/backend/cuda/absent.c
+                 runtime/stage/custom/cuda/absent.c)
 endif()
 millrace_embed_sources(millrace_static)
 _millrace_kernel(mr_producer "${MILLRACE_KERNEL_DIR}/producer.c")

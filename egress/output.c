@@ -1,7 +1,6 @@
 /* The life of a sink's file: it is opened, emptied or continued, rotated and closed. */
 #include "output.h"
 
-#include <runtime/queue/reader.h>
 #include <transport/file/magic.h>
 
 #include <inttypes.h>
@@ -92,7 +91,7 @@ static bool appends(const struct mr_endpoint *endpoint)
     const struct mr_output *output = endpoint->self;
     if (output->asks_to_append || output->asks_to_overwrite)
         return output->asks_to_append;
-    return mr_takes_dead_letters(endpoint->reader) || mr_endpoint_has_live_source(endpoint);
+    return mr_sink_takes_dead_letters(endpoint) || mr_endpoint_has_live_source(endpoint);
 }
 
 /* A file in which nothing is whole may be cut only if it is the start of one of ours. */

@@ -1,7 +1,5 @@
 #include "input.h"
 
-#include <runtime/queue/writer.h>
-
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
@@ -196,10 +194,10 @@ void mr_input_close(struct mr_endpoint *endpoint)
 void mr_input_deliver(struct mr_endpoint *endpoint)
 {
     struct mr_input *input = endpoint->self;
-    if (mr_writer_check_open(endpoint->writer) == 0) {
+    if (mr_source_is_open(endpoint)) {
         mr_source_deliver(endpoint, input->batch, input->batch_count);
     } else {
-        endpoint->writer->refused += input->batch_count;
+        mr_source_count_refused(endpoint, input->batch_count);
         input->late_count += input->batch_count;
     }
     input->batch_count = 0;

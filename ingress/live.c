@@ -1,6 +1,5 @@
 /* The source live:INTERFACE, which captures packets through libpcap. */
 #include <runtime/endpoint/endpoint.h>
-#include <runtime/queue/writer.h>
 #include <transport/file/capture.h>
 #include <transport/file/link.h>
 
@@ -248,7 +247,7 @@ static void sniffer_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
     while (!was_quiet && mr_clock_ns() < deadline_ns &&
            pcap_dispatch(sniffer->handle, BATCH, count_packet, (u_char *)&count) > 0)
         continue;
-    endpoint->writer->refused += count;
+    mr_source_count_refused(endpoint, count);
     if (count)
         mr_endpoint_note(
             endpoint, "%" PRIu64 " packets were captured but not accepted before the stop", count);

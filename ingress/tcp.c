@@ -153,9 +153,7 @@ static struct sender *heaviest(const struct tcp_source *source)
 /* Waiting for memory would let a few peers that never finish their frames stall the rest. */
 static void bound_memory(struct tcp_source *source)
 {
-    const struct mr_settings *settings = &source->hub.endpoint->run->settings;
-    uint64_t limit =
-        mr_max(source->hub.endpoint->path->pool.limit_bytes, settings->max_message_bytes);
+    uint64_t limit = mr_source_memory_limit(source->hub.endpoint);
     while (source->burden_bytes > limit) {
         struct sender *sender = heaviest(source);
         mr_describe_failure("unfinished frames hold over %" PRIu64

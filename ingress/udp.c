@@ -1,5 +1,4 @@
 /* The source udp:HOST:PORT. Each datagram is a message. */
-#include <runtime/queue/writer.h>
 #include <transport/net/intake.h>
 #include <transport/net/multicast.h>
 
@@ -231,7 +230,7 @@ static void udp_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
         else
             refused += datagrams_in(source->intake.arrivals, count);
     }
-    endpoint->writer->refused += refused;
+    mr_source_count_refused(endpoint, refused);
     if (refused)
         mr_endpoint_note(endpoint, "refused %" PRIu64 " datagrams that were waiting at the stop",
                          refused);

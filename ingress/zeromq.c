@@ -1,5 +1,4 @@
 /* The sources pull:ENDPOINT and sub:ENDPOINT. */
-#include <runtime/queue/writer.h>
 #include <transport/zeromq/inbox.h>
 #include <transport/zeromq/peers.h>
 
@@ -92,7 +91,7 @@ static int receiver_read(struct mr_endpoint *endpoint)
     struct mr_inbox *inbox = &receiver->inbox;
     int rc = (inbox->count ? mr_inbox_gather : mr_inbox_fill)(inbox, &receiver->socket);
     if (rc < 0) {
-        endpoint->writer->refused += inbox->total - receiver->next;
+        mr_source_count_refused(endpoint, inbox->total - receiver->next);
         return rc;
     }
     if (!inbox->count)
@@ -125,7 +124,7 @@ static void receiver_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
         count += inbox->count;
     while (mr_inbox_fill(inbox, &receiver->socket) > 0 && mr_clock_ns() < deadline_ns);
     count += inbox->total - receiver->next;
-    endpoint->writer->refused += count;
+    mr_source_count_refused(endpoint, count);
     if (!receiver_absence(endpoint) && (count || endpoint->run->asked_phase < MR_HALTING))
         mr_endpoint_lose(endpoint, 0,
                          "closed before it was quiet, so what its peers still had is lost");

@@ -56,10 +56,3 @@ void mr_arena_release(struct mr_arena *arena)
     }
     arena->mapped_bytes = 0;
 }
-
-void *mr_allocate_lines(size_t bytes)
-{
-    bytes = (bytes + 127) & ~(size_t)127;
-    void *memory = aligned_alloc(128, bytes);
-    return memory ? memset(memory, 0, bytes) : NULL;
-}

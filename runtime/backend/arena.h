@@ -24,7 +24,4 @@ int mr_arena_upload(struct mr_arena *arena, const struct mr_device *device, cons
 /* Needs the kernels quiesced. */
 void mr_arena_release(struct mr_arena *arena);
 
-/* calloc() for a struct with cache-line alignment. */
-void *mr_allocate_lines(size_t bytes);
-
 #endif

@@ -4,6 +4,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -37,4 +39,11 @@ void mr_region_unmap(struct mr_region *region)
     if (region->memory)
         munmap(region->memory, region->bytes);
     region->memory = NULL;
+}
+
+void *mr_allocate_lines(size_t bytes)
+{
+    bytes = (bytes + 127) & ~(size_t)127;
+    void *memory = aligned_alloc(128, bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
 }

@@ -17,4 +17,7 @@ int mr_region_map(int fd, size_t bytes, struct mr_region *out);
 
 void mr_region_unmap(struct mr_region *region);
 
+/* calloc() for a struct with cache-line alignment. */
+void *mr_allocate_lines(size_t bytes);
+
 #endif

@@ -228,6 +228,17 @@ void mr_source_check_presence(struct mr_endpoint *endpoint, uint64_t *check_ns);
 /* Counts and names input that will not be delivered. */
 void mr_source_refuse(struct mr_endpoint *endpoint, const char *format, ...) MR_PRINTF(2);
 
+/* Only counts such input. The caller notes it. */
+void mr_source_count_refused(struct mr_endpoint *endpoint, uint64_t count);
+
+/* Whether the source's queue still accepts messages. */
+bool mr_source_is_open(const struct mr_endpoint *endpoint);
+
+/* The most that the run may spend on large messages. Valid once it has started. */
+uint64_t mr_source_memory_limit(const struct mr_endpoint *endpoint);
+
+bool mr_sink_takes_dead_letters(const struct mr_endpoint *endpoint);
+
 /* Reports a loss that nobody asked for, of `count` messages, or 0 where that cannot be known. It is
  * noted, listed by mr_pipeline_loss() and fails the run at its end; the run goes on. `format` tells
  * one cause from another. A sink's count is of messages that send() took, which then do not count

@@ -1,4 +1,4 @@
-/* The lists of ingress/ and egress/. Each is ended by NULL. */
+/* The lists of sources, sinks and servers. Each is ended by NULL. */
 #ifndef MILLRACE_RUNTIME_ENDPOINT_KINDS_H
 #define MILLRACE_RUNTIME_ENDPOINT_KINDS_H
 

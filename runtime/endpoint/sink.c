@@ -344,3 +344,8 @@ void *mr_sink_main(void *argument)
     mr_sink_retire(endpoint);
     return NULL;
 }
+
+bool mr_sink_takes_dead_letters(const struct mr_endpoint *endpoint)
+{
+    return mr_takes_dead_letters(endpoint->reader);
+}

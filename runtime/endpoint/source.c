@@ -32,6 +32,21 @@ void mr_source_refuse(struct mr_endpoint *endpoint, const char *format, ...)
     note_refusal(endpoint, reason);
 }
 
+void mr_source_count_refused(struct mr_endpoint *endpoint, uint64_t count)
+{
+    endpoint->writer->refused += count;
+}
+
+bool mr_source_is_open(const struct mr_endpoint *endpoint)
+{
+    return mr_writer_check_open(endpoint->writer) == 0;
+}
+
+uint64_t mr_source_memory_limit(const struct mr_endpoint *endpoint)
+{
+    return mr_max(endpoint->path->pool.limit_bytes, endpoint->run->settings.max_message_bytes);
+}
+
 /* The writer has counted it. */
 static void note_too_big(struct mr_endpoint *endpoint)
 {

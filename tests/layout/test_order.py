@@ -16,21 +16,8 @@ EXCEPTIONS = {
     # For the limit MR_MAX_PARTS alone.
     ("egress/record.c", "kernels"),
     ("transport/file/record.c", "kernels"),
-    # They count refusals in their writer, or ask their reader what it takes.
-    ("egress/output.c", "runtime/queue"),
-    ("ingress/input.c", "runtime/queue"),
-    ("ingress/live.c", "runtime/queue"),
+    # It corrects its writer's count of refusals.
     ("ingress/router.c", "runtime/queue"),
-    ("ingress/udp.c", "runtime/queue"),
-    ("ingress/zeromq.c", "runtime/queue"),
-    # For mr_allocate_lines().
-    ("egress/zeromq.c", "runtime/backend"),
-    ("ingress/askers.c", "runtime/backend"),
-    # The list of servers.
-    ("ingress/servers.c", "runtime/shm"),
-    # The GPU's compiler of stages.
-    ("runtime/backend/cuda/absent.c", "runtime/stage"),
-    ("runtime/backend/cuda/nvrtc.c", "runtime/stage"),
 }
 
 

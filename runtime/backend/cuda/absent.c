@@ -1,6 +1,5 @@
 /* Stands in for the cuda back end in a build without a CUDA toolkit. */
 #include <runtime/backend/backend.h>
-#include <runtime/stage/custom/cache.h>
 
 static int refuse(void)
 {
@@ -21,9 +20,3 @@ static int absent_open(struct mr_device *device)
 
 const struct mr_backend_ops mr_cuda_backend = {
     .name = "cuda", .device_info = absent_device_info, .open = absent_open};
-
-int mr_gpu_compiler_open(uint32_t architecture, struct mr_compiler **out)
-{
-    (void)architecture, (void)out;
-    return refuse();
-}

@@ -1,5 +1,5 @@
 /* The list of servers. */
-#include <runtime/endpoint/endpoint.h>
+#include <runtime/endpoint/kinds.h>
 
 extern const struct mr_kind mr_router_server, mr_shm_server;
 

@@ -2,8 +2,7 @@
  *
  * NVRTC can neither preprocess a file nor list what it includes. But -dlto stops it soon after its
  * front end, in a small part of the time, and the IR that it gives stands for all that it read. */
-#include "nvrtc_library.h"
-
+#include <runtime/backend/cuda/nvrtc_library.h>
 #include <runtime/stage/custom/cache.h>
 
 #include <stdio.h>
