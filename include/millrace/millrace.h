@@ -147,7 +147,7 @@ MR_API int mr_pipeline_start(mr_pipeline *pipeline);
 /* Gives the stage at `index`, from 0, new options and tables while it streams. `spec` is a whole
  * spec of the same stage; NULL rereads the files of the latest. Each message sees one version, and
  * those written after the call see the new. After a failure the old stays in force. It blocks, and
- * briefly retires the device's kernels. Any thread, but one at a time for each pipeline.
+ * briefly takes the kernels off the device. Any thread, but one at a time for each pipeline.
  * It fails for a custom stage whose source or module has changed, as it cannot load new code. */
 MR_API int mr_stage_update(mr_pipeline *pipeline, unsigned index, const char *spec);
 
@@ -182,7 +182,9 @@ MR_API void mr_pipeline_stop(mr_pipeline *pipeline, enum mr_stop how);
  * afterwards. Any thread. */
 MR_API int mr_pipeline_wait(mr_pipeline *pipeline, int timeout_ms);
 
-/* Aborts the pipeline if it still runs, and frees it with its writers and readers. Takes NULL. */
+/* Aborts the pipeline if it still runs, and frees it with its writers and readers. Takes NULL.
+ * It blocks until the kernels of every pipeline have left for a moment. If one has not by the stop
+ * time-out, it says so in a note, and the memory is freed once that kernel has left. */
 MR_API void mr_pipeline_destroy(mr_pipeline *pipeline);
 
 /* "cuda" or "cpu", and a phrase that names the device or says why. The pipeline owns both. */
@@ -229,7 +231,8 @@ MR_API int mr_writer_open(mr_pipeline *pipeline, mr_writer **out);
  * their tags describe packets. `format`, from format.h, is copied. */
 MR_API int mr_writer_set_format(mr_writer *writer, const struct mr_format *format);
 
-/* Copies in one message of one part, waiting for space if need be. */
+/* Copies in one message of one part, waiting for space if need be. No call of a writer calls CUDA:
+ * a large message waits after its commit while the pool is pinned for it. */
 MR_API int mr_writer_send(mr_writer *writer, const void *data, size_t size, int timeout_ms);
 
 /* Copies in a burst and returns how many were accepted. That is fewer than `count` when the next
@@ -326,7 +329,7 @@ struct mr_counters {
     uint64_t failed;
     uint64_t refused;      /* taken from a source but never accepted: too big, or cut off */
     uint64_t launches;     /* times that the kernels were launched */
-    uint64_t pinned_bytes; /* host memory held now, in rings and the pool */
+    uint64_t pinned_bytes; /* host memory held now, in queues and the pool */
     uint64_t resident;     /* 1 while kernels are on the device */
     uint64_t attached;     /* clients of its shm server now */
     uint64_t excused;      /* those of the failed and dropped that a server's clients are told of */

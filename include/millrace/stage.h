@@ -254,7 +254,7 @@ MR_FN void mr_set_left_over(const struct mr_call *call, uint64_t samples, uint32
 
 /* ---- Slices ---- */
 
-/* In the step: has mr_stage_run() called `slices` times, on any blocks, instead of once.
+/* In the step: has mr_stage_run() called `slices` times, by any groups, instead of once.
  * Slices fill the outputs that the step made; they cannot add any. */
 MR_FN void mr_cut(struct mr_call *call, uint32_t slices)
 {

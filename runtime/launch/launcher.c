@@ -285,6 +285,13 @@ void mr_launcher_attach(struct mr_residency *residency)
     residency->launcher->residencies = residency;
 }
 
+void mr_launcher_attach_at_once(struct mr_residency *residency)
+{
+    pthread_mutex_lock(&residency->launcher->mutex);
+    mr_launcher_attach(residency);
+    pthread_mutex_unlock(&residency->launcher->mutex);
+}
+
 void mr_launcher_detach(struct mr_residency *residency)
 {
     struct mr_residency **link = &residency->launcher->residencies;

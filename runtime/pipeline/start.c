@@ -141,12 +141,15 @@ static int allocate(mr_pipeline *pipeline)
 static int load(mr_pipeline *pipeline)
 {
     struct mr_residency *residency = &pipeline->residency;
+    mr_readers_prepare(&pipeline->path);
+    if (pipeline->shm_client) {
+        mr_launcher_attach_at_once(residency);
+        return 0;
+    }
     int rc = mr_launcher_quiesce(residency);
     if (rc < 0)
         return rc;
-    mr_readers_prepare(&pipeline->path);
-    if (!pipeline->shm_client)
-        rc = mr_plans_make(residency, &pipeline->arena);
+    rc = mr_plans_make(residency, &pipeline->arena);
     if (rc == 0)
         mr_launcher_attach(residency);
     mr_launcher_resume(residency->launcher);
