@@ -9,7 +9,8 @@
 struct mr_router_client {
     struct mr_part id; /* first, so that it can stand for the client in a search */
     struct mr_router_client *next;
-    uint64_t waiting; /* its requests in the queue */
+    uint64_t waiting;               /* its requests in the queue */
+    uint64_t returned, returned_ns; /* the replies that had left when it was last seen to read */
     struct mr_outbox outbox;
 };
 

@@ -9,6 +9,9 @@
 #include <stdlib.h>
 
 #define DEFAULT_QUEUE_BYTES (64U << 20)
+#define WAITING_INBOX_BYTES (256U << 20) /* of requests, while it waits for a client */
+#define PATIENCE_NS MR_SECOND
+#define RECHECK_NS MR_MS
 #define MAX_ID_BYTES 255
 #define UP_TO_DELIMITER (-1)
 
@@ -105,7 +108,6 @@ static int drop_reply(struct mr_endpoint *endpoint, const char *reason)
     return 0;
 }
 
-/* A ROUTER cannot stop reading one client alone, and to wait for it would hold up the others. */
 static int lose_reply(struct mr_endpoint *endpoint)
 {
     if (endpoint->is_lossy)
@@ -113,6 +115,51 @@ static int lose_reply(struct mr_endpoint *endpoint)
     mr_endpoint_lose(endpoint, 1,
                      "dropped a reply: its client is not reading, and has filled queue=");
     return 0;
+}
+
+/* A ROUTER cannot stop reading one client alone, so all wait for one that is behind. They do not
+ * wait long for one that reads nothing, and nor does a stop. */
+static bool is_worth_waiting_for(const struct mr_endpoint *endpoint,
+                                 struct mr_router_client *client)
+{
+    uint64_t now = mr_clock_ns(), returned = client->outbox.returned;
+    if (!client->returned_ns || returned != client->returned) {
+        client->returned = returned;
+        client->returned_ns = now;
+    }
+    uint32_t phase = endpoint->run->asked_phase;
+    if (now - client->returned_ns < PATIENCE_NS)
+        return phase < MR_HALTING;
+    return endpoint->peers == 1 && phase < MR_DRAINING;
+}
+
+/* Returns 1 once the client's queue has room for a reply, or 0 if it is given up. The brake would
+ * stop the replies, so meanwhile requests may fill a larger inbox, up to their marks. */
+static int await_room(struct mr_endpoint *endpoint, struct mr_router_client *client,
+                      const struct mr_part *parts, size_t count)
+{
+    struct router *router = endpoint->self;
+    struct mr_inbox *inbox = &router->inbox;
+    if (mr_outbox_has_room(&client->outbox, parts, count, router->queue_limit_bytes))
+        return 1;
+    uint64_t usual_bytes = inbox->limit_bytes, note_ns = mr_clock_ns() + 2 * PATIENCE_NS;
+    inbox->limit_bytes = WAITING_INBOX_BYTES;
+    int rc = 0;
+    while (rc == 0 && !endpoint->is_lossy && is_worth_waiting_for(endpoint, client)) {
+        rc = mr_inbox_gather(inbox, &router->socket);
+        if (rc < 0 || inbox->is_braking)
+            break;
+        endpoint->is_stalled = true;
+        if (mr_clock_ns() >= note_ns) {
+            mr_endpoint_note(endpoint, "stalled: its client is not reading");
+            note_ns = mr_clock_ns() + MR_STALL_NOTE_GAP_NS;
+        }
+        mr_socket_wait(&router->socket, 0, NULL, 0, mr_clock_ns() + RECHECK_NS);
+        rc = mr_outbox_has_room(&client->outbox, parts, count, router->queue_limit_bytes);
+    }
+    endpoint->recoveries += atomic_exchange(&endpoint->is_stalled, false);
+    inbox->limit_bytes = usual_bytes;
+    return rc;
 }
 
 /* A routing id that a client chose may be another's by now. It cannot change hands while its
@@ -125,11 +172,14 @@ static int reply(struct mr_endpoint *endpoint, const struct mr_asker *asker,
     struct mr_outbox *outbox = &asker->client->outbox;
     const char *word = asker->outcome + (router->has_status ? strlen(MARK) : 0);
     const struct mr_part status = {word, strlen(word)};
+    int rc = await_room(endpoint, asker->client, parts, count);
+    if (rc < 0)
+        return rc;
     if (!mr_peers_is_open(socket->peers, asker->sender))
         return drop_reply(endpoint, "has gone");
-    if (!mr_outbox_has_room(outbox, parts, count, router->queue_limit_bytes))
+    if (rc == 0)
         return lose_reply(endpoint);
-    int rc = mr_outbox_send(outbox, socket, asker->envelope, asker->envelope_parts, false);
+    rc = mr_outbox_send(outbox, socket, asker->envelope, asker->envelope_parts, false);
     if (rc == 0)
         return zmq_errno() == EAGAIN ? lose_reply(endpoint) : drop_reply(endpoint, "has gone");
     if (rc > 0 && (router->has_status || !count))

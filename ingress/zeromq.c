@@ -38,9 +38,10 @@ static void judge_departure(struct mr_endpoint *endpoint, const struct mr_ending
 {
     const struct receiver *receiver = endpoint->self;
     if (ending->was_cut)
-        mr_endpoint_lose(endpoint, 0,
-                         "cut off a peer that sent a frame far past --max-message, or broke the "
-                         "protocol; what it sent next is lost too");
+        mr_endpoint_lose(
+            endpoint, 0,
+            "cut off a peer that sent a frame far past --max-message, broke the protocol or "
+            "let its heartbeats lapse; what it sent next is lost too");
     else if (mr_inbox_held_back(&receiver->inbox, ending) || ending->has_unread ||
              (ending->was_reset && receiver->socket.hwm))
         mr_endpoint_lose(endpoint, 0,

@@ -157,8 +157,9 @@ lost.
 
 *router*:_ENDPOINT_ [,status] [,envelope=_N_] [,queue=_SIZE_] [,lossy]
 	Answers ZeroMQ REQ and DEALER sockets with each request's outputs. A client
-	that has _SIZE_ bytes of replies unread (64MiB) loses further ones, which fails
-	the run unless there is *lossy*.
+	that has _SIZE_ bytes of replies unread (64MiB) is waited for. If it reads
+	nothing for a second while there are others, it loses replies and the run
+	fails. With *lossy* nobody waits, and that is no failure.
 
 *shm*:_SOCKET_PATH_ [,mode=_OCTAL_] [,clients=_N_] [,max_message=_SIZE_] [,share_state]
 	Lends a queue in shared memory to each process that has *--attach*. The socket's mode (600)
@@ -178,7 +179,8 @@ also takes these.
 
 *hwm*=_N_
 	libzmq's queue for each peer, in messages (1000; 0 is no limit). For *pull*
-	and *sub* over tcp or ipc it is 0, since *queue*= bounds them in bytes.
+	and *sub* over tcp or ipc it is 0, since *queue*= bounds them in bytes. For
+	*router* it applies to requests.
 
 *io_threads*=_N_, *sndbuf*=_SIZE_, *rcvbuf*=_SIZE_
 	libzmq's threads for this socket, and the kernel's buffers for each connection.

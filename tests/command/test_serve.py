@@ -171,14 +171,26 @@ def test_many_clients_come_and_go(start, peer):
     assert millrace.finish(signal=SIGINT)["sinks"][0]["sent"] == 600
 
 
+def test_a_client_that_is_behind_is_held_back_and_loses_nothing(start, peer):
+    millrace = start(f"{SERVE},queue=1MiB,hwm=100 --ring 1MiB --max-message 1MiB --memory 4MiB")
+    client = peer(zmq.DEALER, connect="ipc://server", rcvhwm=1, sndhwm=1)
+    assert client.poll(PATIENCE_S * 1000, zmq.POLLOUT)
+    sent = 0
+    while sent < 2000 and client.poll(500, zmq.POLLOUT):
+        client.send((b"%d" % sent).ljust(100_000))
+        sent += 1
+    assert sent < 2000 and [int(client.recv()) for _ in range(sent)] == list(range(sent))
+    assert millrace.finish(signal=SIGINT)["sinks"][0]["sent"] == sent
+
+
 @pytest.mark.parametrize(("option", "status"), [("", 1), (",lossy", 0)])
 def test_a_client_that_does_not_read_holds_up_no_other(start, peer, option, status):
     millrace = start(f"{SERVE},queue=1MiB{option} --stop-timeout 2s")
     deaf = peer(zmq.DEALER, connect="ipc://server", rcvhwm=1)
+    client = peer(zmq.REQ, connect="ipc://server")
     for _ in range(100):
         deaf.send(bytes(100_000))
     millrace.expect("its client is not reading")
-    client = peer(zmq.REQ, connect="ipc://server")
     for request in numbered(20, 100_000):
         assert ask(client, request) == [request]
     (sink,) = millrace.finish(signal=SIGINT, status=status)["sinks"]
@@ -232,10 +244,11 @@ def test_a_reply_to_a_client_that_has_gone_is_counted(start, peer):
 
 def test_other_sources_are_not_answered_and_lines_are_not_the_default(start, peer):
     Path("in").write_bytes(join(numbered(1000)))
-    millrace = start(f"--in lines:in {SERVE} --ring 4KiB")
+    millrace = start(f"--in lines:in {SERVE} --ring 4KiB {METRICS}")
     client = peer(zmq.DEALER, connect="ipc://server")
     for request in (b"one", b"two"):
         assert ask(client, request) == [request]
+    await_status(millrace, lambda now: now["accepted"] == 1002)
     millrace.process.send_signal(SIGINT)
     summary = millrace.wait(outputs=2)
     assert len(summary["sources"]) == 2 and len(summary["sinks"]) == 1

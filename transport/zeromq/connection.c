@@ -56,9 +56,14 @@ void mr_connection_mark_held(struct mr_connection *connection)
         connection->held_bytes = tcp_info_of(connection).tcpi_bytes_received + SEND_BUFFER_BYTES;
 }
 
-uint64_t mr_connection_ipc_backlog(const struct mr_connection *connection)
+uint64_t mr_connection_ipc_backlog(struct mr_connection *connection)
 {
-    return connection->is_ipc ? queued_bytes(connection, SIOCOUTQ) : 0;
+    if (!connection->is_ipc)
+        return 0;
+    uint64_t bytes = queued_bytes(connection, SIOCOUTQ);
+    if (!hang_ups(connection))
+        connection->ipc_backlog = bytes;
+    return connection->ipc_backlog;
 }
 
 void mr_connection_end_if_silent(const struct mr_connection *connection)

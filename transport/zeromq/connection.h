@@ -19,6 +19,7 @@ struct mr_connection {
     bool is_ipc;
     bool is_peer; /* known to have shaken hands */
     unsigned subscriptions;
+    uint64_t ipc_backlog;
     uint64_t held_bytes; /* if it ends with fewer received, it was held back as its peer left */
 };
 
@@ -37,8 +38,9 @@ struct mr_ending mr_connection_ending(const struct mr_connection *connection);
  * kernel still had to send, so a peer counts as held until it has sent more than that. */
 void mr_connection_mark_held(struct mr_connection *connection);
 
-/* The bytes that an ipc peer has yet to read. */
-uint64_t mr_connection_ipc_backlog(const struct mr_connection *connection);
+/* The bytes that an ipc peer has yet to read. Once it has closed, those at the look before, since
+ * the kernel discards them before libzmq reports the end. */
+uint64_t mr_connection_ipc_backlog(struct mr_connection *connection);
 
 /* Keep-alive does not probe a connection that has bytes on their way. This ends one whose peer has
  * not answered them for as long. A peer that only does not read still answers. */

@@ -91,9 +91,6 @@ static int add_endpoint(struct mr_socket *socket, const char *address)
         return mr_fail(MR_EINVAL, "'%s' does not end in a port from 0 to 65535", address);
     if (has_scheme(address, "inproc:") != socket->is_inproc)
         return mr_fail(MR_EINVAL, "inproc cannot share a socket with other transports");
-    for (size_t i = 0; !socket->is_bound && i < socket->endpoint_count; i++)
-        if (strcmp(socket->endpoints[i].text, address) == 0)
-            return mr_fail(MR_EINVAL, "'%s' is given twice", address);
     char *copy = strdup(address);
     if (!copy)
         return mr_fail(MR_ENOMEM, "no memory");
@@ -205,8 +202,20 @@ void mr_socket_unlink(const struct mr_socket *socket)
     }
 }
 
+/* libzmq's events and calls tell endpoints apart only by their text. */
+static int require_distinct(const struct mr_socket *socket)
+{
+    for (size_t i = 0; i < socket->endpoint_count; i++)
+        for (size_t j = 0; j < i; j++)
+            if (strcmp(socket->endpoints[i].text, socket->endpoints[j].text) == 0)
+                return mr_fail(MR_EINVAL, "'%s' is given twice", socket->endpoints[i].text);
+    return 0;
+}
+
 int mr_socket_attach(struct mr_socket *socket)
 {
+    if (!socket->is_bound && require_distinct(socket) < 0)
+        return MR_EINVAL;
     for (size_t i = 0; i < socket->endpoint_count; i++) {
         struct mr_socket_address *address = &socket->endpoints[i];
         int rc = socket->is_bound ? bind_to(socket, address) : connect_to(socket, address);

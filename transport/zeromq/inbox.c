@@ -163,10 +163,15 @@ static bool is_at_limit(const struct mr_inbox *inbox)
 
 bool mr_inbox_is_full(const struct mr_inbox *inbox, const struct mr_socket *socket)
 {
-    return is_at_limit(inbox) || is_at_mark(inbox, socket);
+    return is_at_mark(inbox, socket) || (socket->brake ? inbox->is_braking : is_at_limit(inbox));
 }
 
 /* ---- The brake ---- */
+
+static bool must_brake(const struct mr_inbox *inbox, const struct mr_socket *socket)
+{
+    return is_at_limit(inbox) && socket->brake && !inbox->is_braking;
+}
 
 static int apply_brake(struct mr_inbox *inbox, struct mr_socket *socket)
 {
@@ -207,12 +212,14 @@ int mr_inbox_gather(struct mr_inbox *inbox, struct mr_socket *socket)
         if (is_at_mark(inbox, socket) || (socket->is_inproc && is_at_limit(inbox)))
             break;
         rc = receive(inbox, socket, &frame);
-        if (rc > 0 && is_at_limit(inbox) && socket->brake && !inbox->is_braking)
+        if (rc > 0 && must_brake(inbox, socket))
             rc = apply_brake(inbox, socket) < 0 ? MR_EIO : 1;
     }
     zmq_msg_close(&frame);
     if (rc < 0)
         return rc;
+    if (must_brake(inbox, socket)) /* since the limit was lowered */
+        return apply_brake(inbox, socket);
     if (!is_at_limit(inbox))
         mr_inbox_release_brake(inbox, socket);
     return mr_socket_reconnect(socket);
@@ -277,7 +284,7 @@ int mr_inbox_fill(struct mr_inbox *inbox, struct mr_socket *socket)
 
 void mr_inbox_empty(struct mr_inbox *inbox)
 {
-    for (size_t i = 0; inbox->count && i < inbox->part_count; i++)
+    for (size_t i = 0; inbox->count && inbox->first && i < inbox->part_count; i++)
         remove_first_record(inbox);
     inbox->total -= inbox->count;
     inbox->count = inbox->part_count = 0;

@@ -110,8 +110,8 @@ uint64_t mr_socket_queue_bytes(const struct mr_endpoint *endpoint, uint64_t byte
     return memory_bytes ? mr_min(bytes, memory_bytes) : bytes;
 }
 
-/* A source needs no mark, since it has the brake. That stops sending too, so a router cannot use it
- * for the long time that a full inbox of small requests may take. */
+/* A source needs no mark, since it has the brake. That stops sending too, so a router also needs a
+ * mark, for when it waits for a client or has many small requests to work through. */
 static int set_queues(struct mr_socket *socket, const struct mr_endpoint *endpoint,
                       const struct mr_spec *spec)
 {
