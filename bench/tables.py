@@ -15,7 +15,7 @@ from report import FLOOD, WAYS, Point, Report, Traffic, from_command_line, rate_
 MARKED = re.compile(r"(<!-- table (\w+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
 FIGURE = re.compile(r"\{([\w.]+)\}")
 
-X = TypeVar("X", float, Traffic)
+X = TypeVar("X", bound=float | Traffic)
 
 GOALS = [
     ("load_over_graphs_worst", "≤", 1.0),
@@ -169,10 +169,9 @@ def filled(report: Report, template: list[str]) -> str:
 
 def side_by_side(heading: str, label: Callable[[X], str], columns: dict[str, dict[X, str]]) -> str:
     """A row for each x that any column has."""
-    xs: set[X] = set().union(*columns.values())
     rows = [
         " | ".join([label(x), *(column.get(x, "-") for column in columns.values())])
-        for x in sorted(xs)
+        for x in sorted({x for column in columns.values() for x in column})
     ]
     return markdown(" | ".join([heading, *columns]), rows)
 

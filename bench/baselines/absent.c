@@ -4,8 +4,6 @@
 #include "common/bench.h"
 #include "flipper.h"
 
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-
 static _Noreturn void refuse(void)
 {
     die("this build has no CUDA; give --backend cpu");
@@ -13,11 +11,14 @@ static _Noreturn void refuse(void)
 
 void echo_begin(uint32_t rounds)
 {
+    (void)rounds;
     refuse();
 }
 
 void echo_round_trip(void *unused, uint32_t round)
 {
+    (void)unused;
+    (void)round;
     refuse();
 }
 
@@ -28,6 +29,8 @@ void graph_begin(void)
 
 void graph_round_trip(void *unused, uint32_t round)
 {
+    (void)unused;
+    (void)round;
     refuse();
 }
 
@@ -48,20 +51,27 @@ unsigned count_free_sms(void)
 
 struct flipper flipper_open(struct technique technique, size_t capacity)
 {
+    (void)technique;
+    (void)capacity;
     refuse();
 }
 
 void flipper_close(struct flipper flipper)
 {
+    (void)flipper;
     refuse();
 }
 
 void flipper_submit(struct flipper flipper, size_t bytes)
 {
+    (void)flipper;
+    (void)bytes;
     refuse();
 }
 
 void flipper_run(struct flipper flipper, size_t bytes)
 {
+    (void)flipper;
+    (void)bytes;
     refuse();
 }
