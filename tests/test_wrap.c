@@ -234,6 +234,48 @@ static void a_cancel_and_an_abort_count_rightly_across_the_wraps(void **state)
     }
 }
 
+/* As the stage `keyed` has them. The table's last only counts the keys. */
+struct key_cell {
+    uint64_t key, drawn, served;
+    uint64_t state[2] MR_ALIGNED(16);
+};
+
+static void age_keys(mr_pipeline *pipeline, uint64_t turns)
+{
+    struct mr_residency *residency = &pipeline->residency;
+    struct key_cell cells[83];
+    assert_int_equal(sizeof cells, pipeline->stages.instances[0]->stage->info->key_table_bytes);
+    for (size_t i = 0; i < COUNT_OF(cells); i++)
+        cells[i] = (struct key_cell){.drawn = turns, .served = turns};
+    ok(mr_launcher_quiesce(residency));
+    poke(residency->contexts, residency->contexts->launches[1].keys, cells,
+         sizeof cells - sizeof *cells);
+    mr_launcher_resume(residency->launcher);
+}
+
+static void the_turns_of_keys_cross_the_wraps(void **state)
+{
+    (void)state;
+    uint64_t values[200];
+    struct mr_message burst[COUNT_OF(values)];
+    for (uint64_t i = 0; i < COUNT_OF(values); i++) {
+        values[i] = i << 32 | i % 3;
+        burst[i] = (struct mr_message){.data = &values[i], .size = sizeof *values};
+    }
+    for (size_t i = 0; i < COUNT_OF(wraps); i++) {
+        struct rig rig = aged_rig((struct mr_options){.blocks = 3}, "keyed", wraps[i]);
+        uint64_t hashes[3] = {0};
+        age_keys(rig.pipeline, wraps[i] - 20);
+        assert_int_equal(mr_writer_write(rig.writer, burst, COUNT_OF(burst), WAIT_MS),
+                         COUNT_OF(burst));
+        for (size_t k = 0; k < COUNT_OF(values); k++) {
+            hashes[k % 3] = hashes[k % 3] * 1000003 + values[k];
+            assert_memory_equal(borrow_one(rig.reader).data, &hashes[k % 3], sizeof *hashes);
+        }
+        assert_int_equal(rig_end(rig).passed, short_of(wraps[i]).messages + COUNT_OF(burst));
+    }
+}
+
 static void several_devices_cross_the_wraps(void **state)
 {
     (void)state;
@@ -268,6 +310,7 @@ int test_wrap_main(void)
         cmocka_unit_test(a_stream_with_large_messages_and_steps_crosses_the_wraps),
         cmocka_unit_test(a_burst_lies_across_the_wraps_and_keeps_its_order),
         cmocka_unit_test(a_cancel_and_an_abort_count_rightly_across_the_wraps),
+        cmocka_unit_test(the_turns_of_keys_cross_the_wraps),
         cmocka_unit_test(several_devices_cross_the_wraps),
         cmocka_unit_test(an_shm_client_is_admitted_and_counted_across_the_wraps),
     };
