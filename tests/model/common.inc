@@ -15,3 +15,6 @@ hidden byte variant;
 /* A promise is a constant, there only so that a failed assertion shows its name. */
 #define promise(name) bool name = true
 #define require(name, holds) assert(name && (holds))
+
+#define max(a, b) (a > b -> a : b)
+#define min(a, b) (a < b -> a : b)

@@ -1,4 +1,4 @@
-/* Host memory with store buffers, and the wakers of sleep.c.
+/* Host memory with store buffers, and the wakers of thread.c.
  *
  * A release store waits in its thread's buffer, where the thread's later loads pass it. A
  * sequentially consistent store, or a swap, empties the buffer and takes effect at once. The

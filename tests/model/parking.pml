@@ -1,38 +1,43 @@
-/* The keeper parks and sleeps, while a writer commits or the steward halts. All the kernels are one
- * process here, since residency.pml shows how they take turns. */
+/* The launcher parks and sleeps, while a writer commits or the control thread halts. All the
+ * kernels are one process here, since residency.pml shows how they take turns. */
 #include "common.inc"
 
 /* Settings */
 #define STREAM 1
-#define HALT 2 /* the steward raises the control flag at any moment */
+#define HALT 2 /* the control thread raises the control flag at any moment */
 
 /* Planted bugs, in a stream */
 #define PARKS_WITHOUT_FENCE 3
 #define PARKS_WITHOUT_LAST_LOOK 4
-#define KEEPER_ARMS_AFTER_LOOKING 5
-#define ROUSE_BEFORE_ACCEPT 6
+#define LAUNCHER_ARMS_AFTER_LOOKING 5
+#define LOOKS_BEFORE_ACCEPTING 6
 
 #define MESSAGES 3
 
-#define KEEPER 1
+#define LAUNCHER 1
 #define WAKERS 1
 #define PARKED 2
-#define HEAD 3
+#define DOORBELL 3
 #define CELLS 4
 #include "host.inc"
 
 byte accepted, delivered;
-bool is_running, is_recalled, must_rest;
+bool is_running, must_retire, must_rest;
 
 proctype writer() /* mr_writer_commit */
 {
     bool was_parked;
     do
-    :: d_step { accepted < MESSAGES; was_parked = is(ROUSE_BEFORE_ACCEPT) && cells[PARKED] }
+    :: d_step { accepted < MESSAGES; was_parked = is(LOOKS_BEFORE_ACCEPTING) && cells[PARKED] }
        d_step { empty_buffer(_pid); accepted++ }
-       store(HEAD, accepted, RELEASE);
-       if /* mr_keeper_rouse */
-       :: (is(ROUSE_BEFORE_ACCEPT) -> was_parked : cells[PARKED]) -> wake(KEEPER)
+       store(DOORBELL, accepted, RELEASE);
+       if /* [park] */
+       :: (is(LOOKS_BEFORE_ACCEPTING) -> was_parked : cells[PARKED]) ->
+          d_step { was_parked = cells[PARKED]; store(PARKED, false, SEQ_CST) }
+          if
+          :: was_parked -> wake(LAUNCHER)
+          :: else
+          fi
        :: else
        fi
     :: true -> break
@@ -42,7 +47,7 @@ proctype writer() /* mr_writer_commit */
 
 #define has_work (delivered < accepted)
 
-inline settle_parking()
+inline settle_parking() /* [park] */
 {
     if /* with no work, the idle time may or may not be over */
     :: is_wanted = true
@@ -56,12 +61,12 @@ inline settle_parking()
     fi
 }
 
-proctype keeper() /* keeper_main and mr_relay_serve */
+proctype launcher() /* launcher_main and mr_residency_serve */
 {
     bool is_wanted;
     do
     :: if
-       :: !is(KEEPER_ARMS_AFTER_LOOKING) -> arm(KEEPER, SEQ_CST)
+       :: !is(LAUNCHER_ARMS_AFTER_LOOKING) -> arm(LAUNCHER, SEQ_CST)
        :: else
        fi;
        if
@@ -71,30 +76,30 @@ proctype keeper() /* keeper_main and mr_relay_serve */
        if
        :: is_wanted ->
           if
-          :: !is_running -> d_step { is_running = true; is_recalled = false } /* launch */
+          :: !is_running -> d_step { is_running = true; must_retire = false } /* launch */
           :: else
           fi;
-          nap(KEEPER, !is_running || !has_work || must_rest)
+          nap(LAUNCHER, !is_running || !has_work || must_rest)
        :: else ->
-          is_recalled = true; /* mr_seat_recall */
+          must_retire = true; /* keep_away */
           if
-          :: is(KEEPER_ARMS_AFTER_LOOKING) -> arm(KEEPER, SEQ_CST)
+          :: is(LAUNCHER_ARMS_AFTER_LOOKING) -> arm(LAUNCHER, SEQ_CST)
           :: else
           fi;
           if
-          :: is_running -> nap(KEEPER, !is_running)
+          :: is_running -> nap(LAUNCHER, !is_running)
           :: else ->
-end:         sleep(KEEPER)
+end:         sleep(LAUNCHER)
           fi
        fi
     od
 }
 
-proctype steward() /* halt */
+proctype control() /* halt */
 {
 end:
     atomic { is(HALT); must_rest = true }
-    wake(KEEPER);
+    wake(LAUNCHER);
     !is_running
 }
 
@@ -102,12 +107,15 @@ proctype kernels()
 {
 end:
     do
-    :: d_step { is_running && delivered < cells[HEAD]; delivered++ }
-    :: d_step { is_running && (is_recalled || must_rest); is_running = false }
+    :: d_step { is_running && delivered < cells[DOORBELL]; delivered++ }
+    :: d_step { is_running && (must_retire || must_rest); is_running = false }
     od
 }
 
 init
 {
-    atomic { read_variant(); run writer(); run keeper(); run steward(); run kernels(); run memory() }
+    atomic {
+        read_variant();
+        run writer(); run launcher(); run control(); run kernels(); run memory()
+    }
 }

@@ -1,18 +1,19 @@
-/* The keeper, and the leaders of a producer and a consumer: leases, taking turns, and the control
+/* The launcher, and the kernels of a producer and a consumer: leases, giving way, and the control
  * flag. There is no limit to the launches. The stream must move, and then the kernels must leave.
- * That the keeper wakes when it has to is for parking.pml to show. */
+ * That the launcher wakes when it has to is for parking.pml to show. */
 #include "common.inc"
 
 /* Settings. Each is searched with the lease on and off. */
 #define ANY_ORDER 1
 #define ONE_KERNEL 2 /* the device runs one kernel at a time, in any order */
 #define BLOCKING 3   /* a launch returns when its kernel has ended: CUDA_LAUNCH_BLOCKING=1 */
-#define HALT 4       /* as ANY_ORDER, and the steward raises the control flag at any moment */
+#define HALT 4       /* as ANY_ORDER, and the control flag comes at any moment */
 
 /* Planted bugs */
 #define NEVER_GIVES_WAY 5 /* with one kernel at a time */
 #define LEAVES_WITH_NOTHING_DONE 6
-#define RECALL_COVERS_NEXT_LAUNCH 7
+#define RETIRE_COVERS_NEXT_LAUNCH 7
+#define CONTROL_FLAG_READ_ONCE 8
 
 #define is_one_at_a_time (is(ONE_KERNEL) || is(NEVER_GIVES_WAY))
 
@@ -20,15 +21,14 @@
 
 bool has_lease;
 byte accepted;
-byte fetched, delivered; /* the heads of the bells out of the two hops */
+byte fetched, delivered; /* the messages that each hop has finished */
 
 /* Launch numbers are kept small: a new launch is always 2, and takes 1 from every older number. */
 #define LATEST 2
 #define ALL 255
 #define age(n) n = (n == ALL || n == 0 -> n : n - 1)
-byte retire, retire_copy; /* the control flag, and the producer's copy */
-byte newest[2];           /* for each hop */
-bool has_leader[2];       /* the batons */
+byte retire;   /* the control flag */
+byte ended[2]; /* for each hop */
 bit latest_side;
 
 /* For each side and hop */
@@ -45,12 +45,12 @@ end:
     od
 }
 
-/* ---- The keeper: mr_relay_serve ---- */
+/* ---- The launcher: mr_residency_serve ---- */
 
 #define has_work (delivered < accepted)
 #define must_rest (retire == ALL)
-#define is_whole (on_side(running, latest_side) == 3 && retire < LATEST)
-#define may_launch ((has_lease || !is_whole) && !on_side(running, 1 - latest_side))
+#define is_current (on_side(running, latest_side) == 3 && retire < LATEST)
+#define may_launch ((has_lease || !is_current) && !on_side(running, 1 - latest_side))
 
 inline launch_hop(hop)
 {
@@ -63,17 +63,17 @@ inline launch()
         running = 0;
         latest_side = 1 - latest_side;
         if
-        :: !is(RECALL_COVERS_NEXT_LAUNCH) -> age(retire)
+        :: !is(RETIRE_COVERS_NEXT_LAUNCH) -> age(retire)
         :: else
         fi;
-        age(retire_copy); age(newest[0]); age(newest[1]);
+        age(ended[0]); age(ended[1]);
         launch_hop(0)
     }
     atomic { !is(BLOCKING) || !queued; launch_hop(1) }
     !is(BLOCKING) || !queued
 }
 
-proctype keeper()
+proctype launcher()
 {
     byte running; /* as of its latest look */
     do
@@ -89,7 +89,7 @@ accept:      skip /* for ever, this is a livelock */
        :: else -> atomic { running != queued || !has_work || must_rest; running = 0 }
        fi
     :: must_rest || !has_work ->
-       retire = (retire > LATEST -> retire : LATEST); /* mr_seat_recall */
+       retire = (retire > LATEST -> retire : LATEST); /* keep_away */
        if
        :: has_work && !must_rest
        :: !queued ->
@@ -103,14 +103,10 @@ end:      has_work && !must_rest
 #define number (side == latest_side -> LATEST : LATEST - 1)
 #define me (1 << at(side, hop))
 #define has_input (hop -> delivered < fetched : fetched < accepted)
-#define flag (hop -> retire_copy : retire)
-#define is_recalled (flag >= number) /* mr_leader_is_recalled */
+#define is_alone (!(present & 5 << 1 - hop) && !is(NEVER_GIVES_WAY))
+#define must_leave (ended[hop] >= number)
 
-/* mr_leader_must_leave. Whatever time-out there is may end at any moment. */
-#define is_alone (!has_leader[1 - hop] && !is(NEVER_GIVES_WAY))
-#define must_leave (newest[hop] > number || has_lease || is_alone)
-
-inline run_job() /* mr_leader_dispatch or mr_leader_help, through to mr_leader_announce */
+inline run_batch()
 {
     if
     :: hop -> delivered++
@@ -124,38 +120,40 @@ inline leave() /* mr_block_leave */
     queued = queued & ~me
 }
 
+/* Whatever time-out there is may end at any moment. */
 proctype kernel(bit side; bit hop)
 {
 end:
     atomic { /* mr_block_enter */
         queued & me && !(is_one_at_a_time && present);
         present = present | me;
-        newest[hop] = (newest[hop] > number -> newest[hop] : number)
+        ended[hop] = max(max(ended[hop], retire), number - 1);
+        if
+        :: must_leave -> leave(); goto end
+        :: else
+        fi
     }
-    if /* mr_baton_await */
-    :: atomic { has_leader[hop]; leave(); goto end }
-    :: atomic { !has_leader[hop]; has_leader[hop] = true }
+    if /* mr_work takes what there is before it looks at `ended` */
+    :: atomic { has_input && !is(LEAVES_WITH_NOTHING_DONE); run_batch() }
+    :: !has_input || is(LEAVES_WITH_NOTHING_DONE)
     fi;
-    do /* a round of mr_leader_next */
-    :: atomic { is_recalled; retire_copy = flag; break }
-    :: atomic { has_input; run_job() } /* even once recalled, which it read a while ago */
-    :: atomic {
-           must_leave && !is_recalled;
-           if
-           :: has_input && !is(LEAVES_WITH_NOTHING_DONE) -> run_job()
-           :: else
-           fi;
-           break
+    do /* mr_worker_must_leave */
+    :: atomic { has_input; run_batch() }
+    :: d_step { !must_leave && (has_lease || is_alone); ended[hop] = number } /* mr_launch_end */
+    :: d_step { /* mr_launch_look_round */
+           !must_leave && retire >= number && !is(CONTROL_FLAG_READ_ONCE);
+           ended[0] = max(ended[0], retire);
+           ended[1] = max(ended[1], retire)
        }
-    od;
-    atomic { has_leader[hop] = false; leave(); goto end } /* mr_leader_end */
+    :: atomic { must_leave; leave(); goto end }
+    od
 }
 
-proctype steward() /* halt */
+proctype control() /* halt */
 {
 end:
     atomic { is(HALT); retire = ALL }
-    !present /* mr_relay_is_resident */
+    !present /* mr_any_hop_is_resident */
 }
 
 init
@@ -166,7 +164,7 @@ init
         :: has_lease = true
         :: has_lease = false
         fi;
-        run writer(); run keeper(); run steward();
+        run writer(); run launcher(); run control();
         run kernel(0, 0); run kernel(0, 1); run kernel(1, 0); run kernel(1, 1)
     }
 }

@@ -1,5 +1,5 @@
-/* A writer, a reader and the steward, which sleep and wake one another, up to the end of a drain.
- * No sleep here has a time-out that could hide a lost wake-up. */
+/* A writer, a reader and the control thread, which sleep and wake one another, up to the end of a
+ * drain. No sleep here has a time-out that could hide a lost wake-up. */
 #include "common.inc"
 
 /* Settings */
@@ -10,9 +10,9 @@
 /* Planted bugs, in a stream */
 #define READER_ARMS_WITHOUT_FENCE 4
 #define WRITER_ARMS_WITHOUT_FENCE 5
-#define STEWARD_ARMS_WITHOUT_FENCE 6
+#define CONTROL_ARMS_WITHOUT_FENCE 6
 #define RELEASE_WITHOUT_FENCE 7
-#define READER_TELLS_NO_STEWARD 8
+#define READER_ASKS_FOR_NO_WATCH 8
 #define COMMIT_IGNORES_SLEEPERS 9
 /* in a drain */
 #define COMMIT_IGNORES_CLOSE 10
@@ -32,19 +32,19 @@ promise(drain_drops_none);
 
 #define WRITER 1 /* the wakers */
 #define READER 2
-#define STEWARD 3
+#define CONTROL 3
 #define WAKERS 3
-#define HEAD 4 /* inbound */
+#define DOORBELL 4
 #define RELEASED 5
 #define SEALED 6
 #define CELLS 7
 #include "host.inc"
 
 /* Words that only ever see swaps and sequentially consistent stores */
-byte accepted, seen, final_head;
-bool is_closed, has_no_open_lanes, must_halt;
+byte accepted, seen, final_count;
+bool is_closed, has_no_open_sources, must_halt;
 
-byte delivered; /* the outbound head */
+byte delivered; /* mr_writer_delivered */
 bool has_halted;
 
 proctype writer()
@@ -56,14 +56,14 @@ proctype writer()
        :: d_step { !is_closed || is(COMMIT_IGNORES_CLOSE); empty_buffer(_pid); accepted++ }
        :: is_closed && !is(COMMIT_IGNORES_CLOSE) -> break
        fi;
-       store(HEAD, accepted, RELEASE);
-       if
-       :: cells[READER] && !is(COMMIT_IGNORES_SLEEPERS) -> wake(STEWARD) /* mr_readers_expect_news */
+       store(DOORBELL, accepted, RELEASE);
+       if /* mr_readers_expect_news */
+       :: cells[READER] && !is(COMMIT_IGNORES_SLEEPERS) -> wake(CONTROL)
        :: else
        fi
     :: accepted < MESSAGES && accepted - cells[RELEASED] == ENTRIES -> /* mr_claim_by */
        arm(WRITER, weak_if(WRITER_ARMS_WITHOUT_FENCE));
-       if /* learn_what_is_freed */
+       if /* mr_look_at_readers */
        :: accepted - cells[RELEASED] < ENTRIES
        :: else ->
           if
@@ -74,14 +74,14 @@ proctype writer()
     od
 }
 
-#define has_ended (has_no_open_lanes && passed == accepted)
+#define has_ended (has_no_open_sources && passed == accepted)
 
 proctype reader() /* mr_reader_borrow */
 {
     byte passed;
     do
     :: !cells[SEALED] ->
-       if /* lend */
+       if /* mr_lend */
        :: d_step { passed < delivered; passed = delivered }
           store(RELEASED, passed, weak_if(RELEASE_WITHOUT_FENCE)); /* mr_reader_release */
           wake(WRITER)
@@ -98,7 +98,7 @@ proctype reader() /* mr_reader_borrow */
                 :: has_ended || cells[SEALED] -> wake(READER)
                 :: else ->
                    if
-                   :: accepted > passed && !is(READER_TELLS_NO_STEWARD) -> wake(STEWARD)
+                   :: accepted > passed && !is(READER_ASKS_FOR_NO_WATCH) -> wake(CONTROL)
                    :: else
                    fi
                 fi
@@ -109,9 +109,9 @@ proctype reader() /* mr_reader_borrow */
              fi
           fi
        fi
-    :: d_step { /* mr_cursor_find gives what lies past the final head as dropped */
+    :: d_step { /* mr_cursor_read gives what lies past the final count as dropped */
            cells[SEALED];
-           require(drain_drops_none, is_aborted || final_head == accepted);
+           require(drain_drops_none, is_aborted || final_count == accepted);
            passed = accepted
        }
        break
@@ -120,12 +120,12 @@ proctype reader() /* mr_reader_borrow */
     require(all_accounted, passed == accepted)
 }
 
-inline shut() /* mr_writer_shut, and mr_lane_close within it */
+inline shut() /* mr_writer_shut */
 {
     if
     :: d_step { !is_closed; is_closed = true }
-       has_no_open_lanes = true;
-       wake(STEWARD);
+       has_no_open_sources = true;
+       wake(CONTROL);
        if
        :: !is(CLOSE_WAKES_NO_WRITER) -> wake(WRITER)
        :: else
@@ -134,55 +134,55 @@ inline shut() /* mr_writer_shut, and mr_lane_close within it */
     fi
 }
 
-proctype steward()
+proctype control()
 {
-    byte head, latest;
+    byte count, latest;
     bool was_closed, must_watch;
     do /* watch */
-    :: arm(STEWARD, weak_if(STEWARD_ARMS_WITHOUT_FENCE));
-       was_closed = has_no_open_lanes; /* look */
-       head = delivered;
+    :: arm(CONTROL, weak_if(CONTROL_ARMS_WITHOUT_FENCE));
+       was_closed = has_no_open_sources; /* look */
+       count = delivered;
        latest = accepted;
        if /* serve_readers */
        :: cells[READER] ->
           if
-          :: head > seen || was_closed && head == latest -> wake(READER)
+          :: count > seen || was_closed && count == latest -> wake(READER)
           :: else -> must_watch = latest > seen
           fi
        :: else
        fi;
        if
-       :: must_halt || was_closed && (head == latest || is(DRAIN_ENDS_EARLY)) -> break
+       :: must_halt || was_closed && (count == latest || is(DRAIN_ENDS_EARLY)) -> break
        :: else ->
           if
           :: d_step { must_watch || was_closed; must_watch = false; was_closed = false; latest = 0 }
-             nap(STEWARD, delivered != head)
-          :: d_step { !must_watch && !was_closed; head = 0; latest = 0 }
-end:         sleep(STEWARD)
+             nap(CONTROL, delivered != count)
+          :: d_step { !must_watch && !was_closed; count = 0; latest = 0 }
+end:         sleep(CONTROL)
           fi
        fi
     od;
-    atomic { head = 0; latest = 0; was_closed = false; must_watch = false }
+    atomic { count = 0; latest = 0; was_closed = false; must_watch = false }
     shut(); /* halt */
     has_halted = true;
-    final_head = delivered; /* seal */
+    final_count = delivered; /* seal */
     store(SEALED, true, weak_if(SEAL_WITHOUT_FENCE));
     wake(READER)
 }
 
-proctype stopper() /* mr_pipeline_ask */
+proctype stopper() /* mr_run_ask */
 {
 end:
     d_step { is_stopped; must_halt = is_aborted }
     shut();
-    wake(STEWARD)
+    wake(CONTROL)
 }
 
 proctype kernels()
 {
 end:
     do
-    :: d_step { delivered < cells[HEAD] && !has_halted; delivered++ }
+    :: d_step { delivered < cells[DOORBELL] && !has_halted; delivered++ }
     od
 }
 
@@ -190,7 +190,7 @@ init
 {
     atomic {
         read_variant();
-        run writer(); run reader(); run steward(); run stopper();
+        run writer(); run reader(); run control(); run stopper();
         run kernels(); run memory()
     }
 }
