@@ -68,8 +68,10 @@ static void check_launch(const struct mr_launch *launch)
         return;
     check_memory(plan->device, "a launch with another GPU's state");
     check_memory(plan->rings, "a launch with another GPU's rings");
-    check_memory(plan->device_pool, "a launch with another GPU's pool");
-    check_pinned(plan->host_pool, plan->pool_bytes, "a launch with a pool that is not pinned");
+    for (uint32_t i = 0; i < MR_POOL_SEGMENTS; i++) {
+        check_memory(plan->pool.device[i], "a launch with another GPU's pool");
+        check_pinned(plan->pool.host[i], plan->pool.pinned_bytes[i], "a pool that is not pinned");
+    }
     for (uint32_t i = 0; i < plan->open_count; i++)
         check_memory(plan->queues[plan->open[i]].device_bytes, "a launch with another GPU's queue");
 }

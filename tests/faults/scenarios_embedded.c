@@ -2,7 +2,6 @@
 #include "scenario.h"
 
 #include <runtime/base/error.h>
-#include <runtime/queue/pool.h>
 
 #include <sched.h>
 #include <stdio.h>
@@ -59,7 +58,7 @@ static int dealt(mr_pipeline *pipeline, const struct scenario *scenario)
 /* The second message needs more of the pool pinned, while the first is still in it. */
 static int growing(mr_pipeline *pipeline, const struct scenario *scenario)
 {
-    static char large[MR_POOL_CHUNK_BYTES * 5 / 8];
+    static char large[5 * MIB]; /* over half of what is pinned at a time */
     mr_writer *writer;
     mr_reader *reader;
     int rc = mr_writer_open(pipeline, &writer);

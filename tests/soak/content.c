@@ -2,11 +2,14 @@
 
 #include "mask.h"
 
+#include <millrace/detail/queue.h>
+
 #include <endian.h>
 #include <string.h>
 
 #define OFFSETS (1U << 17) /* at which a part may start; few enough to stay in the cache */
 #define MOST_BYTES (3 * MIB)
+#define SENTINEL_GAP_WORDS 32 /* on average; a part finds one in eight of them aligned */
 
 static uint8_t noise[8 + OFFSETS + MOST_BYTES];
 static uint64_t salt;
@@ -16,6 +19,8 @@ void content_prepare(void)
     salt = hash(plan.seed);
     for (size_t at = 0; at < sizeof noise; at += 8) {
         uint64_t word = hash(salt + at);
+        if (word % SENTINEL_GAP_WORDS == 0)
+            word = MR_SENTINEL;
         memcpy(noise + at, &word, 8);
     }
 }
