@@ -59,6 +59,7 @@ static struct ends jam(void)
     assert_int_equal(mr_stage_add(ends.pipeline, "pass"), 0);
     assert_int_equal(mr_stage_add(ends.pipeline, "pass,part=0"), 0);
     assert_int_equal(mr_reader_open(ends.pipeline, 0, &ends.reader), 0);
+    unlink("dead"); /* to which dead letters are appended */
     assert_int_equal(mr_dead_letter_open(ends.pipeline, "lines:dead"), 0);
     unlink("pipe");
     assert_int_equal(mkfifo("pipe", 0600), 0);
