@@ -93,7 +93,12 @@ static void a_large_message_waits_for_no_stuck_stage_and_stops_no_pipeline(void 
     free_gate();
 }
 
-/* With no lease, kernels are launched again only after they have been taken off the device. */
+/* The latest launch that was told to leave. Launches that end by themselves do not count. */
+static uint64_t last_dismissed(const mr_pipeline *pipeline)
+{
+    return mr_load_relaxed(&pipeline->residency.contexts->control->retire);
+}
+
 static void a_large_message_takes_no_other_pipelines_kernels_off_the_device(void **state)
 {
     (void)state;
@@ -101,11 +106,11 @@ static void a_large_message_takes_no_other_pipelines_kernels_off_the_device(void
     static const uint8_t data[20 * MIB];
     struct rig sender = rig_start(for_ever, "", 0), bystander = rig_start(for_ever, "", 0);
     round_trip(bystander, "before", 0);
-    uint64_t launches = counters_of(bystander.pipeline).launches;
+    uint64_t dismissed = last_dismissed(bystander.pipeline);
     ok(mr_writer_send(sender.writer, data, sizeof data, 0));
     assert_int_equal(borrow_one(sender.reader).size, sizeof data);
     round_trip(bystander, "after", 0);
-    assert_int_equal(counters_of(bystander.pipeline).launches, launches);
+    assert_int_equal(last_dismissed(bystander.pipeline), dismissed);
     rig_end(bystander);
     rig_end(sender);
 }
@@ -214,14 +219,14 @@ static void arrivals_take_no_other_pipelines_kernels_off_the_device(void **state
     mr_pipeline *server = server_start(for_ever, "scramble", "");
     struct rig bystander = rig_start(for_ever, "", 0), clients[4];
     round_trip(bystander, "before", 0);
-    uint64_t launches = counters_of(bystander.pipeline).launches;
+    uint64_t dismissed = last_dismissed(bystander.pipeline);
     for (size_t i = 0; i < COUNT_OF(clients); i++) {
         clients[i] = attach(1000, 0);
         round_trip(clients[i], "new", 1);
         round_trip(clients[0], "old", 1);
     }
     round_trip(bystander, "after", 0);
-    assert_int_equal(counters_of(bystander.pipeline).launches, launches);
+    assert_int_equal(last_dismissed(bystander.pipeline), dismissed);
     for (size_t i = 0; i < COUNT_OF(clients); i++)
         rig_end(clients[i]);
     rig_end(bystander);

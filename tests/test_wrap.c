@@ -49,7 +49,8 @@ static void age_host(struct rig rig, struct age age)
     for (uint32_t i = 0; i < writer->queue_count; i++)
         age_queue(&writer->queues[i], age);
     writer->claimed = writer->committed = writer->released = age.messages;
-    writer->eager.at = writer->eager_cleared = age.eager_at;
+    writer->eager.at = age.eager_at;
+    writer->eager_cleared = age.eager_at;
 
     struct mr_cursor *cursor = rig.reader->cursors;
     cursor->counts =
