@@ -62,15 +62,15 @@ static int growing(mr_pipeline *pipeline, const struct scenario *scenario)
     mr_writer *writer;
     mr_reader *reader;
     int rc = mr_writer_open(pipeline, &writer);
-    if (rc == 0)
+    if (rc >= 0)
         rc = mr_reader_open(pipeline, MR_READ_OUTPUTS, &reader);
-    if (rc == 0)
+    if (rc >= 0)
         rc = start(pipeline, scenario);
     for (char mark = 1; mark <= 2 && rc >= 0; mark++) {
         struct mr_message result = {0};
         large[0] = large[sizeof large - 1] = mark;
         rc = mr_writer_send(writer, large, sizeof large, WAIT_MS);
-        if (rc == 0)
+        if (rc >= 0)
             rc = mr_reader_borrow(reader, &result, 1, WAIT_MS);
         if (rc > 0 && (result.size != sizeof large || memcmp(result.data, large, result.size) != 0))
             return WRONG;
