@@ -196,19 +196,64 @@ static void a_long_message_that_keeps_its_worker_holds_up_no_other_client(void *
     check_long_message(for_ever);
 }
 
-static void a_client_arrives_and_is_served_while_a_stage_is_stuck(void **state)
+static void a_long_message_that_outlasts_the_lease_holds_up_no_other_client(void **state)
+{
+    (void)state;
+    require_concurrency();
+    mr_pipeline *server = server_start(small, "gated scramble", "");
+    struct rig slow = attach(1000, 0), quick = attach(1000, 0);
+    send_to_gate(slow);
+    for (uint64_t until = counters_of(server).launches + 5; counters_of(server).launches < until;)
+        round_trip(quick, "overtakes", 1);
+    release_from_gate(slow);
+    rig_end(slow);
+    rig_end(quick);
+    server_end(server);
+    free_gate();
+}
+
+/* The one that leaves is only stopped, since to destroy it would wait for this process's kernels.
+ */
+static void a_departure_beside_a_long_message_holds_up_no_other_client(void **state)
+{
+    (void)state;
+    require_concurrency();
+    mr_pipeline *server = server_start(for_ever, "gated scramble", "");
+    struct rig slow = attach(1000, 0), quick = attach(1000, 0), leaver = attach(1000, 0);
+    round_trip(leaver, "once", 1);
+    send_to_gate(slow);
+    uint64_t launches = counters_of(server).launches;
+    mr_pipeline_stop(leaver.pipeline, MR_DRAIN);
+    await_end(leaver.pipeline);
+    while (counters_of(server).launches == launches) /* a new plan leaves its queue out */
+        round_trip(quick, "overtakes", 1);
+    round_trip(quick, "and again", 1);
+    release_from_gate(slow);
+    await_sessions(server, 2);
+    rig_end(leaver);
+    rig_end(slow);
+    rig_end(quick);
+    server_end(server);
+    free_gate();
+}
+
+static void clients_arrive_and_are_served_while_a_stage_is_stuck(void **state)
 {
     (void)state;
     require_concurrency();
     mr_pipeline *server = server_start(for_ever, "gated scramble", "");
     struct rig first = attach(1000, 0);
     send_to_gate(first);
-    struct rig second = attach(1000, 0);
-    stream_numbered(second, 100, 1000, 1);
+    struct rig later[3];
+    for (size_t i = 0; i < COUNT_OF(later); i++) {
+        later[i] = attach(1000, 0);
+        stream_numbered(later[i], 100, 1000, 1);
+    }
     release_from_gate(first);
     rig_end(first);
-    rig_end(second);
-    assert_int_equal(server_end(server).passed, 101);
+    for (size_t i = 0; i < COUNT_OF(later); i++)
+        rig_end(later[i]);
+    assert_int_equal(server_end(server).passed, 301);
     free_gate();
 }
 
@@ -243,7 +288,9 @@ int test_isolation_main(void)
         gated_test(a_pipeline_destroyed_beside_a_stuck_stage_says_so_and_is_freed_later),
         gated_test(a_long_message_that_yields_holds_up_no_other_client),
         gated_test(a_long_message_that_keeps_its_worker_holds_up_no_other_client),
-        gated_test(a_client_arrives_and_is_served_while_a_stage_is_stuck),
+        gated_test(a_long_message_that_outlasts_the_lease_holds_up_no_other_client),
+        gated_test(a_departure_beside_a_long_message_holds_up_no_other_client),
+        gated_test(clients_arrive_and_are_served_while_a_stage_is_stuck),
         cmocka_unit_test(arrivals_take_no_other_pipelines_kernels_off_the_device),
     };
     return run_on_backend(tests);

@@ -255,11 +255,9 @@ static void lock(struct mr_launcher *launcher)
     pthread_mutex_lock(&launcher->mutex);
 }
 
-int mr_launcher_quiesce(struct mr_residency *residency)
+int mr_launcher_quiesce_within(struct mr_launcher *launcher, uint64_t timeout_ns)
 {
-    struct mr_launcher *launcher = residency->launcher;
     lock(launcher);
-    uint64_t timeout_ns = mr_max(residency->run->settings.stop_timeout_ns, MR_SECOND);
     uint64_t deadline_ns = mr_clock_ns() + timeout_ns;
     struct timespec deadline = {(time_t)(deadline_ns / MR_SECOND), (long)(deadline_ns % MR_SECOND)};
     while (!is_clear(launcher)) {
@@ -270,6 +268,12 @@ int mr_launcher_quiesce(struct mr_residency *residency)
         }
     }
     return 0;
+}
+
+int mr_launcher_quiesce(struct mr_residency *residency)
+{
+    return mr_launcher_quiesce_within(residency->launcher,
+                                      mr_max(residency->run->settings.stop_timeout_ns, MR_SECOND));
 }
 
 void mr_launcher_resume(struct mr_launcher *launcher)

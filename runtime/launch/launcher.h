@@ -12,6 +12,7 @@ void mr_launcher_leave(struct mr_launcher *launcher);
 /* Retires every pipeline's kernels and keeps them off the devices, so that the caller can make the
  * calls that wait for kernels. Fails if one has not left within the run's stop time-out. */
 int mr_launcher_quiesce(struct mr_residency *residency);
+int mr_launcher_quiesce_within(struct mr_launcher *launcher, uint64_t timeout_ns);
 void mr_launcher_resume(struct mr_launcher *launcher);
 
 /* Both need the kernels quiesced. */

@@ -178,9 +178,14 @@ static uint64_t keep_resident(struct mr_residency *residency, struct mr_device_c
                       mr_plan_refresh(residency, context) == context->launched_version;
     if (is_current && now < due_ns)
         return mr_min(due_ns, now + LOOK_NS);
+    if (has_predecessor && !is_current && now - context->launched_ns > PATIENCE_NS)
+        request_exit(context, number);
     /* Nothing is queued behind a resident kernel: streams share a few hardware queues. */
-    if (has_predecessor || retired == UINT64_MAX)
+    if ((has_predecessor && context->running[number % 2]) || retired == UINT64_MAX)
         return now + RETIRING_NS;
+    /* A stage that does not yield keeps its side, so the stream goes on in the other. */
+    if (has_predecessor)
+        context->number++;
     launch(residency, context);
     if (context->is_serial)
         return now;

@@ -11,6 +11,8 @@
 
 #define LEAST_RING_BYTES (64U << 10)
 #define MOST_RING_BYTES (1U << 30)
+#define FREE_WAIT_NS (100 * MR_MS) /* for the kernels to leave, while no client is served */
+#define FREE_RETRY_NS MR_SECOND
 
 /* There is no pool, so the rings hold two of the largest message. */
 static int size_ring(const struct mr_chain *chain, uint64_t max_bytes, uint32_t *out)
@@ -228,9 +230,20 @@ static bool is_quiet(const struct mr_sessions *sessions, const struct mr_session
     return progress.delivered == progress.accepted;
 }
 
+/* A stage that does not yield must not keep the other clients waiting for a free. */
+static bool try_to_quiesce(struct mr_sessions *sessions)
+{
+    if (mr_clock_ns() < sessions->next_free_ns)
+        return false;
+    if (mr_launcher_quiesce_within(sessions->residency->launcher, FREE_WAIT_NS) == 0)
+        return true;
+    sessions->next_free_ns = mr_clock_ns() + FREE_RETRY_NS;
+    return false;
+}
+
 bool mr_session_close(struct mr_sessions *sessions, struct mr_session *session)
 {
-    bool can_go = is_quiet(sessions, session) && mr_launcher_quiesce(sessions->residency) == 0;
+    bool can_go = is_quiet(sessions, session) && try_to_quiesce(sessions);
     if (can_go) {
         can_go = is_quiet(sessions, session); /* only now are the counts exact */
         if (can_go) {

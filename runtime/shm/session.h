@@ -30,6 +30,7 @@ struct mr_sessions {
     pthread_mutex_t mutex;
     struct mr_session *present[MR_MAX_QUEUES];
     struct mr_session *stranded; /* never got in, and the kernels would not leave for its free */
+    uint64_t next_free_ns;       /* after the kernels would not leave for one */
     struct mr_counts departed;   /* its sequence counts what was admitted */
     _Atomic uint64_t pinned_bytes;
     atomic_bool are_drained;
