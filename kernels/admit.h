@@ -4,8 +4,8 @@
 #ifndef MILLRACE_KERNELS_ADMIT_H
 #define MILLRACE_KERNELS_ADMIT_H
 
-#include "batch.h"
 #include "bound.h"
+#include "pieces.h"
 
 #define MR_ADMIT_PATIENCE_NS 20000U /* for the batch before, which another worker is fetching */
 
@@ -109,7 +109,7 @@ MR_FN void mr_check_tables(const struct mr_worker *worker)
                           (uint64_t)table[k].at + mr_span_size(table[k]) > message->size ||
                           (table[k].size >= MR_LAST_PART) != (k + 1 == message->parts);
         }
-        const struct mr_result failed = {{32 * MR_UNSOUND, 0}, 0, 0, MR_FAIL, 0};
+        const struct mr_result failed = mr_result_ended(MR_FAIL, 0, MR_UNSOUND, 0);
         if (mr_worker_any(worker, is_unsound) && worker->lane == 0)
             mr_batch_results(worker)[i] = failed;
     }

@@ -57,19 +57,45 @@ struct mr_areas {
     uint8_t *input, *output;
 };
 
-/* In one copy of the queue's rings and of the pool. */
-MR_FN struct mr_areas mr_areas_in(uint8_t *rings, uint32_t ring_bytes, uint8_t *const *pool,
+/* Where one copy of the queue's rings lies, or of the part of them that a batch has. */
+struct mr_ring_map {
+    uint8_t *inputs, *outputs;
+    uint32_t input_at, output_at, mask;
+};
+
+MR_FN struct mr_ring_map mr_whole_rings(const struct mr_queue_view *queue, uint8_t *rings)
+{
+    struct mr_ring_map map = {rings, rings + queue->ring_bytes, 0, 0, queue->ring_bytes - 1};
+    return map;
+}
+
+/* Where the stage finds them: on chip, or in device memory. */
+MR_FN struct mr_ring_map mr_device_rings(const struct mr_worker *worker,
+                                         const struct mr_batch *batch)
+{
+    struct mr_vector *slot = worker->memory->slot;
+    const struct mr_queue_view *queue = &mr_plan_of(worker)->queues[batch->queue];
+    const struct mr_ring_map on_chip = {(uint8_t *)&slot[mr_batch_inputs_at(batch)],
+                                        (uint8_t *)&slot[mr_batch_outputs_at(batch)],
+                                        batch->input_at, batch->output_at, UINT32_MAX};
+    return batch->flags & MR_IS_INLINE ? on_chip : mr_whole_rings(queue, queue->device_bytes);
+}
+
+/* Of a message that is not pooled. */
+MR_FN struct mr_areas mr_ring_areas(struct mr_ring_map map, const struct mr_descriptor *message)
+{
+    struct mr_areas areas = {map.inputs + ((message->at - map.input_at) & map.mask),
+                             map.outputs + ((message->output_at - map.output_at) & map.mask)};
+    return areas;
+}
+
+MR_FN struct mr_areas mr_areas_in(struct mr_ring_map map, uint8_t *const *pool,
                                   const struct mr_descriptor *message)
 {
-    struct mr_areas areas;
-    if (message->is_pooled) {
-        areas.input =
-            pool[MR_POOL_SEGMENT(message->output_at)] + MR_POOL_OFFSET(message->output_at);
-        areas.output = areas.input + mr_padded(message->size);
-    } else {
-        areas.input = rings + (message->at & (ring_bytes - 1));
-        areas.output = rings + ring_bytes + (message->output_at & (ring_bytes - 1));
-    }
+    if (!message->is_pooled)
+        return mr_ring_areas(map, message);
+    uint8_t *input = pool[MR_POOL_SEGMENT(message->output_at)] + MR_POOL_OFFSET(message->output_at);
+    struct mr_areas areas = {input, input + mr_padded(message->size)};
     return areas;
 }
 
@@ -77,24 +103,33 @@ MR_FN struct mr_areas mr_host_areas(const struct mr_worker *worker,
                                     const struct mr_descriptor *message)
 {
     const struct mr_queue_view *queue = mr_batch_queue(worker);
-    return mr_areas_in(queue->host_bytes, queue->ring_bytes, mr_plan_of(worker)->pool.host,
+    return mr_areas_in(mr_whole_rings(queue, queue->host_bytes), mr_plan_of(worker)->pool.host,
                        message);
 }
 
-/* Where the stage finds them: on chip, or in device memory. */
 MR_FN struct mr_areas mr_device_areas(const struct mr_worker *worker,
                                       const struct mr_descriptor *message)
 {
-    const struct mr_batch *batch = mr_batch_of(worker);
-    const struct mr_queue_view *queue = mr_batch_queue(worker);
-    if (!(batch->flags & MR_IS_INLINE))
-        return mr_areas_in(queue->device_bytes, queue->ring_bytes, mr_plan_of(worker)->pool.device,
-                           message);
-    uint8_t *slot = (uint8_t *)worker->memory->slot;
-    struct mr_areas areas = {
-        slot + (16 * mr_batch_inputs_at(batch) + message->at - batch->input_at),
-        slot + (16 * mr_batch_outputs_at(batch) + message->output_at - batch->output_at)};
-    return areas;
+    return mr_areas_in(mr_device_rings(worker, mr_batch_of(worker)),
+                       mr_plan_of(worker)->pool.device, message);
+}
+
+/* What a loop over the batch's messages keeps in registers. Saving the batch outdates it. */
+struct mr_batch_view {
+    struct mr_batch header;
+    const struct mr_queue_view *queue;
+    struct mr_ring_map rings;
+    struct mr_result *results;
+};
+
+MR_FN struct mr_batch_view mr_view_batch(const struct mr_worker *worker)
+{
+    struct mr_batch_view view;
+    view.header = *mr_batch_of(worker);
+    view.queue = &mr_plan_of(worker)->queues[view.header.queue];
+    view.rings = mr_device_rings(worker, &view.header);
+    view.results = (struct mr_result *)&worker->memory->slot[mr_batch_results_at(&view.header)];
+    return view;
 }
 
 /* Copies `bytes` from the slot to a free-running position of a ring on the device. */
@@ -161,8 +196,48 @@ MR_FN void mr_batch_suspend(const struct mr_worker *worker, uint32_t phase)
         mr_ring_send_back(worker, mr_batch_of(worker), phase);
 }
 
+/* Counts one more batch in flight, unless the rings have no space for it. One thread. */
+MR_FN bool mr_batch_add(const struct mr_worker *worker)
+{
+    uint64_t *batches = &worker->launch.device->batches;
+    if (mr_fetch_add(batches, 1) >= mr_plan_of(worker)->most_batches) {
+        mr_fetch_add(batches, UINT64_MAX);
+        return false;
+    }
+    mr_fetch_add(&mr_batch_queue(worker)->state->batches, 1);
+    return true;
+}
+
+/* Keeps the first messages, and gives up the rest as a batch of their own, in that phase. Returns
+ * false if it cannot. */
+MR_FN bool mr_batch_split(const struct mr_worker *worker, uint32_t kept, uint32_t phase)
+{
+    struct mr_batch *batch = mr_batch_of(worker);
+    if (kept == 0 || kept >= batch->count ||
+        !mr_worker_any(worker, worker->lane == 0 && mr_batch_add(worker)))
+        return false;
+    mr_batch_save(worker);
+    if (worker->lane == 0) {
+        const struct mr_descriptor *cut = &mr_batch_descriptors(worker)[kept];
+        struct mr_batch rest = *batch;
+        batch->count = (uint16_t)kept;
+        batch->input_bytes = cut->at - batch->input_at;
+        batch->output_bytes = cut->output_at - batch->output_at;
+        rest.first += kept;
+        rest.count -= batch->count;
+        rest.input_at = cut->at;
+        rest.input_bytes -= batch->input_bytes;
+        rest.output_at = cut->output_at;
+        rest.output_bytes -= batch->output_bytes;
+        mr_ring_send_back(worker, &rest, phase);
+    }
+    mr_worker_sync(worker);
+    mr_batch_restore(worker);
+    return true;
+}
+
 /* Sends the batch on to the next hop. It follows a barrier. */
-MR_FN void mr_batch_forward(struct mr_worker *worker, struct mr_ticket ticket, uint32_t vectors,
+MR_FN void mr_batch_forward(const struct mr_worker *worker, bool has_ticket, uint32_t vectors,
                             bool must_release)
 {
     struct mr_batch *batch = mr_batch_of(worker);
@@ -173,15 +248,15 @@ MR_FN void mr_batch_forward(struct mr_worker *worker, struct mr_ticket ticket, u
             batch->flags = flags & MR_HAS_POOLED;
         mr_worker_sync(worker);
     }
-    mr_ring_send(worker, worker->launch.hop + 1, ticket, vectors, MR_FRESH,
+    mr_ring_send(worker, worker->launch.hop + 1, has_ticket, vectors, MR_FRESH,
                  must_release || !(flags & MR_IS_INLINE));
 }
 
 /* Takes it out of the count of those in flight. One thread. */
 MR_FN void mr_batch_retire(const struct mr_worker *worker)
 {
-    mr_atomic_add(&mr_batch_queue(worker)->state->batches, UINT64_MAX);
-    mr_atomic_add(&mr_plan_of(worker)->device->batches, UINT64_MAX);
+    mr_fetch_add(&mr_batch_queue(worker)->state->batches, UINT64_MAX);
+    mr_fetch_add(&worker->launch.device->batches, UINT64_MAX);
 }
 
 #endif

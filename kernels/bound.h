@@ -26,31 +26,14 @@ MR_FN uint64_t mr_capped(uint64_t value)
     return mr_min(value, MR_MAX_OUTPUT_BYTES + 16);
 }
 
-/* Whether one part goes in, and one at most can come out. */
-MR_FN bool mr_shape_stays_plain(const struct mr_shape *shape, const struct mr_bound *bound)
+MR_FN bool mr_bound_is_plain(const struct mr_bound *bound)
 {
-    return (shape->messages | shape->parts) == 1 &&
-           !(shape->flushes | bound->bytes_per_output | bound->extra_parts | bound->outputs >> 1);
-}
-
-/* mr_shape_advance() for such a shape, in a tenth of the instructions. */
-MR_FN struct mr_share mr_shape_advance_plain(struct mr_shape *shape, const struct mr_bound *bound)
-{
-    uint64_t bytes = (shape->bytes * bound->growth_256 + 255) / 256 + bound->extra_bytes;
-    bytes = bound->outputs ? mr_capped(bytes) : 0;
-    uint32_t scratch_at = (uint32_t)shape->used;
-    uint32_t bytes_at = scratch_at + (uint32_t)mr_padded(bound->scratch_bytes);
-    shape->bytes = mr_max(shape->bytes, bytes);
-    shape->used += mr_padded(bound->scratch_bytes) + mr_padded(bytes);
-    struct mr_share share = {scratch_at, bytes_at, bytes_at, 1, bound->outputs, (uint32_t)bytes};
-    return share;
+    return !(bound->bytes_per_output | bound->extra_parts | bound->outputs >> 1);
 }
 
 /* Takes the shape through one stage, and returns that stage's share of the buffer. */
 MR_FN struct mr_share mr_shape_advance(struct mr_shape *shape, const struct mr_bound *bound)
 {
-    if (mr_shape_stays_plain(shape, bound))
-        return mr_shape_advance_plain(shape, bound);
     uint64_t bytes = 0, padding = 0, parts = 0;
     if (mr_bound_writes(bound)) {
         shape->messages += shape->flushes;
@@ -107,6 +90,35 @@ MR_FN uint64_t mr_output_bytes(const struct mr_chain *chain, uint32_t size, uint
 {
     struct mr_shape shape;
     return mr_shape_before(chain, chain->count, size, parts, &shape);
+}
+
+/* ---- One part in, and at most one out ---- */
+
+/* The same results in a tenth of the instructions, for a message that is known to fit in a ring. */
+struct mr_plain_shape {
+    uint32_t bytes, used;
+};
+
+MR_FN struct mr_share mr_plain_advance(struct mr_plain_shape *shape, const struct mr_bound *bound)
+{
+    uint32_t grown = (uint32_t)(((uint64_t)shape->bytes * bound->growth_256 + 255) / 256);
+    uint32_t bytes = bound->outputs ? grown + bound->extra_bytes : 0;
+    uint32_t bytes_at = shape->used + (uint32_t)mr_padded(bound->scratch_bytes);
+    const struct mr_share share = {shape->used, bytes_at, bytes_at, 1, bound->outputs, bytes};
+    shape->bytes = (uint32_t)mr_max(shape->bytes, bytes);
+    shape->used = bytes_at + (uint32_t)mr_padded(bytes);
+    return share;
+}
+
+/* `stages` has a bit for each. */
+MR_FN struct mr_plain_shape mr_plain_shape_after(const struct mr_chain *chain, uint32_t stages,
+                                                 uint32_t size)
+{
+    struct mr_plain_shape shape = {size, 0};
+    MR_ROLLED
+    for (; stages; stages &= stages - 1)
+        mr_plain_advance(&shape, &chain->bounds[mr_log2(stages & -stages)]);
+    return shape;
 }
 
 #endif

@@ -35,18 +35,23 @@ MR_FN bool mr_stage_stores(const struct mr_worker *worker)
     return MR_HAS_STEP || worker->launch.has_state;
 }
 
+MR_FN uint64_t *mr_in_flight_word(const struct mr_worker *worker)
+{
+    uint32_t block = 2 * worker->shared->arrival + (uint32_t)worker->launch.number % 2;
+    return worker->launch.in_flight +
+           (block * MR_WORKERS * mr_group_count(worker) + mr_group_in_block(worker));
+}
+
 /* Tells the host, should it ask, what this group is working on; 0 is nothing. */
 MR_FN void mr_show_in_flight(const struct mr_worker *worker, uint64_t word)
 {
-    uint32_t block = 2 * worker->shared->arrival + (uint32_t)worker->launch.number % 2;
-    uint32_t place = block * MR_WORKERS * mr_group_count(worker) + mr_group_in_block(worker);
     if (mr_stage_group(worker).lane == 0)
-        mr_store_relaxed(&worker->launch.in_flight[place], word);
+        mr_post_word(worker->in_flight, word);
 }
 
-MR_FN void mr_show_message(const struct mr_worker *worker, uint32_t message)
+MR_FN void mr_show_message(const struct mr_worker *worker, const struct mr_batch *batch,
+                           uint32_t message)
 {
-    const struct mr_batch *batch = mr_batch_of(worker);
     mr_show_in_flight(worker, mr_in_flight_make(batch->queue, batch->first + message));
 }
 
@@ -130,17 +135,17 @@ MR_FN uint64_t mr_sequence_of(const struct mr_queue_view *queue, uint64_t index)
 }
 
 MR_FN struct mr_call mr_call_open(const struct mr_worker *worker, uint32_t message,
+                                  struct mr_areas areas, struct mr_result result,
                                   struct mr_share share)
 {
     const struct mr_launch *launch = &worker->launch;
     const struct mr_descriptor descriptor = mr_batch_descriptors(worker)[message];
     const struct mr_queue_view *queue = mr_batch_queue(worker);
-    struct mr_areas areas = mr_device_areas(worker, &descriptor);
     struct mr_call call;
     call.group = mr_stage_group(worker);
     call.input = areas.input;
     call.output = areas.output;
-    call.result = mr_batch_results(worker)[message];
+    call.result = result;
     call.part_count = 0;
     call.part = launch->part;
     call.source = mr_source_of(worker, &descriptor);
@@ -168,7 +173,7 @@ MR_FN struct mr_call mr_call_open(const struct mr_worker *worker, uint32_t messa
     call.left_over = launch->left_over;
     call.ended = &mr_own_hop(worker)->ended;
     call.launch = launch->number;
-    call.until_ns = worker->until_ns;
+    call.until_ns = mr_time_slice_end(worker);
     return call;
 }
 
@@ -176,8 +181,11 @@ MR_FN struct mr_call mr_call_open(const struct mr_worker *worker, uint32_t messa
 MR_FN struct mr_call mr_call_resume(const struct mr_worker *worker, uint32_t message)
 {
     struct mr_bound bound = mr_own_bound(worker);
-    struct mr_shape shape = mr_shape_here(worker, &mr_batch_descriptors(worker)[message]);
-    struct mr_call call = mr_call_open(worker, message, mr_shape_advance(&shape, &bound));
+    const struct mr_descriptor *descriptor = &mr_batch_descriptors(worker)[message];
+    struct mr_shape shape = mr_shape_here(worker, descriptor);
+    struct mr_call call =
+        mr_call_open(worker, message, mr_device_areas(worker, descriptor),
+                     mr_batch_results(worker)[message], mr_shape_advance(&shape, &bound));
     if (worker->memory->states[message] != MR_UNTOUCHED)
         call.draft = mr_batch_saved(worker, message)->draft;
     return call;
@@ -219,10 +227,10 @@ MR_FN struct mr_result mr_call_result(const struct mr_worker *worker, const stru
     bool is_decided = draft->passed || draft->failed;
     if (worker->launch.routing == MR_TEST && !call->result.branch && !is_decided)
         return call->result; /* for the next branch's test */
-    struct mr_result result = {{0, 0}, 0, 0, MR_PASS, 0};
+    struct mr_result result = mr_result_ended(MR_PASS, 0, 0, 0);
     if (draft->failed || !draft->passed) {
-        result.status = draft->failed ? MR_FAIL : MR_FILTER;
-        result.span.at = worker->launch.hop + 32 * draft->failed;
+        result = mr_result_ended(draft->failed ? MR_FAIL : MR_FILTER, worker->launch.hop,
+                                 draft->failed, 0);
     } else if (draft->kept) {
         result = call->result;
     } else if (draft->parts == 1) {
@@ -239,15 +247,15 @@ MR_FN struct mr_result mr_call_result(const struct mr_worker *worker, const stru
 }
 
 /* Leaves the message in `state`, with its result or its draft. */
-MR_FN void mr_call_close(const struct mr_worker *worker, uint32_t message,
-                         const struct mr_call *call, uint32_t state)
+MR_FN void mr_call_close(const struct mr_worker *worker, struct mr_result *results,
+                         uint32_t message, const struct mr_call *call, uint32_t state)
 {
     mr_sync(call);
     if (call->group.lane != 0)
         return;
     worker->memory->states[message] = (uint8_t)state;
     if (state == MR_DONE)
-        mr_batch_results(worker)[message] = mr_call_result(worker, call);
+        results[message] = mr_call_result(worker, call);
     else
         mr_batch_saved(worker, message)->draft = call->draft;
 }
@@ -256,8 +264,7 @@ MR_FN void mr_call_close(const struct mr_worker *worker, uint32_t message,
 MR_FN void mr_abandon(const struct mr_worker *worker, uint32_t message)
 {
     struct mr_result *result = &mr_batch_results(worker)[message];
-    const struct mr_result cancelled = {{0, 0}, 0, 0, MR_CANCELLED, result->branch};
-    *result = cancelled;
+    *result = mr_result_ended(MR_CANCELLED, 0, 0, result->branch);
     worker->memory->states[message] = MR_DONE;
 }
 

@@ -33,7 +33,7 @@ MR_FN struct mr_span mr_live_span(struct mr_result result, const uint8_t *output
 
 MR_FN bool mr_wants_bytes(const struct mr_worker *worker)
 {
-    return !(mr_batch_queue(worker)->flags & MR_KEEPS_OUTPUTS);
+    return !(mr_batch_queue(worker)->flags & MR_SKIPS_WRITE_BACK);
 }
 
 MR_FN bool mr_is_eager(const struct mr_descriptor *descriptor, struct mr_result result)
@@ -52,12 +52,19 @@ struct mr_copiers {
 MR_FN bool mr_copy_eagerly(struct mr_copiers copiers, uint8_t *to, const uint8_t *from,
                            struct mr_span span)
 {
+    const struct mr_vector *source = (const struct mr_vector *)(from + span.at);
+    struct mr_vector *target = (struct mr_vector *)(to + span.at);
+    uint32_t end = span.size / 16;
     bool has_hole = false;
     MR_ROLLED
-    for (uint32_t at = 16 * copiers.lane; at < span.size; at += 16 * copiers.width) {
-        struct mr_vector vector = *(const struct mr_vector *)(from + (span.at + at));
-        mr_post_vector_sys((struct mr_vector *)(to + (span.at + at)), vector);
-        has_hole |= mr_has_hole(vector);
+    for (uint32_t i = copiers.lane; i < end; i += 2 * copiers.width) {
+        uint32_t other = i + copiers.width;
+        struct mr_vector first = source[i], second = other < end ? source[other] : first;
+        /* [eager] Each word is written once. */
+        mr_post_vector_sys(&target[i], first);
+        if (other < end)
+            mr_post_vector_sys(&target[other], second);
+        has_hole |= mr_has_hole(first) || mr_has_hole(second);
     }
     return has_hole;
 }
@@ -81,7 +88,7 @@ MR_FN void mr_export(const struct mr_worker *worker, struct mr_copiers copiers, 
     const struct mr_queue_view *queue = mr_batch_queue(worker);
     const struct mr_descriptor *descriptor = &mr_batch_descriptors(worker)[message];
     struct mr_areas from = mr_device_areas(worker, descriptor);
-    struct mr_areas to = mr_areas_in(queue->exported, queue->ring_bytes, NULL, descriptor);
+    struct mr_areas to = mr_ring_areas(mr_whole_rings(queue, queue->exported), descriptor);
     struct mr_result result = mr_batch_results(worker)[message];
     const struct mr_span input = {0, result.parts ? (uint32_t)mr_padded(descriptor->size) : 0};
     MR_ROLLED
@@ -109,19 +116,30 @@ MR_FN bool mr_write_back(const struct mr_worker *worker, struct mr_copiers copie
     return live.size != 0;
 }
 
-/* Short messages are copied side by side, since a warp's stores then
- * fill whole lines. Returns whether this thread needs a fence. */
-MR_FN bool mr_write_back_at_once(const struct mr_worker *worker)
+/* Messages are copied side by side, each by about as many threads as it has vectors. Returns
+ * whether this thread needs a fence. */
+MR_FN bool mr_write_back_at_once(const struct mr_worker *worker, const struct mr_batch_view *view,
+                                 uint32_t bytes)
 {
-    const struct mr_batch *batch = mr_batch_of(worker);
-    uint32_t count = batch->count, shift = 0, width = worker->width;
-    for (; count >> shift > 1 && 8 * width * count >= batch->output_bytes && width > 1; shift++)
-        width /= 2;
-    const struct mr_copiers copiers = {worker->lane & (width - 1), width};
+    const struct mr_batch *batch = &view->header;
+    uint8_t *eager_bytes = view->queue->eager_bytes;
+    bool is_exported = view->queue->exported;
+    uint32_t shift = mr_log2(bytes / 16 >> mr_log2(batch->count) | 1);
+    shift -= shift > 3 && bytes / 16 > worker->width; /* each thread can have two loads in flight */
+    shift = (uint32_t)mr_min(shift, mr_log2(worker->width));
+    const struct mr_copiers copiers = {worker->lane & ((1U << shift) - 1), 1U << shift};
     bool needs_fence = false;
     MR_ROLLED
-    for (uint32_t i = (worker->lane << shift) / worker->width; i < count; i += 1U << shift)
-        needs_fence |= mr_write_back(worker, copiers, i, MR_WHOLE);
+    for (uint32_t i = worker->lane >> shift; i < batch->count; i += worker->width >> shift) {
+        const struct mr_descriptor descriptor = mr_batch_descriptors(worker)[i];
+        const struct mr_result result = view->results[i];
+        if (mr_is_eager(&descriptor, result) & !is_exported)
+            needs_fence |= mr_copy_eagerly(copiers, eager_bytes + 16 * descriptor.eager_at,
+                                           mr_ring_areas(view->rings, &descriptor).output,
+                                           mr_span_rounded(result.span));
+        else if (result.span.at & MR_IN_OUTPUT || is_exported)
+            needs_fence |= mr_write_back(worker, copiers, i, MR_WHOLE);
+    }
     return needs_fence;
 }
 
@@ -149,29 +167,60 @@ MR_FN bool mr_write_back_in_pieces(struct mr_worker *worker)
 
 /* ---- Completions ---- */
 
-MR_FN void mr_post_completion(const struct mr_worker *worker, uint32_t message, bool is_fenced)
+MR_FN struct mr_completion mr_completion_for(const struct mr_worker *worker,
+                                             const struct mr_batch_view *view, uint32_t message)
 {
-    const struct mr_queue_view *queue = mr_batch_queue(worker);
     const struct mr_descriptor *descriptor = &mr_batch_descriptors(worker)[message];
-    struct mr_result result = mr_batch_results(worker)[message];
-    uint64_t index = mr_batch_of(worker)->first + message;
-    uint32_t phase = mr_phase_of(index, queue->entry_mask) & 1;
-    const struct mr_completion completion = {result.span.at,
-                                             result.span.size & 0x7fffffff,
-                                             phase & 1,
-                                             result.word,
-                                             result.status,
-                                             result.branch,
-                                             result.parts != 0,
-                                             result.parts > 1,
-                                             mr_is_eager(descriptor, result),
-                                             is_fenced,
-                                             descriptor->eager_at,
-                                             0,
-                                             phase & 1};
-    struct mr_vector words;
-    memcpy(&words, &completion, sizeof words);
-    mr_post_vector_sys(&queue->completions[index & queue->entry_mask], words);
+    struct mr_result result = view->results[message];
+    uint32_t phase = mr_phase_of(view->header.first + message, view->queue->entry_mask);
+    struct mr_completion completion;
+    memset(&completion, 0, sizeof completion);
+    completion.at = result.span.at;
+    completion.size = result.span.size & 0x7fffffff;
+    completion.word = result.word;
+    completion.status = result.status;
+    completion.branch = result.branch;
+    completion.has_parts = result.parts != 0;
+    completion.is_table = result.parts > 1;
+    completion.is_eager = mr_is_eager(descriptor, result);
+    completion.eager_at = descriptor->eager_at;
+    completion.first_phase = completion.second_phase = phase & 1;
+    return completion;
+}
+
+/* The last threads do this, so they can get ready while the first copy outputs. `needs_fence` is
+ * each thread's own. */
+MR_FN void mr_post_completions(const struct mr_worker *worker, const struct mr_batch_view *view,
+                               bool needs_fence)
+{
+    const struct mr_batch *batch = &view->header;
+    const struct mr_queue_view *queue = view->queue;
+    bool has_stored = mr_stage_stores(worker) || !(batch->flags & MR_IS_INLINE);
+    uint32_t i = worker->width - 1 - worker->lane, mask = queue->entry_mask;
+    struct mr_vector *completions = queue->completions;
+    struct mr_completion completion;
+    memset(&completion, 0, sizeof completion);
+    if (i < batch->count)
+        completion = mr_completion_for(worker, view, i);
+    bool is_fenced = mr_worker_any(worker, needs_fence || queue->flags & MR_READS_ON_DEVICE);
+    if (i >= batch->count)
+        return;
+    /* [complete] The host may act on a completion at once: it may reuse the batch's device memory,
+     * or send a flush that reads the stage's state. */
+    if (is_fenced)
+        mr_fence_sys();
+    else if (has_stored)
+        mr_fence();
+    MR_ROLLED
+    for (;;) {
+        struct mr_vector words;
+        completion.is_fenced = is_fenced;
+        memcpy(&words, &completion, sizeof words);
+        mr_post_vector_sys(&completions[((uint32_t)batch->first + i) & mask], words);
+        if ((i += worker->width) >= batch->count)
+            return;
+        completion = mr_completion_for(worker, view, i);
+    }
 }
 
 /* The server cannot believe a client's completions, so it gets the counts apart. One thread. */
@@ -180,46 +229,34 @@ MR_FN void mr_count_for_server(const struct mr_worker *worker)
     const struct mr_batch *batch = mr_batch_of(worker);
     struct mr_queue_state *state = mr_batch_queue(worker)->state;
     uint64_t *told = mr_plan_of(worker)->control->sessions[batch->queue].verdicts;
-    uint32_t counts = 0; /* a byte for each verdict */
+    uint64_t counts = 0; /* 16 bits for each verdict */
     MR_ROLLED
     for (uint32_t i = 0; i < batch->count; i++)
-        counts += 1U << 8 * (mr_batch_results(worker)[i].status - MR_PASS);
+        counts += 1ULL << 16 * (mr_batch_results(worker)[i].status - MR_PASS);
     for (uint32_t spins = 0; !mr_atomic_swap_if(&state->count_lock, 0, 1); spins++)
         mr_pause(spins);
-    for (uint32_t status = MR_PASS; counts; status++, counts >>= 8)
-        if (counts & 255)
-            mr_store_relaxed_sys(&told[status], state->verdicts[status] += counts & 255);
+    for (uint32_t status = MR_PASS; counts; status++, counts >>= 16)
+        if (counts & 0xffff)
+            mr_store_relaxed_sys(&told[status], state->verdicts[status] += counts & 0xffff);
     /* [finish] Its memory on the device may be used again. */
     mr_atomic_add_ordered(&state->finished, batch->count);
     mr_store_release(&state->count_lock, 0);
 }
 
 /* It follows a barrier. */
-MR_FN void mr_batch_complete(struct mr_worker *worker)
+MR_FN void mr_batch_complete(struct mr_worker *worker, const struct mr_batch_view *view)
 {
-    const struct mr_batch *batch = mr_batch_of(worker);
-    const struct mr_queue_view *queue = mr_batch_queue(worker);
-    uint32_t bytes = batch->output_bytes + (queue->exported ? batch->input_bytes : 0);
+    const struct mr_batch *batch = &view->header;
+    uint32_t bytes = batch->output_bytes + (view->queue->exported ? batch->input_bytes : 0);
     bool is_long = batch->flags & MR_HAS_POOLED || (bytes > MR_LOCAL_PIECES * MR_PIECE_BYTES &&
                                                     bytes / MR_LONG_BYTES >= batch->count);
     if (is_long && !mr_write_back_in_pieces(worker))
         return;
-    bool is_fenced = is_long || mr_write_back_at_once(worker);
-    is_fenced = mr_worker_any(worker, is_fenced || queue->flags & MR_READS_ON_DEVICE);
-    /* [complete] The host may act on a completion at once: it may reuse the batch's device memory,
-     * or send a flush that reads the stage's state. */
-    bool has_stored = mr_stage_stores(worker) || !(batch->flags & MR_IS_INLINE);
-    MR_FOR_EACH (worker, i, batch->count) {
-        if (is_fenced)
-            mr_fence_sys();
-        else if (has_stored)
-            mr_fence();
-        mr_post_completion(worker, i, is_fenced);
-    }
+    mr_post_completions(worker, view, is_long || mr_write_back_at_once(worker, view, bytes));
     if (worker->lane != 0)
         return;
     mr_batch_retire(worker);
-    if (queue->flags & MR_IS_UNTRUSTED)
+    if (view->queue->flags & MR_IS_UNTRUSTED)
         mr_count_for_server(worker);
 }
 

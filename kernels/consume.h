@@ -10,6 +10,49 @@
  * the more so where they take turns. */
 #define MR_BATCH_NS (MR_KEEPS_ORDER ? 100000U : 16000U)
 
+/* One group's pass over the plain messages of a fresh batch, with what they share in registers.
+ * Returns a bit for MR_YIELDED if it has to yield, and one for MR_UNTOUCHED if it leaves others. */
+MR_FN uint32_t mr_run_plain_messages(const struct mr_worker *worker,
+                                     const struct mr_batch_view *view)
+{
+    const struct mr_batch *batch = &view->header;
+    const struct mr_bound bound = mr_own_bound(worker);
+    uint32_t left = 0, looked = mr_ticks();
+    if (!worker->launch.is_plain | !!(batch->flags & (MR_HAS_POOLED | MR_IS_SAVED)) |
+        (batch->first < view->queue->cancelled))
+        return 1U << MR_UNTOUCHED;
+    MR_ROLLED
+    for (uint32_t i = mr_group_index(worker); i < batch->count; i += mr_group_count(worker)) {
+        const struct mr_descriptor descriptor = mr_batch_descriptors(worker)[i];
+        const struct mr_result result = view->results[i];
+        if ((descriptor.parts != 1) | !result.parts | !mr_is_ours(worker, result) |
+            mr_size_needs_step(result.span.size)) {
+            left |= (uint32_t)(descriptor.parts != 1 || mr_has_input(worker, i)) << MR_UNTOUCHED;
+            continue;
+        }
+        mr_show_message(worker, batch, i);
+        struct mr_plain_shape shape = mr_plain_shape_after(
+            &mr_plan_of(worker)->chain, worker->launch.earlier_stages, descriptor.size);
+        struct mr_call call = mr_call_open(worker, i, mr_ring_areas(view->rings, &descriptor),
+                                           result, mr_plain_advance(&shape, &bound));
+        if (mr_invoke_plain(worker, view->results, i, call) == MR_YIELDED)
+            left |= 1U << MR_YIELDED;
+        if (i + mr_group_count(worker) >= batch->count ||
+            !mr_group_any(call.group, mr_ticks() - looked > MR_LOOK_NS))
+            continue;
+        if (mr_group_any(call.group, mr_time_slice_is_over(worker)))
+            return 1U << MR_YIELDED;
+        looked = mr_ticks();
+    }
+    return left;
+}
+
+MR_FN bool mr_is_to_run(const struct mr_worker *worker, uint32_t message, bool is_in_turn)
+{
+    return worker->memory->states[message] <= (is_in_turn ? MR_YIELDED : MR_STEPPED) &&
+           (mr_has_input(worker, message) || mr_asks_for_flush(worker, message));
+}
+
 /* One group's pass over its messages. In turn, the first group has them all, and stops at the first
  * that yields. Returns a bit for each mr_message_state in which it left one unfinished. */
 MR_FN uint32_t mr_run_messages(const struct mr_worker *worker, bool is_in_turn)
@@ -23,11 +66,9 @@ MR_FN uint32_t mr_run_messages(const struct mr_worker *worker, bool is_in_turn)
     MR_ROLLED
     for (uint32_t i = mr_group_index(worker); i < count; i += stride) {
         uint32_t state = worker->memory->states[i];
-        bool is_due = state <= (is_in_turn ? MR_YIELDED : MR_STEPPED) &&
-                      (mr_has_input(worker, i) || mr_asks_for_flush(worker, i));
         if (state == MR_CUT)
             left |= 1U << MR_CUT;
-        if (!is_due)
+        if (!mr_is_to_run(worker, i, is_in_turn))
             continue;
         if (has_run && mr_group_any(group, mr_time_slice_is_over(worker)))
             return left | 1U << MR_YIELDED;
@@ -82,102 +123,131 @@ MR_FN void mr_end_steps(const struct mr_worker *worker)
     mr_turn_pass(worker);
 }
 
+/* A message that has yielded may take hours, which those before it must not wait for. Returns
+ * whether this worker has kept those. */
+MR_FN bool mr_put_rest_aside(const struct mr_worker *worker, bool is_in_turn)
+{
+    uint32_t kept = 0, phase = is_in_turn ? MR_IN_TURN : MR_RUNNING;
+    while (kept < mr_batch_of(worker)->count && !mr_is_to_run(worker, kept, is_in_turn))
+        kept++;
+    if (mr_batch_split(worker, kept, phase))
+        return true;
+    mr_batch_suspend(worker, phase);
+    return false;
+}
+
+/* Likewise a message that is cut into slices becomes a batch by itself. Returns whether this worker
+ * has kept it, and not just those before it. */
+MR_FN bool mr_single_out_cut(const struct mr_worker *worker)
+{
+    uint32_t cut = 0;
+    while (worker->memory->states[cut] != MR_CUT)
+        cut++;
+    return !mr_batch_split(worker, cut ? cut : 1, MR_RUNNING) || cut == 0;
+}
+
 /* Returns whether the stage has finished the batch. If not, this worker has given it up. */
 MR_FN bool mr_run_batch(struct mr_worker *worker, uint32_t phase, struct mr_yielded_slice slice)
 {
     while (phase != MR_WRITING_BACK) {
-        if (MR_HAS_STEP && phase == MR_SLICING) {
-            if (!mr_slices_run(worker, slice))
-                return false;
-            phase = MR_RUNNING;
-        }
+        if (MR_HAS_STEP && phase == MR_SLICING && !mr_slices_run(worker, slice))
+            return false;
         bool is_in_turn = MR_STEPS_IN_ORDER && phase == MR_IN_TURN;
         uint32_t left = mr_run_messages(worker, is_in_turn);
         mr_show_in_flight(worker, 0);
+        phase = MR_RUNNING;
         if (mr_worker_any(worker, left & 1U << MR_YIELDED)) {
-            mr_batch_suspend(worker, is_in_turn ? MR_IN_TURN : MR_RUNNING);
-            return false;
-        }
-        if (is_in_turn && worker->lane == 0)
-            mr_end_steps(worker);
-        if (is_in_turn)
-            phase = MR_RUNNING;
-        else if (MR_HAS_STEP && mr_worker_any(worker, left))
+            if (!mr_put_rest_aside(worker, is_in_turn))
+                return false;
+        } else if (is_in_turn) {
+            if (worker->lane == 0)
+                mr_end_steps(worker);
+        } else if (MR_HAS_STEP && mr_worker_any(worker, left) && mr_single_out_cut(worker)) {
             phase = MR_SLICING;
-        else
+        } else {
             phase = MR_WRITING_BACK;
+        }
     }
     return true;
 }
 
 /* Tells the producer how many messages a batch should have. One thread. */
-MR_FN void mr_suggest_batch_limit(const struct mr_worker *worker, uint32_t count, uint64_t took_ns)
+MR_FN void mr_suggest_batch_limit(const struct mr_worker *worker, uint32_t count)
 {
+    uint64_t took_ns = mr_clock_ns() - worker->began_ns;
     uint32_t groups = mr_group_count(worker), rounds = (count + groups - 1) / groups;
     uint32_t wanted = MR_BATCH_NS * rounds / (uint32_t)mr_min(took_ns + 1, UINT32_MAX);
     mr_store_relaxed(&mr_own_hop(worker)->batch_limit, mr_max(wanted, 1) * groups);
 }
 
-MR_FN void mr_consume(struct mr_worker *worker)
+/* The rest of a batch that has more than plain messages, or has had to yield. Returns whether the
+ * stage has finished it. */
+MR_FN bool mr_run_rest(struct mr_worker *worker, uint32_t left)
 {
     const struct mr_batch *batch = mr_batch_of(worker);
-    uint32_t phase = batch->phase, count = batch->count;
-    bool is_fresh = phase <= MR_HAS_TURN;
+    uint32_t phase = batch->phase;
     struct mr_yielded_slice slice = {0, 0};
     if (MR_HAS_STEP && phase == MR_SLICING)
         slice = mr_slice_received(worker);
     if (batch->flags & MR_IS_SAVED)
         mr_batch_restore(worker);
     if (MR_KEEPS_ORDER && (phase = mr_keep_order(worker, phase)) == MR_NO_BATCH)
-        return;
-    uint64_t began_ns = mr_time_slice_begin(worker);
-    bool is_finished = mr_run_batch(worker, phase, slice);
-    uint64_t ended_ns = mr_clock_ns();
+        return false;
+    if (MR_KEEPS_ORDER)
+        worker->began_ns = mr_clock_ns();
+    else if (mr_worker_any(worker, left & 1U << MR_YIELDED) && !mr_put_rest_aside(worker, false))
+        return false;
+    return mr_run_batch(worker, phase, slice);
+}
 
-    uint32_t next = worker->launch.hop + 1;
-    if (is_finished && next == mr_plan_of(worker)->hop_count) {
-        mr_batch_complete(worker);
-    } else if (is_finished) {
-        struct mr_ticket ticket = {0, 0};
-        if (worker->lane == 0)
-            ticket = mr_ring_draw(worker, next);
-        mr_batch_forward(worker, ticket, mr_batch_end(batch), mr_stage_stores(worker));
+MR_FN void mr_consume(struct mr_worker *worker)
+{
+    struct mr_batch_view view = mr_view_batch(worker);
+    bool is_fresh = view.header.phase <= MR_HAS_TURN, is_finished = true;
+    uint32_t left = MR_KEEPS_ORDER ? 0 : mr_run_plain_messages(worker, &view);
+    mr_show_in_flight(worker, 0);
+    if (MR_KEEPS_ORDER || mr_worker_any(worker, left)) {
+        is_finished = mr_run_rest(worker, left);
+        if (is_finished)
+            view = mr_view_batch(worker);
     }
-    if (is_fresh && worker->lane == 0)
-        mr_suggest_batch_limit(worker, count, ended_ns - began_ns);
+    if (is_fresh && mr_thread_has_job(worker, 1))
+        mr_suggest_batch_limit(worker, view.header.count);
+    if (is_finished && worker->launch.is_last)
+        mr_batch_complete(worker, &view);
+    else if (is_finished)
+        mr_batch_forward(worker, false, mr_batch_end(&view.header), mr_stage_stores(worker));
 }
 
 /* The batch's queue or its pool came after this launch, so its successor is on the way. */
 MR_FN void mr_leave_to_successor(struct mr_worker *worker)
 {
     const struct mr_batch *batch = mr_batch_of(worker);
-    struct mr_ticket ticket = {0, 0};
-    if (worker->lane == 0) {
+    if (worker->lane == 0)
         mr_launch_end(worker);
-        ticket = mr_ring_draw(worker, worker->launch.hop);
-    }
-    mr_ring_send(worker, worker->launch.hop, ticket, batch->vectors, batch->phase, true);
+    mr_ring_send(worker, worker->launch.hop, false, batch->vectors, batch->phase, true);
 }
 
 MR_FN void mr_work(struct mr_worker *worker)
 {
     struct mr_hop *hop = mr_own_hop(worker);
     uint64_t ticket = 0;
+    worker->in_flight = mr_in_flight_word(worker);
     if (worker->lane == 0) {
-        mr_atomic_max(&hop->batch_limit, mr_group_count(worker));
-        ticket = mr_atomic_add(&hop->head, 1);
+        mr_fetch_max(&hop->batch_limit, mr_group_count(worker));
+        ticket = mr_fetch_add(&hop->head, 1);
     }
     while ((ticket = mr_worker_share(worker, ticket)) != MR_NO_TICKET) {
-        mr_ring_receive(worker, ticket);
+        worker->began_ns = mr_ring_receive(worker, ticket);
         const struct mr_batch *batch = mr_batch_of(worker);
         if (batch->phase != MR_NO_BATCH && batch->plan_version > mr_plan_of(worker)->version)
             mr_leave_to_successor(worker);
         else if (batch->phase != MR_NO_BATCH)
             mr_consume(worker);
         else if (batch->count && worker->lane == 0)
-            mr_atomic_add(&mr_plan_of(worker)->device->batches, UINT64_MAX);
+            mr_fetch_add(&worker->launch.device->batches, UINT64_MAX);
         if (worker->lane == 0)
-            ticket = mr_worker_must_leave(worker) ? MR_NO_TICKET : mr_atomic_add(&hop->head, 1);
+            ticket = mr_worker_must_leave(worker) ? MR_NO_TICKET : mr_fetch_add(&hop->head, 1);
     }
 }
 

@@ -4,6 +4,8 @@
 
 #include "layout.h"
 
+#define MR_DEPTH 4 /* loads that each thread has in flight, in a short copy */
+
 #ifdef __CUDACC__
 
 /* Each thread has `depth` loads in flight. Threads are shifted so that a warp covers whole 128-byte
@@ -27,7 +29,7 @@ MR_FN void mr_copy_deeply(uint32_t lane, uint32_t width, uint8_t *to, const uint
     }
 }
 
-#define mr_copy mr_copy_deeply<4, false>
+#define mr_copy mr_copy_deeply<MR_DEPTH, false>
 #define mr_copy_from_host mr_copy_deeply<8, true>
 
 #else

@@ -5,32 +5,33 @@
 #include "bound.h"
 #include "pieces.h"
 
-#define MR_FETCH_DEPTH 4 /* loads that each thread has in flight */
-
 /* Reads the descriptors from the `first` vector on, and `bytes` of the input ring from `at`, into
- * the slot, in one crossing. */
-MR_FN void mr_fetch_to_slot(const struct mr_worker *worker, uint32_t first, uint32_t at,
-                            uint32_t bytes)
+ * the slot, in one crossing. Returns whether this thread has read the sentinel. */
+MR_FN bool mr_fetch_to_slot(const struct mr_worker *worker, const struct mr_batch *batch,
+                            uint32_t first, uint32_t at, uint32_t bytes)
 {
-    const struct mr_batch *batch = mr_batch_of(worker);
-    const struct mr_queue_view *queue = mr_batch_queue(worker);
+    const struct mr_queue_view *queue = &mr_plan_of(worker)->queues[batch->queue];
     const struct mr_vector *descriptors = (const struct mr_vector *)queue->descriptors;
     const struct mr_vector *ring = (const struct mr_vector *)queue->host_bytes;
     uint32_t halves = 2U * batch->count, end = halves + bytes / 16;
     uint32_t first_half = 2 * (uint32_t)batch->first, half_mask = 2 * queue->entry_mask + 1;
     uint32_t ring_mask = queue->ring_bytes / 16 - 1;
+    bool has_hole = false;
     MR_ROLLED
-    for (first += worker->lane; first < end; first += MR_FETCH_DEPTH * worker->width) {
-        struct mr_vector held[MR_FETCH_DEPTH] = {{0, 0}};
-        for (uint32_t k = 0, i = first; k < MR_FETCH_DEPTH; k++, i += worker->width)
-            if (i < end)
-                held[k] = mr_peek_vector(i < halves ? &descriptors[(first_half + i) & half_mask]
-                                                    : &ring[(at / 16 + i - halves) & ring_mask]);
-        for (uint32_t k = 0, i = first; k < MR_FETCH_DEPTH; k++, i += worker->width)
-            if (i < end)
-                worker->memory->slot[MR_HEADER_VECTORS + i] = held[k];
+    for (first += worker->lane; first < end; first += MR_DEPTH * worker->width) {
+        struct mr_vector held[MR_DEPTH] = {{0, 0}};
+        MR_UNROLLED
+        for (uint32_t k = 0, i = first; k < MR_DEPTH && i < end; k++, i += worker->width)
+            held[k] = mr_peek_vector(i < halves ? &descriptors[(first_half + i) & half_mask]
+                                                : &ring[(at / 16 + i - halves) & ring_mask]);
+        MR_UNROLLED
+        for (uint32_t k = 0, i = first; k < MR_DEPTH && i < end; k++, i += worker->width) {
+            worker->memory->slot[MR_HEADER_VECTORS + i] = held[k];
+            has_hole |= mr_has_hole(held[k]);
+        }
     }
     mr_worker_sync(worker);
+    return has_hole;
 }
 
 /* The most bytes that fit in the slot beside this batch's descriptors and results. */
@@ -87,6 +88,11 @@ MR_FN void mr_fetch_piece(const struct mr_worker *worker, uint32_t entry, uint32
 MR_FN bool mr_fetch_to_device(struct mr_worker *worker)
 {
     const struct mr_batch *batch = mr_batch_of(worker);
+    if (!(batch->flags & MR_HAS_POOLED) && batch->input_bytes <= MR_PIECE_BYTES) {
+        mr_fetch_piece(worker, batch->count, 0);
+        mr_worker_sync(worker);
+        return true;
+    }
     MR_FOR_EACH (worker, i, batch->count) {
         const struct mr_descriptor *message = &mr_batch_descriptors(worker)[i];
         worker->memory->pieces[i] = message->is_pooled ? mr_pieces_in(message->size) : 0;
@@ -94,7 +100,7 @@ MR_FN bool mr_fetch_to_device(struct mr_worker *worker)
     }
     if (worker->lane == 0)
         worker->memory->pieces[batch->count] = mr_pieces_in(batch->input_bytes);
-    mr_time_slice_begin(worker);
+    worker->began_ns = mr_clock_ns();
     struct mr_pieces pieces =
         mr_pieces_open(worker, MR_FETCHING, batch->count + 1U, MR_LOCAL_PIECES);
     for (uint32_t piece; mr_pieces_next(worker, &pieces, &piece);)

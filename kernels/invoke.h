@@ -123,30 +123,23 @@ MR_FN uint32_t mr_call_run(const struct mr_worker *worker, uint32_t message, str
 }
 
 /* The common case: one part in, at most one out, and no step. Spelling out what is known lets the
- * compiler drop the tables and the loops, which are four fifths of the work for a small message.
- * Returns MR_UNTOUCHED for any other input. */
-MR_FN uint32_t mr_invoke_plain(const struct mr_worker *worker, uint32_t message)
+ * compiler drop the tables and the loops, which are four fifths of the work for a small message. */
+MR_FN uint32_t mr_invoke_plain(const struct mr_worker *worker, struct mr_result *results,
+                               uint32_t message, struct mr_call call)
 {
-    struct mr_bound bound = mr_own_bound(worker);
-    struct mr_shape shape = mr_shape_here(worker, &mr_batch_descriptors(worker)[message]);
-    struct mr_result result = mr_batch_results(worker)[message];
-    if (MR_HAS_KEYS || !mr_shape_stays_plain(&shape, &bound) || result.parts != 1 ||
-        (uint32_t)worker->launch.part + 1 > 1 || mr_size_needs_step(result.span.size))
-        return MR_UNTOUCHED;
-    struct mr_call call = mr_call_open(worker, message, mr_shape_advance_plain(&shape, &bound));
     call.result.parts = call.part_count = 1;
     call.part = 0;
     call.flushes = call.is_last_flush = false;
     call.writes = MR_STAGE_WRITES;
-    call.share.parts = MR_STAGE_WRITES && bound.outputs;
     int verdict = mr_stage_run(&call);
     if (verdict == MR_YIELD) {
-        mr_call_close(worker, message, &call, MR_YIELDED);
+        mr_call_close(worker, results, message, &call, MR_YIELDED);
         return MR_YIELDED;
     }
     mr_call_judge(&call, verdict);
-    mr_call_end_message(&call);
-    mr_call_close(worker, message, &call, MR_DONE);
+    call.draft.passed = !mr_call_is_refused(&call);
+    call.draft.kept = call.draft.verdict == MR_PASS && !call.draft.parts;
+    mr_call_close(worker, results, message, &call, MR_DONE);
     return MR_DONE;
 }
 
@@ -160,13 +153,10 @@ MR_FN uint32_t mr_invoke(const struct mr_worker *worker, uint32_t message, bool 
             mr_abandon(worker, message);
         return MR_DONE;
     }
-    mr_show_message(worker, message);
-    uint32_t state = worker->memory->states[message];
-    if (state == MR_UNTOUCHED && (state = mr_invoke_plain(worker, message)) != MR_UNTOUCHED)
-        return state;
+    mr_show_message(worker, mr_batch_of(worker), message);
     struct mr_call call = mr_call_resume(worker, message);
-    state = mr_call_run(worker, message, &call, is_in_turn);
-    mr_call_close(worker, message, &call, state);
+    uint32_t state = mr_call_run(worker, message, &call, is_in_turn);
+    mr_call_close(worker, mr_batch_results(worker), message, &call, state);
     return state;
 }
 

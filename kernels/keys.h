@@ -98,7 +98,7 @@ MR_FN void mr_keys_draw_turns(const struct mr_worker *worker)
         }
         if (before || cells[i] == MR_NO_CELL)
             continue;
-        uint32_t turn = (uint32_t)mr_atomic_add(&mr_key_cell(worker, cells[i])->drawn, equals);
+        uint32_t turn = (uint32_t)mr_fetch_add(&mr_key_cell(worker, cells[i])->drawn, equals);
         for (uint32_t k = i; equals; k++) {
             if (cells[k] != cells[i])
                 continue;

@@ -23,8 +23,10 @@
 
 #ifdef __CUDACC__
 #define MR_ROLLED _Pragma("unroll 1")
+#define MR_UNROLLED _Pragma("unroll")
 #else
 #define MR_ROLLED
+#define MR_UNROLLED
 #endif
 
 /* ---- Flushes ---- */
@@ -56,7 +58,7 @@ struct mr_pool_view {
 
 /* ---- Submission slots, in mapped memory ---- */
 
-#define MR_SUBMISSION_SLOTS (1U << MR_SLOT_BITS)
+#define MR_SUBMISSION_SLOTS (1U << MR_SUBMISSION_BITS)
 #define MR_POLLED_SLOTS 8U    /* at most, from the one that the next commit will ring */
 #define MR_INLINE_VECTORS 126 /* of descriptors and bytes */
 
@@ -86,7 +88,7 @@ struct MR_ALIGNED(128) mr_submission_slot {
 
 /* ---- Batches, in device slots and on chip ---- */
 
-#define MR_BATCH_MESSAGES 128U
+#define MR_BATCH_MESSAGES 256U
 #define MR_HEADER_VECTORS 3U
 #define MR_SLOT_VECTORS (8 + 3 * MR_BATCH_MESSAGES)
 
@@ -114,8 +116,8 @@ enum mr_batch_flag {
  * bytes if those are inline, their results, and their output buffers if those are inline. */
 struct MR_ALIGNED(16) __attribute__((may_alias)) mr_batch {
     uint16_t vectors; /* that the slot holds */
-    uint8_t phase, flags, queue, count;
-    uint16_t reserved;
+    uint8_t phase, flags;
+    uint16_t queue, count;
     uint64_t first; /* index in the queue */
     uint32_t input_at, input_bytes, output_at, output_bytes;
     uint32_t plan_version;       /* no older plan knows where its memory is */
@@ -171,7 +173,7 @@ struct MR_ALIGNED(128) mr_session_counts {
 enum mr_queue_flag {
     MR_IS_UNTRUSTED = 1,     /* another process can write all of its mapped memory */
     MR_IS_SHUT = 2,          /* no more is admitted */
-    MR_KEEPS_OUTPUTS = 4,    /* no reader wants their bytes on the host */
+    MR_SKIPS_WRITE_BACK = 4, /* no reader wants their bytes on the host */
     MR_READS_ON_DEVICE = 8,  /* some reader wants them in device memory */
     MR_HAS_PACKETS = 16,     /* its tags describe packets */
     MR_IS_LIVE_CAPTURE = 32, /* from an interface, whose kernel has moved any VLAN tag */
@@ -204,7 +206,7 @@ struct MR_ALIGNED(16) mr_queue_view {
 /* ---- Hops ---- */
 
 /* Launch n uses side n % 2 of everything that two overlapping launches cannot share. */
-struct MR_ALIGNED(128) mr_turnstile {
+struct MR_ALIGNED(128) mr_block_counts {
     uint64_t arrivals, departures; /* blocks */
 };
 
@@ -217,7 +219,7 @@ struct mr_hop {
     uint64_t ended MR_ALIGNED(128);       /* launches up to this one must leave */
     uint64_t resident;                    /* blocks */
     uint64_t batch_limit MR_ALIGNED(128); /* the messages that its stage runs in a short time */
-    struct mr_turnstile turnstiles[2];
+    struct mr_block_counts block_counts[2];
 };
 
 struct mr_device_state {
@@ -243,18 +245,18 @@ struct mr_control {
 /* The stages in the order added: the trunk's, then those of each branch. */
 struct mr_chain {
     uint32_t count;
-    uint32_t tests; /* a bit for each stage that begins a branch */
+    uint32_t tests;    /* a bit for each stage that begins a branch */
+    uint32_t writing;  /* and for each that uses the output buffer of a message of one part */
+    uint32_t is_plain; /* there is no branch, and no stage can make several parts of one */
     struct mr_bound bounds[MR_MAX_STAGES];
 };
 
 /* All that the kernels of one launch share. Each block copies it on chip as it starts. */
 struct MR_ALIGNED(16) mr_plan {
     struct mr_control *control;
-    struct mr_device_state *device;
-    struct mr_vector *rings; /* the slots of each hop in turn */
     struct mr_pool_view pool;
     uint32_t version;
-    uint32_t hop_count, ring_slots;
+    uint32_t hop_count;
     uint32_t most_batches, most_queue_batches; /* in flight */
     uint32_t may_inline;                       /* no stage has scratch, which must not move */
     uint32_t open_count;
@@ -288,6 +290,9 @@ struct mr_launch {
     const struct mr_plan *plan; /* in mapped memory; NULL for a warm-up */
     uint32_t plan_bytes;        /* up to the last queue in use */
     uint32_t hop, blocks;
+    uint32_t ring_slots;     /* of each device ring */
+    struct mr_vector *rings; /* the slots of each hop in turn */
+    struct mr_device_state *device;
     uint64_t number;      /* from 1 */
     uint64_t lease_ns;    /* 0: until told */
     uint64_t patience_ns; /* how long to stay while another hop is not running */
@@ -297,10 +302,13 @@ struct mr_launch {
     uint32_t branch;  /* from 1; 0 is the trunk */
     uint32_t routing; /* an mr_routing */
     int32_t part;
+    bool is_plain; /* a message of one part reaches it as one, and leaves it as one at most */
+    uint32_t
+        earlier_stages; /* those of chain.writing that are before it, in the trunk or its branch */
     uint32_t workspace_bytes; /* for each group */
     uint32_t turns;           /* which of a queue's arrays is this stage's */
     uint64_t source_state_at;
-    bool has_state;
+    bool is_last, has_state;
     bool has_several_keys;   /* an input may hold several messages, so all take one turn */
     bool locks_source_state; /* an earlier stage's periodic flushes reach its step */
     uint8_t *shared_state, *keys;
@@ -308,12 +316,12 @@ struct mr_launch {
     uint64_t *in_flight; /* for each block and side, a word for each group */
 };
 
-/* A worker is the threads that take one batch: a quarter of a block, unless the stage's group is
- * the whole block. On the cpu back end it always is. */
+/* A worker is the threads that take one batch: half a block, unless the block is small or is the
+ * stage's group. On the cpu back end it is always the whole block. */
 #define MR_WORKER_THREADS(group, threads)                                                          \
-    ((group) == MR_BLOCK || (threads) <= 128 ? (threads) : (threads) <= 512 ? 128 : (threads) / 4)
+    ((group) == MR_BLOCK || (threads) <= 256 ? (threads) : (threads) / 2)
 
 #define MR_PRODUCER_THREADS 512
-#define MR_PRODUCER_WORKSPACE_BYTES 2608 /* for each worker */
+#define MR_PRODUCER_WORKSPACE_BYTES 2688 /* for each worker */
 
 #endif

@@ -70,7 +70,7 @@ MR_FN void mr_pieces_recruit(const struct mr_worker *worker, uint32_t phase, uin
     uint32_t count = (uint32_t)mr_min(mr_min(head - tail, wanted - held), MR_RECRUITS);
     if (!mr_atomic_swap_if(&hop->tail, tail, tail + count))
         return;
-    mr_atomic_add(holders, count);
+    mr_fetch_add(holders, count);
     mr_ring_send_headers(worker, tail, count, mr_batch_of(worker), phase);
 }
 
@@ -80,7 +80,7 @@ MR_FN uint64_t mr_pieces_draw(const struct mr_worker *worker, const struct mr_pi
 {
     if (!is_first && mr_time_slice_is_over(worker))
         return MR_TIME_IS_UP;
-    uint64_t piece = mr_atomic_add(&mr_batch_saved(worker, 0)->next_piece, 1);
+    uint64_t piece = mr_fetch_add(&mr_batch_saved(worker, 0)->next_piece, 1);
     if (worker->lane == 0 && piece + groups < pieces->total) {
         uint32_t left = (uint32_t)mr_min(pieces->total - piece, 1U << 30);
         mr_pieces_recruit(worker, pieces->phase, mr_min((left - 1) / groups + 1, most_holders));

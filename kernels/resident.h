@@ -6,6 +6,8 @@
 #include "copy.h"
 #include "worker.h"
 
+MR_FN void mr_work(struct mr_worker *worker);
+
 /* One thread. Returns false if the launch is over already. */
 MR_FN bool mr_block_enter(const struct mr_worker *worker)
 {
@@ -16,26 +18,26 @@ MR_FN bool mr_block_enter(const struct mr_worker *worker)
     shared->deadline_ns = launch->lease_ns ? now + launch->lease_ns : UINT64_MAX;
     shared->whole_ns = now;
     shared->looked_ns = shared->heartbeat_ns = 0;
-    shared->arrival = (uint32_t)mr_atomic_add(&hop->turnstiles[launch->number % 2].arrivals, 1);
-    mr_atomic_add(&hop->resident, 1);
+    shared->arrival = (uint32_t)mr_fetch_add(&hop->block_counts[launch->number % 2].arrivals, 1);
+    mr_fetch_add(&hop->resident, 1);
     if (shared->arrival == 0)
         mr_store_fence_sys(&mr_own_presence(worker)->entered, launch->number);
     /* The hand-over: both launches take from the same rings, so the old one can simply go. */
     uint64_t retire = mr_load_relaxed_sys(&shared->plan.control->retire);
     uint64_t ended = mr_max(retire, launch->number - 1);
-    return mr_max(mr_atomic_max(&hop->ended, ended), ended) < launch->number;
+    return mr_max(mr_fetch_max(&hop->ended, ended), ended) < launch->number;
 }
 
 /* One thread. */
 MR_FN void mr_block_leave(const struct mr_worker *worker)
 {
     struct mr_hop *hop = mr_own_hop(worker);
-    struct mr_turnstile *turnstile = &hop->turnstiles[worker->launch.number % 2];
-    mr_atomic_add(&hop->resident, UINT64_MAX);
-    if (mr_atomic_arrive(&turnstile->departures) + 1 != worker->launch.blocks)
+    struct mr_block_counts *counts = &hop->block_counts[worker->launch.number % 2];
+    mr_fetch_add(&hop->resident, UINT64_MAX);
+    if (mr_atomic_arrive(&counts->departures) + 1 != worker->launch.blocks)
         return;
-    mr_store_relaxed(&turnstile->arrivals, 0);
-    mr_store_relaxed(&turnstile->departures, 0);
+    mr_store_relaxed(&counts->arrivals, 0);
+    mr_store_relaxed(&counts->departures, 0);
     /* [leave] Acknowledges the control flag: this launch writes nothing more. */
     mr_store_release_sys(&mr_own_presence(worker)->left, worker->launch.number);
 }
@@ -47,7 +49,7 @@ MR_FN void mr_block_live(const struct mr_launch *launch, struct mr_group block,
         return;
     uint32_t width = block.width / MR_WORKERS, index = block.lane / width;
     struct mr_worker worker = {block.lane % width,      width,     index, 0, block, *launch, shared,
-                               &shared->workers[index], workspace, 0};
+                               &shared->workers[index], workspace, NULL,  0};
     mr_copy_from_host(block.lane, block.width, (uint8_t *)&shared->plan,
                       (const uint8_t *)launch->plan, launch->plan_bytes);
     mr_group_sync(block);
@@ -65,7 +67,11 @@ extern "C" __global__ void __launch_bounds__(MR_KERNEL_THREADS, 1)
     __shared__ struct mr_block_memory shared;
     extern __shared__ struct mr_vector workspace[];
     const struct mr_group block = {MR_BLOCK, threadIdx.x, MR_KERNEL_THREADS, NULL};
-    mr_block_live(&launch, block, &shared, (uint8_t *)workspace);
+    /* Hidden, or the compiler would work it out from a slow register at every use. */
+    uint32_t address = (uint32_t)__cvta_generic_to_shared(&shared);
+    asm volatile("" : "+r"(address));
+    mr_block_live(&launch, block, (struct mr_block_memory *)__cvta_shared_to_generic(address),
+                  (uint8_t *)workspace);
 }
 #else
 static void mr_kernel_main(const struct mr_launch *launch, struct mr_group block, void *memory)

@@ -10,6 +10,7 @@
 #ifndef MILLRACE_KERNELS_RING_H
 #define MILLRACE_KERNELS_RING_H
 
+#include "copy.h"
 #include "worker.h"
 
 #ifdef __CUDACC__
@@ -19,17 +20,13 @@
 #endif
 
 #define MR_NO_TICKET UINT64_MAX
-
-/* A sender's. Only the thread that drew it has it. */
-struct mr_ticket {
-    uint64_t number, recycled;
-};
+#define MR_POLLED_VECTORS 256 /* of a slot, which a worker reads as it waits */
 
 MR_FN struct mr_vector *mr_ring_slot(const struct mr_worker *worker, uint32_t hop, uint64_t ticket)
 {
-    const struct mr_plan *plan = mr_plan_of(worker);
-    uint32_t slot = hop * plan->ring_slots + ((uint32_t)ticket & (plan->ring_slots - 1));
-    return plan->rings + (uint64_t)slot * MR_SLOT_VECTORS;
+    uint32_t slots = worker->launch.ring_slots;
+    uint32_t slot = hop * slots + ((uint32_t)ticket & (slots - 1));
+    return worker->launch.rings + (uint64_t)slot * MR_SLOT_VECTORS;
 }
 
 MR_FN struct mr_vector mr_ring_code(struct mr_vector vector)
@@ -42,20 +39,21 @@ MR_FN struct mr_vector mr_ring_code(struct mr_vector vector)
 MR_FN uint64_t mr_control_word(uint32_t vectors, uint32_t phase, uint32_t flags, uint32_t queue,
                                uint32_t count)
 {
-    return vectors | phase << 16 | flags << 24 | (uint64_t)(queue | count << 8) << 32;
+    return vectors | phase << 16 | flags << 24 | (uint64_t)(queue | count << 16) << 32;
 }
 
 #define MR_CONTROL_VECTORS(word) ((uint32_t)(word)&0xffff)
 #define MR_CONTROL_PHASE(word) ((uint32_t)(word) >> 16 & 0xff)
 #define MR_CONTROL_FLAGS(word) ((uint32_t)(word) >> 24)
 
-/* Waits until the ticket's slot has been cleared of its last lap. One thread. */
-MR_FN void mr_ring_await_slot(const struct mr_worker *worker, uint32_t hop, struct mr_ticket ticket)
+/* Waits until the ticket's slot has been cleared of its last lap, given a count of those recycled
+ * that may be old. One thread. */
+MR_FN void mr_ring_await_slot(const struct mr_worker *worker, uint32_t hop, uint64_t ticket,
+                              uint64_t recycled)
 {
-    uint32_t half = mr_plan_of(worker)->ring_slots / 2;
-    for (uint32_t spins = 0; ticket.number >= ticket.recycled + half; spins++) {
+    for (uint32_t spins = 0; ticket >= recycled + worker->launch.ring_slots / 2; spins++) {
         /* [recycle] The slots of the tickets up to half a ring further on are free. */
-        ticket.recycled = mr_poll_word(&mr_hop_at(worker, hop)->recycled);
+        recycled = mr_poll_word(&mr_hop_at(worker, hop)->recycled);
         if (spins)
             mr_pause(spins);
     }
@@ -63,53 +61,60 @@ MR_FN void mr_ring_await_slot(const struct mr_worker *worker, uint32_t hop, stru
 
 /* ---- Sending ---- */
 
-/* One thread. A worker waits on the ticket, so it must be used soon. */
-MR_FN struct mr_ticket mr_ring_draw(const struct mr_worker *worker, uint32_t hop)
+/* Draws the worker's ticket, for use after the next barrier. Another worker waits on it, so that
+ * must be soon. One thread. */
+MR_FN void mr_ring_draw(const struct mr_worker *worker, uint32_t hop)
 {
-    struct mr_ticket ticket;
-    ticket.number = mr_atomic_add(&mr_hop_at(worker, hop)->tail, 1);
-    ticket.recycled = mr_poll_word(&mr_hop_at(worker, hop)->recycled);
-    return ticket;
+    uint64_t recycled = mr_poll_word(&mr_hop_at(worker, hop)->recycled);
+    uint64_t ticket = mr_fetch_add(&mr_hop_at(worker, hop)->tail, 1);
+    worker->memory->target = mr_ring_slot(worker, hop, ticket);
+    mr_ring_await_slot(worker, hop, ticket, recycled);
 }
 
-/* Uses a ticket up. One that `counts` is a batch in flight until it is taken. One thread. */
-MR_FN void mr_ring_send_nothing(const struct mr_worker *worker, uint32_t hop,
-                                struct mr_ticket ticket, bool counts)
+/* Uses up a ticket whose slot is free. One that `counts` is a batch in flight until it is taken.
+ * One thread. */
+MR_FN void mr_ring_send_nothing(const struct mr_worker *worker, struct mr_vector *slot, bool counts)
 {
     const struct mr_vector nothing = {mr_control_word(1, MR_NO_BATCH, 0, 0, counts), 0};
     if (counts)
-        mr_atomic_add(&mr_plan_of(worker)->device->batches, 1);
-    mr_ring_await_slot(worker, hop, ticket);
-    mr_post_vector(mr_ring_slot(worker, hop, ticket.number), mr_ring_code(nothing));
+        mr_fetch_add(&worker->launch.device->batches, 1);
+    mr_post_vector(slot, mr_ring_code(nothing));
 }
 
-/* Sends the first `vectors` of the worker's slot, which all its threads must see already. Lane 0
- * brings the ticket. */
-MR_FN void mr_ring_send(struct mr_worker *worker, uint32_t hop, struct mr_ticket ticket,
-                        uint32_t vectors, uint32_t phase, bool must_release)
+/* Stores the first `vectors` of the worker's batch in the slot that it has drawn, with `first_word`
+ * in place of their own. It follows a barrier. */
+MR_FN void mr_ring_post(const struct mr_worker *worker, uint32_t vectors, uint64_t first_word)
 {
-    const struct mr_vector *from = worker->memory->slot;
-    const struct mr_batch *batch = &worker->memory->batch;
-    MR_FOR_EACH (worker, i, vectors)
-        must_release |= mr_has_hole(from[i]);
-    uint64_t control =
-        mr_control_word(vectors, phase, batch->flags & ~MR_IS_RELEASED, batch->queue, batch->count);
-    if (worker->lane == 0)
-        mr_ring_await_slot(worker, hop, ticket);
-    const uint64_t *number = mr_worker_offer(worker, ticket.number);
-    must_release = mr_worker_any(worker, must_release);
-
-    struct mr_vector *slot = mr_ring_slot(worker, hop, *number);
+    struct mr_vector *slot = worker->memory->target;
     MR_FOR_EACH (worker, i, vectors) {
-        struct mr_vector vector = from[i];
+        struct mr_vector vector = worker->memory->slot[i];
         if (i == 0)
-            vector.low = must_release ? MR_SENTINEL : control;
+            vector.low = first_word;
         mr_post_vector(&slot[i], mr_ring_code(vector));
     }
+}
+
+/* Sends the first `vectors` of the worker's batch, and draws the ticket unless it `has_ticket`. It
+ * follows a barrier. */
+MR_FN void mr_ring_send(const struct mr_worker *worker, uint32_t hop, bool has_ticket,
+                        uint32_t vectors, uint32_t phase, bool must_release)
+{
+    const struct mr_batch *batch = &worker->memory->batch;
+    if (!has_ticket && mr_thread_has_job(worker, 0))
+        mr_ring_draw(worker, hop);
+    uint64_t control =
+        mr_control_word(vectors, phase, batch->flags & ~MR_IS_RELEASED, batch->queue, batch->count);
+    MR_FOR_EACH (worker, i, must_release ? 0 : vectors)
+        must_release |= mr_has_hole(worker->memory->slot[i]);
+    must_release = mr_worker_any(worker, must_release);
+    mr_ring_post(worker, vectors, must_release ? MR_SENTINEL : control);
+    if (!must_release)
+        return;
     mr_worker_sync(worker);
     /* [hop] Publishes the slot, and all that this worker has written or seen of the batch. */
-    if (must_release && worker->lane == 0)
-        mr_store_release(&slot->low, (control | MR_IS_RELEASED << 24) ^ MR_SENTINEL);
+    if (worker->lane == 0)
+        mr_store_release(&worker->memory->target->low,
+                         (control | MR_IS_RELEASED << 24) ^ MR_SENTINEL);
 }
 
 /* Sends a header alone to the worker's own hop, on `count` consecutive tickets. One thread. */
@@ -117,11 +122,10 @@ MR_FN void mr_ring_send_headers(const struct mr_worker *worker, uint64_t first, 
                                 const struct mr_batch *batch, uint32_t phase)
 {
     const struct mr_vector *from = (const struct mr_vector *)batch;
-    const struct mr_ticket last = {first + count - 1, 0};
     uint32_t hop = worker->launch.hop;
     uint64_t control = mr_control_word(MR_HEADER_VECTORS, phase, batch->flags | MR_IS_RELEASED,
                                        batch->queue, batch->count);
-    mr_ring_await_slot(worker, hop, last);
+    mr_ring_await_slot(worker, hop, first + count - 1, 0);
     MR_ROLLED
     for (uint32_t i = 0; i < count; i++) {
         struct mr_vector *slot = mr_ring_slot(worker, hop, first + i);
@@ -140,7 +144,7 @@ MR_FN void mr_ring_send_headers(const struct mr_worker *worker, uint64_t first, 
 MR_FN void mr_ring_send_back(const struct mr_worker *worker, const struct mr_batch *batch,
                              uint32_t phase)
 {
-    mr_ring_send_headers(worker, mr_atomic_add(&mr_own_hop(worker)->tail, 1), 1, batch, phase);
+    mr_ring_send_headers(worker, mr_fetch_add(&mr_own_hop(worker)->tail, 1), 1, batch, phase);
 }
 
 /* ---- Taking ---- */
@@ -149,7 +153,7 @@ MR_FN void mr_ring_send_back(const struct mr_worker *worker, const struct mr_bat
 MR_FN void mr_ring_count_cleared(const struct mr_worker *worker, uint64_t ticket)
 {
     struct mr_hop *hop = mr_own_hop(worker);
-    uint32_t quarter = mr_plan_of(worker)->ring_slots / 4;
+    uint32_t quarter = worker->launch.ring_slots / 4;
     uint64_t first = ticket & ~(quarter - 1ULL);
     if ((mr_atomic_arrive(&hop->cleared[(uint32_t)ticket / quarter % 4]) + 1) & (quarter - 1))
         return;
@@ -164,7 +168,7 @@ MR_FN void mr_ring_count_cleared(const struct mr_worker *worker, uint64_t ticket
 MR_FN void mr_ring_recycle(struct mr_worker *worker, uint64_t ticket)
 {
     const struct mr_vector zeros = {0, 0};
-    uint32_t half = mr_plan_of(worker)->ring_slots / 2;
+    uint32_t half = worker->launch.ring_slots / 2;
     struct mr_vector *slot = mr_ring_slot(worker, worker->launch.hop, ticket + half);
     uint64_t control = 0;
     for (uint32_t spins = 0; worker->lane == 0 && ticket >= half; spins++) {
@@ -184,36 +188,58 @@ MR_FN void mr_ring_recycle(struct mr_worker *worker, uint64_t ticket)
         worker->memory->state_vectors[i] = zeros;
     mr_worker_sync(worker);
     if (worker->lane == 0) {
-        const struct mr_ticket own = {ticket, mr_poll_word(&mr_own_hop(worker)->recycled)};
+        uint64_t recycled = mr_poll_word(&mr_own_hop(worker)->recycled);
         mr_ring_count_cleared(worker, ticket);
-        mr_ring_await_slot(worker, worker->launch.hop, own);
+        mr_ring_await_slot(worker, worker->launch.hop, ticket, recycled);
     }
     mr_worker_sync(worker);
 }
 
 /* A ticket cannot be handed back. So a worker that must leave uses up every ticket that no sender
- * has drawn, up to its own. One thread. */
+ * has drawn, up to its own. Their slots are free, since its own is. One thread. */
 MR_FN void mr_ring_give_up(const struct mr_worker *worker, uint64_t ticket)
 {
-    struct mr_ticket each = {mr_atomic_max(&mr_own_hop(worker)->tail, ticket + 1), ticket};
     MR_ROLLED
-    for (; each.number <= ticket; each.number++)
-        mr_ring_send_nothing(worker, worker->launch.hop, each, false);
+    for (uint64_t each = mr_fetch_max(&mr_own_hop(worker)->tail, ticket + 1); each <= ticket;
+         each++)
+        mr_ring_send_nothing(worker, mr_ring_slot(worker, worker->launch.hop, each), false);
 }
 
-/* Waits for the ticket's slot, and copies it on chip. */
-MR_FN void mr_ring_receive(struct mr_worker *worker, uint64_t ticket)
+/* Copies the vectors from `first` on, of a slot whose first word has come. */
+MR_FN void mr_ring_read(const struct mr_worker *worker, const struct mr_vector *slot,
+                        uint32_t first, uint32_t end, bool is_released)
+{
+    MR_ROLLED
+    for (; first < end; first += MR_DEPTH * worker->width) {
+        struct mr_vector held[MR_DEPTH] = {{0, 0}};
+        for (bool has_hole = true; has_hole;) {
+            for (uint32_t k = 0, i = first; k < MR_DEPTH; k++, i += worker->width)
+                if (i < end)
+                    held[k] = mr_poll_vector(&slot[i]);
+            has_hole = false;
+            for (uint32_t k = 0, i = first; k < MR_DEPTH; k++, i += worker->width)
+                if (i < end) {
+                    worker->memory->slot[i] = mr_ring_code(held[k]);
+                    has_hole |= !is_released && mr_has_hole(mr_ring_code(held[k]));
+                }
+        }
+    }
+}
+
+/* Waits for the ticket's slot, and copies it on chip. Returns about when it came. */
+MR_FN uint64_t mr_ring_receive(struct mr_worker *worker, uint64_t ticket)
 {
     mr_ring_recycle(worker, ticket);
     struct mr_vector *slot = mr_ring_slot(worker, worker->launch.hop, ticket);
     struct mr_vector polled = {0, 0};
-    uint64_t control;
+    uint64_t control, now;
     bool may_give_up = worker->lane == 0 && worker->launch.hop != 0;
     for (uint32_t spins = 1;; spins++) {
-        control = mr_poll_word(&slot->low) ^ MR_SENTINEL;
-        if (worker->lane < 128)
+        control = mr_poll_word(&slot->low);
+        if (worker->lane < MR_POLLED_VECTORS)
             polled = mr_poll_vector(&slot[worker->lane]);
-        if (control != MR_SENTINEL)
+        now = mr_clock_ns(); /* costs nothing while the loads are on their way */
+        if (control)
             break;
         if (spins % MR_SPINS_PER_LOOK == 0 && may_give_up && mr_worker_must_leave(worker)) {
             mr_ring_give_up(worker, ticket);
@@ -221,21 +247,22 @@ MR_FN void mr_ring_receive(struct mr_worker *worker, uint64_t ticket)
         }
         mr_pause(spins);
     }
+    control ^= MR_SENTINEL;
+    polled = mr_ring_code(polled);
     bool is_released = MR_CONTROL_FLAGS(control) & MR_IS_RELEASED;
     if (is_released) /* [hop] */
         mr_load_acquire(&slot->low);
-    MR_FOR_EACH (worker, i, MR_CONTROL_VECTORS(control)) {
-        if (is_released || i != worker->lane)
-            polled = mr_poll_vector(&slot[i]);
-        while (!is_released && mr_has_hole(mr_ring_code(polled)))
-            polled = mr_poll_vector(&slot[i]);
-        worker->memory->slot[i] = mr_ring_code(polled);
-    }
+    bool has_own = !is_released && !mr_has_hole(polled);
+    if (has_own)
+        worker->memory->slot[worker->lane] = polled;
+    mr_ring_read(worker, slot, worker->lane + (has_own ? worker->width : 0),
+                 MR_CONTROL_VECTORS(control), is_released);
     mr_worker_sync(worker);
     /* [spent] */
     if (worker->lane == worker->width - 1)
         mr_post_word(&slot->low,
                      mr_control_word(MR_CONTROL_VECTORS(control), MR_SPENT, 0, 0, 0) ^ MR_SENTINEL);
+    return now;
 }
 
 #endif

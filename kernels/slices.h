@@ -34,8 +34,8 @@ MR_FN bool mr_slice_run(const struct mr_worker *worker, struct mr_pieces *pieces
     struct mr_call call = mr_call_resume(worker, message);
     if (mr_any(&call, is_cancelled || mr_load_relaxed(refusal))) {
         if (call.group.lane == 0) {
-            mr_atomic_max(refusal, is_cancelled ? MR_SLICE_CANCELLED : 0);
-            mr_atomic_max(&mr_batch_saved(worker, 0)->next_piece,
+            mr_fetch_max(refusal, is_cancelled ? MR_SLICE_CANCELLED : 0);
+            mr_fetch_max(&mr_batch_saved(worker, 0)->next_piece,
                           pieces->first + call.draft.slices);
         }
         return true;
@@ -44,7 +44,7 @@ MR_FN bool mr_slice_run(const struct mr_worker *worker, struct mr_pieces *pieces
     call.writes = false;
     call.draft.slice = slice;
     call.draft.progress = *progress;
-    mr_show_message(worker, message);
+    mr_show_message(worker, mr_batch_of(worker), message);
     int verdict = mr_stage_run(&call);
     mr_sync(&call);
     *progress = call.draft.progress;
@@ -52,7 +52,7 @@ MR_FN bool mr_slice_run(const struct mr_worker *worker, struct mr_pieces *pieces
         return false;
     mr_call_judge(&call, verdict);
     if (call.group.lane == 0 && mr_call_is_refused(&call))
-        mr_atomic_max(refusal, 8 * call.draft.failed + MR_FILTER);
+        mr_fetch_max(refusal, 8 * call.draft.failed + MR_FILTER);
     return true;
 }
 
@@ -115,13 +115,10 @@ MR_FN bool mr_slices_run(struct mr_worker *worker, struct mr_yielded_slice slice
     mr_show_in_flight(worker, 0);
     if (mr_worker_any(worker, slice.piece_after || pieces.is_cut_short)) {
         const struct mr_vector vector = {slice.piece_after, slice.progress};
-        struct mr_ticket ticket = {0, 0};
         if (mr_stage_group(worker).lane == 0)
             worker->memory->slot[MR_HEADER_VECTORS + mr_group_index(worker)] = vector;
-        if (worker->lane == 0)
-            ticket = mr_ring_draw(worker, worker->launch.hop);
         mr_worker_sync(worker);
-        mr_ring_send(worker, worker->launch.hop, ticket, MR_HEADER_VECTORS + mr_group_count(worker),
+        mr_ring_send(worker, worker->launch.hop, false, MR_HEADER_VECTORS + mr_group_count(worker),
                      MR_SLICING, true);
         return false;
     }

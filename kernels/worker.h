@@ -29,6 +29,7 @@ struct mr_worker_memory {
     };
     uint32_t key_turns[MR_BATCH_MESSAGES];
     uint64_t cells[2];
+    struct mr_vector *target; /* the slot of the ticket that it has drawn to send with */
 };
 
 struct mr_block_memory {
@@ -49,7 +50,8 @@ struct mr_worker {
     struct mr_block_memory *shared;
     struct mr_worker_memory *memory;
     uint8_t *workspace;
-    uint64_t until_ns; /* the end of this batch's time slice */
+    uint64_t *in_flight; /* its group's word in that table */
+    uint64_t began_ns;   /* the start of this batch's time slice */
 };
 
 #define MR_FOR_EACH(worker, i, count)                                                              \
@@ -62,7 +64,7 @@ MR_FN const struct mr_plan *mr_plan_of(const struct mr_worker *worker)
 
 MR_FN struct mr_hop *mr_hop_at(const struct mr_worker *worker, uint32_t hop)
 {
-    return &mr_plan_of(worker)->device->hops[hop];
+    return &worker->launch.device->hops[hop];
 }
 
 MR_FN struct mr_hop *mr_own_hop(const struct mr_worker *worker)
@@ -79,6 +81,19 @@ MR_FN struct mr_presence *mr_own_presence(const struct mr_worker *worker)
 MR_FN uint32_t mr_worker_place(const struct mr_worker *worker)
 {
     return worker->shared->arrival * MR_WORKERS + worker->index;
+}
+
+/* A warp runs one instruction after another, so short jobs that can overlap go to different warps.
+ * They are numbered from the last warp, since the first have the first messages. */
+MR_FN bool mr_warp_has_job(const struct mr_worker *worker, uint32_t job)
+{
+    uint32_t lanes = mr_group_within(worker->block, MR_WARP).width;
+    return worker->lane / lanes == ~job % (worker->width / lanes);
+}
+
+MR_FN bool mr_thread_has_job(const struct mr_worker *worker, uint32_t job)
+{
+    return worker->lane == ~job * mr_group_within(worker->block, MR_WARP).width % worker->width;
 }
 
 /* ---- Barriers ---- */
@@ -138,29 +153,26 @@ MR_FN uint64_t mr_worker_share(struct mr_worker *worker, uint64_t value)
 
 /* ---- Time ---- */
 
-/* Returns the time. */
-MR_FN uint64_t mr_time_slice_begin(struct mr_worker *worker)
+MR_FN uint64_t mr_time_slice_end(const struct mr_worker *worker)
 {
-    uint64_t now = mr_clock_ns();
-    worker->until_ns = mr_min(now + MR_TIME_SLICE_NS, worker->shared->deadline_ns);
-    return now;
+    return mr_min(worker->began_ns + MR_TIME_SLICE_NS, worker->shared->deadline_ns);
 }
 
 MR_FN bool mr_time_slice_is_over(const struct mr_worker *worker)
 {
-    return mr_clock_ns() > worker->until_ns;
+    return mr_clock_ns() > mr_time_slice_end(worker);
 }
 
 /* Has every worker of this launch leave. Any thread. */
 MR_FN void mr_launch_end(const struct mr_worker *worker)
 {
-    mr_atomic_max(&mr_own_hop(worker)->ended, worker->launch.number);
+    mr_fetch_max(&mr_own_hop(worker)->ended, worker->launch.number);
 }
 
 /* The first worker of each launch does this for all. It passes the control flag on to every hop,
  * since another's first worker may be in a stage. And CUDA does not promise that kernels run
  * together, so it gives way to a hop that has been absent for a while. */
-MR_FN void mr_launch_look_round(const struct mr_worker *worker, uint64_t now)
+MR_FN void mr_launch_check_hops(const struct mr_worker *worker, uint64_t now)
 {
     struct mr_block_memory *shared = worker->shared;
     uint64_t retire = mr_load_relaxed_sys(&shared->plan.control->retire);
@@ -169,7 +181,7 @@ MR_FN void mr_launch_look_round(const struct mr_worker *worker, uint64_t now)
     for (uint32_t hop = 0; hop < shared->plan.hop_count; hop++) {
         is_whole &= mr_load_relaxed(&mr_hop_at(worker, hop)->resident) != 0;
         if (retire >= worker->launch.number)
-            mr_atomic_max(&mr_hop_at(worker, hop)->ended, retire);
+            mr_fetch_max(&mr_hop_at(worker, hop)->ended, retire);
     }
     shared->looked_ns = now;
     if (is_whole)
@@ -189,8 +201,8 @@ MR_FN bool mr_worker_must_leave(const struct mr_worker *worker)
     if (now > worker->shared->deadline_ns)
         mr_launch_end(worker);
     else if (mr_worker_place(worker) == 0 && now - worker->shared->looked_ns > MR_LOOK_NS)
-        mr_launch_look_round(worker, now);
-    return mr_load_relaxed(&mr_own_hop(worker)->ended) >= worker->launch.number;
+        mr_launch_check_hops(worker, now);
+    return mr_poll_word(&mr_own_hop(worker)->ended) >= worker->launch.number;
 }
 
 #endif

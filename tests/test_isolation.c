@@ -278,6 +278,30 @@ static void arrivals_take_no_other_pipelines_kernels_off_the_device(void **state
     assert_int_equal(server_end(server).passed, 2 * COUNT_OF(clients));
 }
 
+/* ---- Messages of one burst ---- */
+
+static void a_message_waits_for_no_later_one_that_yields_or_is_sliced(void **state)
+{
+    (void)state;
+    for (size_t endless_bytes = 8; endless_bytes <= 16; endless_bytes += 8) {
+        struct rig rig = rig_start(small, "endless", 0);
+        struct mr_message burst[8] = {0};
+        for (int i = 0; i < 20; i++) /* a stage that has been quick is given longer batches */
+            round_trip(rig, "quick", 0);
+        for (size_t i = 3; i < COUNT_OF(burst); i++)
+            burst[i] =
+                (struct mr_message){.data = "0123456789abcdef", .size = endless_bytes, .tag = 1};
+        assert_int_equal(mr_writer_write(rig.writer, burst, COUNT_OF(burst), WAIT_MS),
+                         COUNT_OF(burst));
+        for (uint64_t i = 0; i < 3; i++)
+            assert_int_equal(borrow_one(rig.reader).sequence, 20 + i);
+        mr_reader_release(rig.reader);
+        mr_pipeline_cancel(rig.pipeline);
+        struct mr_counters counts = rig_end(rig);
+        assert_true(counts.passed == 23 && counts.dropped == 5);
+    }
+}
+
 #define gated_test(test) cmocka_unit_test_setup_teardown(test, close_gate, leave_gate_open)
 
 int test_isolation_main(void)
@@ -292,6 +316,7 @@ int test_isolation_main(void)
         gated_test(a_departure_beside_a_long_message_holds_up_no_other_client),
         gated_test(clients_arrive_and_are_served_while_a_stage_is_stuck),
         cmocka_unit_test(arrivals_take_no_other_pipelines_kernels_off_the_device),
+        cmocka_unit_test(a_message_waits_for_no_later_one_that_yields_or_is_sliced),
     };
     return run_on_backend(tests);
 }

@@ -50,7 +50,7 @@ static void forger_open(struct forger *forger, uint64_t seed, uint64_t odds)
     forger->header = forger->region.memory;
     mr_queue_lay_out_host(&forger->queue, shape, (uint8_t *)forger->header + MR_HEADER_BYTES);
     for (uint32_t i = 0; i < MR_SUBMISSION_SLOTS; i++)
-        mr_slot_clear(&forger->queue.slots[i], MR_INLINE_VECTORS);
+        mr_submission_slot_clear(&forger->queue.slots[i], MR_INLINE_VECTORS);
 }
 
 static void forger_close(struct forger *forger)
@@ -219,7 +219,7 @@ static void a_client_that_is_barred_is_told_and_cut_off(void **state)
                 errno == EPIPE);
     assert_true(mr_poll_until(forger.fd, POLLIN, -1, mr_deadline_ns(WAIT_MS)));
     AWAIT(mr_wire_receive(forger.fd, &notice, sizeof notice, NULL) > 0);
-    assert_non_null(strstr(notice.text, "rubbish"));
+    assert_non_null(strstr(notice.text, "invalid entries"));
     await_sessions(server, 0);
     forger_close(&forger);
     assert_int_equal(server_end(server).accepted, 0);

@@ -48,7 +48,7 @@ static void age_host(struct rig rig, struct age age)
     mr_writer *writer = rig.writer;
     for (uint32_t i = 0; i < writer->queue_count; i++)
         age_queue(&writer->queues[i], age);
-    writer->claimed = writer->committed = writer->released = age.messages;
+    writer->reserved = writer->committed = writer->released = age.messages;
     writer->eager.at = age.eager_at;
     writer->eager_cleared = age.eager_at;
 
@@ -71,23 +71,23 @@ static void poke(const struct mr_device_context *context, void *to, const void *
 /* The half of the ring behind the next ticket has been read, and the half ahead is clear. */
 static void age_ring(const struct mr_device_context *context, uint32_t hop, uint64_t tickets)
 {
-    const struct mr_plan *plan = &context->plan;
-    size_t vectors = (size_t)plan->ring_slots * MR_SLOT_VECTORS;
-    uint64_t quarter = plan->ring_slots / 4;
+    const struct mr_launch *launch = context->launches;
+    size_t vectors = (size_t)launch->ring_slots * MR_SLOT_VECTORS;
+    uint64_t quarter = launch->ring_slots / 4;
     const struct mr_batch spent = {.vectors = 1, .phase = MR_SPENT};
     struct mr_vector *ring = calloc(vectors, sizeof *ring);
     for (uint64_t ticket = tickets - 2 * quarter; ticket < tickets; ticket++) {
-        uint64_t *word = &ring[ticket % plan->ring_slots * MR_SLOT_VECTORS].low;
+        uint64_t *word = &ring[ticket % launch->ring_slots * MR_SLOT_VECTORS].low;
         memcpy(word, &spent, sizeof *word);
         *word ^= MR_SENTINEL;
     }
-    poke(context, plan->rings + hop * vectors, ring, vectors * sizeof *ring);
+    poke(context, launch->rings + hop * vectors, ring, vectors * sizeof *ring);
     free(ring);
 
     struct mr_hop counts = {
         .head = tickets, .tail = tickets, .recycled = tickets - tickets % quarter};
     counts.cleared[tickets / quarter % 4] = tickets % quarter;
-    poke(context, &plan->device->hops[hop], &counts, offsetof(struct mr_hop, ended));
+    poke(context, &launch->device->hops[hop], &counts, offsetof(struct mr_hop, ended));
 }
 
 static void age_context(mr_pipeline *pipeline, struct mr_device_context *context, struct age age)

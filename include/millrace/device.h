@@ -97,7 +97,11 @@ MR_FN uint64_t mr_combine(enum mr_reduction how, uint64_t a, uint64_t b)
  *   mr_poll_word, mr_poll_vector, mr_post_word, mr_post_vector
  *                                       On a GPU these are relaxed, and each 8 bytes stand alone.
  *                                       Host threads acquire and release, which costs them nothing.
- *   mr_fence, mr_fence_sys              order the posts that follow after all earlier accesses
+ *   mr_fetch_add, mr_fetch_max          the atomics above, for a word that is not on chip. A thread
+ *                                       does not wait for one until it needs the old value.
+ *   mr_ticks()                          wraps, counts about nanoseconds, and is quicker than the
+ * clock mr_log2(value)                      rounded down, of a value other than 0 mr_fence,
+ * mr_fence_sys              order the posts that follow after all earlier accesses
  *   mr_peek_vector(vector)              mr_load_fresh() of bytes that may be changing */
 #ifdef __CUDACC__
 #include "detail/device_cuda.h"

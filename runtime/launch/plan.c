@@ -11,7 +11,6 @@
 #define MOST_QUEUE_BATCHES 512
 
 extern const struct mr_kernel mr_producer_kernel;
-long mr_tune(const char *name, long fallback);
 
 /* ---- Sizes ---- */
 
@@ -57,7 +56,7 @@ static uint32_t resident_workers(const struct mr_device *device, uint32_t blocks
  * is better left where batches can still grow. A quarter of a ring must hold them all, with those
  * that the producer's workers claim past the limit at once, the headers of shared work, and the
  * tickets that are used up when workers leave. */
-static void size_rings(const struct mr_path *path, struct mr_device_context *context)
+static uint32_t size_rings(const struct mr_path *path, struct mr_device_context *context)
 {
     const struct mr_device *device = context->device;
     struct mr_plan *plan = &context->plan;
@@ -71,12 +70,13 @@ static void size_rings(const struct mr_path *path, struct mr_device_context *con
         most = (uint32_t)mr_max(most, workers);
         all += workers;
     }
-    plan->most_queue_batches =
-        (uint32_t)mr_min(all * mr_tune("T_CREDIT", 8) / 12 + 4, MOST_QUEUE_BATCHES);
+    plan->most_queue_batches = (uint32_t)mr_min(2 * all / 3 + 4, MOST_QUEUE_BATCHES);
     uint32_t others = 2 * producers + 2 * most + MR_POLLED_SLOTS;
-    for (plan->ring_slots = 256; plan->ring_slots / 4 < others + plan->most_queue_batches * 3 / 2;)
-        plan->ring_slots *= 2;
-    plan->most_batches = plan->ring_slots / 4 - others;
+    uint32_t slots = 256;
+    while (slots / 4 < others + plan->most_queue_batches * 3 / 2)
+        slots *= 2;
+    plan->most_batches = slots / 4 - others;
+    return slots;
 }
 
 static uint64_t lease_for(const struct mr_path *path, const struct mr_device *device)
@@ -98,16 +98,23 @@ static void describe_place(const struct mr_stages *stages, uint32_t index, struc
 {
     const struct mr_instance *instance = stages->instances[index];
     bool has_keys = instance->stage->info->key_table_bytes;
+    launch->is_plain = mr_bound_is_plain(&stages->chain.bounds[index]) &&
+                       (instance->part == 0 || instance->part == -1);
     for (uint32_t i = 0; i < index; i++) {
         const struct mr_instance *earlier = stages->instances[i];
         launch->turns += earlier->stage->info->keeps_order;
         launch->source_state_at += mr_padded(earlier->first_setup.source_state_bytes);
+        if (!earlier->branch || earlier->branch == instance->branch) {
+            launch->earlier_stages |= stages->chain.writing & 1U << i;
+            launch->is_plain &= mr_bound_is_plain(&stages->chain.bounds[i]);
+        }
         if (earlier->branch != instance->branch)
             continue;
         launch->has_several_keys |= has_keys && mr_instance_may_emit_several(earlier);
         launch->locks_source_state |= earlier->first_setup.flush_period_ns != 0;
     }
     launch->branch = instance->branch;
+    launch->is_last = index + 1 == stages->chain.count;
     if (stages->chain.tests >> index & 1)
         launch->routing = instance->branch == stages->branch_count ? MR_LAST_TEST : MR_TEST;
 }
@@ -192,6 +199,23 @@ static int add_queues(const struct mr_path *path, struct mr_device_context *cont
     return 0;
 }
 
+static int make_rings(const struct mr_path *path, struct mr_device_context *context,
+                      struct mr_arena *arena)
+{
+    struct mr_launch *first = context->launches;
+    uint32_t hops = context->plan.hop_count, slots = size_rings(path, context);
+    size_t bytes = (size_t)hops * slots * MR_SLOT_VECTORS * sizeof(struct mr_vector);
+    int rc = mr_arena_upload(arena, context->device, NULL, bytes, &first->rings);
+    if (rc == 0)
+        rc = mr_arena_upload(arena, context->device, NULL, sizeof *first->device, &first->device);
+    for (struct mr_launch *launch = first; launch < first + hops; launch++) {
+        launch->ring_slots = slots;
+        launch->rings = first->rings;
+        launch->device = first->device;
+    }
+    return rc;
+}
+
 static int make_plan(struct mr_residency *residency, struct mr_device_context *context,
                      struct mr_arena *arena)
 {
@@ -204,11 +228,7 @@ static int make_plan(struct mr_residency *residency, struct mr_device_context *c
     int rc = load_kernels(path, context, arena);
     if (rc < 0)
         return rc;
-    size_rings(path, context);
-    size_t ring_bytes = (size_t)plan->ring_slots * MR_SLOT_VECTORS * sizeof(struct mr_vector);
-    rc = mr_arena_upload(arena, device, NULL, plan->hop_count * ring_bytes, &plan->rings);
-    if (rc == 0)
-        rc = mr_arena_upload(arena, device, NULL, sizeof *plan->device, &plan->device);
+    rc = make_rings(path, context, arena);
     if (rc == 0)
         rc = mr_arena_add(arena, device, MR_MAPPED, 2 * sizeof *plan, &context->plans);
     if (rc == 0)

@@ -18,7 +18,7 @@ struct mr_cursor {
 };
 
 /* Where a message's bytes are, on one side of the link. */
-struct mr_areas {
+struct mr_entry_areas {
     const void *allocation; /* that holds both */
     uint8_t *input, *output;
 };
@@ -29,19 +29,20 @@ struct mr_entry {
     const struct mr_descriptor *descriptor;
     struct mr_completion completion;
     struct mr_result result;
-    struct mr_areas host;
+    struct mr_entry_areas host;
 };
 
-static inline struct mr_areas mr_areas_of(const struct mr_entry *entry, uint8_t *rings,
-                                          uint8_t *const *pool)
+static inline struct mr_entry_areas mr_areas_of(const struct mr_entry *entry, uint8_t *rings,
+                                                uint8_t *const *pool)
 {
     const struct mr_descriptor *message = entry->descriptor;
     uint32_t ring_bytes = entry->view->ring_bytes;
     if (!message->is_pooled)
-        return (struct mr_areas){rings, rings + (message->at & (ring_bytes - 1)),
-                                 rings + ring_bytes + (message->output_at & (ring_bytes - 1))};
+        return (struct mr_entry_areas){rings, rings + (message->at & (ring_bytes - 1)),
+                                       rings + ring_bytes +
+                                           (message->output_at & (ring_bytes - 1))};
     uint8_t *input = pool[MR_POOL_SEGMENT(message->output_at)] + MR_POOL_OFFSET(message->output_at);
-    return (struct mr_areas){input, input, input + mr_padded(message->size)};
+    return (struct mr_entry_areas){input, input, input + mr_padded(message->size)};
 }
 
 /* The one part of a completion that is eager. */
@@ -102,7 +103,7 @@ static inline void mr_cursor_count_by_stage(struct mr_cursor *cursor,
                                             struct mr_completion completion)
 {
     bool has_passed = completion.status == MR_PASSED;
-    uint32_t at = has_passed ? completion.branch : completion.at % 32;
+    uint32_t at = has_passed ? completion.branch : MR_ENDING_HOP(completion.at);
     if (at == (has_passed ? 0 : 1) || at >= MR_MAX_HOPS)
         return;
     cursor->by_stage.at[at].passed += has_passed;

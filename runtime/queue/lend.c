@@ -1,79 +1,6 @@
 #include "lend.h"
 
-#define PREFETCH_AFTER 8 /* entries in a row; before that, those ahead may not be written yet */
-#define PREFETCH_ENTRIES 48
-
-/* ---- The common case ---- */
-
-/* Lends outputs of one part from a source's only queue, and passes the inputs that made none, for
- * as long as they come. Returns how many. As in the writer's loop, all stays in registers. */
-__attribute__((noinline)) static size_t lend_plain(mr_reader *reader, struct mr_cursor *cursor,
-                                                   struct mr_message *restrict out, size_t capacity)
-{
-    const mr_writer *writer = cursor->writer;
-    const struct mr_queue_view view = writer->queues->view;
-    struct mr_part *restrict part = reader->parts + reader->parts_lent;
-    const uint32_t branch = cursor->branch, source = writer->index;
-    const uint64_t first = cursor->counts.sequence;
-    uint64_t sequence = first, filtered = 0;
-    uint32_t eager_at = cursor->eager_at;
-    size_t count = 0;
-    for (; count < capacity; sequence++) {
-        const struct mr_vector *place = &view.completions[sequence & view.entry_mask];
-        const struct mr_descriptor *input = &view.descriptors[sequence & view.entry_mask];
-        /* [complete] */
-        struct mr_vector words = mr_poll_vector(place);
-        struct mr_completion completion = mr_completion_of(words);
-        if (!mr_completion_has_arrived(words, sequence, view.entry_mask) ||
-            completion.status > MR_FILTERED)
-            break;
-        bool is_streaming = sequence - first >= PREFETCH_AFTER;
-        if (is_streaming)
-            __builtin_prefetch(place + 2 * PREFETCH_ENTRIES);
-        if (completion.has_parts) {
-            const uint8_t *data = mr_eager_part(&view, completion);
-            if (completion.is_eager)
-                __builtin_prefetch(data);
-            if (is_streaming)
-                __builtin_prefetch(input + PREFETCH_ENTRIES);
-            mr_acquire_descriptors(writer);
-            if (completion.is_table || input->is_pooled || (branch && branch != completion.branch))
-                break;
-            if (!completion.is_eager) {
-                data = mr_span_data(view.host_bytes + (input->at & (view.ring_bytes - 1)),
-                                    view.host_bytes + view.ring_bytes +
-                                        (input->output_at & (view.ring_bytes - 1)),
-                                    (struct mr_span){completion.at, 0});
-                __builtin_prefetch(data);
-            } else if (!completion.is_fenced && !mr_has_arrived(data, completion.size)) {
-                break;
-            }
-            *part = (struct mr_part){data, completion.size};
-            out[count++] = (struct mr_message){.data = data,
-                                               .size = completion.size,
-                                               .parts = part++,
-                                               .tag = input->tag,
-                                               .time_ns = input->time_ns,
-                                               .sequence = sequence,
-                                               .part_count = 1,
-                                               .word = completion.word,
-                                               .source = (uint16_t)source};
-        }
-        filtered += completion.status == MR_FILTERED;
-        mr_cursor_count_by_stage(cursor, completion);
-        if (completion.eager_at)
-            eager_at = completion.eager_at;
-    }
-    cursor->counts.verdicts[MR_OUTPUT] += count;
-    cursor->counts.verdicts[MR_FILTERED] += filtered;
-    cursor->counts.verdicts[MR_PASSED] += sequence - first - filtered;
-    cursor->counts.sequence = sequence;
-    cursor->eager_at = eager_at;
-    reader->parts_lent += count;
-    return count;
-}
-
-/* ---- Any entry ---- */
+/* ---- One source ---- */
 
 static bool is_flush(const struct mr_cursor *cursor)
 {
@@ -111,11 +38,11 @@ static void report_failure(const mr_reader *reader, const struct mr_cursor *curs
 }
 
 /* Where this reader finds the entry's outputs. */
-static struct mr_areas areas_for(const mr_reader *reader, const struct mr_entry *entry)
+static struct mr_entry_areas areas_for(const mr_reader *reader, const struct mr_entry *entry)
 {
     if (reader->what & MR_READ_ON_DEVICE)
         return mr_areas_of(entry, entry->view->device_bytes, reader->path->pool.on_devices[0]);
-    struct mr_areas areas = entry->host;
+    struct mr_entry_areas areas = entry->host;
     if (!entry->completion.is_eager)
         return areas;
     uint32_t at = entry->completion.at & ~MR_IN_OUTPUT;
@@ -142,7 +69,7 @@ static bool lend_output(mr_reader *reader, struct mr_cursor *cursor, const struc
                         struct mr_message *out)
 {
     struct mr_part *parts = reader->parts + reader->parts_lent;
-    struct mr_areas areas = areas_for(reader, entry);
+    struct mr_entry_areas areas = areas_for(reader, entry);
     uint32_t count = 0;
     for (bool is_last = false; !is_last; count++) {
         if (reader->parts_lent + count == reader->parts_end)
@@ -216,10 +143,14 @@ static int lend_from(mr_reader *reader, struct mr_cursor *cursor, bool is_sealed
     bool may_be_plain = reader->what == MR_READ_OUTPUTS && !reader->rows && !is_sealed &&
                         !cursor->writer->placements && !is_flush(cursor);
     for (struct mr_entry entry;;) {
+        bool has_caught_up = false;
         if (may_be_plain && !cursor->next_part)
-            out += lend_plain(reader, cursor, out,
-                              mr_min((size_t)(end - out), MR_PART_CAPACITY - reader->parts_lent));
-        if (out == end || !mr_cursor_read(cursor, is_sealed, mr_reads_host_bytes(reader), &entry))
+            out += mr_lend_plain(reader, cursor, out,
+                                 mr_min((size_t)(end - out), MR_PART_CAPACITY - reader->parts_lent),
+                                 &has_caught_up);
+        /* What has come meanwhile would only hold up what it has. */
+        if (out == end || has_caught_up ||
+            !mr_cursor_read(cursor, is_sealed, mr_reads_host_bytes(reader), &entry))
             return (int)(out - messages);
         if (!lend_entry(reader, cursor, &entry, &out, end))
             return out > messages ? (int)(out - messages) : MR_ESTATE;

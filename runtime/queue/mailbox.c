@@ -50,7 +50,7 @@ int mr_mailbox_prepare(mr_client *client, struct mr_arena *arena)
     view->descriptors = &client->post->descriptor;
     view->completions = &client->post->completion;
     view->host_bytes = view->device_bytes;
-    view->flags = MR_KEEPS_OUTPUTS | MR_READS_ON_DEVICE;
+    view->flags = MR_SKIPS_WRITE_BACK | MR_READS_ON_DEVICE;
     const struct mr_mailbox mailbox = {
         .layout_version = MR_MAILBOX_LAYOUT,
         .max_bytes = client->max_bytes,

@@ -98,9 +98,9 @@ void mr_path_tell_parked(struct mr_path *path, bool is_parked)
 
 uint32_t mr_path_output_flags(const struct mr_path *path)
 {
-    uint32_t flags = MR_KEEPS_OUTPUTS | (path->has_device_reader ? MR_READS_ON_DEVICE : 0);
+    uint32_t flags = MR_SKIPS_WRITE_BACK | (path->has_device_reader ? MR_READS_ON_DEVICE : 0);
     for (uint32_t i = 0; i < path->reader_count; i++)
         if (mr_reads_host_bytes(path->readers[i]))
-            flags &= ~(uint32_t)MR_KEEPS_OUTPUTS;
+            flags &= ~(uint32_t)MR_SKIPS_WRITE_BACK;
     return flags;
 }

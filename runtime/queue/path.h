@@ -75,7 +75,7 @@ bool mr_path_is_busy(struct mr_path *path, uint64_t *accepted, bool *has_work);
 /* Tells every writer, of any process, whether a commit has to wake the kernels. */
 void mr_path_tell_parked(struct mr_path *path, bool is_parked);
 
-/* The MR_KEEPS_OUTPUTS and MR_READS_ON_DEVICE that suit its readers. */
+/* The MR_SKIPS_WRITE_BACK and MR_READS_ON_DEVICE that suit its readers. */
 uint32_t mr_path_output_flags(const struct mr_path *path);
 
 #endif

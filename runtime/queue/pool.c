@@ -112,7 +112,7 @@ int mr_pool_take(struct mr_path *path, const mr_writer *writer, uint64_t bytes, 
     struct mr_pool_extent extent = {
         .pages = (uint32_t)(round_up(bytes, MR_POOL_PAGE_BYTES) / MR_POOL_PAGE_BYTES),
         .writer = writer,
-        .sequence = writer->claimed,
+        .sequence = writer->reserved,
     };
     int rc = MR_EAGAIN;
     pthread_mutex_lock(&pool->mutex);

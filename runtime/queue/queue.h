@@ -64,7 +64,10 @@ struct mr_queue {
     struct mr_position freed; /* as of its latest look at the readers */
     uint64_t position;        /* for hints: `rung_at`, with no wrap */
     uint32_t rung_at;         /* next.at at the latest doorbell */
-    uint32_t hint_vectors;
+    uint32_t copy_vectors[2]; /* the most that a slot has held, in each of two spells of commits */
+    uint32_t commits;
+    uint32_t extra_doorbells; /* so far */
+    uint64_t extra_ns;        /* when the latest was rung */
     uint64_t slots_filled, slots_cleared;
     struct mr_slot_use slots[MR_SUBMISSION_SLOTS];
 };

@@ -4,6 +4,8 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#define URGENT_CLEAR_BYTES (16U << 10) /* less can wait until the reader has nothing to do */
+
 int mr_reader_make(struct mr_path *path, unsigned what, mr_reader **out)
 {
     if (what >= 2 * MR_READ_DEAD_LETTERS)
@@ -78,8 +80,9 @@ void mr_reader_free_up_to(mr_reader *reader, const uint64_t *ends)
         mr_waker_wake(&path->writers[i]->waker);
 }
 
-/* Puts the sentinel back, up to the latest eager output that all readers of bytes have released. */
-static void clear_eager_ring(const struct mr_path *path, mr_writer *writer)
+/* Puts the sentinel back, up to the latest eager output that all readers of bytes have released, if
+ * that is `least_bytes` or more. */
+static void clear_eager_ring(const struct mr_path *path, mr_writer *writer, uint32_t least_bytes)
 {
     uint32_t cleared = atomic_load_explicit(&writer->eager_cleared, memory_order_relaxed);
     uint32_t at = cleared % MR_EAGER_RING_BYTES, bytes = MR_EAGER_RING_BYTES;
@@ -91,7 +94,7 @@ static void clear_eager_ring(const struct mr_path *path, mr_writer *writer)
         bytes =
             (uint32_t)mr_min(bytes, (end * sizeof(struct mr_vector) - at) % MR_EAGER_RING_BYTES);
     }
-    if (bytes == 0)
+    if (bytes < least_bytes)
         return;
     uint8_t *ring = writer->queues->view.eager_bytes;
     uint32_t before_wrap = (uint32_t)mr_min(bytes, MR_EAGER_RING_BYTES - at);
@@ -119,8 +122,9 @@ void mr_reader_release(mr_reader *reader)
                               memory_order_release);
     }
     mr_reader_free_up_to(reader, ends);
-    for (uint32_t i = 0; reader->clears_eager_rings && i < path->writer_count; i++)
-        clear_eager_ring(path, path->writers[i]);
+    reader->has_to_clear = reader->clears_eager_rings;
+    for (uint32_t i = 0; reader->has_to_clear && i < path->writer_count; i++)
+        clear_eager_ring(path, path->writers[i], URGENT_CLEAR_BYTES);
 }
 
 int mr_reader_release_after(mr_reader *reader, unsigned borrows, void *stream)
@@ -149,6 +153,13 @@ static void arm(mr_reader *reader)
         mr_waker_wake(&path->run->control_waker);
 }
 
+static void use_spare_time(mr_reader *reader)
+{
+    for (uint32_t i = 0; i < reader->path->writer_count; i++)
+        clear_eager_ring(reader->path, reader->path->writers[i], 1);
+    reader->has_to_clear = false;
+}
+
 int mr_reader_fd(mr_reader *reader)
 {
     if (mr_is_inherited(reader->path->run))
@@ -173,6 +184,8 @@ int mr_reader_borrow(mr_reader *reader, struct mr_message *messages, size_t capa
         return rc;
     capacity = mr_min(capacity, INT_MAX);
     rc = mr_lend(reader, messages, capacity);
+    if (rc == MR_EAGAIN && reader->has_to_clear)
+        use_spare_time(reader);
     uint64_t deadline_ns = rc == MR_EAGAIN && timeout_ms ? mr_deadline_ns(timeout_ms) : 0;
     while (rc == MR_EAGAIN && deadline_ns) {
         struct mr_spin spin = {.shares_cores = reader->path->shares_cores};

@@ -27,7 +27,7 @@ struct mr_reader {
     struct mr_part *parts; /* of the messages on loan */
     size_t parts_lent, parts_end;
     struct mr_rows *rows; /* while a batch is being borrowed */
-    bool has_loans, has_fd;
+    bool has_loans, has_fd, has_to_clear;
 };
 
 /* Adds one to the path, before the start. */

@@ -39,7 +39,7 @@ static inline void mr_fill_with_sentinel(void *to, size_t bytes)
 }
 
 /* Leaves the doorbell and the hint. */
-static inline void mr_slot_clear(struct mr_submission_slot *slot, uint32_t vectors)
+static inline void mr_submission_slot_clear(struct mr_submission_slot *slot, uint32_t vectors)
 {
     mr_fill_with_sentinel(&slot->copy, (1 + vectors) * sizeof(struct mr_vector));
 }

@@ -5,22 +5,29 @@
 #include <inttypes.h>
 
 #define SPINS_PER_LOOK 64 /* at the readers, which costs each a cache miss at its next release */
-#define EAGER_WINDOW_BYTES (MR_EAGER_RING_BYTES / 2) /* in use; more is a backlog */
+#define EAGER_WINDOW_BYTES (MR_EAGER_RING_BYTES - 1024) /* in use; a full ring would look empty */
 #define EAGER_RETRY_NS (20 * MR_US)
 
 /* ---- What the readers have freed ---- */
 
+/* Frees a queue's rings up to the end of that message. A pooled one has no place in the output
+ * ring, so there the latest other one counts. */
 static void free_up_to(mr_writer *writer, uint64_t sequence)
 {
     struct mr_place place = mr_writer_find(writer, sequence);
     const struct mr_descriptor *last = mr_place_descriptor(place);
     struct mr_position *freed = &place.queue->freed;
+    uint64_t first = freed->index;
     freed->index = place.index + 1;
     freed->at = last->at + (last->is_pooled ? 0 : (uint32_t)mr_padded(last->size));
+    for (; last->is_pooled && place.index > first; last = mr_place_descriptor(place))
+        place.index--;
+    const struct mr_chain *chain = &writer->path->stages->chain;
     if (freed->index == place.queue->next.index)
         *freed = place.queue->next;
     else if (!last->is_pooled)
-        freed->output_at = last->output_at;
+        freed->output_at =
+            last->output_at + (uint32_t)mr_output_bytes(chain, last->size, last->parts);
 }
 
 /* Space freed after a close is not used, since the final count may still be reading it. */
@@ -55,7 +62,7 @@ static bool find_space(mr_writer *writer, uint32_t bytes, uint32_t output_bytes)
     struct mr_position next = queue->next;
     uint32_t entries = writer->entry_mask + 1, ring_bytes = writer->ring_bytes;
     struct mr_space space;
-    space.entries = entries - (uint32_t)mr_max(writer->claimed - writer->released,
+    space.entries = entries - (uint32_t)mr_max(writer->reserved - writer->released,
                                                next.index & writer->entry_mask);
     space.bytes = unbroken_space(ring_bytes, &next.at, queue->freed.at, bytes);
     space.output_bytes =
@@ -106,7 +113,7 @@ void mr_record_placements(mr_writer *writer, uint32_t count)
 {
     struct mr_queue *queue = writer->queue;
     for (uint32_t back = count; back; back--) {
-        uint64_t sequence = writer->claimed - back, index = queue->next.index - back;
+        uint64_t sequence = writer->reserved - back, index = queue->next.index - back;
         uint64_t placement = index * MR_MAX_DEVICES + (uint64_t)(queue - writer->queues);
         mr_store_relaxed(&queue->view.sequences[index & writer->entry_mask], sequence);
         atomic_store_explicit(&writer->placements[sequence & writer->entry_mask], placement,
@@ -131,11 +138,11 @@ void mr_deal(mr_writer *writer)
             writer->queue = &writer->queues[(latest + step) % count];
     /* The entries are the source's, and the other queues may have used them since. */
     struct mr_space *space = &writer->queue->space;
-    uint64_t spare = writer->entry_mask + 1 - (writer->claimed - writer->released);
+    uint64_t spare = writer->entry_mask + 1 - (writer->reserved - writer->released);
     space->entries = (uint32_t)mr_min(space->entries, spare);
 }
 
-/* ---- Claiming ---- */
+/* ---- Reserving ---- */
 
 static int check_limits(const mr_writer *writer, const struct mr_request *request)
 {
@@ -175,15 +182,15 @@ static int check_pool_limits(const struct mr_path *path, const struct mr_request
 static uint8_t *take(mr_writer *writer, const struct mr_request *request, uint32_t size,
                      uint32_t output_bytes)
 {
-    struct mr_claims claims = mr_claims_begin(writer);
-    uint8_t *data = mr_claims_take(&claims, size, (uint32_t)request->parts, output_bytes,
-                                   request->tag, request->time_ns);
-    mr_claims_end(writer, &claims);
+    struct mr_reservations reservations = mr_reservations_begin(writer);
+    uint8_t *data = mr_reservations_take(&reservations, size, (uint32_t)request->parts,
+                                         output_bytes, request->tag, request->time_ns);
+    mr_reservations_end(writer, &reservations);
     return data;
 }
 
-static int claim_pooled(mr_writer *writer, const struct mr_request *request, uint64_t output_bytes,
-                        uint8_t **data)
+static int reserve_pooled(mr_writer *writer, const struct mr_request *request,
+                          uint64_t output_bytes, uint8_t **data)
 {
     struct mr_path *path = writer->path;
     uint64_t bytes = mr_padded(request->span_bytes) + output_bytes;
@@ -210,7 +217,7 @@ static int claim_pooled(mr_writer *writer, const struct mr_request *request, uin
     return 0;
 }
 
-int mr_claim(mr_writer *writer, const struct mr_request *request, uint8_t **data)
+int mr_reserve(mr_writer *writer, const struct mr_request *request, uint8_t **data)
 {
     int rc = check_limits(writer, request);
     if (rc < 0)
@@ -219,7 +226,7 @@ int mr_claim(mr_writer *writer, const struct mr_request *request, uint8_t **data
     uint64_t output_bytes =
         mr_output_bytes(&writer->path->stages->chain, size, (uint32_t)request->parts);
     if (mr_max(bytes, output_bytes) > writer->most_bytes)
-        return claim_pooled(writer, request, output_bytes, data);
+        return reserve_pooled(writer, request, output_bytes, data);
     if (request->parts == 1 && size < MR_KNOWN_SIZES)
         writer->known_outputs[size] = (uint32_t)output_bytes + 1;
     rc = make_space(writer, bytes, (uint32_t)output_bytes);
@@ -228,17 +235,17 @@ int mr_claim(mr_writer *writer, const struct mr_request *request, uint8_t **data
     return rc;
 }
 
-int mr_claim_by(mr_writer *writer, const struct mr_request *request, uint64_t deadline_ns,
-                uint8_t **data)
+int mr_reserve_by(mr_writer *writer, const struct mr_request *request, uint64_t deadline_ns,
+                  uint8_t **data)
 {
     struct mr_spin spin = {.shares_cores = writer->path->shares_cores};
     int rc = MR_EAGAIN;
     while (rc == MR_EAGAIN && deadline_ns && mr_spin(&spin))
         if (spin.rounds % SPINS_PER_LOOK == 0)
-            rc = mr_claim(writer, request, data);
+            rc = mr_reserve(writer, request, data);
     while (rc == MR_EAGAIN && (deadline_ns || writer->has_fd)) {
         mr_waker_arm(&writer->waker);
-        rc = mr_claim(writer, request, data);
+        rc = mr_reserve(writer, request, data);
         if (rc != MR_EAGAIN || mr_clock_ns() >= deadline_ns)
             break;
         mr_waker_sleep(&writer->waker, deadline_ns);

@@ -15,7 +15,7 @@ struct mr_request {
 
 /* The registers of a writer's loop. Where a processor does not speculate past stores, as under some
  * hypervisors, an address that is loaded holds up every later load. */
-struct mr_claims {
+struct mr_reservations {
     struct mr_descriptor *descriptor;
     uint8_t *bytes;
     uint32_t at, output_at, eager_at;
@@ -23,10 +23,10 @@ struct mr_claims {
     uint32_t eager_bytes;
 };
 
-static inline struct mr_claims mr_claims_begin(const mr_writer *writer)
+static inline struct mr_reservations mr_reservations_begin(const mr_writer *writer)
 {
     const struct mr_queue *queue = writer->queue;
-    return (struct mr_claims){
+    return (struct mr_reservations){
         .descriptor = &queue->view.descriptors[queue->next.index & queue->view.entry_mask],
         .bytes = queue->view.host_bytes + (queue->next.at & (queue->view.ring_bytes - 1)),
         .at = queue->next.at,
@@ -43,42 +43,46 @@ static inline bool mr_space_holds(struct mr_space space, uint64_t size, uint64_t
 }
 
 /* Describes the next message, which the space must hold, and returns the place for its bytes. */
-static inline uint8_t *mr_claims_take(struct mr_claims *claims, uint32_t size, uint32_t parts,
-                                      uint32_t output_bytes, uint64_t tag, uint64_t time_ns)
+static inline uint8_t *mr_reservations_take(struct mr_reservations *reservations, uint32_t size,
+                                            uint32_t parts, uint32_t output_bytes, uint64_t tag,
+                                            uint64_t time_ns)
 {
     uint32_t bytes = (uint32_t)mr_padded(size), eager_at = 0;
-    if (output_bytes - 1 < mr_min(claims->eager_bytes, MR_EAGER_MOST_BYTES)) {
-        eager_at = claims->eager_at % MR_EAGER_RING_BYTES / sizeof(struct mr_vector);
-        claims->eager_at += output_bytes;
-        claims->eager_bytes -= output_bytes;
+    if (output_bytes - 1 < mr_min(reservations->eager_bytes, MR_EAGER_MOST_BYTES)) {
+        eager_at = reservations->eager_at % MR_EAGER_RING_BYTES / sizeof(struct mr_vector);
+        reservations->eager_at += output_bytes;
+        reservations->eager_bytes -= output_bytes;
     }
     /* As words, since a compiler would merge the bit fields with what is there, and wait for it. */
-    struct mr_vector *words = (struct mr_vector *)claims->descriptor;
+    struct mr_vector *words = (struct mr_vector *)reservations->descriptor;
     words[0] = (struct mr_vector){tag, time_ns};
-    words[1] = (struct mr_vector){claims->at | (uint64_t)size << 32,
-                                  claims->output_at | (uint64_t)(parts | eager_at << 18) << 32};
-    __builtin_prefetch(claims->descriptor++ + MR_PREFETCH_DESCRIPTORS, 1);
-    claims->at += bytes;
-    claims->output_at += output_bytes;
-    claims->space.entries--;
-    claims->space.bytes -= bytes;
-    claims->space.output_bytes -= output_bytes;
-    claims->bytes += bytes;
-    return claims->bytes - bytes;
+    words[1] =
+        (struct mr_vector){reservations->at | (uint64_t)size << 32,
+                           reservations->output_at | (uint64_t)(parts | eager_at << 18) << 32};
+    __builtin_prefetch(reservations->descriptor++ + MR_PREFETCH_DESCRIPTORS, 1);
+    reservations->at += bytes;
+    reservations->output_at += output_bytes;
+    reservations->space.entries--;
+    reservations->space.bytes -= bytes;
+    reservations->space.output_bytes -= output_bytes;
+    reservations->bytes += bytes;
+    return reservations->bytes - bytes;
 }
 
 /* With several queues: records where the newest `count` messages are. */
 void mr_record_placements(mr_writer *writer, uint32_t count);
 
-static inline void mr_claims_end(mr_writer *writer, const struct mr_claims *claims)
+static inline void mr_reservations_end(mr_writer *writer,
+                                       const struct mr_reservations *reservations)
 {
     struct mr_queue *queue = writer->queue;
-    uint32_t count = queue->space.entries - claims->space.entries;
-    queue->next = (struct mr_position){queue->next.index + count, claims->at, claims->output_at};
-    queue->space = claims->space;
-    writer->eager.at = claims->eager_at;
-    writer->eager.bytes = claims->eager_bytes;
-    writer->claimed += count;
+    uint32_t count = queue->space.entries - reservations->space.entries;
+    queue->next =
+        (struct mr_position){queue->next.index + count, reservations->at, reservations->output_at};
+    queue->space = reservations->space;
+    writer->eager.at = reservations->eager_at;
+    writer->eager.bytes = reservations->eager_bytes;
+    writer->reserved += count;
     if (writer->placements)
         mr_record_placements(writer, count);
 }
@@ -100,10 +104,10 @@ void mr_deal(mr_writer *writer);
 
 /* Describes the writer's next message, of any kind, and gives the place for its bytes. Or fails,
  * which for MR_EAGAIN leaves no message. */
-int mr_claim(mr_writer *writer, const struct mr_request *request, uint8_t **data);
+int mr_reserve(mr_writer *writer, const struct mr_request *request, uint8_t **data);
 
 /* Goes on trying after MR_EAGAIN. With a deadline of 0 it only arms the writer's descriptor. */
-int mr_claim_by(mr_writer *writer, const struct mr_request *request, uint64_t deadline_ns,
-                uint8_t **data);
+int mr_reserve_by(mr_writer *writer, const struct mr_request *request, uint64_t deadline_ns,
+                  uint8_t **data);
 
 #endif

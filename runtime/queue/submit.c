@@ -6,46 +6,22 @@
 #include "sentinel.h"
 #include "space.h"
 
-#include <stdlib.h>
-
 #define SLOTS_BEFORE_CLEARING 24 /* by when the oldest has nearly always been released */
-#define SHORT_VECTORS 14         /* with the slot's header, two reads of the link */
+#define MOST_CLEARS 6            /* in one commit, which is more than it can fill */
+#define RECENT_COMMITS 64
+#define EXTRA_DOORBELL_NS 100
 
-long mr_tune(const char *name, long fallback)
-{
-    const char *text = getenv(name);
-    return text ? atol(text) : fallback;
-}
-
-static long QUIET_NS, BUSY_SLOTS, COPIES, LONE_NS, DEMOTES;
-
-__attribute__((constructor)) static void tune(void)
-{
-    QUIET_NS = mr_tune("T_QUIET", 400);
-    BUSY_SLOTS = mr_tune("T_BUSY", 8);
-    COPIES = mr_tune("T_COPIES", 1);
-    LONE_NS = mr_tune("T_LONE", 2000);
-    DEMOTES = mr_tune("T_DEMOTE", 0);
-}
+/* A short commit that has much time to spare makes several copies. */
+#define SHORT_VECTORS 22 /* with the slot's header, three lines */
+#define LONE_COPIES 3
+#define LONE_GAPS 3 /* times the least for one copy */
 
 static struct mr_submission_slot *slot_at(const struct mr_queue *queue, uint64_t number)
 {
     return &queue->view.slots[number % MR_SUBMISSION_SLOTS];
 }
 
-/* Moves lines out of this core, to where the link reads them sooner. Processors that lack the
- * instruction take it for a no-op. */
-static void demote(const void *start, size_t bytes)
-{
-#ifdef __x86_64__
-    for (size_t at = 0; DEMOTES && at < bytes; at += 64)
-        __asm__ volatile("cldemote %0" : : "m"(((const char *)start)[at]));
-#else
-    (void)start, (void)bytes;
-#endif
-}
-
-static void ring(struct mr_submission_slot *slot, uint64_t doorbell, uint64_t hint)
+static void ring_doorbell(struct mr_submission_slot *slot, uint64_t doorbell, uint64_t hint)
 {
     mr_store_relaxed(&slot->hint, hint);
     /* [submit] Publishes all the messages so far, and every slot that has been cleared. */
@@ -79,7 +55,7 @@ static struct mr_submission_slot *fill_slot(const mr_writer *writer, struct mr_q
     struct mr_vector words = {0, 0};
     memcpy(&words, &copy, sizeof copy);
     mr_store_words((struct mr_vector *)&slot->copy, words);
-    use->end = writer->claimed;
+    use->end = writer->reserved;
     use->vectors = vectors;
     return slot;
 }
@@ -93,13 +69,14 @@ static bool is_slot_clear(const struct mr_queue *queue, uint64_t number, uint64_
 /* Clears the oldest slots whose messages have been released, long before they are polled again. */
 static void clear_slots(mr_writer *writer, struct mr_queue *queue)
 {
-    for (int n = 0; n < 4 && queue->slots_filled - queue->slots_cleared > SLOTS_BEFORE_CLEARING;
+    for (int n = 0;
+         n < MOST_CLEARS && queue->slots_filled - queue->slots_cleared > SLOTS_BEFORE_CLEARING;
          n++) {
         struct mr_slot_use *use = &queue->slots[queue->slots_cleared % MR_SUBMISSION_SLOTS];
         if (use->end > writer->released &&
             (mr_look_at_readers(writer) < 0 || use->end > writer->released))
             return;
-        mr_slot_clear(slot_at(queue, queue->slots_cleared++), use->vectors);
+        mr_submission_slot_clear(slot_at(queue, queue->slots_cleared++), use->vectors);
         use->cleared = queue->next.index + 1;
     }
 }
@@ -107,49 +84,107 @@ static void clear_slots(mr_writer *writer, struct mr_queue *queue)
 /* The vectors of an inline copy of the messages from `first` on, or 0 if they do not fit. */
 static uint32_t inline_vectors(const struct mr_queue *queue, uint64_t first)
 {
-    uint32_t at = queue->view.descriptors[first & queue->view.entry_mask].at;
-    uint64_t vectors = 2 * (queue->next.index - first) + (queue->next.at - at) / 16;
+    uint64_t vectors = 2 * (queue->next.index - first);
+    if (vectors <= MR_INLINE_VECTORS)
+        vectors +=
+            (queue->next.at - queue->view.descriptors[first & queue->view.entry_mask].at) / 16;
     return vectors <= MR_INLINE_VECTORS ? (uint32_t)vectors : 0;
+}
+
+static bool is_quiet(const mr_writer *writer)
+{
+    return writer->gap_ns >= writer->quiet_ns;
+}
+
+/* How much of a slot is worth polling. */
+static uint32_t hint_vectors(const mr_writer *writer, const struct mr_queue *queue)
+{
+    return is_quiet(writer) ? (uint32_t)mr_max(queue->copy_vectors[0], queue->copy_vectors[1]) : 0;
+}
+
+static void note_copy_size(struct mr_queue *queue, uint32_t vectors)
+{
+    uint32_t *most = &queue->copy_vectors[++queue->commits / RECENT_COMMITS % 2];
+    *most =
+        (uint32_t)mr_max(queue->commits % RECENT_COMMITS ? *most : 0, vectors ? 2 + vectors : 0);
+}
+
+/* The polls of neighbouring slots are out of step, so the first of several copies comes sooner. */
+static uint32_t copies_wanted(const mr_writer *writer, uint32_t vectors)
+{
+    return vectors <= SHORT_VECTORS && writer->gap_ns >= LONE_GAPS * writer->quiet_ns ? LONE_COPIES
+                                                                                      : 1;
+}
+
+void mr_writer_prefetch_slot(const mr_writer *writer)
+{
+    const struct mr_queue *queue = writer->queue;
+    const struct mr_vector *slot = (const struct mr_vector *)slot_at(queue, queue->slots_filled);
+    __builtin_prefetch(slot, 1);
+    for (uint32_t i = 4; i < hint_vectors(writer, queue); i += 4)
+        __builtin_prefetch(slot + i, 1);
+}
+
+/* With no copy, whichever worker comes first may take the messages. One line can be polled only
+ * once in a crossing of the link, so the doorbell is repeated in the slots that follow. Each repeat
+ * costs a cache miss, so commits that come thick and fast take those in turn. */
+static void ring_extra_doorbells(const mr_writer *writer, struct mr_queue *queue, uint64_t doorbell,
+                                 uint64_t hint)
+{
+    uint64_t count =
+        mr_min((writer->time_ns - queue->extra_ns) / EXTRA_DOORBELL_NS, MR_POLLED_SLOTS - 1);
+    if (count)
+        queue->extra_ns = writer->time_ns;
+    for (; count; count--)
+        ring_doorbell(slot_at(queue, queue->slots_filled + 1 +
+                                         queue->extra_doorbells++ % (MR_POLLED_SLOTS - 1)),
+                      doorbell, hint);
 }
 
 static void submit(mr_writer *writer, struct mr_queue *queue)
 {
     uint64_t first = atomic_load_explicit(&queue->submitted, memory_order_relaxed);
-    uint64_t count = queue->next.index, gap_ns = writer->time_ns - writer->last_commit_ns;
+    uint64_t count = queue->next.index;
     if (count == first)
         return;
-    uint32_t vectors = gap_ns >= (uint64_t)QUIET_NS ? inline_vectors(queue, first) : 0, copies = 0;
-    /* The polls of neighbouring slots are out of step, so the first of several comes sooner. */
-    uint32_t wanted =
-        vectors <= SHORT_VECTORS && gap_ns >= (uint64_t)LONE_NS ? (uint32_t)COPIES : 1;
-    while (vectors && copies < wanted && is_slot_clear(queue, queue->slots_filled + copies, first))
+    uint32_t vectors = is_quiet(writer) ? inline_vectors(queue, first) : 0, copies = 0;
+    uint32_t wanted = vectors ? copies_wanted(writer, vectors) : 0;
+    while (copies < wanted && is_slot_clear(queue, queue->slots_filled + copies, first))
         copies++;
+    note_copy_size(queue, vectors);
 
     queue->position += queue->next.at - queue->rung_at;
     queue->rung_at = queue->next.at;
-    queue->hint_vectors -= (queue->hint_vectors + 31) / 32;
-    queue->hint_vectors = (uint32_t)mr_max(queue->hint_vectors, copies ? 2 + vectors : 0);
-    uint64_t hint = mr_hint_make(queue->position, queue->hint_vectors);
+    uint64_t hint = mr_hint_make(queue->position, hint_vectors(writer, queue));
     uint64_t doorbell =
         mr_doorbell_make(count, (queue->slots_filled + copies) % MR_SUBMISSION_SLOTS);
-
-    for (uint32_t i = 0; i < copies; i++) {
-        struct mr_submission_slot *slot = fill_slot(writer, queue, first, vectors);
-        ring(slot, doorbell, hint);
-        demote(slot, (2 + vectors) * sizeof(struct mr_vector));
+    for (uint32_t i = 0; i < copies; i++)
+        ring_doorbell(fill_slot(writer, queue, first, vectors), doorbell, hint);
+    if (!copies) {
+        ring_doorbell(slot_at(queue, queue->slots_filled), doorbell, hint);
+        ring_extra_doorbells(writer, queue, doorbell, hint);
     }
-    /* With no copy, whichever poller comes first may take the messages. */
-    for (uint32_t i = 0; !copies && i < BUSY_SLOTS; i++)
-        ring(slot_at(queue, queue->slots_filled + i), doorbell, hint);
     atomic_store_explicit(&queue->submitted, count, memory_order_release);
     if (vectors)
         clear_slots(writer, queue);
 }
 
-/* Forgets the messages that were claimed, and leaves no space for more. */
+/* One long pause does not make a busy writer a quiet one. */
+static void note_commit_time(mr_writer *writer)
+{
+    uint64_t gap_ns = mr_min(writer->time_ns - writer->last_commit_ns, 8ULL * writer->quiet_ns);
+    writer->gap_ns = (uint32_t)((31ULL * writer->gap_ns + gap_ns) / 32);
+    writer->last_commit_ns = writer->time_ns;
+    if (writer->time_ns - writer->last_probe_ns < MR_PROBE_GAP_NS)
+        return;
+    writer->last_probe_ns = writer->time_ns;
+    mr_probes_set(&writer->probes, writer->reserved);
+}
+
+/* Forgets the messages that were reserved, and leaves no space for more. */
 static int refuse_commit(mr_writer *writer)
 {
-    writer->claimed = writer->committed;
+    writer->reserved = writer->committed;
     writer->queue->space.entries = 0;
     return mr_writer_check_open(writer);
 }
@@ -161,19 +196,15 @@ int mr_writer_commit(mr_writer *writer)
     uint64_t before = writer->committed;
     if (mr_is_inherited(path->run))
         return mr_require_own(path->run);
-    if (writer->claimed == before)
+    if (writer->reserved == before)
         return 0;
     /* The swap is also the fence for non-temporal stores, and before the looks at sleepers. */
-    if (!atomic_compare_exchange_strong(&header->accepted, &before, writer->claimed))
+    if (!atomic_compare_exchange_strong(&header->accepted, &before, writer->reserved))
         return refuse_commit(writer);
-    if (writer->time_ns - writer->last_probe_ns >= MR_PROBE_GAP_NS) {
-        writer->last_probe_ns = writer->time_ns;
-        mr_probes_set(&writer->probes, writer->claimed);
-    }
+    note_commit_time(writer);
     for (uint32_t i = 0; i < writer->queue_count; i++)
         submit(writer, &writer->queues[i]);
-    writer->committed = writer->claimed;
-    writer->last_commit_ns = writer->time_ns;
+    writer->committed = writer->reserved;
     /* [park] The launcher says that it is parking before its last look at `accepted`. */
     if (atomic_load(&header->is_parked) && atomic_exchange(&header->is_parked, false))
         path->wake_kernels(path->wake_context);

@@ -4,19 +4,12 @@
 
 #include <limits.h>
 
-#define COMMIT_BYTES (64U << 10) /* a long burst is committed as it goes, so that work can start   \
-                                  */
+/* A long burst is committed as it goes, so that work can start. */
+#define COMMIT_BYTES (64U << 10)
+#define NONTEMPORAL_BYTES 4096 /* fewer do not pay for the wait at the commit */
 #define SHORT_BYTES 16384
 #define LINE_BYTES 64
 #define PREFETCH_BYTES 8192 /* beyond a short burst, whose commit waits for all its lines */
-
-long mr_tune(const char *name, long fallback);
-static long NONTEMPORAL_BYTES, PREFETCHES; /* fewer do not pay for the wait at the commit */
-__attribute__((constructor)) static void tune(void)
-{
-    NONTEMPORAL_BYTES = mr_tune("T_POUR", 4096);
-    PREFETCHES = mr_tune("T_PREFETCH", 1);
-}
 
 /* ---- Copying ---- */
 
@@ -71,7 +64,7 @@ static void copy_message(uint8_t *to, const struct mr_message *message, uint64_t
         if (parts > 1)
             table[i] = (struct mr_span){(uint32_t)at,
                                         (uint32_t)part.size | (i + 1 == parts ? MR_LAST_PART : 0)};
-        copy_part(to + at, part, part.size >= (size_t)NONTEMPORAL_BYTES);
+        copy_part(to + at, part, part.size >= NONTEMPORAL_BYTES);
         at += part.size;
     }
 }
@@ -91,32 +84,32 @@ __attribute__((always_inline)) static inline size_t
 put_while_plain(mr_writer *writer, const struct mr_message *messages, size_t count,
                 bool is_nontemporal)
 {
-    struct mr_claims claims = mr_claims_begin(writer);
+    struct mr_reservations reservations = mr_reservations_begin(writer);
     const struct mr_message *each = messages, *end = messages + count;
-    const uint8_t *commit_at = claims.bytes + COMMIT_BYTES;
+    const uint8_t *commit_at = reservations.bytes + COMMIT_BYTES;
     const uint32_t *known_outputs = writer->known_outputs;
     uint64_t now_ns = writer->time_ns;
-    for (; each < end && claims.bytes < commit_at; each++) {
+    for (; each < end && reservations.bytes < commit_at; each++) {
         struct mr_part part = {each->data, each->size};
         if (__builtin_expect(has_list(each), false))
             part = each->part_count == 1 ? *each->parts : (struct mr_part){NULL, MR_KNOWN_SIZES};
         if (part.size >= MR_KNOWN_SIZES)
             break;
         uint32_t output_bytes = known_outputs[part.size] - 1;
-        if (!mr_space_holds(claims.space, part.size, output_bytes))
+        if (!mr_space_holds(reservations.space, part.size, output_bytes))
             break;
-        copy_part(mr_claims_take(&claims, (uint32_t)part.size, 1, output_bytes, each->tag,
-                                 time_of(each, now_ns)),
+        copy_part(mr_reservations_take(&reservations, (uint32_t)part.size, 1, output_bytes,
+                                       each->tag, time_of(each, now_ns)),
                   part, is_nontemporal);
     }
-    mr_claims_end(writer, &claims);
+    mr_reservations_end(writer, &reservations);
     return (size_t)(each - messages);
 }
 
 __attribute__((noinline)) static size_t put_plain(mr_writer *writer,
                                                   const struct mr_message *messages, size_t count)
 {
-    if (count * mr_min(first_part(messages).size, MR_KNOWN_SIZES) >= (size_t)NONTEMPORAL_BYTES)
+    if (count * mr_min(first_part(messages).size, MR_KNOWN_SIZES) >= NONTEMPORAL_BYTES)
         return put_while_plain(writer, messages, count, true);
     return put_while_plain(writer, messages, count, false);
 }
@@ -144,13 +137,13 @@ static int put(mr_writer *writer, const struct mr_message *message, int timeout_
 {
     struct mr_request request = request_for(writer, message);
     uint8_t *data;
-    int rc = mr_claim(writer, &request, &data);
+    int rc = mr_reserve(writer, &request, &data);
     if (rc == MR_EAGAIN) {
         if (timeout_ms && !*deadline_ns)
             *deadline_ns = mr_deadline_ns(timeout_ms);
         rc = mr_writer_commit(writer);
         if (rc >= 0)
-            rc = mr_claim_by(writer, &request, *deadline_ns, &data);
+            rc = mr_reserve_by(writer, &request, *deadline_ns, &data);
     }
     if (rc < 0)
         return rc;
@@ -166,17 +159,13 @@ static inline int begin(mr_writer *writer)
     int rc = mr_writer_check_open(writer);
     if (rc < 0)
         return rc;
-    /* Polls take these lines away. Asking now hides that miss behind the rest of the call. */
-    const struct mr_queue *queue = writer->queue;
-    const char *slot = (const char *)&queue->view.slots[queue->slots_filled % MR_SUBMISSION_SLOTS];
-    for (uint32_t at = 0; PREFETCHES && at < 16 * queue->hint_vectors; at += LINE_BYTES)
-        __builtin_prefetch(slot + at, 1);
+    mr_writer_prefetch_slot(writer);
     writer->time_ns = mr_epoch_ns();
     mr_eager_space_keep_up(writer);
     return 0;
 }
 
-/* Ends a call that has claimed space, or tried to. */
+/* Ends a call that has reserved space, or tried to. */
 static inline int conclude(mr_writer *writer, int rc)
 {
     if (rc != MR_EAGAIN)
@@ -186,7 +175,7 @@ static inline int conclude(mr_writer *writer, int rc)
     return rc;
 }
 
-/* Returns 0 once all are claimed, or why the next is not. With several devices, each gets a share
+/* Returns 0 once all are reserved, or why the next is not. With several devices, each gets a share
  * of even a short burst, since nothing tells how long a small message will take. */
 static inline int put_burst(mr_writer *writer, const struct mr_message *messages, size_t count,
                             int timeout_ms)
@@ -208,7 +197,7 @@ static inline int put_burst(mr_writer *writer, const struct mr_message *messages
         const struct mr_queue *queue = writer->queue;
         bool is_pooled =
             !is_plain &&
-            mr_place_descriptor(mr_writer_find(writer, writer->claimed - 1))->is_pooled;
+            mr_place_descriptor(mr_writer_find(writer, writer->reserved - 1))->is_pooled;
         if ((is_pooled || queue->next.at - queue->rung_at >= COMMIT_BYTES) &&
             (rc = mr_writer_commit(writer)) < 0)
             return rc;
@@ -221,7 +210,7 @@ int mr_writer_write(mr_writer *writer, const struct mr_message *messages, size_t
     uint64_t first = writer->committed;
     if (mr_is_inherited(writer->path->run))
         return mr_require_own(writer->path->run);
-    if (writer->claimed != first)
+    if (writer->reserved != first)
         return mr_fail(MR_ESTATE, "commit what is reserved before writing more");
     int rc = begin(writer);
     if (rc == 0 && count)
@@ -244,18 +233,18 @@ int mr_writer_send(mr_writer *writer, const void *data, size_t size, int timeout
 
 static int reserve(mr_writer *writer, size_t size, uint64_t tag, uint8_t **data, int timeout_ms)
 {
-    bool is_first = writer->claimed == writer->committed;
+    bool is_first = writer->reserved == writer->committed;
     int rc = is_first ? begin(writer) : mr_writer_check_open(writer);
     if (rc < 0)
         return rc;
     if (writer->placements)
         mr_deal(writer);
     const struct mr_request request = {size, size, 1, tag, writer->time_ns};
-    rc = mr_claim(writer, &request, data);
+    rc = mr_reserve(writer, &request, data);
     if (rc != MR_EAGAIN)
         return rc;
-    return mr_claim_by(writer, &request, is_first && timeout_ms ? mr_deadline_ns(timeout_ms) : 0,
-                       data);
+    return mr_reserve_by(writer, &request, is_first && timeout_ms ? mr_deadline_ns(timeout_ms) : 0,
+                         data);
 }
 
 /* The caller is about to fill the bytes, so the lines a little further on are fetched for it. */
@@ -266,11 +255,12 @@ int mr_writer_reserve(mr_writer *writer, size_t size, uint64_t tag, void **data,
     uint32_t output_bytes = size < MR_KNOWN_SIZES ? writer->known_outputs[size] - 1 : UINT32_MAX;
     uint8_t *place = NULL;
     int rc = 0;
-    if (writer->claimed != writer->committed && !writer->placements &&
+    if (writer->reserved != writer->committed && !writer->placements &&
         mr_space_holds(writer->queue->space, size, output_bytes)) {
-        struct mr_claims claims = mr_claims_begin(writer);
-        place = mr_claims_take(&claims, (uint32_t)size, 1, output_bytes, tag, writer->time_ns);
-        mr_claims_end(writer, &claims);
+        struct mr_reservations reservations = mr_reservations_begin(writer);
+        place = mr_reservations_take(&reservations, (uint32_t)size, 1, output_bytes, tag,
+                                     writer->time_ns);
+        mr_reservations_end(writer, &reservations);
     } else {
         rc = conclude(writer, reserve(writer, size, tag, &place, timeout_ms));
     }
@@ -287,6 +277,6 @@ int mr_writer_mark(mr_writer *writer, uint64_t marker)
         return rc;
     const struct mr_request request = {.tag = marker, .time_ns = writer->time_ns};
     uint8_t *data;
-    rc = mr_claim_by(writer, &request, MR_NEVER, &data);
+    rc = mr_reserve_by(writer, &request, MR_NEVER, &data);
     return rc < 0 ? rc : mr_writer_commit(writer);
 }

@@ -77,20 +77,30 @@ int mr_writer_add_queues(mr_writer *writer, uint32_t count)
     return 0;
 }
 
+/* Each worker that polls a queue takes one slot in a round, and the queues share the workers. An
+ * shm client cannot know how many others there are. */
+static uint32_t quiet_ns(const struct mr_path *path)
+{
+    uint32_t queues = path->run->is_attached ? MR_POLLED_SLOTS : mr_queue_count(path);
+    return MR_QUIET_COMMIT_NS * queues;
+}
+
 void mr_writer_prepare(mr_writer *writer)
 {
     /* An shm client has no pool, so its rings hold two of the largest message. */
     writer->most_bytes = writer->ring_bytes / (writer->path->run->is_attached ? 2 : 4);
+    writer->quiet_ns = quiet_ns(writer->path);
+    writer->gap_ns = writer->quiet_ns;
     uint8_t *eager_bytes = writer->queues->view.eager_bytes;
     writer->uses_eager_ring =
-        eager_bytes && !(mr_path_output_flags(writer->path) & MR_KEEPS_OUTPUTS);
+        eager_bytes && !(mr_path_output_flags(writer->path) & MR_SKIPS_WRITE_BACK);
     if (writer->uses_eager_ring)
         mr_fill_with_sentinel(eager_bytes, MR_EAGER_RING_BYTES);
     for (struct mr_queue *queue = writer->queues; queue < writer->queues + writer->queue_count;
          queue++) {
         queue->view.eager_bytes = eager_bytes;
         for (uint32_t i = 0; i < MR_SUBMISSION_SLOTS; i++)
-            mr_slot_clear(&queue->view.slots[i], MR_INLINE_VECTORS);
+            mr_submission_slot_clear(&queue->view.slots[i], MR_INLINE_VECTORS);
     }
 }
 

@@ -9,6 +9,8 @@
 #include <millrace/format.h>
 
 #define MR_KNOWN_SIZES 2048
+#define MR_QUIET_COMMIT_NS                                                                         \
+    700U /* between commits; at less, inline copies cost more than they save */
 
 /* The writer's place in the eager ring, where outputs go that the reader awaits word by word. */
 struct mr_eager_space {
@@ -25,6 +27,8 @@ struct mr_writer {
     struct mr_queue *queues;
     _Atomic uint64_t *placements; /* with several queues: each message's index and queue */
     struct mr_source_header *_Atomic header;
+    uint32_t
+        quiet_ns; /* the least gap between commits at which the producer can take each by itself */
     bool is_for_source;         /* a drain leaves the closing to its source */
     bool uses_eager_ring;       /* some reader takes outputs from host memory */
     struct mr_endpoint *source; /* or NULL */
@@ -41,10 +45,11 @@ struct mr_writer {
 
     /* The owning thread's alone: */
     struct mr_queue *queue MR_ALIGNED(128); /* that the next message goes to */
-    uint64_t claimed, committed;            /* messages */
+    uint64_t reserved, committed;           /* messages */
     uint64_t released;                      /* as of its latest look at the readers */
     struct mr_eager_space eager;
     uint64_t time_ns, last_commit_ns, last_probe_ns;
+    uint32_t gap_ns; /* between commits, on average of late */
     bool has_fd;
     /* 1 more than the output bytes of one part of each size, if it is known to suit a ring */
     uint32_t known_outputs[MR_KNOWN_SIZES];
@@ -66,6 +71,9 @@ void mr_writer_shut(mr_writer *writer);
 
 /* Fails if it takes no messages now. */
 int mr_writer_check_open(const mr_writer *writer);
+
+/* Fetches the lines that the next commit will write, which polls take away. */
+void mr_writer_prefetch_slot(const mr_writer *writer);
 
 /* Commits a message of no parts, which asks for a flush. It waits for space. */
 int mr_writer_mark(mr_writer *writer, uint64_t marker);

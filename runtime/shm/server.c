@@ -146,11 +146,12 @@ static bool follow_departure(struct server *server, struct connection *connectio
         return has_gone(connection);
     uint32_t queue = session->index;
     if (!has_gone(connection) && mr_session_is_barred(server->sessions, session)) {
-        mr_endpoint_note(server->endpoint, "source %u wrote rubbish into its ring, and was cut off",
-                         queue);
+        mr_endpoint_note(server->endpoint,
+                         "source %u wrote invalid entries into its queue, and was cut off", queue);
         close_connection(
             connection,
-            mr_fail(MR_EIO, "the server found rubbish in this client's ring, and cut it off"));
+            mr_fail(MR_EIO,
+                    "the server found invalid entries in this client's queue, and cut it off"));
     }
     if (!has_gone(connection) && !is_drained(server, connection))
         return false;

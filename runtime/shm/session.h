@@ -58,7 +58,7 @@ bool mr_session_close(struct mr_sessions *sessions, struct mr_session *session);
 void mr_session_cancel(struct mr_sessions *sessions, const struct mr_session *session,
                        uint64_t count);
 
-/* Whether the kernels have found rubbish in its queue. */
+/* Whether the kernels have found invalid entries in its queue. */
 bool mr_session_is_barred(const struct mr_sessions *sessions, const struct mr_session *session);
 
 /* Of all sessions, past and present. Any thread. */

@@ -19,7 +19,7 @@ struct mr_preamble {
 
 /* The mr_queue_flags that a client may choose. */
 #define MR_CLIENT_FLAGS                                                                            \
-    (MR_KEEPS_OUTPUTS | MR_READS_ON_DEVICE | MR_HAS_PACKETS | MR_IS_LIVE_CAPTURE)
+    (MR_SKIPS_WRITE_BACK | MR_READS_ON_DEVICE | MR_HAS_PACKETS | MR_IS_LIVE_CAPTURE)
 
 struct mr_hello {
     struct mr_preamble preamble;

@@ -1,6 +1,8 @@
 #include "stages.h"
 
 #include <inttypes.h>
+#include <kernels/bound.h>
+
 #include <stdlib.h>
 
 struct mr_registration {
@@ -155,6 +157,9 @@ static int follow_chain(struct mr_stages *stages, struct mr_stream stream)
         if (rc < 0)
             return mr_fail_in(rc, instance->name);
         stages->chain.bounds[i] = setup->bound;
+        stages->chain.writing |= (uint32_t)(setup->bound.outputs || setup->bound.scratch_bytes)
+                                 << i;
+        stages->chain.is_plain &= mr_bound_is_plain(&setup->bound);
         stages->source_state_bytes += mr_padded(setup->source_state_bytes);
         stages->ordered_count += instance->stage->info->keeps_order;
         if (!stages->sample_type && !stream.is_rewritten) {
@@ -173,6 +178,7 @@ int mr_stages_settle(struct mr_stages *stages, struct mr_stream sources)
 {
     struct mr_format *results = stages->result_formats;
     stages->input_format = sources.format;
+    stages->chain.is_plain = !stages->chain.tests;
     int rc = follow_chain(stages, sources);
     if (stages->branch_count)
         results[0] = results[1];
@@ -186,7 +192,7 @@ int mr_stages_settle(struct mr_stages *stages, struct mr_stream sources)
 void mr_stages_explain(const struct mr_stages *stages, uint32_t source, uint64_t sequence,
                        struct mr_result result)
 {
-    uint32_t hop = result.span.at % 32, reason = result.span.at / 32 % MR_REASON_LIMIT;
+    uint32_t hop = MR_ENDING_HOP(result.span.at), reason = MR_ENDING_REASON(result.span.at);
     if (hop == 0 || hop > stages->chain.count || stages->instances[hop - 1]->has_explained[reason])
         return;
     struct mr_instance *instance = stages->instances[hop - 1];

@@ -66,8 +66,8 @@ static void check_launch(const struct mr_launch *launch)
     const struct mr_plan *plan = launch->plan;
     if (!plan)
         return;
-    check_memory(plan->device, "a launch with another GPU's state");
-    check_memory(plan->rings, "a launch with another GPU's rings");
+    check_memory(launch->device, "a launch with another GPU's state");
+    check_memory(launch->rings, "a launch with another GPU's rings");
     for (uint32_t i = 0; i < MR_POOL_SEGMENTS; i++) {
         check_memory(plan->pool.device[i], "a launch with another GPU's pool");
         check_pinned(plan->pool.host[i], plan->pool.pinned_bytes[i], "a pool that is not pinned");

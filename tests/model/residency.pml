@@ -140,7 +140,7 @@ end:
     do /* mr_worker_must_leave */
     :: atomic { has_input; run_batch() }
     :: d_step { !must_leave && (has_lease || is_alone); ended[hop] = number } /* mr_launch_end */
-    :: d_step { /* mr_launch_look_round */
+    :: d_step { /* mr_launch_check_hops */
            !must_leave && retire >= number && !is(CONTROL_FLAG_READ_ONCE);
            ended[0] = max(ended[0], retire);
            ended[1] = max(ended[1], retire)

@@ -38,14 +38,40 @@ struct mr_span {
 /* All that has become of one input: no part, one part, or a table of the parts of its outputs.
  * A table in the output buffer is followed by the span of that buffer which its outputs use. */
 struct MR_ALIGNED(16) mr_result {
-    struct mr_span span; /* the part or the table; after a failure, hop + 32 * reason */
+    struct mr_span span; /* the part or the table; or see mr_result_ended() */
     uint32_t word;
-    uint32_t parts : 24;
-    uint32_t status : 3; /* an mr_verdict */
-    uint32_t branch : 5; /* the one that has taken it, or 0 */
+    union {
+        uint32_t bits; /* without this, nvcc would take the fields apart byte by byte */
+        struct {
+            uint32_t parts : 24;
+            uint32_t status : 3; /* an mr_verdict */
+            uint32_t branch : 5; /* the one that has taken it, or 0 */
+        };
+    };
 };
 
 #define MR_MAX_RESULT_PARTS 0xffffffU
+
+MR_FN struct mr_result mr_result_make(struct mr_span span, uint32_t parts, uint32_t status,
+                                      uint32_t branch)
+{
+    struct mr_result result = {span, 0, {0}};
+    result.parts = parts & MR_MAX_RESULT_PARTS;
+    result.status = status & 7;
+    result.branch = branch & 31;
+    return result;
+}
+
+/* A result with no parts says where it ended, and why if it failed. */
+#define MR_ENDING_HOP(at) ((at) % 32)
+#define MR_ENDING_REASON(at) ((at) / 32 % MR_REASON_LIMIT)
+
+MR_FN struct mr_result mr_result_ended(uint32_t status, uint32_t hop, uint32_t reason,
+                                       uint32_t branch)
+{
+    const struct mr_span ending = {hop + 32 * reason, 0};
+    return mr_result_make(ending, 0, status, branch);
+}
 
 /* A stage's unfinished work on one input. It is saved when the stage yields. */
 struct mr_draft {

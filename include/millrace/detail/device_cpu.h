@@ -98,6 +98,10 @@ mr_peek_vector(const struct mr_vector *from)
 #define mr_post_word mr_store_release
 #define mr_poll_vector_sys mr_poll_vector
 #define mr_post_vector_sys mr_post_vector
+#define mr_fetch_add mr_atomic_add
+#define mr_fetch_max mr_atomic_max
+#define mr_log2(value) (31U - (uint32_t)__builtin_clz(value))
+#define mr_ticks() ((uint32_t)mr_clock_ns())
 #define mr_fence() ((void)0)
 #define mr_fence_sys() ((void)0)
 

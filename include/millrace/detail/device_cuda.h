@@ -173,9 +173,28 @@ MR_DEFINE_VECTOR_LOAD(mr_poll_vector_sys, "ld.relaxed.sys.global")
 MR_DEFINE_VECTOR_STORE(mr_post_vector, "st.relaxed.gpu.global")
 MR_DEFINE_VECTOR_STORE(mr_post_vector_sys, "st.relaxed.sys.global")
 
+MR_DEFINE_LOAD(mr_poll_word, "ld.relaxed.gpu.global")
+MR_DEFINE_STORE(mr_post_word, "st.relaxed.gpu.global")
+
+#define MR_DEFINE_FETCH(name, instruction)                                                         \
+    MR_FN uint64_t name(uint64_t *word, uint64_t value)                                            \
+    {                                                                                              \
+        asm volatile(instruction ".u64 %0, [%1], %0;" : "+l"(value) : "l"(word) : "memory");       \
+        return value;                                                                              \
+    }
+
+MR_DEFINE_FETCH(mr_fetch_add, "atom.relaxed.gpu.global.add")
+MR_DEFINE_FETCH(mr_fetch_max, "atom.relaxed.gpu.global.max")
+
+MR_FN uint32_t mr_ticks(void)
+{
+    uint32_t ticks;
+    asm volatile("mov.u32 %0, %%clock;" : "=r"(ticks));
+    return ticks;
+}
+
 #define mr_peek_vector mr_load_fresh
-#define mr_poll_word mr_load_relaxed
-#define mr_post_word mr_store_relaxed
+#define mr_log2(value) (31U - (uint32_t)__clz((int)(value)))
 
 MR_FN void mr_fence(void)
 {

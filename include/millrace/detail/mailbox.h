@@ -53,7 +53,8 @@ MR_FN void mr_mailbox_copy(uint8_t *to, const uint8_t *from, uint32_t size)
 MR_FN void mr_mailbox_send(struct mr_mailbox *mailbox, const void *data, uint32_t size,
                            uint64_t tag)
 {
-    const struct mr_descriptor descriptor = {tag, 0, 0, size, 0, 1, false, 0};
+    struct mr_descriptor descriptor = {tag, 0, 0, size, 0, {0}};
+    descriptor.parts = 1;
     mr_mailbox_copy(mailbox->input, (const uint8_t *)data, size);
     mailbox->post->descriptor = descriptor;
     /* [submit] Publishes the request to the producer. */

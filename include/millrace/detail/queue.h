@@ -23,30 +23,36 @@ struct MR_ALIGNED(16) __attribute__((may_alias)) mr_descriptor {
     uint64_t tag, time_ns;
     uint32_t at, size;  /* a free-running position in the input ring, and its bytes */
     uint32_t output_at; /* likewise in the output ring; if it is pooled, its page of the pool */
-    uint32_t parts : 17;
-    uint32_t is_pooled : 1; /* its bytes and then its output buffer lie in the pool */
-    uint32_t eager_at : 14; /* its output buffer in the eager ring, in vectors; 0: it has none */
+    union {
+        uint32_t bits; /* see mr_result */
+        struct {
+            uint32_t parts : 17;
+            uint32_t is_pooled : 1; /* its bytes and then its output buffer lie in the pool */
+            uint32_t
+                eager_at : 14; /* its output buffer in the eager ring, in vectors; 0: it has none */
+        };
+    };
 };
 
 /* ---- Doorbells ---- */
 
-#define MR_SLOT_BITS 6
+#define MR_SUBMISSION_BITS 6
 
 /* A doorbell holds the count of all messages so far, so any one makes up for those that were
  * missed. It also names the slot that the next commit will ring. */
 MR_FN uint64_t mr_doorbell_make(uint64_t count, uint32_t next_slot)
 {
-    return count << MR_SLOT_BITS | next_slot;
+    return count << MR_SUBMISSION_BITS | next_slot;
 }
 
 MR_FN uint64_t mr_doorbell_count(uint64_t doorbell)
 {
-    return doorbell >> MR_SLOT_BITS;
+    return doorbell >> MR_SUBMISSION_BITS;
 }
 
 MR_FN uint32_t mr_doorbell_next_slot(uint64_t doorbell)
 {
-    return (uint32_t)doorbell & ((1U << MR_SLOT_BITS) - 1);
+    return (uint32_t)doorbell & ((1U << MR_SUBMISSION_BITS) - 1);
 }
 
 /* ---- Completions ---- */
@@ -55,19 +61,30 @@ MR_FN uint32_t mr_doorbell_next_slot(uint64_t doorbell)
  * lap of the ring, so a completion has arrived when both are right. */
 struct MR_ALIGNED(16) __attribute__((may_alias)) mr_completion {
     uint32_t at;
-    uint32_t size : 31;
-    uint32_t first_phase : 1;
+    union {
+        uint32_t first_bits; /* see mr_result */
+        struct {
+            uint32_t size : 31;
+            uint32_t first_phase : 1;
+        };
+    };
 
     uint32_t word;
-    uint32_t status : 3;
-    uint32_t branch : 5;
-    uint32_t has_parts : 1;
-    uint32_t is_table : 1;
-    uint32_t is_eager : 1;  /* its one part is in the eager ring */
-    uint32_t is_fenced : 1; /* that part arrived first; else it has once it holds no sentinel */
-    uint32_t eager_at : 14; /* the descriptor's */
-    uint32_t reserved : 5;
-    uint32_t second_phase : 1;
+    union {
+        uint32_t second_bits;
+        struct {
+            uint32_t status : 3;
+            uint32_t branch : 5;
+            uint32_t has_parts : 1;
+            uint32_t is_table : 1;
+            uint32_t is_eager : 1; /* its one part is in the eager ring */
+            uint32_t
+                is_fenced : 1; /* that part arrived first; else it has once it holds no sentinel */
+            uint32_t eager_at : 14; /* the descriptor's */
+            uint32_t reserved : 5;
+            uint32_t second_phase : 1;
+        };
+    };
 };
 
 MR_FN uint32_t mr_phase_of(uint64_t index, uint32_t entry_mask)
@@ -90,15 +107,10 @@ MR_FN struct mr_completion mr_completion_of(struct mr_vector words)
 
 MR_FN struct mr_result mr_completion_result(struct mr_completion completion)
 {
-    struct mr_result result;
-    result.span.at = completion.at;
-    result.span.size = completion.size;
+    const struct mr_span span = {completion.at, completion.size};
+    uint32_t parts = completion.is_table ? span.size / (uint32_t)sizeof span : completion.has_parts;
+    struct mr_result result = mr_result_make(span, parts, completion.status, completion.branch);
     result.word = completion.word;
-    result.parts = completion.has_parts;
-    if (completion.is_table)
-        result.parts = completion.size / sizeof(struct mr_span) & MR_MAX_RESULT_PARTS;
-    result.status = completion.status;
-    result.branch = completion.branch;
     return result;
 }
 

@@ -5,6 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* More gain little, and take SMs from the application. */
+#define MOST_CONSUMER_BLOCKS 16
+#define MOST_PRODUCER_BLOCKS 8
+
 struct mr_program {
     uint32_t gpu;
     CUmodule module;
@@ -17,8 +21,6 @@ struct mr_mark {
     uint32_t gpu;
     CUevent event;
 };
-
-long mr_tune(const char *name, long fallback);
 
 static int cuda_open(struct mr_device *device)
 {
@@ -38,8 +40,8 @@ static int cuda_open(struct mr_device *device)
     device->architecture = gpu.architecture;
     device->processors = gpu.processors;
     device->consumer_blocks =
-        (uint32_t)mr_min(mr_max(device->processors / 8, 2), mr_tune("T_CONSUMERS", 16));
-    device->producer_blocks = (uint32_t)mr_min(device->consumer_blocks, mr_tune("T_PRODUCERS", 6));
+        (uint32_t)mr_min(mr_max(device->processors / 8, 2), MOST_CONSUMER_BLOCKS);
+    device->producer_blocks = (uint32_t)mr_min(device->consumer_blocks, MOST_PRODUCER_BLOCKS);
     device->has_watchdog = gpu.has_watchdog;
     return mr_driver_connect(device->index);
 }

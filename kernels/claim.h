@@ -1,0 +1,102 @@
+/* How a worker of the producer makes messages its own: it claims those below a doorbell with one
+ * atomic maximum. What is too much for one batch is a backlog, which any worker claims from without
+ * crossing the link. */
+#ifndef MILLRACE_KERNELS_CLAIM_H
+#define MILLRACE_KERNELS_CLAIM_H
+
+#include "batch.h"
+
+#define MR_BATCH_BYTES (64U << 10) /* unless the backlog is long */
+#define MR_BACKLOG_BATCHES 32U
+#define MR_CLAIM_LOOKS 8 /* take as long as a poll */
+
+/* One queue's state on the device, as a worker last saw it. */
+struct mr_queue_sample {
+    uint64_t doorbell, hint;
+    uint64_t claimed, claimed_position;
+    bool may_claim;
+};
+
+/* Consecutive messages, and about where their bytes lie. */
+struct mr_claim {
+    uint64_t first;
+    uint32_t count, at, bytes;
+};
+
+/* Returns whether the queue has a backlog. One thread. */
+MR_FN bool mr_queue_sample(const struct mr_worker *worker, const struct mr_queue_view *queue,
+                           struct mr_queue_sample *sample)
+{
+    const struct mr_plan *plan = mr_plan_of(worker);
+    const struct mr_queue_state *state = queue->state;
+    struct mr_vector rung = mr_poll_vector((const struct mr_vector *)&state->doorbell);
+    struct mr_vector claimed = mr_poll_vector((const struct mr_vector *)&state->claimed);
+    struct mr_vector flow = mr_poll_vector((const struct mr_vector *)&state->batches);
+    uint64_t is_barred = mr_poll_word(&state->is_barred);
+    uint64_t all_batches = mr_poll_word(&worker->launch.device->batches);
+    uint64_t batches = flow.low, admitted = flow.high;
+    bool is_held_back = queue->flags & MR_IS_UNTRUSTED &&
+                        (is_barred || claimed.low > admitted + 2ULL * MR_BATCH_MESSAGES);
+    const struct mr_queue_sample seen = {rung.low, rung.high, claimed.low, claimed.high,
+                                         !is_held_back && batches < plan->most_queue_batches &&
+                                             all_batches < plan->most_batches};
+    *sample = seen;
+    return seen.may_claim && mr_doorbell_count(seen.doorbell) > seen.claimed;
+}
+
+/* How many of a backlog to take at once. */
+MR_FN uint64_t mr_claim_size(uint64_t backlog, uint64_t bytes, uint32_t limit)
+{
+    uint64_t count = mr_min(backlog, limit);
+    if (bytes <= MR_BATCH_BYTES)
+        return count;
+    uint64_t by_bytes = mr_max(MR_BATCH_BYTES * backlog / bytes, backlog / MR_BACKLOG_BATCHES);
+    return mr_min(count, mr_max(by_bytes, 1));
+}
+
+/* The workers that poll neighbouring slots are out of step. One that has a copy of the messages
+ * from `first` on gives those before them a moment to be claimed, since it would have to fetch them
+ * all, and no reader can pass them anyway. One thread. */
+MR_FN void mr_await_earlier_claims(const struct mr_queue_view *queue,
+                                   struct mr_queue_sample *sample, uint64_t first)
+{
+    MR_ROLLED
+    for (uint32_t looks = 0; sample->claimed < first && looks < MR_CLAIM_LOOKS; looks++) {
+        struct mr_vector claimed = mr_poll_vector((const struct mr_vector *)&queue->state->claimed);
+        sample->claimed = claimed.low;
+        sample->claimed_position = claimed.high;
+    }
+}
+
+/* Its count is 0 if others have claimed them all. One thread. */
+MR_FN struct mr_claim mr_claim(const struct mr_worker *worker, const struct mr_queue_view *queue,
+                               struct mr_queue_sample sample, uint32_t limit)
+{
+    struct mr_queue_state *state = queue->state;
+    struct mr_claim claim = {0, 0, 0, 0};
+    uint64_t rung = mr_doorbell_count(sample.doorbell), position = MR_HINT_POSITION(sample.hint);
+    if (queue->flags & MR_HAS_FLUSHES)
+        limit = 1;
+    while (sample.claimed < rung && !claim.count) {
+        uint64_t backlog = rung - sample.claimed, end = rung, end_position = position;
+        uint64_t bytes = position - mr_min(position, sample.claimed_position);
+        if (backlog > limit || bytes > MR_BATCH_BYTES) {
+            uint64_t count = mr_claim_size(backlog, bytes, limit);
+            end = sample.claimed + count;
+            end_position = sample.claimed_position + bytes * count / backlog / 16 * 16;
+        }
+        sample.claimed = mr_fetch_max(&state->claimed, end);
+        sample.claimed_position = mr_fetch_max(&state->claimed_position, end_position);
+        claim.first = sample.claimed;
+        claim.count = (uint32_t)(end - mr_min(end, claim.first));
+        claim.at = (uint32_t)sample.claimed_position;
+        claim.bytes = (uint32_t)mr_min(end_position - sample.claimed_position, UINT32_MAX);
+    }
+    if (claim.count) {
+        mr_fetch_add(&state->batches, 1);
+        mr_fetch_add(&worker->launch.device->batches, 1);
+    }
+    return claim;
+}
+
+#endif
