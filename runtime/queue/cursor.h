@@ -100,15 +100,15 @@ static inline struct mr_span mr_entry_part(const struct mr_entry *entry, uint32_
 }
 
 static inline void mr_cursor_count_by_stage(struct mr_cursor *cursor,
-                                            struct mr_completion completion)
+                                            struct mr_completion completion, uint64_t count)
 {
     bool has_passed = completion.status == MR_PASSED;
     uint32_t at = has_passed ? completion.branch : MR_ENDING_HOP(completion.at);
     if (at == (has_passed ? 0 : 1) || at >= MR_MAX_HOPS)
         return;
-    cursor->by_stage.at[at].passed += has_passed;
-    cursor->by_stage.at[at].filtered += completion.status == MR_FILTERED;
-    cursor->by_stage.at[at].failed += completion.status == MR_FAILED;
+    cursor->by_stage.at[at].passed += has_passed * count;
+    cursor->by_stage.at[at].filtered += (completion.status == MR_FILTERED) * count;
+    cursor->by_stage.at[at].failed += (completion.status == MR_FAILED) * count;
     cursor->has_new_stage_counts = true;
 }
 
@@ -120,7 +120,7 @@ static inline void mr_cursor_advance(struct mr_cursor *cursor, const struct mr_e
         counts->verdicts[MR_OUTPUT] += (mr_entry_part(entry, i).size & MR_LAST_PART) != 0;
     counts->verdicts[entry->result.status]++;
     counts->sequence++;
-    mr_cursor_count_by_stage(cursor, entry->completion);
+    mr_cursor_count_by_stage(cursor, entry->completion, 1);
     if (entry->completion.eager_at)
         cursor->eager_at = entry->completion.eager_at;
     cursor->next_part = 0;

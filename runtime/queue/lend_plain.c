@@ -1,8 +1,9 @@
-/* The common case of lending. Completions, descriptors and outputs are all in other caches, so a
- * first pass over what has arrived asks for their lines side by side, and a second lends them. */
+/* The common case of lending. It takes entries in runs that ended alike, so that what they share is
+ * decided once. Their descriptors and outputs are in other caches, so it asks for all of a run's
+ * lines side by side before it needs any. */
 #include "lend.h"
 
-#define RUN_ENTRIES 32       /* of one pass, which is about as many misses as a core can await */
+#define RUN_ENTRIES 32       /* at most, which is about as many misses as a core can await */
 #define PREFETCH_BYTES 1536U /* of an output; the processor sees the rest coming */
 #define LINE_BYTES 64
 #define TO_L2 2 /* a core can await more lines there than in its first cache */
@@ -12,127 +13,163 @@ struct run {
     const struct mr_vector *completions;
     const struct mr_descriptor *inputs;
     size_t count;
+    struct mr_completion first;
 };
 
-/* As in the writer's loop, all that the passes need stays in registers. */
-struct rings {
-    const uint8_t *bytes, *eager_bytes;
-    uint32_t ring_bytes;
-};
+enum place { IN_INPUT, IN_OUTPUT, IN_EAGER_RING, ON_ITS_WAY };
 
-static inline const uint8_t *find_part(struct rings rings, struct mr_completion completion,
-                                       const struct mr_descriptor *input)
+static inline struct mr_completion completion_at(const struct run *run, size_t i)
 {
-    uint32_t at = completion.at & ~MR_IN_OUTPUT, mask = rings.ring_bytes - 1;
-    if (completion.is_eager)
-        return rings.eager_bytes + sizeof(struct mr_vector) * completion.eager_at + at;
-    if (completion.at & MR_IN_OUTPUT)
-        return rings.bytes + rings.ring_bytes + (input->output_at & mask) + at;
-    return rings.bytes + (input->at & mask) + at;
+    return mr_completion_of(mr_poll_vector(&run->completions[i]));
 }
 
-/* Cuts the run at the first completion that has not arrived. */
-static inline void find_arrived(struct run *run, struct rings rings, uint64_t phase)
+static inline void prefetch(const void *start, size_t bytes)
 {
-    size_t i = 0;
-    for (; i < run->count; i++) {
+    for (size_t at = 0; at < bytes; at += LINE_BYTES)
+        __builtin_prefetch((const char *)start + at, 0, TO_L2);
+}
+
+/* Cuts the run at the first completion that has not arrived, or is not like the first. Returns
+ * whether it has not arrived. */
+static inline bool find_alike(struct run *run)
+{
+    struct mr_completion free_bits = {.at = run->first.has_parts ? ~MR_IN_OUTPUT : 0,
+                                      .word = UINT32_MAX};
+    free_bits.size--;
+    free_bits.eager_at--;
+    struct mr_vector free_words, model;
+    memcpy(&free_words, &free_bits, sizeof free_words);
+    memcpy(&model, &run->first, sizeof model);
+    for (size_t i = 1; i < run->count; i++) {
         /* [complete] */
         struct mr_vector words = mr_poll_vector(&run->completions[i]);
-        if (((words.low ^ phase) | (words.high ^ phase)) >> 63)
-            break;
-        struct mr_completion completion = mr_completion_of(words);
-        if (!completion.has_parts)
-            continue;
-        __builtin_prefetch(&run->inputs[i]);
-        if (!completion.is_eager)
-            continue;
-        const uint8_t *data = find_part(rings, completion, NULL);
-        const uint8_t *end = data + mr_min(completion.size, PREFETCH_BYTES);
-        for (; data < end; data += LINE_BYTES)
-            __builtin_prefetch(data, 0, TO_L2);
-    }
-    run->count = i;
-}
-
-/* In a backlog, the next run has arrived too. */
-static inline void prefetch_next(struct run run)
-{
-    for (size_t i = 0; i < RUN_ENTRIES; i += LINE_BYTES / sizeof *run.completions)
-        __builtin_prefetch(&run.completions[2 * RUN_ENTRIES + i], 0, TO_L2);
-    for (size_t i = 0; i < RUN_ENTRIES; i += LINE_BYTES / sizeof *run.inputs)
-        __builtin_prefetch(&run.inputs[RUN_ENTRIES + i], 0, TO_L2);
-}
-
-/* Returns how many outputs, and cuts the run at the first entry that is not plain. */
-static inline size_t lend_run(struct run *run, struct rings rings, struct mr_cursor *cursor,
-                              struct mr_message *restrict out, struct mr_part *restrict parts)
-{
-    const uint32_t branch = cursor->branch;
-    const uint64_t first = cursor->counts.sequence;
-    const uint16_t source = (uint16_t)cursor->writer->index;
-    uint32_t eager_at = cursor->eager_at;
-    size_t i = 0, filtered = 0;
-    struct mr_part *part = parts;
-    for (; i < run->count; i++) {
-        const struct mr_descriptor *input = &run->inputs[i];
-        struct mr_completion completion = mr_completion_of(mr_poll_vector(&run->completions[i]));
-        if (completion.has_parts) {
-            if (completion.is_table || input->is_pooled || (branch && branch != completion.branch))
-                break;
-            const uint8_t *data = find_part(rings, completion, input);
-            if (!completion.is_eager)
-                for (uint32_t at = 0; at < mr_min(completion.size, PREFETCH_BYTES);
-                     at += LINE_BYTES)
-                    __builtin_prefetch(data + at, 0, TO_L2);
-            else if (!completion.is_fenced && !mr_has_arrived(data, completion.size))
-                break;
-            *part = (struct mr_part){data, completion.size};
-            *out++ = (struct mr_message){.data = data,
-                                         .size = completion.size,
-                                         .parts = part++,
-                                         .tag = input->tag,
-                                         .time_ns = input->time_ns,
-                                         .sequence = first + i,
-                                         .part_count = 1,
-                                         .word = completion.word,
-                                         .source = source};
-        } else if (completion.status > MR_FILTERED) {
-            break;
-        } else {
-            filtered += completion.status == MR_FILTERED;
+        uint64_t difference = ((words.low ^ model.low) & ~free_words.low) |
+                              ((words.high ^ model.high) & ~free_words.high);
+        if (difference) {
+            run->count = i;
+            return difference >> 63; /* a phase bit */
         }
-        if (completion.branch || !completion.has_parts)
-            mr_cursor_count_by_stage(cursor, completion);
-        if (completion.eager_at)
-            eager_at = completion.eager_at;
     }
-    cursor->counts.verdicts[MR_FILTERED] += filtered;
-    cursor->counts.verdicts[MR_PASSED] += i - filtered;
-    cursor->counts.sequence += i;
-    cursor->eager_at = eager_at;
-    run->count = i;
-    return (size_t)(part - parts);
+    return false;
+}
+
+/* A run's outputs lie side by side there, unless the ring wraps. */
+static inline void prefetch_eager(const struct run *run, const struct mr_queue_view *view)
+{
+    struct mr_completion last = completion_at(run, run->count - 1);
+    const uint8_t *start = mr_eager_part(view, run->first);
+    size_t bytes = (size_t)(mr_eager_part(view, last) + last.size - start);
+    prefetch(start, mr_min(bytes, run->count * PREFETCH_BYTES));
+}
+
+/* Returns how many it has lent, which is fewer if one is pooled or has not all arrived. */
+__attribute__((always_inline)) static inline size_t
+lend_run(const struct run *run, enum place place, const struct mr_cursor *cursor,
+         struct mr_message *restrict out, struct mr_part *restrict part)
+{
+    const struct mr_queue_view *view = &cursor->writer->queues->view;
+    const uint32_t mask = view->ring_bytes - 1;
+    const uint8_t *ring = place >= IN_EAGER_RING ? view->eager_bytes : view->host_bytes;
+    ring += place == IN_OUTPUT ? view->ring_bytes : 0;
+    const uint16_t source = (uint16_t)cursor->writer->index;
+    const struct mr_vector *words = run->completions;
+    const struct mr_descriptor *input = run->inputs, *end = input + run->count;
+    for (uint64_t sequence = cursor->counts.sequence; input < end; input++) {
+        struct mr_completion completion = mr_completion_of(mr_poll_vector(words++));
+        const uint8_t *data = ring + (completion.at & ~MR_IN_OUTPUT);
+        if (place >= IN_EAGER_RING) {
+            data += sizeof(struct mr_vector) * completion.eager_at;
+            if (place == ON_ITS_WAY && !mr_has_arrived(data, completion.size))
+                break;
+        } else {
+            if (input->is_pooled)
+                break;
+            data += (place == IN_OUTPUT ? input->output_at : input->at) & mask;
+            prefetch(data, mr_min(completion.size, PREFETCH_BYTES));
+        }
+        *part = (struct mr_part){data, completion.size};
+        *out++ = (struct mr_message){.data = data,
+                                     .size = completion.size,
+                                     .parts = part++,
+                                     .tag = input->tag,
+                                     .time_ns = input->time_ns,
+                                     .sequence = sequence++,
+                                     .part_count = 1,
+                                     .word = completion.word,
+                                     .source = source};
+    }
+    return (size_t)(input - run->inputs);
+}
+
+/* Each place gets a loop of its own, which keeps all that it needs in registers. */
+__attribute__((noinline)) static size_t lend_outputs(const struct run *run,
+                                                     const struct mr_cursor *cursor,
+                                                     struct mr_message *out, struct mr_part *parts)
+{
+    mr_acquire_descriptors(cursor->writer);
+    prefetch(run->inputs, run->count * sizeof *run->inputs);
+    if (!run->first.is_eager && run->first.at & MR_IN_OUTPUT)
+        return lend_run(run, IN_OUTPUT, cursor, out, parts);
+    if (!run->first.is_eager)
+        return lend_run(run, IN_INPUT, cursor, out, parts);
+    prefetch_eager(run, &cursor->writer->queues->view);
+    if (run->first.is_fenced)
+        return lend_run(run, IN_EAGER_RING, cursor, out, parts);
+    return lend_run(run, ON_ITS_WAY, cursor, out, parts);
+}
+
+/* Counts the run's first entries, and moves past them. */
+static inline void pass(struct mr_cursor *cursor, const struct run *run, size_t count)
+{
+    cursor->counts.verdicts[run->first.status] += count;
+    cursor->counts.sequence += count;
+    mr_cursor_count_by_stage(cursor, run->first, count);
+    while (cursor->writer->uses_eager_ring && count && !completion_at(run, count - 1).eager_at)
+        count--;
+    if (cursor->writer->uses_eager_ring && count)
+        cursor->eager_at = completion_at(run, count - 1).eager_at;
+}
+
+static inline bool is_plain(const struct mr_cursor *cursor, struct mr_completion completion)
+{
+    if (!completion.has_parts)
+        return completion.status <= MR_FILTERED;
+    return !completion.is_table && (!cursor->branch || cursor->branch == completion.branch);
 }
 
 size_t mr_lend_plain(mr_reader *reader, struct mr_cursor *cursor, struct mr_message *out,
                      size_t capacity, bool *has_caught_up)
 {
     const struct mr_queue_view *view = &cursor->writer->queues->view;
-    const struct rings rings = {view->host_bytes, view->eager_bytes, view->ring_bytes};
+    const uint64_t began = cursor->counts.sequence;
     size_t count = 0;
-    for (bool is_whole = true; is_whole && count < capacity;) {
+    while (count < capacity) {
         uint64_t sequence = cursor->counts.sequence, entry = sequence & view->entry_mask;
-        size_t most = mr_min(mr_min(capacity - count, view->entry_mask + 1 - entry), RUN_ENTRIES);
-        struct run run = {&view->completions[entry], &view->descriptors[entry], most};
-        find_arrived(&run, rings, (uint64_t)mr_phase_of(sequence, view->entry_mask) << 63);
-        size_t arrived = run.count;
-        if (run.count == RUN_ENTRIES)
-            prefetch_next(run);
-        mr_acquire_descriptors(cursor->writer);
-        count +=
-            lend_run(&run, rings, cursor, out + count, reader->parts + reader->parts_lent + count);
-        is_whole = run.count == most;
-        *has_caught_up = !is_whole && run.count == arrived;
+        /* [complete] */
+        struct mr_vector words = mr_poll_vector(&view->completions[entry]);
+        struct run run = {
+            &view->completions[entry], &view->descriptors[entry],
+            mr_min(mr_min(capacity - count, view->entry_mask + 1 - entry), RUN_ENTRIES),
+            mr_completion_of(words)};
+        *has_caught_up = !mr_completion_has_arrived(words, sequence, view->entry_mask);
+        if (*has_caught_up || !is_plain(cursor, run.first))
+            break;
+        bool is_last = find_alike(&run);
+        if (sequence - began + run.count >= RUN_ENTRIES) { /* so there is a backlog */
+            prefetch(run.completions + 2 * RUN_ENTRIES, run.count * sizeof *run.completions);
+            prefetch(run.inputs + RUN_ENTRIES,
+                     run.first.has_parts * run.count * sizeof *run.inputs);
+        }
+        size_t passed = run.count;
+        if (run.first.has_parts) {
+            passed =
+                lend_outputs(&run, cursor, out + count, reader->parts + reader->parts_lent + count);
+            count += passed;
+        }
+        pass(cursor, &run, passed);
+        *has_caught_up = is_last && passed == run.count;
+        if (is_last || passed < run.count)
+            break;
     }
     cursor->counts.verdicts[MR_OUTPUT] += count;
     reader->parts_lent += count;

@@ -21,6 +21,7 @@ static inline bool mr_may_have_hole(const struct mr_vector *vectors, size_t coun
 {
     const __m128i sentinel = _mm_set1_epi64x((long long)MR_SENTINEL);
     __m128i equal = _mm_setzero_si128();
+#pragma GCC unroll 4
     for (size_t i = 0; i < count; i++)
         equal =
             _mm_or_si128(equal, _mm_cmpeq_epi32(*(const volatile __m128i *)&vectors[i], sentinel));
@@ -34,6 +35,7 @@ static inline bool mr_may_have_hole(const struct mr_vector *vectors, size_t coun
 
 static inline void mr_fill_with_sentinel(void *to, size_t bytes)
 {
+#pragma GCC unroll 4
     for (size_t i = 0; i < bytes / sizeof(struct mr_vector); i++)
         mr_store_words((struct mr_vector *)to + i, (struct mr_vector){MR_SENTINEL, MR_SENTINEL});
 }
