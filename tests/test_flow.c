@@ -79,7 +79,7 @@ static void all_space_comes_back_after_idleness(void **state)
 {
     (void)state;
     struct rig rig = rig_start((struct mr_options){.ring_bytes = 65536, .idle_us = 1000}, "", 0);
-    static const char data[512];
+    static char data[512];
     for (int round = 0; round < 3; round++) {
         uint64_t count = fill(rig, data, sizeof data);
         assert_int_equal(count, 65536 / sizeof data);
@@ -153,7 +153,7 @@ static void large_messages_are_bounded_in_bytes_under_a_stalled_reader(void **st
 
 static void *flood(void *writer)
 {
-    static const char data[100000];
+    static char data[100000];
     while (mr_writer_send(writer, data, sizeof data, MR_FOREVER) == 0)
         continue;
     return NULL;
@@ -161,7 +161,7 @@ static void *flood(void *writer)
 
 static void *send_a_big_one(void *writer)
 {
-    static const char data[900000];
+    static char data[900000];
     mr_writer_send(writer, data, sizeof data, MR_FOREVER);
     return NULL;
 }

@@ -103,7 +103,7 @@ static void a_large_message_takes_no_other_pipelines_kernels_off_the_device(void
 {
     (void)state;
     require_concurrency();
-    static const uint8_t data[20 * MIB];
+    static uint8_t data[20 * MIB];
     struct rig sender = rig_start(for_ever, "", 0), bystander = rig_start(for_ever, "", 0);
     round_trip(bystander, "before", 0);
     uint64_t dismissed = last_dismissed(bystander.pipeline);

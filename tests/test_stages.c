@@ -134,7 +134,7 @@ static void each_message_sees_one_version_of_an_updated_stage(void **state)
 static void check_cancel(struct mr_options options, size_t size)
 {
     struct rig rig = rig_start(options, "endless", MR_READ_VERDICTS);
-    static const char data[16];
+    static char data[16];
     double worst_us = 0;
     for (int round = 0; round < 10; round++) {
         ok(mr_writer_write(rig.writer, &(struct mr_message){data, size, .tag = 1}, 1, WAIT_MS));
