@@ -99,8 +99,8 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 	Refuses larger messages (128MiB).
 
 *--memory* _SIZE_
-	The pool for large messages, on the host and on each device (512MiB, or what the
-	largest message needs).
+	The pool for large messages (512MiB), on the host and on each device. The default
+	grows to hold the largest message. Memory is taken as it is needed.
 
 *--ring* _SIZE_
 	Each source's ring, a power of two (16MiB).
