@@ -19,8 +19,7 @@ MR_FN bool mr_bound_writes(const struct mr_bound *bound)
     return bound->outputs || bound->bytes_per_output;
 }
 
-/* Keeps products from overflowing. A buffer that holds a capped amount is too big to be accepted.
- */
+/* Keeps products from overflowing. A buffer of a capped size is too big to be accepted. */
 MR_FN uint64_t mr_capped(uint64_t value)
 {
     return mr_min(value, MR_MAX_OUTPUT_BYTES + 16);

@@ -303,8 +303,7 @@ struct mr_launch {
     uint32_t routing; /* an mr_routing */
     int32_t part;
     bool is_plain; /* a message of one part reaches it as one, and leaves it as one at most */
-    uint32_t
-        earlier_stages; /* those of chain.writing that are before it, in the trunk or its branch */
+    uint32_t earlier_stages;  /* those of chain.writing before it, in the trunk or its branch */
     uint32_t workspace_bytes; /* for each group */
     uint32_t turns;           /* which of a queue's arrays is this stage's */
     uint64_t source_state_at;

@@ -43,8 +43,7 @@ static inline uint32_t mr_groups_in_block(uint32_t group, uint32_t threads)
     return group == MR_BLOCK ? 1 : group == MR_WARP ? threads / 32 : threads;
 }
 
-/* Those marked "waits" may wait for every kernel on the device, so they need the kernels quiesced.
- */
+/* Those marked "waits" may wait for every kernel on the device, and need the kernels quiesced. */
 struct mr_backend_ops {
     const char *name;
     /* Lists the GPUs without making a context; their load too, if asked. NULL on the cpu. */

@@ -1,5 +1,4 @@
-/* A reader: the other end of all the writers' queues. It merges them by taking from each in turn.
- */
+/* A reader: the other end of all the writers' queues. It takes from each in turn. */
 #ifndef MILLRACE_RUNTIME_QUEUE_READER_H
 #define MILLRACE_RUNTIME_QUEUE_READER_H
 

@@ -9,8 +9,9 @@
 #include <millrace/format.h>
 
 #define MR_KNOWN_SIZES 2048
-#define MR_QUIET_COMMIT_NS                                                                         \
-    700U /* between commits; at less, inline copies cost more than they save */
+
+/* With a shorter average gap between commits, inline copies cost more than they save. */
+#define MR_QUIET_COMMIT_NS 700U
 
 /* The writer's place in the eager ring, where outputs go that the reader awaits word by word. */
 struct mr_eager_space {
