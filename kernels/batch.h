@@ -199,12 +199,16 @@ MR_FN void mr_batch_suspend(const struct mr_worker *worker, uint32_t phase)
 /* Counts one more batch in flight, unless the rings have no space for it. One thread. */
 MR_FN bool mr_batch_add(const struct mr_worker *worker)
 {
-    uint64_t *batches = &worker->launch.device->batches;
+    uint64_t *batches = &worker->launch.device->batches,
+             *own = &mr_batch_queue(worker)->state->batches;
+    uint32_t most_own = mr_plan_of(worker)->most_queue_batches;
+    if (mr_poll_word(own) >= most_own + most_own / 4) /* which leaves some for other queues */
+        return false;
     if (mr_fetch_add(batches, 1) >= mr_plan_of(worker)->most_batches) {
         mr_fetch_add(batches, UINT64_MAX);
         return false;
     }
-    mr_fetch_add(&mr_batch_queue(worker)->state->batches, 1);
+    mr_fetch_add(own, 1);
     return true;
 }
 

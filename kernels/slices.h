@@ -35,8 +35,7 @@ MR_FN bool mr_slice_run(const struct mr_worker *worker, struct mr_pieces *pieces
     if (mr_any(&call, is_cancelled || mr_load_relaxed(refusal))) {
         if (call.group.lane == 0) {
             mr_fetch_max(refusal, is_cancelled ? MR_SLICE_CANCELLED : 0);
-            mr_fetch_max(&mr_batch_saved(worker, 0)->next_piece,
-                          pieces->first + call.draft.slices);
+            mr_fetch_max(&mr_batch_saved(worker, 0)->next_piece, pieces->first + call.draft.slices);
         }
         return true;
     }

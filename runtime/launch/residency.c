@@ -211,7 +211,8 @@ static void serve_pool(struct mr_residency *residency, bool may_pin)
     const struct mr_pool *pool = &residency->path->pool;
     if (pinner->is_started && pinner->is_done) {
         pthread_join(pinner->thread, NULL);
-        pinner->is_started = pinner->is_done = false;
+        pinner->is_started = false;
+        pinner->is_done = false;
     }
     if (pinner->is_started || !may_pin || !mr_pool_must_grow(pool) ||
         residency->run->asked_phase >= MR_HALTING)
@@ -280,8 +281,10 @@ uint64_t mr_residency_serve(struct mr_residency *residency, bool is_quiesced)
     if (!residency->context_count || !contexts->control) /* a server has them, or a start failed */
         return MR_NEVER;
     uint64_t now = mr_clock_ns(), next_ns = MR_NEVER, pauses = residency->run->pauses;
-    bool must_rest = mr_load_relaxed(&contexts->control->retire) == UINT64_MAX ||
-                     (pauses % 2 && residency->run->asked_phase < MR_DRAINING);
+    uint32_t asked = residency->run->asked_phase;
+    bool is_paused =
+        pauses % 2 && (asked < MR_DRAINING || asked >= MR_HALTING); /* a drain resumes */
+    bool must_rest = is_paused || mr_load_relaxed(&contexts->control->retire) == UINT64_MAX;
     serve_pool(residency, !is_quiesced);
     for (uint32_t i = 0; i < residency->context_count; i++)
         reap(residency, &contexts[i]);

@@ -53,13 +53,15 @@ static inline bool find_alike(struct run *run)
     return false;
 }
 
-/* A run's outputs lie side by side there, unless the ring wraps. */
+/* A run's outputs lie side by side there, unless the ring wraps, or they fill little of their
+ * buffers. */
 static inline void prefetch_eager(const struct run *run, const struct mr_queue_view *view)
 {
     struct mr_completion last = completion_at(run, run->count - 1);
     const uint8_t *start = mr_eager_part(view, run->first);
     size_t bytes = (size_t)(mr_eager_part(view, last) + last.size - start);
-    prefetch(start, mr_min(bytes, run->count * PREFETCH_BYTES));
+    if (bytes <= run->count * (2 * run->first.size + PREFETCH_BYTES))
+        prefetch(start, bytes);
 }
 
 /* Returns how many it has lent, which is fewer if one is pooled or has not all arrived. */

@@ -13,6 +13,7 @@
 #define MOST_RING_BYTES (1U << 30)
 #define FREE_WAIT_NS (100 * MR_MS) /* for the kernels to leave, while no client is served */
 #define FREE_RETRY_NS MR_SECOND
+#define MOST_DOUBLINGS 4
 
 /* There is no pool, so the rings hold two of the largest message. */
 static int size_ring(const struct mr_chain *chain, uint64_t max_bytes, uint32_t *out)
@@ -230,14 +231,19 @@ static bool is_quiet(const struct mr_sessions *sessions, const struct mr_session
     return progress.delivered == progress.accepted;
 }
 
-/* A stage that does not yield must not keep the other clients waiting for a free. */
+/* A stage that does not yield must not keep the other clients waiting for a free. Each try is
+ * longer and rarer than the last, so that one outlasts messages that are merely slow. */
 static bool try_to_quiesce(struct mr_sessions *sessions)
 {
+    uint64_t doublings = mr_min(sessions->failed_frees, MOST_DOUBLINGS);
     if (mr_clock_ns() < sessions->next_free_ns)
         return false;
-    if (mr_launcher_quiesce_within(sessions->residency->launcher, FREE_WAIT_NS) == 0)
+    if (mr_launcher_quiesce_within(sessions->residency->launcher, FREE_WAIT_NS << doublings) == 0) {
+        sessions->failed_frees = 0;
         return true;
-    sessions->next_free_ns = mr_clock_ns() + FREE_RETRY_NS;
+    }
+    sessions->failed_frees++;
+    sessions->next_free_ns = mr_clock_ns() + (FREE_RETRY_NS << doublings);
     return false;
 }
 

@@ -31,6 +31,7 @@ struct mr_sessions {
     struct mr_session *present[MR_MAX_QUEUES];
     struct mr_session *stranded; /* never got in, and the kernels would not leave for its free */
     uint64_t next_free_ns;       /* after the kernels would not leave for one */
+    uint64_t failed_frees;       /* in a row */
     struct mr_counts departed;   /* its sequence counts what was admitted */
     _Atomic uint64_t pinned_bytes;
     atomic_bool are_drained;

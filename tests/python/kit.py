@@ -17,7 +17,7 @@ def run_script(code, **options):
     start = f"import millrace\nBACKEND = {BACKEND!r}\n"
     words = [sys.executable, "-c", start + textwrap.dedent(code)]
     done = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE_S, **options)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, (done.returncode, done.stderr)
     return done
 
 
