@@ -26,8 +26,8 @@ MR_FN bool mr_descriptor_is_sound(const struct mr_worker *worker, uint32_t messa
     if (own->is_pooled || own->parts - 1U >= MR_MAX_PARTS ||
         (own->parts > 1 && own->size / sizeof(struct mr_span) < own->parts))
         return false;
-    /* With no output ring, a gap between buffers would lie in other memory. */
-    if (!mr_batch_queue(worker)->eager_bytes && own->output_at != first->output_at)
+    /* With no output ring, any place but its start would lie in other memory. */
+    if (!mr_batch_queue(worker)->eager_bytes && own->output_at)
         return false;
     bool is_last = message + 1 == mr_batch_of(worker)->count;
     uint64_t output_bytes = mr_output_bytes(&mr_plan_of(worker)->chain, own->size, own->parts);

@@ -204,25 +204,40 @@ static void rubbish_in_all_of_a_clients_memory_leaves_the_counts_exact(void **st
     assert_int_equal(counts.accepted, sent + forged);
 }
 
+static void expect_to_be_barred(mr_pipeline *server, struct forger *forger)
+{
+    struct mr_notice notice;
+    ring(forger, 0, 0);
+    assert_true(mr_wire_send(forger->fd, &(struct mr_notice){.kind = MR_NOTICE_WAKE},
+                             offsetof(struct mr_notice, text), NULL) ||
+                errno == EPIPE);
+    assert_true(mr_poll_until(forger->fd, POLLIN, -1, mr_deadline_ns(WAIT_MS)));
+    AWAIT(mr_wire_receive(forger->fd, &notice, sizeof notice, NULL) > 0);
+    assert_non_null(strstr(notice.text, "invalid entries"));
+    await_sessions(server, 0);
+    forger_close(forger);
+    assert_int_equal(server_end(server).accepted, 0);
+}
+
 static void a_client_that_is_barred_is_told_and_cut_off(void **state)
 {
     (void)state;
     mr_pipeline *server = server_start((struct mr_options){0}, "scramble", "");
     struct forger forger;
-    struct mr_notice notice;
     forger_open(&forger, 0, 0);
     assert_int_equal(ftruncate(forger.memory_fd, 4096), -1);
     forge_message(&forger)->size = 2 * forger.queue.ring_bytes;
-    ring(&forger, 0, 0);
-    assert_true(mr_wire_send(forger.fd, &(struct mr_notice){.kind = MR_NOTICE_WAKE},
-                             offsetof(struct mr_notice, text), NULL) ||
-                errno == EPIPE);
-    assert_true(mr_poll_until(forger.fd, POLLIN, -1, mr_deadline_ns(WAIT_MS)));
-    AWAIT(mr_wire_receive(forger.fd, &notice, sizeof notice, NULL) > 0);
-    assert_non_null(strstr(notice.text, "invalid entries"));
-    await_sessions(server, 0);
-    forger_close(&forger);
-    assert_int_equal(server_end(server).accepted, 0);
+    expect_to_be_barred(server, &forger);
+}
+
+static void a_client_of_filters_cannot_name_an_output_buffer(void **state)
+{
+    (void)state;
+    mr_pipeline *server = server_start((struct mr_options){0}, "pass", "");
+    struct forger forger;
+    forger_open(&forger, 0, 0);
+    forge_message(&forger)->output_at = 4096;
+    expect_to_be_barred(server, &forger);
 }
 
 static bool is_answered(const struct forger *forger)
@@ -287,6 +302,7 @@ int test_untrusted_main(void)
         cmocka_unit_test(rubbish_harms_only_its_writer),
         cmocka_unit_test(rubbish_in_all_of_a_clients_memory_leaves_the_counts_exact),
         cmocka_unit_test(a_client_that_is_barred_is_told_and_cut_off),
+        cmocka_unit_test(a_client_of_filters_cannot_name_an_output_buffer),
         cmocka_unit_test(a_false_claim_does_not_fail_the_drain),
         cmocka_unit_test(strangers_are_refused_and_silent_ones_keep_nobody_out),
     };

@@ -239,6 +239,11 @@ void mr_launchers_abandon(void)
     pthread_mutex_unlock(&launchers_mutex);
 }
 
+bool mr_launchers_are_abandoned(void)
+{
+    return is_exiting;
+}
+
 void mr_launchers_forget(void)
 {
     pthread_mutex_init(&launchers_mutex, NULL);
@@ -258,10 +263,6 @@ static void lock(struct mr_launcher *launcher)
 int mr_launcher_quiesce_within(struct mr_launcher *launcher, uint64_t timeout_ns)
 {
     lock(launcher);
-    if (is_exiting) { /* the caller's calls would race the driver's clean-up */
-        mr_launcher_resume(launcher);
-        return mr_fail(MR_ESTATE, "the process is exiting");
-    }
     uint64_t deadline_ns = mr_clock_ns() + timeout_ns;
     struct timespec deadline = {(time_t)(deadline_ns / MR_SECOND), (long)(deadline_ns % MR_SECOND)};
     while (!is_clear(launcher)) {

@@ -34,6 +34,7 @@ int mr_process_watch(const struct mr_device *device);
 
 /* For the process's exit: aborts every run, and waits a second at most for its kernels. */
 void mr_launchers_abandon(void);
+bool mr_launchers_are_abandoned(void);
 
 /* For a forked child, which has none of their threads. */
 void mr_launchers_forget(void);

@@ -49,7 +49,10 @@ static int replace(mr_pipeline *pipeline, unsigned index, struct mr_parameters *
         mr_parameters_free(version);
         return rc;
     }
-    rc = mr_parameters_upload(version, pipeline->devices.list, pipeline->devices.count);
+    if (mr_launchers_are_abandoned()) /* a call to the driver would race its clean-up */
+        rc = mr_fail(MR_ESTATE, "the process is exiting");
+    if (rc == 0)
+        rc = mr_parameters_upload(version, pipeline->devices.list, pipeline->devices.count);
     if (rc == 0)
         rc = mr_plans_update(&pipeline->residency, index, version);
     if (rc == 0)
