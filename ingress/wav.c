@@ -220,7 +220,7 @@ static int lay_out(struct mr_endpoint *endpoint, const struct mr_spec *spec,
     reader->stored_bytes = encoding->stored_bytes << is_complex;
     reader->is_swapped = header->is_swapped;
     reader->may_follow = is_metadata;
-    uint64_t frame_bytes = (uint64_t)encoding->stored_bytes * channels;
+    uint64_t frame_bytes = mr_max((uint64_t)encoding->stored_bytes * channels, 1);
     int rc = mr_samples_add_span(endpoint, header->size,
                                  stated_bytes(&reader->input, header, frame_bytes));
     if (rc == 0)

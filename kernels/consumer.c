@@ -6,9 +6,10 @@
 #define MR_KERNEL_THREADS MR_STAGE_THREADS
 #define MR_TIME_SLICE_NS 500000U /* after which a long batch lets the others by */
 
-#include "consume.h"
 #include "module.h"
 #include "resident.h"
+
+#include "consume.h" /* which defines mr_work() */
 
 #define MR_OPTION_INFO(type, name, fallback, help) {#type, #name, fallback, help},
 

@@ -39,7 +39,7 @@ static uint32_t consumer_blocks(const struct mr_path *path, const struct mr_devi
         usable /= 2;
     usable /= sharers(path->devices, device);
     usable -= (uint32_t)mr_min(usable, device->producer_blocks);
-    uint32_t each = (uint32_t)mr_max(usable / path->stages->chain.count, 1);
+    uint32_t each = (uint32_t)mr_max(usable / mr_max(path->stages->chain.count, 1), 1);
     return asked ? each : (uint32_t)mr_min(each, device->consumer_blocks);
 }
 
@@ -244,7 +244,7 @@ static int make_plan(struct mr_residency *residency, struct mr_device_context *c
 static int upload_stage(const struct mr_devices *devices, struct mr_instance *instance,
                         struct mr_arena *arena)
 {
-    _Atomic uint64_t *left_over;
+    _Atomic uint64_t *left_over = NULL;
     int rc = mr_parameters_upload(instance->parameters, devices->list, devices->count);
     if (rc == 0)
         rc =

@@ -66,18 +66,26 @@ int mr_reader_format(const mr_reader *reader, struct mr_format *out)
 
 /* ---- Releasing ---- */
 
-void mr_reader_free_up_to(mr_reader *reader, const uint64_t *ends)
+static void post_release(mr_reader *reader, uint32_t source, uint64_t end)
 {
-    struct mr_path *path = reader->path;
-    for (uint32_t i = 0; i < path->writer_count; i++) {
-        _Atomic uint64_t *released = &reader->posts[i].released;
-        /* [release] Gives the messages' space back to the writer. */
-        if (atomic_load_explicit(released, memory_order_relaxed) != ends[i])
-            atomic_store(released, ends[i]);
-    }
-    /* Any writer may be waiting for the pool, which all queues share. */
+    _Atomic uint64_t *released = &reader->posts[source].released;
+    /* [release] Gives the messages' space back to the writer. */
+    if (atomic_load_explicit(released, memory_order_relaxed) != end)
+        atomic_store(released, end);
+}
+
+/* Any writer may be waiting for the pool, which all queues share. */
+static void wake_writers(const struct mr_path *path)
+{
     for (uint32_t i = 0; i < path->writer_count; i++)
         mr_waker_wake(&path->writers[i]->waker);
+}
+
+void mr_reader_free_up_to(mr_reader *reader, const uint64_t *ends)
+{
+    for (uint32_t i = 0; i < reader->path->writer_count; i++)
+        post_release(reader, i, ends[i]);
+    wake_writers(reader->path);
 }
 
 /* Puts the sentinel back, up to the latest eager output that all readers of bytes have released, if
@@ -114,14 +122,13 @@ void mr_reader_release(mr_reader *reader)
         mr_loans_return(reader, MR_ALL, NULL);
         return;
     }
-    uint64_t ends[MR_MAX_QUEUES];
     const struct mr_path *path = reader->path;
     for (uint32_t i = 0; i < path->writer_count; i++) {
-        ends[i] = reader->cursors[i].counts.sequence;
         atomic_store_explicit(&reader->posts[i].eager_at, reader->cursors[i].eager_at,
                               memory_order_release);
+        post_release(reader, i, reader->cursors[i].counts.sequence);
     }
-    mr_reader_free_up_to(reader, ends);
+    wake_writers(path);
     reader->has_to_clear = reader->clears_eager_rings;
     for (uint32_t i = 0; reader->has_to_clear && i < path->writer_count; i++)
         clear_eager_ring(path, path->writers[i], URGENT_CLEAR_BYTES);

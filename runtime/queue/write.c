@@ -59,7 +59,7 @@ static void copy_message(uint8_t *to, const struct mr_message *message, uint64_t
     struct mr_span *table = (struct mr_span *)to;
     uint64_t at = parts > 1 ? parts * sizeof *table : 0;
     for (uint64_t i = 0; i < parts; i++) {
-        struct mr_part part = i ? message->parts[i] : first_part(message);
+        struct mr_part part = has_list(message) ? message->parts[i] : first_part(message);
         at = mr_padded(at);
         if (parts > 1)
             table[i] = (struct mr_span){(uint32_t)at,

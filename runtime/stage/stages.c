@@ -92,7 +92,7 @@ int mr_stages_add(struct mr_stages *stages, const char *spec)
     instance->name = instance->spec ? mr_spec_name(instance->spec) : NULL;
     rc = instance->name ? fill_instance(stages, instance)
                         : mr_fail(MR_ENOMEM, "no memory for a stage");
-    if (rc < 0) {
+    if (rc != 0) {
         mr_instance_free(instance);
         return rc;
     }

@@ -39,6 +39,7 @@ def await_true(condition):
 def feed_to_file(millrace, line, path):
     """Returns once the file has the line. gzip passes on what is not compressed."""
     reader = ["zstd" if path.suffix == ".zst" else "gzip", "-dcf", path]
+    ask(reader[0], "--version")
     millrace.feed(line)
     await_true(lambda: line.strip() in subprocess.run(reader, capture_output=True).stdout)
 
@@ -136,6 +137,7 @@ def test_a_torn_line_is_ended_and_kept(start):
 
 
 def test_a_long_zstd_file_that_is_torn_keeps_all_that_could_be_read(start):
+    ask("zstd", "--version")
     start("--out lines:out.zst").finish(join(numbered(100_000, 99)))
     os.truncate("out.zst", Path("out.zst").stat().st_size - 1000)
     known = subprocess.run(["zstd", "-dc", "out.zst"], capture_output=True).stdout

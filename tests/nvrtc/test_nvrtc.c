@@ -9,6 +9,8 @@
 
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #define MARK "\xef\xbb\xbf"
 #define UNKNOWN_GPU 990
@@ -147,6 +149,69 @@ static void an_unknown_gpu_gets_ptx_and_warnings_come_from_the_cache_too(void **
     mr_spec_free(&spec);
 }
 
+static struct mr_custom *open_unchanged(struct mr_spec *spec)
+{
+    static const struct mr_settings settings;
+    struct mr_custom *custom;
+    save_stage("#define VALUE 1");
+    assert_int_equal(mr_spec_parse("custom:stage.c", spec), 0);
+    assert_int_equal(mr_custom_open(spec, 75, &settings, &custom), 0);
+    assert_int_equal(mr_custom_check_unchanged(custom, spec, spec), 0);
+    return custom;
+}
+
+static void an_update_needs_no_lasting_cache(void **state)
+{
+    (void)state;
+    struct mr_spec spec;
+    setenv("MILLRACE_CACHE", "", true);
+    setenv("XDG_CACHE_HOME", "", true);
+    setenv("HOME", "", true);
+    mr_custom_close(open_unchanged(&spec));
+    mr_spec_free(&spec);
+    setenv("MILLRACE_CACHE", "cache", true);
+}
+
+static atomic_uint readings;
+
+static void *read_until_refused(void *argument)
+{
+    (void)argument;
+    for (struct mr_digest digest; read_stage(&digest) == 0;)
+        readings++;
+    readings = UINT_MAX;
+    return NULL;
+}
+
+/* It stands for a driver's slow clean-up, and runs after NVRTC's. */
+static void await_refusal(void)
+{
+    for (uint32_t spins = 0; readings != UINT_MAX; spins++)
+        mr_pause(spins);
+}
+
+static int exit_while_compiling(void)
+{
+    pthread_t thread;
+    if (atexit(await_refusal) != 0 || pthread_create(&thread, NULL, read_until_refused, NULL) != 0)
+        return 1;
+    for (uint32_t spins = 0; readings < 2; spins++)
+        mr_pause(spins);
+    return 0;
+}
+
+static void a_process_may_exit_while_a_thread_compiles(void **state)
+{
+    (void)state;
+    int status;
+    save_stage("#define VALUE 1");
+    pid_t child = fork();
+    if (child == 0)
+        _exit(execl("/proc/self/exe", "millrace-nvrtc", "exit", NULL));
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -154,8 +219,14 @@ int main(int argc, char **argv)
         cmocka_unit_test(byte_order_marks_make_no_difference),
         cmocka_unit_test(undeclared_memory_does_not_compile),
         cmocka_unit_test(an_unknown_gpu_gets_ptx_and_warnings_come_from_the_cache_too),
+        cmocka_unit_test(an_update_needs_no_lasting_cache),
+        cmocka_unit_test(a_process_may_exit_while_a_thread_compiles),
     };
-    mr_driver.version = argc > 1 ? (int)strtol(argv[1], NULL, 10) : CUDA_VERSION;
+    mr_driver.version = CUDA_VERSION;
+    if (argc > 1 && strcmp(argv[1], "exit") == 0)
+        return exit_while_compiling();
+    if (argc > 1)
+        mr_driver.version = (int)strtol(argv[1], NULL, 10);
     struct mr_nvrtc nvrtc;
     if (mr_nvrtc_open(UNKNOWN_GPU, &nvrtc) < 0) {
         printf("SKIPPED: %s\n", mr_last_error());

@@ -102,8 +102,14 @@ mr_peek_vector(const struct mr_vector *from)
 #define mr_fetch_max mr_atomic_max
 #define mr_log2(value) (31U - (uint32_t)__builtin_clz(value))
 #define mr_ticks() ((uint32_t)mr_clock_ns())
-#define mr_fence() ((void)0)
-#define mr_fence_sys() ((void)0)
+
+MR_FN void mr_fence(void)
+{
+}
+
+MR_FN void mr_fence_sys(void)
+{
+}
 
 MR_FN struct mr_vector mr_poll_vector(const struct mr_vector *from)
 {

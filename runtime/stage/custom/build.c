@@ -124,6 +124,10 @@ static bool try_cache(struct mr_build *build, const char *variable, const char *
 
 static int find_cache(struct mr_build *build)
 {
+    /* NVRTC's IR depends on the headers' paths, so an update must read them in the same place. */
+    if (build->is_cache_temporary && mkdir(build->cache, 0700) == 0)
+        return 0;
+    build->is_cache_temporary = false;
     if (try_cache(build, "MILLRACE_CACHE", "/stages") ||
         try_cache(build, "XDG_CACHE_HOME", "/millrace/stages") ||
         try_cache(build, "HOME", "/.cache/millrace/stages"))
@@ -219,7 +223,6 @@ void mr_build_leave(struct mr_build *build)
         free(build->words[--build->word_count]);
     if (build->is_cache_temporary)
         nftw(build->cache, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-    build->is_cache_temporary = false;
 }
 
 /* ---- Errors ---- */

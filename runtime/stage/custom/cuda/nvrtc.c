@@ -3,14 +3,18 @@
  * NVRTC can neither preprocess a file nor list what it includes. But -dlto stops it soon after its
  * front end, in a small part of the time, and the IR that it gives stands for all that it read. */
 #include <runtime/backend/cuda/nvrtc_library.h>
+#include <runtime/base/thread.h>
 #include <runtime/stage/custom/cache.h>
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define MOST_HEADERS 1024
+#define EXIT_HANDLERS 4
+#define EXIT_PATIENCE_NS (30 * MR_SECOND)
 #define MARK "\xef\xbb\xbf"
 
 static const char *const flags[] = {
@@ -170,8 +174,8 @@ static int fetch_code(const struct gpu_compiler *gpu, nvrtcProgram program, bool
 }
 
 /* Returns 1 if the source is at fault, and the log in `out` then says how. */
-static int run(const struct gpu_compiler *gpu, const struct mr_build *build, bool stops_at_ir,
-               struct mr_compiled *out)
+static int call_nvrtc(const struct gpu_compiler *gpu, const struct mr_build *build,
+                      bool stops_at_ir, struct mr_compiled *out)
 {
     const char *words[FLAG_COUNT + MR_BUILD_MAX_WORDS + 2] = {gpu->target};
     int count = 1;
@@ -201,6 +205,45 @@ static int run(const struct gpu_compiler *gpu, const struct mr_build *build, boo
     nvrtc->nvrtcDestroyProgram(&program);
     return rc;
 }
+
+/* ---- The process's exit, which destroys NVRTC's objects under any thread that is inside it ----
+ */
+
+static atomic_uint callers;
+static _Atomic pid_t callers_process; /* a forked child has none of those threads */
+static atomic_bool is_exiting;
+
+static void await_callers(void)
+{
+    is_exiting = true;
+    uint64_t deadline_ns = mr_clock_ns() + EXIT_PATIENCE_NS;
+    for (uint32_t spins = 0; callers && callers_process == getpid() && mr_clock_ns() < deadline_ns;)
+        mr_pause(spins++);
+}
+
+/* Handlers run in reverse order, and NVRTC makes more objects during its first calls. */
+static int watch_exit(void)
+{
+    static atomic_uint handlers;
+    if (handlers >= EXIT_HANDLERS)
+        return 0;
+    handlers++;
+    return atexit(await_callers) == 0 ? 0 : mr_fail(MR_ENOMEM, "no memory for an exit handler");
+}
+
+static int run(const struct gpu_compiler *gpu, const struct mr_build *build, bool stops_at_ir,
+               struct mr_compiled *out)
+{
+    callers_process = getpid();
+    callers++;
+    int rc = is_exiting ? mr_fail(MR_ESTATE, "the process is exiting") : watch_exit();
+    if (rc == 0)
+        rc = call_nvrtc(gpu, build, stops_at_ir, out);
+    callers--;
+    return rc;
+}
+
+/* ---- The compiler ---- */
 
 static int gpu_read(struct mr_compiler *self, const struct mr_build *build,
                     struct mr_digest *digest)
