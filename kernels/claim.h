@@ -8,6 +8,7 @@
 
 #define MR_BATCH_BYTES (64U << 10) /* unless the backlog is long */
 #define MR_BACKLOG_BATCHES 32U
+#define MR_BACKLOG_GROWTH 8ULL
 #define MR_CLAIM_LOOKS 8 /* take as long as a poll */
 
 /* One queue's state on the device, as a worker last saw it. */
@@ -44,14 +45,16 @@ MR_FN bool mr_queue_sample(const struct mr_worker *worker, const struct mr_queue
     return seen.may_claim && mr_doorbell_count(seen.doorbell) > seen.claimed;
 }
 
-/* How many of a backlog to take at once. */
+/* How many of a backlog to take at once. One that is long enough for every worker gets longer
+ * batches, in which less time goes on overhead and on waiting for the slowest message. */
 MR_FN uint64_t mr_claim_size(uint64_t backlog, uint64_t bytes, uint32_t limit)
 {
-    uint64_t count = mr_min(backlog, limit);
+    uint64_t share = mr_max(backlog / MR_BACKLOG_BATCHES, 1);
+    uint64_t longer = mr_min(share, mr_min(MR_BACKLOG_GROWTH * limit, MR_BATCH_MESSAGES));
+    uint64_t count = mr_min(backlog, mr_max(limit, longer));
     if (bytes <= MR_BATCH_BYTES)
         return count;
-    uint64_t by_bytes = mr_max(MR_BATCH_BYTES * backlog / bytes, backlog / MR_BACKLOG_BATCHES);
-    return mr_min(count, mr_max(by_bytes, 1));
+    return mr_min(count, mr_max(MR_BATCH_BYTES * backlog / bytes, share));
 }
 
 /* The workers that poll neighbouring slots are out of step. One that has a copy of the messages
@@ -75,13 +78,12 @@ MR_FN struct mr_claim mr_claim(const struct mr_worker *worker, const struct mr_q
     struct mr_queue_state *state = queue->state;
     struct mr_claim claim = {0, 0, 0, 0};
     uint64_t rung = mr_doorbell_count(sample.doorbell), position = MR_HINT_POSITION(sample.hint);
-    if (queue->flags & MR_HAS_FLUSHES)
-        limit = 1;
+    bool is_one_each = queue->flags & MR_HAS_FLUSHES;
     while (sample.claimed < rung && !claim.count) {
         uint64_t backlog = rung - sample.claimed, end = rung, end_position = position;
         uint64_t bytes = position - mr_min(position, sample.claimed_position);
-        if (backlog > limit || bytes > MR_BATCH_BYTES) {
-            uint64_t count = mr_claim_size(backlog, bytes, limit);
+        if (backlog > limit || bytes > MR_BATCH_BYTES || is_one_each) {
+            uint64_t count = is_one_each ? 1 : mr_claim_size(backlog, bytes, limit);
             end = sample.claimed + count;
             end_position = sample.claimed_position + bytes * count / backlog / 16 * 16;
         }

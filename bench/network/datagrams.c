@@ -337,7 +337,10 @@ static void conclude(struct receiver *receiver)
     receiver->trial = UINT64_MAX;
     mr_pipeline_stop(receiver->rig.pipeline, MR_DRAIN);
     read_and_check(receiver);
-    rig_end(receiver->rig);
+    int rc = mr_pipeline_wait(receiver->rig.pipeline, WAIT_MS);
+    if (rc != MR_ELOST) /* the trials go past the rate at which the socket overflows */
+        must(rc);
+    mr_pipeline_destroy(receiver->rig.pipeline);
 }
 
 /* The baseline is the better of a loop that sleeps and one that never does. */

@@ -177,7 +177,9 @@ static atomic_uint readings;
 static void *read_until_refused(void *argument)
 {
     (void)argument;
-    for (struct mr_digest digest; read_stage(&digest) == 0;)
+    struct mr_spec spec;
+    struct mr_custom *custom = open_unchanged(&spec);
+    while (mr_custom_check_unchanged(custom, &spec, &spec) == 0)
         readings++;
     readings = UINT_MAX;
     return NULL;
@@ -195,7 +197,7 @@ static int exit_while_compiling(void)
     pthread_t thread;
     if (atexit(await_refusal) != 0 || pthread_create(&thread, NULL, read_until_refused, NULL) != 0)
         return 1;
-    for (uint32_t spins = 0; readings < 2; spins++)
+    for (uint32_t spins = 0; readings == 0; spins++)
         mr_pause(spins);
     return 0;
 }

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #define MOST_HEADERS 1024
-#define EXIT_HANDLERS 4
+#define EXIT_HANDLERS 8
 #define EXIT_PATIENCE_NS (30 * MR_SECOND)
 #define MARK "\xef\xbb\xbf"
 
@@ -209,7 +209,7 @@ static int call_nvrtc(const struct gpu_compiler *gpu, const struct mr_build *bui
 /* ---- The process's exit, which destroys NVRTC's objects under any thread that is inside it ----
  */
 
-static atomic_uint callers;
+static atomic_uint callers;           /* compilers that are open */
 static _Atomic pid_t callers_process; /* a forked child has none of those threads */
 static atomic_bool is_exiting;
 
@@ -234,12 +234,11 @@ static int watch_exit(void)
 static int run(const struct gpu_compiler *gpu, const struct mr_build *build, bool stops_at_ir,
                struct mr_compiled *out)
 {
-    callers_process = getpid();
-    callers++;
-    int rc = is_exiting ? mr_fail(MR_ESTATE, "the process is exiting") : watch_exit();
+    int rc = watch_exit();
     if (rc == 0)
         rc = call_nvrtc(gpu, build, stops_at_ir, out);
-    callers--;
+    if (rc >= 0 && watch_exit() < 0)
+        return MR_ENOMEM;
     return rc;
 }
 
@@ -280,6 +279,7 @@ static void gpu_close(struct mr_compiler *self)
 {
     forget_headers((struct gpu_compiler *)self);
     free(self);
+    callers--;
 }
 
 static struct mr_digest version_of(const struct gpu_compiler *gpu)
@@ -298,9 +298,12 @@ int mr_gpu_compiler_open(uint32_t architecture, struct mr_compiler **out)
     struct gpu_compiler *gpu = calloc(1, sizeof *gpu);
     if (!gpu)
         return mr_fail(MR_ENOMEM, "no memory");
-    int rc = mr_nvrtc_open(architecture, &gpu->nvrtc);
+    callers_process = getpid();
+    callers++;
+    int rc = is_exiting ? mr_fail(MR_ESTATE, "the process is exiting")
+                        : mr_nvrtc_open(architecture, &gpu->nvrtc);
     if (rc < 0) {
-        free(gpu);
+        gpu_close(&gpu->compiler);
         return rc;
     }
     snprintf(gpu->target, sizeof gpu->target, "-arch=sm_%u", gpu->nvrtc.architecture);
