@@ -133,7 +133,7 @@ MR_FN bool mr_write_back_at_once(const struct mr_worker *worker, const struct mr
     for (uint32_t i = worker->lane >> shift; i < batch->count; i += worker->width >> shift) {
         const struct mr_descriptor descriptor = mr_batch_descriptors(worker)[i];
         const struct mr_result result = view->results[i];
-        if (mr_is_eager(&descriptor, result) & !is_exported)
+        if (mr_is_eager(&descriptor, result) && !is_exported)
             needs_fence |= mr_copy_eagerly(copiers, eager_bytes + 16 * descriptor.eager_at,
                                            mr_ring_areas(view->rings, &descriptor).output,
                                            mr_span_rounded(result.span));

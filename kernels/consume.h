@@ -18,14 +18,14 @@ MR_FN uint32_t mr_run_plain_messages(const struct mr_worker *worker,
     const struct mr_batch *batch = &view->header;
     const struct mr_bound bound = mr_own_bound(worker);
     uint32_t left = 0, looked = mr_ticks();
-    if (!worker->launch.is_plain | !!(batch->flags & (MR_HAS_POOLED | MR_IS_SAVED)) |
-        (batch->first < view->queue->cancelled))
+    if (!worker->launch.is_plain || batch->flags & (MR_HAS_POOLED | MR_IS_SAVED) ||
+        batch->first < view->queue->cancelled)
         return 1U << MR_UNTOUCHED;
     MR_ROLLED
     for (uint32_t i = mr_group_index(worker); i < batch->count; i += mr_group_count(worker)) {
         const struct mr_descriptor descriptor = mr_batch_descriptors(worker)[i];
         const struct mr_result result = view->results[i];
-        if ((descriptor.parts != 1) | !result.parts | !mr_is_ours(worker, result) |
+        if (descriptor.parts != 1 || !result.parts || !mr_is_ours(worker, result) ||
             mr_size_needs_step(result.span.size)) {
             left |= (uint32_t)(descriptor.parts != 1 || mr_has_input(worker, i)) << MR_UNTOUCHED;
             continue;

@@ -87,8 +87,8 @@ MR_FN bool mr_produce_at_once(const struct mr_worker *worker, struct mr_batch ba
     if (mr_thread_has_job(worker, 2)) {
         struct mr_batch header = batch;
         mr_describe_batch(worker, &header, false);
-        objects |= !(header.flags & MR_IS_INLINE) | !mr_has_its_bytes(worker, &header, fetched) |
-                   !!(mr_plan_of(worker)->queues[batch.queue].flags & MR_IS_UNTRUSTED);
+        objects |= !(header.flags & MR_IS_INLINE) || !mr_has_its_bytes(worker, &header, fetched) ||
+                   mr_plan_of(worker)->queues[batch.queue].flags & MR_IS_UNTRUSTED;
         header.vectors = (uint16_t)mr_batch_outputs_at(&header);
         header.phase = MR_FRESH;
         *mr_batch_of(worker) = header;

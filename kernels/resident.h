@@ -16,8 +16,8 @@ MR_FN bool mr_block_enter(const struct mr_worker *worker)
     const struct mr_launch *launch = &worker->launch;
     uint64_t now = mr_clock_ns();
     shared->deadline_ns = launch->lease_ns ? now + launch->lease_ns : UINT64_MAX;
-    shared->whole_ns = now;
-    shared->looked_ns = shared->heartbeat_ns = 0;
+    worker->memory->whole_ns = now;
+    worker->memory->looked_ns = worker->memory->heartbeat_ns = 0;
     shared->arrival = (uint32_t)mr_fetch_add(&hop->block_counts[launch->number % 2].arrivals, 1);
     mr_fetch_add(&hop->resident, 1);
     if (shared->arrival == 0)

@@ -29,15 +29,16 @@ struct mr_worker_memory {
     };
     uint32_t key_turns[MR_BATCH_MESSAGES];
     uint64_t cells[2];
+    /* Of the launch's first worker. `whole_ns` is when every hop was last resident. */
+    uint64_t looked_ns, heartbeat_ns, whole_ns;
     struct mr_vector *target; /* the slot of the ticket that it has drawn to send with */
 };
 
 struct mr_block_memory {
     struct mr_plan plan;
     struct mr_worker_memory workers[MR_WORKERS];
-    uint64_t deadline_ns;                       /* the end of the lease */
-    uint64_t looked_ns, heartbeat_ns, whole_ns; /* whole: when every hop was last resident */
-    uint32_t arrival;                           /* among the blocks of its launch */
+    uint64_t deadline_ns; /* the end of the lease */
+    uint32_t arrival;     /* among the blocks of its launch */
 };
 
 /* Each thread has its own copy. */
@@ -174,22 +175,23 @@ MR_FN void mr_launch_end(const struct mr_worker *worker)
  * together, so it gives way to a hop that has been absent for a while. */
 MR_FN void mr_launch_check_hops(const struct mr_worker *worker, uint64_t now)
 {
-    struct mr_block_memory *shared = worker->shared;
-    uint64_t retire = mr_load_relaxed_sys(&shared->plan.control->retire);
+    const struct mr_plan *plan = mr_plan_of(worker);
+    struct mr_worker_memory *memory = worker->memory;
+    uint64_t retire = mr_load_relaxed_sys(&plan->control->retire);
     bool is_whole = true;
     MR_ROLLED
-    for (uint32_t hop = 0; hop < shared->plan.hop_count; hop++) {
+    for (uint32_t hop = 0; hop < plan->hop_count; hop++) {
         is_whole &= mr_load_relaxed(&mr_hop_at(worker, hop)->resident) != 0;
         if (retire >= worker->launch.number)
             mr_fetch_max(&mr_hop_at(worker, hop)->ended, retire);
     }
-    shared->looked_ns = now;
+    memory->looked_ns = now;
     if (is_whole)
-        shared->whole_ns = now;
-    if (now - shared->whole_ns > worker->launch.patience_ns)
+        memory->whole_ns = now;
+    if (now - memory->whole_ns > worker->launch.patience_ns)
         mr_launch_end(worker);
-    if (now - shared->heartbeat_ns > MR_HEARTBEAT_NS) {
-        shared->heartbeat_ns = now;
+    if (now - memory->heartbeat_ns > MR_HEARTBEAT_NS) {
+        memory->heartbeat_ns = now;
         mr_store_relaxed_sys(&mr_own_presence(worker)->heartbeat, now);
     }
 }
@@ -200,7 +202,7 @@ MR_FN bool mr_worker_must_leave(const struct mr_worker *worker)
     uint64_t now = mr_clock_ns();
     if (now > worker->shared->deadline_ns)
         mr_launch_end(worker);
-    else if (mr_worker_place(worker) == 0 && now - worker->shared->looked_ns > MR_LOOK_NS)
+    else if (mr_worker_place(worker) == 0 && now - worker->memory->looked_ns > MR_LOOK_NS)
         mr_launch_check_hops(worker, now);
     return mr_poll_word(&mr_own_hop(worker)->ended) >= worker->launch.number;
 }
