@@ -46,11 +46,13 @@ def main() -> None:
     parser.add_argument("source", nargs="?", default="pull:tcp://127.0.0.1:5555,bind")
     parser.add_argument("--side", type=int, default=224, help="of a square frame, in pixels")
     arguments = parser.parse_args()
-    backend = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         with (
             contextlib.suppress(KeyboardInterrupt),
-            millrace.Pipeline(backend=backend, errors="skip") as pipeline,  # past a wrong frame
+            millrace.Pipeline(
+                backend="cuda" if torch.cuda.is_available() else "cpu",
+                errors="skip",  # go on past a wrong frame
+            ) as pipeline,
         ):
             classify(pipeline, arguments.source, arguments.side)
     except millrace.Error as error:
