@@ -49,17 +49,18 @@ static inline bool has_list(const struct mr_message *message)
     return message->parts && message->part_count;
 }
 
-static inline struct mr_part first_part(const struct mr_message *message)
+static void copy_message(uint8_t *to, const struct mr_message *message)
 {
-    return has_list(message) ? *message->parts : (struct mr_part){message->data, message->size};
-}
-
-static void copy_message(uint8_t *to, const struct mr_message *message, uint64_t parts)
-{
+    const struct mr_part only = {message->data, message->size}, *list = &only;
+    uint64_t parts = 1;
+    if (message->parts && message->part_count) {
+        list = message->parts;
+        parts = message->part_count;
+    }
     struct mr_span *table = (struct mr_span *)to;
     uint64_t at = parts > 1 ? parts * sizeof *table : 0;
     for (uint64_t i = 0; i < parts; i++) {
-        struct mr_part part = has_list(message) ? message->parts[i] : first_part(message);
+        struct mr_part part = list[i];
         at = mr_padded(at);
         if (parts > 1)
             table[i] = (struct mr_span){(uint32_t)at,
@@ -109,7 +110,8 @@ put_while_plain(mr_writer *writer, const struct mr_message *messages, size_t cou
 __attribute__((noinline)) static size_t put_plain(mr_writer *writer,
                                                   const struct mr_message *messages, size_t count)
 {
-    if (count * mr_min(first_part(messages).size, MR_KNOWN_SIZES) >= NONTEMPORAL_BYTES)
+    size_t size = messages->parts && messages->part_count ? messages->parts->size : messages->size;
+    if (count * mr_min(size, MR_KNOWN_SIZES) >= NONTEMPORAL_BYTES)
         return put_while_plain(writer, messages, count, true);
     return put_while_plain(writer, messages, count, false);
 }
@@ -147,7 +149,7 @@ static int put(mr_writer *writer, const struct mr_message *message, int timeout_
     }
     if (rc < 0)
         return rc;
-    copy_message(data, message, request.parts);
+    copy_message(data, message);
     return 1;
 }
 
