@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #define QUEUE_BYTES (256U << 10)
 #define PATIENCE_S 2 /* at the end, for each note */
@@ -54,7 +55,8 @@ static void write_text(const char *text)
 {
     static bool must_erase;
     bool is_passing = strncmp(text, ERASE, strlen(ERASE)) == 0;
-    fprintf(stderr, "%s%s", must_erase && !is_passing ? ERASE : "", text);
+    /* Not through the stream, whose lock would hold up any thread that flushes it. */
+    dprintf(STDERR_FILENO, "%s%s", must_erase && !is_passing ? ERASE : "", text);
     must_erase = is_passing;
     notes.written++;
 }

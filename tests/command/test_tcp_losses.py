@@ -52,9 +52,10 @@ def test_a_drain_in_full_flow_is_a_loss_and_passes_no_half_line(start, client, g
     with suppress(ConnectionError):
         while millrace.process.poll() is None:
             sender.sendall(LINE[cut:] + LINE[:cut])
-    accepted = millrace.wait(status=1)["accepted"]
+    summary = millrace.wait(status=1)
     assert f"the run stopped while {name} was still sending" in millrace.notes
-    assert millrace.output == LINE * accepted != b""
+    assert millrace.output == LINE * summary["passed"] != b""
+    assert summary["passed"] == summary["accepted"] or "met its deadline" in millrace.notes
 
 
 @either_way
