@@ -35,9 +35,20 @@ MR_FN bool mr_stage_stores(const struct mr_worker *worker)
     return MR_HAS_STEP || worker->launch.has_state;
 }
 
+/* Among the blocks of both launches that can be resident. */
+MR_FN uint32_t mr_block_number(const struct mr_worker *worker)
+{
+    return 2 * worker->shared->arrival + (uint32_t)worker->launch.number % 2;
+}
+
+MR_FN uint8_t *mr_group_workspace(const struct mr_worker *worker)
+{
+    return worker->workspace + mr_group_in_block(worker) * worker->launch.workspace_bytes;
+}
+
 MR_FN uint64_t *mr_in_flight_word(const struct mr_worker *worker)
 {
-    uint32_t block = 2 * worker->shared->arrival + (uint32_t)worker->launch.number % 2;
+    uint32_t block = mr_block_number(worker);
     return worker->launch.in_flight +
            (block * MR_WORKERS * mr_group_count(worker) + mr_group_in_block(worker));
 }
@@ -134,6 +145,22 @@ MR_FN uint64_t mr_sequence_of(const struct mr_queue_view *queue, uint64_t index)
 #endif
 }
 
+MR_FN struct mr_call mr_call_without_message(const struct mr_worker *worker)
+{
+    struct mr_call call = mr_empty_call(mr_stage_group(worker));
+    call.options = mr_batch_options(worker);
+    call.shared_state = worker->launch.shared_state;
+    call.workspace = mr_group_workspace(worker);
+    call.ended = &mr_own_hop(worker)->ended;
+    call.launch = worker->launch.number;
+    call.until_ns = mr_time_slice_end(worker);
+#ifdef MR_STAGE_TASKS
+    call.fork_site = &worker->shared->fork_site;
+    call.task.fork = call.fork_site->own;
+#endif
+    return call;
+}
+
 MR_FN struct mr_call mr_call_open(const struct mr_worker *worker, uint32_t message,
                                   struct mr_areas areas, struct mr_result result,
                                   struct mr_share share)
@@ -141,39 +168,28 @@ MR_FN struct mr_call mr_call_open(const struct mr_worker *worker, uint32_t messa
     const struct mr_launch *launch = &worker->launch;
     const struct mr_descriptor descriptor = mr_batch_descriptors(worker)[message];
     const struct mr_queue_view *queue = mr_batch_queue(worker);
-    struct mr_call call;
-    call.group = mr_stage_group(worker);
+    struct mr_call call = mr_call_without_message(worker);
     call.input = areas.input;
     call.output = areas.output;
     call.result = result;
-    call.part_count = 0;
     call.part = launch->part;
     call.source = mr_source_of(worker, &descriptor);
     call.flushes = mr_asks_for_flush(worker, message);
     call.is_last_flush = call.flushes && !MR_MARKER_HOP(descriptor.tag);
     call.has_packet_tag = queue->flags & MR_HAS_PACKETS;
     call.is_live_capture = queue->flags & MR_IS_LIVE_CAPTURE;
-    call.writes = false;
     call.sequence = mr_sequence_of(queue, mr_batch_of(worker)->first + message);
     call.tag = descriptor.tag;
     call.time_ns = descriptor.time_ns;
     call.share = share;
-    memset(&call.draft, 0, sizeof call.draft);
     call.draft.live_from = UINT32_MAX;
     call.draft.slices = 1;
     call.draft.word = call.result.word;
     call.draft.verdict = MR_PASS;
-    call.options = mr_batch_options(worker);
-    call.shared_state = launch->shared_state;
     call.source_state =
         (uint8_t *)(mr_plan_of(worker)->queues[call.source].state + 1) + launch->source_state_at;
-    call.key_state = NULL;
-    call.workspace = worker->workspace + mr_group_in_block(worker) * launch->workspace_bytes;
     call.tally = &mr_batch_saved(worker, message)->tally;
     call.left_over = launch->left_over;
-    call.ended = &mr_own_hop(worker)->ended;
-    call.launch = launch->number;
-    call.until_ns = mr_time_slice_end(worker);
     return call;
 }
 
@@ -231,6 +247,7 @@ MR_FN struct mr_result mr_call_result(const struct mr_worker *worker, const stru
     if (draft->failed || !draft->passed) {
         result = mr_result_ended(draft->failed ? MR_FAIL : MR_FILTER, worker->launch.hop,
                                  draft->failed, 0);
+        result.span.size = draft->number;
     } else if (draft->kept) {
         result = call->result;
     } else if (draft->parts == 1) {

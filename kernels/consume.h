@@ -4,11 +4,12 @@
 
 #include "complete.h"
 #include "slices.h"
+#include "tasks.h"
 #include "turn.h"
 
 /* How long a batch should run. Longer ones leave workers idle, and shorter ones are all overhead,
- * the more so where they take turns. */
-#define MR_BATCH_NS (MR_KEEPS_ORDER ? 100000U : 16000U)
+ * the more so where they take turns, or where the stage works on many messages at once. */
+#define MR_BATCH_NS (MR_HAS_BATCH_END ? MR_TIME_SLICE_NS : MR_MAY_KEEP_ORDER ? 100000U : 16000U)
 
 /* One group's pass over the plain messages of a fresh batch, with what they share in registers.
  * Returns a bit for MR_YIELDED if it has to yield, and one for MR_UNTOUCHED if it leaves others. */
@@ -26,7 +27,7 @@ MR_FN uint32_t mr_run_plain_messages(const struct mr_worker *worker,
         const struct mr_descriptor descriptor = mr_batch_descriptors(worker)[i];
         const struct mr_result result = view->results[i];
         if (descriptor.parts != 1 || !result.parts || !mr_is_ours(worker, result) ||
-            mr_size_needs_step(result.span.size)) {
+            mr_size_needs_step(&worker->launch, result.span.size)) {
             left |= (uint32_t)(descriptor.parts != 1 || mr_has_input(worker, i)) << MR_UNTOUCHED;
             continue;
         }
@@ -152,8 +153,9 @@ MR_FN bool mr_run_batch(struct mr_worker *worker, uint32_t phase, struct mr_yiel
     while (phase != MR_WRITING_BACK) {
         if (MR_HAS_STEP && phase == MR_SLICING && !mr_slices_run(worker, slice))
             return false;
-        bool is_in_turn = MR_STEPS_IN_ORDER && phase == MR_IN_TURN;
+        bool is_in_turn = MR_MAY_STEP_IN_ORDER && phase == MR_IN_TURN;
         uint32_t left = mr_run_messages(worker, is_in_turn);
+        mr_invoke_batch_end(worker);
         mr_show_in_flight(worker, 0);
         phase = MR_RUNNING;
         if (mr_worker_any(worker, left & 1U << MR_YIELDED)) {
@@ -191,9 +193,10 @@ MR_FN bool mr_run_rest(struct mr_worker *worker, uint32_t left)
         slice = mr_slice_received(worker);
     if (batch->flags & MR_IS_SAVED)
         mr_batch_restore(worker);
-    if (MR_KEEPS_ORDER && (phase = mr_keep_order(worker, phase)) == MR_NO_BATCH)
+    bool keeps_order = mr_keeps_order(&worker->launch);
+    if (keeps_order && (phase = mr_keep_order(worker, phase)) == MR_NO_BATCH)
         return false;
-    if (MR_KEEPS_ORDER)
+    if (keeps_order)
         worker->began_ns = mr_clock_ns();
     else if (mr_worker_any(worker, left & 1U << MR_YIELDED) && !mr_put_rest_aside(worker, false))
         return false;
@@ -204,9 +207,11 @@ MR_FN void mr_consume(struct mr_worker *worker)
 {
     struct mr_batch_view view = mr_view_batch(worker);
     bool is_fresh = view.header.phase <= MR_HAS_TURN, is_finished = true;
-    uint32_t left = MR_KEEPS_ORDER ? 0 : mr_run_plain_messages(worker, &view);
+    bool keeps_order = mr_keeps_order(&worker->launch);
+    uint32_t left = keeps_order ? 0 : mr_run_plain_messages(worker, &view);
+    mr_invoke_batch_end(worker);
     mr_show_in_flight(worker, 0);
-    if (MR_KEEPS_ORDER || mr_worker_any(worker, left)) {
+    if (keeps_order || mr_worker_any(worker, left)) {
         is_finished = mr_run_rest(worker, left);
         if (is_finished)
             view = mr_view_batch(worker);
@@ -228,16 +233,29 @@ MR_FN void mr_leave_to_successor(struct mr_worker *worker)
     mr_ring_send(worker, worker->launch.hop, false, batch->vectors, batch->phase, true);
 }
 
+MR_FN void mr_clear_workspace(const struct mr_worker *worker)
+{
+    const struct mr_vector zeros = {0, 0};
+    struct mr_group group = mr_stage_group(worker);
+    for (uint32_t i = group.lane; i < worker->launch.workspace_bytes / 16; i += group.width)
+        ((struct mr_vector *)mr_group_workspace(worker))[i] = zeros;
+}
+
 MR_FN void mr_work(struct mr_worker *worker)
 {
     struct mr_hop *hop = mr_own_hop(worker);
     uint64_t ticket = 0;
     worker->in_flight = mr_in_flight_word(worker);
+    if (MR_HAS_BATCH_END)
+        mr_clear_workspace(worker);
+    mr_tasks_prepare(worker);
     if (worker->lane == 0) {
         mr_fetch_max(&hop->batch_limit, mr_group_count(worker));
         ticket = mr_fetch_add(&hop->head, 1);
     }
     while ((ticket = mr_worker_share(worker, ticket)) != MR_NO_TICKET) {
+        mr_ring_recycle(worker, ticket);
+        mr_tasks_help_while_idle(worker, ticket);
         worker->began_ns = mr_ring_receive(worker, ticket);
         const struct mr_batch *batch = mr_batch_of(worker);
         if (batch->phase != MR_NO_BATCH && batch->plan_version > mr_plan_of(worker)->version)

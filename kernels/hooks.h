@@ -2,20 +2,24 @@
 #ifndef MILLRACE_KERNELS_HOOKS_H
 #define MILLRACE_KERNELS_HOOKS_H
 
+#include "layout.h"
+
 #include <millrace/stage.h>
 
 #ifdef MR_STAGE_STEP
 #define MR_HAS_STEP true
 #else
 #define MR_HAS_STEP false
-enum { mr_stage_step };  /* this hook needs MR_STAGE_STEP */
+enum { mr_stage_step };      /* this hook needs MR_STAGE_STEP */
 #define mr_stage_step(call) MR_PASS
 #endif
 
-#if defined(MR_STAGE_STEP) && !defined(MR_STAGE_STEP_ABOVE)
-#define MR_STEPS_IN_ORDER true
+#ifdef MR_STAGE_STEP_ABOVE
+#define MR_SETUP_DECIDES_STEPS ((uint64_t)(MR_STAGE_STEP_ABOVE) == MR_BY_SETUP)
+#define MR_MAY_STEP_IN_ORDER MR_SETUP_DECIDES_STEPS
 #else
-#define MR_STEPS_IN_ORDER false
+#define MR_SETUP_DECIDES_STEPS false
+#define MR_MAY_STEP_IN_ORDER MR_HAS_STEP
 #endif
 
 #ifndef MR_STAGE_JOIN
@@ -27,8 +31,23 @@ enum { mr_stage_join }; /* this hook needs MR_STAGE_JOIN */
 #define MR_HAS_FLUSH true
 #else
 #define MR_HAS_FLUSH false
-enum { mr_stage_flush }; /* this hook needs MR_STAGE_FLUSH */
+enum { mr_stage_flush };     /* this hook needs MR_STAGE_FLUSH */
 #define mr_stage_flush(call) MR_PASS
+#endif
+
+#ifdef MR_STAGE_BATCH_END
+#define MR_HAS_BATCH_END true
+#else
+#define MR_HAS_BATCH_END false
+enum { mr_stage_batch_end }; /* this hook needs MR_STAGE_BATCH_END */
+#define mr_stage_batch_end(call) ((void)(call))
+#endif
+
+#ifdef MR_STAGE_TASKS
+#define MR_HAS_TASKS true
+#else
+#define MR_HAS_TASKS false
+enum { mr_stage_task };      /* this hook needs MR_STAGE_TASKS */
 #endif
 
 #ifdef MR_STAGE_KEYS
@@ -36,7 +55,7 @@ enum { mr_stage_flush }; /* this hook needs MR_STAGE_FLUSH */
 #else
 #define MR_HAS_KEYS false
 #define MR_STAGE_KEYS 0
-enum { mr_stage_key };   /* this hook needs MR_STAGE_KEYS */
+enum { mr_stage_key };       /* this hook needs MR_STAGE_KEYS */
 #define mr_stage_key(call) ((void)(call), 0)
 #endif
 
@@ -46,7 +65,7 @@ enum { mr_stage_key };   /* this hook needs MR_STAGE_KEYS */
 #define MR_HAS_SETUP false
 #endif
 
-#define MR_KEEPS_ORDER (MR_STEPS_IN_ORDER || MR_HAS_KEYS)
+#define MR_MAY_KEEP_ORDER (MR_MAY_STEP_IN_ORDER || MR_HAS_KEYS)
 #define MR_STAGE_WRITES (MR_STAGE_OUTPUTS || MR_STAGE_BYTES_PER_OUTPUT)
 
 #define MR_DECLARED_BOUND                                                                          \
@@ -56,12 +75,19 @@ enum { mr_stage_key };   /* this hook needs MR_STAGE_KEYS */
             MR_STAGE_FLUSH_BYTES, MR_STAGE_FLUSH_OUTPUTS                                           \
     }
 
-MR_FN bool mr_size_needs_step(uint64_t bytes)
+MR_FN bool mr_keeps_order(const struct mr_launch *launch)
+{
+    return MR_SETUP_DECIDES_STEPS ? !launch->step_above_bytes : MR_MAY_KEEP_ORDER;
+}
+
+MR_FN bool mr_size_needs_step(const struct mr_launch *launch, uint64_t bytes)
 {
 #ifdef MR_STAGE_STEP_ABOVE
+    if (MR_SETUP_DECIDES_STEPS)
+        return !launch->step_above_bytes || bytes > launch->step_above_bytes;
     return bytes > (MR_STAGE_STEP_ABOVE);
 #else
-    (void)bytes;
+    (void)launch, (void)bytes;
     return MR_HAS_STEP;
 #endif
 }

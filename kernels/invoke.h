@@ -21,14 +21,22 @@ MR_FN bool mr_call_is_refused(const struct mr_call *call)
     return call->draft.failed || call->draft.verdict == MR_FILTER;
 }
 
-MR_FN void mr_call_step(struct mr_call *call)
+/* Returns false if it has to yield. */
+MR_FN bool mr_call_step(struct mr_call *call)
 {
-    if (call->group.lane == 0)
+    if (call->group.lane == 0 && !call->draft.progress)
         *call->tally = 0;
     mr_sync(call);
     call->draft.stepped = true;
-    mr_call_judge(call, mr_stage_step(call));
+    int verdict = mr_stage_step(call);
+    if (verdict == MR_YIELD) {
+        call->draft.stepped = false;
+        return false;
+    }
+    mr_call_judge(call, verdict);
     mr_sync(call);
+    call->draft.progress = 0;
+    return true;
 }
 
 /* Runs the slices that are left, one after another. Returns false if it has to yield. */
@@ -100,8 +108,9 @@ MR_FN uint32_t mr_call_run(const struct mr_worker *worker, uint32_t message, str
             draft->failed = MR_LACKS_PART;
         if (MR_HAS_KEYS && !draft->failed)
             mr_key_attach(worker, message, call);
-        if (!draft->failed && !draft->stepped && mr_size_needs_step(bytes)) {
-            mr_call_step(call);
+        if (!draft->failed && !draft->stepped && mr_size_needs_step(&worker->launch, bytes)) {
+            if (!mr_call_step(call))
+                return MR_YIELDED;
             bool may_stop = call->part_count == call->result.parts && !call->flushes &&
                             !mr_call_is_refused(call);
             if (may_stop && draft->slices > 1)
@@ -158,6 +167,16 @@ MR_FN uint32_t mr_invoke(const struct mr_worker *worker, uint32_t message, bool 
     uint32_t state = mr_call_run(worker, message, &call, is_in_turn);
     mr_call_close(worker, mr_batch_results(worker), message, &call, state);
     return state;
+}
+
+/* Has the stage finish the outputs that it has put off, before their messages move. */
+MR_FN void mr_invoke_batch_end(const struct mr_worker *worker)
+{
+    if (!MR_HAS_BATCH_END)
+        return;
+    struct mr_call call = mr_call_without_message(worker);
+    mr_stage_batch_end(&call);
+    mr_sync(&call);
 }
 
 #endif

@@ -12,7 +12,7 @@
 #include <millrace/detail/queue.h>
 
 /* Raise this with any change to kernels/ or include/millrace/detail/ that a compiled stage sees. */
-#define MR_LAYOUT_VERSION 6
+#define MR_LAYOUT_VERSION 7
 
 #define MR_MAX_QUEUES 64
 #define MR_MAX_STAGES 16
@@ -131,6 +131,7 @@ struct MR_ALIGNED(16) mr_saved {
     struct mr_result result;
     struct mr_draft draft;
     uint64_t tally, refusal; /* of its slices */
+    uint64_t numbers;        /* of that refusal, as for mr_fail_with() */
     uint32_t state;          /* an mr_message_state */
     uint32_t key_cell, key_turn;
 
@@ -219,6 +220,7 @@ struct mr_hop {
     uint64_t ended MR_ALIGNED(128);       /* launches up to this one must leave */
     uint64_t resident;                    /* blocks */
     uint64_t batch_limit MR_ALIGNED(128); /* the messages that its stage runs in a short time */
+    uint64_t notice MR_ALIGNED(128);      /* of the latest fork that has tasks for idle blocks */
     struct mr_block_counts block_counts[2];
 };
 
@@ -311,8 +313,11 @@ struct mr_launch {
     bool has_several_keys;   /* an input may hold several messages, so all take one turn */
     bool locks_source_state; /* an earlier stage's periodic flushes reach its step */
     uint8_t *shared_state, *keys;
-    uint64_t *left_over; /* a word for each source, in mapped memory */
-    uint64_t *in_flight; /* for each block and side, a word for each group */
+    uint64_t *left_over;       /* a word for each source, in mapped memory */
+    uint64_t *in_flight;       /* for each block and side, a word for each group */
+    uint64_t step_above_bytes; /* if its set-up decides that */
+    uint8_t *forks;            /* for each block and side, an mr_shared_fork and its memory */
+    uint64_t fork_bytes;
 };
 
 /* A worker is the threads that take one batch: half a block, unless the block is small or is the

@@ -92,6 +92,7 @@ MR_FN struct mr_batch mr_take_from_ring(struct mr_worker *worker, struct mr_fetc
     }
     if ((ticket = mr_worker_share(worker, ticket)) == MR_NO_TICKET)
         return mr_claimed_batch(worker, 0, nothing);
+    mr_ring_recycle(worker, ticket);
     mr_ring_receive(worker, ticket);
     struct mr_batch batch = *mr_batch_of(worker);
     const struct mr_queue_view *queue = mr_batch_queue(worker);

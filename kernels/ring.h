@@ -226,10 +226,10 @@ MR_FN void mr_ring_read(const struct mr_worker *worker, const struct mr_vector *
     }
 }
 
-/* Waits for the ticket's slot, and copies it on chip. Returns about when it came. */
+/* After mr_ring_recycle(), waits for the ticket's slot and copies it on chip. Returns about when it
+ * came. */
 MR_FN uint64_t mr_ring_receive(struct mr_worker *worker, uint64_t ticket)
 {
-    mr_ring_recycle(worker, ticket);
     struct mr_vector *slot = mr_ring_slot(worker, worker->launch.hop, ticket);
     struct mr_vector polled = {0, 0};
     uint64_t control, now;

@@ -52,6 +52,9 @@ MR_FN bool mr_slice_run(const struct mr_worker *worker, struct mr_pieces *pieces
     mr_call_judge(&call, verdict);
     if (call.group.lane == 0 && mr_call_is_refused(&call))
         mr_fetch_max(refusal, 8 * call.draft.failed + MR_FILTER);
+    if (call.group.lane == 0 && call.draft.failed)
+        mr_fetch_max(&mr_batch_saved(worker, message)->numbers,
+                     (uint64_t)call.draft.number << 32 | call.draft.word);
     return true;
 }
 
@@ -95,6 +98,11 @@ MR_FN void mr_slices_conclude(const struct mr_worker *worker)
             saved->draft.verdict = MR_FILTER;
             saved->draft.failed = refusal / 8 & 127;
         }
+        if (saved->draft.failed) {
+            uint64_t numbers = mr_load_relaxed(&saved->numbers);
+            saved->draft.number = (uint32_t)(numbers >> 32);
+            saved->draft.word = (uint32_t)numbers;
+        }
     }
     mr_worker_sync(worker);
 }
@@ -106,11 +114,14 @@ MR_FN bool mr_slices_run(struct mr_worker *worker, struct mr_yielded_slice slice
     MR_FOR_EACH (worker, i, mr_batch_of(worker)->count) {
         struct mr_saved *saved = mr_batch_saved(worker, i);
         worker->memory->pieces[i] = worker->memory->states[i] == MR_CUT ? saved->draft.slices : 0;
-        if (is_beginning)
+        if (is_beginning) {
             mr_store_relaxed(&saved->refusal, 0);
+            mr_store_relaxed(&saved->numbers, 0);
+        }
     }
     struct mr_pieces pieces = mr_pieces_open(worker, MR_SLICING, mr_batch_of(worker)->count, 0);
     slice = mr_slices_draw(worker, &pieces, slice);
+    mr_invoke_batch_end(worker);
     mr_show_in_flight(worker, 0);
     if (mr_worker_any(worker, slice.piece_after || pieces.is_cut_short)) {
         const struct mr_vector vector = {slice.piece_after, slice.progress};

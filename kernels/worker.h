@@ -39,6 +39,9 @@ struct mr_block_memory {
     struct mr_worker_memory workers[MR_WORKERS];
     uint64_t deadline_ns; /* the end of the lease */
     uint32_t arrival;     /* among the blocks of its launch */
+#ifdef MR_STAGE_TASKS
+    struct mr_fork_site fork_site;
+#endif
 };
 
 /* Each thread has its own copy. */

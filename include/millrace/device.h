@@ -12,12 +12,14 @@
 #define MR_WARP 2
 #define MR_BLOCK 3
 
-/* For functions, and for tables at file scope. */
+/* For functions, for those too long to be copied into each caller, and for tables at file scope. */
 #ifdef __CUDACC__
 #define MR_FN static __device__ __forceinline__
+#define MR_NOINLINE_FN static __device__ __noinline__
 #define MR_CONSTANT static __device__ const
 #else
 #define MR_FN static inline
+#define MR_NOINLINE_FN static __attribute__((unused))
 #define MR_CONSTANT static const
 #endif
 
@@ -99,9 +101,9 @@ MR_FN uint64_t mr_combine(enum mr_reduction how, uint64_t a, uint64_t b)
  *                                       Host threads acquire and release, which costs them nothing.
  *   mr_fetch_add, mr_fetch_max          the atomics above, for a word that is not on chip. A thread
  *                                       does not wait for one until it needs the old value.
- *   mr_ticks()                          wraps, counts about nanoseconds, and is quicker than the
- * clock mr_log2(value)                      rounded down, of a value other than 0 mr_fence,
- * mr_fence_sys              order the posts that follow after all earlier accesses
+ *   mr_ticks()                          a quicker clock, which wraps and counts about nanoseconds
+ *   mr_log2(value)                      rounded down, of a value other than 0
+ *   mr_fence, mr_fence_sys              order the posts that follow after all earlier accesses
  *   mr_peek_vector(vector)              mr_load_fresh() of bytes that may be changing */
 #ifdef __CUDACC__
 #include "detail/device_cuda.h"

@@ -31,6 +31,7 @@ struct mr_setup {
     uint64_t source_state_bytes;
     uint32_t workspace_bytes;
     uint64_t flush_period_ns; /* between flushes while messages come; 0: only at the end */
+    uint64_t task_memory_bytes;
 
     /* These start as zeros. */
     uint32_t sample_type; /* the mr_element that it reads; a stream of another type is refused */
@@ -39,6 +40,8 @@ struct mr_setup {
     /* The element type, row and rate of what it makes. If it gives no type, a stage that only
      * filters passes on those of its input, and any other leaves them unknown. */
     struct mr_format output;
+    /* With MR_STAGE_STEP_ABOVE set to MR_BY_SETUP. At 0, every message has a step, in order. */
+    uint64_t step_above_bytes;
 
     /* The workspace that a block, with all its groups, can count on. A device may allow more. */
     uint32_t most_workspace_bytes;
@@ -51,6 +54,10 @@ struct mr_setup {
     /* Takes over a table from malloc(), as if allocate() had made it. Frees it and returns NULL if
      * there is no memory. */
     void *(*adopt)(struct mr_setup *setup, void *table);
+    /* Reads a file that the file of an option refers to. It must lie in that file's folder, or
+     * under it. Returns 0, or the value for the set-up to return. */
+    int (*read_beside)(struct mr_setup *setup, struct mr_bytes file, const char *name,
+                       struct mr_bytes *out);
     /* Says why the stage cannot start, and returns the value for the set-up to return. */
     int (*fail)(struct mr_setup *setup, const char *format, ...);
     /* Tells the user something that is no error. */

@@ -207,6 +207,15 @@ MR_FN int mr_fail_for(struct mr_call *call, uint32_t reason)
     return MR_FAIL;
 }
 
+/* The same for a phrase that has %1 and %2, which stand for these numbers. The second replaces the
+ * message's word. */
+MR_FN int mr_fail_with(struct mr_call *call, uint32_t reason, uint64_t first, uint64_t second)
+{
+    call->draft.number = (uint32_t)mr_min(first, INT32_MAX);
+    call->draft.word = (uint32_t)mr_min(second, UINT32_MAX);
+    return mr_fail_for(call, reason);
+}
+
 /* ---- Memory ----
  *
  * To use memory whose size is 0 is a compile error. A stage with a set-up may give the size there
@@ -218,7 +227,8 @@ MR_FN void *mr_scratch(const struct mr_call *call)
     return call->output + call->share.scratch_at;
 }
 
-/* MR_STAGE_WORKSPACE_BYTES of on-chip memory for this group, until the hook returns. */
+/* MR_STAGE_WORKSPACE_BYTES of on-chip memory for this group, until the hook returns. With
+ * MR_STAGE_BATCH_END it is zero when a launch begins, and keeps its contents until that ends. */
 MR_FN void *mr_workspace(const struct mr_call *call)
 {
     return call->workspace;
@@ -292,7 +302,8 @@ MR_FN bool mr_should_yield(const struct mr_call *call)
     return mr_is_due(call->group, call->ended, call->launch, call->until_ns);
 }
 
-/* Return this from mr_stage_run() to be called again later, with outputs and scratch as left. */
+/* Return this from mr_stage_run(), a step or a flush to be called again later, with outputs and
+ * scratch as left. */
 MR_FN int mr_yield(struct mr_call *call, uint64_t progress)
 {
     call->draft.progress = progress;
@@ -304,6 +315,10 @@ MR_FN uint64_t mr_progress(const struct mr_call *call)
 {
     return call->draft.progress;
 }
+
+#ifdef MR_STAGE_TASKS
+#include "tasks.h"
+#endif
 
 #include "detail/declared.h"
 

@@ -119,6 +119,15 @@ static void describe_place(const struct mr_stages *stages, uint32_t index, struc
         launch->routing = instance->branch == stages->branch_count ? MR_LAST_TEST : MR_TEST;
 }
 
+static int make_forks(struct mr_launch *launch, uint64_t task_memory_bytes,
+                      const struct mr_device *device, struct mr_arena *arena)
+{
+    const size_t head_bytes = sizeof(struct mr_shared_fork);
+    launch->fork_bytes = head_bytes + (task_memory_bytes + 127) / 128 * 128;
+    return mr_arena_upload(arena, device, NULL, launch->fork_bytes * 2 * launch->blocks,
+                           &launch->forks);
+}
+
 static int load_consumer(const struct mr_path *path, struct mr_device_context *context,
                          uint32_t hop, struct mr_arena *arena)
 {
@@ -144,12 +153,15 @@ static int load_consumer(const struct mr_path *path, struct mr_device_context *c
     launch->has_state =
         setup->shared_state_bytes || setup->source_state_bytes || info->key_table_bytes;
     launch->left_over = (uint64_t *)instance->left_over;
+    launch->step_above_bytes = setup->step_above_bytes;
     context->plan.may_inline &= !setup->bound.scratch_bytes;
     int rc = device->ops->load(&request, &context->programs[hop]);
     if (rc == 0)
         rc = mr_arena_upload(arena, device, NULL, setup->shared_state_bytes, &launch->shared_state);
     if (rc == 0)
         rc = mr_arena_upload(arena, device, NULL, info->key_table_bytes, &launch->keys);
+    if (rc == 0 && info->has_tasks)
+        rc = make_forks(launch, setup->task_memory_bytes, device, arena);
     return rc < 0 ? mr_fail_in(rc, instance->name) : 0;
 }
 

@@ -1,5 +1,6 @@
 #include "instance.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -64,7 +65,8 @@ static int check_fit(const struct mr_setup *first, const struct mr_setup *next)
         now->flush_bytes > was->flush_bytes || now->flush_outputs > was->flush_outputs)
         need = "room for output";
     else if (now->scratch_bytes > was->scratch_bytes ||
-             next->workspace_bytes > first->workspace_bytes)
+             next->workspace_bytes > first->workspace_bytes ||
+             next->task_memory_bytes > first->task_memory_bytes)
         need = "working memory";
     else if (next->shared_state_bytes > first->shared_state_bytes ||
              next->source_state_bytes > first->source_state_bytes)
@@ -72,6 +74,8 @@ static int check_fit(const struct mr_setup *first, const struct mr_setup *next)
     if (next->output.element != first->output.element ||
         next->output.sample_rate != first->output.sample_rate)
         return mr_fail(MR_EINVAL, "another type or rate of output takes a restart");
+    if (!next->step_above_bytes != !first->step_above_bytes)
+        return mr_fail(MR_EINVAL, "to begin or cease to keep order takes a restart");
     if (next->flush_period_ns != first->flush_period_ns)
         return mr_fail(MR_EINVAL, "another period for its flushes takes a restart");
     return need ? mr_fail(MR_EINVAL, "it needs more %s than at the start, which takes a restart",
@@ -152,7 +156,8 @@ bool mr_instance_may_emit_several(const struct mr_instance *instance)
     return bound->outputs > 1 || bound->bytes_per_output || instance->stage->info->has_flush;
 }
 
-const char *mr_instance_reason(const struct mr_instance *instance, uint32_t reason)
+/* Up to a '|' or its end. */
+static const char *phrase_of(const struct mr_instance *instance, uint32_t reason)
 {
     static const char *const common[MR_STAGE_REASON] = {
         [MR_PAST_BOUND] = "its output is past the stage's declared bound, or an earlier stage's",
@@ -162,5 +167,18 @@ const char *mr_instance_reason(const struct mr_instance *instance, uint32_t reas
     const char *text = reason < MR_STAGE_REASON ? common[reason] : instance->stage->info->reasons;
     for (uint32_t i = MR_STAGE_REASON; i < reason && text; i++)
         text = strchr(text, '|') ? strchr(text, '|') + 1 : NULL;
-    return text && *text ? text : "the stage gave no reason";
+    return text && *text && *text != '|' ? text : "the stage gave no reason";
+}
+
+void mr_instance_explain(const struct mr_instance *instance, struct mr_result failure, char *text,
+                         size_t size)
+{
+    const uint32_t numbers[] = {failure.span.size, failure.word};
+    const char *at = phrase_of(instance, MR_ENDING_REASON(failure.span.at));
+    for (size_t used = 0; *at && *at != '|' && used < size; at++) {
+        if (at[0] == '%' && (at[1] == '1' || at[1] == '2'))
+            used += (size_t)snprintf(text + used, size - used, "%u", numbers[*++at - '1']);
+        else
+            used += (size_t)snprintf(text + used, size - used, "%c", *at);
+    }
 }

@@ -43,8 +43,9 @@ uint64_t mr_instance_left_over(const struct mr_instance *instance);
 /* Whether the stage can make more than one message of an input. */
 bool mr_instance_may_emit_several(const struct mr_instance *instance);
 
-/* The words for an mr_reason, or for one of the stage's own, up to a '|' or their end. */
-const char *mr_instance_reason(const struct mr_instance *instance, uint32_t reason);
+/* Puts in words why the stage has failed a message. */
+void mr_instance_explain(const struct mr_instance *instance, struct mr_result failure, char *text,
+                         size_t size);
 
 void mr_instance_free(struct mr_instance *instance);
 

@@ -4,12 +4,16 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #define MAX_SOURCE_STATE_BYTES (1U << 30)
+#define MAX_TASK_MEMORY_BYTES (256U << 20)
 
 struct mr_host_table {
     struct mr_host_table *next;
     void *data;
+    char *path; /* of the file that it holds, or NULL */
+    size_t size;
 };
 
 /* In the order of TYPE_NAMES. Those from TEXT on are bytes. */
@@ -29,7 +33,7 @@ static void *adopt(struct mr_host_table **list, void *data)
         free(data);
         return NULL;
     }
-    *table = (struct mr_host_table){*list, data};
+    *table = (struct mr_host_table){.next = *list, .data = data};
     *list = table;
     return data;
 }
@@ -40,6 +44,7 @@ static void free_tables(struct mr_host_table **list)
         struct mr_host_table *table = *list;
         *list = table->next;
         free(table->data);
+        free(table->path);
         free(table);
     }
 }
@@ -92,18 +97,59 @@ static void setup_note(struct mr_setup *setup, const char *format, ...)
     mr_note(parameters->surroundings.settings, "%s: %s", parameters->surroundings.name, note);
 }
 
+static int read_file(struct mr_parameters *parameters, const char *path, bool is_text,
+                     struct mr_bytes *out)
+{
+    struct mr_contents contents;
+    int rc = mr_file_load(path, is_text, parameters->surroundings.wait, &contents);
+    if (rc < 0)
+        return rc;
+    if (!adopt(&parameters->files, contents.data) || !(parameters->files->path = strdup(path)))
+        return mr_fail(MR_ENOMEM, "no memory for an option");
+    parameters->files->size = contents.size;
+    *out = (struct mr_bytes){contents.data, contents.size};
+    return 0;
+}
+
+static bool leaves_its_folder(const char *name)
+{
+    return *name == '/' || strncmp(name, "../", 3) == 0 || strstr(name, "/../");
+}
+
+static int setup_read_beside(struct mr_setup *setup, struct mr_bytes file, const char *name,
+                             struct mr_bytes *out)
+{
+    struct mr_parameters *parameters = (struct mr_parameters *)setup;
+    const struct mr_host_table *table = parameters->files;
+    while (table && !(table->data == file.data && table->path))
+        table = table->next;
+    if (!table)
+        return mr_fail(MR_EINVAL, "read_beside() needs the bytes of a file option");
+    if (leaves_its_folder(name))
+        return mr_fail(MR_EINVAL, "it refers to '%s', which is outside its own folder", name);
+
+    char path[PATH_MAX];
+    const char *slash = strrchr(table->path, '/');
+    int folder_bytes = slash ? (int)(slash + 1 - table->path) : 0;
+    if (snprintf(path, sizeof path, "%.*s%s", folder_bytes, table->path, name) >= PATH_MAX)
+        return mr_fail(MR_EINVAL, "it refers to a file whose name is too long");
+    for (table = parameters->files; table; table = table->next) {
+        *out = (struct mr_bytes){table->data, table->size};
+        if (table->path && strcmp(table->path, path) == 0)
+            return 0;
+    }
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return mr_fail(MR_EINVAL, "it refers to '%s', which is not a regular file", path);
+    return read_file(parameters, path, false, out);
+}
+
 static int read_bytes(struct mr_parameters *parameters, int type, const char *text,
                       struct mr_bytes *out)
 {
-    struct mr_contents contents = {NULL, strlen(text)};
-    int rc = 0;
-    if (type == TEXT || !*text)
-        contents.data = (uint8_t *)strdup(text);
-    else
-        rc = mr_file_load(text, type == TEXT_FILE, parameters->surroundings.wait, &contents);
-    if (rc < 0)
-        return rc;
-    *out = (struct mr_bytes){adopt(&parameters->files, contents.data), contents.size};
+    if (type != TEXT && *text)
+        return read_file(parameters, text, type == TEXT_FILE, out);
+    *out = (struct mr_bytes){adopt(&parameters->files, strdup(text)), strlen(text)};
     return out->data ? 0 : mr_fail(MR_ENOMEM, "no memory for an option");
 }
 
@@ -178,10 +224,12 @@ static int set_up(struct mr_parameters *parameters)
         .shared_state_bytes = stage->info->shared_state_bytes,
         .source_state_bytes = stage->info->source_state_bytes,
         .workspace_bytes = stage->info->workspace_bytes,
+        .task_memory_bytes = stage->info->task_memory_bytes,
         .most_workspace_bytes = parameters->surroundings.most_workspace_bytes,
         .input = setup_input,
         .allocate = setup_allocate,
         .adopt = setup_adopt,
+        .read_beside = setup_read_beside,
         .fail = setup_fail,
         .note = setup_note,
     };
@@ -191,6 +239,8 @@ static int set_up(struct mr_parameters *parameters)
         return MR_EINVAL;
     if (setup->source_state_bytes > MAX_SOURCE_STATE_BYTES)
         return mr_fail(MR_EINVAL, "its state for each source is over the limit of 1 GiB");
+    if (setup->task_memory_bytes > MAX_TASK_MEMORY_BYTES)
+        return mr_fail(MR_EINVAL, "its memory for tasks is over the limit of 256 MiB");
     if (mr_bound_writes(&setup->bound) != mr_bound_writes(&stage->info->bound))
         return mr_fail(MR_EINVAL, "its set-up cannot change whether MR_STAGE_OUTPUTS is 0");
     return 0;

@@ -196,10 +196,11 @@ void mr_stages_explain(const struct mr_stages *stages, uint32_t source, uint64_t
     if (hop == 0 || hop > stages->chain.count || stages->instances[hop - 1]->has_explained[reason])
         return;
     struct mr_instance *instance = stages->instances[hop - 1];
-    const char *text = mr_instance_reason(instance, reason);
+    char text[sizeof instance->stage->info->reasons];
+    mr_instance_explain(instance, result, text, sizeof text);
     instance->has_explained[reason] = true;
-    mr_note(&stages->run->settings, "%s: failed message %" PRIu64 " of source %u: %.*s",
-            instance->name, sequence, source, (int)strcspn(text, "|"), text);
+    mr_note(&stages->run->settings, "%s: failed message %" PRIu64 " of source %u: %s",
+            instance->name, sequence, source, text);
 }
 
 void mr_stages_free(struct mr_stages *stages)

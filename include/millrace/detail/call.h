@@ -3,6 +3,7 @@
 #define MILLRACE_DETAIL_CALL_H
 
 #include "../setup.h"
+#include "fork.h"
 
 /* What a stage's hook returns. */
 enum mr_verdict {
@@ -62,7 +63,8 @@ MR_FN struct mr_result mr_result_make(struct mr_span span, uint32_t parts, uint3
     return result;
 }
 
-/* A result with no parts says where it ended, and why if it failed. */
+/* A result with no parts says where it ended, and why if it failed. Its size and its word are then
+ * the numbers that the reason may name. */
 #define MR_ENDING_HOP(at) ((at) % 32)
 #define MR_ENDING_REASON(at) ((at) / 32 % MR_REASON_LIMIT)
 
@@ -85,6 +87,7 @@ struct mr_draft {
     uint32_t live_from, live_to; /* what outputs use of the output buffer */
     uint32_t slice, slices;
     uint32_t word;
+    uint32_t number;      /* the first of mr_fail_with() */
     uint32_t stepped : 1; /* the current message has had its step */
     uint32_t passed : 1;  /* some message has passed */
     uint32_t kept : 1;    /* the only message has passed unchanged */
@@ -119,7 +122,20 @@ struct mr_call {
     uint64_t *left_over;   /* a word for each source, in host memory */
     const uint64_t *ended; /* the newest launch that has been told to leave */
     uint64_t launch, until_ns;
+    struct mr_fork_site *fork_site;
+    struct mr_task task;
 };
+
+MR_FN struct mr_call mr_empty_call(struct mr_group group)
+{
+#ifdef __cplusplus
+    struct mr_call call = {};
+    call.group = group;
+#else
+    struct mr_call call = {.group = group};
+#endif
+    return call;
+}
 
 /* Whether the launch has been told to leave, or the batch's time slice is over. */
 MR_FN bool mr_is_due(struct mr_group group, const uint64_t *ended, uint64_t launch,

@@ -36,22 +36,31 @@
 #define MR_USES_WORKSPACE 1
 #define MR_USES_SHARED_STATE 1
 #define MR_USES_SOURCE_STATE 1
+#define MR_USES_TASK_MEMORY 1
 #pragma push_macro("MR_USES_SCRATCH")
 #pragma push_macro("MR_USES_WORKSPACE")
 #pragma push_macro("MR_USES_SHARED_STATE")
 #pragma push_macro("MR_USES_SOURCE_STATE")
+#pragma push_macro("MR_USES_TASK_MEMORY")
 #undef MR_USES_SCRATCH
 #undef MR_USES_WORKSPACE
 #undef MR_USES_SHARED_STATE
 #undef MR_USES_SOURCE_STATE
-enum { MR_USES_SCRATCH, MR_USES_WORKSPACE = 0, MR_USES_SHARED_STATE = 0, MR_USES_SOURCE_STATE = 0 };
+#undef MR_USES_TASK_MEMORY
+enum {
+    MR_USES_SCRATCH,
+    MR_USES_WORKSPACE = 0,
+    MR_USES_SHARED_STATE = 0,
+    MR_USES_SOURCE_STATE = 0,
+    MR_USES_TASK_MEMORY = 0
+};
 
 #define MR_PRAGMA(text) _Pragma(#text)
 #define MR_RAISE(name) MR_PRAGMA(pop_macro(#name)) MR_PRAGMA(push_macro(#name))
 #define MR_USE(kind, call) (MR_RAISE(MR_USES_##kind)(void) 0)
 
 static inline int mr_check_declared(struct mr_setup *setup, bool scratch, bool workspace,
-                                    bool shared_state, bool source_state)
+                                    bool shared_state, bool source_state, bool task_memory)
 {
     const char *format = "it calls mr_%s(), but its set-up leaves %s_bytes at 0";
     if (scratch && !setup->bound.scratch_bytes)
@@ -62,13 +71,15 @@ static inline int mr_check_declared(struct mr_setup *setup, bool scratch, bool w
         return setup->fail(setup, format, "shared_state", "shared_state");
     if (source_state && !setup->source_state_bytes)
         return setup->fail(setup, format, "source_state", "source_state");
+    if (task_memory && !setup->task_memory_bytes)
+        return setup->fail(setup, format, "task_memory", "task_memory");
     return 0;
 }
 
 /* For the consumer, below the stage's source, once the set-up has succeeded. */
 #define MR_CHECK_DECLARED(setup)                                                                   \
     mr_check_declared(setup, MR_USES_SCRATCH, MR_USES_WORKSPACE, MR_USES_SHARED_STATE,             \
-                      MR_USES_SOURCE_STATE)
+                      MR_USES_SOURCE_STATE, MR_USES_TASK_MEMORY)
 
 #endif
 
@@ -82,6 +93,10 @@ static inline int mr_check_declared(struct mr_setup *setup, bool scratch, bool w
 #define mr_source_state(call)                                                                      \
     (MR_REQUIRE(0, "mr_source_state() needs MR_STAGE_STEP and MR_STAGE_SOURCE_STATE_BYTES"),       \
      mr_source_state(call))
+#endif
+
+#ifdef MR_STAGE_TASKS
+#define mr_task_memory(call) (MR_USE(TASK_MEMORY, "mr_task_memory"), mr_task_memory(call))
 #endif
 
 #ifdef MR_STAGE_KEYS

@@ -49,6 +49,15 @@
 #define MR_STAGE_SHARED_STATE_BYTES 0
 #endif
 
+#ifndef MR_STAGE_TASK_MEMORY_BYTES
+#define MR_STAGE_TASK_MEMORY_BYTES 0
+#endif
+#if defined(MR_STAGE_TASKS) && MR_STAGE_GROUP != MR_BLOCK
+#error "MR_STAGE_TASKS needs MR_STAGE_GROUP to be MR_BLOCK"
+#endif
+
+#define MR_BY_SETUP UINT64_MAX /* for MR_STAGE_STEP_ABOVE */
+
 #if defined(MR_STAGE_STEP_ABOVE) && !defined(MR_STAGE_STEP)
 #define MR_STAGE_STEP
 #endif

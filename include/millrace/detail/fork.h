@@ -1,0 +1,53 @@
+/* The private side of a fork: what its owner and its helpers share. */
+#ifndef MILLRACE_DETAIL_FORK_H
+#define MILLRACE_DETAIL_FORK_H
+
+#include "../device.h"
+
+#define MR_MAX_PHASES 32
+
+/* What a task needs to know. Tasks are numbered through all phases, in order. */
+struct MR_ALIGNED(16) mr_fork {
+    const void *options;
+    void *source_state;
+    uint64_t argument;
+    uint64_t phases;
+    uint32_t tasks[MR_MAX_PHASES]; /* of each */
+};
+
+/* Each block owns one of these in device memory. Its memory for tasks follows. */
+struct MR_ALIGNED(128) mr_shared_fork {
+    uint64_t draw; /* the end of the tasks on offer, in the high half; and the next of them */
+    uint64_t finished MR_ALIGNED(128); /* tasks */
+    struct mr_fork fork MR_ALIGNED(128);
+};
+
+/* What a block keeps on chip. */
+struct mr_fork_site {
+    struct mr_fork fork; /* the one that it is working on */
+    struct mr_shared_fork *own;
+    uint64_t *notice; /* its hop's */
+    uint64_t own_number, seen_notice;
+    const uint64_t *head, *tail; /* of its hop's ring */
+    const uint64_t *ended;
+    uint64_t launch;
+    void *shared_state, *workspace;
+};
+
+/* Each thread has its own copy. Outside a task, only `fork` is set. */
+struct mr_task {
+    struct mr_shared_fork *fork;
+    uint32_t phase, index;
+    uint32_t awaited; /* the tasks of earlier phases, until they are known to have finished */
+};
+
+/* No task finishes before all of the earlier phases have, so a count says which have. */
+MR_FN void mr_tasks_await(struct mr_group block, const struct mr_shared_fork *fork, uint32_t count)
+{
+    /* [task] Their writes are visible. */
+    for (uint32_t spins = 0; block.lane == 0 && mr_load_acquire(&fork->finished) < count; spins++)
+        mr_pause(spins);
+    mr_group_sync(block);
+}
+
+#endif
