@@ -84,5 +84,5 @@ const struct mr_kind mr_npy_source = {
     .open = npy_open,
     .close = mr_samples_close,
     .wait = mr_input_wait,
-    .source = &mr_input_ops,
+    .source = &mr_samples_ops,
 };

@@ -86,7 +86,8 @@ static int raw_start(struct mr_endpoint *endpoint)
                        "the first stage skips a header in each message, so give their "
                        "size, as in %s,size=1KiB",
                        endpoint->name);
-    return mr_input_check(endpoint);
+    int rc = mr_samples_start(endpoint);
+    return rc < 0 ? rc : mr_input_check(endpoint);
 }
 
 int mr_raw_take_over(struct mr_endpoint *endpoint)

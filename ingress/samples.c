@@ -84,6 +84,32 @@ int mr_samples_begin(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     return 0;
 }
 
+int mr_samples_start(struct mr_endpoint *endpoint)
+{
+    struct mr_sample_reader *reader = endpoint->self;
+    uint64_t element_bytes = mr_max(MR_ELEMENT_BYTES(endpoint->format.element), 1);
+    uint64_t limit = endpoint->run->settings.max_message_bytes;
+    uint32_t row_bytes = mr_endpoint_row_bytes(endpoint);
+    if (row_bytes < element_bytes || endpoint->format.row_elements)
+        return 0;
+    if (row_bytes > limit)
+        return mr_fail(MR_EINVAL,
+                       "the first stage's rows of %u bytes are over the limit of %" PRIu64
+                       "; raise the max-message option",
+                       row_bytes, limit);
+    reader->row_bytes = row_bytes / element_bytes * reader->frame_bytes;
+    if (!reader->has_size_option)
+        reader->block_bytes = reader->row_bytes;
+    if (reader->block_bytes % reader->row_bytes)
+        return mr_fail(MR_EINVAL,
+                       "size: %" PRIu64
+                       " is no whole number of the first stage's rows, of %u bytes",
+                       reader->block_bytes / reader->frame_bytes * element_bytes, row_bytes);
+    return 0;
+}
+
+const struct mr_source_ops mr_samples_ops = {mr_input_read, mr_input_interrupt, mr_samples_start};
+
 void mr_samples_close(struct mr_endpoint *endpoint)
 {
     free(((struct mr_sample_reader *)endpoint->self)->spans);
@@ -202,7 +228,8 @@ int mr_samples_end(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t si
     if (size < reader->trailing_bytes)
         return mr_fail(MR_EINVAL, "it is cut short, and lacks its trailing bytes");
     size -= reader->trailing_bytes;
-    size_t whole = may_cut_block(endpoint) ? size - size % reader->frame_bytes : 0;
+    size_t unit_bytes = reader->row_bytes ? reader->row_bytes : reader->frame_bytes;
+    size_t whole = may_cut_block(endpoint) ? size - size % unit_bytes : 0;
     int rc = whole ? add_block(endpoint, bytes, whole) : 0;
     if (rc < 0)
         return rc;
@@ -213,8 +240,8 @@ int mr_samples_end(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t si
                        " bytes of the samples that it states are missing",
                        span->bytes - size);
     if (whole < size)
-        return mr_fail(MR_EINVAL, "it is cut short: its last sample has %zu of its %zu bytes",
-                       size - whole, reader->frame_bytes);
+        return mr_fail(MR_EINVAL, "it is cut short: its last %s has %zu of its %zu bytes",
+                       reader->row_bytes ? "row" : "sample", size - whole, unit_bytes);
     return 0;
 }
 

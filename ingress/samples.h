@@ -31,6 +31,7 @@ struct mr_sample_reader {
     size_t span_count, span_index;
     uint32_t channel;
     size_t frame_bytes, block_bytes; /* as they are stored */
+    size_t row_bytes;                /* likewise, if the first stage reads whole rows; or 0 */
     bool has_size_option, is_past_samples;
 };
 
@@ -39,6 +40,11 @@ int mr_samples_add_span(struct mr_endpoint *endpoint, uint64_t gap_bytes, uint64
 
 /* Ends a kind's open. It heeds the options size and channel. */
 int mr_samples_begin(struct mr_endpoint *endpoint, const struct mr_spec *spec);
+
+/* If the first stage reads whole rows, each becomes a message, unless size= asks for several. */
+int mr_samples_start(struct mr_endpoint *endpoint);
+
+extern const struct mr_source_ops mr_samples_ops;
 
 void mr_samples_close(struct mr_endpoint *endpoint);
 

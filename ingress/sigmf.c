@@ -213,5 +213,5 @@ const struct mr_kind mr_sigmf_source = {
     .open = sigmf_open,
     .close = mr_samples_close,
     .wait = mr_input_wait,
-    .source = &mr_input_ops,
+    .source = &mr_samples_ops,
 };

@@ -70,6 +70,8 @@ static int tcp_start(struct mr_endpoint *endpoint)
                                   "anywhere; have the sender use frame=u32be, or remove skip=");
     hub->takes_turns = hub->framing == MR_FRAMING_RAW;
     source->element_bytes = mr_max(mr_endpoint_sample_bytes(endpoint), 1);
+    if (mr_endpoint_row_bytes(endpoint))
+        source->element_bytes = mr_endpoint_row_bytes(endpoint);
     return 0;
 }
 

@@ -277,5 +277,5 @@ const struct mr_kind mr_wav_source = {
     .open = wav_open,
     .close = wav_close,
     .wait = mr_input_wait,
-    .source = &mr_input_ops,
+    .source = &mr_samples_ops,
 };

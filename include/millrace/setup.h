@@ -37,6 +37,7 @@ struct mr_setup {
     uint32_t sample_type; /* the mr_element that it reads; a stream of another type is refused */
     bool guesses_type;    /* that is only a default, which neither the user nor the stream gave */
     bool skips_headers;   /* each message starts with one, so the stream may not be cut anywhere */
+    uint32_t row_bytes;   /* it reads whole rows of this size, so sources cut only between them */
     /* The element type, row and rate of what it makes. If it gives no type, a stage that only
      * filters passes on those of its input, and any other leaves them unknown. */
     struct mr_format output;

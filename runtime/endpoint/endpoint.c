@@ -237,6 +237,11 @@ uint32_t mr_endpoint_sample_bytes(const struct mr_endpoint *endpoint)
     return MR_ELEMENT_BYTES(endpoint->path->stages->sample_type);
 }
 
+uint32_t mr_endpoint_row_bytes(const struct mr_endpoint *endpoint)
+{
+    return endpoint->path->stages->row_bytes;
+}
+
 void mr_endpoints_reopen(struct mr_endpoints *all)
 {
     for (struct mr_endpoint *endpoint = all->first; endpoint; endpoint = endpoint->next)

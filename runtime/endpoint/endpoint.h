@@ -190,6 +190,9 @@ bool mr_endpoint_feeds_samples(const struct mr_endpoint *endpoint);
 /* Likewise the size of those samples, or 0. */
 uint32_t mr_endpoint_sample_bytes(const struct mr_endpoint *endpoint);
 
+/* The size of the rows that that stage reads whole, or 0. */
+uint32_t mr_endpoint_row_bytes(const struct mr_endpoint *endpoint);
+
 /* Whether that stage skips a header in each message, so that a source must not cut at random. */
 bool mr_endpoint_feeds_headers(const struct mr_endpoint *endpoint);
 

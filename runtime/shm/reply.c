@@ -16,6 +16,7 @@ static void describe(const struct mr_stages *stages, struct mr_reply *reply)
         snprintf(stage->name, sizeof stage->name, "%s", stages->instances[i]->name);
         stage->branch = stages->instances[i]->branch;
         stage->sample_type = stages->instances[i]->first_setup.sample_type;
+        stage->row_bytes = stages->instances[i]->first_setup.row_bytes;
         stage->bound = stages->instances[i]->first_setup.bound;
         stage->output = stages->instances[i]->first_setup.output;
         memcpy(stage->reasons, stages->instances[i]->stage->info->reasons, sizeof stage->reasons);

@@ -74,6 +74,9 @@ static int check_fit(const struct mr_setup *first, const struct mr_setup *next)
     if (next->output.element != first->output.element ||
         next->output.sample_rate != first->output.sample_rate)
         return mr_fail(MR_EINVAL, "another type or rate of output takes a restart");
+    if (next->row_bytes != first->row_bytes)
+        return mr_fail(MR_EINVAL, "to go from rows of %u bytes to rows of %u takes a restart",
+                       first->row_bytes, next->row_bytes);
     if (!next->step_above_bytes != !first->step_above_bytes)
         return mr_fail(MR_EINVAL, "to begin or cease to keep order takes a restart");
     if (next->flush_period_ns != first->flush_period_ns)

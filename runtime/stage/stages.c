@@ -137,6 +137,7 @@ int mr_stages_add_stand_in(struct mr_stages *stages, const struct mr_served_stag
     instance->branch = served->branch;
     instance->first_setup.bound = served->bound;
     instance->first_setup.sample_type = served->sample_type;
+    instance->first_setup.row_bytes = served->row_bytes;
     instance->first_setup.output = served->output;
     stages->instances[stages->chain.count++] = instance;
     return 0;
@@ -165,6 +166,7 @@ static int follow_chain(struct mr_stages *stages, struct mr_stream stream)
         if (!stages->sample_type && !stream.is_rewritten) {
             stages->sample_type = setup->sample_type;
             stages->skips_headers = setup->skips_headers;
+            stages->row_bytes = setup->row_bytes;
         }
         mr_stream_pass_through(&stream, setup, instance->name);
         stages->result_formats[instance->branch] = stream.format;

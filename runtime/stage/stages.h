@@ -21,6 +21,7 @@ struct mr_stages {
     uint32_t
         sample_type;    /* the mr_element that a stage takes the sources' bytes for, if any does */
     bool skips_headers; /* that stage does */
+    uint32_t row_bytes; /* if it reads whole rows; or 0 */
     uint64_t source_state_bytes; /* of all stages, for one source */
     uint32_t ordered_count;      /* of those with steps or keys that go in order */
 };
@@ -28,7 +29,7 @@ struct mr_stages {
 /* What an shm client knows of one of its server's stages. */
 struct mr_served_stage {
     char name[256];
-    uint32_t branch, sample_type;
+    uint32_t branch, sample_type, row_bytes;
     struct mr_bound bound;
     struct mr_format output;
     char reasons[sizeof((struct mr_stage_info *)0)->reasons];
