@@ -43,6 +43,12 @@ class Handle:
     def open_reader(self, what: int, /) -> int:
         """The same, for a set of mr_read."""
 
+    def open_rows(self, element: str, columns: int, /) -> int:
+        """A writer and a reader in one end, for apply(). Its name is no descriptor."""
+
+    def reader_format(self, end: int, /) -> tuple[str, int]:
+        """The element type and the elements in a row, which is 0 if unknown."""
+
     def start(self) -> None: ...
     def update(self, index: int, spec: bytes = ..., /) -> None: ...
     def order(
@@ -71,6 +77,17 @@ class Handle:
         self, end: int, append: Callable[[Any], None], is_one: bool, timeout_ms: int, /
     ) -> int:
         """Gives `append` the fields of each Message, and returns how many there were."""
+
+    def exchange_rows(
+        self, rows: object, is_last: bool, results: object, first: int, taken: int, /
+    ) -> tuple[int, int, int, int]:
+        """Writes rows and fills `results` for a moment. `first` is the sequence number of row 0.
+
+        Gives an outcome, the rows ever accepted, the new `taken`, and the size of an odd output.
+        """
+
+    def discard_rows(self) -> tuple[int, int, int, int]:
+        """Discards outputs for a moment, or until no row is left. It gives the same four."""
 
     def borrow(self, end: int, capacity: int, timeout_ms: int, /) -> Loan | None: ...
     def count_loans(self, end: int, /) -> int: ...

@@ -4,8 +4,9 @@ import contextlib
 import os
 import socket
 import sys
+import threading
 from collections.abc import Iterable, Iterator
-from typing import Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from ._batch import Shape, make_form
 from ._counters import Counters
@@ -18,6 +19,11 @@ from ._reader import Message, Reader
 from ._run import Ending, Run, draining_at_sigterm
 from ._waiting import block, deadline_after, suspend
 from ._writer import Inputs, Numbers, Writer, bursts
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+    from ._apply import Applier
 
 _OUTPUTS, _VERDICTS, _DEAD_LETTERS = 1, 2, 8  # of mr_read
 _MOST_IN_A_BATCH = 1 << 20
@@ -94,6 +100,8 @@ class Pipeline:
         self._has_branches = False
         self._mapper: Mapper | None = None
         self._mapped_format: tuple[str | None, float, bool] | None = None
+        self._applier: Applier | None = None
+        self._applying = threading.Lock()
 
     @property
     def backend(self) -> str:
@@ -209,17 +217,39 @@ class Pipeline:
         if errors is not None:
             skips = _skips(errors)
         if self._mapper is None:
-            if self._run.last_read or self._has_branches or self.counters().sources:
-                raise StateError(
-                    "map() needs a pipeline with no source, writer, reader or branch; "
-                    "with those, use a writer and a reader"
-                )
+            self._require_no_ends("map()")
             writer = self.open_writer(element=element, sample_rate=sample_rate, packets=packets)
             self._mapper = Mapper(writer, self.open_reader(verdicts=True), self._run)
             self._mapped_format = element, sample_rate, packets
         elif (element, sample_rate, packets) not in (self._mapped_format, (None, 0, False)):
             raise StateError("the first map() has set the element, the sample rate and packets")
         return self._mapper.run(bursts(self._mapper.writer, messages, tags, None), close, skips)
+
+    def apply(self, rows: "ArrayLike") -> "NDArray[Any]":
+        """Sends each row of a 2-D array as a message, and returns an array of their outputs.
+
+        It needs numpy, and brings its own writer and reader. It may be called again with rows of
+        the same type and width. The result has the type that the stages declare, or else uint8.
+        It raises unless every row has exactly one output, and all have one size.
+        """
+        self._handle.require_own()
+        from ._apply import Applier, as_rows  # late, since nothing else needs numpy
+
+        array = as_rows(rows)
+        with self._applying:
+            if self._applier is None:
+                self._require_no_ends("apply()")
+                self._applier = Applier(self._run, array)
+            return self._applier.run(array)
+
+    def _require_no_ends(self, call: str) -> None:
+        if self._mapper or self._applier:
+            raise StateError("a pipeline serves either map() or apply(); make one for each")
+        if self._run.last_read or self._has_branches or self.counters().sources:
+            raise StateError(
+                f"{call} needs a pipeline with no source, writer, reader or branch; "
+                "with those, use a writer and a reader"
+            )
 
     def update_stage(self, index: int, spec: str | None = None) -> None:
         """Gives a stage a new spec while it streams, or has it reread its files.

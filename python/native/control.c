@@ -44,18 +44,27 @@ PyObject *handle_add(PyObject *handle, PyObject *arguments)
     return call_leave(&call, rc, none());
 }
 
-/* A writer if there is a `format`, or else a reader for `what`. Returns the end's descriptor. */
+/* A writer if there is a `format`, and a reader if there is a `what`. */
 static int open_end(mr_pipeline *pipeline, const struct mr_format *format, unsigned what,
                     struct end *end)
 {
-    if (!format) {
-        int rc = mr_reader_open(pipeline, what, &end->reader);
-        return rc < 0 ? rc : mr_reader_fd(end->reader);
-    }
-    int rc = mr_writer_open(pipeline, &end->writer);
-    if (rc == 0)
+    struct mr_counters counters = {.struct_size = sizeof counters};
+    int rc = mr_pipeline_counters(pipeline, &counters);
+    end->sink_index = counters.sink_count;
+    if (rc == 0 && format)
+        rc = mr_writer_open(pipeline, &end->writer);
+    if (rc == 0 && format)
         rc = mr_writer_set_format(end->writer, format);
-    return rc < 0 ? rc : mr_writer_fd(end->writer);
+    if (rc == 0 && what)
+        rc = mr_reader_open(pipeline, what, &end->reader);
+    if (rc < 0)
+        return rc;
+    if (format && what) {
+        end->fd = ROWS_END;
+        return 0;
+    }
+    end->fd = format ? mr_writer_fd(end->writer) : mr_reader_fd(end->reader);
+    return end->fd;
 }
 
 static PyObject *add_end(PyObject *handle, const struct mr_format *format, unsigned what)
@@ -75,10 +84,9 @@ static PyObject *add_end(PyObject *handle, const struct mr_format *format, unsig
         return call_leave(&call, rc, NULL);
     }
     pthread_mutex_init(&end->mutex, NULL);
-    end->fd = rc;
     end->next = call.core->ends;
     call.core->ends = end;
-    return call_leave(&call, 0, PyLong_FromLong(rc));
+    return call_leave(&call, 0, PyLong_FromLong(end->fd));
 }
 
 /* The format is checked first, since a writer cannot be taken back. */
@@ -102,6 +110,28 @@ PyObject *handle_open_reader(PyObject *handle, PyObject *arguments)
 {
     unsigned what;
     return PyArg_ParseTuple(arguments, "I", &what) ? add_end(handle, NULL, what) : NULL;
+}
+
+PyObject *handle_open_rows(PyObject *handle, PyObject *arguments)
+{
+    struct mr_format format = {0};
+    const char *element;
+    if (!PyArg_ParseTuple(arguments, "sI", &element, &format.row_elements))
+        return NULL;
+    format.element = mr_element_parse(element);
+    return add_end(handle, &format, MR_READ_OUTPUTS);
+}
+
+PyObject *handle_reader_format(PyObject *handle, PyObject *arguments)
+{
+    int fd;
+    struct call call;
+    struct mr_format format = {0};
+    if (!PyArg_ParseTuple(arguments, "i", &fd) || !call_enter_end(&call, handle, fd))
+        return NULL;
+    int rc = mr_reader_format(call.end->reader, &format);
+    return call_leave(&call, rc,
+                      Py_BuildValue("sI", mr_element_name(format.element), format.row_elements));
 }
 
 PyObject *handle_start(PyObject *handle, PyObject *unused)

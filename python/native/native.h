@@ -23,7 +23,10 @@
 /* A failure of ours, beside the library's MR_E*. */
 #define START_HAS_FAILED (-100)
 
-/* A writer or a reader. */
+/* The name of apply()'s end. It has no descriptor, since keeping one ready takes system calls. */
+#define ROWS_END (-1)
+
+/* A writer or a reader, or for apply() both. */
 struct end {
     struct end *next;
     int fd; /* the library's descriptor, which also serves as the end's name */
@@ -34,6 +37,8 @@ struct end {
     struct mr_message borrowed[BURST]; /* of a host reader: those from `copied` on are still owed */
     int borrowed_count, copied;
     struct loan *oldest, *newest; /* of a reader on the device */
+    uint64_t accepted;            /* for apply(): its writer's rows so far */
+    unsigned sink_index;          /* and its reader's place among the sinks */
 };
 
 enum life { CONFIGURING, STARTED, FAILED };
@@ -97,6 +102,8 @@ void end_control(struct core *core, PyThreadState *thread);
 PyObject *handle_add(PyObject *handle, PyObject *arguments);
 PyObject *handle_open_writer(PyObject *handle, PyObject *arguments);
 PyObject *handle_open_reader(PyObject *handle, PyObject *arguments);
+PyObject *handle_open_rows(PyObject *handle, PyObject *arguments);
+PyObject *handle_reader_format(PyObject *handle, PyObject *arguments);
 PyObject *handle_start(PyObject *handle, PyObject *unused);
 PyObject *handle_update(PyObject *handle, PyObject *arguments);
 PyObject *handle_order(PyObject *handle, PyObject *arguments);
@@ -118,12 +125,17 @@ PyObject *none(void);
 
 extern PyTypeObject *loan_type;
 
-/* ---- write.c, read.c and batch.c ---- */
+/* ---- write.c, read.c, rows.c and batch.c ---- */
+
+/* Fills end->borrowed, unless some of it is still owed. Returns how many are, or a failure. */
+int end_borrow(struct end *end, size_t capacity, int timeout_ms);
 
 PyObject *flatten(PyObject *module, PyObject *buffer);
 PyObject *handle_write(PyObject *handle, PyObject *arguments);
 PyObject *handle_close_writer(PyObject *handle, PyObject *arguments);
 PyObject *handle_read(PyObject *handle, PyObject *arguments);
+PyObject *handle_exchange_rows(PyObject *handle, PyObject *arguments);
+PyObject *handle_discard_rows(PyObject *handle, PyObject *unused);
 PyObject *handle_borrow(PyObject *handle, PyObject *arguments);
 PyObject *handle_count_loans(PyObject *handle, PyObject *arguments);
 

@@ -49,11 +49,11 @@ static bool copy_out(struct end *end, PyObject *append)
     return true;
 }
 
-static int borrow(struct end *end, bool is_one, int timeout_ms)
+int end_borrow(struct end *end, size_t capacity, int timeout_ms)
 {
     if (end->copied < end->borrowed_count)
         return end->borrowed_count - end->copied;
-    int rc = mr_reader_borrow(end->reader, end->borrowed, is_one ? 1 : BURST, timeout_ms);
+    int rc = mr_reader_borrow(end->reader, end->borrowed, capacity, timeout_ms);
     end->borrowed_count = rc < 0 ? 0 : rc;
     end->copied = 0;
     return rc == MR_EAGAIN ? 0 : rc;
@@ -70,7 +70,7 @@ PyObject *handle_read(PyObject *handle, PyObject *arguments)
     PyThreadState *thread = PyEval_SaveThread();
     int rc = core_start(call.core);
     pthread_mutex_lock(&call.end->mutex);
-    rc = rc < 0 ? rc : borrow(call.end, is_one, timeout_ms);
+    rc = rc < 0 ? rc : end_borrow(call.end, is_one ? 1 : BURST, timeout_ms);
     PyEval_RestoreThread(thread);
     bool is_copied = rc <= 0 || copy_out(call.end, append);
     pthread_mutex_unlock(&call.end->mutex);
