@@ -1,6 +1,8 @@
 """Users' own stages: compiling, caching, live update, and one that never returns."""
 
 import os
+import shutil
+import subprocess
 import threading
 from pathlib import Path
 from signal import SIGHUP, SIGINT
@@ -10,7 +12,7 @@ import pytest
 import scipy.signal
 import zmq
 
-from harness import MILLRACE, join, run
+from harness import MILLRACE, PATIENCE_S, join, run
 
 SHIFT = """\
 #define MR_STAGE_OPTIONS(X) X(float, gain, "1", "what to multiply by")
@@ -60,6 +62,19 @@ WATCH = """\
 #include <millrace/stage.h>
 MR_FN int mr_stage_run(struct mr_call *call) { return MR_PASS; }
 MR_FN int mr_stage_flush(struct mr_call *call) { return MR_PASS; }
+"""
+
+CALLER = """\
+#include <millrace/stage.h>
+#ifdef __CUDACC__
+extern "C" __device__
+#endif
+int foreign(int byte);
+MR_FN int mr_stage_run(struct mr_call *call)
+{
+    mr_rewrite(call, 1).data[0] = (uint8_t)foreign(mr_input(call).data[0]);
+    return MR_PASS;
+}
 """
 
 
@@ -112,6 +127,81 @@ def test_a_stage_compiled_ahead_of_time_needs_no_compiler(start):
     millrace = start("--stage custom:scramble.so,add=2", env={"CC": "false"})
     millrace.finish(b"abc\n")
     assert millrace.output == b"cde\n" and not Path("cache").exists()
+
+
+def test_gdb_stops_in_a_debug_build_and_shows_its_source_and_variables(backend):
+    if backend != "cpu" or not shutil.which("gdb"):
+        pytest.skip("this needs gdb, and the cpu back end")
+    gdb = ["gdb", "-nx", "-batch", "-iex", "set debuginfod enabled off"]
+    probe = subprocess.run([*gdb, "-ex", "run", "true"], capture_output=True, timeout=PATIENCE_S)
+    if b"exited normally" not in probe.stdout:
+        pytest.skip("gdb may not trace a program here")
+    Path("shift.c").write_text(SHIFT)
+    Path("offset.h").write_text("#define OFFSET 1\n")
+    Path("in").write_text("abcde\n")
+    for step in "set breakpoint pending on", "break mr_stage_run", "run", "next", "print in.size":
+        gdb += ["-ex", step]
+    command = ["run", "--backend", "cpu", "--in", "lines:in", "--stage", "custom:shift.c,debug"]
+    done = subprocess.run(
+        [*gdb, "--args", MILLRACE, *command], capture_output=True, text=True, timeout=PATIENCE_S
+    )
+    assert "shift.c:8" in done.stdout, done.stdout + done.stderr
+    assert "struct mr_bytes in = mr_input(call);" in done.stdout and "$1 = 5" in done.stdout
+
+
+def test_a_stage_keeps_an_option_of_its_own_that_is_called_debug(backend):
+    Path("shift.c").write_text(SHIFT.replace("gain", "debug"))
+    Path("offset.h").write_text("#define OFFSET 1\n")
+    command = "run", "--backend", backend, "--stage"
+    assert run(*command, "custom:shift.c,debug=2", text=b"a\n").stdout == b"c\n"
+    refused = run(*command, "custom:shift.c,debug")
+    assert refused.returncode == 2 and b"write debug=1" in refused.stderr
+
+
+def compile_foreign(backend, body):
+    """Returns the option that links it."""
+    if backend == "cpu":
+        Path("foreign.c").write_text(f"int foreign(int byte) {{ {body} }}")
+        subprocess.run(["cc", "-fPIC", "-c", "foreign.c"], check=True)
+        return "object=foreign.o"
+    if not shutil.which("nvcc"):
+        pytest.skip("this needs nvcc")
+    Path("foreign.cu").write_text(f'extern "C" __device__ int foreign(int byte) {{ {body} }}')
+    subprocess.run(["nvcc", "-arch=lto_75", "-rdc=true", "-fatbin", "foreign.cu"], check=True)
+    return "object=foreign.fatbin"
+
+
+def test_foreign_code_is_linked_and_a_change_to_it_is_seen(start, backend):
+    Path("caller.c").write_text(CALLER)
+    Path("other.ptx" if backend == "cpu" else "other.o").write_text("for the other back end")
+    stage = f"custom:caller.c,debug,object={next(Path().glob('other.*'))}"
+    for step, wanted in (1, b"b\n"), (2, b"c\n"):
+        millrace = start(f"--stage {stage},{compile_foreign(backend, f'return byte + {step};')}")
+        compile_foreign(backend, "return 0;")
+        millrace.process.send_signal(SIGHUP)
+        millrace.expect("new code takes a restart")
+        millrace.finish(b"a\n")
+        assert millrace.output == wanted
+    missing = run("run", "--backend", backend, "--stage", stage)
+    assert missing.returncode == 2 and b"foreign" in missing.stderr
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ("caller.c,object=absent.o", b"cannot read 'absent.o'"),
+        ("caller.c,object=caller.c", b"must end in .o or .a"),
+        ("caller.c,object=thin.a", b"thin archive"),
+        ("caller.c" + ",object=thin.a" * 33, b"over 32 of object="),
+        ("module.so,debug", b"compiled already"),
+    ],
+)
+def test_what_cannot_be_linked_or_debugged_is_refused(spec, words):
+    Path("caller.c").write_text(CALLER)
+    Path("thin.a").write_text("!<thin>\n")
+    Path("module.so").touch()
+    refused = run("run", "--backend", "cpu", "--stage", f"custom:{spec}")
+    assert refused.returncode == 2 and words in refused.stderr
 
 
 def start_stuck(start, arguments):

@@ -7,6 +7,7 @@
 #include <runtime/base/options.h>
 #include <runtime/stage/custom/custom.h>
 
+#include <elf.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -172,6 +173,124 @@ static void an_update_needs_no_lasting_cache(void **state)
     setenv("MILLRACE_CACHE", "cache", true);
 }
 
+/* ---- debug and object= ---- */
+
+#define CALLS_FOREIGN                                                                              \
+    "extern \"C\" __device__ int foreign(int);\n"                                                  \
+    "#define VALUE (mr_set_word(call, foreign(mr_word(call))), 1)"
+
+/* Returns the stage, or NULL if it is refused. */
+static struct mr_custom *try_open(const char *text, uint32_t architecture)
+{
+    static const struct mr_settings settings;
+    struct mr_spec spec;
+    struct mr_custom *custom = NULL;
+    assert_int_equal(mr_spec_parse(text, &spec), 0);
+    int rc = mr_custom_open(&spec, architecture, &settings, &custom);
+    assert_true(rc == 0 || rc == MR_EINVAL);
+    mr_spec_free(&spec);
+    return custom;
+}
+
+static struct mr_custom *open_stage(const char *text, uint32_t architecture)
+{
+    struct mr_custom *custom = try_open(text, architecture);
+    if (!custom && strstr(mr_last_error(), "object= needs"))
+        skip();
+    if (!custom)
+        fail_msg("%s", mr_last_error());
+    return custom;
+}
+
+/* A function that is not inlined has a section of its own, named for it. */
+static bool has_section(const struct mr_custom *custom, const char *start, const char *part)
+{
+    const char *image = (const char *)custom->image.data;
+    const Elf64_Ehdr *header = (const Elf64_Ehdr *)image;
+    const Elf64_Shdr *sections = (const Elf64_Shdr *)(image + header->e_shoff);
+    for (unsigned i = 0; i < header->e_shnum; i++) {
+        const char *name = image + sections[header->e_shstrndx].sh_offset + sections[i].sh_name;
+        if (strncmp(name, start, strlen(start)) == 0 && strstr(name, part))
+            return true;
+    }
+    return false;
+}
+
+static void save_foreign(const char *path, int factor)
+{
+    struct mr_nvrtc nvrtc;
+    assert_int_equal(mr_nvrtc_open(75, &nvrtc), 0);
+    char source[128], code[16384];
+    snprintf(source, sizeof source, "extern \"C\" __device__ int foreign(int x) { return x * %d; }",
+             factor);
+    bool is_ptx = mr_ends_with(path, ".ptx");
+    const char *const words[] = {"-arch=compute_75", is_ptx ? "-rdc=true" : "-dlto"};
+    nvrtcProgram program;
+    size_t size;
+    assert_int_equal(nvrtc.nvrtcCreateProgram(&program, source, "other", 0, NULL, NULL), 0);
+    assert_int_equal(nvrtc.nvrtcCompileProgram(program, 2, words), 0);
+    assert_int_equal((is_ptx ? nvrtc.nvrtcGetPTXSize : nvrtc.get_ir_size)(program, &size), 0);
+    assert_in_range(size, 1, sizeof code);
+    assert_int_equal((is_ptx ? nvrtc.nvrtcGetPTX : nvrtc.get_ir)(program, code), 0);
+    nvrtc.nvrtcDestroyProgram(&program);
+    FILE *file = fopen(path, "w");
+    assert_int_equal(fwrite(code, size - is_ptx, 1, file), 1);
+    assert_int_equal(fclose(file), 0);
+}
+
+static void debug_gives_the_stage_a_frame_and_source_lines(void **state)
+{
+    (void)state;
+    save_stage("#define VALUE 1");
+    struct mr_custom *custom = open_stage("custom:stage.c,debug", 75);
+    assert_true(has_section(custom, ".text.", "mr_stage_run"));
+    assert_true(has_section(custom, ".debug_info", "") && has_section(custom, ".debug_line", ""));
+    struct mr_spec spec;
+    assert_int_equal(mr_spec_parse("custom:stage.c,debug", &spec), 0);
+    assert_int_equal(mr_custom_check_unchanged(custom, &spec, &spec), 0);
+    save_stage("#define VALUE 1\n"); /* the same code, on other lines */
+    assert_int_equal(mr_custom_check_unchanged(custom, &spec, &spec), MR_EINVAL);
+    mr_spec_free(&spec);
+    mr_custom_close(custom);
+}
+
+static void lto_ir_is_inlined_and_is_part_of_the_key(void **state)
+{
+    (void)state;
+    static const char text[] = "custom:stage.c,object=other.ltoir";
+    save_stage(CALLS_FOREIGN "\n#define MR_STAGE_HELP \"linked\"");
+    save_foreign("other.ltoir", 12345);
+    struct mr_custom *custom = open_stage(text, UNKNOWN_GPU);
+    assert_string_equal(custom->stage.info->help, "linked");
+    assert_says(custom->stage.kernel.image, "12345");
+    assert_null(strstr(custom->stage.kernel.image, "foreign"));
+    struct mr_spec spec;
+    assert_int_equal(mr_spec_parse(text, &spec), 0);
+    assert_int_equal(mr_custom_check_unchanged(custom, &spec, &spec), 0);
+    save_foreign("other.ltoir", 54321);
+    assert_int_equal(mr_custom_check_unchanged(custom, &spec, &spec), MR_EINVAL);
+    mr_spec_free(&spec);
+    mr_custom_close(custom);
+}
+
+static void ptx_is_called_and_what_cannot_be_linked_is_named(void **state)
+{
+    (void)state;
+    save_stage(CALLS_FOREIGN);
+    save_foreign("other.ptx", 3);
+    struct mr_custom *custom = open_stage("custom:stage.c,debug,object=other.ptx", 75);
+    assert_true(has_section(custom, ".text.", "foreign"));
+    mr_custom_close(custom);
+
+    save_text("bad.ltoir", "This is no IR, and nothing in the stage needs it.");
+    assert_null(try_open("custom:stage.c,object=other.ptx,object=bad.ltoir", 75));
+    assert_says(mr_last_error(), "bad.ltoir");
+    assert_null(try_open("custom:stage.c,debug,object=other.ptx,define=foreign=absent", 75));
+    assert_says(mr_last_error(), "absent");
+}
+
+/* ---- The process's exit ---- */
+
 static atomic_uint readings;
 
 static void *read_until_refused(void *argument)
@@ -222,6 +341,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(undeclared_memory_does_not_compile),
         cmocka_unit_test(an_unknown_gpu_gets_ptx_and_warnings_come_from_the_cache_too),
         cmocka_unit_test(an_update_needs_no_lasting_cache),
+        cmocka_unit_test(debug_gives_the_stage_a_frame_and_source_lines),
+        cmocka_unit_test(lto_ir_is_inlined_and_is_part_of_the_key),
+        cmocka_unit_test(ptx_is_called_and_what_cannot_be_linked_is_named),
         cmocka_unit_test(a_process_may_exit_while_a_thread_compiles),
     };
     mr_driver.version = CUDA_VERSION;

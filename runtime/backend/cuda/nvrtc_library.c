@@ -3,47 +3,28 @@
  * that, it is the first whose PTX the driver can compile. */
 #include "nvrtc_library.h"
 
+#include "toolkit.h"
+
 #include <runtime/base/error.h>
 
 #include <dlfcn.h>
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #define OLDEST_MAJOR 11
 #define OLDEST_VERSION 11040 /* the first with -dlto */
 #define MOST_ARCHITECTURES 256
-#define WHEELS "/nvidia/*/lib" /* cuda_nvrtc up to version 12, and then cu13 and so on */
 
 #define SYMBOL(name) {#name, offsetof(struct mr_nvrtc, name)},
 
-/* A pattern for folders, below the one in an environment variable if that is named. */
-static const struct place {
-    const char *variable, *pattern;
-} places[] = {
-    {"CUDA_HOME", "/lib64"},
-    {"CUDA_PATH", "/lib64"},
-    {"VIRTUAL_ENV", "/lib/python3*/site-packages" WHEELS},
-    {"CONDA_PREFIX", "/lib/python3*/site-packages" WHEELS},
-    {"CONDA_PREFIX", "/lib"},
-    {NULL, "/usr/local/cuda*/lib64"},
-    {"HOME", "/.local/lib/python3*/site-packages" WHEELS},
-    {NULL, "/usr/local/lib/python3*/*-packages" WHEELS},
-};
-
 struct search {
+    struct mr_toolkit_search toolkit;
     uint32_t architecture;
     struct mr_nvrtc best; /* its library is NULL until one will do */
     char refusal[512];    /* why the first that was found would not do */
 };
-
-static bool is_over(const struct search *search)
-{
-    return search->best.library && search->best.architecture == search->architecture;
-}
 
 static int bind_calls(struct mr_nvrtc *nvrtc)
 {
@@ -85,11 +66,12 @@ static int pick_architecture(struct mr_nvrtc *nvrtc, uint32_t wanted)
     return 0;
 }
 
-static void consider(struct search *search, const char *name)
+static bool consider(struct mr_toolkit_search *toolkit, const char *name)
 {
+    struct search *search = (struct search *)toolkit;
     struct mr_nvrtc nvrtc = {.library = dlopen(name, RTLD_NOW | RTLD_LOCAL)};
     if (!nvrtc.library)
-        return;
+        return false;
     int rc = bind_calls(&nvrtc);
     if (rc == 0)
         rc = pick_architecture(&nvrtc, search->architecture);
@@ -98,60 +80,12 @@ static void consider(struct search *search, const char *name)
                  mr_last_error());
     if (rc < 0 || (search->best.library && nvrtc.architecture != search->architecture)) {
         dlclose(nvrtc.library);
-        return;
+        return false;
     }
     if (search->best.library)
         dlclose(search->best.library);
     search->best = nvrtc;
-}
-
-/* `base` is a path as it stands, and `pattern` follows it. */
-static void look_below(struct search *search, const char *base, const char *pattern,
-                       const char *name)
-{
-    char whole[3 * PATH_MAX], *next = whole;
-    if (is_over(search) || strlen(base) >= PATH_MAX)
-        return;
-    for (; *base; base++) {
-        if (strchr("*?[\\", *base))
-            *next++ = '\\';
-        *next++ = *base;
-    }
-    snprintf(next, PATH_MAX, "%s/%s", pattern, name);
-    glob_t found = {0};
-    glob(whole, 0, NULL, &found);
-    for (size_t i = found.gl_pathc; i > 0 && !is_over(search); i--) /* the newest sorts last */
-        consider(search, found.gl_pathv[i - 1]);
-    globfree(&found);
-}
-
-static void look_beside(struct search *search, const char *file, const char *pattern,
-                        const char *name)
-{
-    const char *slash = strrchr(file, '/');
-    if (!slash)
-        return;
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%.*s", (int)(slash - file), file);
-    look_below(search, folder, pattern, name);
-}
-
-static void look_everywhere(struct search *search, int major)
-{
-    char name[32];
-    snprintf(name, sizeof name, "libnvrtc.so.%d%s", major, major == 11 ? ".2" : "");
-    consider(search, name); /* one that the application has loaded, or else the system's */
-
-    /* In a wheel, this library is in site-packages/millrace/lib. */
-    Dl_info self;
-    if (dladdr(places, &self))
-        look_beside(search, self.dli_fname, "/../.." WHEELS, name);
-
-    for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
-        const char *base = places[i].variable ? secure_getenv(places[i].variable) : "";
-        if (base && (*base || !places[i].variable))
-            look_below(search, base, places[i].pattern, name);
-    }
+    return nvrtc.architecture == search->architecture;
 }
 
 /* NVRTC loads its built-in functions by their library's bare name, and not every wheel tells the
@@ -175,10 +109,13 @@ static void finish_loading(struct mr_nvrtc *nvrtc)
 
 int mr_nvrtc_open(uint32_t architecture, struct mr_nvrtc *out)
 {
-    struct search search = {.architecture = architecture};
+    struct search search = {.toolkit = {consider}, .architecture = architecture};
     int major = mr_driver.version / 1000;
-    for (int each = major; each >= OLDEST_MAJOR && !is_over(&search); each--)
-        look_everywhere(&search, each);
+    for (int each = major; each >= OLDEST_MAJOR && !search.toolkit.is_over; each--) {
+        char name[32];
+        snprintf(name, sizeof name, "libnvrtc.so.%d%s", each, each == 11 ? ".2" : "");
+        mr_toolkit_look_for(&search.toolkit, name);
+    }
     if (search.best.library) {
         *out = search.best;
         finish_loading(out);

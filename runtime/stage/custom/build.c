@@ -19,11 +19,13 @@
 
 /* ---- The spec ---- */
 
-const char *mr_build_flag_for(const char *option)
+/* With a value, `debug` is left to a stage that has an option of that name. */
+bool mr_build_takes(struct mr_spec_option option)
 {
-    if (strcmp(option, "include") == 0)
-        return "-I";
-    return strcmp(option, "define") == 0 ? "-D" : NULL;
+    if (strcmp(option.name, "debug") == 0)
+        return !*option.value;
+    return strcmp(option.name, "include") == 0 || strcmp(option.name, "define") == 0 ||
+           strcmp(option.name, "object") == 0;
 }
 
 static int add_word(struct mr_build *build, const char *start, const char *middle, const char *end)
@@ -47,35 +49,70 @@ static int check_definition(const char *text)
     return 0;
 }
 
-static int add_option(struct mr_build *build, struct mr_spec_option option)
-{
-    const char *flag = mr_build_flag_for(option.name);
-    if (!flag)
-        return 0;
-    if (!*option.value)
-        return mr_fail(MR_EINVAL, "%s= needs a value", option.name);
-    if (build->word_count + OWN_WORDS == MR_BUILD_MAX_WORDS)
-        return mr_fail(MR_EINVAL, "there are over %zu of include= and define=", build->word_count);
-    if (flag[1] == 'D')
-        return check_definition(option.value) < 0 ? MR_EINVAL
-                                                  : add_word(build, flag, option.value, "");
-    char folder[PATH_MAX];
-    if (!realpath(option.value, folder))
-        return mr_fail(MR_EINVAL, "include: cannot read '%s': %s", option.value,
-                       mr_strerror(errno));
-    return add_word(build, flag, folder, "");
-}
-
-static int find_source(struct mr_build *build, const char *path)
+static int find_file(const char *path, char found[PATH_MAX])
 {
     struct stat file;
-    if (!realpath(path, build->source) || access(build->source, R_OK) < 0 ||
-        stat(build->source, &file) < 0)
+    if (!realpath(path, found) || access(found, R_OK) < 0 || stat(found, &file) < 0)
         return mr_fail(MR_EINVAL, "cannot read '%s': %s", path, mr_strerror(errno));
     if (S_ISDIR(file.st_mode))
         return mr_fail(MR_EINVAL, "cannot read '%s': %s", path, mr_strerror(EISDIR));
     if (!S_ISREG(file.st_mode))
         return mr_fail(MR_EINVAL, "'%s' is not a regular file", path);
+    return 0;
+}
+
+static int add_object(struct mr_build *build, const char *name)
+{
+    char path[PATH_MAX];
+    int rc = find_file(name, path);
+    if (rc < 0)
+        return rc;
+    struct mr_objects *objects = &build->gpu_objects;
+    if (mr_ends_with(path, ".o") || mr_ends_with(path, ".a"))
+        objects = &build->host_objects;
+    else if (!mr_ends_with(path, ".ltoir") && !mr_ends_with(path, ".ptx") &&
+             !mr_ends_with(path, ".fatbin"))
+        return mr_fail(MR_EINVAL,
+                       "object: '%s' must end in .o or .a for the cpu, or in .ltoir, .ptx or "
+                       ".fatbin for a GPU",
+                       path);
+    if (objects->count == MR_BUILD_MAX_OBJECTS)
+        return mr_fail(MR_EINVAL, "there are over %zu of object= for one back end", objects->count);
+    if (!(objects->paths[objects->count] = strdup(path)))
+        return mr_fail(MR_ENOMEM, "no memory");
+    objects->count++;
+    return 0;
+}
+
+static int add_option(struct mr_build *build, struct mr_spec_option option)
+{
+    if (!mr_build_takes(option))
+        return 0;
+    if (strcmp(option.name, "debug") == 0) {
+        build->is_debug = true;
+        return 0;
+    }
+    if (!*option.value)
+        return mr_fail(MR_EINVAL, "%s= needs a value", option.name);
+    if (strcmp(option.name, "object") == 0)
+        return add_object(build, option.value);
+    if (build->word_count + OWN_WORDS == MR_BUILD_MAX_WORDS)
+        return mr_fail(MR_EINVAL, "there are over %zu of include= and define=", build->word_count);
+    if (strcmp(option.name, "define") == 0)
+        return check_definition(option.value) < 0 ? MR_EINVAL
+                                                  : add_word(build, "-D", option.value, "");
+    char folder[PATH_MAX];
+    if (!realpath(option.value, folder))
+        return mr_fail(MR_EINVAL, "include: cannot read '%s': %s", option.value,
+                       mr_strerror(errno));
+    return add_word(build, "-I", folder, "");
+}
+
+static int find_source(struct mr_build *build, const char *path)
+{
+    int rc = find_file(path, build->source);
+    if (rc < 0)
+        return rc;
     if (strpbrk(build->source, "\"\n\\"))
         return mr_fail(MR_EINVAL, "C cannot include a path with a quote, a backslash or a newline");
     return 0;
@@ -95,6 +132,10 @@ void mr_build_free(struct mr_build *build)
 {
     while (build->word_count)
         free(build->words[--build->word_count]);
+    while (build->host_objects.count)
+        free(build->host_objects.paths[--build->host_objects.count]);
+    while (build->gpu_objects.count)
+        free(build->gpu_objects.paths[--build->gpu_objects.count]);
 }
 
 /* ---- The cache's folder ---- */

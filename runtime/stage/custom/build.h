@@ -6,15 +6,25 @@
 #include <runtime/base/spec.h>
 
 #include <limits.h>
+#include <string.h>
 
 #define MR_BUILD_MAX_WORDS 160
+#define MR_BUILD_MAX_OBJECTS 32
 #define MR_DRAFT_BYTES (PATH_MAX + 48)
+
+/* The files from object= that are for one back end. */
+struct mr_objects {
+    char *paths[MR_BUILD_MAX_OBJECTS]; /* absolute */
+    size_t count;
+};
 
 struct mr_build {
     char source[PATH_MAX];           /* absolute */
     char *words[MR_BUILD_MAX_WORDS]; /* the flags that both compilers take */
     size_t word_count;
     size_t given_count; /* of the words, which come first, from include= and define= */
+    struct mr_objects host_objects, gpu_objects;
+    bool is_debug;
 
     /* These are set between mr_build_enter() and mr_build_leave(). */
     char cache[PATH_MAX / 2];
@@ -31,8 +41,13 @@ void mr_build_free(struct mr_build *build);
 int mr_build_enter(struct mr_build *build);
 void mr_build_leave(struct mr_build *build);
 
-/* "-I" for include, "-D" for define, else NULL. */
-const char *mr_build_flag_for(const char *option);
+/* Whether it is for the compilers, and not one of the stage's own. */
+bool mr_build_takes(struct mr_spec_option option);
+
+static inline bool mr_ends_with(const char *text, const char *end)
+{
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
 
 /* A name in the cache that no other thread or process is using. */
 void mr_build_name_draft(const struct mr_build *build, char draft[MR_DRAFT_BYTES]);

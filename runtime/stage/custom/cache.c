@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #define MOST_ATTEMPTS 3
+#define THIN_ARCHIVE "!<thin>\n" /* which only names its members, and so hides their changes */
 
 struct trailer {
     uint64_t sizes[MR_SECTION_COUNT];
@@ -32,6 +33,23 @@ void mr_digest_add_text(struct mr_digest *digest, const struct mr_build *build, 
         text = found + root_size;
     }
     mr_digest_add(digest, text, (size_t)(end - text));
+}
+
+int mr_digest_add_objects(struct mr_digest *digest, const struct mr_objects *objects)
+{
+    for (size_t i = 0; i < objects->count; i++) {
+        struct mr_contents file;
+        int rc = mr_file_read(objects->paths[i], &file);
+        if (rc < 0)
+            return rc;
+        mr_digest_add(digest, file.data, file.size);
+        bool is_thin = strncmp((const char *)file.data, THIN_ARCHIVE, strlen(THIN_ARCHIVE)) == 0;
+        free(file.data);
+        if (is_thin)
+            return mr_fail(MR_EINVAL, "object: '%s' is a thin archive; give its members instead",
+                           objects->paths[i]);
+    }
+    return 0;
 }
 
 void mr_compiled_free(struct mr_compiled *compiled)

@@ -17,6 +17,9 @@ void mr_digest_add(struct mr_digest *digest, const void *data, size_t size);
 void mr_digest_add_text(struct mr_digest *digest, const struct mr_build *build, const char *text,
                         size_t size);
 
+/* Adds what the files hold, whatever their names. */
+int mr_digest_add_objects(struct mr_digest *digest, const struct mr_objects *objects);
+
 static inline bool mr_digest_equals(struct mr_digest a, struct mr_digest b)
 {
     return a.low == b.low && a.high == b.high;
@@ -42,7 +45,8 @@ struct mr_compiler {
     void (*close)(struct mr_compiler *self);
 };
 
-int mr_host_compiler_open(struct mr_compiler **out);
+/* Beside a GPU, only the set-up runs on the host, and the consumer need not be compiled for it. */
+int mr_host_compiler_open(bool is_for_setup, struct mr_compiler **out);
 int mr_gpu_compiler_open(uint32_t architecture, struct mr_compiler **out);
 
 struct mr_cache_entry {

@@ -8,11 +8,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static bool ends_with(const char *text, const char *end)
-{
-    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
-}
-
 /* ---- Loading ---- */
 
 static int load_library(struct mr_custom *custom, const char *path)
@@ -94,17 +89,23 @@ static int read_module(const struct mr_build *build, struct mr_digest *digest)
 
 static int open_module(struct mr_custom *custom)
 {
-    if (custom->build.given_count)
-        return mr_fail(MR_EINVAL, "it is compiled already, so it takes no include= or define=");
+    const struct mr_build *build = &custom->build;
+    if (build->given_count || build->is_debug || build->host_objects.count ||
+        build->gpu_objects.count)
+        return mr_fail(MR_EINVAL, "it is compiled already, so it takes no include= or define=, "
+                                  "nor object= or debug");
     int rc = read_module(&custom->build, &custom->digest);
     return rc < 0 ? rc : load_library(custom, custom->build.source);
 }
 
 /* ---- Compiling ---- */
 
-static int open_compiler(uint32_t architecture, struct mr_compiler **out)
+static int open_compiler(const struct mr_custom *custom, uint32_t architecture,
+                         struct mr_compiler **out)
 {
-    return architecture ? mr_gpu_compiler_open(architecture, out) : mr_host_compiler_open(out);
+    if (architecture)
+        return mr_gpu_compiler_open(architecture, out);
+    return mr_host_compiler_open(custom->architecture != 0, out);
 }
 
 /* The cache keeps the warnings, so that they are not shown at the first start alone. */
@@ -131,7 +132,7 @@ static int compile_for(struct mr_custom *custom, uint32_t architecture, const ch
                        const struct mr_settings *settings)
 {
     struct mr_compiler *compiler;
-    int rc = open_compiler(architecture, &compiler);
+    int rc = open_compiler(custom, architecture, &compiler);
     if (rc < 0)
         return rc;
     struct mr_cache_entry entry;
@@ -153,7 +154,7 @@ static int compile_for_gpu(struct mr_custom *custom, const char *name,
     int rc = compile_for(custom, custom->architecture, name, settings);
     if (rc < 0)
         return rc;
-    if (custom->info.has_setup && ends_with(custom->build.source, ".cu"))
+    if (custom->info.has_setup && mr_ends_with(custom->build.source, ".cu"))
         return mr_fail(MR_EINVAL, "a .cu file cannot have a set-up; use a .c file");
     if (custom->info.has_setup)
         rc = compile_for(custom, 0, name, settings);
@@ -165,7 +166,7 @@ static int compile_for_gpu(struct mr_custom *custom, const char *name,
 static int open_source(struct mr_custom *custom, const char *name,
                        const struct mr_settings *settings)
 {
-    if (ends_with(custom->build.source, ".cu") && !custom->architecture)
+    if (mr_ends_with(custom->build.source, ".cu") && !custom->architecture)
         return mr_fail(MR_EINVAL, "a .cu file needs the cuda back end; a .c file runs on both");
     int rc = mr_build_enter(&custom->build);
     if (rc == 0 && custom->architecture)
@@ -174,6 +175,21 @@ static int open_source(struct mr_custom *custom, const char *name,
         rc = compile_for(custom, 0, name, settings);
     mr_build_leave(&custom->build);
     return rc;
+}
+
+/* The stage would never see an option of its own that the compilers take. */
+static int check_option_names(const struct mr_stage_info *info, const struct mr_spec *spec)
+{
+    for (size_t i = 0; i < spec->option_count; i++) {
+        const char *name = spec->options[i].name;
+        for (const struct mr_option_info *own = info->options; *own->name; own++)
+            if (mr_build_takes(spec->options[i]) && strcmp(own->name, name) == 0)
+                return mr_fail(MR_EINVAL, "custom: takes '%s' for itself; %s", name,
+                               strcmp(name, "debug") == 0
+                                   ? "write debug=1 for the stage's own option, or rename that"
+                                   : "rename the stage's own option");
+    }
+    return 0;
 }
 
 int mr_custom_open(const struct mr_spec *spec, uint32_t architecture,
@@ -185,12 +201,14 @@ int mr_custom_open(const struct mr_spec *spec, uint32_t architecture,
     if (!custom)
         return mr_fail(MR_ENOMEM, "no memory for a stage");
     custom->architecture = architecture;
-    custom->is_module = ends_with(spec->argument, ".so");
+    custom->is_module = mr_ends_with(spec->argument, ".so");
     int rc = mr_build_init(&custom->build, spec);
     if (rc == 0 && custom->is_module)
         rc = open_module(custom);
     else if (rc == 0)
         rc = open_source(custom, spec->argument, settings);
+    if (rc == 0)
+        rc = check_option_names(custom->stage.info, spec);
     if (rc < 0) {
         mr_custom_close(custom);
         return rc;
@@ -212,14 +230,14 @@ void mr_custom_close(struct mr_custom *custom)
 
 /* ---- Updates ---- */
 
-static int read_for(const struct mr_build *build, uint32_t architecture, struct mr_digest *digest)
+static int read_for(const struct mr_custom *custom, uint32_t architecture, struct mr_digest *digest)
 {
     struct mr_compiler *compiler;
-    int rc = open_compiler(architecture, &compiler);
+    int rc = open_compiler(custom, architecture, &compiler);
     if (rc < 0)
         return rc;
     struct mr_digest source = {0};
-    rc = compiler->read(compiler, build, &source);
+    rc = compiler->read(compiler, &custom->build, &source);
     compiler->close(compiler);
     mr_digest_add(digest, &source, sizeof source);
     return rc;
@@ -230,9 +248,9 @@ static int read_source(struct mr_custom *custom, struct mr_digest *digest)
 {
     int rc = mr_build_enter(&custom->build);
     if (rc == 0 && custom->architecture)
-        rc = read_for(&custom->build, custom->architecture, digest);
+        rc = read_for(custom, custom->architecture, digest);
     if (rc == 0 && custom->library)
-        rc = read_for(&custom->build, 0, digest);
+        rc = read_for(custom, 0, digest);
     mr_build_leave(&custom->build);
     return rc;
 }
@@ -242,7 +260,7 @@ static struct mr_digest digest_of_flags(const struct mr_spec *spec)
     struct mr_digest digest = {0};
     for (size_t i = 0; i < spec->option_count; i++) {
         const struct mr_spec_option *option = &spec->options[i];
-        if (!mr_build_flag_for(option->name))
+        if (!mr_build_takes(*option))
             continue;
         mr_digest_add(&digest, option->name, strlen(option->name));
         mr_digest_add(&digest, option->value, strlen(option->value));
@@ -255,7 +273,7 @@ int mr_custom_check_unchanged(struct mr_custom *custom, const struct mr_spec *fi
 {
     const struct mr_digest none = {0}, flags = digest_of_flags(next);
     if (!mr_digest_equals(flags, none) && !mr_digest_equals(flags, digest_of_flags(first)))
-        return mr_fail(MR_EINVAL, "another include= or define= takes a restart");
+        return mr_fail(MR_EINVAL, "another debug, object=, include= or define= takes a restart");
     /* With no file, there is no other code that could be meant. */
     if (access(custom->build.source, F_OK) < 0 && errno == ENOENT)
         return 0;
@@ -273,7 +291,7 @@ void mr_custom_strip(struct mr_spec *spec)
 {
     size_t kept = 0;
     for (size_t i = 0; i < spec->option_count; i++)
-        if (!mr_build_flag_for(spec->options[i].name))
+        if (!mr_build_takes(spec->options[i]))
             spec->options[kept++] = spec->options[i];
     spec->option_count = kept;
     spec->argument = "";

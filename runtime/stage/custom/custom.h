@@ -28,7 +28,7 @@ int mr_custom_open(const struct mr_spec *spec, uint32_t architecture,
 void mr_custom_close(struct mr_custom *custom);
 
 /* For an update from the spec `first` to `next`: fails if that would now give other code than is
- * running. `next` may leave out all of include= and define=. It runs the compilers' front ends. */
+ * running. `next` may leave out all of the compilers' options. It runs their front ends. */
 int mr_custom_check_unchanged(struct mr_custom *custom, const struct mr_spec *first,
                               const struct mr_spec *next);
 

@@ -42,8 +42,10 @@ static const char *const to_link[2] = {"-shared", "-lm"};
 struct host_compiler {
     struct mr_compiler compiler;
     char command[PATH_MAX]; /* cut into the first words */
-    const char *words[MAX_COMPILER_WORDS + MR_BUILD_MAX_WORDS + FLAG_COUNT + 6];
+    const char
+        *words[MAX_COMPILER_WORDS + MR_BUILD_MAX_WORDS + MR_BUILD_MAX_OBJECTS + FLAG_COUNT + 9];
     size_t command_count;
+    bool is_for_setup;
     char log[LOG_BYTES]; /* of its latest run */
 };
 
@@ -123,6 +125,14 @@ static int make(struct host_compiler *host, const struct mr_build *build, const 
         *word++ = build->words[i];
     for (size_t i = 0; i < FLAG_COUNT; i++)
         *word++ = flags[i];
+    if (host->is_for_setup)
+        *word++ = "-DMR_SETUP_ONLY";
+    if (build->is_debug)
+        *word++ = "-O0";
+    if (build->is_debug && mode == to_link) /* or the key would hold the working directory */
+        *word++ = "-g";
+    for (size_t i = 0; mode == to_link && i < build->host_objects.count; i++)
+        *word++ = build->host_objects.paths[i];
     *word++ = mode[0];
     *word++ = mode[1];
     *word = NULL;
@@ -141,7 +151,11 @@ static int host_read(struct mr_compiler *self, const struct mr_build *build,
 {
     struct host_compiler *host = (struct host_compiler *)self;
     struct mr_contents made;
-    int rc = make(host, build, to_preprocess, &made);
+    mr_digest_add(digest, &build->is_debug, sizeof build->is_debug);
+    int rc = mr_digest_add_objects(digest, &build->host_objects);
+    if (rc < 0)
+        return rc;
+    rc = make(host, build, to_preprocess, &made);
     if (rc < 0)
         return rc;
     mr_digest_add_text(digest, build, (const char *)made.data, made.size);
@@ -210,13 +224,14 @@ static int learn_version(struct host_compiler *host)
     return 0;
 }
 
-int mr_host_compiler_open(struct mr_compiler **out)
+int mr_host_compiler_open(bool is_for_setup, struct mr_compiler **out)
 {
     struct host_compiler *host = calloc(1, sizeof *host);
     if (!host)
         return mr_fail(MR_ENOMEM, "no memory");
     host->compiler = (struct mr_compiler){
         .extension = "so", .read = host_read, .compile = host_compile, .close = host_close};
+    host->is_for_setup = is_for_setup;
     int rc = split_command(host);
     if (rc == 0)
         rc = learn_version(host);

@@ -2,9 +2,10 @@
  *
  * NVRTC can neither preprocess a file nor list what it includes. But -dlto stops it soon after its
  * front end, in a small part of the time, and the IR that it gives stands for all that it read. */
+#include "link.h"
+
 #include <runtime/backend/cuda/nvrtc_library.h>
 #include <runtime/base/thread.h>
-#include <runtime/stage/custom/cache.h>
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,9 @@
 #define EXIT_HANDLERS 8
 #define EXIT_PATIENCE_NS (30 * MR_SECOND)
 #define MARK "\xef\xbb\xbf"
+
+/* Even -G obeys __forceinline__, and a function that is inlined has no frame of its own. */
+#define NO_FORCED_INLINING "#undef __forceinline__\n#define __forceinline__ inline\n"
 
 static const char *const flags[] = {
     "-std=c++17", "-default-device", "-Drestrict=__restrict__",
@@ -33,6 +37,7 @@ static const char *const stand_ins[] = {"limits.h", "math.h",   "stdbool.h",
 struct gpu_compiler {
     struct mr_compiler compiler;
     struct mr_nvrtc nvrtc;
+    struct mr_nvjitlink linker; /* opened when there is something to link */
     char target[32];
     bool needs_ptx;
     /* Headers that NVRTC is given in memory, by the names that they are included with. Those after
@@ -177,7 +182,7 @@ static int fetch_code(const struct gpu_compiler *gpu, nvrtcProgram program, bool
 static int call_nvrtc(const struct gpu_compiler *gpu, const struct mr_build *build,
                       bool stops_at_ir, struct mr_compiled *out)
 {
-    const char *words[FLAG_COUNT + MR_BUILD_MAX_WORDS + 2] = {gpu->target};
+    const char *words[FLAG_COUNT + MR_BUILD_MAX_WORDS + 3] = {gpu->target};
     int count = 1;
     for (size_t i = 0; i < FLAG_COUNT; i++)
         words[count++] = flags[i];
@@ -185,8 +190,11 @@ static int call_nvrtc(const struct gpu_compiler *gpu, const struct mr_build *bui
         words[count++] = build->words[i];
     if (stops_at_ir)
         words[count++] = "-dlto";
+    if (build->is_debug) /* not every earlier version takes -G with -dlto */
+        words[count++] = stops_at_ir && gpu->nvrtc.version < 13000 ? "-lineinfo" : "-G";
     char unit[PATH_MAX];
-    snprintf(unit, sizeof unit, "#include \"%s/kernels/consumer.c\"\n", build->root);
+    snprintf(unit, sizeof unit, "%s#include \"%s/kernels/consumer.c\"\n",
+             build->is_debug ? NO_FORCED_INLINING : "", build->root);
 
     const struct mr_nvrtc *nvrtc = &gpu->nvrtc;
     nvrtcProgram program;
@@ -221,28 +229,50 @@ static void await_callers(void)
         mr_pause(spins++);
 }
 
-/* Handlers run in reverse order, and NVRTC makes more objects during its first calls. */
-static int watch_exit(void)
+/* Handlers run in reverse order, and each library makes more objects during its first calls. */
+static int watch_exit(atomic_uint *handlers)
 {
-    static atomic_uint handlers;
-    if (handlers >= EXIT_HANDLERS)
+    if (*handlers >= EXIT_HANDLERS)
         return 0;
-    handlers++;
+    ++*handlers;
     return atexit(await_callers) == 0 ? 0 : mr_fail(MR_ENOMEM, "no memory for an exit handler");
 }
 
 static int run(const struct gpu_compiler *gpu, const struct mr_build *build, bool stops_at_ir,
                struct mr_compiled *out)
 {
-    int rc = watch_exit();
+    static atomic_uint handlers;
+    int rc = watch_exit(&handlers);
     if (rc == 0)
         rc = call_nvrtc(gpu, build, stops_at_ir, out);
-    if (rc >= 0 && watch_exit() < 0)
+    if (rc >= 0 && watch_exit(&handlers) < 0)
         return MR_ENOMEM;
     return rc;
 }
 
+static int run_linker(const struct gpu_compiler *gpu, const struct mr_build *build,
+                      struct mr_compiled *compiled)
+{
+    static atomic_uint handlers;
+    int rc = watch_exit(&handlers);
+    if (rc == 0)
+        rc = mr_gpu_link(&gpu->linker, build, gpu->target, gpu->needs_ptx, compiled);
+    return rc < 0 ? rc : watch_exit(&handlers);
+}
+
 /* ---- The compiler ---- */
+
+static int read_objects(struct gpu_compiler *gpu, const struct mr_build *build,
+                        struct mr_digest *digest)
+{
+    if (!build->gpu_objects.count)
+        return 0;
+    int rc = gpu->linker.library ? 0 : mr_nvjitlink_open(gpu->nvrtc.version, &gpu->linker);
+    if (rc < 0)
+        return rc;
+    mr_digest_add(digest, &gpu->linker.version, sizeof gpu->linker.version);
+    return mr_digest_add_objects(digest, &build->gpu_objects);
+}
 
 static int gpu_read(struct mr_compiler *self, const struct mr_build *build,
                     struct mr_digest *digest)
@@ -263,6 +293,7 @@ static int gpu_read(struct mr_compiler *self, const struct mr_build *build,
         mr_digest_add(digest, ir->data, ir->size);
         /* Sources with the same IR can have different warnings, and an entry keeps those. */
         mr_digest_add_text(digest, build, (const char *)log->data, log->size);
+        rc = read_objects(gpu, build, digest);
     }
     mr_compiled_free(&made);
     return rc;
@@ -271,8 +302,14 @@ static int gpu_read(struct mr_compiler *self, const struct mr_build *build,
 static int gpu_compile(struct mr_compiler *self, const struct mr_build *build,
                        struct mr_compiled *out)
 {
-    int rc = run((struct gpu_compiler *)self, build, false, out);
-    return rc == 1 ? mr_build_reject(build, (const char *)out->sections[MR_SECTION_LOG].data) : rc;
+    const struct gpu_compiler *gpu = (struct gpu_compiler *)self;
+    bool links = build->gpu_objects.count > 0;
+    int rc = run(gpu, build, links, out);
+    if (rc == 1)
+        return mr_build_reject(build, (const char *)out->sections[MR_SECTION_LOG].data);
+    if (rc < 0 || !links)
+        return rc;
+    return run_linker(gpu, build, out);
 }
 
 static void gpu_close(struct mr_compiler *self)
