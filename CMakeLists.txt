@@ -65,7 +65,8 @@ if(MILLRACE_NVCC)
   target_sources(millrace_static PRIVATE runtime/backend/cuda/cuda.c runtime/backend/cuda/driver.c
                  runtime/backend/cuda/gpus.c runtime/backend/cuda/nvml.c
                  runtime/backend/cuda/nvrtc_library.c runtime/backend/cuda/sharing.c
-                 runtime/stage/custom/cuda/nvrtc.c)
+                 runtime/backend/cuda/nvjitlink_library.c runtime/backend/cuda/toolkit.c
+                 runtime/stage/custom/cuda/link.c runtime/stage/custom/cuda/nvrtc.c)
   list(JOIN MILLRACE_CUDA_ARCHITECTURES , built)
   set_property(SOURCE runtime/backend/cuda/driver.c PROPERTY COMPILE_DEFINITIONS
                "MR_BUILT_ARCHITECTURES=${built}")
