@@ -60,7 +60,7 @@ int mr_nvjitlink_open(int nvrtc_version, struct mr_nvjitlink *out)
                        major);
     char name[32];
     snprintf(name, sizeof name, "libnvJitLink.so.%d", major);
-    struct search search = {.toolkit = {consider}};
+    struct search search = {.toolkit.consider = consider};
     mr_toolkit_look_for(&search.toolkit, name);
     int least = nvrtc_version > OLDEST_VERSION ? nvrtc_version : OLDEST_VERSION;
     if (search.newest.version >= least) {

@@ -109,7 +109,7 @@ static void finish_loading(struct mr_nvrtc *nvrtc)
 
 int mr_nvrtc_open(uint32_t architecture, struct mr_nvrtc *out)
 {
-    struct search search = {.toolkit = {consider}, .architecture = architecture};
+    struct search search = {.toolkit.consider = consider, .architecture = architecture};
     int major = mr_driver.version / 1000;
     for (int each = major; each >= OLDEST_MAJOR && !search.toolkit.is_over; each--) {
         char name[32];
