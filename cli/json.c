@@ -3,6 +3,7 @@
 #include "cli.h"
 
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,6 +55,26 @@ json_t *json_text(const char *text)
 void put_count(json_t *object, const char *key, uint64_t count)
 {
     json_object_set_new(object, key, json_integer((json_int_t)count));
+}
+
+static json_t *object_at(json_t *parent, const char *key)
+{
+    if (!json_object_get(parent, key))
+        json_object_set_new(parent, key, json_object());
+    return json_object_get(parent, key);
+}
+
+void put_stage_metrics(json_t *entry, const mr_pipeline *pipeline, unsigned index)
+{
+    struct mr_stage_metric metric = {.struct_size = sizeof metric};
+    for (unsigned i = 0; mr_stage_metric(pipeline, index, i, &metric) == 0; i++) {
+        if (metric.is_gauge)
+            json_object_set_new(object_at(entry, "gauges"), metric.name,
+                                isfinite(metric.value) ? json_real(metric.value) : json_null());
+        else
+            put_count(object_at(entry, "counters"), metric.name, metric.count);
+        json_object_set_new(object_at(entry, "help"), metric.name, json_text(metric.help));
+    }
 }
 
 json_t *list_losses(mr_pipeline *pipeline)

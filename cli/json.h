@@ -24,6 +24,9 @@ json_t *add_entry(json_t *list, const char *spec);
 /* The same, but with the spec's kind and argument alone. */
 json_t *add_named_entry(json_t *list, const char *spec);
 
+/* Puts a stage's own counters and gauges, if it has any. A gauge that is not finite is null. */
+void put_stage_metrics(json_t *entry, const mr_pipeline *pipeline, unsigned index);
+
 /* The caller owns the list. */
 json_t *list_losses(mr_pipeline *pipeline);
 

@@ -81,7 +81,9 @@ static void write_escaped(FILE *to, const char *text)
 
 static void write_value(FILE *to, const json_t *value)
 {
-    if (json_is_integer(value))
+    if (json_is_null(value))
+        fputs(" NaN\n", to);
+    else if (json_is_integer(value))
         fprintf(to, " %" JSON_INTEGER_FORMAT "\n", json_integer_value(value));
     else
         fprintf(to, " %.15g\n", json_number_value(value));
@@ -117,6 +119,26 @@ static void write_families(FILE *to, const struct family *family, const json_t *
             write_series(to, family, owners, NULL, 0);
         for (size_t i = 0; i < json_array_size(owners); i++)
             write_series(to, family, json_array_get(owners, i), role, i);
+    }
+}
+
+/* Their names go in a label, since two stages may use one name in different ways. */
+static void write_declared(FILE *to, const json_t *stages, const char *key, const char *family,
+                           const char *type)
+{
+    bool has_heading = false;
+    for (size_t i = 0; i < json_array_size(stages); i++) {
+        const char *name;
+        json_t *stage = json_array_get(stages, i), *value;
+        json_object_foreach (json_object_get(stage, key), name, value) {
+            if (!has_heading)
+                write_heading(to, family, "What a stage declares under this name.", type);
+            has_heading = true;
+            fprintf(to, "millrace_%s{stage=\"%zu\",spec=\"", family, i);
+            write_escaped(to, text_at(stage, "spec"));
+            fprintf(to, "\",name=\"%s\"}", name);
+            write_value(to, value);
+        }
     }
 }
 
@@ -162,6 +184,9 @@ void write_prometheus(FILE *to, const json_t *status)
     write_families(to, of_pipeline, status, NULL);
     write_latency(to, status);
     write_families(to, of_source, json_object_get(status, "sources"), "source");
-    write_families(to, of_stage, json_object_get(status, "stages"), "stage");
+    const json_t *stages = json_object_get(status, "stages");
+    write_families(to, of_stage, stages, "stage");
+    write_declared(to, stages, "counters", "stage_events_total", "counter");
+    write_declared(to, stages, "gauges", "stage_value", "gauge");
     write_families(to, of_sink, json_object_get(status, "sinks"), "sink");
 }

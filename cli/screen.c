@@ -87,6 +87,33 @@ static bool is_bottleneck(const json_t *status, const char *role, size_t index)
            (json_is_null(blamed) || (size_t)json_integer_value(blamed) == index);
 }
 
+static void write_metric(FILE *to, const json_t *stage, const char *name, const char *value,
+                         const char *rate)
+{
+    fprintf(to, "  %9s %9s    ", rate, value);
+    write_safely(to, name, SIZE_MAX);
+    fputs(": ", to);
+    write_safely(to, text_at(json_object_get(stage, "help"), name), SIZE_MAX);
+    fputc('\n', to);
+}
+
+/* A stage's own counters and gauges, under its row. */
+static void write_metrics(FILE *to, const json_t *before, const json_t *now, double seconds)
+{
+    const char *name;
+    json_t *counters = json_object_get(now, "counters"), *value;
+    json_object_foreach (counters, name, value) {
+        struct words rate =
+            rate_words(json_object_get(before, "counters"), counters, name, seconds);
+        write_metric(to, now, name, count_words(json_number_value(value)).text, rate.text);
+    }
+    json_object_foreach (json_object_get(now, "gauges"), name, value) {
+        struct words words;
+        snprintf(words.text, sizeof words.text, "%.4g", json_number_value(value));
+        write_metric(to, now, name, json_is_null(value) ? "nan" : words.text, "");
+    }
+}
+
 static void write_table(FILE *to, const struct table *table, const json_t *before,
                         const json_t *now, double seconds)
 {
@@ -104,6 +131,7 @@ static void write_table(FILE *to, const struct table *table, const json_t *befor
         fputs(number_at(row, "takes_dead_letters") > 0 ? "  dead letters: " : "  ", to);
         write_safely(to, text_at(row, "spec"), SIZE_MAX);
         fputc('\n', to);
+        write_metrics(to, old_row, row, seconds);
     }
 }
 

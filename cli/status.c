@@ -46,6 +46,7 @@ static json_t *list_stages(const mr_pipeline *pipeline)
         put_count(entry, "refused_reloads", stage.refused_updates);
         put_count(entry, "resident", stage.resident);
         put_seconds(entry, "heartbeat_age", stage.heartbeat_age_ns);
+        put_stage_metrics(entry, pipeline, i);
     }
     return stages;
 }

@@ -32,6 +32,7 @@ static void put_stages(json_t *summary, const mr_pipeline *pipeline)
     for (unsigned i = 0; mr_stage_counters(pipeline, i, &stage) == 0; i++) {
         json_t *entry = add_named_entry(stages, stage.name);
         put_count(entry, "left_over", stage.left_over);
+        put_stage_metrics(entry, pipeline, i);
     }
     json_object_set_new(summary, "stages", stages);
 }
@@ -112,6 +113,21 @@ void summary_begin(mr_pipeline *pipeline, const char *path)
 
 /* ---- For people ---- */
 
+static void say_stage(const mr_pipeline *pipeline, unsigned index,
+                      const struct mr_stage_counters *stage)
+{
+    int length = name_length(stage->name);
+    if (stage->left_over)
+        say("%.*s: %" PRIu64 " samples were left over", length, stage->name, stage->left_over);
+    struct mr_stage_metric metric = {.struct_size = sizeof metric};
+    for (unsigned i = 0; mr_stage_metric(pipeline, index, i, &metric) == 0; i++) {
+        if (metric.is_gauge)
+            say("%.*s: %s %g", length, stage->name, metric.name, metric.value);
+        else
+            say("%.*s: %s %" PRIu64, length, stage->name, metric.name, metric.count);
+    }
+}
+
 static void say_counts(const mr_pipeline *pipeline, const struct mr_counters *counts)
 {
     say("accepted %" PRIu64 ": passed %" PRIu64 ", filtered %" PRIu64 ", dropped %" PRIu64
@@ -128,9 +144,7 @@ static void say_counts(const mr_pipeline *pipeline, const struct mr_counters *co
                 source.name, source.dropped);
     struct mr_stage_counters stage = {.struct_size = sizeof stage};
     for (unsigned i = 0; mr_stage_counters(pipeline, i, &stage) == 0; i++)
-        if (stage.left_over)
-            say("%.*s: %" PRIu64 " samples were left over", name_length(stage.name), stage.name,
-                stage.left_over);
+        say_stage(pipeline, i, &stage);
     struct mr_sink_counters sink = {.struct_size = sizeof sink};
     for (unsigned i = 0; mr_sink_counters(pipeline, i, &sink) == 0; i++)
         say("%.*s: sent %" PRIu64 "%s, dropped %" PRIu64, name_length(sink.name), sink.name,

@@ -25,6 +25,8 @@ install(TARGETS millrace millrace_static EXPORT millrace
 install(DIRECTORY include/millrace TYPE INCLUDE)
 install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY examples TYPE DOC USE_SOURCE_PERMISSIONS PATTERN CMakeLists.txt EXCLUDE
+        PATTERN __pycache__ EXCLUDE)
 install(FILES cmake/millrace@.service DESTINATION lib/systemd/system) # never a multiarch folder
 
 # What compiles a stage ahead of time.

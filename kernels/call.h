@@ -145,6 +145,12 @@ MR_FN uint64_t mr_sequence_of(const struct mr_queue_view *queue, uint64_t index)
 #endif
 }
 
+MR_FN struct mr_reporter mr_reporter_of(const struct mr_worker *worker)
+{
+    const struct mr_reporter reporter = {&mr_own_hop(worker)->report, worker->launch.report};
+    return reporter;
+}
+
 MR_FN struct mr_call mr_call_without_message(const struct mr_worker *worker)
 {
     struct mr_call call = mr_empty_call(mr_stage_group(worker));
@@ -154,6 +160,7 @@ MR_FN struct mr_call mr_call_without_message(const struct mr_worker *worker)
     call.ended = &mr_own_hop(worker)->ended;
     call.launch = worker->launch.number;
     call.until_ns = mr_time_slice_end(worker);
+    call.reporter = mr_reporter_of(worker);
 #ifdef MR_STAGE_TASKS
     call.fork_site = &worker->shared->fork_site;
     call.task.fork = call.fork_site->own;
@@ -247,7 +254,7 @@ MR_FN struct mr_result mr_call_result(const struct mr_worker *worker, const stru
     if (draft->failed || !draft->passed) {
         result = mr_result_ended(draft->failed ? MR_FAIL : MR_FILTER, worker->launch.hop,
                                  draft->failed, 0);
-        result.span.size = draft->number;
+        mr_ending_add_numbers(&result.span, mr_numbers_pack(draft->numbers[0], draft->numbers[1]));
     } else if (draft->kept) {
         result = call->result;
     } else if (draft->parts == 1) {

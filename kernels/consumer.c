@@ -4,6 +4,7 @@
 
 #define MR_KERNEL_GROUP MR_STAGE_GROUP
 #define MR_KERNEL_THREADS MR_STAGE_THREADS
+#define MR_KERNEL_METRICS MR_METRIC_COUNT
 #define MR_TIME_SLICE_NS 500000U /* after which a long batch lets the others by */
 
 #include "module.h"
@@ -12,6 +13,9 @@
 #include "consume.h" /* which defines mr_work() */
 
 #define MR_OPTION_INFO(type, name, fallback, help) {#type, #name, fallback, help},
+#define MR_METRIC_INFO(kind, name, help) {MR_IS_GAUGE_##kind, #name, help},
+#define MR_IS_GAUGE_counter false
+#define MR_IS_GAUGE_gauge true
 
 #ifndef __cplusplus /* which refuses a string that is too long by itself */
 #define MR_FITS(text, owner, field)                                                                \
@@ -19,7 +23,11 @@
 #define MR_OPTION_FITS(type, word, value, text)                                                    \
     MR_FITS(#word, mr_option_info, name)                                                           \
     MR_FITS(value, mr_option_info, fallback) MR_FITS(text, mr_option_info, help)
+#define MR_METRIC_FITS(kind, word, text)                                                           \
+    MR_FITS(#word, mr_metric_info, name) MR_FITS(text, mr_metric_info, help)
+_Static_assert(MR_METRIC_COUNT <= MR_MAX_METRICS, "MR_STAGE_METRICS has more than the limit of 32");
 MR_STAGE_OPTIONS(MR_OPTION_FITS)
+MR_STAGE_METRICS(MR_METRIC_FITS)
 MR_FITS(MR_STAGE_HELP, mr_stage_info, help)
 MR_FITS(MR_STAGE_REASONS, mr_stage_info, reasons)
 #endif
@@ -47,6 +55,7 @@ static
         MR_STAGE_REASONS,
         MR_STAGE_ARGUMENT,
         {MR_STAGE_OPTIONS(MR_OPTION_INFO){"", "", "", ""}},
+        {MR_STAGE_METRICS(MR_METRIC_INFO){false, "", ""}},
 };
 
 #ifndef __CUDACC__

@@ -21,14 +21,6 @@
 #define MR_MAX_PARTS 65536
 #define MR_MAX_OPTIONS 32
 
-#ifdef __CUDACC__
-#define MR_ROLLED _Pragma("unroll 1")
-#define MR_UNROLLED _Pragma("unroll")
-#else
-#define MR_ROLLED
-#define MR_UNROLLED
-#endif
-
 /* ---- Flushes ---- */
 
 /* The tag of a message of no parts. `hop` is the one stage to flush, or 0 at the end. */
@@ -131,7 +123,6 @@ struct MR_ALIGNED(16) mr_saved {
     struct mr_result result;
     struct mr_draft draft;
     uint64_t tally, refusal; /* of its slices */
-    uint64_t numbers;        /* of that refusal, as for mr_fail_with() */
     uint32_t state;          /* an mr_message_state */
     uint32_t key_cell, key_turn;
 
@@ -222,6 +213,7 @@ struct mr_hop {
     uint64_t batch_limit MR_ALIGNED(128); /* the messages that its stage runs in a short time */
     uint64_t notice MR_ALIGNED(128);      /* of the latest fork that has tasks for idle blocks */
     struct mr_block_counts block_counts[2];
+    struct mr_report_state report;
 };
 
 struct mr_device_state {
@@ -318,6 +310,7 @@ struct mr_launch {
     uint64_t step_above_bytes; /* if its set-up decides that */
     uint8_t *forks;            /* for each block and side, an mr_shared_fork and its memory */
     uint64_t fork_bytes;
+    struct mr_report *report; /* in mapped memory */
 };
 
 /* A worker is the threads that take one batch: half a block, unless the block is small or is the

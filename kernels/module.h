@@ -4,9 +4,14 @@
 
 #include "layout.h"
 
-/* These two hold no pointers, so that they can be read back from a GPU image too. */
+/* These hold no pointers, so that they can be read back from a GPU image too. */
 struct mr_option_info {
     char type[12], name[36], fallback[96], help[112];
+};
+
+struct mr_metric_info {
+    bool is_gauge;
+    char name[47], help[112];
 };
 
 struct mr_stage_info {
@@ -18,9 +23,21 @@ struct mr_stage_info {
     char help[160], reasons[1024];
     char argument[36];                                 /* the option that KIND:ARGUMENT sets */
     struct mr_option_info options[MR_MAX_OPTIONS + 1]; /* ended by an empty name */
+    struct mr_metric_info metrics[MR_MAX_METRICS + 1]; /* likewise */
 };
 
 #ifndef __CUDACC__
+
+static inline bool mr_option_is_required(const struct mr_option_info *option)
+{
+    return *option->fallback == *MR_REQUIRED;
+}
+
+/* Its default, or its choices. */
+static inline const char *mr_option_fallback(const struct mr_option_info *option)
+{
+    return option->fallback + mr_option_is_required(option);
+}
 
 struct mr_kernel {
     void (*on_cpu)(const struct mr_launch *launch, struct mr_group group, void *memory);

@@ -2,6 +2,7 @@
  * send them to the first stage's ring. It runs no code of the user's. */
 #define MR_KERNEL_GROUP MR_WARP
 #define MR_KERNEL_THREADS MR_PRODUCER_THREADS
+#define MR_KERNEL_METRICS 0
 #define MR_TIME_SLICE_NS 50000U /* of a long fetch, while the worker's slot goes unpolled */
 
 #include "module.h"

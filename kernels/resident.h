@@ -38,6 +38,8 @@ MR_FN void mr_block_leave(const struct mr_worker *worker)
         return;
     mr_store_relaxed(&counts->arrivals, 0);
     mr_store_relaxed(&counts->departures, 0);
+    if (worker->launch.report)
+        mr_launch_report(worker);
     /* [leave] Acknowledges the control flag: this launch writes nothing more. */
     mr_store_release_sys(&mr_own_presence(worker)->left, worker->launch.number);
 }

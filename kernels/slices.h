@@ -5,9 +5,25 @@
 #include "invoke.h"
 #include "pieces.h"
 
-/* A message's refusal is the greatest of its slices': 8 * reason + MR_FILTER, or this. A worker of
- * an older launch may come to the join without having heard of a cancel. */
+/* A message's refusal is the greatest of its slices'. One is MR_SLICE_REFUSED, plus the reason and
+ * its numbers if it has failed. Or it is MR_SLICE_CANCELLED, since a worker of an older launch may
+ * come to the join without having heard of a cancel. */
+#define MR_SLICE_REFUSED (1ULL << 62)
 #define MR_SLICE_CANCELLED UINT64_MAX
+
+MR_FN uint64_t mr_refusal_of(const struct mr_draft *draft)
+{
+    return MR_SLICE_REFUSED | (uint64_t)draft->failed << 2 * MR_NUMBER_BITS |
+           mr_numbers_pack(draft->numbers[0], draft->numbers[1]);
+}
+
+MR_FN void mr_draft_refuse(struct mr_draft *draft, uint64_t refusal)
+{
+    draft->verdict = MR_FILTER;
+    draft->failed = refusal >> 2 * MR_NUMBER_BITS & 127;
+    draft->numbers[0] = mr_number_value(mr_packed_number(refusal, 0));
+    draft->numbers[1] = mr_number_value(mr_packed_number(refusal, 1));
+}
 
 /* A slice that has yielded. It travels behind the header, in a vector for each group. */
 struct mr_yielded_slice {
@@ -51,10 +67,7 @@ MR_FN bool mr_slice_run(const struct mr_worker *worker, struct mr_pieces *pieces
         return false;
     mr_call_judge(&call, verdict);
     if (call.group.lane == 0 && mr_call_is_refused(&call))
-        mr_fetch_max(refusal, 8 * call.draft.failed + MR_FILTER);
-    if (call.group.lane == 0 && call.draft.failed)
-        mr_fetch_max(&mr_batch_saved(worker, message)->numbers,
-                     (uint64_t)call.draft.number << 32 | call.draft.word);
+        mr_fetch_max(refusal, mr_refusal_of(&call.draft));
     return true;
 }
 
@@ -92,17 +105,10 @@ MR_FN void mr_slices_conclude(const struct mr_worker *worker)
         uint64_t refusal = mr_load_relaxed(&saved->refusal);
         worker->memory->states[i] = MR_STEPPED;
         saved->draft.slice = saved->draft.slices;
-        if (refusal == MR_SLICE_CANCELLED) {
+        if (refusal == MR_SLICE_CANCELLED)
             mr_abandon(worker, i);
-        } else if (refusal) {
-            saved->draft.verdict = MR_FILTER;
-            saved->draft.failed = refusal / 8 & 127;
-        }
-        if (saved->draft.failed) {
-            uint64_t numbers = mr_load_relaxed(&saved->numbers);
-            saved->draft.number = (uint32_t)(numbers >> 32);
-            saved->draft.word = (uint32_t)numbers;
-        }
+        else if (refusal)
+            mr_draft_refuse(&saved->draft, refusal);
     }
     mr_worker_sync(worker);
 }
@@ -114,10 +120,8 @@ MR_FN bool mr_slices_run(struct mr_worker *worker, struct mr_yielded_slice slice
     MR_FOR_EACH (worker, i, mr_batch_of(worker)->count) {
         struct mr_saved *saved = mr_batch_saved(worker, i);
         worker->memory->pieces[i] = worker->memory->states[i] == MR_CUT ? saved->draft.slices : 0;
-        if (is_beginning) {
+        if (is_beginning)
             mr_store_relaxed(&saved->refusal, 0);
-            mr_store_relaxed(&saved->numbers, 0);
-        }
     }
     struct mr_pieces pieces = mr_pieces_open(worker, MR_SLICING, mr_batch_of(worker)->count, 0);
     slice = mr_slices_draw(worker, &pieces, slice);

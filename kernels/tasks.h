@@ -74,6 +74,7 @@ MR_NOINLINE_FN void mr_task_run(struct mr_fork_site *site, struct mr_group block
     call.workspace = site->workspace;
     call.ended = site->ended;
     call.launch = site->launch;
+    call.reporter = site->reporter;
     call.fork_site = site;
     call.task.fork = shared;
     call.task.index = number;
@@ -142,6 +143,7 @@ MR_FN void mr_tasks_prepare(const struct mr_worker *worker)
     site->launch = worker->launch.number;
     site->shared_state = worker->launch.shared_state;
     site->workspace = mr_group_workspace(worker);
+    site->reporter = mr_reporter_of(worker);
 }
 
 /* Returns the draw of a task of the fork that site->seen_notice names, or 0 once the slot's first

@@ -1,5 +1,6 @@
 /* A worker: the threads that take one batch, and their memory on chip.
- * The including file sets MR_KERNEL_GROUP, MR_KERNEL_THREADS and MR_TIME_SLICE_NS. */
+ * The including file sets MR_KERNEL_GROUP, MR_KERNEL_THREADS, MR_KERNEL_METRICS and
+ * MR_TIME_SLICE_NS. */
 #ifndef MILLRACE_KERNELS_WORKER_H
 #define MILLRACE_KERNELS_WORKER_H
 
@@ -173,6 +174,19 @@ MR_FN void mr_launch_end(const struct mr_worker *worker)
     mr_fetch_max(&mr_own_hop(worker)->ended, worker->launch.number);
 }
 
+/* Copies the stage's metrics to the host. The first worker does that with its heartbeat, and the
+ * last block as it leaves. One thread. */
+MR_FN void mr_launch_report(const struct mr_worker *worker)
+{
+    const struct mr_report_state *state = &mr_own_hop(worker)->report;
+    struct mr_metrics_copy *copy = &worker->launch.report->copies[worker->launch.number % 2];
+    MR_UNROLLED
+    for (int i = 0; i < MR_KERNEL_METRICS; i++)
+        mr_store_relaxed_sys(&copy->values[i], mr_load_relaxed(&state->values[i]));
+    mr_store_relaxed_sys(&copy->lines_left_out, mr_load_relaxed(&state->lines_left_out));
+    mr_store_relaxed_sys(&copy->time_ns, mr_clock_ns());
+}
+
 /* The first worker of each launch does this for all. It passes the control flag on to every hop,
  * since another's first worker may be in a stage. And CUDA does not promise that kernels run
  * together, so it gives way to a hop that has been absent for a while. */
@@ -196,6 +210,8 @@ MR_FN void mr_launch_check_hops(const struct mr_worker *worker, uint64_t now)
     if (now - memory->heartbeat_ns > MR_HEARTBEAT_NS) {
         memory->heartbeat_ns = now;
         mr_store_relaxed_sys(&mr_own_presence(worker)->heartbeat, now);
+        if (MR_KERNEL_METRICS > 0)
+            mr_launch_report(worker);
     }
 }
 

@@ -116,7 +116,7 @@ The application's own kernel can send requests, with <millrace/client.h>.
 
 ## Counters and names
 
-*mr_pipeline_counters*(), *mr_source_counters*(), *mr_stage_counters*(), *mr_sink_counters*()
+*mr_pipeline_counters*(), *mr_source_counters*(), *mr_stage_counters*(), *mr_stage_metric*(), *mr_sink_counters*()
 	Fill a struct whose _struct_size_ the caller has set.
 
 *mr_pipeline_latency*(), *mr_pipeline_health*()

@@ -66,9 +66,13 @@ static void verdicts_come_without_payloads(void **state)
     }
     struct mr_counters counts = rig_end(rig);
     assert_true(counts.passed == 3 && counts.filtered == 1 && counts.failed == 2);
-    assert_string_equal(notes.text, "fickle: failed message 2 of source 0: its tag says so\n"
-                                    "fickle: failed message 4 of source 0: its output is past the "
-                                    "stage's declared bound, or an earlier stage's\n");
+    assert_string_equal(
+        notes.text,
+        "fickle: failed message 2 of source 0: its tag says so\n"
+        "fickle: failed message 4 of source 0: its output of about 2147483648 bytes is past the "
+        "bound of 4; "
+        "raise MR_STAGE_GROWTH or MR_STAGE_EXTRA_BYTES, in this stage or one that repeats bytes "
+        "before it\n");
 }
 
 static void reservations_are_accepted_only_by_a_commit(void **state)

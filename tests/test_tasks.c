@@ -82,13 +82,14 @@ static void an_idle_block_joins_a_fork(void **state)
     rig_end(rig);
 }
 
-/* The longer message fails in its slices. */
+/* The longer messages fail in their slices. */
 static void a_reason_gives_its_numbers(void **state)
 {
     (void)state;
-    static const char bytes[5000];
-    const size_t sizes[] = {7, sizeof bytes};
-    const char *texts[] = {"it has 7 bytes, not 192", "it has 5000 bytes, not 192"};
+    static const char bytes[16 * MIB + 257];
+    const size_t sizes[] = {7, 5000, sizeof bytes};
+    const char *texts[] = {"it has 7 bytes, not 192", "it has 5000 bytes, not 192",
+                           "it has about 16777472 bytes, not 192"};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         struct notes notes = {.mutex = PTHREAD_MUTEX_INITIALIZER};
         const struct mr_options options = {.log = keep_note, .log_context = &notes};

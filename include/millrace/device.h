@@ -23,6 +23,15 @@
 #define MR_CONSTANT static const
 #endif
 
+/* Ahead of a loop. */
+#ifdef __CUDACC__
+#define MR_ROLLED _Pragma("unroll 1")
+#define MR_UNROLLED _Pragma("unroll")
+#else
+#define MR_ROLLED
+#define MR_UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 #define MR_ALIGNED(bytes) __attribute__((aligned(bytes)))
 
 /* Sixteen aligned bytes: the widest access, and so the quickest way to walk a part. */
@@ -38,7 +47,7 @@ struct mr_group {
     struct mr_team *team; /* cpu back end only */
 };
 
-enum mr_reduction { MR_SUM, MR_MIN, MR_MAX, MR_XOR, MR_SUM_DOUBLE };
+enum mr_reduction { MR_SUM, MR_MIN, MR_MAX, MR_XOR, MR_SUM_DOUBLE, MR_MIN_DOUBLE, MR_MAX_DOUBLE };
 
 MR_FN uint64_t mr_min(uint64_t a, uint64_t b)
 {
@@ -64,6 +73,11 @@ MR_FN double mr_bits_double(uint64_t bits)
     return value;
 }
 
+MR_FN bool mr_is_nan(uint64_t bits)
+{
+    return bits << 1 > 0xffeULL << 52;
+}
+
 MR_FN uint64_t mr_combine(enum mr_reduction how, uint64_t a, uint64_t b)
 {
     switch (how) {
@@ -71,6 +85,8 @@ MR_FN uint64_t mr_combine(enum mr_reduction how, uint64_t a, uint64_t b)
     case MR_MAX: return mr_max(a, b);
     case MR_XOR: return a ^ b;
     case MR_SUM_DOUBLE: return mr_double_bits(mr_bits_double(a) + mr_bits_double(b));
+    case MR_MIN_DOUBLE: return mr_bits_double(b) < mr_bits_double(a) || mr_is_nan(a) ? b : a;
+    case MR_MAX_DOUBLE: return mr_bits_double(b) > mr_bits_double(a) || mr_is_nan(a) ? b : a;
     default: return a + b;
     }
 }
@@ -92,6 +108,8 @@ MR_FN uint64_t mr_combine(enum mr_reduction how, uint64_t a, uint64_t b)
  *   mr_atomic_arrive, mr_atomic_swap_if add one, compare and swap; both acquire and release
  *   mr_atomic_add_ordered, mr_atomic_swap
  *                                       likewise
+ *   mr_atomic_add_u32, mr_atomic_add_float, mr_atomic_add_double
+ *                                       as mr_atomic_add
  *   mr_load_fresh(vector)               reads host memory past every cache of the device
  *
  * The rest is for Millrace's own rings:
@@ -110,5 +128,18 @@ MR_FN uint64_t mr_combine(enum mr_reduction how, uint64_t a, uint64_t b)
 #else
 #include "detail/device_cpu.h"
 #endif
+
+/* Both are relaxed, ignore a NaN, and return the old value. */
+MR_FN double mr_atomic_extreme(double *number, enum mr_reduction how, double value)
+{
+    for (uint64_t *word = (uint64_t *)number;;) {
+        uint64_t old = mr_load_relaxed(word), next = mr_combine(how, old, mr_double_bits(value));
+        if (next == old || mr_atomic_swap_if(word, old, next))
+            return mr_bits_double(old);
+    }
+}
+
+#define mr_atomic_min_double(number, value) mr_atomic_extreme(number, MR_MIN_DOUBLE, value)
+#define mr_atomic_max_double(number, value) mr_atomic_extreme(number, MR_MAX_DOUBLE, value)
 
 #endif

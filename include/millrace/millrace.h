@@ -368,6 +368,16 @@ struct mr_stage_counters {
     uint64_t left_over; /* at the end: samples that it took in, and that are in no output */
 };
 
+/* A counter or a gauge that a stage declares. It is about a millisecond behind while the kernels
+ * run, and exact once they have left. Several devices give their sum, or their greatest gauge. */
+struct mr_stage_metric {
+    uint32_t struct_size; /* set to sizeof(struct mr_stage_metric) before the call */
+    uint32_t is_gauge;
+    const char *name, *help; /* the pipeline owns them */
+    uint64_t count;          /* of a counter */
+    double value;            /* of a gauge; 0 until it is set */
+};
+
 struct mr_sink_counters {
     uint32_t struct_size; /* set to sizeof(struct mr_sink_counters) before the call */
     uint32_t reserved;
@@ -440,6 +450,8 @@ MR_API int mr_sink_counters(const mr_pipeline *pipeline, unsigned index,
                             struct mr_sink_counters *out);
 MR_API int mr_stage_counters(const mr_pipeline *pipeline, unsigned index,
                              struct mr_stage_counters *out);
+MR_API int mr_stage_metric(const mr_pipeline *pipeline, unsigned index, unsigned nth,
+                           struct mr_stage_metric *out);
 MR_API int mr_pipeline_latency(const mr_pipeline *pipeline, struct mr_latency *out);
 
 /* After the start, gives one cause of loss so far, or MR_EINVAL past the last. Any thread. */

@@ -5,6 +5,9 @@
 #include "device.h"
 #include "format.h"
 
+#define MR_REQUIRED "\001"     /* in place of an option's default, or ahead of its choices */
+#define MR_BY_SETUP UINT64_MAX /* for MR_STAGE_STEP_ABOVE */
+
 /* Bytes to read: an input part, a text option or a table. */
 struct mr_bytes {
     const uint8_t *data;

@@ -10,6 +10,7 @@
 #ifndef MILLRACE_STAGE_H
 #define MILLRACE_STAGE_H
 
+#include "complex.h"
 #include "detail/call.h"
 #include "detail/settings.h"
 
@@ -47,9 +48,20 @@ MR_FN uint64_t mr_reduce(const struct mr_call *call, enum mr_reduction how, uint
     return mr_group_reduce(call->group, how, value);
 }
 
+/* These three are for floats and doubles. The least and the greatest ignore a NaN. */
 MR_FN double mr_sum(const struct mr_call *call, double value)
 {
     return mr_bits_double(mr_reduce(call, MR_SUM_DOUBLE, mr_double_bits(value)));
+}
+
+MR_FN double mr_least(const struct mr_call *call, double value)
+{
+    return mr_bits_double(mr_reduce(call, MR_MIN_DOUBLE, mr_double_bits(value)));
+}
+
+MR_FN double mr_greatest(const struct mr_call *call, double value)
+{
+    return mr_bits_double(mr_reduce(call, MR_MAX_DOUBLE, mr_double_bits(value)));
 }
 
 /* ---- The input ---- */
@@ -121,8 +133,11 @@ MR_FN struct mr_buffer mr_append(struct mr_call *call, uint64_t size)
     struct mr_draft *draft = &call->draft;
     struct mr_buffer buffer = {NULL, 0};
     struct mr_span span = {MR_IN_OUTPUT | (call->share.bytes_at + draft->used), (uint32_t)size};
-    if (!call->writes || size > call->share.bytes - draft->written) {
-        draft->failed = MR_PAST_BOUND;
+    if (!call->writes) {
+        draft->failed = MR_CANNOT_WRITE;
+    } else if (size > call->share.bytes - draft->written) {
+        mr_call_fail(call, MR_PAST_BYTES, mr_min(size, UINT32_MAX) + draft->written,
+                     call->share.bytes);
     } else if (mr_call_put(call, span)) {
         draft->used += (uint32_t)mr_padded(size);
         draft->written += span.size;
@@ -136,12 +151,15 @@ MR_FN struct mr_buffer mr_append(struct mr_call *call, uint64_t size)
 MR_FN void mr_forward_range(struct mr_call *call, uint32_t index, uint64_t offset, uint64_t size)
 {
     uint64_t whole = mr_part(call, index).size;
-    if (!call->writes || index >= call->part_count || offset > whole || size > whole - offset) {
-        call->draft.failed = MR_PAST_BOUND;
-        return;
+    if (!call->writes) {
+        call->draft.failed = MR_CANNOT_WRITE;
+    } else if (index >= call->part_count || offset > whole || size > whole - offset) {
+        mr_call_fail(call, MR_PAST_INPUT, mr_min(offset, UINT32_MAX) + mr_min(size, UINT32_MAX),
+                     whole);
+    } else {
+        struct mr_span span = {mr_call_input(call, index).at + (uint32_t)offset, (uint32_t)size};
+        mr_call_put(call, span);
     }
-    struct mr_span span = {mr_call_input(call, index).at + (uint32_t)offset, (uint32_t)size};
-    mr_call_put(call, span);
 }
 
 MR_FN void mr_forward(struct mr_call *call, uint32_t index)
@@ -207,12 +225,10 @@ MR_FN int mr_fail_for(struct mr_call *call, uint32_t reason)
     return MR_FAIL;
 }
 
-/* The same for a phrase that has %1 and %2, which stand for these numbers. The second replaces the
- * message's word. */
+/* The same for a phrase in which %1 and %2 stand for these numbers. Those from 2^24 are rounded. */
 MR_FN int mr_fail_with(struct mr_call *call, uint32_t reason, uint64_t first, uint64_t second)
 {
-    call->draft.number = (uint32_t)mr_min(first, INT32_MAX);
-    call->draft.word = (uint32_t)mr_min(second, UINT32_MAX);
+    mr_call_fail(call, 0, first, second);
     return mr_fail_for(call, reason);
 }
 
@@ -261,6 +277,27 @@ MR_FN void mr_set_left_over(const struct mr_call *call, uint64_t samples, uint32
     if (mr_lane(call) == 0)
         mr_store_relaxed_sys(call->left_over + mr_source(call), samples << 8 | (bytes & 255));
 }
+
+/* ---- Metrics and the log ----
+ *
+ * Each of these acts once for the group, with the arguments of lane 0. */
+
+/* Adds to a counter that MR_STAGE_METRICS declares. */
+#define mr_count(call, name, amount)                                                               \
+    mr_report_count((call)->reporter, mr_lane(call), mr_counter_named_##name, amount)
+
+/* Sets one of its gauges, to a double. */
+#define mr_set_gauge(call, name, value)                                                            \
+    mr_report_gauge((call)->reporter, mr_lane(call), mr_gauge_named_##name, value)
+
+/* mr_log(call, format, ...) gives the host a note. The format is printf's, for up to four numbers;
+ * each is printed as its own type, whatever the conversion's length says. There are no strings.
+ * Past a burst of 32, four lines a second get through, and the rest are counted. */
+#define mr_log(call, ...) MR_LOG_PADDED(call, __VA_ARGS__, 0, 0, 0, 0, 0)
+
+#define MR_LOG_PADDED(call, format, a, b, c, d, ...)                                               \
+    mr_report_line((call)->reporter, mr_lane(call), mr_log_origin(call), format, mr_log_number(a), \
+                   mr_log_number(b), mr_log_number(c), mr_log_number(d))
 
 /* ---- Slices ---- */
 

@@ -11,8 +11,6 @@
 
 #include "detail/call.h"
 
-MR_FN void mr_tasks_run_own(struct mr_fork_site *site, struct mr_group block);
-
 /* Runs `tasks[p]` tasks for each of up to MR_MAX_PHASES phases, and returns when all have finished.
  * This block runs them in order, and blocks that are idle join in. It begins and ends with a
  * barrier. Nothing interrupts it, so keep it well under a lease, and yield between forks.

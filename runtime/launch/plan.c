@@ -153,6 +153,7 @@ static int load_consumer(const struct mr_path *path, struct mr_device_context *c
     launch->has_state =
         setup->shared_state_bytes || setup->source_state_bytes || info->key_table_bytes;
     launch->left_over = (uint64_t *)instance->left_over;
+    launch->report = &instance->reports.of_devices[device - path->devices->list];
     launch->step_above_bytes = setup->step_above_bytes;
     context->plan.may_inline &= !setup->bound.scratch_bytes;
     int rc = device->ops->load(&request, &context->programs[hop]);
@@ -261,6 +262,8 @@ static int upload_stage(const struct mr_devices *devices, struct mr_instance *in
     if (rc == 0)
         rc =
             mr_arena_add_zeros(arena, devices->list, MR_MAX_QUEUES * sizeof *left_over, &left_over);
+    if (rc == 0)
+        rc = mr_reports_make(&instance->reports, devices, arena);
     if (rc < 0)
         return mr_fail_in(rc, instance->name);
     instance->left_over = left_over;

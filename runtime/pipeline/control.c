@@ -97,8 +97,10 @@ static uint64_t look(struct control *control, bool *is_finished)
                    !mr_sessions_are_open(&pipeline->sessions);
     uint64_t next_ns = *is_finished ? now : follow_stop(control, now);
     *is_finished |= pipeline->run.asked_phase >= MR_HALTING;
-    if (now >= control->monitor_ns && !*is_finished)
+    if (now >= control->monitor_ns && !*is_finished) {
         control->monitor_ns = mr_monitor_look(pipeline, now);
+        mr_stages_relay_logs(&pipeline->stages, false);
+    }
     next_ns = mr_min(next_ns, control->monitor_ns);
     if (progress.delivered != control->delivered && (has_sleeper || is_ending))
         control->changed_ns = now;
@@ -228,6 +230,7 @@ void *mr_control_main(void *argument)
     mr_endpoints_join(&pipeline->endpoints);
     mr_flush_join(pipeline);
     mr_counters_settle(pipeline);
+    mr_stages_relay_logs(&pipeline->stages, true);
     mr_log_catch_up(&pipeline->run.settings);
     pipeline->run.phase = MR_ENDED;
     mr_waker_ring(&pipeline->run.ended);

@@ -280,3 +280,24 @@ int mr_stage_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sta
     count_stage(pipeline, index + 1, outcome_so_far(pipeline, phase), &counters);
     return mr_fill_sized(out, &counters, sizeof counters);
 }
+
+int mr_stage_metric(const mr_pipeline *pipeline, unsigned index, unsigned nth,
+                    struct mr_stage_metric *out)
+{
+    if (mr_is_inherited(&pipeline->run))
+        return mr_require_own(&pipeline->run);
+    if (index >= pipeline->stages.chain.count)
+        return mr_fail(MR_EINVAL, "there is no stage %u; the pipeline has %u", index,
+                       pipeline->stages.chain.count);
+    const struct mr_instance *instance = pipeline->stages.instances[index];
+    const struct mr_metric_info *infos = instance->stage->info->metrics;
+    if (nth >= MR_MAX_METRICS || !*infos[nth].name)
+        return mr_fail(MR_EINVAL, "stage %u has no metric %u", index, nth);
+    struct mr_stage_metric metric = {
+        .is_gauge = infos[nth].is_gauge, .name = infos[nth].name, .help = infos[nth].help};
+    if (metric.is_gauge)
+        metric.value = mr_reports_gauge(&instance->reports, nth);
+    else
+        metric.count = mr_reports_count(&instance->reports, nth);
+    return mr_fill_sized(out, &metric, sizeof metric);
+}

@@ -27,7 +27,7 @@ static void describe_stage(FILE *out, const struct mr_stage *stage)
     for (const struct mr_option_info *option = info->options; *option->name; option++) {
         if (strcmp(option->type, "table") != 0)
             fprintf(out, "      %-9s %s%s%s: %s\n", option->name, option->type,
-                    *option->fallback ? " " : "", option->fallback, option->help);
+                    *option->fallback ? " " : "", mr_option_fallback(option), option->help);
     }
 }
 

@@ -163,7 +163,17 @@ bool mr_instance_may_emit_several(const struct mr_instance *instance)
 static const char *phrase_of(const struct mr_instance *instance, uint32_t reason)
 {
     static const char *const common[MR_STAGE_REASON] = {
-        [MR_PAST_BOUND] = "its output is past the stage's declared bound, or an earlier stage's",
+        [MR_PAST_BYTES] =
+            "its output of %1 bytes is past the bound of %2; raise MR_STAGE_GROWTH or "
+            "MR_STAGE_EXTRA_BYTES, in this stage or one that repeats bytes before it",
+        [MR_PAST_OUTPUTS] = "its %1 outputs are past the bound of %2; raise MR_STAGE_OUTPUTS, or "
+                            "set MR_STAGE_BYTES_PER_OUTPUT",
+        [MR_PAST_PARTS] = "the %1 parts of its outputs are past the bound of %2; raise "
+                          "MR_STAGE_EXTRA_PARTS",
+        [MR_CANNOT_WRITE] = "the stage made an output in a slice, which only its step may, or with "
+                            "MR_STAGE_OUTPUTS at 0",
+        [MR_PAST_INPUT] =
+            "the stage forwarded up to byte %1 of a part that has %2, or is not there",
         [MR_TOO_MANY_KEYS] = "its key is one more than MR_STAGE_KEYS allows",
         [MR_LACKS_PART] = "it lacks the part that part= names",
     };
@@ -176,12 +186,14 @@ static const char *phrase_of(const struct mr_instance *instance, uint32_t reason
 void mr_instance_explain(const struct mr_instance *instance, struct mr_result failure, char *text,
                          size_t size)
 {
-    const uint32_t numbers[] = {failure.span.size, failure.word};
     const char *at = phrase_of(instance, MR_ENDING_REASON(failure.span.at));
     for (size_t used = 0; *at && *at != '|' && used < size; at++) {
-        if (at[0] == '%' && (at[1] == '1' || at[1] == '2'))
-            used += (size_t)snprintf(text + used, size - used, "%u", numbers[*++at - '1']);
-        else
+        if (at[0] != '%' || (at[1] != '1' && at[1] != '2')) {
             used += (size_t)snprintf(text + used, size - used, "%c", *at);
+            continue;
+        }
+        uint32_t number = mr_packed_number(mr_ending_numbers(failure.span), *++at == '2');
+        used += (size_t)snprintf(text + used, size - used, "%s%u",
+                                 number & MR_IS_ROUNDED ? "about " : "", mr_number_value(number));
     }
 }

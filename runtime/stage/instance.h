@@ -5,6 +5,7 @@
 #include "custom/custom.h"
 #include "format.h"
 #include "parameters.h"
+#include "report.h"
 
 #include <runtime/backend/choice.h>
 
@@ -22,7 +23,8 @@ struct mr_instance {
     struct mr_stream input;                /* from the start on */
     _Atomic(_Atomic uint64_t *) left_over; /* the words of mr_set_left_over() */
     _Atomic uint64_t left_by_clients;      /* the samples of shm clients that have gone */
-    bool has_explained[MR_REASON_LIMIT];   /* the first reader's alone */
+    struct mr_reports reports;
+    bool has_explained[MR_REASON_LIMIT]; /* the first reader's alone */
 };
 
 /* Sets it up from `spec`, once it has its stage. */

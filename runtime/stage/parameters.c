@@ -158,6 +158,9 @@ static int read_value(struct mr_parameters *parameters, const struct mr_option_i
                       const char *text, union mr_option_value *value)
 {
     int type = type_of(option), rc;
+    if (!text && mr_option_is_required(option))
+        return mr_fail(MR_EINVAL, "it needs the option %s=, giving %s", option->name,
+                       *option->help ? option->help : "its value");
     if (!text && (type == CHOICE || !*option->fallback))
         return type < 0 ? type : 0;
     text = text ? text : option->fallback;
@@ -170,7 +173,7 @@ static int read_value(struct mr_parameters *parameters, const struct mr_option_i
         return rc;
     case INT: return mr_parse_integer(option->name, text, INT64_MIN, INT64_MAX, &value->integer);
     case CHOICE:
-        value->integer = rc = mr_parse_choice(option->name, text, option->fallback);
+        value->integer = rc = mr_parse_choice(option->name, text, mr_option_fallback(option));
         return rc < 0 ? rc : 0;
     case FLOAT:
         rc = mr_parse_real(option->name, text, &real);
@@ -188,7 +191,7 @@ static int check_words(const struct mr_stage_info *info, const struct mr_spec *s
     size_t count = 0;
     for (const struct mr_option_info *option = info->options; *option->name; option++) {
         bool is_argument = strcmp(option->name, info->argument) == 0;
-        if (is_argument && !*spec->argument && !*option->fallback &&
+        if (is_argument && !*spec->argument && !*mr_option_fallback(option) &&
             !mr_spec_value(spec, option->name))
             return mr_fail(MR_EINVAL, "write %s:%s, giving %s", spec->kind,
                            type_of(option) > TEXT ? "FILE" : "VALUE", option->help);

@@ -205,6 +205,15 @@ void mr_stages_explain(const struct mr_stages *stages, uint32_t source, uint64_t
             instance->name, sequence, source, text);
 }
 
+void mr_stages_relay_logs(const struct mr_stages *stages, bool is_last_time)
+{
+    for (uint32_t i = 0; i < stages->chain.count; i++) {
+        struct mr_instance *instance = stages->instances[i];
+        mr_reports_relay_log(&instance->reports, instance->name, &stages->run->settings,
+                             is_last_time);
+    }
+}
+
 void mr_stages_free(struct mr_stages *stages)
 {
     while (stages->chain.count)

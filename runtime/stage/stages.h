@@ -53,6 +53,9 @@ int mr_stages_settle(struct mr_stages *stages, struct mr_stream sources);
 void mr_stages_explain(const struct mr_stages *stages, uint32_t source, uint64_t sequence,
                        struct mr_result result);
 
+/* Makes notes of the lines that the stages have logged. One thread. */
+void mr_stages_relay_logs(const struct mr_stages *stages, bool is_last_time);
+
 /* Needs the kernels quiesced once the start has begun. */
 void mr_stages_free(struct mr_stages *stages);
 

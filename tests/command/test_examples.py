@@ -42,6 +42,18 @@ def test_checksum_agrees_with_zlib(start, rng):
     assert split(millrace.output) == [b"%08x" % zlib.adler32(line) for line in lines]
 
 
+def test_oscillator_carries_its_phase_from_message_to_message(start, rng):
+    shutil.copy(EXAMPLES / "oscillator.c", ".")
+    samples = rng.normal(size=400_000).astype(np.float32).view(np.complex64)
+    millrace = start("--cpu-width 4 --blocks 2 --stage custom:oscillator.c,cycles=-0.1234567")
+    for at in range(0, samples.nbytes, 40_001):
+        millrace.feed(samples.tobytes()[at : at + 40_001])
+    summary = millrace.finish()
+    wanted = samples * np.exp(-2j * np.pi * 0.1234567 * np.arange(len(samples)))
+    np.testing.assert_allclose(np.frombuffer(millrace.output, np.complex64), wanted, atol=1e-5)
+    assert summary["accepted"] > 1 and summary["stages"][0]["counters"] == {"samples": 200_000}
+
+
 def test_moving_average_keeps_symbols_apart(start, peer, rng):
     shutil.copy(EXAMPLES / "moving_average.c", ".")
     feed = peer(zmq.XPUB, bind="ipc://feed", sndhwm=0)

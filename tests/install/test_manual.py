@@ -52,3 +52,21 @@ def test_the_librarys_page_has_every_function_and_error(libdir, include, read):
         re.findall(r"(MR_E\w+) = -", host_text(include))
     )
     assert {read(f"{name}.3") for name in functions} == {".so man3/libmillrace.3\n"}
+
+
+def test_the_stage_reference_names_every_call(prefix, include):
+    headers = "".join(
+        (include / f"millrace/{name}.h").read_text()
+        for name in ("stage", "tasks", "complex", "fft")
+    )
+    calls = set(re.findall(r"^(?:MR_FN [^(;]*?|#define )\b(mr_\w+)\(", headers, re.M))
+    (page,) = prefix.glob("share/doc/*/docs/stage-calls.md")
+    assert len(calls) > 60
+    assert calls - set(re.findall(r"mr_\w+", page.read_text())) == set()
+
+
+def test_the_examples_that_the_manual_links_to_are_installed(prefix):
+    (docs,) = prefix.glob("share/doc/*/docs")
+    text = "".join(page.read_text() for page in docs.glob("*.md"))
+    links = set(re.findall(r"\]\((\.\./examples/[^)#]*)", text))
+    assert links and [link for link in links if not (docs / link).exists()] == []

@@ -4,6 +4,7 @@
 
 #include "../setup.h"
 #include "fork.h"
+#include "report.h"
 
 /* What a stage's hook returns. */
 enum mr_verdict {
@@ -18,7 +19,11 @@ enum mr_verdict {
 /* Why a message failed. A stage's own reasons follow these. */
 enum mr_reason {
     MR_NO_REASON = 1,
-    MR_PAST_BOUND,
+    MR_PAST_BYTES,
+    MR_PAST_OUTPUTS,
+    MR_PAST_PARTS,
+    MR_CANNOT_WRITE,
+    MR_PAST_INPUT,
     MR_LACKS_PART,
     MR_TOO_MANY_KEYS,
     MR_UNSOUND,
@@ -63,8 +68,7 @@ MR_FN struct mr_result mr_result_make(struct mr_span span, uint32_t parts, uint3
     return result;
 }
 
-/* A result with no parts says where it ended, and why if it failed. Its size and its word are then
- * the numbers that the reason may name. */
+/* A result with no parts says where it ended, and why if it failed. */
 #define MR_ENDING_HOP(at) ((at) % 32)
 #define MR_ENDING_REASON(at) ((at) / 32 % MR_REASON_LIMIT)
 
@@ -73,6 +77,39 @@ MR_FN struct mr_result mr_result_ended(uint32_t status, uint32_t hop, uint32_t r
 {
     const struct mr_span ending = {hop + 32 * reason, 0};
     return mr_result_make(ending, 0, status, branch);
+}
+
+/* The rest of its span holds the two numbers that the reason may name, in 25 bits each. One that
+ * does not fit in 24 is rounded, to a count of 256 with MR_IS_ROUNDED added. */
+#define MR_NUMBER_BITS 25
+#define MR_IS_ROUNDED (1U << 24)
+
+MR_FN uint64_t mr_numbers_pack(uint32_t first, uint32_t second)
+{
+    first = first < MR_IS_ROUNDED ? first : MR_IS_ROUNDED | first >> 8;
+    second = second < MR_IS_ROUNDED ? second : MR_IS_ROUNDED | second >> 8;
+    return (uint64_t)second << MR_NUMBER_BITS | first;
+}
+
+MR_FN uint32_t mr_packed_number(uint64_t numbers, uint32_t which)
+{
+    return (uint32_t)(numbers >> which * MR_NUMBER_BITS) & ((1U << MR_NUMBER_BITS) - 1);
+}
+
+MR_FN uint32_t mr_number_value(uint32_t packed)
+{
+    return packed & MR_IS_ROUNDED ? packed << 8 : packed;
+}
+
+MR_FN void mr_ending_add_numbers(struct mr_span *ending, uint64_t numbers)
+{
+    ending->size = (uint32_t)numbers & INT32_MAX;
+    ending->at |= (uint32_t)(numbers >> 31) << 12;
+}
+
+MR_FN uint64_t mr_ending_numbers(struct mr_span ending)
+{
+    return (uint64_t)(ending.at >> 12) << 31 | ending.size;
 }
 
 /* A stage's unfinished work on one input. It is saved when the stage yields. */
@@ -87,7 +124,7 @@ struct mr_draft {
     uint32_t live_from, live_to; /* what outputs use of the output buffer */
     uint32_t slice, slices;
     uint32_t word;
-    uint32_t number;      /* the first of mr_fail_with() */
+    uint32_t numbers[2];  /* for the reason */
     uint32_t stepped : 1; /* the current message has had its step */
     uint32_t passed : 1;  /* some message has passed */
     uint32_t kept : 1;    /* the only message has passed unchanged */
@@ -122,6 +159,7 @@ struct mr_call {
     uint64_t *left_over;   /* a word for each source, in host memory */
     const uint64_t *ended; /* the newest launch that has been told to leave */
     uint64_t launch, until_ns;
+    struct mr_reporter reporter;
     struct mr_fork_site *fork_site;
     struct mr_task task;
 };
@@ -143,6 +181,11 @@ MR_FN bool mr_is_due(struct mr_group group, const uint64_t *ended, uint64_t laun
 {
     return mr_group_any(group, group.lane == 0 &&
                                    (mr_load_relaxed(ended) >= launch || mr_clock_ns() > until_ns));
+}
+
+MR_FN uint64_t mr_log_origin(const struct mr_call *call)
+{
+    return call->part_count ? call->sequence << 8 | (call->source + 1) : 0;
 }
 
 MR_FN uint64_t mr_padded(uint64_t bytes)
@@ -185,6 +228,13 @@ MR_FN void mr_draft_cover(struct mr_draft *draft, uint32_t from, uint32_t size)
     draft->live_to = (uint32_t)mr_max(draft->live_to, from + size);
 }
 
+MR_FN void mr_call_fail(struct mr_call *call, uint32_t reason, uint64_t first, uint64_t second)
+{
+    call->draft.failed = reason & 127;
+    call->draft.numbers[0] = (uint32_t)mr_min(first, UINT32_MAX);
+    call->draft.numbers[1] = (uint32_t)mr_min(second, UINT32_MAX);
+}
+
 MR_FN void mr_call_record(struct mr_call *call)
 {
     if (call->share.parts > 1 && call->group.lane == 0)
@@ -196,8 +246,12 @@ MR_FN bool mr_call_put(struct mr_call *call, struct mr_span span)
 {
     struct mr_draft *draft = &call->draft;
     draft->outputs += draft->open_parts == 0;
-    if (draft->parts == call->share.parts || draft->outputs > call->share.outputs) {
-        draft->failed = MR_PAST_BOUND;
+    if (draft->outputs > call->share.outputs) {
+        mr_call_fail(call, MR_PAST_OUTPUTS, draft->outputs, call->share.outputs);
+        return false;
+    }
+    if (draft->parts == call->share.parts) {
+        mr_call_fail(call, MR_PAST_PARTS, draft->parts + 1, call->share.parts);
         return false;
     }
     draft->last.at = span.at;

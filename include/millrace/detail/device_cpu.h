@@ -54,6 +54,24 @@ MR_FN uint64_t mr_atomic_add(uint64_t *word, uint64_t value)
     return __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `type` is one */
+#define MR_DEFINE_ADD(name, type)                                                                  \
+    MR_FN type name(type *number, type value)                                                      \
+    {                                                                                              \
+        type old, sum;                                                                             \
+        __atomic_load(number, &old, __ATOMIC_RELAXED);                                             \
+        do                                                                                         \
+            sum = old + value;                                                                     \
+        while (!__atomic_compare_exchange(number, &old, &sum, true, __ATOMIC_RELAXED,              \
+                                          __ATOMIC_RELAXED));                                      \
+        return old;                                                                                \
+    }
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+MR_DEFINE_ADD(mr_atomic_add_u32, uint32_t)
+MR_DEFINE_ADD(mr_atomic_add_float, float)
+MR_DEFINE_ADD(mr_atomic_add_double, double)
+
 MR_FN uint64_t mr_atomic_arrive(uint64_t *word)
 {
     return __atomic_fetch_add(word, 1, __ATOMIC_ACQ_REL);

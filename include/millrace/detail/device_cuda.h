@@ -107,6 +107,16 @@ MR_FN uint64_t mr_atomic_add(uint64_t *word, uint64_t value)
     return atomicAdd((unsigned long long *)word, value);
 }
 
+#define MR_DEFINE_ADD(name, type)                                                                  \
+    MR_FN type name(type *number, type value)                                                      \
+    {                                                                                              \
+        return atomicAdd(number, value);                                                           \
+    }
+
+MR_DEFINE_ADD(mr_atomic_add_u32, uint32_t)
+MR_DEFINE_ADD(mr_atomic_add_float, float)
+MR_DEFINE_ADD(mr_atomic_add_double, double)
+
 MR_FN uint64_t mr_atomic_max(uint64_t *word, uint64_t value)
 {
     return atomicMax((unsigned long long *)word, value);

@@ -2,7 +2,7 @@
 #ifndef MILLRACE_DETAIL_FORK_H
 #define MILLRACE_DETAIL_FORK_H
 
-#include "../device.h"
+#include "report.h"
 
 #define MR_MAX_PHASES 32
 
@@ -32,6 +32,7 @@ struct mr_fork_site {
     const uint64_t *ended;
     uint64_t launch;
     void *shared_state, *workspace;
+    struct mr_reporter reporter;
 };
 
 /* Each thread has its own copy. Outside a task, only `fork` is set. */
@@ -40,6 +41,10 @@ struct mr_task {
     uint32_t phase, index;
     uint32_t awaited; /* the tasks of earlier phases, until they are known to have finished */
 };
+
+#ifdef MR_STAGE_TASKS
+MR_FN void mr_tasks_run_own(struct mr_fork_site *site, struct mr_group block); /* the consumer's */
+#endif
 
 /* No task finishes before all of the earlier phases have, so a count says which have. */
 MR_FN void mr_tasks_await(struct mr_group block, const struct mr_shared_fork *fork, uint32_t count)

@@ -56,8 +56,6 @@
 #error "MR_STAGE_TASKS needs MR_STAGE_GROUP to be MR_BLOCK"
 #endif
 
-#define MR_BY_SETUP UINT64_MAX /* for MR_STAGE_STEP_ABOVE */
-
 #if defined(MR_STAGE_STEP_ABOVE) && !defined(MR_STAGE_STEP)
 #define MR_STAGE_STEP
 #endif
@@ -81,6 +79,9 @@
 
 #ifndef MR_STAGE_OPTIONS
 #define MR_STAGE_OPTIONS(X)
+#endif
+#ifndef MR_STAGE_METRICS
+#define MR_STAGE_METRICS(X)
 #endif
 #ifndef MR_STAGE_ARGUMENT
 #define MR_STAGE_ARGUMENT ""
@@ -110,5 +111,10 @@ struct mr_stage_options {
     MR_STAGE_OPTIONS(MR_OPTION_FIELD)
     char mr_end MR_ALIGNED(16);
 };
+
+/* The kind is part of each name, so that to count a gauge or set a counter does not compile. */
+#define MR_METRIC_NUMBER(kind, name, help) mr_##kind##_named_##name,
+
+enum { MR_STAGE_METRICS(MR_METRIC_NUMBER) MR_METRIC_COUNT };
 
 #endif

@@ -13,6 +13,7 @@
     X(table, responses, "", "")
 
 #include "../signal/stream.h"
+#include "convolve.h"
 
 #define MOST_TAPS 65536U
 #define SLICE_POINTS 32768U /* enough that handing out a slice costs little beside it */
@@ -27,7 +28,7 @@ struct MR_ALIGNED(16) fir_plan {
 struct fir_state {
     struct stream_state input;
     uint32_t keep; /* the most history that any taps have needed, so longer ones can come back */
-    struct cf32 ring[MOST_TAPS];
+    struct mr_complex ring[MOST_TAPS];
 };
 
 MR_FN uint32_t divided_up(uint32_t count, uint32_t each)
@@ -72,31 +73,32 @@ MR_FN int mr_stage_step(struct mr_call *call)
 MR_FN void store_outputs(const struct mr_call *call, struct fir_plan plan, uint8_t *to,
                          uint32_t count, bool adds)
 {
-    const struct cf32 *tile = (const struct cf32 *)mr_workspace(call);
+    const struct mr_complex *tile = (const struct mr_complex *)mr_workspace(call);
     uint32_t decimate = (uint32_t)mr_option(call, decimate);
     for (uint32_t i = mr_lane(call); i < count; i += mr_width(call)) {
-        struct cf32 conjugate = tile[fft_place(plan.section_taps - 1 + i * decimate)];
+        struct mr_complex conjugate = tile[mr_fft_place(plan.section_taps - 1 + i * decimate)];
         if (plan.output_bytes == sizeof(float)) {
             float *out = (float *)to + i;
             *out = (adds ? *out : 0) + conjugate.re;
         } else {
-            struct cf32 *out = (struct cf32 *)to + i, sum = adds ? *out : cf32_make(0, 0);
-            *out = cf32_make(sum.re + conjugate.re, sum.im - conjugate.im);
+            struct mr_complex *out = (struct mr_complex *)to + i,
+                              sum = adds ? *out : mr_complex_make(0, 0);
+            *out = mr_complex_make(sum.re + conjugate.re, sum.im - conjugate.im);
         }
     }
 }
 
-MR_FN bool is_finite(struct cf32 value)
+MR_FN bool is_finite(struct mr_complex value)
 {
     return isfinite(value.re) && isfinite(value.im);
 }
 
-MR_FN void clear_spoilers(const struct mr_call *call, struct fft fft)
+MR_FN void clear_spoilers(const struct mr_call *call, struct mr_fft fft)
 {
-    ROLLED
+    MR_ROLLED
     for (uint32_t i = mr_lane(call); i < fft.points; i += mr_width(call))
         if (!is_finite(fft.tile[i]))
-            fft.tile[i] = cf32_make(0, 0);
+            fft.tile[i] = mr_complex_make(0, 0);
     mr_sync(call);
 }
 
@@ -105,16 +107,16 @@ MR_FN void clear_spoilers(const struct mr_call *call, struct fft fft)
 MR_FN void spoil_outputs(const struct mr_call *call, struct fir_plan plan, uint8_t *to,
                          uint32_t count, uint32_t taps)
 {
-    const struct cf32 *tile = (const struct cf32 *)mr_workspace(call);
+    const struct mr_complex *tile = (const struct mr_complex *)mr_workspace(call);
     uint32_t decimate = (uint32_t)mr_option(call, decimate),
              each = divided_up(count, mr_width(call));
     uint32_t first = mr_lane(call) * each, numbers = plan.output_bytes / (uint32_t)sizeof(float);
     uint32_t at = plan.section_taps - taps + first * decimate, spoiled_below = 0;
-    ROLLED
+    MR_ROLLED
     for (uint32_t i = first; i < mr_min(first + each, count); i++) {
         uint32_t newest = plan.section_taps - 1 + i * decimate;
         for (; at <= newest; at++)
-            if (!is_finite(tile[fft_place(at)]))
+            if (!is_finite(tile[mr_fft_place(at)]))
                 spoiled_below = at + taps;
         for (uint32_t k = 0; k < numbers && newest < spoiled_below; k++)
             ((float *)to)[i * numbers + k] = NAN;
@@ -130,11 +132,11 @@ enum pass { PLAIN, WITHOUT_SPOILERS, SPOILING };
 MR_FN void filter_tile(const struct mr_call *call, struct fir_plan plan, struct piece piece,
                        uint32_t section, int32_t sample, uint8_t *to, uint32_t count)
 {
-    const struct cf32 *responses = (const struct cf32 *)mr_option(call, responses).data;
-    struct fft fft = {(struct cf32 *)mr_workspace(call),
-                      (const struct cf32 *)mr_option(call, twiddles).data, plan.order,
-                      1U << plan.order};
-    ROLLED
+    const struct mr_complex *responses = (const struct mr_complex *)mr_option(call, responses).data;
+    struct mr_fft fft = {(struct mr_complex *)mr_workspace(call),
+                         (const struct mr_complex *)mr_option(call, twiddles).data, plan.order,
+                         1U << plan.order};
+    MR_ROLLED
     for (uint32_t pass = PLAIN;; pass++) {
         piece_load(call, piece, sample, target_make(fft.tile, UINT32_MAX, true), fft.points);
         if (pass == SPOILING)
@@ -179,7 +181,7 @@ MR_FN int mr_stage_run(struct mr_call *call)
 
 static uint32_t default_points(const struct mr_setup *setup, const struct taps *taps)
 {
-    bool has_room = setup->most_workspace_bytes >= 4096 * sizeof(struct cf32);
+    bool has_room = setup->most_workspace_bytes >= 4096 * sizeof(struct mr_complex);
     return taps->count > 512 && has_room ? 4096 : 2048;
 }
 
@@ -200,7 +202,8 @@ static int make_responses(struct mr_setup *setup, struct fir_plan plan, const st
                           struct mr_bytes *table)
 {
     size_t points = (size_t)1 << plan.order;
-    struct cf32 *responses = make_table(setup, table, plan.sections * points * sizeof *responses);
+    struct mr_complex *responses =
+        make_table(setup, table, plan.sections * points * sizeof *responses);
     double complex *padded = setup->allocate(setup, points * sizeof *padded);
     if (!responses || !padded)
         return setup->fail(setup, "no memory for the filter");
@@ -233,8 +236,8 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
     setup->bound.extra_bytes = plan->output_bytes;
     setup->bound.scratch_bytes = piece_scratch_bytes(taps.count - 1);
     setup->source_state_bytes = sizeof(struct fir_state);
-    setup->workspace_bytes = (uint32_t)sizeof(struct cf32) << plan->order;
-    rc = fft_make_twiddles(setup, 1U << plan->order, &options->twiddles);
+    setup->workspace_bytes = (uint32_t)sizeof(struct mr_complex) << plan->order;
+    rc = mr_fft_make_twiddles(setup, 1U << plan->order, &options->twiddles);
     return rc ? rc : make_responses(setup, *plan, &taps, &options->responses);
 }
 #endif

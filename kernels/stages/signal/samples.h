@@ -2,7 +2,7 @@
 #ifndef MILLRACE_STAGES_SIGNAL_SAMPLES_H
 #define MILLRACE_STAGES_SIGNAL_SAMPLES_H
 
-#include "fft.h"
+#include <millrace/fft.h>
 
 /* Loads that each thread has in flight. The compiler cannot move a load above a store that may
  * alias it, so every copy here loads a batch and then stores it. */
@@ -13,7 +13,7 @@
 
 /* Where a copy puts samples: an array, a ring or a tile. */
 struct target {
-    struct cf32 *data;
+    struct mr_complex *data;
     uint32_t mask; /* of a ring's indices, or all ones */
     bool is_tile;
     const float *window; /* or NULL */
@@ -41,9 +41,9 @@ MR_FN float number_decode(uint32_t format, uint64_t bits)
 }
 
 /* For a sample of up to 8 bytes. */
-MR_FN struct cf32 sample_decode(uint32_t format, uint64_t bits)
+MR_FN struct mr_complex sample_decode(uint32_t format, uint64_t bits)
 {
-    struct cf32 sample = {number_decode(format, bits), 0};
+    struct mr_complex sample = {number_decode(format, bits), 0};
     if (format & MR_COMPLEX)
         sample.im = number_decode(format, bits >> 8 * MR_NUMBER_BYTES(format));
     return sample;
@@ -66,15 +66,15 @@ MR_FN uint64_t load_few(const uint8_t *from, uint32_t bytes)
     return bytes ? load_unaligned(from, bytes) & (((uint64_t)1 << 8 * bytes) - 1) : 0;
 }
 
-MR_FN struct cf32 sample_load(uint32_t format, const uint8_t *from)
+MR_FN struct mr_complex sample_load(uint32_t format, const uint8_t *from)
 {
     if (format != MR_CF64)
         return sample_decode(format, load_unaligned(from, MR_ELEMENT_BYTES(format)));
-    return cf32_make(number_decode(MR_F64, load_unaligned(from, 8)),
-                     number_decode(MR_F64, load_unaligned(from + 8, 8)));
+    return mr_complex_make(number_decode(MR_F64, load_unaligned(from, 8)),
+                           number_decode(MR_F64, load_unaligned(from + 8, 8)));
 }
 
-MR_FN struct target target_make(struct cf32 *data, uint32_t mask, bool is_tile)
+MR_FN struct target target_make(struct mr_complex *data, uint32_t mask, bool is_tile)
 {
     struct target target = {data, mask, is_tile, NULL, 0};
     return target;
@@ -85,37 +85,37 @@ MR_FN float target_weight(struct target to, uint32_t index)
     return to.window ? to.window[index & to.window_mask] : 1;
 }
 
-MR_FN void target_put(struct target to, uint32_t index, struct cf32 value, float weight)
+MR_FN void target_put(struct target to, uint32_t index, struct mr_complex value, float weight)
 {
-    to.data[to.is_tile ? fft_place(index) : index & to.mask] =
-        cf32_make(value.re * weight, value.im * weight);
+    to.data[to.is_tile ? mr_fft_place(index) : index & to.mask] =
+        mr_complex_make(value.re * weight, value.im * weight);
 }
 
 MR_FN void samples_clear(const struct mr_call *call, struct target to, uint32_t at, uint32_t end)
 {
-    ROLLED
+    MR_ROLLED
     for (uint32_t i = at + mr_lane(call); i < end; i += mr_width(call))
-        target_put(to, i, cf32_make(0, 0), 1);
+        target_put(to, i, mr_complex_make(0, 0), 1);
 }
 
 /* Copies from[(from_at + i) & from_mask] to at + i. Loads past the end repeat the last sample,
  * so that no branch comes between them. */
 MR_FN void samples_copy(const struct mr_call *call, struct target to, uint32_t at,
-                        const struct cf32 *from, uint32_t from_at, uint32_t from_mask,
+                        const struct mr_complex *from, uint32_t from_at, uint32_t from_mask,
                         uint32_t count)
 {
     uint32_t width = mr_width(call);
-    ROLLED
+    MR_ROLLED
     for (uint32_t first = mr_lane(call); first < count; first += COPY_DEPTH * width) {
-        struct cf32 held[COPY_DEPTH];
+        struct mr_complex held[COPY_DEPTH];
         float weights[COPY_DEPTH];
-        UNROLLED
+        MR_UNROLLED
         for (uint32_t k = 0; k < COPY_DEPTH; k++) {
             uint32_t i = first + k * width < count ? first + k * width : count - 1;
             held[k] = from[(from_at + i) & from_mask];
             weights[k] = target_weight(to, at + i);
         }
-        UNROLLED
+        MR_UNROLLED
         for (uint32_t k = 0; k < COPY_DEPTH; k++)
             if (first + k * width < count)
                 target_put(to, at + first + k * width, held[k], weights[k]);
@@ -126,29 +126,29 @@ MR_FN void samples_copy(const struct mr_call *call, struct target to, uint32_t a
 MR_FN void samples_decode(const struct mr_call *call, struct target to, uint32_t at,
                           const uint8_t *from, uint32_t format, uint32_t count)
 {
-    if (format == MR_CF32 && (uintptr_t)from % sizeof(struct cf32) == 0) {
-        samples_copy(call, to, at, (const struct cf32 *)from, 0, UINT32_MAX, count);
+    if (format == MR_CF32 && (uintptr_t)from % sizeof(struct mr_complex) == 0) {
+        samples_copy(call, to, at, (const struct mr_complex *)from, 0, UINT32_MAX, count);
         return;
     }
     uint32_t width = mr_width(call), bytes = MR_ELEMENT_BYTES(format);
     if (format == MR_CF64) {
-        ROLLED
+        MR_ROLLED
         for (uint32_t i = mr_lane(call); i < count; i += width)
             target_put(to, at + i, sample_load(MR_CF64, from + (uint64_t)i * bytes),
                        target_weight(to, at + i));
         return;
     }
-    ROLLED
+    MR_ROLLED
     for (uint32_t first = mr_lane(call); first < count; first += DECODE_DEPTH * width) {
         uint64_t held[DECODE_DEPTH];
         float weights[DECODE_DEPTH];
-        UNROLLED
+        MR_UNROLLED
         for (uint32_t k = 0; k < DECODE_DEPTH; k++) {
             uint32_t i = first + k * width < count ? first + k * width : count - 1;
             held[k] = load_unaligned(from + (uint64_t)i * bytes, bytes);
             weights[k] = target_weight(to, at + i);
         }
-        UNROLLED
+        MR_UNROLLED
         for (uint32_t k = 0; k < DECODE_DEPTH; k++)
             if (first + k * width < count)
                 target_put(to, at + first + k * width, sample_decode(format, held[k]), weights[k]);

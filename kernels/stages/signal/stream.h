@@ -33,14 +33,14 @@ struct MR_ALIGNED(16) piece {
     uint32_t phase;   /* the stage's own: how far the stream was between two outputs */
 };
 
-MR_FN struct cf32 *piece_past(const struct mr_call *call)
+MR_FN struct mr_complex *piece_past(const struct mr_call *call)
 {
-    return (struct cf32 *)((struct piece *)mr_scratch(call) + 1);
+    return (struct mr_complex *)((struct piece *)mr_scratch(call) + 1);
 }
 
 MR_FN uint32_t piece_scratch_bytes(uint32_t most_past)
 {
-    return (uint32_t)(sizeof(struct piece) + (most_past + 1) * sizeof(struct cf32));
+    return (uint32_t)(sizeof(struct piece) + (most_past + 1) * sizeof(struct mr_complex));
 }
 
 /* Returns MR_PASS if all that follows skip= can be taken for samples. Ten bytes of a tag header
@@ -83,7 +83,7 @@ MR_FN struct piece stream_measure(const struct mr_call *call, struct stream stre
 MR_FN void stub_add(const struct mr_call *call, struct stream_state *state, uint32_t at,
                     uint32_t from, uint32_t to)
 {
-    ROLLED
+    MR_ROLLED
     for (; from < to; from++)
         state->stub[at++] = mr_input(call).data[from];
 }
@@ -115,7 +115,7 @@ MR_FN struct stream stream_advance(const struct mr_call *call, struct stream_sta
     if (piece.mended) {
         stub_add(call, state, stream.stub_bytes, piece.data_at - (bytes - stream.stub_bytes),
                  piece.data_at);
-        struct cf32 sample = sample_load(format, state->stub);
+        struct mr_complex sample = sample_load(format, state->stub);
         piece_past(call)[piece.past] = sample;
         if (piece.count <= keep)
             target_put(ring, start, sample, 1);

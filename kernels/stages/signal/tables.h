@@ -2,9 +2,8 @@
 #ifndef MILLRACE_STAGES_SIGNAL_TABLES_H
 #define MILLRACE_STAGES_SIGNAL_TABLES_H
 
-#include "fft.h"
+#include <millrace/fft.h>
 
-#include <complex.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -21,10 +20,11 @@ static inline int check_range(struct mr_setup *setup, const char *name, int64_t 
 
 static inline int check_points(struct mr_setup *setup, const char *name, int64_t points)
 {
-    if (points >= FFT_LEAST_POINTS && points <= FFT_MOST_POINTS && (points & (points - 1)) == 0)
+    if (points >= MR_FFT_LEAST_POINTS && points <= MR_FFT_MOST_POINTS &&
+        (points & (points - 1)) == 0)
         return 0;
     return setup->fail(setup, "%s: %" PRId64 " is not a power of two from %d to %d", name, points,
-                       FFT_LEAST_POINTS, FFT_MOST_POINTS);
+                       MR_FFT_LEAST_POINTS, MR_FFT_MOST_POINTS);
 }
 
 /* The mr_element at this place in SIGNAL_FORMATS: MR_UNTYPED for auto, and past the last. */
@@ -62,48 +62,6 @@ static inline void *make_table(struct mr_setup *setup, struct mr_bytes *table, u
     void *data = setup->allocate(setup, bytes);
     *table = (struct mr_bytes){data, data ? bytes : 0};
     return data;
-}
-
-static inline double complex clockwise(double turns)
-{
-    return cos(TURN * turns) - sin(TURN * turns) * I;
-}
-
-static inline struct cf32 cf32_rounded(double complex value)
-{
-    return cf32_make((float)creal(value), (float)cimag(value));
-}
-
-static inline int fft_make_twiddles(struct mr_setup *setup, uint32_t points, struct mr_bytes *table)
-{
-    struct cf32 *twiddles = make_table(setup, table, points / 2 * sizeof *twiddles);
-    if (!twiddles)
-        return setup->fail(setup, "no memory for the FFT's table");
-    for (uint32_t stride = points / FFT_RADIX; stride > 1; stride /= FFT_RADIX)
-        for (uint32_t m = 0; m < 4; m++)
-            for (uint32_t j = 0; j < stride; j++)
-                twiddles[(4 + m) * stride + j] =
-                    cf32_rounded(clockwise((double)(j << m) / (FFT_RADIX * stride)));
-    return 0;
-}
-
-/* Transforms `taps`, which it overwrites. The bins are in bit-reversed order, and then dealt so
- * that neighbouring threads of fft_convolve() read neighbouring ones. */
-static inline void fft_make_response(double complex *taps, uint32_t points, struct cf32 *response)
-{
-    for (uint32_t gap = points / 2; gap; gap /= 2) {
-        for (uint32_t j = 0; j < gap; j++) {
-            double complex twiddle = clockwise(j / (2.0 * gap));
-            for (uint32_t at = j; at < points; at += 2 * gap) {
-                double complex difference = taps[at] - taps[at + gap];
-                taps[at] += taps[at + gap];
-                taps[at + gap] = difference * twiddle;
-            }
-        }
-    }
-    for (uint32_t i = 0; i < points; i++)
-        response[i % FFT_RADIX * (points / FFT_RADIX) + i / FFT_RADIX] =
-            cf32_rounded(taps[i] / points);
 }
 
 #endif

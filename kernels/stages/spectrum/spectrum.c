@@ -26,9 +26,9 @@
 #define MOST_PLAIN_FRAMES 16U /* whose sum needs no compensation */
 
 #ifdef __CUDACC__
-#define THREAD_BINS (FFT_MOST_POINTS / MR_STAGE_THREADS)
+#define THREAD_BINS (MR_FFT_MOST_POINTS / MR_STAGE_THREADS)
 #else
-#define THREAD_BINS FFT_MOST_POINTS /* a block may have a single thread */
+#define THREAD_BINS MR_FFT_MOST_POINTS /* a block may have a single thread */
 #endif
 
 struct spectrum_state {
@@ -36,9 +36,9 @@ struct spectrum_state {
     uint64_t recipe;           /* the options that the rest was gathered under */
     uint64_t discarded;        /* samples, at changes of those */
     uint32_t size, frames;     /* of the sums */
-    float totals[FFT_MOST_POINTS] MR_ALIGNED(16);
-    float errors[FFT_MOST_POINTS];
-    struct cf32 ring[FFT_MOST_POINTS];
+    float totals[MR_FFT_MOST_POINTS] MR_ALIGNED(16);
+    float errors[MR_FFT_MOST_POINTS];
+    struct mr_complex ring[MR_FFT_MOST_POINTS];
     struct envelope envelope; /* of the latest message, while there are frames */
 };
 
@@ -73,43 +73,32 @@ MR_FN uint32_t spectra_in_slice(struct frames frames)
     return (uint32_t)mr_max(SLICE_POINTS / frames.size / frames.average, 1);
 }
 
-MR_FN uint32_t order_of(uint32_t size)
-{
-#ifdef __CUDACC__
-    return (uint32_t)__ffs((int)size) - 1;
-#else
-    return (uint32_t)__builtin_ctz(size);
-#endif
-}
-
 /* Adds the power of the tile's frames [from, to) to the sums, or starts them with it. A bin always
  * has the same thread, so the sums need no barrier. */
-MR_FN void add_power(const struct mr_call *call, struct fft fft, uint32_t from, uint32_t to,
+MR_FN void add_power(const struct mr_call *call, struct mr_fft fft, uint32_t from, uint32_t to,
                      struct sums sums, bool starts)
 {
     uint32_t size = 1U << fft.order, width = mr_width(call);
     uint32_t flip = mr_option(call, shift) ? size / 2 : 0;
     bool compensates = mr_option(call, average) > MOST_PLAIN_FRAMES;
     float *error = sums.errors;
-    ROLLED
+    MR_ROLLED
     for (uint32_t first = mr_lane(call); first < size; first += SUM_DEPTH * width) {
         float held[SUM_DEPTH], added[SUM_DEPTH];
-        UNROLLED
+        MR_UNROLLED
         for (uint32_t k = 0, bin = first; k < SUM_DEPTH; k++, bin += width) {
             bool goes_on = !starts && bin < size;
             held[k] = goes_on ? sums.totals[bin] : 0;
             added[k] = goes_on && compensates ? error[(size_t)k * sums.error_stride] : 0;
         }
-        ROLLED
+        MR_ROLLED
         for (uint32_t frame = from; frame < to; frame++) {
-            UNROLLED
+            MR_UNROLLED
             for (uint32_t k = 0, bin = first; k < SUM_DEPTH; k++, bin += width) {
-                uint32_t index = fft_reversed((bin ^ flip) & (size - 1), fft.order);
-                struct cf32 value = fft.tile[fft_place(frame * size + index)];
-                added[k] += value.re * value.re + value.im * value.im;
+                added[k] += mr_complex_power(mr_fft_bin(fft, frame, (bin ^ flip) & (size - 1)));
             }
         }
-        UNROLLED
+        MR_UNROLLED
         for (uint32_t k = 0, bin = first; k < SUM_DEPTH; k++, bin += width) {
             float total = held[k] + added[k];
             if (bin < size)
@@ -126,8 +115,7 @@ MR_FN void add_frames(const struct mr_call *call, struct frames frames, uint32_t
                       uint32_t end, struct sums sums)
 {
     uint32_t size = frames.size, tile_frames = (uint32_t)mr_max(LEAST_TILE_POINTS / size, 1);
-    struct fft fft = {(struct cf32 *)mr_workspace(call),
-                      (const struct cf32 *)mr_option(call, twiddles).data, order_of(size), 0};
+    struct mr_fft fft = mr_fft_make(mr_workspace(call), mr_option(call, twiddles), size, 0);
     struct target tile = {fft.tile, UINT32_MAX, true, (const float *)mr_option(call, weights).data,
                           size - 1};
     for (; first < end; first += tile_frames) {
@@ -136,7 +124,7 @@ MR_FN void add_frames(const struct mr_call *call, struct frames frames, uint32_t
         piece_load(call, frames.piece,
                    (int32_t)((first - frames.piece.phase) * size) - (int32_t)frames.piece.past,
                    tile, fft.points);
-        fft_forward(call, fft);
+        mr_fft_forward(call, fft);
         for (uint32_t from = 0, to = 0; from < count; from = to) {
             uint32_t spectrum = (first + from) / frames.average;
             uint32_t done = (first + from) % frames.average;
@@ -163,8 +151,8 @@ MR_FN bool open_spectra(struct mr_call *call, struct frames frames, uint32_t cou
     for (uint32_t i = 1; i < count; i++)
         last = mr_rewrite(call, frames.size * sizeof *sums);
     if (last.size && frames.piece.phase)
-        samples_copy(call, target_make((struct cf32 *)first.data, UINT32_MAX, false), 0,
-                     (const struct cf32 *)sums, 0, UINT32_MAX, frames.size / 2);
+        samples_copy(call, target_make((struct mr_complex *)first.data, UINT32_MAX, false), 0,
+                     (const struct mr_complex *)sums, 0, UINT32_MAX, frames.size / 2);
     mr_cut(call, (count - 1) / spectra_in_slice(frames) + 1);
     return last.size;
 }
@@ -192,7 +180,7 @@ MR_FN int mr_stage_step(struct mr_call *call)
     frames.piece.past = samples >= frames.size ? stream.kept : 0;
     frames.piece.phase = done;
     stream = stream_advance(call, &state->input, stream,
-                            target_make(state->ring, FFT_MOST_POINTS - 1, false), frames.piece,
+                            target_make(state->ring, MR_FFT_MOST_POINTS - 1, false), frames.piece,
                             samples % frames.size);
     uint32_t end = frames_end(frames), spectra = end / frames.average, rest = end % frames.average;
     if (mr_lane(call) == 0) {
@@ -219,7 +207,7 @@ MR_FN int mr_stage_run(struct mr_call *call)
     uint32_t end = frames_end(frames) / frames.average * frames.average;
     float errors[THREAD_BINS];
     if (frames.average > MOST_PLAIN_FRAMES) {
-        ROLLED
+        MR_ROLLED
         for (uint32_t i = 0; i * mr_width(call) < frames.size; i++)
             errors[i] = 0;
     }
@@ -289,8 +277,9 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
     setup->output = (struct mr_format){.element = MR_F32, .row_elements = size};
     setup->bound.scratch_bytes = piece_scratch_bytes(size - 1);
     setup->source_state_bytes = sizeof(struct spectrum_state);
-    setup->workspace_bytes = (uint32_t)(mr_max(size, LEAST_TILE_POINTS) * sizeof(struct cf32));
-    rc = fft_make_twiddles(setup, size, &options->twiddles);
+    setup->workspace_bytes =
+        (uint32_t)(mr_max(size, LEAST_TILE_POINTS) * sizeof(struct mr_complex));
+    rc = mr_fft_make_twiddles(setup, size, &options->twiddles);
     return rc ? rc : make_weights(setup, options);
 }
 #endif
