@@ -1,14 +1,13 @@
 /* The sink record:PATH, which saves whole messages for the source of that name. */
 #include "output.h"
 
-#include <kernels/layout.h>
 #include <transport/file/record.h>
 
 /* The rest is for reading a file that is appended to. */
 struct record_writer {
     struct mr_output output;
     struct mr_record_parser parser;
-    struct mr_part parts[MR_MAX_PARTS];
+    struct mr_part parts[MR_RECORD_MAX_PARTS];
 };
 
 static size_t put_header(struct mr_endpoint *endpoint, uint8_t *to, bool is_empty)

@@ -6,10 +6,12 @@
 
 #include <inttypes.h>
 
+_Static_assert(MR_RECORD_MAX_PARTS == MR_MAX_PARTS, "any message can be recorded and replayed");
+
 struct record_reader {
     struct mr_input input;
     struct mr_record_parser parser;
-    struct mr_part parts[2 * MR_MAX_PARTS]; /* those of the batch, and space for any message */
+    struct mr_part parts[2 * MR_RECORD_MAX_PARTS]; /* the batch's, and space for any message */
 };
 
 static int record_check(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
@@ -44,7 +46,7 @@ static int64_t record_take(struct mr_endpoint *endpoint, const uint8_t *bytes, s
         else if (message.size)
             mr_input_refuse(endpoint, message.size);
         part_count += message.part_count;
-        if (part_count > MR_MAX_PARTS) {
+        if (part_count > MR_RECORD_MAX_PARTS) {
             mr_input_deliver(endpoint);
             part_count = 0;
         }

@@ -1,7 +1,6 @@
 /* The server router:ENDPOINT. Every request gets one reply, and a client's come in its order. */
 #include "askers.h"
 
-#include <runtime/queue/writer.h>
 #include <transport/zeromq/peers.h>
 
 #include <errno.h>
@@ -184,7 +183,8 @@ static int reply(struct mr_endpoint *endpoint, const struct mr_asker *asker,
         return zmq_errno() == EAGAIN ? lose_reply(endpoint) : drop_reply(endpoint, "has gone");
     if (rc > 0 && (router->has_status || !count))
         rc = mr_outbox_send(outbox, socket, &status, 1, !count);
-    rc = rc <= 0 ? rc : mr_outbox_send(outbox, socket, parts, count, true);
+    if (rc > 0)
+        rc = mr_outbox_send(outbox, socket, parts, count, true);
     router->replies += rc > 0;
     return rc < 0 ? rc : 0;
 }
@@ -275,7 +275,10 @@ static int write_some(struct mr_endpoint *endpoint)
     int written = mr_writer_write(endpoint->writer, bodies, count, 0), rc = 0;
     if (written == MR_EAGAIN)
         return written;
-    endpoint->writer->refused -= written == MR_ETOOBIG; /* recounted */
+    if (written == MR_ETOOBIG) { /* which the writer has counted */
+        mr_source_note_refusal(endpoint, "a request: %s", mr_last_error());
+        return settle(endpoint, REFUSED);
+    }
     if (written < 0)
         return refuse(endpoint, mr_last_error());
     for (int i = 0; rc == 0 && i < written; i++)
@@ -314,7 +317,8 @@ static int router_read(struct mr_endpoint *endpoint, bool is_open)
     size_t before = unsettled(router);
     while (rc >= 0 && unsettled(router))
         rc = is_open ? write_some(endpoint) : refuse(endpoint, "the pipeline is stopping");
-    rc = rc == MR_EAGAIN ? apply_policy(endpoint) : rc;
+    if (rc == MR_EAGAIN)
+        rc = apply_policy(endpoint);
     if (rc < 0 || !before)
         return rc;
     return unsettled(router) < before ? 1 : MR_EAGAIN;

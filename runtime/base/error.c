@@ -1,6 +1,5 @@
 #include "error.h"
 
-#include <stdio.h>
 #include <string.h>
 
 static _Thread_local char described[MR_ERROR_BYTES];

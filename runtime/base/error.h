@@ -5,9 +5,19 @@
 #include <millrace/millrace.h>
 
 #include <stdarg.h>
+#include <stdio.h>
 
 #define MR_ERROR_BYTES 4096
 #define MR_PRINTF(at) __attribute__((format(printf, at, (at) + 1)))
+
+/* In a function whose last named parameter is `format`: prints the rest into the array `text`. */
+#define MR_FORMAT(text, format)                                                                    \
+    do {                                                                                           \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        vsnprintf(text, sizeof(text), format, arguments);                                          \
+        va_end(arguments);                                                                         \
+    } while (0)
 
 /* Arguments may include mr_last_error(). */
 void mr_describe_failure(const char *format, ...) MR_PRINTF(1);

@@ -1,7 +1,6 @@
 #include "options.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #define BURST 100
 #define COST_NS (100 * MR_MS)
@@ -17,31 +16,22 @@ static bool can_afford(struct mr_log_budget *budget)
     return false;
 }
 
-static void write_note(const struct mr_log *log, const char *format, va_list arguments)
-{
-    char note[MR_ERROR_BYTES];
-    vsnprintf(note, sizeof note, format, arguments);
-    log->write(log->context, note);
-}
-
 void mr_note(const struct mr_settings *settings, const char *format, ...)
 {
     if (!settings->log.write || !can_afford(settings->log.budget))
         return;
-    va_list arguments;
-    va_start(arguments, format);
-    write_note(&settings->log, format, arguments);
-    va_end(arguments);
+    char note[MR_ERROR_BYTES];
+    MR_FORMAT(note, format);
+    settings->log.write(settings->log.context, note);
 }
 
 void mr_note_always(const struct mr_settings *settings, const char *format, ...)
 {
     if (!settings->log.write)
         return;
-    va_list arguments;
-    va_start(arguments, format);
-    write_note(&settings->log, format, arguments);
-    va_end(arguments);
+    char note[MR_ERROR_BYTES];
+    MR_FORMAT(note, format);
+    settings->log.write(settings->log.context, note);
 }
 
 void mr_log_catch_up(const struct mr_settings *settings)

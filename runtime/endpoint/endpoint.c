@@ -282,10 +282,7 @@ void mr_endpoints_free(struct mr_endpoints *all)
 void mr_endpoint_note(const struct mr_endpoint *endpoint, const char *format, ...)
 {
     char note[1024];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(note, sizeof note, format, arguments);
-    va_end(arguments);
+    MR_FORMAT(note, format);
     mr_note(&endpoint->run->settings, "%s: %s", endpoint->name, note);
 }
 

@@ -228,11 +228,12 @@ size_t mr_source_offer(struct mr_endpoint *endpoint, const struct mr_message *me
 /* Once *check_ns has come, notes a peer that never has, and sets it to MR_NEVER. */
 void mr_source_check_presence(struct mr_endpoint *endpoint, uint64_t *check_ns);
 
-/* Counts and names input that will not be delivered. */
-void mr_source_refuse(struct mr_endpoint *endpoint, const char *format, ...) MR_PRINTF(2);
-
-/* Only counts such input. The caller notes it. */
+/* For input that will not be delivered: the first counts it, the second names it once it has been
+ * counted, and the third does both for one message. */
 void mr_source_count_refused(struct mr_endpoint *endpoint, uint64_t count);
+void mr_source_note_refusal(struct mr_endpoint *endpoint, const char *format, ...) MR_PRINTF(2);
+#define mr_source_refuse(endpoint, ...)                                                            \
+    (mr_source_count_refused(endpoint, 1), mr_source_note_refusal(endpoint, __VA_ARGS__))
 
 /* Whether the source's queue still accepts messages. */
 bool mr_source_is_open(const struct mr_endpoint *endpoint);

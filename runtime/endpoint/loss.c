@@ -14,10 +14,7 @@ static struct mr_loss_cause *find_cause(struct mr_endpoint_losses *losses, const
 void mr_endpoint_lose(struct mr_endpoint *endpoint, uint64_t count, const char *format, ...)
 {
     char text[MR_LOSS_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    MR_FORMAT(text, format);
 
     pthread_mutex_lock(&endpoint->run->failure_mutex);
     struct mr_loss_cause *cause = find_cause(&endpoint->losses, format);
@@ -41,10 +38,7 @@ void mr_endpoint_set_problem(struct mr_endpoint *endpoint, const char *format, .
 {
     struct mr_endpoint_losses *losses = &endpoint->losses;
     char text[MR_LOSS_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    MR_FORMAT(text, format);
 
     pthread_mutex_lock(&endpoint->run->failure_mutex);
     memcpy(losses->problem, text, sizeof text);

@@ -5,31 +5,22 @@
 #include <runtime/queue/writer.h>
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #define RETRY_NS MR_MS /* between tries of the message that full=latest holds */
 
-static void note_refusal(struct mr_endpoint *endpoint, const char reason[MR_LOSS_TEXT_BYTES])
+void mr_source_note_refusal(struct mr_endpoint *endpoint, const char *format, ...)
 {
-    pthread_mutex_lock(&endpoint->run->failure_mutex);
-    if (!*endpoint->losses.first_refusal)
-        memcpy(endpoint->losses.first_refusal, reason, MR_LOSS_TEXT_BYTES);
-    pthread_mutex_unlock(&endpoint->run->failure_mutex);
-    mr_endpoint_note(endpoint, "refused %s (%" PRIu64 " so far)", reason,
-                     (uint64_t)endpoint->writer->refused);
-}
-
-void mr_source_refuse(struct mr_endpoint *endpoint, const char *format, ...)
-{
-    if (!mr_is_worth_noting(++endpoint->writer->refused))
+    uint64_t count = endpoint->writer->refused;
+    if (!mr_is_worth_noting(count))
         return;
     char reason[MR_LOSS_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(reason, sizeof reason, format, arguments);
-    va_end(arguments);
-    note_refusal(endpoint, reason);
+    MR_FORMAT(reason, format);
+    pthread_mutex_lock(&endpoint->run->failure_mutex);
+    if (!*endpoint->losses.first_refusal)
+        memcpy(endpoint->losses.first_refusal, reason, sizeof reason);
+    pthread_mutex_unlock(&endpoint->run->failure_mutex);
+    mr_endpoint_note(endpoint, "refused %s (%" PRIu64 " so far)", reason, count);
 }
 
 void mr_source_count_refused(struct mr_endpoint *endpoint, uint64_t count)
@@ -47,33 +38,24 @@ uint64_t mr_source_memory_limit(const struct mr_endpoint *endpoint)
     return mr_max(endpoint->path->pool.limit_bytes, endpoint->run->settings.max_message_bytes);
 }
 
-/* The writer has counted it. */
-static void note_too_big(struct mr_endpoint *endpoint)
-{
-    const mr_writer *writer = endpoint->writer;
-    if (!mr_is_worth_noting(writer->refused))
-        return;
-    char reason[MR_LOSS_TEXT_BYTES];
-    snprintf(reason, sizeof reason, "message %" PRIu64 ": %s",
-             writer->committed + endpoint->shed + writer->refused, mr_last_error());
-    note_refusal(endpoint, reason);
-}
-
 size_t mr_source_offer(struct mr_endpoint *endpoint, const struct mr_message *messages,
                        size_t count, int timeout_ms)
 {
-    int rc = mr_writer_write(endpoint->writer, messages, count, timeout_ms);
+    mr_writer *writer = endpoint->writer;
+    int rc = mr_writer_write(writer, messages, count, timeout_ms);
     if (rc >= 0)
         return (size_t)rc;
     if (rc == MR_EAGAIN)
         return 0;
-    if (rc == MR_ETOOBIG) {
-        note_too_big(endpoint);
+    if (rc == MR_ETOOBIG) { /* which the writer has counted */
+        mr_source_note_refusal(endpoint, "message %" PRIu64 ": %s",
+                               writer->committed + endpoint->shed + writer->refused,
+                               mr_last_error());
         return 1;
     }
     if (rc != MR_ECLOSED)
         mr_endpoint_fail(endpoint, rc);
-    endpoint->writer->refused += count;
+    writer->refused += count;
     mr_endpoint_note(endpoint, "%zu messages were read but not accepted before the stop", count);
     return count;
 }

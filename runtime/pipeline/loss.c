@@ -24,10 +24,7 @@ static MR_PRINTF(5) void add(struct search *search, const char *name, uint64_t c
     if (!times || search->found++ != search->wanted)
         return;
     search->loss = (struct mr_loss){.name = name, .count = count, .times = times};
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(search->loss.text, sizeof search->loss.text, format, arguments);
-    va_end(arguments);
+    MR_FORMAT(search->loss.text, format);
 }
 
 static uint64_t minus(uint64_t count, uint64_t less)

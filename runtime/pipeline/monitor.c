@@ -35,10 +35,7 @@ void mr_blame(struct mr_health *health, enum mr_bottleneck bottleneck, uint32_t 
 {
     health->bottleneck = bottleneck;
     health->index = index;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(health->text, sizeof health->text, format, arguments);
-    va_end(arguments);
+    MR_FORMAT(health->text, format);
 }
 
 static void take_pulses(mr_pipeline *pipeline, uint64_t elapsed_ns)

@@ -11,19 +11,9 @@ from order import Violation
 
 ROOT = Path(__file__).resolve().parents[2]
 
-# Each file that breaks the order, with the folder that it should not use.
-EXCEPTIONS = {
-    # For the limit MR_MAX_PARTS alone.
-    ("egress/record.c", "kernels"),
-    ("transport/file/record.c", "kernels"),
-    # It corrects its writer's count of refusals.
-    ("ingress/router.c", "runtime/queue"),
-}
 
-
-def assert_only_exceptions(violations):
-    unexcused = [each for each in violations if (each.user, each.owner) not in EXCEPTIONS]
-    assert not unexcused, "\n".join(sorted(map(str, unexcused)))
+def assert_none(violations):
+    assert not violations, "\n".join(sorted(map(str, violations)))
 
 
 @pytest.fixture(scope="module")
@@ -36,22 +26,17 @@ def test_every_folder_has_a_place_in_the_order():
 
 
 def test_includes_keep_to_the_order():
-    assert_only_exceptions(order.bad_includes(ROOT))
+    assert_none(order.bad_includes(ROOT))
 
 
 def test_symbols_keep_to_the_order(build):
     folders = {order.folder_of(source) for source, _ in order.objects(ROOT, build)}
     assert folders >= {*order.CORE[1:], "transport", "ingress", "egress", "runtime/pipeline", "cli"}
-    assert_only_exceptions(order.bad_symbols(ROOT, build))
+    assert_none(order.bad_symbols(ROOT, build))
 
 
 def test_only_its_own_folder_sees_the_pipeline():
-    assert_only_exceptions(order.bad_pipeline_uses(ROOT))
-
-
-def test_every_exception_is_needed(build):
-    violations = order.bad_includes(ROOT) | order.bad_symbols(ROOT, build)
-    assert {(each.user, each.owner) for each in violations} >= EXCEPTIONS
+    assert_none(order.bad_pipeline_uses(ROOT))
 
 
 # ---- Planted violations ----

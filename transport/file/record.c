@@ -3,7 +3,7 @@
 #include "bytes.h"
 #include "magic.h"
 
-#include <kernels/layout.h>
+#include <millrace/device.h>
 #include <runtime/base/error.h>
 
 #include <inttypes.h>
@@ -121,7 +121,7 @@ static int64_t parse_entry(struct mr_record_parser *parser, const uint8_t *bytes
         return damage(parser, "an entry's head fails its checksum");
     if (head.part_count == 0)
         return parse_last_entry(parser, &head);
-    if (head.part_count > MR_MAX_PARTS)
+    if (head.part_count > MR_RECORD_MAX_PARTS)
         return damage(parser, "a message has too many parts");
     if (head.payload_bytes > parser->limit_bytes) {
         message->size = head.payload_bytes;

@@ -8,6 +8,7 @@
 #include <stdbool.h>
 
 #define MR_RECORD_MAGIC "\x89MRREC\r\n"
+#define MR_RECORD_MAX_PARTS 65536
 #define MR_RECORD_HEADER_BYTES 16
 #define MR_RECORD_HEAD_BYTES 32 /* of each entry, and all of the last */
 
@@ -24,8 +25,8 @@ struct mr_record_parser {
 };
 
 /* Parses the unit that `bytes` begin with, and returns its size, or 0 if it is not all there.
- * `parts` has space for MR_MAX_PARTS. If the unit is no message, part_count is 0; then `size` is
- * that of a message over the limit, or 0. */
+ * `parts` has space for MR_RECORD_MAX_PARTS. If the unit is no message, part_count is 0; then
+ * `size` is that of a message over the limit, or 0. */
 int64_t mr_record_parse(struct mr_record_parser *parser, const uint8_t *bytes, size_t size,
                         struct mr_part *parts, struct mr_message *message);
 
