@@ -42,8 +42,9 @@ int mr_arena_upload(struct mr_arena *arena, const struct mr_device *device, cons
                     size_t bytes, void *out)
 {
     int rc = mr_arena_add(arena, device, MR_ON_DEVICE, mr_padded(bytes), out);
-    return rc < 0 || bytes == 0 ? rc
-                                : device->ops->upload(device, arena->first->memory, from, bytes);
+    if (rc < 0 || bytes == 0)
+        return rc;
+    return device->ops->upload(device, arena->first->memory, from, bytes);
 }
 
 void mr_arena_release(struct mr_arena *arena)

@@ -14,37 +14,36 @@ struct found {
     char reason[256];
 };
 
-static int find_named(const struct mr_device_info *device_info, const struct mr_device_name *name)
+static int find_named(const struct mr_device_info *info, const struct mr_device_name *name)
 {
-    if (!*name->uuid && name->index >= device_info->count)
+    if (!*name->uuid && name->index >= info->count)
         return mr_fail(MR_EINVAL, "device: there is no GPU %u; this process can see %u, from 0",
-                       name->index, device_info->count);
+                       name->index, info->count);
     if (!*name->uuid)
         return (int)name->index;
     const char *start = name->uuid + MR_UUID_PREFIX_BYTES;
     int index = -1;
-    for (uint32_t i = 0; i < device_info->count; i++) {
-        if (strncasecmp(device_info->gpus[i].uuid + MR_UUID_PREFIX_BYTES, start, strlen(start)) !=
-            0)
+    for (uint32_t i = 0; i < info->count; i++) {
+        if (strncasecmp(info->gpus[i].uuid + MR_UUID_PREFIX_BYTES, start, strlen(start)) != 0)
             continue;
         if (index >= 0)
             return mr_fail(MR_EINVAL, "device: the UUIDs of GPUs %d and %u both start with %s",
                            index, i, name->uuid);
         index = (int)i;
     }
-    return index >= 0
-               ? index
-               : mr_fail(MR_EINVAL, "device: no GPU that this process can see is %s", name->uuid);
+    if (index < 0)
+        return mr_fail(MR_EINVAL, "device: no GPU that this process can see is %s", name->uuid);
+    return index;
 }
 
-static int find_all_named(const struct mr_device_info *device_info, const struct mr_choice *choice,
+static int find_all_named(const struct mr_device_info *info, const struct mr_choice *choice,
                           struct found *out)
 {
     for (out->count = 0; out->count < choice->count; out->count++) {
-        int index = find_named(device_info, &choice->names[out->count]);
+        int index = find_named(info, &choice->names[out->count]);
         if (index < 0)
             return index;
-        const struct mr_gpu *gpu = &device_info->gpus[index];
+        const struct mr_gpu *gpu = &info->gpus[index];
         if (mr_gpu_obstacle(gpu))
             return mr_fail(MR_EDEVICE, "GPU %d, %s, cannot be used: %s", index, gpu->name,
                            mr_gpu_obstacle(gpu));
@@ -53,24 +52,23 @@ static int find_all_named(const struct mr_device_info *device_info, const struct
     return 0;
 }
 
-static int find_best(const struct mr_device_info *device_info, bool wants_all, struct found *out)
+static int find_best(const struct mr_device_info *info, bool wants_all, struct found *out)
 {
-    int best = mr_device_info_least_busy(device_info);
+    int best = mr_device_info_least_busy(info);
     if (best < 0)
         return best;
     if (wants_all) {
         out->count = 0;
-        for (uint32_t i = 0; i < device_info->count && out->count < MR_MAX_DEVICES; i++)
-            if (!mr_gpu_obstacle(&device_info->gpus[i]))
+        for (uint32_t i = 0; i < info->count && out->count < MR_MAX_DEVICES; i++)
+            if (!mr_gpu_obstacle(&info->gpus[i]))
                 out->indices[out->count++] = i;
         return 0;
     }
     out->indices[0] = (uint32_t)best;
-    if (*device_info->nvml_failure)
-        snprintf(out->reason, sizeof out->reason, "the first usable: %s",
-                 device_info->nvml_failure);
+    if (*info->nvml_failure)
+        snprintf(out->reason, sizeof out->reason, "the first usable: %s", info->nvml_failure);
     else
-        snprintf(out->reason, sizeof out->reason, "the least busy of %u", device_info->count);
+        snprintf(out->reason, sizeof out->reason, "the least busy of %u", info->count);
     return 0;
 }
 
@@ -142,15 +140,17 @@ static int open_gpus(struct mr_devices *out, const struct mr_settings *settings,
             snprintf(found.reason, sizeof found.reason, "the first GPU found");
         return open_found(out, settings, &mr_cuda_backend, &found);
     }
-    struct mr_device_info device_info;
+    struct mr_device_info info;
     bool is_named = choice->kind == MR_CHOOSE_NAMED;
-    int rc = mr_cuda_backend.device_info(!is_named, &device_info);
+    int rc = mr_cuda_backend.device_info(!is_named, &info);
     if (rc < 0)
         return rc;
     *may_fall_back &= !is_named;
-    rc = is_named ? find_all_named(&device_info, choice, &found)
-                  : find_best(&device_info, choice->kind == MR_CHOOSE_ALL, &found);
-    return rc < 0 ? rc : open_found(out, settings, &mr_cuda_backend, &found);
+    rc = is_named ? find_all_named(&info, choice, &found)
+                  : find_best(&info, choice->kind == MR_CHOOSE_ALL, &found);
+    if (rc < 0)
+        return rc;
+    return open_found(out, settings, &mr_cuda_backend, &found);
 }
 
 int mr_devices_open(struct mr_devices *out, const struct mr_settings *settings)
@@ -167,5 +167,7 @@ int mr_devices_open(struct mr_devices *out, const struct mr_settings *settings)
         snprintf(found.reason, sizeof found.reason, "%s", mr_last_error());
     }
     int rc = find_cpus(&settings->choice, &found);
-    return rc < 0 ? rc : open_found(out, settings, &mr_cpu_backend, &found);
+    if (rc < 0)
+        return rc;
+    return open_found(out, settings, &mr_cpu_backend, &found);
 }

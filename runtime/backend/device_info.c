@@ -33,16 +33,16 @@ static bool is_less_busy(const struct mr_gpu *a, const struct mr_gpu *b)
     return a->free_bytes > b->free_bytes;
 }
 
-int mr_device_info_least_busy(const struct mr_device_info *device_info)
+int mr_device_info_least_busy(const struct mr_device_info *info)
 {
     const struct mr_gpu *best = NULL;
-    for (const struct mr_gpu *gpu = device_info->gpus; gpu < device_info->gpus + device_info->count;
-         gpu++)
+    for (const struct mr_gpu *gpu = info->gpus; gpu < info->gpus + info->count; gpu++)
         if (!mr_gpu_obstacle(gpu) && (!best || is_less_busy(gpu, best)))
             best = gpu;
-    return best ? (int)(best - device_info->gpus)
-                : mr_fail(MR_EDEVICE, "no GPU can be used; the first is %s, and %s",
-                          device_info->gpus->name, mr_gpu_obstacle(device_info->gpus));
+    if (best)
+        return (int)(best - info->gpus);
+    return mr_fail(MR_EDEVICE, "no GPU can be used; the first is %s, and %s", info->gpus->name,
+                   mr_gpu_obstacle(info->gpus));
 }
 
 /* ---- Describing ---- */
@@ -103,13 +103,13 @@ static void print_gpu(FILE *to, uint32_t index, const struct mr_gpu *gpu)
     fputc('\n', to);
 }
 
-static void print_device_info(FILE *to, const struct mr_device_info *device_info)
+static void print_device_info(FILE *to, const struct mr_device_info *info)
 {
-    for (uint32_t i = 0; i < device_info->count; i++)
-        print_gpu(to, i, &device_info->gpus[i]);
-    if (*device_info->nvml_failure)
-        fprintf(to, "The load is unknown: %s.\n", device_info->nvml_failure);
-    int best = mr_device_info_least_busy(device_info);
+    for (uint32_t i = 0; i < info->count; i++)
+        print_gpu(to, i, &info->gpus[i]);
+    if (*info->nvml_failure)
+        fprintf(to, "The load is unknown: %s.\n", info->nvml_failure);
+    int best = mr_device_info_least_busy(info);
     if (best < 0)
         fputs("None of these can be used.\n", to);
     else
@@ -118,9 +118,9 @@ static void print_device_info(FILE *to, const struct mr_device_info *device_info
 
 static void print_devices(FILE *to)
 {
-    struct mr_device_info device_info;
-    if (mr_cuda_backend.device_info(true, &device_info) == 0)
-        print_device_info(to, &device_info);
+    struct mr_device_info info;
+    if (mr_cuda_backend.device_info(true, &info) == 0)
+        print_device_info(to, &info);
     else
         fprintf(to, "No GPU: %s.\nThe cpu back end runs the same kernels on host threads.\n",
                 mr_last_error());

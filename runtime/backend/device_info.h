@@ -2,10 +2,7 @@
 #ifndef MILLRACE_RUNTIME_BACKEND_DEVICE_INFO_H
 #define MILLRACE_RUNTIME_BACKEND_DEVICE_INFO_H
 
-#include <runtime/base/device_option.h>
-
-#include <stdbool.h>
-#include <stdint.h>
+#include <runtime/base/options.h>
 
 #define MR_MAX_GPUS 64
 #define MR_LEAST_ARCHITECTURE 75
@@ -40,6 +37,6 @@ struct mr_device_info {
 const char *mr_gpu_obstacle(const struct mr_gpu *gpu);
 
 /* Returns the index of the least busy GPU that has no obstacle, or an error. */
-int mr_device_info_least_busy(const struct mr_device_info *device_info);
+int mr_device_info_least_busy(const struct mr_device_info *info);
 
 #endif

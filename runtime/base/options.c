@@ -4,12 +4,58 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 
 #define KIB UINT64_C(1024)
 #define MIB (1024 * KIB)
 #define GIB (1024 * MIB)
 #define MAX_BLOCKS 1024
+
+/* ---- The device option ---- */
+
+static int parse_device_name(const char *word, size_t size, struct mr_device_name *out)
+{
+    if (size && size < 10 && strspn(word, "0123456789") == size) {
+        out->index = (uint32_t)strtoul(word, NULL, 10);
+        return 0;
+    }
+    bool has_prefix = !strncasecmp(word, "GPU-", MR_UUID_PREFIX_BYTES) ||
+                      !strncasecmp(word, "MIG-", MR_UUID_PREFIX_BYTES);
+    if (!has_prefix || size == MR_UUID_PREFIX_BYTES || size >= MR_UUID_BYTES ||
+        strspn(word + MR_UUID_PREFIX_BYTES, "0123456789abcdefABCDEF-") !=
+            size - MR_UUID_PREFIX_BYTES)
+        return mr_fail(MR_EINVAL,
+                       "device: '%.*s' is neither an index nor a UUID such as GPU-8f6e...; write "
+                       "one of those, a list of them, auto or all",
+                       (int)size, word);
+    memcpy(out->uuid, word, size);
+    return 0;
+}
+
+static int parse_devices(const char *text, struct mr_choice *out)
+{
+    *out = (struct mr_choice){.kind = MR_CHOOSE_FIRST};
+    if (!text)
+        return 0;
+    if (strcmp(text, "auto") == 0 || strcmp(text, "all") == 0) {
+        out->kind = strcmp(text, "all") == 0 ? MR_CHOOSE_ALL : MR_CHOOSE_AUTO;
+        return 0;
+    }
+    for (out->kind = MR_CHOOSE_NAMED;; text++) {
+        size_t size = strcspn(text, ",");
+        if (out->count == MR_MAX_DEVICES)
+            return mr_fail(MR_EINVAL, "device: a pipeline takes at most %d devices",
+                           MR_MAX_DEVICES);
+        int rc = parse_device_name(text, size, &out->names[out->count++]);
+        text += size;
+        if (rc < 0 || !*text)
+            return rc;
+    }
+}
+
+/* ---- Options from text ---- */
 
 static int set_time(const char *name, const char *text, uint64_t unit_ns, bool can_be_off,
                     uint32_t *out)
@@ -47,15 +93,17 @@ static int set_count(const char *name, const char *text, int64_t most, uint32_t 
 {
     int64_t count;
     int rc = mr_parse_integer(name, text, 1, most, &count);
-    *out = rc < 0 ? *out : (uint32_t)count;
+    if (rc == 0)
+        *out = (uint32_t)count;
     return rc;
 }
 
 static int set_device(const char *text, const char **out)
 {
     struct mr_choice choice;
-    int rc = mr_choice_parse(text, &choice);
-    *out = rc < 0 ? *out : text;
+    int rc = parse_devices(text, &choice);
+    if (rc == 0)
+        *out = text;
     return rc;
 }
 
@@ -87,8 +135,10 @@ int mr_options_set(struct mr_options *options, const char *name, const char *val
     switch (rc) {
     case BACKEND:
         rc = mr_parse_choice(name, value, "auto|cuda|cpu");
-        options->backend = rc < 0 ? options->backend : (uint32_t)rc;
-        return rc < 0 ? rc : 0;
+        if (rc < 0)
+            return rc;
+        options->backend = (uint32_t)rc;
+        return 0;
     case LEASE: return set_time(name, value, MR_US, true, &options->lease_us);
     case IDLE: return set_time(name, value, MR_US, true, &options->idle_us);
     case STOP: return set_time(name, value, MR_MS, false, &options->stop_timeout_ms);
@@ -107,6 +157,8 @@ int mr_options_set(struct mr_options *options, const char *name, const char *val
     default: return rc;
     }
 }
+
+/* ---- Settings from options ---- */
 
 /* A struct from a later release is taken as long as it asks for nothing that this one lacks. */
 static int copy_options(const struct mr_options *given, struct mr_options *out)
@@ -209,9 +261,13 @@ int mr_settings_from(const struct mr_options *options, struct mr_settings *out)
         .zmq_context = given.zmq_context,
         .attach = given.attach,
     };
-    rc = given.cpus ? check_cpus(given.cpus, &out->cpus) : 0;
-    rc = rc < 0 ? rc : mr_choice_parse(given.device, &out->choice);
-    return rc < 0 ? rc : check(out);
+    if (given.cpus)
+        rc = check_cpus(given.cpus, &out->cpus);
+    if (rc == 0)
+        rc = parse_devices(given.device, &out->choice);
+    if (rc < 0)
+        return rc;
+    return check(out);
 }
 
 int mr_fill_sized(void *out, const void *whole, size_t whole_size)

@@ -2,12 +2,29 @@
 #ifndef MILLRACE_RUNTIME_BASE_OPTIONS_H
 #define MILLRACE_RUNTIME_BASE_OPTIONS_H
 
-#include "device_option.h"
 #include "log.h"
 #include "thread.h"
 
+#include <kernels/layout.h>
+
 #define MR_DEFAULT_LEASE_NS (10 * MR_MS)
 #define MR_LEAST_RING_BYTES 4096
+#define MR_UUID_PREFIX_BYTES 4 /* "GPU-" or "MIG-" */
+#define MR_UUID_BYTES 41       /* those, 36 characters and a zero */
+
+/* What the device option asks for. */
+enum mr_choice_kind { MR_CHOOSE_FIRST, MR_CHOOSE_AUTO, MR_CHOOSE_ALL, MR_CHOOSE_NAMED };
+
+struct mr_device_name {
+    uint32_t index;
+    char uuid[MR_UUID_BYTES]; /* or the start of one; empty for an index */
+};
+
+struct mr_choice {
+    enum mr_choice_kind kind;
+    uint32_t count;
+    struct mr_device_name names[MR_MAX_DEVICES];
+};
 
 struct mr_settings {
     enum mr_backend backend;

@@ -62,12 +62,17 @@ void mr_spec_free(struct mr_spec *spec)
     *spec = (struct mr_spec){0};
 }
 
-char *mr_spec_name(const char *text)
+size_t mr_spec_field_length(const char *field)
 {
-    const char *end = text;
+    const char *end = field;
     for (; *end && *end != ','; end++)
         end += end[0] == '\\' && end[1] == ',';
-    return strndup(text, (size_t)(end - text));
+    return (size_t)(end - field);
+}
+
+char *mr_spec_name(const char *text)
+{
+    return strndup(text, mr_spec_field_length(text));
 }
 
 int mr_spec_check(const struct mr_spec *spec, const char *const *names, size_t count)

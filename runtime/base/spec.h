@@ -20,6 +20,9 @@ struct mr_spec {
 int mr_spec_parse(const char *text, struct mr_spec *out);
 void mr_spec_free(struct mr_spec *spec);
 
+/* Up to the comma that ends the field, or to the end of the spec. */
+size_t mr_spec_field_length(const char *field);
+
 /* A copy of the spec's kind and argument, or NULL if there is no memory. Options may be secret, so
  * this is what notes and errors show. */
 char *mr_spec_name(const char *text);

@@ -34,7 +34,8 @@ int mr_thread_start(pthread_t *thread, const char *name, const cpu_set_t *cpus,
         cpus && CPU_COUNT(cpus) ? pthread_attr_setaffinity_np(&attributes, sizeof *cpus, cpus) : 0;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    failure = failure ? failure : pthread_create(thread, &attributes, main, argument);
+    if (!failure)
+        failure = pthread_create(thread, &attributes, main, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
     if (failure)

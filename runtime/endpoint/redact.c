@@ -25,22 +25,16 @@ static bool takes_any_text(const char *name, size_t length, const struct mr_kind
     return false;
 }
 
-/* Returns the comma that ends the field, or the end of the spec. */
-static char *end_of(char *field)
-{
-    for (; *field && *field != ','; field++)
-        field += field[0] == '\\' && field[1] == ',';
-    return field;
-}
-
 char *mr_redact_keys(const char *spec, const struct mr_kind *const *kinds)
 {
     char *copy = strdup(spec);
-    for (char *end = copy ? end_of(copy) : NULL; end && *end;) {
+    if (!copy)
+        return NULL;
+    for (char *end = copy + mr_spec_field_length(copy); *end;) {
         char *name = end + 1;
         size_t length = strspn(name, NAME_LETTERS);
         char *value = name[length] == '=' ? name + length + 1 : name;
-        end = end_of(name);
+        end = name + mr_spec_field_length(name);
         char comma = *end;
         *end = '\0';
         bool must_hide = !takes_any_text(name, length, kinds) && may_be_key(value);

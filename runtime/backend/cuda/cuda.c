@@ -26,7 +26,8 @@ static int cuda_open(struct mr_device *device)
 {
     struct mr_gpu gpu;
     int rc = mr_driver_open();
-    rc = rc < 0 ? rc : mr_driver_describe(device->index, &gpu);
+    if (rc == 0)
+        rc = mr_driver_describe(device->index, &gpu);
     if (rc < 0)
         return rc;
     if (gpu.architecture < MR_LEAST_ARCHITECTURE)
@@ -78,8 +79,9 @@ static CUresult create_stream(CUstream *stream)
 {
     int least, greatest;
     CUresult result = mr_driver.cuCtxGetStreamPriorityRange(&least, &greatest);
-    return result ? result
-                  : mr_driver.cuStreamCreateWithPriority(stream, CU_STREAM_NON_BLOCKING, greatest);
+    if (result)
+        return result;
+    return mr_driver.cuStreamCreateWithPriority(stream, CU_STREAM_NON_BLOCKING, greatest);
 }
 
 static int cuda_upload(const struct mr_device *device, void *to, const void *from, size_t bytes)
@@ -90,7 +92,8 @@ static int cuda_upload(const struct mr_device *device, void *to, const void *fro
     if (result == CUDA_SUCCESS) {
         result = from ? mr_driver.cuMemcpyHtoDAsync((CUdeviceptr)to, from, bytes, stream)
                       : mr_driver.cuMemsetD8Async((CUdeviceptr)to, 0, bytes, stream);
-        result = result ? result : mr_driver.cuStreamSynchronize(stream);
+        if (result == CUDA_SUCCESS)
+            result = mr_driver.cuStreamSynchronize(stream);
         mr_driver.cuStreamDestroy(stream);
     }
     mr_driver_leave(mode);
@@ -109,8 +112,11 @@ static CUresult start(const struct mr_program *program, struct mr_launch launch)
 static CUresult warm_up(struct mr_program *program, unsigned side)
 {
     CUresult result = create_stream(&program->streams[side]);
-    result = result ? result : start(program, (struct mr_launch){.number = side, .blocks = 1});
-    return result ? result : mr_driver.cuStreamSynchronize(program->streams[side]);
+    if (result == CUDA_SUCCESS)
+        result = start(program, (struct mr_launch){.number = side, .blocks = 1});
+    if (result)
+        return result;
+    return mr_driver.cuStreamSynchronize(program->streams[side]);
 }
 
 static int prepare(struct mr_program *program, const void *image)
@@ -128,7 +134,9 @@ static int prepare(struct mr_program *program, const void *image)
         return mr_fail(MR_EINVAL, "this GPU cannot give a block %u bytes of workspace",
                        program->workspace_bytes);
     result = warm_up(program, 0);
-    return mr_driver_check(result ? result : warm_up(program, 1), "launch the kernel");
+    if (result == CUDA_SUCCESS)
+        result = warm_up(program, 1);
+    return mr_driver_check(result, "launch the kernel");
 }
 
 static void cuda_unload(struct mr_program *program)
@@ -188,7 +196,8 @@ static int record(CUstream stream, CUevent *event)
         return mr_fail(MR_ESTATE, "the stream is in a graph capture; release after the replay");
     if (result == CUDA_SUCCESS && !*event)
         result = mr_driver.cuEventCreate(event, CU_EVENT_DISABLE_TIMING);
-    result = result ? result : mr_driver.cuEventRecord(*event, stream);
+    if (result == CUDA_SUCCESS)
+        result = mr_driver.cuEventRecord(*event, stream);
     return mr_driver_check(result, "record an event in the stream");
 }
 
@@ -217,7 +226,8 @@ static int cuda_peek(const struct mr_device *device, uint64_t *to, const uint64_
     if (rc == 0) {
         rc = mr_driver_check(mr_driver.cuMemcpyDtoHAsync(to, (CUdeviceptr)from, bytes, stream),
                              "copy from the GPU");
-        rc = rc < 0 ? rc : cuda_mark(device, stream, mark);
+        if (rc == 0)
+            rc = cuda_mark(device, stream, mark);
         mr_driver.cuStreamDestroy(stream);
     }
     mr_driver_leave(mode);

@@ -96,7 +96,9 @@ static int start_driver(void)
     if (rc == 0)
         rc = mr_bind_symbols(library, "the NVIDIA driver", symbols,
                              sizeof symbols / sizeof *symbols, &mr_driver);
-    return rc < 0 ? rc : mr_driver_check(mr_driver.cuInit(0), "start CUDA");
+    if (rc < 0)
+        return rc;
+    return mr_driver_check(mr_driver.cuInit(0), "start CUDA");
 }
 
 int mr_driver_open(void)

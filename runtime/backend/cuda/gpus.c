@@ -57,10 +57,14 @@ int mr_driver_describe(uint32_t index, struct mr_gpu *out)
     unsigned flags;
     int is_active = 0;
     result = mr_driver.cuDeviceGetName(out->name, sizeof out->name, device);
-    result = result ? result : read_uuid(device, out->uuid);
-    result = result ? result : read_attributes(device, out);
-    result = result ? result : mr_driver.cuDeviceTotalMem(&total_bytes, device);
-    result = result ? result : mr_driver.cuDevicePrimaryCtxGetState(device, &flags, &is_active);
+    if (result == CUDA_SUCCESS)
+        result = read_uuid(device, out->uuid);
+    if (result == CUDA_SUCCESS)
+        result = read_attributes(device, out);
+    if (result == CUDA_SUCCESS)
+        result = mr_driver.cuDeviceTotalMem(&total_bytes, device);
+    if (result == CUDA_SUCCESS)
+        result = mr_driver.cuDevicePrimaryCtxGetState(device, &flags, &is_active);
     out->total_bytes = total_bytes;
     out->is_ours = is_active;
     return mr_driver_check(result, "learn what the GPU can do");
@@ -69,7 +73,8 @@ int mr_driver_describe(uint32_t index, struct mr_gpu *out)
 int mr_driver_device_info(bool with_load, struct mr_device_info *out)
 {
     int count = 0, rc = mr_driver_open();
-    rc = rc < 0 ? rc : mr_driver_check(mr_driver.cuDeviceGetCount(&count), "count the GPUs");
+    if (rc == 0)
+        rc = mr_driver_check(mr_driver.cuDeviceGetCount(&count), "count the GPUs");
     if (rc == 0 && count == 0)
         return mr_fail(MR_EDEVICE, "the NVIDIA driver shows no GPU");
     out->count = count < MR_MAX_GPUS ? (uint32_t)count : MR_MAX_GPUS;

@@ -77,7 +77,7 @@ static void measure(const struct nvml *nvml, struct mr_gpu *gpu)
     list_processes(nvml, device, gpu);
 }
 
-int mr_nvml_measure(struct mr_device_info *device_info)
+int mr_nvml_measure(struct mr_device_info *info)
 {
     static const struct mr_symbol symbols[] = {CALLS(SYMBOL)};
     void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -90,8 +90,8 @@ int mr_nvml_measure(struct mr_device_info *device_info)
     int result = nvml.nvmlInit_v2();
     if (result)
         return mr_fail(MR_EDEVICE, "NVML cannot start: %s", nvml.nvmlErrorString(result));
-    for (uint32_t i = 0; i < device_info->count; i++)
-        measure(&nvml, &device_info->gpus[i]);
+    for (uint32_t i = 0; i < info->count; i++)
+        measure(&nvml, &info->gpus[i]);
     nvml.nvmlShutdown();
     return 0;
 }

@@ -33,6 +33,6 @@ int nvmlDeviceGetComputeRunningProcesses_v2(struct mr_nvml_device *device, unsig
                                             struct mr_nvml_process *out);
 
 /* Adds what NVML knows of each GPU. It fails only if NVML cannot start. */
-int mr_nvml_measure(struct mr_device_info *device_info);
+int mr_nvml_measure(struct mr_device_info *info);
 
 #endif

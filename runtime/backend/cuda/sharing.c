@@ -40,7 +40,9 @@ static CUresult create(CUmemLocation location, size_t *bytes, CUmemGenericAlloca
     CUresult result =
         mr_driver.cuMemGetAllocationGranularity(&unit, &kind, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     *bytes = (*bytes + unit - 1) / unit * unit;
-    return result ? result : mr_driver.cuMemCreate(out, *bytes, &kind, 0);
+    if (result)
+        return result;
+    return mr_driver.cuMemCreate(out, *bytes, &kind, 0);
 }
 
 static CUresult map(CUmemLocation location, CUmemGenericAllocationHandle handle, size_t bytes,
