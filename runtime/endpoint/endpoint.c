@@ -42,10 +42,13 @@ static int check_words(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     if (!*spec->argument)
         return mr_fail(MR_EINVAL, "write %s:%s", kind->name, kind->argument);
     int rc = mr_spec_check(spec, names, count);
-    if (rc == 0 && full)
-        rc = mr_parse_choice("full", full, "block|drop|latest");
-    endpoint->full = rc > 0 ? (enum mr_full)rc : MR_FULL_BLOCK;
-    return rc < 0 ? rc : 0;
+    if (rc < 0 || !full)
+        return rc;
+    int choice = mr_parse_choice("full", full, "block|drop|latest");
+    if (choice < 0)
+        return choice;
+    endpoint->full = (enum mr_full)choice;
+    return 0;
 }
 
 /* A server gets both ends or neither: a reader that nobody reads would hold the sources back. */
@@ -69,15 +72,19 @@ static int open_endpoint(struct mr_endpoint *endpoint, const struct mr_kind *con
 {
     struct mr_spec spec;
     int rc = mr_spec_parse(endpoint->spec, &spec);
-    rc = rc < 0 ? rc : find_kind(kinds, spec.kind, &endpoint->kind);
-    rc = rc < 0 ? rc : check_words(endpoint, &spec);
-    rc = rc < 0 ? rc : endpoint->kind->open(endpoint, &spec);
+    if (rc == 0)
+        rc = find_kind(kinds, spec.kind, &endpoint->kind);
+    if (rc == 0)
+        rc = check_words(endpoint, &spec);
+    if (rc == 0)
+        rc = endpoint->kind->open(endpoint, &spec);
     mr_spec_free(&spec);
-    rc = rc < 0 || endpoint->kind->host ? rc : open_ends(endpoint);
+    if (rc >= 0 && !endpoint->kind->host)
+        rc = open_ends(endpoint);
     return rc < 0 && *endpoint->name ? mr_fail_in(rc, endpoint->name) : rc;
 }
 
-static void close_endpoint(struct mr_endpoint *endpoint)
+void mr_endpoint_close(struct mr_endpoint *endpoint)
 {
     if (endpoint->self)
         endpoint->kind->close(endpoint);
@@ -86,7 +93,7 @@ static void close_endpoint(struct mr_endpoint *endpoint)
 
 static void free_endpoint(struct mr_endpoint *endpoint)
 {
-    close_endpoint(endpoint);
+    mr_endpoint_close(endpoint);
     free(endpoint->kept_claims);
     free(endpoint->name);
     free(endpoint->spec);
@@ -120,7 +127,8 @@ static int add_endpoint(struct mr_endpoints *all, const struct mr_kind *const *k
     while (*link)
         link = &(*link)->next;
     *link = endpoint;
-    *first = *first ? *first : endpoint;
+    if (!*first)
+        *first = endpoint;
     return 0;
 }
 
@@ -153,19 +161,14 @@ static void *endpoint_main(void *argument)
     if (!mr_run_pass_gate(endpoint->run))
         return NULL;
     if (endpoint->kind->source)
-        return mr_source_main(endpoint);
-    if (endpoint->kind->sink)
-        return mr_sink_main(endpoint);
-    return (endpoint->kind->host ? endpoint->kind->host : mr_server_main)(endpoint);
-}
-
-static int start_thread(struct mr_endpoint *endpoint)
-{
-    const char *name = endpoint->kind->source ? "mr-source"
-                       : endpoint->kind->sink ? "mr-sink"
-                                              : "mr-server";
-    return mr_thread_start(&endpoint->thread, name, &endpoint->run->settings.cpus, endpoint_main,
-                           endpoint);
+        mr_source_main(endpoint);
+    else if (endpoint->kind->sink)
+        mr_sink_main(endpoint);
+    else if (endpoint->kind->server)
+        mr_server_main(endpoint);
+    else
+        endpoint->kind->host(endpoint);
+    return NULL;
 }
 
 static int start_sinks(struct mr_endpoints *all, bool is_final)
@@ -253,7 +256,10 @@ int mr_endpoints_start(struct mr_endpoints *all)
 {
     for (struct mr_endpoint *endpoint = all->first; endpoint; endpoint = endpoint->next) {
         endpoint->run->busy_sinks += endpoint->reader != NULL;
-        int rc = start_thread(endpoint);
+        char name[16];
+        snprintf(name, sizeof name, "mr-%s", mr_kind_role(endpoint->kind));
+        int rc = mr_thread_start(&endpoint->thread, name, &endpoint->run->settings.cpus,
+                                 endpoint_main, endpoint);
         if (rc < 0)
             return rc;
         endpoint->has_thread = true;
@@ -277,6 +283,13 @@ void mr_endpoints_free(struct mr_endpoints *all)
         all->first = endpoint->next;
         free_endpoint(endpoint);
     }
+}
+
+void mr_endpoint_forget_latest(struct mr_endpoint *endpoint, bool has_gone_on)
+{
+    endpoint->shed += endpoint->latest && !has_gone_on;
+    free(endpoint->latest);
+    endpoint->latest = NULL;
 }
 
 void mr_endpoint_note(const struct mr_endpoint *endpoint, const char *format, ...)

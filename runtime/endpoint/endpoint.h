@@ -3,7 +3,6 @@
 #ifndef MILLRACE_RUNTIME_ENDPOINT_ENDPOINT_H
 #define MILLRACE_RUNTIME_ENDPOINT_ENDPOINT_H
 
-#include "loss.h"
 #include "window.h"
 
 #include <runtime/base/spec.h>
@@ -32,6 +31,25 @@ struct mr_file_claim {
     ino_t inode;
     char entry[NAME_MAX + 1]; /* for a file still to be made: its name in the folder `inode` */
     bool is_shared;           /* other endpoints may read it too */
+};
+
+#define MR_LOSS_CAUSES 8 /* for each endpoint; the last one takes in any more */
+#define MR_LOSS_TEXT_BYTES sizeof(((struct mr_loss *)0)->text)
+
+struct mr_loss_cause {
+    const char *format; /* tells the causes apart */
+    uint64_t count, times;
+    char text[MR_LOSS_TEXT_BYTES]; /* of the first time */
+};
+
+/* An endpoint's. All but the atomics is under the run's failure_mutex. */
+struct mr_endpoint_losses {
+    _Atomic uint64_t count, times; /* of all causes */
+    atomic_bool has_problem;
+    uint64_t problems; /* times that one has begun */
+    char problem[MR_LOSS_TEXT_BYTES];
+    char first_refusal[MR_LOSS_TEXT_BYTES];
+    struct mr_loss_cause causes[MR_LOSS_CAUSES];
 };
 
 /* A run's, in the order opened. */
@@ -68,9 +86,10 @@ struct mr_endpoint {
     struct mr_format format;
 
     enum mr_full full;
-    _Atomic uint64_t shed;   /* dropped as its policy allows */
-    struct mr_window window; /* under full=latest */
-    _Atomic uint64_t peers;  /* connected now; set by the kind */
+    _Atomic uint64_t shed;     /* dropped as its policy allows */
+    struct mr_window window;   /* under full=latest */
+    struct mr_message *latest; /* likewise: a copy of the newest that found no space */
+    _Atomic uint64_t peers;    /* connected now; set by the kind */
     atomic_bool is_done;
     struct mr_endpoint_losses losses;
     uint64_t seen_losses; /* the control thread's */
@@ -79,7 +98,6 @@ struct mr_endpoint {
     mr_writer *writer;
     _Atomic uint64_t missed;                  /* dropped by the kernel; set by the kind */
     _Atomic uint64_t read_bytes, total_bytes; /* of a file; set by the kind */
-    struct mr_message *latest;   /* under full=latest, a copy of the newest that found no space */
     _Atomic uint64_t packet_tag; /* set by the kind: one like its first packet's, once it knows */
 
     /* A sink's: */
@@ -142,7 +160,7 @@ struct mr_kind {
     const char *name;
     const char *argument;       /* how the argument is written, for errors */
     const char *const *options; /* ended by NULL */
-    /* Sets port->self. close() is called even if this fails, once port->self is set. */
+    /* Sets endpoint->self. close() is called even if this fails, once endpoint->self is set. */
     int (*open)(struct mr_endpoint *endpoint, const struct mr_spec *spec);
     void (*close)(struct mr_endpoint *endpoint);
     /* Sleeps until it can go on, `stop_fd` is readable, or the deadline. May return early.
@@ -153,7 +171,7 @@ struct mr_kind {
     const struct mr_source_ops *source; /* one of these four */
     const struct mr_sink_ops *sink;
     const struct mr_server_ops *server;
-    void *(*host)(void *endpoint); /* the thread of a server that no message passes through */
+    void (*host)(struct mr_endpoint *endpoint); /* runs a server that no message passes through */
 };
 
 /* "source", "sink" or "server". */
@@ -206,10 +224,16 @@ void mr_endpoints_reopen(struct mr_endpoints *all);
 void mr_endpoints_join(struct mr_endpoints *all);
 void mr_endpoints_free(struct mr_endpoints *all);
 
-/* The threads. The argument is the endpoint. */
-void *mr_source_main(void *argument);
-void *mr_sink_main(void *argument);
-void *mr_server_main(void *argument);
+/* What their threads run. */
+void mr_source_main(struct mr_endpoint *endpoint);
+void mr_sink_main(struct mr_endpoint *endpoint);
+void mr_server_main(struct mr_endpoint *endpoint);
+
+/* Closes the transport, unless that has been done. */
+void mr_endpoint_close(struct mr_endpoint *endpoint);
+
+/* Frees the copy in `latest`, if there is one, and counts it as shed unless it has gone on. */
+void mr_endpoint_forget_latest(struct mr_endpoint *endpoint, bool has_gone_on);
 
 /* Ends the thread of an endpoint that has a reader. Until the stream ends it goes on releasing, so
  * that it holds up no other. */

@@ -1,4 +1,4 @@
-/* The files that ports claim, so that no input is also an output. */
+/* The files that endpoints claim, so that no input is also an output. */
 #include "endpoint.h"
 
 #include <errno.h>

@@ -162,8 +162,7 @@ static void finish(const struct server *server)
     bool has_flushed = flush_all(server);
     uint64_t grace_ns = has_flushed ? patience_ns(endpoint->run) : 0;
     uint64_t unsent = server->ops->finish(endpoint, mr_clock_ns() + grace_ns);
-    endpoint->kind->close(endpoint);
-    endpoint->self = NULL;
+    mr_endpoint_close(endpoint);
     endpoint->shed += server->strays;
     endpoint->owed += server->strays;
     if (!has_flushed && !endpoint->is_lossy)
@@ -176,9 +175,8 @@ static void finish(const struct server *server)
                          server->strays);
 }
 
-void *mr_server_main(void *argument)
+void mr_server_main(struct mr_endpoint *endpoint)
 {
-    struct mr_endpoint *endpoint = argument;
     struct server server = {endpoint, endpoint->kind->server, .is_open = true, .quiet_ns = MR_NEVER,
                             .check_ns = mr_clock_ns() + MR_ABSENCE_NS};
     int rc = serve(&server);
@@ -189,5 +187,4 @@ void *mr_server_main(void *argument)
     finish(&server);
     free(server.parts);
     mr_sink_retire(endpoint);
-    return NULL;
 }

@@ -4,7 +4,6 @@
 #include <runtime/queue/reader.h>
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #define BATCH 256
 #define LOOK_NS (100 * MR_MS)
@@ -17,18 +16,17 @@ struct sink {
     bool has_latest_source;
     uint64_t taken;
     uint64_t flushed_ns;
-    int64_t held;         /* taken but not yet gone, at the latest flush */
-    uint64_t stalled_ns;  /* since when, or 0 */
-    uint64_t hopeless_ns; /* the same, for a stall that may never end and is all that is left */
+    int64_t held;           /* taken but not yet gone, at the latest flush */
+    uint64_t stalled_ns;    /* since when, or 0 */
+    uint64_t last_stall_ns; /* the same, for a stall that may never end and is all that is left */
     uint64_t next_note_ns;
-    uint64_t last_call_ns;     /* the end of its reprieve, or MR_NEVER */
-    struct mr_message *latest; /* under full=latest, a copy of the newest that found it full */
+    uint64_t deadline_ns; /* the end of its time after a halt, or MR_NEVER */
 };
 
 /* How long the sink outlasts a halt. That is what makes most dead letters. And after a fault of
  * the device or the server, results that are finished but unsent would be neither outputs nor dead
  * letters. */
-static uint64_t reprieve_ns(const struct mr_endpoint *endpoint)
+static uint64_t time_after_halt_ns(const struct mr_endpoint *endpoint)
 {
     uint64_t timeout_ns = endpoint->run->settings.stop_timeout_ns;
     if (mr_takes_dead_letters(endpoint->reader))
@@ -40,19 +38,19 @@ static uint64_t reprieve_ns(const struct mr_endpoint *endpoint)
 }
 
 /* It runs from the seal, before which the last of the stream cannot be read. */
-static void start_reprieve(struct sink *sink)
+static void set_deadline(struct sink *sink)
 {
-    if (sink->endpoint->run->phase >= MR_SEALED && sink->last_call_ns == MR_NEVER &&
-        reprieve_ns(sink->endpoint))
-        sink->last_call_ns = mr_clock_ns() + reprieve_ns(sink->endpoint);
+    if (sink->endpoint->run->phase >= MR_SEALED && sink->deadline_ns == MR_NEVER &&
+        time_after_halt_ns(sink->endpoint))
+        sink->deadline_ns = mr_clock_ns() + time_after_halt_ns(sink->endpoint);
 }
 
 static bool is_halting(struct sink *sink)
 {
     if (sink->endpoint->run->phase < MR_HALTING)
         return false;
-    start_reprieve(sink);
-    return !reprieve_ns(sink->endpoint) || mr_clock_ns() >= sink->last_call_ns;
+    set_deadline(sink);
+    return !time_after_halt_ns(sink->endpoint) || mr_clock_ns() >= sink->deadline_ns;
 }
 
 static bool may_lose(const struct mr_endpoint *endpoint)
@@ -64,24 +62,24 @@ static void note_progress(struct sink *sink)
 {
     if (sink->stalled_ns)
         sink->endpoint->recoveries++;
-    sink->stalled_ns = sink->hopeless_ns = 0;
+    sink->stalled_ns = sink->last_stall_ns = 0;
     sink->endpoint->is_stalled = false;
 }
 
 /* Once the sources have ended, only a peer that is there and is owed everything is waited for
  * without limit. Returns MR_ECLOSED if the sink's policy lets it leave the rest unsent. */
-static int check_hope(struct sink *sink, const char *absence, uint64_t now)
+static int check_patience(struct sink *sink, const char *absence, uint64_t now)
 {
     const struct mr_endpoint *endpoint = sink->endpoint;
     if (endpoint->run->open_sources || !(absence || may_lose(endpoint))) {
-        sink->hopeless_ns = 0;
+        sink->last_stall_ns = 0;
         return 0;
     }
-    if (!sink->hopeless_ns)
-        sink->hopeless_ns = now;
+    if (!sink->last_stall_ns)
+        sink->last_stall_ns = now;
     bool may_leave = endpoint->full != MR_FULL_BLOCK || !absence;
     uint64_t patience_ns = endpoint->run->settings.stop_timeout_ns / (may_leave ? 4 : 1);
-    if (now - sink->hopeless_ns < patience_ns)
+    if (now - sink->last_stall_ns < patience_ns)
         return 0;
     return may_leave ? MR_ECLOSED
                      : mr_fail(MR_EDEADLINE, "gave up %" PRIu64 " ms after the sources ended: %s",
@@ -102,11 +100,11 @@ static int watch_stall(struct sink *sink)
                        absence ? absence : "its reader is not keeping up");
         sink->next_note_ns = now + MR_STALL_NOTE_GAP_NS;
     }
-    return check_hope(sink, absence, now);
+    return check_patience(sink, absence, now);
 }
 
 /* Pushes on what the sink holds. Only that tells what has left, so `sent` is counted here. */
-static int push_on(struct sink *sink)
+static int flush_taken(struct sink *sink)
 {
     int64_t held = sink->ops->flush(sink->endpoint);
     if (held < 0)
@@ -120,9 +118,9 @@ static int push_on(struct sink *sink)
     return 0;
 }
 
-static int push_on_if_due(struct sink *sink)
+static int flush_taken_if_due(struct sink *sink)
 {
-    return mr_clock_ns() - sink->flushed_ns >= LOOK_NS ? push_on(sink) : 0;
+    return mr_clock_ns() - sink->flushed_ns >= LOOK_NS ? flush_taken(sink) : 0;
 }
 
 static int wait_for_space(struct sink *sink)
@@ -154,23 +152,16 @@ static int send_waiting(struct sink *sink, const struct mr_message *message)
             return rc;
         rc = wait_for_space(sink);
         if (rc == 0)
-            rc = push_on_if_due(sink);
+            rc = flush_taken_if_due(sink);
         if (rc < 0)
             return rc;
     }
 }
 
-static void forget_latest(struct sink *sink, bool was_sent)
-{
-    sink->endpoint->shed += sink->latest && !was_sent;
-    free(sink->latest);
-    sink->latest = NULL;
-}
-
 /* How many of `wanted` messages would not grow old in the sink's queue, or a failure. */
 static int admit(struct sink *sink, int wanted)
 {
-    int rc = push_on(sink);
+    int rc = flush_taken(sink);
     if (rc < 0)
         return rc;
     uint64_t held = mr_min((uint64_t)sink->held, sink->taken);
@@ -179,24 +170,25 @@ static int admit(struct sink *sink, int wanted)
 
 static int send_latest(struct sink *sink)
 {
-    int rc = try_send(sink, sink->latest);
+    int rc = try_send(sink, sink->endpoint->latest);
     if (rc > 0)
-        forget_latest(sink, true);
+        mr_endpoint_forget_latest(sink->endpoint, true);
     return rc;
 }
 
 static int send_or_keep_latest(struct sink *sink, const struct mr_message *messages, int count)
 {
-    int admitted = admit(sink, count + (sink->latest != NULL)), taken = 0;
+    struct mr_endpoint *endpoint = sink->endpoint;
+    int admitted = admit(sink, count + (endpoint->latest != NULL)), taken = 0;
     int rc = admitted > count ? send_latest(sink) : admitted;
-    forget_latest(sink, false);
+    mr_endpoint_forget_latest(endpoint, false);
     while (rc >= 0 && taken < count && taken < admitted &&
            (rc = try_send(sink, &messages[taken])) > 0)
         taken++;
     if (rc < 0 || taken == count)
         return rc;
-    sink->latest = mr_message_copy(&messages[count - 1]);
-    sink->endpoint->shed += (uint64_t)(count - taken - (sink->latest != NULL));
+    endpoint->latest = mr_message_copy(&messages[count - 1]);
+    endpoint->shed += (uint64_t)(count - taken - (endpoint->latest != NULL));
     return 0;
 }
 
@@ -208,8 +200,8 @@ static int send_batch(struct sink *sink, const struct mr_message *messages, int 
         bool must_wait = endpoint->full == MR_FULL_BLOCK || endpoint->awaits_peers;
         if (endpoint->full == MR_FULL_LATEST && !must_wait)
             return send_or_keep_latest(sink, messages + i, count - i);
-        if (sink->latest)
-            forget_latest(sink, false);
+        if (endpoint->latest)
+            mr_endpoint_forget_latest(endpoint, false);
         rc = (must_wait ? send_waiting : try_send)(sink, &messages[i]);
         if (rc == 0)
             endpoint->shed++;
@@ -220,14 +212,14 @@ static int send_batch(struct sink *sink, const struct mr_message *messages, int 
 /* Returns 1 if the sink still holds something. */
 static int flush(struct sink *sink)
 {
-    int rc = sink->latest ? admit(sink, 1) : 0;
+    int rc = sink->endpoint->latest ? admit(sink, 1) : 0;
     if (rc > 0)
         rc = send_latest(sink);
     if (rc >= 0)
-        rc = push_on(sink);
+        rc = flush_taken(sink);
     if (rc < 0)
         return rc;
-    if (sink->held || sink->latest)
+    if (sink->held || sink->endpoint->latest)
         return 1;
     note_progress(sink);
     return 0;
@@ -236,7 +228,7 @@ static int flush(struct sink *sink)
 /* Called when no message came within *timeout_ms, which it sets for the next try. A thread cannot
  * wait for its reader and its transport at once, so it looks in on held messages, ever less often.
  */
-static int tend(struct sink *sink, int *timeout_ms)
+static int flush_when_idle(struct sink *sink, int *timeout_ms)
 {
     int rc = flush(sink);
     if (rc <= 0)
@@ -252,7 +244,7 @@ static int tend(struct sink *sink, int *timeout_ms)
 static int flush_all(struct sink *sink)
 {
     int rc;
-    start_reprieve(sink);
+    set_deadline(sink);
     while ((rc = flush(sink)) > 0 && (rc = wait_for_space(sink)) == 0)
         continue;
     return rc;
@@ -287,16 +279,18 @@ static int stream(struct sink *sink)
             rc = send_batch(sink, messages, count);
             mr_reader_release(reader);
             if (rc >= 0)
-                rc = must_empty(sink) ? flush_all(sink) : push_on_if_due(sink);
+                rc = must_empty(sink) ? flush_all(sink) : flush_taken_if_due(sink);
             timeout_ms = 0;
         } else if (count == MR_EAGAIN) {
-            rc = tend(sink, &timeout_ms);
+            rc = flush_when_idle(sink, &timeout_ms);
         } else {
-            sink->endpoint->has_taken_all = !sink->latest;
+            sink->endpoint->has_taken_all = !sink->endpoint->latest;
             return flush_all(sink);
         }
     }
-    return rc < 0 ? rc : MR_ECLOSED;
+    if (rc < 0)
+        return rc;
+    return MR_ECLOSED;
 }
 
 /* Closes the transport, and takes back from `sent` what never left it. */
@@ -306,15 +300,14 @@ static void finish(struct sink *sink, int rc)
     uint64_t grace_ns = rc == 0 ? endpoint->run->settings.stop_timeout_ns / 2 : 0;
     int closing_rc = 0;
     uint64_t unsent = sink->ops->finish(
-        endpoint, mr_min(mr_clock_ns() + grace_ns, sink->last_call_ns), &closing_rc);
+        endpoint, mr_min(mr_clock_ns() + grace_ns, sink->deadline_ns), &closing_rc);
     if (closing_rc < 0 && rc == 0)
         mr_endpoint_fail(endpoint, closing_rc);
     endpoint->sent = sink->taken - mr_min(sink->taken, unsent + endpoint->losses.count);
     if (may_lose(endpoint) && (rc == 0 || rc == MR_ECLOSED))
         endpoint->shed += unsent;
-    forget_latest(sink, false);
-    endpoint->kind->close(endpoint);
-    endpoint->self = NULL;
+    mr_endpoint_forget_latest(endpoint, false);
+    mr_endpoint_close(endpoint);
 }
 
 void mr_sink_retire(struct mr_endpoint *endpoint)
@@ -330,11 +323,9 @@ void mr_sink_retire(struct mr_endpoint *endpoint)
     mr_waker_wake(&run->control_waker);
 }
 
-void *mr_sink_main(void *argument)
+void mr_sink_main(struct mr_endpoint *endpoint)
 {
-    struct mr_endpoint *endpoint = argument;
-    struct sink sink = {
-        .endpoint = endpoint, .ops = endpoint->kind->sink, .last_call_ns = MR_NEVER};
+    struct sink sink = {.endpoint = endpoint, .ops = endpoint->kind->sink, .deadline_ns = MR_NEVER};
     for (const struct mr_endpoint *other = endpoint->all->first; other; other = other->next)
         sink.has_latest_source |= other->kind->source && other->full == MR_FULL_LATEST;
     int rc = stream(&sink);
@@ -342,7 +333,6 @@ void *mr_sink_main(void *argument)
         mr_endpoint_fail(endpoint, rc);
     finish(&sink, rc);
     mr_sink_retire(endpoint);
-    return NULL;
 }
 
 bool mr_sink_takes_dead_letters(const struct mr_endpoint *endpoint)

@@ -5,7 +5,6 @@
 #include <runtime/queue/writer.h>
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #define RETRY_NS MR_MS /* between tries of the message that full=latest holds */
 
@@ -78,17 +77,10 @@ static size_t admit(struct mr_endpoint *endpoint, size_t wanted)
     return mr_window_admit(&endpoint->window, writer->committed, mr_unborrowed(writer), wanted);
 }
 
-static void forget_latest(struct mr_endpoint *endpoint, bool was_written)
-{
-    endpoint->shed += endpoint->latest && !was_written;
-    free(endpoint->latest);
-    endpoint->latest = NULL;
-}
-
 static void write_latest(struct mr_endpoint *endpoint, int timeout_ms)
 {
     if (write_all(endpoint, endpoint->latest, 1, timeout_ms) == 0)
-        forget_latest(endpoint, true);
+        mr_endpoint_forget_latest(endpoint, true);
 }
 
 static void deliver_latest(struct mr_endpoint *endpoint, const struct mr_message *messages,
@@ -97,7 +89,7 @@ static void deliver_latest(struct mr_endpoint *endpoint, const struct mr_message
     size_t admitted = admit(endpoint, count + (endpoint->latest != NULL));
     if (admitted > count)
         write_latest(endpoint, 0);
-    forget_latest(endpoint, false);
+    mr_endpoint_forget_latest(endpoint, false);
     admitted = mr_min(admitted, count);
     size_t left = count - admitted + write_all(endpoint, messages, admitted, 0);
     if (left)
@@ -165,20 +157,18 @@ static int drain(struct mr_endpoint *endpoint)
     return 0;
 }
 
-void *mr_source_main(void *argument)
+void mr_source_main(struct mr_endpoint *endpoint)
 {
-    struct mr_endpoint *endpoint = argument;
     int rc = stream(endpoint);
-    rc = rc < 0 ? rc : drain(endpoint);
+    if (rc == 0)
+        rc = drain(endpoint);
     if (rc >= 0)
         endpoint->kind->source->interrupt(endpoint, rc == 1);
     else if (rc != MR_ECLOSED)
         mr_endpoint_fail(endpoint, rc);
     if (endpoint->latest)
         write_latest(endpoint, MR_FOREVER);
-    endpoint->kind->close(endpoint);
-    endpoint->self = NULL;
+    mr_endpoint_close(endpoint);
     mr_writer_close(endpoint->writer);
     endpoint->is_done = true;
-    return NULL;
 }
