@@ -13,7 +13,18 @@
 
 #define LEAST_PATIENCE_NS (10 * MR_SECOND) /* the server may be starting, or busy with others */
 
-/* ---- Meeting the server ---- */
+struct mr_shm_client {
+    struct mr_path *path;
+    struct mr_devices *devices;
+    struct sockaddr_un address;
+    int fd, process_fd;
+    struct mr_region shared, exported;
+    bool has_thread;
+    pthread_t thread;
+    struct mr_reply reply;
+};
+
+/* ---- Connecting ---- */
 
 static int check_reply(const struct mr_reply *reply, int size)
 {
@@ -26,9 +37,10 @@ static int check_reply(const struct mr_reply *reply, int size)
                        "this client was compiled for layout %d, and the server has layout %u; "
                        "rebuild it with the server's release",
                        MR_LAYOUT_VERSION, reply->preamble.layout_version);
-    return reply->failure < 0 ? mr_fail(reply->failure == MR_EAGAIN ? MR_EIO : reply->failure,
-                                        "%.*s", (int)sizeof reply->text, reply->text)
-                              : 0;
+    if (reply->failure >= 0)
+        return 0;
+    return mr_fail(reply->failure == MR_EAGAIN ? MR_EIO : reply->failure, "%.*s",
+                   (int)sizeof reply->text, reply->text);
 }
 
 /* Connects, and fills in the reply. `fds` may be NULL. */
@@ -61,13 +73,15 @@ static int parse(const char *text, struct sockaddr_un *address)
     int rc = mr_spec_parse(text, &spec);
     if (rc == 0 && strcmp(spec.kind, "shm") != 0)
         rc = mr_fail(MR_EINVAL, "write shm:SOCKET_PATH");
-    rc = rc < 0 ? rc : mr_spec_check(&spec, NULL, 0);
-    rc = rc < 0 ? rc : mr_wire_address(spec.argument, address);
+    if (rc == 0)
+        rc = mr_spec_check(&spec, NULL, 0);
+    if (rc == 0)
+        rc = mr_wire_address(spec.argument, address);
     mr_spec_free(&spec);
     return rc;
 }
 
-static int take_after_server(struct mr_shm_client *client)
+static int copy_server_settings(struct mr_shm_client *client)
 {
     const struct mr_reply *reply = &client->reply;
     const struct mr_backend_ops *ops = reply->is_cuda ? &mr_cuda_backend : &mr_cpu_backend;
@@ -86,7 +100,7 @@ static int take_after_server(struct mr_shm_client *client)
     return rc;
 }
 
-static int meet_server(struct mr_shm_client *client, const char *spec)
+static int ask_server(struct mr_shm_client *client, const char *spec)
 {
     const struct mr_run *run = client->path->run;
     int rc = parse(spec, &client->address);
@@ -96,7 +110,9 @@ static int meet_server(struct mr_shm_client *client, const char *spec)
         return mr_run_require_own_kernels(run, "the choice of a device");
     rc = greet(client, (struct mr_hello){.wants_queue = false}, &client->reply, NULL);
     mr_wire_hang_up(&client->fd);
-    return rc < 0 ? rc : take_after_server(client);
+    if (rc < 0)
+        return rc;
+    return copy_server_settings(client);
 }
 
 static void wake_server(void *client)
@@ -117,7 +133,7 @@ int mr_shm_client_open(struct mr_path *path, struct mr_devices *devices, struct 
     path->run->is_attached = true;
     path->wake_kernels = wake_server;
     path->wake_context = client;
-    int rc = meet_server(client, spec);
+    int rc = ask_server(client, spec);
     return rc < 0 ? mr_fail(rc, "cannot attach to %s: %s", spec, mr_last_error()) : 0;
 }
 
@@ -140,7 +156,7 @@ int mr_shm_client_open_device(struct mr_shm_client *client)
 /* ---- Listening to it ---- */
 
 /* The end of the server is no failure for a stream that has ended and been answered. */
-static void take_bad_news(struct mr_shm_client *client, int rc, bool is_final)
+static void handle_server_end(struct mr_shm_client *client, int rc, bool is_final)
 {
     mr_writer *writer = client->path->writers[0];
     bool was_open = !writer->is_closed;
@@ -161,7 +177,7 @@ static bool hear(struct mr_shm_client *client, bool has_died)
     int rc = size == MR_EIO ? mr_fail_in(size, "the link to the server has failed")
              : size < 0     ? mr_fail(MR_EIO, "the server has gone")
                             : mr_fail(notice.failure, "%.*s", (int)sizeof notice.text, notice.text);
-    take_bad_news(client, rc, notice.kind != MR_NOTICE_CLOSING);
+    handle_server_end(client, rc, notice.kind != MR_NOTICE_CLOSING);
     return notice.kind == MR_NOTICE_CLOSING;
 }
 
@@ -222,9 +238,7 @@ int mr_shm_client_start(struct mr_shm_client *client, uint32_t flags)
     int rc = greet(client, (struct mr_hello){.wants_queue = true, .flags = flags}, &reply, fds);
     if (rc == 0)
         rc = map_queue(client, &reply, fds);
-    for (size_t i = 0; i < MR_WIRE_FDS; i++)
-        if (fds[i] >= 0)
-            close(fds[i]);
+    mr_wire_close_fds(fds);
     if (rc < 0) {
         mr_wire_hang_up(&client->fd);
         return mr_fail(rc, "cannot attach to shm:%s: %s", client->address.sun_path,

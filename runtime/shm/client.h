@@ -7,16 +7,7 @@
 
 #include <runtime/queue/path.h>
 
-struct mr_shm_client {
-    struct mr_path *path;
-    struct mr_devices *devices;
-    struct sockaddr_un address;
-    int fd, process_fd;
-    struct mr_region shared, exported;
-    bool has_thread;
-    pthread_t thread;
-    struct mr_reply reply;
-};
+struct mr_shm_client;
 
 /* Learns the server's back end, stages and limit. Close *out even after a failure. */
 int mr_shm_client_open(struct mr_path *path, struct mr_devices *devices,

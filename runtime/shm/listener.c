@@ -10,7 +10,7 @@ static int fail_to_listen(const char *path)
     return mr_fail(MR_EIO, "cannot listen at '%s': %s", path, mr_strerror(errno));
 }
 
-static int clear_the_way(const struct sockaddr_un *address)
+static int remove_stale_socket(const struct sockaddr_un *address)
 {
     struct stat file;
     if (lstat(address->sun_path, &file) < 0)
@@ -30,7 +30,8 @@ int mr_listener_open(struct mr_listener *listener, const char *path, mode_t mode
 {
     *listener = (struct mr_listener){.fd = -1, .folder_fd = -1};
     int rc = mr_wire_address(path, &listener->address);
-    rc = rc < 0 ? rc : clear_the_way(&listener->address);
+    if (rc == 0)
+        rc = remove_stale_socket(&listener->address);
     if (rc < 0)
         return rc;
     /* The path may be relative, and the process may move. */

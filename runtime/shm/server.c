@@ -1,15 +1,20 @@
-#include "server.h"
-#include "reply.h"
+/* The server shm:SOCKET_PATH. Its thread lets other processes in and sees them out. Their messages
+ * never pass through it: the kernels read and write their rings. */
+#include "listener.h"
+#include "session.h"
 
+#include <runtime/endpoint/endpoint.h>
 #include <runtime/launch/launcher.h>
 
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#define DEFAULT_MAX_BYTES (UINT64_C(4) << 20) /* of a message */
 #define MOST_CONNECTIONS (2 * MR_MAX_QUEUES)
 #define GRACE_NS (100 * MR_MS) /* for the messages of a session that has gone */
 #define LOOK_NS (100 * MR_MS)  /* between looks at the counts */
@@ -61,6 +66,85 @@ static void tell(const struct connection *connection, enum mr_notice_kind kind, 
     mr_wire_send(connection->fd, &notice, sizeof notice, NULL);
 }
 
+/* ---- Replies ---- */
+
+static void describe_pipeline(const struct mr_stages *stages, struct mr_reply *reply)
+{
+    const struct mr_device *device = stages->devices->list;
+    reply->is_cuda = !device->shares_cores;
+    snprintf(reply->device_name, sizeof reply->device_name, "%s", device->name);
+    snprintf(reply->uuid, sizeof reply->uuid, "%s", device->uuid);
+    reply->chain = stages->chain;
+    for (uint32_t i = 0; i < stages->chain.count; i++) {
+        const struct mr_instance *instance = stages->instances[i];
+        struct mr_served_stage *stage = &reply->stages[i];
+        snprintf(stage->name, sizeof stage->name, "%s", instance->name);
+        stage->branch = instance->branch;
+        stage->sample_type = instance->first_setup.sample_type;
+        stage->row_bytes = instance->first_setup.row_bytes;
+        stage->bound = instance->first_setup.bound;
+        stage->output = instance->first_setup.output;
+        memcpy(stage->reasons, instance->stage->info->reasons, sizeof stage->reasons);
+    }
+}
+
+static int check_hello(const struct mr_sessions *sessions, const struct mr_hello *hello,
+                       size_t size)
+{
+    uint64_t limit = sessions->max_bytes;
+    if (size < sizeof hello->preamble || hello->preamble.magic != MR_WIRE_MAGIC)
+        return mr_fail(MR_EINVAL, "it does not speak Millrace's protocol");
+    int rc = mr_check_layout("client", hello->preamble.layout_version, MR_LAYOUT_VERSION);
+    if (rc < 0)
+        return rc;
+    if (size != sizeof *hello)
+        return mr_fail(MR_EINVAL, "its hello has %zu bytes, not %zu", size, sizeof *hello);
+    if (hello->max_bytes > limit)
+        return mr_fail(MR_EINVAL,
+                       "max-message: %" PRIu64 " bytes is over the server's limit of %" PRIu64
+                       "; raise max_message= in the server's spec",
+                       hello->max_bytes, limit);
+    return 0;
+}
+
+static void begin_reply(struct mr_reply *reply)
+{
+    memset(reply, 0, sizeof *reply); /* the padding leaves the process too */
+    reply->preamble = (struct mr_preamble){MR_WIRE_MAGIC, MR_LAYOUT_VERSION};
+}
+
+/* Answers with the calling thread's latest error, whether or not a hello has come. */
+static void refuse(int fd, int failure)
+{
+    struct mr_reply reply;
+    begin_reply(&reply);
+    reply.failure = failure;
+    snprintf(reply.text, sizeof reply.text, "%s", mr_last_error());
+    mr_wire_send(fd, &reply, sizeof reply, NULL);
+}
+
+/* `size` is what was received. Sets *session if it has made one. Returns 0, or the refusal sent. */
+static int answer_hello(struct mr_sessions *sessions, int fd, const struct mr_hello *hello,
+                        size_t size, struct mr_session **session)
+{
+    struct mr_reply reply;
+    int fds[MR_WIRE_FDS] = {-1, -1};
+    begin_reply(&reply);
+    int rc = check_hello(sessions, hello, size);
+    if (rc == 0) {
+        describe_pipeline(sessions->path->stages, &reply);
+        reply.max_bytes = hello->max_bytes ? hello->max_bytes : sessions->max_bytes;
+    }
+    if (rc == 0 && hello->wants_queue)
+        rc = mr_session_open(sessions, hello, &reply, fds, session);
+    reply.failure = rc;
+    snprintf(reply.text, sizeof reply.text, "%s", rc < 0 ? mr_last_error() : "");
+    if (!mr_wire_send(fd, &reply, sizeof reply, rc < 0 ? NULL : fds) && rc == 0)
+        rc = mr_wire_fail_to_send();
+    mr_wire_close_fds(fds);
+    return rc;
+}
+
 /* ---- Arrivals ---- */
 
 /* Connections that say nothing give way to new ones. */
@@ -94,8 +178,8 @@ static void hear_hello(struct server *server, struct connection *connection)
     int size = mr_wire_receive(connection->fd, &hello, sizeof hello, NULL);
     int rc = size == MR_EIO ? size : 0;
     if (size > 0)
-        rc = mr_reply_send(server->sessions, connection->fd, &hello, (size_t)size,
-                           &connection->session);
+        rc = answer_hello(server->sessions, connection->fd, &hello, (size_t)size,
+                          &connection->session);
     if (rc < 0 && rc != MR_ECLOSED)
         mr_endpoint_note(server->endpoint, "refused a client: %s", mr_last_error());
     if (rc == 0 && connection->session)
@@ -134,7 +218,7 @@ static void close_connection(struct connection *connection, int failure)
     if (connection->session)
         tell(connection, MR_NOTICE_CLOSED, failure);
     else
-        mr_reply_refuse(connection->fd, failure);
+        refuse(connection->fd, failure);
     hang_up(connection);
 }
 
@@ -178,12 +262,14 @@ static bool needs_cancel(const struct server *server, const struct connection *c
 
 static void pass_on_cancels(struct server *server)
 {
+    struct mr_residency *residency = server->sessions->residency;
     if (mr_clock_ns() - server->cancelled_ns < MR_MS)
         return;
     for (struct connection *each = server->connections; each < server->connections + server->count;
          each++) {
         if (needs_cancel(server, each)) {
-            mr_session_cancel(server->sessions, each->session, each->cancelled);
+            if (mr_residency_cancel(residency, 0, each->session->index, each->cancelled))
+                mr_relaunch(residency);
             server->cancelled_ns = mr_clock_ns();
         }
         each->cancelled = 0;
@@ -285,12 +371,13 @@ static void poll_connections(struct server *server, uint64_t wait_ns)
         accept_connection(server);
 }
 
-void mr_shm_serve(struct mr_endpoint *endpoint, struct mr_listener *listener)
+/* Returns once the pipeline is sealed. */
+static void shm_serve(struct mr_endpoint *endpoint)
 {
     struct server server = {.endpoint = endpoint,
                             .run = endpoint->run,
                             .sessions = endpoint->all->sessions,
-                            .listener = listener};
+                            .listener = endpoint->self};
     for (uint32_t phase; (phase = server.run->asked_phase) < MR_HALTING;) {
         if (phase >= MR_DRAINING && !server.is_draining)
             begin_drain(&server);
@@ -303,3 +390,73 @@ void mr_shm_serve(struct mr_endpoint *endpoint, struct mr_listener *listener)
     mr_waker_wake(&server.run->control_waker);
     close_all(&server);
 }
+
+/* ---- The spec ---- */
+
+static int parse_mode(const char *text, mode_t *mode)
+{
+    size_t size = strlen(text);
+    *mode = (mode_t)strtoul(text, NULL, 8);
+    if (size < 3 || size > 4 || strspn(text, "01234567") != size || *mode > 0777)
+        return mr_fail(MR_EINVAL, "mode: '%s' is not an octal file mode, such as 660", text);
+    return 0;
+}
+
+static int parse_max_message(const struct mr_spec *spec, uint64_t limit, uint64_t *bytes)
+{
+    *bytes = mr_min(DEFAULT_MAX_BYTES, limit);
+    int rc = mr_spec_size(spec, "max_message", bytes);
+    if (rc == 0 && (*bytes == 0 || *bytes > limit))
+        return mr_fail(MR_EINVAL,
+                       "max_message: %s is not from 1 byte to the pipeline's own limit, %" PRIu64,
+                       mr_spec_value(spec, "max_message"), limit);
+    return rc;
+}
+
+static int shm_open_endpoint(struct mr_endpoint *endpoint, const struct mr_spec *spec)
+{
+    struct mr_sessions *sessions = endpoint->all->sessions;
+    if (sessions->max_bytes)
+        return mr_fail(MR_EINVAL, "a pipeline takes one shm server");
+    if (endpoint->path->devices->count != 1)
+        return mr_fail(MR_EINVAL, "it needs a single device of its own; run one for each GPU");
+    if (endpoint->full != MR_FULL_BLOCK)
+        return mr_fail(MR_EINVAL, "full= is for each client to choose, in its own sources");
+    const char *mode_text = mr_spec_value(spec, "mode");
+    mode_t mode = S_IRUSR | S_IWUSR;
+    int64_t capacity = MR_MAX_QUEUES;
+    uint64_t max_bytes = 0;
+    int rc = mode_text ? parse_mode(mode_text, &mode) : 0;
+    if (rc == 0)
+        rc = mr_spec_integer(spec, "clients", 1, MR_MAX_QUEUES, &capacity);
+    if (rc == 0)
+        rc = parse_max_message(spec, endpoint->run->settings.max_message_bytes, &max_bytes);
+    if (rc == 0)
+        rc = mr_spec_flag(spec, "share_state", &sessions->may_share_state);
+    if (rc < 0)
+        return rc;
+    endpoint->self = malloc(sizeof(struct mr_listener));
+    if (!endpoint->self)
+        return mr_fail(MR_ENOMEM, "no memory");
+    rc = mr_listener_open(endpoint->self, spec->argument, mode);
+    if (rc < 0)
+        return rc;
+    sessions->max_bytes = max_bytes;
+    sessions->capacity = (uint32_t)capacity;
+    return 0;
+}
+
+static void shm_close(struct mr_endpoint *endpoint)
+{
+    mr_listener_close(endpoint->self);
+    free(endpoint->self);
+}
+
+const struct mr_kind mr_shm_server = {
+    .name = "shm",
+    .argument = "SOCKET_PATH",
+    .options = (const char *const[]){"mode", "clients", "max_message", "share_state", NULL},
+    .open = shm_open_endpoint,
+    .close = shm_close,
+    .host = shm_serve,
+};

@@ -68,7 +68,9 @@ int mr_sessions_prepare(struct mr_sessions *sessions)
     path->session_capacity =
         (uint32_t)mr_min(sessions->capacity, MR_MAX_QUEUES - path->writer_count);
     int rc = check_stages(sessions);
-    return rc < 0 ? rc : size_ring(&path->stages->chain, sessions->max_bytes, &ring_bytes);
+    if (rc < 0)
+        return rc;
+    return size_ring(&path->stages->chain, sessions->max_bytes, &ring_bytes);
 }
 
 /* ---- Memory ---- */
@@ -273,13 +275,6 @@ void mr_sessions_free(struct mr_sessions *sessions)
 }
 
 /* ---- While they stream ---- */
-
-void mr_session_cancel(struct mr_sessions *sessions, const struct mr_session *session,
-                       uint64_t count)
-{
-    if (mr_residency_cancel(sessions->residency, 0, session->index, count))
-        mr_relaunch(sessions->residency);
-}
 
 bool mr_session_is_barred(const struct mr_sessions *sessions, const struct mr_session *session)
 {

@@ -10,8 +10,6 @@
 #include <runtime/launch/residency.h>
 #include <runtime/queue/counts.h>
 
-#define MR_SESSION_BYTES (UINT64_C(4) << 20) /* the default limit of a message */
-
 struct mr_session {
     uint32_t index; /* of its queue */
     struct mr_queue_view view;
@@ -54,10 +52,6 @@ int mr_session_open(struct mr_sessions *sessions, const struct mr_hello *hello,
 /* Takes the queue out of the plan and frees it. If it still has work in flight, this only stops it
  * from getting more, and returns false. */
 bool mr_session_close(struct mr_sessions *sessions, struct mr_session *session);
-
-/* Abandons its messages below `count`. */
-void mr_session_cancel(struct mr_sessions *sessions, const struct mr_session *session,
-                       uint64_t count);
 
 /* Whether the kernels have found invalid entries in its queue. */
 bool mr_session_is_barred(const struct mr_sessions *sessions, const struct mr_session *session);

@@ -43,7 +43,8 @@ int mr_wire_connect(const struct sockaddr_un *address, uint64_t timeout_ns)
                                     (suseconds_t)(timeout_ns % MR_SECOND / MR_US)};
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     int rc = fd < 0 ? fd : setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
-    rc = rc < 0 ? rc : (int)TEMP_FAILURE_RETRY(connect(fd, (const void *)address, sizeof *address));
+    if (rc == 0)
+        rc = (int)TEMP_FAILURE_RETRY(connect(fd, (const void *)address, sizeof *address));
     if (rc == 0 && has_died(fd))
         errno = ECONNREFUSED;
     else if (rc == 0 && fcntl(fd, F_SETFL, O_NONBLOCK) == 0)
@@ -108,6 +109,13 @@ int mr_wire_receive(int fd, void *record, size_t size, int fds[MR_WIRE_FDS])
     if (fds && message.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS)
         memcpy(fds, rights.bytes + CMSG_LEN(0), rights.header.cmsg_len - CMSG_LEN(0));
     return (int)got;
+}
+
+void mr_wire_close_fds(const int fds[MR_WIRE_FDS])
+{
+    for (size_t i = 0; i < MR_WIRE_FDS; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
 }
 
 void mr_wire_hang_up(int *fd)

@@ -76,6 +76,8 @@ int mr_wire_fail_to_send(void);
  * that come are discarded. */
 int mr_wire_receive(int fd, void *record, size_t size, int fds[MR_WIRE_FDS]);
 
+void mr_wire_close_fds(const int fds[MR_WIRE_FDS]);
+
 /* Closes it, if it is open, for forked children too. */
 void mr_wire_hang_up(int *fd);
 
