@@ -220,36 +220,6 @@ void mr_launcher_leave(struct mr_launcher *launcher)
     free_launcher(launcher);
 }
 
-void mr_launchers_abandon(void)
-{
-    is_exiting = true;
-    uint64_t deadline_ns = mr_clock_ns() + MR_SECOND;
-    uint32_t spins = 0;
-    /* The exit may have come from a signal handler, on a thread that has the mutex. */
-    while (pthread_mutex_trylock(&launchers_mutex) != 0) {
-        if (mr_clock_ns() > deadline_ns)
-            return;
-        mr_pause(spins++);
-    }
-    for (struct mr_launcher *launcher = launchers; launcher; launcher = launcher->next) {
-        mr_launcher_wake(launcher);
-        while (!launcher->has_abandoned && mr_clock_ns() < deadline_ns)
-            mr_pause(spins++);
-    }
-    pthread_mutex_unlock(&launchers_mutex);
-}
-
-bool mr_launchers_are_abandoned(void)
-{
-    return is_exiting;
-}
-
-void mr_launchers_forget(void)
-{
-    pthread_mutex_init(&launchers_mutex, NULL);
-    launchers = NULL;
-}
-
 /* ---- Quiescing ---- */
 
 /* The launcher lets go of its mutex while anyone is quiescing. */
@@ -319,4 +289,66 @@ void mr_launcher_defer(struct mr_residency *residency, void (*finish)(struct mr_
     mr_launcher_attach(residency);
     launcher->next_tidy_ns = mr_clock_ns() + TIDY_RETRY_NS;
     mr_launcher_resume(launcher);
+}
+
+/* ---- When the process exits or forks ---- */
+
+/* Aborts every run, and waits a second at most for its kernels. */
+static void abandon_all(void)
+{
+    is_exiting = true;
+    uint64_t deadline_ns = mr_clock_ns() + MR_SECOND;
+    uint32_t spins = 0;
+    /* The exit may have come from a signal handler, on a thread that has the mutex. */
+    while (pthread_mutex_trylock(&launchers_mutex) != 0) {
+        if (mr_clock_ns() > deadline_ns)
+            return;
+        mr_pause(spins++);
+    }
+    for (struct mr_launcher *launcher = launchers; launcher; launcher = launcher->next) {
+        mr_launcher_wake(launcher);
+        while (!launcher->has_abandoned && mr_clock_ns() < deadline_ns)
+            mr_pause(spins++);
+    }
+    pthread_mutex_unlock(&launchers_mutex);
+}
+
+bool mr_process_is_exiting(void)
+{
+    return is_exiting;
+}
+
+/* A child has none of the launchers' threads. */
+static void enter_child(void)
+{
+    mr_forks++;
+    pthread_mutex_init(&launchers_mutex, NULL);
+    launchers = NULL;
+}
+
+static bool is_watching_forks;
+
+static void watch_forks(void)
+{
+    is_watching_forks = pthread_atfork(NULL, NULL, enter_child) == 0;
+}
+
+/* Handlers run in reverse order. Registered once the device is open, this one comes before the
+ * driver's own, so no launch races its clean-up and no kernel outlives the process. */
+static bool watch_exit(const struct mr_device *device)
+{
+    static atomic_bool is_watching[2];
+    atomic_bool *flag = &is_watching[device->shares_cores];
+    if (!*flag && atexit(abandon_all) == 0)
+        *flag = true;
+    return *flag;
+}
+
+int mr_process_watch(const struct mr_device *device)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    if (!is_watching_forks || !watch_exit(device))
+        return mr_fail(MR_ENOMEM, "no memory for the fork and exit handlers");
+    return 0;
 }

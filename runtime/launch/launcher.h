@@ -31,12 +31,6 @@ void mr_launcher_wake(struct mr_launcher *launcher);
 
 /* Sees that a fork or an exit is noticed, once a run's devices are open. */
 int mr_process_watch(const struct mr_device *device);
-
-/* For the process's exit: aborts every run, and waits a second at most for its kernels. */
-void mr_launchers_abandon(void);
-bool mr_launchers_are_abandoned(void);
-
-/* For a forked child, which has none of their threads. */
-void mr_launchers_forget(void);
+bool mr_process_is_exiting(void);
 
 #endif

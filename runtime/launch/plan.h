@@ -5,9 +5,6 @@
 
 #include "residency.h"
 
-/* Refuses what needs a single device, if the path has several. */
-int mr_plans_check_split(const struct mr_path *path);
-
 /* On every device, loads the kernels and makes the queues. Both need the kernels quiesced. */
 int mr_plans_make(struct mr_residency *residency, struct mr_arena *arena);
 void mr_plans_unload(struct mr_residency *residency);

@@ -4,7 +4,6 @@
 
 #include "in_flight.h"
 
-#include <runtime/backend/arena.h>
 #include <runtime/queue/path.h>
 
 /* A pipeline's presence on one device, which may have several. The launcher's alone while the

@@ -1,3 +1,5 @@
+/* Flushes: at the end of the stream, and at a period for stages that ask. They travel in a queue of
+ * their own, as markers, and a thread of their own writes them, since they may wait for space. */
 #include "pipeline.h"
 
 #include <runtime/queue/mailbox.h>
@@ -9,9 +11,8 @@
 #include <poll.h>
 
 #define LEAST_RING_BYTES 16384U
-#define MOST_RING_BYTES                                                                            \
-    (4U << 20) /* larger output buffers come from the pool, and are not pinned for good */
-#define LEAST_MARKER_BYTES 256U /* a ring has an entry for each of these */
+#define MOST_RING_BYTES (4U << 20) /* larger outputs use the pool, and are not pinned for good */
+#define LEAST_MARKER_BYTES 256U    /* a ring has an entry for each of these */
 
 static bool has_flush(const mr_pipeline *pipeline, uint32_t branch)
 {
@@ -45,12 +46,13 @@ int mr_flush_prepare(mr_pipeline *pipeline)
         ring_bytes *= 2;
     struct mr_flusher *flusher = &pipeline->flusher;
     int rc = mr_waker_open(&flusher->ender);
-    rc = rc < 0 ? rc : mr_writer_open(pipeline, &flusher->writer);
-    if (rc == 0) {
-        flusher->writer->is_for_source = true;
-        flusher->writer->ring_bytes = (uint32_t)ring_bytes;
-    }
-    return rc;
+    if (rc == 0)
+        rc = mr_writer_open(pipeline, &flusher->writer);
+    if (rc < 0)
+        return rc;
+    flusher->writer->is_for_source = true;
+    flusher->writer->ring_bytes = (uint32_t)ring_bytes;
+    return 0;
 }
 
 /* `hop` is the one stage to flush, or 0 for the last flush of them all. */

@@ -1,4 +1,5 @@
-#include "loss.h"
+/* What a run knows of its losses: those that its endpoints report, and those that its counters
+ * show. */
 #include "counters.h"
 #include "pipeline.h"
 

@@ -1,8 +1,6 @@
 /* Makes, stops and destroys a pipeline. setup.c and start.c have what comes between. */
 #include "pipeline.h"
 
-#include "loss.h"
-
 #include <runtime/launch/plan.h>
 #include <runtime/queue/reader.h>
 
@@ -115,7 +113,9 @@ int mr_pipeline_wait(mr_pipeline *pipeline, int timeout_ms)
         mr_poll_until(run->ended.fd, POLLIN, -1, deadline_ns);
     }
     rc = mr_run_failure(run);
-    return rc < 0 ? rc : mr_losses_result(pipeline);
+    if (rc < 0)
+        return rc;
+    return mr_losses_result(pipeline);
 }
 
 /* ---- Destroying ---- */

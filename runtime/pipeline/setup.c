@@ -1,9 +1,13 @@
 /* The calls that put a pipeline together, before its start. */
 #include "pipeline.h"
-#include <runtime/endpoint/kinds.h>
 
+#include <runtime/endpoint/kinds.h>
 #include <runtime/queue/mailbox.h>
 #include <runtime/queue/reader.h>
+
+extern const struct mr_kind mr_router_server, mr_shm_server;
+
+const struct mr_kind *const mr_server_kinds[] = {&mr_router_server, &mr_shm_server, NULL};
 
 int mr_stage_register(mr_pipeline *pipeline, const struct mr_stage *stage)
 {
@@ -43,7 +47,9 @@ int mr_serve_open(mr_pipeline *pipeline, const char *spec)
 int mr_writer_open(mr_pipeline *pipeline, mr_writer **out)
 {
     int rc = mr_run_require_unstarted(&pipeline->run, "a source");
-    return rc < 0 ? rc : mr_writer_make(&pipeline->path, out);
+    if (rc < 0)
+        return rc;
+    return mr_writer_make(&pipeline->path, out);
 }
 
 int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
@@ -51,7 +57,9 @@ int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)
     int rc = mr_run_require_unstarted(&pipeline->run, "a sink");
     if (rc == 0 && pipeline->shm_client && what < MR_READ_DEAD_LETTERS && what & MR_READ_ON_DEVICE)
         rc = mr_shm_client_open_device(pipeline->shm_client);
-    return rc < 0 ? rc : mr_reader_make(&pipeline->path, what, out);
+    if (rc < 0)
+        return rc;
+    return mr_reader_make(&pipeline->path, what, out);
 }
 
 int mr_client_open(mr_pipeline *pipeline, size_t max_bytes, mr_client **out)
@@ -59,5 +67,7 @@ int mr_client_open(mr_pipeline *pipeline, size_t max_bytes, mr_client **out)
     int rc = mr_run_require_unstarted(&pipeline->run, "a client");
     if (rc == 0)
         rc = mr_run_require_own_kernels(&pipeline->run, "a client's mailbox");
-    return rc < 0 ? rc : mr_mailbox_make(&pipeline->path, max_bytes, out);
+    if (rc < 0)
+        return rc;
+    return mr_mailbox_make(&pipeline->path, max_bytes, out);
 }

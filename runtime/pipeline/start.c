@@ -36,18 +36,69 @@ static int check_ends(mr_pipeline *pipeline)
 static int check_branches(const mr_pipeline *pipeline)
 {
     uint32_t heard = 0;
-    for (uint32_t i = 0; i < pipeline->path.reader_count; i++)
-        if (!mr_takes_dead_letters(pipeline->path.readers[i]))
-            heard |= pipeline->path.readers[i]->branch ? 1U << pipeline->path.readers[i]->branch
-                                                       : UINT32_MAX;
-    for (uint32_t i = 0; i < pipeline->stages.chain.count; i++)
-        if (pipeline->stages.instances[i]->branch &&
-            !(heard >> pipeline->stages.instances[i]->branch & 1))
+    for (uint32_t i = 0; i < pipeline->path.reader_count; i++) {
+        const mr_reader *reader = pipeline->path.readers[i];
+        if (!mr_takes_dead_letters(reader))
+            heard |= reader->branch ? 1U << reader->branch : UINT32_MAX;
+    }
+    for (uint32_t i = 0; i < pipeline->stages.chain.count; i++) {
+        const struct mr_instance *instance = pipeline->stages.instances[i];
+        if (instance->branch && !(heard >> instance->branch & 1))
             return mr_fail(MR_EINVAL,
                            "the branch %s has no sink; give it one, or put one before the branches",
-                           pipeline->stages.instances[i]->name);
+                           instance->name);
+    }
     return 0;
 }
+
+/* Each device would keep a copy of its own, and see only some of the messages. */
+static const char *unsplittable_state(const struct mr_instance *instance)
+{
+    if (instance->first_setup.source_state_bytes)
+        return "it carries state from each message of a source to the next";
+    if (instance->first_setup.shared_state_bytes)
+        return "it keeps state that all messages share";
+    if (instance->stage->info->key_table_bytes)
+        return "it keeps state for each key, and a key's messages would go to any device";
+    return NULL;
+}
+
+static int check_stage_on_devices(const struct mr_path *path, const struct mr_instance *instance)
+{
+    const char *reason = unsplittable_state(instance);
+    if (reason)
+        return mr_fail(MR_EINVAL, "%s: it cannot be split among %u devices, since %s; name one",
+                       instance->name, path->devices->count, reason);
+    uint32_t first = path->devices->list->architecture;
+    for (uint32_t i = 1;
+         instance->custom && instance->custom->image.data && i < path->devices->count; i++)
+        if (path->devices->list[i].architecture != first)
+            return mr_fail(MR_EINVAL,
+                           "%s: source is compiled for one architecture, and the devices have "
+                           "sm_%u and sm_%u; compile it ahead of time",
+                           instance->name, first, path->devices->list[i].architecture);
+    return 0;
+}
+
+/* Refuses what needs a single device, if the path has several. */
+static int check_devices(const struct mr_path *path)
+{
+    if (path->devices->count <= 1)
+        return 0;
+    if (path->has_device_reader)
+        return mr_fail(MR_EINVAL,
+                       "a reader on the device needs a single device, since results "
+                       "would lie on any of %u; name one",
+                       path->devices->count);
+    if (path->mailbox_count)
+        return mr_fail(MR_EINVAL, "a client needs a single device, since its mailbox is in one "
+                                  "device's memory; name one");
+    int rc = 0;
+    for (uint32_t i = 0; rc == 0 && i < path->stages->chain.count; i++)
+        rc = check_stage_on_devices(path, path->stages->instances[i]);
+    return rc;
+}
+
 static int settle_stages(mr_pipeline *pipeline)
 {
     const struct mr_path *path = &pipeline->path;
@@ -69,7 +120,7 @@ static int settle_stages(mr_pipeline *pipeline)
 static int number_queues(mr_pipeline *pipeline)
 {
     const struct mr_path *path = &pipeline->path;
-    int rc = mr_plans_check_split(path);
+    int rc = check_devices(path);
     if (rc == 0)
         rc = mr_flush_prepare(pipeline);
     if (rc < 0)

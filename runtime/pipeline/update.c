@@ -49,7 +49,7 @@ static int replace(mr_pipeline *pipeline, unsigned index, struct mr_parameters *
         mr_parameters_free(version);
         return rc;
     }
-    if (mr_launchers_are_abandoned()) /* a call to the driver would race its clean-up */
+    if (mr_process_is_exiting()) /* a call to the driver would race its clean-up */
         rc = mr_fail(MR_ESTATE, "the process is exiting");
     if (rc == 0)
         rc = mr_parameters_upload(version, pipeline->devices.list, pipeline->devices.count);
@@ -140,7 +140,9 @@ int mr_pipeline_pause(mr_pipeline *pipeline)
     int rc = mr_run_require_started(&pipeline->run, "pausing it");
     if (rc == 0)
         rc = mr_run_require_own_kernels(&pipeline->run, "a pause");
-    return rc < 0 ? rc : mr_residency_pause(&pipeline->residency);
+    if (rc < 0)
+        return rc;
+    return mr_residency_pause(&pipeline->residency);
 }
 
 void mr_pipeline_resume(mr_pipeline *pipeline)
