@@ -5,6 +5,9 @@
 
 #include <runtime/pipeline/pipeline.h>
 
+#include <glob.h>
+#include <stdio.h>
+
 /* Small enough for several pipelines to be on a GPU at once, with a worker to spare. */
 static const struct mr_options small = {.blocks = 2};
 static const struct mr_options for_ever = {.blocks = 2, .lease_us = MR_OFF, .idle_us = MR_OFF};
@@ -163,6 +166,37 @@ static void a_pipeline_destroyed_beside_a_stuck_stage_says_so_and_is_freed_later
     free_gate();
 }
 
+static unsigned count_launchers(void)
+{
+    glob_t threads;
+    unsigned count = 0;
+    assert_int_equal(glob("/proc/self/task/*/comm", 0, NULL, &threads), 0);
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        char name[32];
+        FILE *file = fopen(threads.gl_pathv[i], "r");
+        if (!file) /* the thread has just ended */
+            continue;
+        count += fgets(name, sizeof name, file) && strcmp(name, "mr-launcher\n") == 0;
+        fclose(file);
+    }
+    globfree(&threads);
+    return count;
+}
+
+static void the_last_pipeline_leaves_no_thread_once_its_stuck_stage_has_returned(void **state)
+{
+    (void)state;
+    require_concurrency();
+    struct rig stuck =
+        rig_start((struct mr_options){.blocks = 2, .stop_timeout_ms = 1}, "gated", 0);
+    send_to_gate(stuck);
+    mr_pipeline_destroy(stuck.pipeline);
+    assert_true(count_launchers() > 0);
+    open_gate();
+    AWAIT(count_launchers() == 0);
+    free_gate();
+}
+
 /* ---- Clients of one server ---- */
 
 /* The other's lone messages go several times round the device's rings. */
@@ -212,25 +246,27 @@ static void a_long_message_that_outlasts_the_lease_holds_up_no_other_client(void
     free_gate();
 }
 
-/* The one that leaves is only stopped, since to destroy it would wait for this process's kernels.
- */
 static void a_departure_beside_a_long_message_holds_up_no_other_client(void **state)
 {
     (void)state;
     require_concurrency();
     mr_pipeline *server = server_start(for_ever, "gated scramble", "");
-    struct rig slow = attach(1000, 0), quick = attach(1000, 0), leaver = attach(1000, 0);
+    static struct notes notes = {PTHREAD_MUTEX_INITIALIZER, ""};
+    const struct mr_options noting = {.attach = socket_spec(),
+                                      .max_message_bytes = 1000,
+                                      .log = keep_note,
+                                      .log_context = &notes};
+    struct rig slow = attach(1000, 0), quick = attach(1000, 0), leaver = rig_start(noting, "", 0);
     round_trip(leaver, "once", 1);
     send_to_gate(slow);
     uint64_t launches = counters_of(server).launches;
-    mr_pipeline_stop(leaver.pipeline, MR_DRAIN);
-    await_end(leaver.pipeline);
+    rig_end(leaver);
+    assert_false(has_note(&notes, "has not left the device"));
     while (counters_of(server).launches == launches) /* a new plan leaves its queue out */
         round_trip(quick, "overtakes", 1);
     round_trip(quick, "and again", 1);
     release_from_gate(slow);
     await_sessions(server, 2);
-    rig_end(leaver);
     rig_end(slow);
     rig_end(quick);
     server_end(server);
@@ -310,6 +346,7 @@ int test_isolation_main(void)
         gated_test(a_large_message_waits_for_no_stuck_stage_and_stops_no_pipeline),
         cmocka_unit_test(a_large_message_takes_no_other_pipelines_kernels_off_the_device),
         gated_test(a_pipeline_destroyed_beside_a_stuck_stage_says_so_and_is_freed_later),
+        gated_test(the_last_pipeline_leaves_no_thread_once_its_stuck_stage_has_returned),
         gated_test(a_long_message_that_yields_holds_up_no_other_client),
         gated_test(a_long_message_that_keeps_its_worker_holds_up_no_other_client),
         gated_test(a_long_message_that_outlasts_the_lease_holds_up_no_other_client),

@@ -19,12 +19,14 @@ struct mr_launcher {
     pthread_t thread;
     struct mr_waker waker;
     atomic_uint quiescers; /* waiting or not; raised before the mutex, which then comes free */
+    atomic_uint visitors;  /* who wait for the mutex, but leave the kernels alone */
     atomic_bool is_dismissed, has_abandoned;
 
     pthread_mutex_t mutex; /* the thread has it while it works, and so has a quiescer */
     pthread_cond_t cleared;
     struct mr_residency *residencies;
     uint64_t tidy_since_ns, next_tidy_ns;
+    unsigned freed_members; /* the thread's alone: deferred ones that still count */
 };
 
 static pthread_mutex_t launchers_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -70,6 +72,7 @@ static void free_garbage(struct mr_residency *residency)
         return;
     }
     mr_launcher_detach(residency);
+    residency->launcher->freed_members++;
     residency->finish(residency);
 }
 
@@ -115,6 +118,8 @@ static uint64_t collect_loans(const struct mr_path *path)
 static uint64_t serve(struct mr_launcher *launcher)
 {
     uint64_t next_ns = MR_NEVER;
+    for (uint32_t spins = 0; launcher->visitors; spins++)
+        mr_pause(spins);
     pthread_mutex_lock(&launcher->mutex);
     bool must_abandon = is_exiting;
     bool is_quiesced = launcher->quiescers || launcher->tidy_since_ns;
@@ -135,6 +140,29 @@ static uint64_t serve(struct mr_launcher *launcher)
     return next_ns;
 }
 
+static void free_launcher(struct mr_launcher *launcher)
+{
+    mr_waker_close(&launcher->waker);
+    pthread_cond_destroy(&launcher->cleared);
+    pthread_mutex_destroy(&launcher->mutex);
+    free(launcher);
+}
+
+/* Returns whether those were the last, in which case nobody can find the launcher any more. */
+static bool drop_members(struct mr_launcher *launcher, unsigned count)
+{
+    struct mr_launcher **link = &launchers;
+    pthread_mutex_lock(&launchers_mutex);
+    launcher->members -= count;
+    bool is_last = launcher->members == 0;
+    while (*link != launcher)
+        link = &(*link)->next;
+    if (is_last)
+        *link = launcher->next;
+    pthread_mutex_unlock(&launchers_mutex);
+    return is_last;
+}
+
 static void *launcher_main(void *argument)
 {
     struct mr_launcher *launcher = argument;
@@ -142,21 +170,20 @@ static void *launcher_main(void *argument)
         mr_waker_arm(&launcher->waker);
         if (launcher->is_dismissed)
             return NULL;
-        mr_waker_sleep(&launcher->waker, serve(launcher));
+        uint64_t next_ns = serve(launcher);
+        if (launcher->freed_members && drop_members(launcher, launcher->freed_members))
+            break;
+        launcher->freed_members = 0;
+        mr_waker_sleep(&launcher->waker, next_ns);
     }
+    pthread_detach(launcher->thread); /* nobody is left to join it */
+    free_launcher(launcher);
+    return NULL;
 }
 
 void mr_launcher_wake(struct mr_launcher *launcher)
 {
     mr_waker_wake(&launcher->waker);
-}
-
-static void free_launcher(struct mr_launcher *launcher)
-{
-    mr_waker_close(&launcher->waker);
-    pthread_cond_destroy(&launcher->cleared);
-    pthread_mutex_destroy(&launcher->mutex);
-    free(launcher);
 }
 
 static int start_launcher(const struct mr_path *path, struct mr_launcher **out)
@@ -204,15 +231,7 @@ int mr_launcher_join(struct mr_residency *residency)
 
 void mr_launcher_leave(struct mr_launcher *launcher)
 {
-    struct mr_launcher **link = &launchers;
-    pthread_mutex_lock(&launchers_mutex);
-    bool is_last = --launcher->members == 0;
-    while (*link != launcher)
-        link = &(*link)->next;
-    if (is_last)
-        *link = launcher->next;
-    pthread_mutex_unlock(&launchers_mutex);
-    if (!is_last)
+    if (!drop_members(launcher, 1))
         return;
     launcher->is_dismissed = true;
     mr_launcher_wake(launcher);
@@ -264,13 +283,6 @@ void mr_launcher_attach(struct mr_residency *residency)
     residency->launcher->residencies = residency;
 }
 
-void mr_launcher_attach_at_once(struct mr_residency *residency)
-{
-    pthread_mutex_lock(&residency->launcher->mutex);
-    mr_launcher_attach(residency);
-    pthread_mutex_unlock(&residency->launcher->mutex);
-}
-
 void mr_launcher_detach(struct mr_residency *residency)
 {
     struct mr_residency **link = &residency->launcher->residencies;
@@ -280,9 +292,23 @@ void mr_launcher_detach(struct mr_residency *residency)
         *link = residency->next;
 }
 
+void mr_launcher_change_at_once(struct mr_residency *residency,
+                                void (*change)(struct mr_residency *))
+{
+    struct mr_launcher *launcher = residency->launcher;
+    launcher->visitors++;
+    pthread_mutex_lock(&launcher->mutex);
+    launcher->visitors--;
+    change(residency);
+    pthread_mutex_unlock(&launcher->mutex);
+}
+
 void mr_launcher_defer(struct mr_residency *residency, void (*finish)(struct mr_residency *))
 {
     struct mr_launcher *launcher = residency->launcher;
+    pthread_mutex_lock(&launchers_mutex);
+    launcher->members++; /* until the finish, which may come before the caller has left */
+    pthread_mutex_unlock(&launchers_mutex);
     lock(launcher);
     residency->finish = finish;
     mr_launcher_detach(residency); /* which a start that failed has not attached */

@@ -19,11 +19,13 @@ void mr_launcher_resume(struct mr_launcher *launcher);
 void mr_launcher_attach(struct mr_residency *residency);
 void mr_launcher_detach(struct mr_residency *residency);
 
-/* For an shm client, which has no kernels to load, and so leaves the others alone. */
-void mr_launcher_attach_at_once(struct mr_residency *residency);
+/* Makes one of those two calls for an shm client, which has no kernels, and so leaves the others
+ * alone. */
+void mr_launcher_change_at_once(struct mr_residency *residency,
+                                void (*change)(struct mr_residency *));
 
 /* For a halted run that could not quiesce: the launcher calls `finish` on its own thread once it
- * can, after the detach. */
+ * can, after the detach. The caller leaves as usual, and must not touch the run again. */
 void mr_launcher_defer(struct mr_residency *residency, void (*finish)(struct mr_residency *));
 
 /* Any thread; safe in a signal handler. */

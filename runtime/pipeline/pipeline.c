@@ -120,55 +120,45 @@ int mr_pipeline_wait(mr_pipeline *pipeline, int timeout_ms)
 
 /* ---- Destroying ---- */
 
-/* Needs the kernels quiesced. */
-static void free_device_side(mr_pipeline *pipeline)
+/* Needs the kernels quiesced, if it has anything on a device. */
+static void free_pipeline(struct mr_residency *residency)
 {
-    mr_plans_unload(&pipeline->residency);
+    mr_pipeline *pipeline = (mr_pipeline *)residency->run;
+    mr_shm_client_close(pipeline->shm_client);
+    mr_plans_unload(residency);
     mr_stages_free(&pipeline->stages);
     mr_pool_free(&pipeline->path, true);
     mr_sessions_free(&pipeline->sessions);
     mr_arena_release(&pipeline->arena);
-}
-
-static void free_host_side(mr_pipeline *pipeline)
-{
-    mr_shm_client_close(pipeline->shm_client);
-    mr_stages_free(&pipeline->stages);
     mr_path_close(&pipeline->path);
     mr_monitor_close(pipeline);
     mr_waker_close(&pipeline->flusher.ender);
-    pthread_mutex_destroy(&pipeline->residency.plan_mutex);
+    pthread_mutex_destroy(&residency->plan_mutex);
     pthread_mutex_destroy(&pipeline->sessions.mutex);
     mr_run_close(&pipeline->run);
     free(pipeline);
 }
 
-static void free_late(struct mr_residency *residency)
-{
-    mr_pipeline *pipeline = (mr_pipeline *)residency->run;
-    free_device_side(pipeline);
-    free_host_side(pipeline);
-}
-
 /* To free waits for every kernel on the device. If one will not leave, be it of this pipeline or of
- * another, the launcher frees the pipeline later. Returns whether that has been left to it. */
-static bool leave_device(mr_pipeline *pipeline)
+ * another, the launcher frees the pipeline later. */
+static void detach_and_free(mr_pipeline *pipeline, struct mr_launcher *launcher)
 {
     struct mr_residency *residency = &pipeline->residency;
     for (uint32_t i = 0; i < pipeline->path.reader_count; i++)
         mr_loans_close(pipeline->path.readers[i]);
-    if (mr_launcher_quiesce(residency) < 0) {
+    if (pipeline->shm_client && !pipeline->path.has_device_reader) {
+        mr_launcher_change_at_once(residency, mr_launcher_detach);
+        free_pipeline(residency);
+    } else if (mr_launcher_quiesce(residency) == 0) {
+        mr_launcher_detach(residency);
+        free_pipeline(residency);
+        mr_launcher_resume(launcher);
+    } else {
         mr_note_always(&pipeline->run.settings,
                        "%s, so this pipeline's memory is freed once it has", mr_last_error());
         pipeline->run.settings.log.write = NULL;
-        mr_launcher_defer(residency, free_late);
-        return true;
+        mr_launcher_defer(residency, free_pipeline);
     }
-    mr_launcher_detach(residency);
-    free_device_side(pipeline);
-    mr_launcher_resume(residency->launcher);
-    mr_launcher_leave(residency->launcher);
-    return false;
 }
 
 void mr_pipeline_destroy(mr_pipeline *pipeline)
@@ -179,6 +169,11 @@ void mr_pipeline_destroy(mr_pipeline *pipeline)
     if (pipeline->run.has_started)
         pthread_join(pipeline->control, NULL);
     mr_endpoints_free(&pipeline->endpoints);
-    if (!pipeline->residency.launcher || !leave_device(pipeline))
-        free_host_side(pipeline);
+    struct mr_launcher *launcher = pipeline->residency.launcher;
+    if (!launcher) {
+        free_pipeline(&pipeline->residency);
+        return;
+    }
+    detach_and_free(pipeline, launcher);
+    mr_launcher_leave(launcher);
 }

@@ -194,7 +194,7 @@ static int load(mr_pipeline *pipeline)
     struct mr_residency *residency = &pipeline->residency;
     mr_readers_prepare(&pipeline->path);
     if (pipeline->shm_client) {
-        mr_launcher_attach_at_once(residency);
+        mr_launcher_change_at_once(residency, mr_launcher_attach);
         return 0;
     }
     int rc = mr_launcher_quiesce(residency);

@@ -23,7 +23,8 @@ int mr_shm_client_start(struct mr_shm_client *client, uint32_t flags);
 void mr_shm_client_tell(const struct mr_shm_client *client, enum mr_notice_kind kind,
                         uint64_t count);
 
-/* Once no reader has anything on loan. Takes NULL. */
+/* Once no reader has anything on loan. With one on the device, it needs the kernels quiesced.
+ * Takes NULL. */
 void mr_shm_client_close(struct mr_shm_client *client);
 
 #endif
