@@ -60,7 +60,7 @@ static int open_ends(struct mr_endpoint *endpoint)
     int rc = kind->source ? 0 : mr_reader_make(path, what, &endpoint->reader);
     if (rc < 0 || kind->sink)
         return rc;
-    if (kind->server)
+    if (endpoint->reader)
         endpoint->reader->branch = 0; /* a request is answered whichever branch it takes */
     rc = mr_writer_make(path, &endpoint->writer);
     if (rc < 0 && endpoint->reader)
@@ -68,19 +68,28 @@ static int open_ends(struct mr_endpoint *endpoint)
     return rc;
 }
 
+static int open_kind(struct mr_endpoint *endpoint, const struct mr_kind *const *kinds,
+                     const struct mr_spec *spec)
+{
+    int rc = find_kind(kinds, spec->kind, &endpoint->kind);
+    if (rc < 0)
+        return rc;
+    rc = check_words(endpoint, spec);
+    if (rc < 0)
+        return rc;
+    rc = endpoint->kind->open(endpoint, spec);
+    if (rc < 0 || endpoint->kind->host)
+        return rc;
+    return open_ends(endpoint);
+}
+
 static int open_endpoint(struct mr_endpoint *endpoint, const struct mr_kind *const *kinds)
 {
     struct mr_spec spec;
     int rc = mr_spec_parse(endpoint->spec, &spec);
     if (rc == 0)
-        rc = find_kind(kinds, spec.kind, &endpoint->kind);
-    if (rc == 0)
-        rc = check_words(endpoint, &spec);
-    if (rc == 0)
-        rc = endpoint->kind->open(endpoint, &spec);
+        rc = open_kind(endpoint, kinds, &spec);
     mr_spec_free(&spec);
-    if (rc >= 0 && !endpoint->kind->host)
-        rc = open_ends(endpoint);
     return rc < 0 && *endpoint->name ? mr_fail_in(rc, endpoint->name) : rc;
 }
 

@@ -26,8 +26,9 @@ static int cuda_open(struct mr_device *device)
 {
     struct mr_gpu gpu;
     int rc = mr_driver_open();
-    if (rc == 0)
-        rc = mr_driver_describe(device->index, &gpu);
+    if (rc < 0)
+        return rc;
+    rc = mr_driver_describe(device->index, &gpu);
     if (rc < 0)
         return rc;
     if (gpu.architecture < MR_LEAST_ARCHITECTURE)
