@@ -4,6 +4,7 @@ project(millrace VERSION 0.1.0 LANGUAGES C
 
 option(MILLRACE_EXTRAS "Build the tests, the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(MILLRACE_SNDFILE "Build the source wav: if libsndfile is found" ON)
+option(MILLRACE_ONNX "Let the stage model: read ONNX if protobuf-c is found" ON)
 option(MILLRACE_WERROR "Treat warnings as errors" OFF)
 set(MILLRACE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
@@ -45,6 +46,16 @@ if(MILLRACE_SNDFILE AND sndfile_FOUND)
 else()
   message(STATUS "Left out: the source wav:, which needs libsndfile (libsndfile1-dev)")
 endif()
+if(MILLRACE_ONNX)
+  pkg_check_modules(protobuf_c IMPORTED_TARGET libprotobuf-c)
+  find_program(MILLRACE_PROTOC_C protoc-c)
+endif()
+if(MILLRACE_ONNX AND protobuf_c_FOUND AND MILLRACE_PROTOC_C)
+  list(APPEND library_dependencies protobuf_c)
+else()
+  message(STATUS "Left out: the stage model:, which needs protobuf-c "
+                 "(libprotobuf-c-dev and protobuf-c-compiler)")
+endif()
 
 # The static library also shows the tests the runtime's private functions.
 file(GLOB sources CONFIGURE_DEPENDS runtime/*/*.c runtime/stage/custom/*.c
@@ -83,6 +94,7 @@ foreach(source IN LISTS stages)
   get_filename_component(stage "${source}" NAME_WE)
   millrace_add_stage(millrace_static ${stage} "${source}")
 endforeach()
+include(cmake/Onnx.cmake)
 
 file(CONFIGURE OUTPUT empty.c CONTENT "typedef int mr_nothing;\n")
 add_library(millrace SHARED "${PROJECT_BINARY_DIR}/empty.c")

@@ -27,6 +27,9 @@ set(CPACK_DEBIAN_PACKAGE_SUGGESTS
 if(sndfile IN_LIST library_dependencies)
   string(APPEND CPACK_DEBIAN_PACKAGE_SUGGESTS ", libsndfile1-dev")
 endif()
+if(protobuf_c IN_LIST library_dependencies)
+  string(APPEND CPACK_DEBIAN_PACKAGE_SUGGESTS ", libprotobuf-c-dev")
+endif()
 if(MILLRACE_NVCC)
   # The driver and NVRTC are found with dlopen, and a machine with no GPU wants neither.
   set(nvrtc "cuda-nvrtc-${CUDAToolkit_VERSION_MAJOR}-${CUDAToolkit_VERSION_MINOR}")

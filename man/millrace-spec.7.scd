@@ -99,6 +99,14 @@ where the stages take or give samples. An input file may be gzip or zstd data.
 	rect, hamming, blackman or blackmanharris. An unfinished average is emitted at
 	the end, and the samples of a partial frame are counted in the summary.
 
+*model*:_FILE_ [,output=_NAME_] [,format=_FORMAT_] [,stateless]
+	Scores rows with a trained model, from an ONNX file: a dense network, an LSTM
+	or GRU, or an ensemble of trees. A message is one row or several, of the
+	stream's type, or else of _FORMAT_, or else of f32. Each row gives the model's
+	first output of floats, which for a classifier is the probabilities, or the
+	output _NAME_. An LSTM or GRU takes a step for each row, and carries its state
+	for each source unless it is *stateless*.
+
 *pass*
 	Passes every message unchanged.
 

@@ -11,11 +11,11 @@ struct mr_registration {
 };
 
 extern const struct mr_stage mr_stage_bpf, mr_stage_fir, mr_stage_flows, mr_stage_match,
-    mr_stage_pass, mr_stage_spectrum;
+    mr_stage_model, mr_stage_pass, mr_stage_spectrum;
 
 const struct mr_stage *const mr_built_in_stages[] = {
-    &mr_stage_bpf,      &mr_stage_fir, &mr_stage_flows, &mr_stage_match, &mr_stage_pass,
-    &mr_stage_spectrum, NULL};
+    &mr_stage_bpf,   &mr_stage_fir,  &mr_stage_flows,    &mr_stage_match,
+    &mr_stage_model, &mr_stage_pass, &mr_stage_spectrum, NULL};
 
 /* ---- Adding ---- */
 
