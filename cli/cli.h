@@ -88,6 +88,9 @@ void reload_prepare(void);
 void reload_begin(mr_pipeline *pipeline, const struct request *request);
 void reload_end(void);
 
+/* Has the reloading thread take SIGINT and SIGTERM in the caller's place, or give them back. */
+void reload_take_stop_signals(bool takes);
+
 /* Tells systemd, if it started this process, how the pipeline is. End once the pipeline has. */
 void service_begin(mr_pipeline *pipeline);
 void service_end(void);

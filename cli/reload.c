@@ -49,6 +49,18 @@ void reload_begin(mr_pipeline *pipeline, const struct request *request)
         say("cannot start a thread, so SIGHUP will do nothing");
 }
 
+/* The kernel picks the main thread for a signal even if that hangs, and cannot run a handler. */
+void reload_take_stop_signals(bool takes)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGALRM);
+    if (reloader.is_running)
+        pthread_sigmask(takes ? SIG_BLOCK : SIG_UNBLOCK, &signals, NULL);
+}
+
 void reload_end(void)
 {
     reloader.is_dismissed = true;

@@ -39,7 +39,9 @@ static enum status see_through(mr_pipeline *pipeline, const struct request *requ
     if (rc < 0 && rc != MR_ELOST)
         snprintf(failure, sizeof failure, "%s", mr_last_error());
     service_end();
+    reload_take_stop_signals(true);
     enum status status = summarise(pipeline, *failure ? failure : NULL, request->summary_path);
+    reload_take_stop_signals(false);
     struct mr_counters counters = {.struct_size = sizeof counters};
     /* Only the end of the process removes a stage that never returns. */
     if (*failure && mr_pipeline_counters(pipeline, &counters) == 0 && counters.resident) {

@@ -202,6 +202,7 @@ def test_a_second_signal_ends_a_run_that_hangs_in_a_system_call(spawn):
     assert b"ready" in process.stderr.readline()
     process.send_signal(SIGTERM)
     assert b"draining" in process.stderr.readline()
+    assert any(b"accepted 0" in note for note in process.stderr)  # and next it opens the summary
     process.send_signal(SIGINT)
     assert process.wait(PATIENCE_S) == 1
 
