@@ -11,7 +11,7 @@
 #define SPIN_NS (200 * MR_US) /* it spins this long after a change, then naps ever longer */
 #define MAX_NAP_NS MR_MS
 #define LEAST_GRACE_NS (500 * MR_MS) /* for kernels to leave, even after the deadline */
-#define IN_FLIGHT_PATIENCE_NS (200 * MR_MS)
+#define IN_FLIGHT_PATIENCE_NS MR_SECOND
 
 struct control {
     mr_pipeline *pipeline;
