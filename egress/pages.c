@@ -236,9 +236,10 @@ static void finish_message(struct mr_endpoint *endpoint, size_t end)
     uint64_t deadline_ns = mr_max(soonest_deadline_ns(output), mr_clock_ns() + PIPE_GRACE_NS);
     output->stored_size = end;
     mr_channel_make_room(&output->channel, end - output->written);
-    while (output->written < end && mr_clock_ns() < deadline_ns) {
+    while (output->written < end) {
+        bool is_last_try = mr_clock_ns() >= deadline_ns;
         int rc = write_stored(endpoint);
-        if (rc == MR_EAGAIN)
+        if (rc == MR_EAGAIN && !is_last_try)
             mr_output_wait(endpoint, -1, deadline_ns);
         else if (rc < 0)
             break;
