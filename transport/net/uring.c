@@ -1,11 +1,18 @@
 #include "uring.h"
 
+#include <stdatomic.h>
+
+/* liburing maps and unmaps by raw system calls, which ThreadSanitizer does not see. This count
+ * shows it that one thread's ring had ended before another's got the same addresses. */
+static atomic_uint changes;
+
 bool mr_uring_try(struct mr_uring *uring, unsigned entries, unsigned flags)
 {
     if (uring->is_tried)
         return uring->is_open;
     uring->is_tried = true;
     uring->is_open = io_uring_queue_init(entries, &uring->ring, flags) == 0;
+    changes++;
     /* Without fast poll, each waiting socket takes a kernel thread. A filter may let a ring be made
      * and forbid entering it. */
     if (uring->is_open &&
@@ -16,6 +23,7 @@ bool mr_uring_try(struct mr_uring *uring, unsigned entries, unsigned flags)
 
 void mr_uring_close(struct mr_uring *uring)
 {
+    changes++;
     if (uring->is_open)
         io_uring_queue_exit(&uring->ring);
     uring->is_open = false;
