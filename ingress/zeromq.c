@@ -1,7 +1,9 @@
 /* The sources pull:ENDPOINT and sub:ENDPOINT. */
+#include <transport/zeromq/brake.h>
 #include <transport/zeromq/inbox.h>
 #include <transport/zeromq/peers.h>
 
+#include <poll.h>
 #include <stdlib.h>
 
 #define COUNTING_NS (100 * MR_MS)
@@ -42,8 +44,7 @@ static void judge_departure(struct mr_endpoint *endpoint, const struct mr_ending
             endpoint, 0,
             "cut off a peer that sent a frame far past --max-message, broke the protocol or "
             "let its heartbeats lapse; what it sent next is lost too");
-    else if (mr_inbox_held_back(&receiver->inbox, ending) || ending->has_unread ||
-             (ending->was_reset && receiver->socket.hwm))
+    else if (ending->was_held || ending->has_unread || (ending->was_reset && receiver->socket.hwm))
         mr_endpoint_lose(endpoint, 0,
                          "a peer left while it was held back, so what it had not yet sent is lost");
 }
@@ -86,6 +87,31 @@ static void write_some(struct mr_endpoint *endpoint)
     receiver->next = 0;
 }
 
+/* Returns whether it is still worth waiting for a message. */
+static bool nap_in_drain(const struct mr_endpoint *endpoint, struct mr_socket *socket)
+{
+    if (endpoint->run->asked_phase != MR_DRAINING || mr_socket_events(socket) & ZMQ_POLLIN)
+        return false;
+    mr_poll_until(socket->fd, POLLIN, -1, mr_clock_ns() + MR_MS);
+    return true;
+}
+
+/* A drain must not take a socket for quiet only because libzmq's thread has yet to run. Returns 1
+ * if a message has come of the bytes that were waiting, which may be mere heartbeats. */
+static int await_unread(const struct mr_endpoint *endpoint, struct mr_socket *socket)
+{
+    if (endpoint->run->asked_phase != MR_DRAINING || socket->is_inproc)
+        return 0;
+    while (mr_peers_have_unread(socket->peers) && nap_in_drain(endpoint, socket))
+        continue;
+    int rc = mr_brake_ping(socket->brake);
+    if (rc < 0)
+        return rc;
+    while (!mr_brake_is_answered(socket->brake) && nap_in_drain(endpoint, socket))
+        continue;
+    return (mr_socket_events(socket) & ZMQ_POLLIN) != 0;
+}
+
 static int receiver_read(struct mr_endpoint *endpoint)
 {
     struct receiver *receiver = endpoint->self;
@@ -96,15 +122,16 @@ static int receiver_read(struct mr_endpoint *endpoint)
         return rc;
     }
     if (!inbox->count)
-        return 0;
+        return await_unread(endpoint, &receiver->socket);
     write_some(endpoint);
     return 1;
 }
 
 static void receiver_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns)
 {
-    mr_socket_wait(&((struct receiver *)endpoint->self)->socket, ZMQ_POLLIN, &stop_fd, 1,
-                   deadline_ns);
+    struct receiver *receiver = endpoint->self;
+    mr_socket_wait(&receiver->socket, ZMQ_POLLIN, &stop_fd, 1,
+                   mr_min(deadline_ns, mr_inbox_next_look_ns(&receiver->inbox)));
 }
 
 static const char *receiver_absence(struct mr_endpoint *endpoint)

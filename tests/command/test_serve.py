@@ -10,7 +10,7 @@ import pytest
 import zmq
 
 from harness import PATIENCE_S, free_endpoints, join, numbered, shared_stage
-from watching import METRICS, await_status
+from watching import METRICS, await_rest, await_status
 
 SERVE = "--serve router:ipc://server,bind"
 
@@ -211,6 +211,7 @@ def test_a_reply_goes_only_to_the_connection_that_asked(start, peer, transport, 
     if first_leaves:
         first.context.destroy(linger=0)
         await_status(millrace, lambda now: now["sources"][0]["peers"] == 0)
+        await_rest(millrace, "mr-server", "ZMQbg/IO")  # by when libzmq has freed the id
     second = peer(zmq.DEALER, connect=endpoint, routing_id=b"name")
     await_status(millrace, lambda now: now["sources"][0]["peers"] == 2 - first_leaves)
     gate = peer(zmq.PULL, bind="ipc://gate")
@@ -223,9 +224,10 @@ def test_a_reply_goes_only_to_the_connection_that_asked(start, peer, transport, 
 
 def test_a_client_takes_over_the_id_of_one_that_is_owed_nothing(start, peer):
     millrace = start(SERVE)
-    for request in (b"first", b"second"):
-        assert ask(peer(zmq.REQ, connect="ipc://server", routing_id=b"name"), request) == [request]
-    assert millrace.finish(signal=SIGINT)["sinks"][0]["sent"] == 2
+    options = {"routing_id": b"name", "reconnect_ivl": -1}  # or the ousted would take it back
+    for request in numbered(30):
+        assert ask(peer(zmq.REQ, connect="ipc://server", **options), request) == [request]
+    assert millrace.finish(signal=SIGINT)["sinks"][0]["sent"] == 30
 
 
 def test_a_reply_to_a_client_that_has_gone_is_counted(start, peer):

@@ -2,13 +2,15 @@
 
 import struct
 import subprocess
+import time
 from pathlib import Path
-from signal import SIGINT
+from signal import SIGCONT, SIGINT
 
 import pytest
 import zmq
 
 from harness import PATIENCE_S, free_endpoints, join, numbered
+from network import freeze, wait_until
 from watching import METRICS, await_status
 
 MIB = 1 << 20
@@ -26,10 +28,15 @@ def await_peers(millrace, side, count):
     return await_status(millrace, lambda now: now[side][0]["peers"] == count)[side][0]
 
 
-def send_until_held(sender, size, most):
-    """Returns how many the sender's socket took. Each begins with its number."""
+def send_until_held(sender, size, most, stalling=None):
+    """Returns how many the sender's socket took. Each begins with its number.
+
+    A pause may be only a slow machine's, so it goes on until the run `stalling` has said so.
+    """
     assert sender.poll(PATIENCE_S * 1000, zmq.POLLOUT)
     for count in range(most):
+        if stalling and not sender.poll(500, zmq.POLLOUT):
+            stalling.expect("stalled")
         if not sender.poll(500, zmq.POLLOUT):
             return count
         sender.send((b"%d" % count).ljust(size))
@@ -147,11 +154,39 @@ def test_a_sender_that_leaves_while_it_is_held_back_fails_the_run(start, peer, e
     millrace = start(f"--in pull:{endpoint},bind,queue=1MiB {GATED}")
     options = {"heartbeat_ivl": 1, "heartbeat_timeout": 60_000, "sndbuf": 65536, "alone": True}
     sender = peer(zmq.PUSH, connect=endpoint, **options)
-    count = send_until_held(sender, 1000, most=500_000)
+    count = send_until_held(sender, 1000, most=500_000, stalling=millrace)
     sender.context.destroy(linger=0)
     peer(zmq.PULL, bind="ipc://gate", rcvhwm=0)
     millrace.expect("a peer left while it was held back")
     assert millrace.finish(signal=SIGINT, status=1)["accepted"] < count
+
+
+def test_a_sender_that_has_outlasted_a_hold_may_leave(start, peer):
+    (endpoint,) = free_endpoints(1)
+    millrace = start(f"--in pull:{endpoint},bind,queue=1MiB {GATED} {METRICS}")
+    sender = peer(zmq.PUSH, connect=endpoint, sndhwm=2, alone=True)
+    count = send_until_held(sender, MIB, most=200)
+    gate = peer(zmq.PULL, bind="ipc://gate")
+    assert [int(gate.recv()) for _ in range(count)] == list(range(count))
+    time.sleep(0.25)  # sooner, its leaving could be news from during the hold
+    sender.send(b"last")
+    assert gate.recv() == b"last"
+    sender.context.destroy(linger=0)
+    await_peers(millrace, "sources", 0)
+    millrace.finish(signal=SIGINT)
+
+
+def test_a_drain_takes_what_libzmq_has_yet_to_read(start, peer, endpoint):
+    millrace = start(f"--in pull:{endpoint},bind")
+    sender = peer(zmq.PUSH, connect=endpoint, alone=True)
+    sender.send(b"first")
+    wait_until(lambda: millrace.output)
+    freeze(millrace)
+    sender.send(b"last")
+    sender.context.destroy(linger=-1)
+    millrace.process.send_signal(SIGCONT)
+    millrace.finish(signal=SIGINT)
+    assert millrace.output == b"first\nlast\n"
 
 
 def test_a_sender_that_has_sent_everything_may_leave_during_a_stall(start, peer, endpoint):
@@ -196,7 +231,7 @@ def test_a_request_far_past_the_limit_does_not_fail_the_server(start, peer):
 
 def test_a_source_that_is_stopped_with_a_peer_held_back_fails_the_run(start, peer):
     millrace = start(f"--in pull:ipc://in,bind {GATED} --stop-timeout 1s")
-    send_until_held(peer(zmq.PUSH, connect="ipc://in", sndhwm=2), MIB, most=200)
+    send_until_held(peer(zmq.PUSH, connect="ipc://in", sndhwm=2), MIB, most=200, stalling=millrace)
     assert millrace.finish(signal=SIGINT, status=1)["refused"] > 0
     assert "closed before it was quiet" in millrace.notes
 

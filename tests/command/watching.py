@@ -5,8 +5,11 @@ import json
 import os
 import re
 import time
+from contextlib import suppress
+from pathlib import Path
 
 from harness import PATIENCE_S, shared_stage
+from network import wait_until
 
 METRICS = "--metrics 127.0.0.1:0"
 
@@ -62,3 +65,22 @@ def await_status(millrace, is_as_wanted):
         assert time.monotonic() < deadline, status
         time.sleep(0.02)
     return status
+
+
+def await_rest(millrace, *names):
+    """Waits for a moment at which all the threads whose names begin so are asleep."""
+
+    def look():
+        threads = []
+        for task in Path(f"/proc/{millrace.process.pid}/task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):  # the cpu back end's come and go
+                status = (task / "status").read_text()
+                if status.split()[1].startswith(names):
+                    threads.append(re.findall(r"(?:State|ctxt_switches):\s+(\w+)", status))
+        return threads
+
+    def is_at_rest():
+        threads = look()
+        return all(state == "S" for state, *_ in threads) and look() == threads
+
+    wait_until(is_at_rest)

@@ -24,6 +24,7 @@ struct mr_brake {
     pthread_mutex_t mutex;
     pthread_cond_t released;
     bool is_applied;
+    atomic_int unanswered; /* frames that the threads have yet to free */
     int line_count;
     struct line lines[];
 };
@@ -118,6 +119,7 @@ static void await_release(void *data, void *argument)
     pthread_mutex_unlock(&brake->mutex);
     char bytes[256];
     recv(line->fd, bytes, sizeof bytes, 0);
+    brake->unanswered--;
 }
 
 static void set_applied(struct mr_brake *brake, bool is_applied)
@@ -128,13 +130,13 @@ static void set_applied(struct mr_brake *brake, bool is_applied)
     pthread_mutex_unlock(&brake->mutex);
 }
 
-int mr_brake_apply(struct mr_brake *brake)
+int mr_brake_ping(struct mr_brake *brake)
 {
-    set_applied(brake, true);
     for (struct line *line = brake->lines; line < brake->lines + brake->line_count; line++) {
         zmq_msg_t frame;
         if (zmq_msg_init_data(&frame, &line->id, sizeof line->id, await_release, line) < 0)
             return mr_socket_fail(MR_ENOMEM, "hold back the peers");
+        brake->unanswered++;
         if (zmq_send(brake->handle, &line->id, sizeof line->id, ZMQ_SNDMORE) >= 0 &&
             zmq_msg_send(&frame, brake->handle, 0) >= 0)
             continue;
@@ -144,6 +146,17 @@ int mr_brake_apply(struct mr_brake *brake)
         return rc;
     }
     return 0;
+}
+
+bool mr_brake_is_answered(const struct mr_brake *brake)
+{
+    return brake->unanswered == 0;
+}
+
+int mr_brake_apply(struct mr_brake *brake)
+{
+    set_applied(brake, true);
+    return mr_brake_ping(brake);
 }
 
 void mr_brake_release(struct mr_brake *brake)

@@ -10,6 +10,8 @@
 #ifndef MILLRACE_TRANSPORT_BRAKE_H
 #define MILLRACE_TRANSPORT_BRAKE_H
 
+#include <stdbool.h>
+
 struct mr_brake;
 
 /* Sets *out even if it fails. All calls are for the thread that has the context's sockets. */
@@ -18,6 +20,11 @@ int mr_brake_open(void *context, int io_threads, struct mr_brake **out);
 /* The threads stop a moment later. */
 int mr_brake_apply(struct mr_brake *brake);
 void mr_brake_release(struct mr_brake *brake);
+
+/* Sends the frames with the brake off. Once they are answered, each thread has finished whatever it
+ * was doing at the ping. */
+int mr_brake_ping(struct mr_brake *brake);
+bool mr_brake_is_answered(const struct mr_brake *brake);
 
 /* Close it before the context is terminated, and free it after. Both take NULL. */
 void mr_brake_close(struct mr_brake *brake);

@@ -31,6 +31,11 @@ static int hang_ups(const struct mr_connection *connection)
     return poll(&item, 1, 0) < 0 ? POLLRDHUP : item.revents;
 }
 
+bool mr_connection_has_unread(const struct mr_connection *connection)
+{
+    return queued_bytes(connection, SIOCINQ) > 0;
+}
+
 /* A reset that answers a keep-alive probe tells only that the peer's host has restarted. */
 struct mr_ending mr_connection_ending(const struct mr_connection *connection)
 {
@@ -42,7 +47,7 @@ struct mr_ending mr_connection_ending(const struct mr_connection *connection)
     return (struct mr_ending){
         .was_cut = !events,
         .was_reset = !connection->is_ipc && events & POLLHUP && was_active,
-        .has_unread = queued_bytes(connection, SIOCINQ) > 0,
+        .has_unread = mr_connection_has_unread(connection),
         .has_unsent = queued_bytes(connection, SIOCOUTQ) > 0,
         .was_held = info.tcpi_bytes_received < connection->held_bytes,
     };
@@ -54,6 +59,13 @@ void mr_connection_mark_held(struct mr_connection *connection)
         connection->held_bytes = hang_ups(connection) != 0;
     else
         connection->held_bytes = tcp_info_of(connection).tcpi_bytes_received + SEND_BUFFER_BYTES;
+}
+
+bool mr_connection_clear_held(struct mr_connection *connection)
+{
+    if (connection->held_bytes && !mr_connection_has_unread(connection) && !hang_ups(connection))
+        connection->held_bytes = 0;
+    return connection->held_bytes > 0;
 }
 
 uint64_t mr_connection_ipc_backlog(struct mr_connection *connection)

@@ -38,6 +38,11 @@ struct mr_ending mr_connection_ending(const struct mr_connection *connection);
  * kernel still had to send, so a peer counts as held until it has sent more than that. */
 void mr_connection_mark_held(struct mr_connection *connection);
 
+/* Takes the mark off one that is open and has nothing unread. Returns whether it is still on. */
+bool mr_connection_clear_held(struct mr_connection *connection);
+
+bool mr_connection_has_unread(const struct mr_connection *connection);
+
 /* The bytes that an ipc peer has yet to read. Once it has closed, those at the look before, since
  * the kernel discards them before libzmq reports the end. */
 uint64_t mr_connection_ipc_backlog(struct mr_connection *connection);

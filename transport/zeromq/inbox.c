@@ -18,6 +18,7 @@
 
 #define LONG_HOLD_NS (100 * MR_MS) /* a shorter one is only the pace of a stream */
 #define DOUBT_NS (250 * MR_MS)     /* of reading, by when a peer that had left has shown it */
+#define REVIEW_NS (10 * MR_MS)     /* between later looks at a peer that is still in doubt */
 
 /* A frame in the queue. Its bytes follow it, or else its zmq_msg_t does. */
 struct record {
@@ -132,6 +133,7 @@ static int receive(struct mr_inbox *inbox, struct mr_socket *socket, zmq_msg_t *
             return zmq_errno() == EAGAIN ? 0 : mr_socket_fail(MR_EIO, "receive");
         }
         has_more = zmq_msg_more(frame);
+        socket->has_peeked = false;
         if (socket->hands_over)
             mr_socket_forbid_handover(socket);
         if (inbox->is_for_router && kept == 1 && !is_made_up(part_of(first)))
@@ -177,9 +179,6 @@ static int apply_brake(struct mr_inbox *inbox, struct mr_socket *socket)
 {
     inbox->is_braking = true;
     inbox->braked_ns = mr_clock_ns();
-    inbox->doubt_ns = inbox->doubt_until_ns - mr_min(inbox->doubt_until_ns, inbox->braked_ns);
-    if (inbox->doubt_ns)
-        inbox->doubt_until_ns = MR_NEVER;
     return mr_brake_apply(socket->brake);
 }
 
@@ -187,18 +186,28 @@ void mr_inbox_release_brake(struct mr_inbox *inbox, struct mr_socket *socket)
 {
     if (!inbox->is_braking)
         return;
-    if (mr_clock_ns() - inbox->braked_ns >= LONG_HOLD_NS) {
+    uint64_t now = mr_clock_ns(), held_ns = now - inbox->braked_ns;
+    if (held_ns >= LONG_HOLD_NS) {
         mr_peers_mark_held(socket->peers);
-        inbox->doubt_ns = DOUBT_NS;
+        inbox->doubt_until_ns = now + DOUBT_NS;
+    } else if (inbox->doubt_until_ns) {
+        inbox->doubt_until_ns += held_ns;
     }
-    inbox->doubt_until_ns = mr_clock_ns() + inbox->doubt_ns;
     inbox->is_braking = false;
     mr_brake_release(socket->brake);
 }
 
-bool mr_inbox_held_back(const struct mr_inbox *inbox, const struct mr_ending *ending)
+/* Time alone does not clear a peer, since libzmq's thread may not have run in it. */
+static void review_doubt(struct mr_inbox *inbox, struct mr_socket *socket)
 {
-    return ending->was_held && mr_clock_ns() < inbox->doubt_until_ns;
+    if (mr_inbox_next_look_ns(inbox) == MR_NEVER || mr_clock_ns() < inbox->doubt_until_ns)
+        return;
+    inbox->doubt_until_ns = mr_peers_clear_held(socket->peers) ? mr_clock_ns() + REVIEW_NS : 0;
+}
+
+uint64_t mr_inbox_next_look_ns(const struct mr_inbox *inbox)
+{
+    return inbox->doubt_until_ns && !inbox->is_braking ? inbox->doubt_until_ns : MR_NEVER;
 }
 
 /* What had come before the brake took effect is gathered too, so that the count of bytes is true.
@@ -222,6 +231,7 @@ int mr_inbox_gather(struct mr_inbox *inbox, struct mr_socket *socket)
         return apply_brake(inbox, socket);
     if (!is_at_limit(inbox))
         mr_inbox_release_brake(inbox, socket);
+    review_doubt(inbox, socket);
     return mr_socket_reconnect(socket);
 }
 
@@ -273,10 +283,22 @@ static int make_batch(struct mr_inbox *inbox)
     return count > 0;
 }
 
+static bool owes_no_reply(const struct mr_inbox *inbox, const struct mr_socket *socket)
+{
+    const struct mr_endpoint *endpoint = socket->endpoint;
+    return !inbox->total &&
+           endpoint->owed == socket->sends + endpoint->shed + endpoint->losses.count;
+}
+
+/* A client that has had its reply may be back under the same id before this thread next waits. */
 int mr_inbox_fill(struct mr_inbox *inbox, struct mr_socket *socket)
 {
     mr_inbox_empty(inbox);
-    int rc = mr_inbox_gather(inbox, socket);
+    int rc = 0;
+    if (inbox->is_for_router && owes_no_reply(inbox, socket))
+        rc = mr_socket_allow_handover(socket);
+    if (rc == 0)
+        rc = mr_inbox_gather(inbox, socket);
     if (rc < 0)
         return rc;
     return make_batch(inbox);

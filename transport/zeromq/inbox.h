@@ -31,8 +31,7 @@ struct mr_inbox {
 
     bool is_braking;
     uint64_t braked_ns;
-    uint64_t doubt_ns;               /* what was left of the doubt when the brake was applied */
-    _Atomic uint64_t doubt_until_ns; /* see mr_inbox_held_back() */
+    uint64_t doubt_until_ns; /* when to ask whether the peers have outlasted a long hold, or 0 */
 };
 
 /* Adds what libzmq has to the queue, and works the brake. The batch stays as it is. Unless the
@@ -48,8 +47,8 @@ void mr_inbox_empty(struct mr_inbox *inbox);
 /* Whether the peers are being held back, so that there is nothing to gather. */
 bool mr_inbox_is_full(const struct mr_inbox *inbox, const struct mr_socket *socket);
 
-/* Whether a peer that has just ended had left while the brake held it back. Any thread. */
-bool mr_inbox_held_back(const struct mr_inbox *inbox, const struct mr_ending *ending);
+/* When to gather even if nothing has come, or MR_NEVER. */
+uint64_t mr_inbox_next_look_ns(const struct mr_inbox *inbox);
 
 void mr_inbox_release_brake(struct mr_inbox *inbox, struct mr_socket *socket);
 void mr_inbox_free(struct mr_inbox *inbox);

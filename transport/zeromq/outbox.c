@@ -133,6 +133,7 @@ int mr_outbox_send(struct mr_outbox *outbox, struct mr_socket *socket, const str
         if (rc < 0)
             return rc;
         rc = send_frame(socket, &frame, is_last);
+        socket->sends += is_last && rc > 0;
         if (is_last && socket->is_inproc && rc > 0)
             count_as_left(outbox->tally);
         else if (is_last && !socket->is_inproc)

@@ -582,6 +582,30 @@ void mr_peers_mark_held(struct mr_peers *peers)
     pthread_mutex_unlock(&peers->mutex);
 }
 
+bool mr_peers_clear_held(struct mr_peers *peers)
+{
+    bool is_any_left = false;
+    if (!peers)
+        return false;
+    lock_and_update(peers);
+    for (struct mr_connection *each = NULL; (each = next_connection(peers, each));)
+        is_any_left |= mr_connection_clear_held(each);
+    pthread_mutex_unlock(&peers->mutex);
+    return is_any_left;
+}
+
+bool mr_peers_have_unread(struct mr_peers *peers)
+{
+    bool has_unread = false;
+    if (!peers)
+        return false;
+    lock_and_update(peers);
+    for (struct mr_connection *each = NULL; !has_unread && (each = next_connection(peers, each));)
+        has_unread = mr_connection_has_unread(each);
+    pthread_mutex_unlock(&peers->mutex);
+    return has_unread;
+}
+
 bool mr_peers_ipc_backlog(struct mr_peers *peers, uint64_t *out_bytes)
 {
     bool has_ipc = false;

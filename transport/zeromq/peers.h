@@ -40,6 +40,12 @@ void mr_peers_count_subscription(struct mr_peers *peers, const zmq_msg_t *frame,
 /* Call it as a long hold ends, before the peers can go on. */
 void mr_peers_mark_held(struct mr_peers *peers);
 
+/* Clears the marks of the peers that have shown that they stayed. Returns whether any is left. */
+bool mr_peers_clear_held(struct mr_peers *peers);
+
+/* Whether the kernel has bytes from a peer that libzmq has yet to read. */
+bool mr_peers_have_unread(struct mr_peers *peers);
+
 /* The bytes that ipc peers have yet to read. Returns whether there is such a peer. */
 bool mr_peers_ipc_backlog(struct mr_peers *peers, uint64_t *out_bytes);
 

@@ -230,14 +230,16 @@ int mr_socket_events(struct mr_socket *socket)
 {
     int events = ZMQ_POLLIN | ZMQ_POLLOUT;
     zmq_getsockopt(socket->handle, ZMQ_EVENTS, &events, &(size_t){sizeof events});
-    if (events & ZMQ_POLLIN && socket->hands_over)
+    socket->has_peeked = events & ZMQ_POLLIN;
+    if (socket->has_peeked && socket->hands_over)
         mr_socket_forbid_handover(socket);
     return events;
 }
 
+/* It must not look at the socket, which would turn away a client that has just come. */
 int mr_socket_allow_handover(struct mr_socket *socket)
 {
-    if (socket->hands_over || mr_socket_events(socket) & ZMQ_POLLIN)
+    if (socket->hands_over || socket->has_peeked)
         return 0;
     socket->hands_over = true;
     return mr_socket_set_int(socket, ZMQ_ROUTER_HANDOVER, 1);

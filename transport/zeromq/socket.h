@@ -44,6 +44,8 @@ struct mr_socket {
     int64_t hwm;
     bool was_all_out; /* at a look at the backlog since the latest send */
     bool hands_over;  /* see mr_socket_allow_handover() */
+    bool has_peeked;  /* at a message that has yet to be received */
+    uint64_t sends;   /* of whole messages */
 
     /* `peers` writes these, on either thread: */
     atomic_uint connections, subscribers;
