@@ -70,14 +70,22 @@ def shared_stage(name, text):
     return f"custom:{name}"
 
 
-def ports_of_this_worker():
-    """Below those that the kernel hands out, and apart from those of other workers."""
-    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-    first = 12000 + worker % 64 * 300
-    for port in itertools.cycle(range(first, first + 300)):
+def claim_ports(claim):
+    """Binds `claim` to the name of a range that no other worker has, of this suite or any other."""
+    for first in range(12000, 32000, 100):
         with contextlib.suppress(OSError):
-            socket.create_server(("127.0.0.1", port)).close()
-            yield port
+            claim.bind(f"\0millrace-test-ports-{first}")
+            return range(first, first + 100)
+    raise OSError("every range of ports is claimed")
+
+
+def ports_of_this_worker():
+    """Below those that the kernel hands out."""
+    with socket.socket(socket.AF_UNIX) as claim:
+        for port in itertools.cycle(claim_ports(claim)):
+            with contextlib.suppress(OSError):
+                socket.create_server(("127.0.0.1", port)).close()
+                yield port
 
 
 PORTS = ports_of_this_worker()

@@ -118,10 +118,10 @@ def test_messages_that_a_drain_leaves_in_a_socket_are_counted(start, peer):
         "--in pull:ipc://in,bind,queue=64MiB --ring 4KiB --memory 1MiB --stop-timeout 4s",
         stdout=subprocess.PIPE,
     )
-    sender = peer(zmq.PUSH, connect="ipc://in")
+    sender = peer(zmq.PUSH, connect="ipc://in", alone=True)
     for _ in range(300):
         sender.send(bytes(100_000))
-    sender.close(linger=-1)
+    sender.context.destroy(linger=-1)
     millrace.expect("stalled")
     summary = millrace.finish(signal=SIGINT, status=1)
     assert summary["accepted"] + summary["refused"] == 300 and summary["refused"] > 200

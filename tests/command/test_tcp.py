@@ -248,11 +248,12 @@ def test_a_lossy_sink_cuts_off_a_client_that_never_reads(start, client, guard):
 @either_way
 def test_a_lossy_sink_does_not_wait_for_a_straggler_at_the_end(start, client, guard):
     text = large_text()
-    ends = f"--in lines:text --out {BOUND},clients=2,lossy --stop-timeout 1s"
-    millrace = start(ends, preexec_fn=guard)
+    millrace = start(f"--out {BOUND},clients=2,lossy --stop-timeout 1s", preexec_fn=guard)
     _deaf, good = client(*ports(millrace), is_narrow=True), client(*ports(millrace))
-    assert receive_all(good) == text
-    millrace.wait()
+    with ThreadPoolExecutor() as pool:
+        received = pool.submit(receive_all, good)
+        millrace.finish(text)
+    assert received.result() == text
     assert re.search(r"which was 15\d\d messages behind; the run has ended", millrace.notes)
 
 
@@ -343,6 +344,7 @@ def test_an_abort_counts_as_sent_only_what_has_arrived(start, client, guard):
     millrace = start(f"--in lines:text --out {BOUND}", preexec_fn=guard)
     deaf = client(*ports(millrace), is_narrow=True)
     assert receive(deaf, 10_000) == text[:10_000]
+    wait_until(lambda: is_window_closed(deaf))
     millrace.process.send_signal(SIGTERM)
     millrace.expect("draining")
     sink = millrace.finish(signal=SIGINT, status=1)["sinks"][0]

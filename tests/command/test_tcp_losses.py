@@ -27,6 +27,7 @@ from watching import METRICS, address, await_status, get
 
 own, client, server = network.own, tcp_kit.client, tcp_kit.server
 LINE = b"a whole line\n"
+SO_MAX_PACING_RATE = 47
 
 
 def allow_descriptors(millrace, count):
@@ -42,20 +43,26 @@ def allow_descriptors(millrace, count):
 @either_way
 @pytest.mark.parametrize("cut", [0, 5], ids=["between lines", "inside one"])
 def test_a_drain_in_full_flow_is_a_loss_and_passes_no_half_line(start, client, guard, cut):
+    """The kernel sends 200 pieces a second, however this process is scheduled."""
     millrace = start(f"--in {BOUND} --stop-timeout 1s", preexec_fn=guard)
     sender = client(*ports(millrace))
-    name = spell(sender.getsockname())
-    freeze(millrace)
+    name, piece = spell(sender.getsockname()), LINE[cut:] + LINE[:cut]
     sender.sendall(LINE + LINE[:cut])
+    wait_until(lambda: millrace.output)
+    freeze(millrace)
+    sender.setsockopt(socket.SOL_SOCKET, SO_MAX_PACING_RATE, 200 * len(piece))
+    for _ in range(400):
+        sender.sendall(piece, socket.MSG_EOR)
     millrace.process.send_signal(SIGTERM)
     millrace.process.send_signal(SIGCONT)
     with suppress(ConnectionError):
         while millrace.process.poll() is None:
-            sender.sendall(LINE[cut:] + LINE[:cut])
+            sender.sendall(piece, socket.MSG_EOR)
     summary = millrace.wait(status=1)
     assert f"the run stopped while {name} was still sending" in millrace.notes
-    assert millrace.output == LINE * summary["passed"] != b""
-    assert summary["passed"] == summary["accepted"] or "met its deadline" in millrace.notes
+    sent = summary["sinks"][0]["sent"]
+    assert millrace.output == LINE * sent
+    assert sent == summary["accepted"] or "met its deadline" in millrace.notes
 
 
 @either_way
@@ -180,9 +187,9 @@ def test_a_client_that_leaves_having_read_everything_is_no_loss(start, client):
 
 
 def test_a_client_that_is_still_behind_at_the_deadline_is_a_loss(start, client):
-    large_text()
-    millrace = start(f"--in lines:text --out {BOUND},clients=2,queue=64MiB --stop-timeout 300ms")
+    millrace = start(f"--out {BOUND},clients=2,queue=64MiB --stop-timeout 300ms")
     deaf, good = client(*ports(millrace), is_narrow=True), client(*ports(millrace))
+    millrace.feed(large_text())
     receive(good, 16_000_000)
     assert millrace.finish(signal=SIGTERM, status=1)["sinks"][0]["lost"] > 1500
     with pytest.raises(ConnectionResetError):
