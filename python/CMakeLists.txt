@@ -34,7 +34,8 @@ if(SKBUILD)
   return()
 endif()
 
-file(GLOB files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/millrace" millrace/*.py*)
+file(GLOB files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/millrace"
+     millrace/*.py* millrace/*.c)
 file(MAKE_DIRECTORY "${package}")
 foreach(file IN LISTS files ITEMS py.typed)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/millrace/${file}" "${package}/${file}" SYMBOLIC)

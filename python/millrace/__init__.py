@@ -27,6 +27,7 @@ from ._errors import (
 from ._pipeline import Pipeline
 from ._reader import Message, Reader, Status
 from ._specs import custom, spec
+from ._stage import Stage, stage
 from ._writer import Writer
 
 __version__: str = _native.version()
@@ -49,6 +50,7 @@ __all__ = [
     "Reader",
     "SinkCounters",
     "SourceCounters",
+    "Stage",
     "StageCounters",
     "StateError",
     "Status",
@@ -58,6 +60,7 @@ __all__ = [
     "Writer",
     "custom",
     "spec",
+    "stage",
 ]
 
 # Tracebacks and pickles then use the public names, which are the ones that are kept.

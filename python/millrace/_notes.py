@@ -8,6 +8,7 @@ import contextlib
 import logging
 import socket
 import threading
+from collections.abc import Callable
 
 log = logging.getLogger("millrace")
 
@@ -21,12 +22,16 @@ class NoteThread(threading.Thread):
     def __init__(self, notes: socket.socket) -> None:
         super().__init__(name="millrace-notes", daemon=True)
         self._notes = notes
+        self.editors: list[Callable[[str], str]] = []  # each may add to a note
 
     def run(self) -> None:
         with self._notes:
             self._notes.setblocking(True)  # whatever socket.setdefaulttimeout() has said
             while note := self._notes.recv(_LONGEST_NOTE):
-                log.warning("%s", note.decode(errors="backslashreplace"))
+                text = note.decode(errors="backslashreplace")
+                for edit in self.editors:
+                    text = edit(text)
+                log.warning("%s", text)
 
     def finish(self) -> None:
         """The wait is bounded, since the caller may hold a lock that a log handler needs."""

@@ -1,6 +1,7 @@
 """A pipeline: setting it up, steering it and ending it."""
 
 import contextlib
+import functools
 import os
 import socket
 import sys
@@ -17,6 +18,7 @@ from ._native import Handle
 from ._notes import NoteThread, log
 from ._reader import Message, Reader
 from ._run import Ending, Run, draining_at_sigterm
+from ._stage import Stage
 from ._waiting import block, deadline_after, suspend
 from ._writer import Inputs, Numbers, Writer, bursts
 
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
     from ._apply import Applier
+    from ._stage_placement import Placement
 
 _OUTPUTS, _VERDICTS, _DEAD_LETTERS = 1, 2, 8  # of mr_read
 _MOST_IN_A_BATCH = 1 << 20
@@ -97,6 +100,8 @@ class Pipeline:
             self._handle = Handle(given, theirs.fileno())
         self._backend, self._backend_detail, _ = self._handle.backend()
         self._run = Run(self._handle, notes, skips_failures)
+        self._notes = notes
+        self._placements: dict[int, Placement] = {}  # by the index of the stage
         self._has_branches = False
         self._mapper: Mapper | None = None
         self._mapped_format: tuple[str | None, float, bool] | None = None
@@ -124,9 +129,25 @@ class Pipeline:
         self._handle.add("source", os.fsencode(spec))
         self._run.has_sources = True
 
-    def add_stage(self, spec: str) -> None:
-        """Adds a stage, such as "match:patterns.txt" or one from custom(). Stages run in order."""
-        self._handle.add("stage", os.fsencode(spec))
+    def add_stage(self, spec: str | Stage) -> None:
+        """Adds a stage, such as "match:patterns.txt", or one from custom() or stage().
+
+        Stages run in order.
+        """
+        self._add_stage("stage", spec)
+
+    def _add_stage(self, role: Literal["stage", "branch"], spec: str | Stage) -> None:
+        if not isinstance(spec, Stage):
+            self._handle.add(role, os.fsencode(spec))
+            return
+        self._handle.require_own()
+        from ._stage_placement import Placement  # late, since nothing else needs Numba
+
+        placement = Placement(spec, self._backend)
+        placement.add(functools.partial(self._handle.add, role))
+        # The thread of the notes outlives the stage's threads, and keeps its code alive with this.
+        self._notes.editors.append(placement.explain)
+        self._placements[len(self.counters().stages) - 1] = placement
 
     def add_sink(self, spec: str) -> None:
         """Adds a sink, such as "lines:out.txt". Every sink gets every result."""
@@ -143,12 +164,12 @@ class Pipeline:
         self._handle.add("server", os.fsencode(spec))
         self._run.has_sources = self._run.has_sinks = self._run.has_servers = True
 
-    def add_branch(self, test: str) -> None:
+    def add_branch(self, test: str | Stage) -> None:
         """Begins a branch, to which the stages, sinks and readers that follow belong.
 
-        `test` is a stage's spec. A message takes the first branch whose test passes it.
+        `test` is a stage. A message takes the first branch whose test passes it.
         """
-        self._handle.add("branch", os.fsencode(test))
+        self._add_stage("branch", test)
         self._has_branches = True
 
     def open_writer(
@@ -251,14 +272,20 @@ class Pipeline:
                 "with those, use a writer and a reader"
             )
 
-    def update_stage(self, index: int, spec: str | None = None) -> None:
+    def update_stage(self, index: int, spec: str | Stage | None = None) -> None:
         """Gives a stage a new spec while it streams, or has it reread its files.
 
         Stages and branches' tests count from 0. After a failure the old version stays in force.
+        For a stage in Python, give what its with_constants() returns.
         """
         if not 0 <= index < 2**32:
             raise InvalidError(f"there is no stage {index}")
-        if spec is None:
+        if index in self._placements and (spec is None or isinstance(spec, Stage)):
+            self._handle.require_own()
+            self._placements[index].update(functools.partial(self._handle.update, index), spec)
+        elif isinstance(spec, Stage):
+            raise InvalidError(f"stage {index} is not one in Python, and an update keeps its code")
+        elif spec is None:
             self._handle.update(index)
         else:
             self._handle.update(index, os.fsencode(spec))
