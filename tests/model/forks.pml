@@ -171,7 +171,7 @@ proctype helper() /* mr_tasks_help_while_idle */
        drain();
        record = 0
     :: /* The next launch's block takes its place: mr_tasks_prepare. */
-       seen_notice = (is(EACH_LAUNCH_HEEDS_OLD_NOTICE) -> 0 : load(NOTICE))
+       seen_notice = (is_task(mem[DRAW]) || is(EACH_LAUNCH_HEEDS_OLD_NOTICE) -> 0 : load(NOTICE))
     :: seen_notice = 0; break
     od
 }
