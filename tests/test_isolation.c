@@ -194,6 +194,9 @@ static void the_last_pipeline_leaves_no_thread_once_its_stuck_stage_has_returned
     assert_true(count_launchers() > 0);
     open_gate();
     AWAIT(count_launchers() == 0);
+    struct rig next = rig_start(small, "", 0);
+    round_trip(next, "with a new launcher", 0);
+    rig_end(next);
     free_gate();
 }
 
