@@ -7,7 +7,7 @@
  *   TIMES, OVER, PLUS        the output has input * TIMES / OVER + PLUS elements
  *   SAVED_WORDS              for the variables of a loop that has paused
  *   MR_STAGE_GROUP           MR_WARP if the function has a prange loop */
-#define MR_STAGE_OUTPUTS (OUTPUT ? 1 : 0)
+#define MR_STAGE_OUTPUTS (OUTPUT != 0)
 #define MR_STAGE_GROWTH (DIVIDE_UP(256ULL * TIMES * OUTPUT_BYTES, OVER * INPUT_BYTES) / 256.0)
 #define MR_STAGE_EXTRA_BYTES (PLUS * OUTPUT_BYTES)
 #define MR_STAGE_SCRATCH_BYTES (8 * SAVED_WORDS)
@@ -125,9 +125,9 @@ MR_FN int mr_stage_run(struct mr_call *call)
     if ((uintptr_t)in.data % MR_NUMBER_BYTES(INPUT))
         return mr_fail_with(call, NOT_ALIGNED, MR_NUMBER_BYTES(INPUT), 0);
     struct mr_buffer out = {NULL, 0};
-    if (OUTPUT && mr_progress(call)) {
+    if (OUTPUT != 0 && mr_progress(call)) {
         out = mr_rewritten(call, 0);
-    } else if (OUTPUT) {
+    } else if (OUTPUT != 0) {
         uint64_t bytes = (in.size / INPUT_BYTES * TIMES / OVER + PLUS) * OUTPUT_BYTES;
         out = mr_rewrite(call, bytes);
         if (out.size != bytes)
@@ -142,7 +142,7 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
 {
     (void)options;
     setup->sample_type = INPUT;
-    if (!OUTPUT)
+    if (OUTPUT == 0)
         return 0;
     struct mr_format input = setup->input(setup);
     uint64_t row = (uint64_t)input.row_elements * TIMES / OVER + PLUS;
