@@ -136,7 +136,10 @@ MR_FN void mr_tasks_prepare(const struct mr_worker *worker)
     site->own_number = mr_block_number(worker);
     site->own = mr_fork_of_block(worker, mr_block_number(worker));
     site->notice = &hop->notice;
-    site->seen_notice = 0;
+    /* Launch after launch would add to a finished fork's draw, until that carried into its end. */
+    uint64_t notice = mr_poll_word(&hop->notice);
+    uint64_t draw = mr_poll_word(&mr_fork_of_block(worker, MR_NOTICE_BLOCK(notice))->draw);
+    site->seen_notice = MR_DRAW_NEXT(draw) < MR_DRAW_END(draw) ? 0 : notice;
     site->head = &hop->head;
     site->tail = &hop->tail;
     site->ended = &hop->ended;
@@ -151,7 +154,7 @@ MR_FN void mr_tasks_prepare(const struct mr_worker *worker)
 MR_FN uint64_t mr_tasks_find(const struct mr_worker *worker, const uint64_t *slot_word)
 {
     struct mr_fork_site *site = &worker->shared->fork_site;
-    for (uint32_t spins = 1;; spins++) {
+    for (uint32_t spins = 0;; spins++) {
         uint64_t control = mr_poll_word(slot_word), notice = mr_poll_word(site->notice);
         if (control || (spins % MR_SPINS_PER_LOOK == 0 && mr_worker_must_leave(worker)))
             return 0;
