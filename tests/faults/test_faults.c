@@ -96,11 +96,24 @@ static void play(const void *context)
     fault_count += fault != NULL;
 }
 
+/* Moves the calling thread to a network that holds only a loopback. */
+static bool enter_new_network(int flags)
+{
+    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
+    int fd = unshare(CLONE_NEWNET | flags) < 0 ? -1 : socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool is_up = fd >= 0 && ioctl(fd, SIOCSIFFLAGS, &loopback) == 0;
+    close(fd);
+    return is_up;
+}
+
 static void each_failure_is_clean(void **state)
 {
     const struct scenario *scenario = *state;
     if (scenario->needs_own_network && !has_own_network)
         skip();
+    /* A capture would see late packets of the scenarios before, such as IGMP's. */
+    if (scenario->needs_own_network)
+        assert_true(enter_new_network(0));
     lacks_uring = scenario->lacks_uring;
     fault_count = 0;
     long runs = sweep(play, scenario, scenario->only);
@@ -139,16 +152,11 @@ static bool enter_own_network(void)
     snprintf(user, sizeof user, "0 %u 1", geteuid());
     snprintf(group, sizeof group, "0 %u 1", getegid());
     /* A system may grant the namespaces and withhold all rights in them, so a child tries first. */
-    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
     int status = -1;
     pid_t child = fork();
     if (child > 0 && (waitpid(child, &status, 0) < 0 || status != 0))
         return false;
-    int fd = child < 0 || unshare(CLONE_NEWUSER | CLONE_NEWNET) < 0
-                 ? -1
-                 : socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    bool is_up = fd >= 0 && ioctl(fd, SIOCSIFFLAGS, &loopback) == 0;
-    close(fd);
+    bool is_up = child >= 0 && enter_new_network(CLONE_NEWUSER);
     if (is_up) {
         save_text("/proc/self/setgroups", "deny");
         save_text("/proc/self/uid_map", user);

@@ -42,7 +42,8 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
 {
     char *expression = NULL;
     int rc = link_read(setup, options->link, &options->link_type);
-    rc = rc ? rc : names_resolve(setup, options->expression, &expression);
+    if (rc == 0)
+        rc = names_resolve(setup, options->expression, &expression);
     if (rc == 0)
         rc = filter_compile_all(setup, expression, *(const uint32_t *)options->link_type.data,
                                 &options->programs);

@@ -219,10 +219,14 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
 {
     struct taps taps;
     int rc = check_range(setup, "decimate", options->decimate, 1, 1 << 20);
-    rc = rc ? rc : check_range(setup, "skip", options->skip, 0, 1 << 30);
-    rc = rc || !options->fft ? rc : check_points(setup, "fft", options->fft);
-    rc = rc ? rc : taps_read(setup, options->taps, MOST_TAPS, &taps);
-    rc = rc ? rc : choose_format(setup, options);
+    if (rc == 0)
+        rc = check_range(setup, "skip", options->skip, 0, 1 << 30);
+    if (rc == 0 && options->fft)
+        rc = check_points(setup, "fft", options->fft);
+    if (rc == 0)
+        rc = taps_read(setup, options->taps, MOST_TAPS, &taps);
+    if (rc == 0)
+        rc = choose_format(setup, options);
     if (rc)
         return rc;
     struct fir_plan *plan = make_table(setup, &options->plan, sizeof *plan);

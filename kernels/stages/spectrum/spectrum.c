@@ -260,9 +260,12 @@ static int make_weights(struct mr_setup *setup, struct mr_stage_options *options
 static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *options)
 {
     int rc = check_points(setup, "size", options->size);
-    rc = rc ? rc : check_range(setup, "average", options->average, 1, 65536);
-    rc = rc ? rc : check_range(setup, "skip", options->skip, 0, 1 << 30);
-    rc = rc ? rc : choose_format(setup, options);
+    if (rc == 0)
+        rc = check_range(setup, "average", options->average, 1, 65536);
+    if (rc == 0)
+        rc = check_range(setup, "skip", options->skip, 0, 1 << 30);
+    if (rc == 0)
+        rc = choose_format(setup, options);
     if (rc)
         return rc;
     uint32_t size = (uint32_t)options->size;
