@@ -212,15 +212,18 @@ MR_FN bool mr_batch_add(const struct mr_worker *worker)
     return true;
 }
 
-/* Keeps the first messages, and gives up the rest as a batch of their own, in that phase. Returns
- * false if it cannot. */
-MR_FN bool mr_batch_split(const struct mr_worker *worker, uint32_t kept, uint32_t phase)
+/* Whether mr_batch_split() may follow, which it then must. */
+MR_FN bool mr_batch_may_split(const struct mr_worker *worker, uint32_t kept)
+{
+    return kept != 0 && kept < mr_batch_of(worker)->count &&
+           mr_worker_any(worker, worker->lane == 0 && mr_batch_add(worker));
+}
+
+/* Keeps the first messages of a saved batch, and gives up the rest as a batch of their own, in that
+ * phase. */
+MR_FN void mr_batch_split(const struct mr_worker *worker, uint32_t kept, uint32_t phase)
 {
     struct mr_batch *batch = mr_batch_of(worker);
-    if (kept == 0 || kept >= batch->count ||
-        !mr_worker_any(worker, worker->lane == 0 && mr_batch_add(worker)))
-        return false;
-    mr_batch_save(worker);
     if (worker->lane == 0) {
         const struct mr_descriptor *cut = &mr_batch_descriptors(worker)[kept];
         struct mr_batch rest = *batch;
@@ -237,7 +240,6 @@ MR_FN bool mr_batch_split(const struct mr_worker *worker, uint32_t kept, uint32_
     }
     mr_worker_sync(worker);
     mr_batch_restore(worker);
-    return true;
 }
 
 /* Sends the batch on to the next hop. It follows a barrier. */

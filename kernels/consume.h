@@ -131,10 +131,13 @@ MR_FN bool mr_put_rest_aside(const struct mr_worker *worker, bool is_in_turn)
     uint32_t kept = 0, phase = is_in_turn ? MR_IN_TURN : MR_RUNNING;
     while (kept < mr_batch_of(worker)->count && !mr_is_to_run(worker, kept, is_in_turn))
         kept++;
-    if (mr_batch_split(worker, kept, phase))
-        return true;
-    mr_batch_suspend(worker, phase);
-    return false;
+    bool splits = mr_batch_may_split(worker, kept);
+    mr_batch_save(worker);
+    if (splits)
+        mr_batch_split(worker, kept, phase);
+    else if (worker->lane == 0)
+        mr_ring_send_back(worker, mr_batch_of(worker), phase);
+    return splits;
 }
 
 /* Likewise a message that is cut into slices becomes a batch by itself. Returns whether this worker
@@ -144,24 +147,32 @@ MR_FN bool mr_single_out_cut(const struct mr_worker *worker)
     uint32_t cut = 0;
     while (worker->memory->states[cut] != MR_CUT)
         cut++;
-    return !mr_batch_split(worker, cut ? cut : 1, MR_RUNNING) || cut == 0;
+    uint32_t kept = cut ? cut : 1;
+    if (!mr_batch_may_split(worker, kept))
+        return true;
+    mr_batch_save(worker);
+    mr_batch_split(worker, kept, MR_RUNNING);
+    return cut == 0;
 }
 
 /* Returns whether the stage has finished the batch. If not, this worker has given it up. */
-MR_FN bool mr_run_batch(struct mr_worker *worker, uint32_t phase, struct mr_yielded_slice slice)
+MR_FN bool mr_run_batch(struct mr_worker *worker, uint32_t phase, struct mr_yielded_slice slice,
+                        bool has_yielded)
 {
-    while (phase != MR_WRITING_BACK) {
+    for (bool is_in_turn = false; phase != MR_WRITING_BACK;) {
+        if (has_yielded && !mr_put_rest_aside(worker, is_in_turn))
+            return false;
         if (MR_HAS_STEP && phase == MR_SLICING && !mr_slices_run(worker, slice))
             return false;
-        bool is_in_turn = MR_MAY_STEP_IN_ORDER && phase == MR_IN_TURN;
+        is_in_turn = MR_MAY_STEP_IN_ORDER && phase == MR_IN_TURN;
         uint32_t left = mr_run_messages(worker, is_in_turn);
         mr_invoke_batch_end(worker);
         mr_show_in_flight(worker, 0);
         phase = MR_RUNNING;
-        if (mr_worker_any(worker, left & 1U << MR_YIELDED)) {
-            if (!mr_put_rest_aside(worker, is_in_turn))
-                return false;
-        } else if (is_in_turn) {
+        has_yielded = mr_worker_any(worker, left & 1U << MR_YIELDED);
+        if (has_yielded)
+            continue;
+        if (is_in_turn) {
             if (worker->lane == 0)
                 mr_end_steps(worker);
         } else if (MR_HAS_STEP && mr_worker_any(worker, left) && mr_single_out_cut(worker)) {
@@ -198,9 +209,8 @@ MR_FN bool mr_run_rest(struct mr_worker *worker, uint32_t left)
         return false;
     if (keeps_order)
         worker->began_ns = mr_clock_ns();
-    else if (mr_worker_any(worker, left & 1U << MR_YIELDED) && !mr_put_rest_aside(worker, false))
-        return false;
-    return mr_run_batch(worker, phase, slice);
+    bool has_yielded = !keeps_order && mr_worker_any(worker, left & 1U << MR_YIELDED);
+    return mr_run_batch(worker, phase, slice, has_yielded);
 }
 
 MR_FN void mr_consume(struct mr_worker *worker)

@@ -70,12 +70,19 @@ static int mr_stage_setup_any(struct mr_setup *setup, void *options)
 #define mr_stage_setup_any NULL
 #endif
 
+/* Beside a GPU the host runs only the set-up. The compiler then drops the kernel. */
+#ifdef MR_SETUP_ONLY
+#define MR_HOST_KERNEL (true ? NULL : mr_kernel_main)
+#else
+#define MR_HOST_KERNEL mr_kernel_main
+#endif
+
 const struct mr_stage MR_STAGE_SYMBOL = {
     MR_LAYOUT_VERSION,
     MR_STAGE_NAME,
     &mr_stage_info,
     mr_stage_setup_any,
-    {mr_kernel_main, sizeof(struct mr_block_memory), MR_IMAGE},
+    {MR_HOST_KERNEL, sizeof(struct mr_block_memory), MR_IMAGE},
 };
 
 #endif
