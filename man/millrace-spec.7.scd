@@ -110,11 +110,12 @@ where the stages take or give samples. An input file may be gzip or zstd data.
 *pass*
 	Passes every message unchanged.
 
-*custom*:_FILE_ [,include=_DIR_]... [,define=_NAME_[=_VALUE_]]...
+*custom*:_FILE_ [,include=_DIR_]... [,define=_NAME_[=_VALUE_]]... [,object=_FILE_]... [,debug]
 	Your own stage, from a .c, .cu or .so file. It also takes the options that it
 	declares. <millrace/stage.h> describes how to write one. _NAME_ is an identifier.
 	The compiler's warnings are shown. An update is refused if the code has changed,
-	since new code takes a restart.
+	since new code takes a restart. *object* links code from another compiler, and
+	*debug* builds for gdb and cuda-gdb.
 
 # SINKS
 

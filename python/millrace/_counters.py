@@ -1,6 +1,7 @@
 """Snapshots of a pipeline's counters."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from ._native import Handle
 
@@ -35,6 +36,8 @@ class StageCounters:
     updates: int = 0
     refused_updates: int = 0
     left_over: int = 0  # at the end: samples that it took in, and that are in no output
+    # Its own, by name. A counter is an int, and a gauge a float.
+    metrics: Mapping[str, float] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,15 +3,26 @@
 
 #define MAX_PORTS 64
 #define MAX_STAGES 16
+#define MAX_METRICS 32
 
 struct counts {
     struct mr_counters whole;
     struct mr_source_counters sources[MAX_PORTS];
     struct mr_sink_counters sinks[MAX_PORTS];
     struct mr_stage_counters stages[MAX_STAGES];
+    struct mr_stage_metric metrics[MAX_STAGES][MAX_METRICS + 1]; /* ended by one with no name */
     struct mr_latency latency;
     unsigned source_count, sink_count, stage_count;
 };
+
+static void take_metrics(const mr_pipeline *pipeline, unsigned stage, struct mr_stage_metric *out)
+{
+    for (unsigned i = 0; i < MAX_METRICS; i++) {
+        out[i].struct_size = sizeof *out;
+        if (mr_stage_metric(pipeline, stage, i, &out[i]) < 0)
+            return;
+    }
+}
 
 static int take_counts(const mr_pipeline *pipeline, struct counts *out)
 {
@@ -26,6 +37,7 @@ static int take_counts(const mr_pipeline *pipeline, struct counts *out)
     for (unsigned i = 0; i < MAX_STAGES && out->stage_count == i; i++) {
         out->stages[i].struct_size = sizeof *out->stages;
         out->stage_count += mr_stage_counters(pipeline, i, &out->stages[i]) == 0;
+        take_metrics(pipeline, i, out->metrics[i]);
     }
     out->whole.struct_size = sizeof out->whole;
     out->latency.struct_size = sizeof out->latency;
@@ -62,14 +74,28 @@ static PyObject *list_sinks(const struct counts *counts)
     return rows;
 }
 
+static PyObject *map_metrics(const struct mr_stage_metric *metric)
+{
+    PyObject *metrics = PyDict_New();
+    for (; metrics && metric->name; metric++) {
+        PyObject *value = metric->is_gauge ? PyFloat_FromDouble(metric->value)
+                                           : PyLong_FromUnsignedLongLong(metric->count);
+        if (!value || PyDict_SetItemString(metrics, metric->name, value) < 0)
+            Py_CLEAR(metrics);
+        Py_XDECREF(value);
+    }
+    return metrics;
+}
+
 static PyObject *list_stages(const struct counts *counts)
 {
     PyObject *rows = PyTuple_New(counts->stage_count);
     for (unsigned i = 0; rows && i < counts->stage_count; i++) {
         const struct mr_stage_counters *c = &counts->stages[i];
-        PyObject *row = Py_BuildValue("NKKKNKKKK", decode(c->name), c->passed, c->filtered,
-                                      c->failed, PyBool_FromLong(c->resident), c->heartbeat_age_ns,
-                                      c->updates, c->refused_updates, c->left_over);
+        PyObject *row =
+            Py_BuildValue("NKKKNKKKKN", decode(c->name), c->passed, c->filtered, c->failed,
+                          PyBool_FromLong(c->resident), c->heartbeat_age_ns, c->updates,
+                          c->refused_updates, c->left_over, map_metrics(counts->metrics[i]));
         if (!row || PyTuple_SetItem(rows, i, row) < 0)
             Py_CLEAR(rows);
     }

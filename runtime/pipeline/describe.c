@@ -36,7 +36,7 @@ static void describe_kinds(FILE *out)
     describe_endpoints(out, "Sources", mr_source_kinds);
     fputs("\nStages (each also takes part)\n"
           "  custom:FILE: your own stage, from a .c, .cu or .so file\n"
-          "      options: include, define, and the stage's own\n",
+          "      options: include, define, object, debug, and the stage's own\n",
           out);
     for (const struct mr_stage *const *stage = mr_built_in_stages; *stage; stage++)
         describe_stage(out, *stage);

@@ -223,3 +223,24 @@ def test_a_declared_element_type_reaches_the_stages_and_samples_left_over_are_co
     first, *others = struct.unpack("64f", result.data)
     assert first > 0 and max(others) < first * 1e-9
     assert pipeline.counters().stages[0].left_over == 5
+
+
+SIZES = """
+#define MR_STAGE_METRICS(X) X(counter, bytes, "") X(gauge, half, "")
+#include <millrace/stage.h>
+MR_FN int mr_stage_run(struct mr_call *call)
+{
+    mr_count(call, bytes, mr_input(call).size);
+    mr_set_gauge(call, half, mr_input(call).size / 2.0);
+    return MR_PASS;
+}
+"""
+
+
+def test_a_stages_own_metrics_are_among_its_counters(make):
+    with make("pass", millrace.custom(SIZES)) as pipeline:
+        assert len(list(pipeline.map([b"odd"] * 7, close=True))) == 7
+    assert [stage.metrics for stage in pipeline.counters().stages] == [
+        {},
+        {"bytes": 21, "half": 1.5},
+    ]
