@@ -128,6 +128,11 @@ const struct scenario file_scenarios[] = {
 #else
     {"WAV", run_to_end, {"<wav:sound"}, .refusal = "libsndfile", .only = " calloc "},
 #endif
+#ifdef MR_HAS_ONNX
+    {"a model", run_to_end, {"<raw:negative", "|model:abs.onnx", ">raw:out"}, .output = "abcd"},
+#else
+    {"a model", run_to_end, {"|model:abs.onnx"}, .refusal = "protobuf-c", .only = " calloc "},
+#endif
     {"pipes", pipes, .specs = {"<lines:inlet", ">lines:outlet"}},
     {"dead letters",
      run_to_end,
@@ -217,6 +222,17 @@ static void prepare_stage(void)
     setenv("CC", "sh compiler", true);
 }
 
+/* An ONNX graph of one operator, Abs, on rows of one float. */
+static void prepare_model(void)
+{
+    static const char model[] =
+        "\10\10\72\74\12\13\12\1x\22\1y\42\3Abs\22\1g"
+        "\132\24\12\1x\22\17\12\15\10\1\22\11\12\3\22\1n\12\2\10\1"
+        "\142\24\12\1y\22\17\12\15\10\1\22\11\12\3\22\1n\12\2\10\1\102\4\12\0\20\15";
+    save("abs.onnx", model, sizeof model - 1);
+    save_text("negative", "abc\xe4");
+}
+
 void prepare_files(void)
 {
     static const char patterns[] = "\xff\xfeW\0A\0R\0N\0";
@@ -232,4 +248,5 @@ void prepare_files(void)
     prepare_recording();
     prepare_samples();
     prepare_stage();
+    prepare_model();
 }
