@@ -94,6 +94,11 @@ def network(seed, *widths):
     return model(nodes[:-1], ["batch", widths[0]], weights), function
 
 
+def chain(length):
+    names = ["x", *(f"v{i}" for i in range(length - 1)), "y"]
+    return model([node("Tanh", names[i], names[i + 1]) for i in range(length)], ["n", 3])
+
+
 def trees(seed, count, depth, features):
     """Returns the attributes of a regressor of full trees, and the same as a function."""
     random, branches = np.random.default_rng(seed), 2**depth - 1

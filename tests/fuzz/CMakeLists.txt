@@ -1,5 +1,6 @@
-# Each fuzz_NAME.c is a libFuzzer target, with an optional dictionary NAME.dict. Without
-# MILLRACE_SANITIZE=fuzzer-no-link,... they are compiled but not linked.
+# Each fuzz_NAME.c is a libFuzzer target, with an optional dictionary NAME.dict, and an optional
+# script NAME_seeds.py that writes its first inputs. Without MILLRACE_SANITIZE=fuzzer-no-link,...
+# they are compiled but not linked.
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
 foreach(source IN LISTS targets)
   get_filename_component(target "${source}" NAME_WE)

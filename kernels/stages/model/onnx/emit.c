@@ -107,7 +107,7 @@ static uint32_t repetitions(struct compiler *c, const struct tensor *tensor)
     uint32_t times = 1;
     if (!tensor->count || places[0] & MODEL_CONSTANT)
         return 0;
-    mr_onnx_spend(c, tensor->count);
+    mr_onnx_spend(c, tensor->count * sizeof(float));
     while (times < tensor->count && places[times] == places[0])
         times++;
     for (uint32_t i = 0; i < tensor->count; i++)
@@ -135,7 +135,7 @@ bool mr_onnx_is_all(struct compiler *c, const struct tensor *tensor, double numb
 {
     if (!is_known(tensor))
         return false;
-    mr_onnx_spend(c, tensor->count);
+    mr_onnx_spend(c, tensor->count * sizeof(float));
     for (uint32_t i = 0; i < tensor->count; i++) {
         const struct element element = mr_onnx_get(c, tensor, i);
         if (element.number != number || element.open)

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#define MAX_NAME_BYTES 4096
+
 /* ---- Names ---- */
 
 static int compare_symbols(const void *a, const void *b)
@@ -18,6 +20,8 @@ static struct symbol *find(const struct compiler *c, const char *name, size_t am
 
 static void add_symbol(struct compiler *c, struct symbol symbol)
 {
+    if (strlen(symbol.name) > MAX_NAME_BYTES)
+        mr_onnx_fail(c, "a name is over the limit of %d bytes", MAX_NAME_BYTES);
     if (*symbol.name)
         c->symbols[c->symbol_count++] = symbol;
 }
@@ -190,7 +194,7 @@ uint32_t mr_onnx_axes(struct compiler *c, const struct tensor *list, uint32_t ra
 {
     uint32_t axes = 0;
     for (uint32_t i = 0; i < list->count; i++) {
-        uint32_t axis = mr_onnx_axis(c, mr_onnx_integer_at(c, list, i), (uint32_t)mr_min(rank, 31));
+        uint32_t axis = mr_onnx_axis(c, mr_onnx_integer_at(c, list, i), rank);
         if (axes >> axis & 1)
             mr_onnx_fail(c, "it names axis %u twice", axis);
         axes |= 1U << axis;

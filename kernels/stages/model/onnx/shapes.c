@@ -210,7 +210,10 @@ static void unsqueeze(struct compiler *c)
     const struct tensor *x = mr_onnx_input(c, 0), *list = mr_onnx_list_or_input(c, "axes", 1);
     if (!list)
         mr_onnx_fail(c, "it names no axes");
-    uint32_t rank = x->shape.rank + list->count, axes = mr_onnx_axes(c, list, rank);
+    uint32_t rank = x->shape.rank + list->count;
+    if (rank > MAX_RANK)
+        mr_onnx_fail(c, "a tensor is over the limit of %d axes", MAX_RANK);
+    uint32_t axes = mr_onnx_axes(c, list, rank);
     struct shape shape = {0};
     for (uint32_t axis = 0, old = 0; axis < rank; axis++) {
         if (axes >> axis & 1) {

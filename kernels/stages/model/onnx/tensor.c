@@ -3,6 +3,8 @@
 
 #include "../numbers.h"
 
+#define FILLING_COST_BYTES 12 /* from the budget, for the time that an element takes */
+
 /* ---- Making ---- */
 
 void mr_onnx_add_axis(struct compiler *c, struct shape *shape, int64_t size, uint8_t open)
@@ -44,6 +46,7 @@ struct tensor *mr_onnx_make(struct compiler *c, struct shape shape, uint32_t typ
         mr_onnx_fail(c, "a tensor has %u numbers for each row, and the limit is %u", tensor->count,
                      MODEL_MAX_VALUES);
     size_t each = tensor->storage == STORED_ELEMENTS ? sizeof(struct element) : sizeof(float);
+    mr_onnx_spend(c, (uint64_t)tensor->count * FILLING_COST_BYTES);
     tensor->data = mr_onnx_allocate(c, tensor->count, each);
     return tensor;
 }
