@@ -1,5 +1,5 @@
 add_executable(millrace-bench main.c
-               common/figures.c common/flood.c common/message.c common/rig.c
+               common/bench.c common/figures.c common/flood.c common/message.c common/rig.c
                latency/latency.c latency/processes.c
                load/batches.c load/chain.c load/load.c load/offer.c load/pipeline.c load/traffic.c
                network/datagrams.c network/detector.c network/sockets.c
@@ -28,11 +28,15 @@ else()
   target_sources(millrace-bench PRIVATE baselines/absent.c)
 endif()
 
-add_library(steady MODULE neighbour/steady.c common/message.c common/rig.c)
+add_library(steady MODULE neighbour/steady.c common/bench.c common/message.c common/rig.c)
 millrace_add_stage(steady flip common/flip.c)
-target_include_directories(steady PRIVATE .)
-target_link_libraries(steady PRIVATE millrace Threads::Threads)
-set_target_properties(steady PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+add_library(scoring MODULE models/scoring.c common/bench.c)
+foreach(module steady scoring)
+  target_include_directories(${module} PRIVATE .)
+  target_link_libraries(${module} PRIVATE millrace m Threads::Threads)
+  set_target_properties(${module} PROPERTIES PREFIX ""
+                        LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+endforeach()
 
 pkg_check_modules(peers QUIET IMPORTED_TARGET fftw3f volk)
 if(peers_FOUND)

@@ -4,15 +4,14 @@ import argparse
 import contextlib
 import ctypes
 import json
-import os
-import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 
-FORMAT_VERSION = 1
+from report import FORMAT_VERSION, describe_hardware
+
 RATE = 100_000
 SMALL, LARGE = 64, 65536
 
@@ -90,12 +89,6 @@ def measure_matmul(stream: Stream, matrix: torch.Tensor, seconds: float) -> dict
     return figures | {"rtt_max_us": stream.round_trip_us(100), "messages": stream.messages}
 
 
-def describe_hardware(on_gpu: bool) -> dict[str, object]:
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    gpu = torch.cuda.get_device_name() if on_gpu else "none"
-    return {"gpu": gpu, "cpu": cpu[1] if cpu else "unknown", "cores": os.cpu_count()}
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("module", type=Path, help="steady.so, from the build's bin folder")
@@ -137,7 +130,7 @@ def main() -> None:
     report = {
         "version": FORMAT_VERSION,
         "millrace": stream.calls.mr_version().decode(),
-        "hardware": describe_hardware(on_gpu),
+        "hardware": describe_hardware(torch.cuda.get_device_name() if on_gpu else "none"),
         "options": {} if on_gpu else {"backend": "cpu"},
         "figures": figures,
         "headline": headline,

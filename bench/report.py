@@ -1,7 +1,9 @@
-"""Reads what millrace-bench wrote, for tables.py and plot.py."""
+"""The JSON of millrace-bench, which some scripts also write, and tables.py and plot.py read."""
 
 import argparse
 import json
+import os
+import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +22,19 @@ WAYS = {
     "graph": "graphs, mapped",
     "copy_launch": "launches, copies",
     "copy_graph": "graphs, copies",
+}
+
+# The models of models.py, by their names in the JSON.
+MODELS = {
+    "linear": "linear, 32-1",
+    "dense_32": "16-32\u00d72-1",
+    "dense_128": "32-128\u00d73-1",
+    "dense_256": "64-256\u00d73-1",
+    "dense_512": "64-512\u00d73-1",
+    "dense_1024": "128-1024\u00d73-1",
+    "lstm": "LSTM, 192-160\u00d73",
+    "trees_50": "50 trees of depth 4",
+    "trees_500": "500 trees of depth 8",
 }
 
 Point = dict[str, float]
@@ -61,6 +76,11 @@ class Report:
             self.curves[name] = [numbers(point) for point in points]
         for way in WAYS:
             self.load(way)  # which fails here, where the file is known, if a point lacks a field
+
+
+def describe_hardware(gpu: str) -> dict[str, object]:
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {"gpu": gpu, "cpu": cpu[1] if cpu else "unknown", "cores": os.cpu_count()}
 
 
 def numbers(values: dict[str, float]) -> dict[str, float]:

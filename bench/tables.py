@@ -10,7 +10,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from report import FLOOD, WAYS, Point, Report, Traffic, from_command_line, rate_label, size_label
+from report import (
+    FLOOD,
+    MODELS,
+    WAYS,
+    Point,
+    Report,
+    Traffic,
+    from_command_line,
+    rate_label,
+    size_label,
+)
 
 MARKED = re.compile(r"(<!-- table (\w+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
 FIGURE = re.compile(r"\{([\w.]+)\}")
@@ -38,6 +48,14 @@ GOALS = [
     ("spectrum_over_fftw_core", "≥", 5),
 ]
 
+MODEL_GOALS = [
+    ("model_rtt_over_best_peer", "≤", 0.5),
+    ("model_rate_over_all_cores", "≥", 15),
+    ("lstm_rtt_over_best_peer", "≤", 0.5),
+    ("trees_rate_over_all_cores", "≥", 5),
+    ("python_apply_mrows_per_s", "≥", 20),
+]
+
 
 def percentiles(prefix: str, *percents: float) -> str:
     return " | ".join(f"{{{prefix}_p{percent}_us}}" for percent in percents or (50, 99, 99.9))
@@ -59,6 +77,14 @@ def both_signals(figure: str) -> str:
 
 def used(state: str) -> str:
     return f"{{used_{state}_sms}} | {{used_{state}_pinned_mib}} | {{used_{state}_cores}}"
+
+
+def for_each_model(*figures: str, but: str = "") -> list[str]:
+    return [
+        " | ".join([label, *(f"{{{name}_{figure}}}" for figure in figures)])
+        for name, label in MODELS.items()
+        if name != but
+    ]
 
 
 # A heading and its rows, in which {NAME} stands for that figure.
@@ -127,6 +153,26 @@ TEMPLATES = {
         f"FFTW on one core | {both_signals('fftw_core')}",
         f"FFTW on all cores | {both_signals('all_cores')}",
     ],
+    "model_latency": [
+        "one row, µs | Millrace, p50 | p99 | with all blocks, p50 | ONNX Runtime | its threads"
+        " | PyTorch graph",
+        *for_each_model(
+            "rtt_us", "rtt_p99_us", "all_blocks_rtt_us", "ort_rtt_us", "ort_threads", "graph_rtt_us"
+        ),
+    ],
+    "model_rates": [
+        "million rows a second | Millrace | 256 rows in a message | ONNX Runtime, one call on all"
+        " cores | a call on each core | PyTorch graph",
+        *for_each_model(
+            *(f"{way}mrows_per_s" for way in ("", "batched_", "ort_pool_", "ort_each_", "graph_")),
+            but="lstm",
+        ),
+    ],
+    "python_calls": [
+        "a call from Python, for one row | µs",
+        "ONNX Runtime, with a model that does nothing | {ort_empty_rtt_us}",
+        "`apply` through `pass` | {python_apply_rtt_us}",
+    ],
     "idleness": [
         "what | cost",
         "start, p50, once CUDA is initialised | {start_p50_ms} ms",
@@ -186,16 +232,16 @@ def spread(runs: list[float]) -> str:
     return f" ({number(min(runs))} to {number(max(runs))} in {len(runs)} runs)"
 
 
-def headline(report: Report) -> str:
+def headline(report: Report, goals: list[tuple[str, str, float]]) -> str:
     rows = []
-    for name, sign, goal in GOALS:
+    for name, sign, goal in goals:
         value, beside = report.figures.get(name), spread(report.runs.get(name, []))
         if value is None or (value <= goal if sign == "≤" else value >= goal):
             rows.append(f"`{name}` | {number(value)}{beside} | {sign} {goal}")
         else:
             shown = f"{value:g}" if abs(value / goal - 1) < 0.005 else number(value)
             rows.append(f"`{name}` | **{shown}**{beside} | {sign} {goal}, **not met**")
-    is_measured = any(name in report.figures for name, _, _ in GOALS)
+    is_measured = any(name in report.figures for name, _, _ in goals)
     return markdown("headline | measured | goal", rows if is_measured else [])
 
 
@@ -275,7 +321,8 @@ def gaps(report: Report) -> str:
 def tables(report: Report) -> dict[str, str]:
     return {name: filled(report, template) for name, template in TEMPLATES.items()} | {
         "hardware": f"Measured on {'; and on '.join(report.machines)}.\n",
-        "headline": headline(report),
+        "headline": headline(report, GOALS),
+        "model_headline": headline(report, MODEL_GOALS),
         "load": load(report),
         "batches": batches(report),
         "saturation": saturation(report),
