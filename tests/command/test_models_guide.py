@@ -77,5 +77,6 @@ def test_a_model_goes_from_its_library_to_a_service_a_file_and_an_array(library,
     assert "answered b'failed'" in shell(f"python client.py {endpoint} narrow.npy none").stderr
     np.save("shifted.npy", np.roll(np.load("scores.npy"), 1, axis=0))
     assert "rows differ" in shell("python compare.py shifted.npy").stderr
-    summary = server.finish(signal=signal.SIGINT, outputs=570)
+    server.process.send_signal(signal.SIGINT)
+    summary = server.wait(outputs=570)
     assert (summary["passed"], summary["failed"]) == (569, 1)
