@@ -83,6 +83,10 @@ void raise_descriptor_limit(void);
 void stop_begin(mr_pipeline *pipeline, const struct request *request);
 void stop_end(void);
 
+/* From here on, a stage that crashes on the cpu fails its pipeline. The process must then leave by
+ * _exit(), since that stage never leaves. */
+void crash_prepare(void);
+
 /* Prepare before any thread starts, and end before the pipeline is destroyed. */
 void reload_prepare(void);
 void reload_begin(mr_pipeline *pipeline, const struct request *request);

@@ -4,6 +4,7 @@
 #include "progress.h"
 
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
 static void on_note(void *context, const char *note)
@@ -27,6 +28,11 @@ static int assemble(mr_pipeline *pipeline, const struct request *request)
     return rc;
 }
 
+static bool is_on_cpu(const mr_pipeline *pipeline)
+{
+    return strcmp(mr_pipeline_backend(pipeline), "cpu") == 0;
+}
+
 static enum status see_through(mr_pipeline *pipeline, const struct request *request)
 {
     summary_begin(pipeline, request->summary_path);
@@ -44,7 +50,8 @@ static enum status see_through(mr_pipeline *pipeline, const struct request *requ
     reload_take_stop_signals(false);
     struct mr_counters counters = {.struct_size = sizeof counters};
     /* Only the end of the process removes a stage that never returns. */
-    if (*failure && mr_pipeline_counters(pipeline, &counters) == 0 && counters.resident) {
+    mr_pipeline_counters(pipeline, &counters);
+    if (*failure && (counters.resident || (rc == MR_EDEVICE && is_on_cpu(pipeline)))) {
         notes_end();
         _exit(status);
     }
@@ -81,6 +88,7 @@ out:
 enum status run(const struct request *request)
 {
     reload_prepare();
+    crash_prepare();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     if (!check_order(request) || !check_files(request) || !notes_begin())

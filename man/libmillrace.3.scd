@@ -72,6 +72,10 @@ or installs a signal handler.
 	Ask for a drain or an abort, and wait until the pipeline has ended. The wait
 	returns 0 only if nothing failed and nothing was lost.
 
+*mr_catch_crash*()
+	For the program's handler of SIGSEGV and the like. It turns the crash of a stage
+	on the cpu back end into a failure of its pipeline.
+
 ## Writing
 
 *mr_writer_send*(), *mr_writer_write*()
@@ -164,7 +168,7 @@ A call returns zero or a count on success, and a negative error on failure.
 	A file, a socket or a system call failed.
 
 *MR_EDEVICE*
-	The GPU is missing or has failed.
+	The GPU is missing or has failed, or a stage has crashed.
 
 *MR_EDEADLINE*
 	A stop or a pause did not finish by its deadline.

@@ -51,7 +51,7 @@ enum mr_error {
     MR_ETOOBIG = -5,   /* the message is past a limit; it was refused and counted */
     MR_ESTATE = -6,    /* the call is out of order */
     MR_EIO = -7,       /* a file, a socket or a system call failed */
-    MR_EDEVICE = -8,   /* the GPU is missing or has failed */
+    MR_EDEVICE = -8,   /* the GPU is missing or has failed, or a stage has crashed */
     MR_EDEADLINE = -9, /* a stop did not finish by its deadline */
     MR_ELOST = -10,    /* the run went to its end, but lost something; see mr_pipeline_loss() */
 };
@@ -186,6 +186,12 @@ MR_API int mr_pipeline_wait(mr_pipeline *pipeline, int timeout_ms);
  * It blocks until the kernels of every pipeline have left for a moment. If one has not by the stop
  * time-out, it says so in a note, and the memory is freed once that kernel has left. */
 MR_API void mr_pipeline_destroy(mr_pipeline *pipeline);
+
+/* For a handler of SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP and SIGABRT, which gives its siginfo_t.
+ * If a stage on the cpu back end has crashed on this thread, the call never returns, and that
+ * pipeline ends with MR_EDEVICE, as after a fault of a GPU. Otherwise it returns at once. The stage
+ * may have spoilt any memory, so save what is left and end the process. */
+MR_API void mr_catch_crash(const void *signal_info);
 
 /* "cuda" or "cpu", and a phrase that names the device or says why. The pipeline owns both. */
 MR_API const char *mr_pipeline_backend(const mr_pipeline *pipeline);

@@ -1,11 +1,22 @@
 /* The cpu back end: teams of threads stand in for blocks, and run the kernels' own source.
  * As on a GPU, only so many blocks are resident at once, and the rest wait their turn. */
-#include "backend.h"
+#include "cpu.h"
 
+#include <runtime/base/run.h>
+
+/* For the layout of a block's memory, which on the cpu depends on none of these. */
+#define MR_KERNEL_METRICS 0
+#define MR_TIME_SLICE_NS 0
+#include <kernels/worker.h>
+
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define LEAST_RESIDENT_BLOCKS 4
+#define SIGNAL_STACK_BYTES (64 << 10)
 
 struct member {
     pthread_t thread;
@@ -18,7 +29,7 @@ enum gate { CLOSED, OPEN, CANCELLED };
 
 /* One launch. */
 struct grid {
-    const struct mr_program *program;
+    struct mr_program *program;
     struct mr_launch launch;
     uint64_t gate, blocks_begun, threads_ended;
     uint32_t thread_count;
@@ -28,11 +39,20 @@ struct grid {
 
 struct mr_program {
     struct mr_kernel kernel;
+    const struct mr_kernel *original;
+    struct mr_run *run;
     size_t block_bytes; /* an mr_team, then the kernel's memory */
     uint32_t width, resident_blocks;
+    bool has_lone_threads;
     cpu_set_t cpus;
     struct grid sides[2];
+
+    atomic_bool is_fault_claimed, has_fault;
+    struct mr_cpu_fault fault;
+    bool has_failed_run; /* the launcher's */
 };
+
+static _Thread_local const struct member *self;
 
 static size_t rounded(size_t bytes)
 {
@@ -119,6 +139,9 @@ static int cpu_load(const struct mr_program_request *request, struct mr_program 
     if (!program)
         return mr_fail(MR_ENOMEM, "no memory for a kernel");
     program->kernel = *request->kernel;
+    program->original = request->kernel;
+    program->run = (struct mr_run *)((char *)request->settings - offsetof(struct mr_run, settings));
+    program->has_lone_threads = request->has_lone_threads;
     program->cpus = request->settings->cpus;
     program->width = (uint32_t)mr_min(request->settings->cpu_width, request->threads);
     program->resident_blocks = (uint32_t)mr_max(core_count(), LEAST_RESIDENT_BLOCKS);
@@ -140,6 +163,94 @@ static int cpu_load(const struct mr_program_request *request, struct mr_program 
     return 0;
 }
 
+/* ---- Faults ---- */
+
+/* Lets the application's handler run on this thread, even once its stack has overflowed. A
+ * sanitizer gives each thread a signal stack of its own, and must find that at the end. */
+static void allow_crash_signals(void *signal_stack)
+{
+    static const int numbers[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT};
+    stack_t old = {0}, ours = {.ss_sp = signal_stack, .ss_size = SIGNAL_STACK_BYTES};
+    if (syscall(SYS_sigaltstack, &ours, &old) == 0 && !(old.ss_flags & SS_DISABLE))
+        syscall(SYS_sigaltstack, &old, NULL);
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+        sigaddset(&signals, numbers[i]);
+    pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+}
+
+/* Reads this thread's word in the in-flight table, as mr_in_flight_word() finds it. */
+static void find_message(struct mr_cpu_fault *fault)
+{
+    const struct mr_launch *launch = &self->grid->launch;
+    const struct mr_block_memory *memory = self->memory;
+    uint64_t at = 2 * (uint64_t)memory->arrival + launch->number % 2;
+    if (memory->arrival >= launch->blocks) /* the stage has written over it */
+        return;
+    if (self->grid->program->has_lone_threads)
+        at = at * self->group.width + self->group.lane;
+    uint64_t word = mr_load_relaxed(&launch->in_flight[at]);
+    if (MR_IN_FLIGHT_QUEUE(word) >= MR_MAX_QUEUES)
+        return;
+    fault->has_message = true;
+    fault->queue = MR_IN_FLIGHT_QUEUE(word);
+    fault->sequence = MR_IN_FLIGHT_INDEX(word);
+    const struct mr_queue_view *queue = &launch->plan->queues[fault->queue];
+    if (queue->sequences)
+        fault->sequence = queue->sequences[fault->sequence & queue->entry_mask];
+}
+
+static _Noreturn void stop_for(struct mr_cpu_fault fault)
+{
+    struct mr_program *program = self->grid->program;
+    if (!atomic_exchange(&program->is_fault_claimed, true)) {
+        find_message(&fault);
+        program->fault = fault;
+        program->has_fault = true;
+    }
+    for (;;)
+        nanosleep(&(struct timespec){.tv_sec = 3600}, NULL);
+}
+
+void mr_cpu_stop_for(const char *finding)
+{
+    stop_for((struct mr_cpu_fault){.finding = finding});
+}
+
+void mr_catch_crash(const void *signal_info)
+{
+    const siginfo_t *info = signal_info;
+    bool is_sent = info->si_code <= 0, is_raised = info->si_code == SI_TKILL;
+    if (!self || self->grid->launch.hop == 0 ||
+        (is_sent && !(is_raised && info->si_pid == getpid())))
+        return;
+    stop_for((struct mr_cpu_fault){.signal = info->si_signo,
+                                   .address = is_sent ? NULL : info->si_addr});
+}
+
+const struct mr_cpu_fault *mr_cpu_fault_of(const struct mr_program *program)
+{
+    return program->has_fault ? &program->fault : NULL;
+}
+
+const struct mr_kernel *mr_cpu_own_kernel(void)
+{
+    return self->grid->program->original;
+}
+
+/* The kernel will never say that it has left, so this says it. mr_fault_explain() gives the words.
+ */
+static void fail_run(struct mr_program *program, const struct mr_launch *launch)
+{
+    program->has_failed_run = true;
+    mr_run_fail(program->run, mr_fail(MR_EDEVICE, "a stage has crashed"), MR_HALTING);
+    for (unsigned side = 0; side < 2; side++)
+        mr_store_release(&launch->plan->control->presence[launch->hop][side].left, UINT64_MAX);
+}
+
+/* ---- Launches ---- */
+
 static bool begin_block(struct grid *grid, struct mr_group group)
 {
     return mr_group_any(group, group.lane == 0 &&
@@ -150,10 +261,17 @@ static void *member_main(void *argument)
 {
     struct member *member = argument;
     struct grid *grid = member->grid;
+    char signal_stack[SIGNAL_STACK_BYTES];
+    self = member;
+    if (grid->launch.hop > 0)
+        allow_crash_signals(signal_stack);
     for (uint32_t spins = 0; mr_load_acquire(&grid->gate) == CLOSED; spins++)
         mr_pause(spins);
     while (mr_load_relaxed(&grid->gate) == OPEN && begin_block(grid, member->group))
         grid->program->kernel.on_cpu(&grid->launch, member->group, member->memory);
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL); /* the signal stack ends with this function */
     mr_atomic_arrive(&grid->threads_ended);
     return NULL;
 }
@@ -185,6 +303,8 @@ static int cpu_launch(struct mr_program *program, const struct mr_launch *launch
 static int cpu_is_running(struct mr_program *program, unsigned side)
 {
     struct grid *grid = &program->sides[side];
+    if (program->has_fault && !program->has_failed_run)
+        fail_run(program, &grid->launch);
     if (mr_load_acquire(&grid->threads_ended) < grid->thread_count)
         return 1;
     while (grid->thread_count)
