@@ -6,7 +6,7 @@
 
 enum { SETTING = DEAD_LETTERS + 1, SUMMARY, METRICS, HELP };
 
-static const struct option flags[] = {
+static const struct option run_flags[] = {
     {"in", required_argument, NULL, SOURCE},
     {"stage", required_argument, NULL, STAGE},
     {"branch", required_argument, NULL, BRANCH},
@@ -31,7 +31,18 @@ static const struct option flags[] = {
     {NULL, 0, NULL, 0},
 };
 
-static void name_unknown_flag(const char *word)
+static const struct option check_flags[] = {
+    {"in", required_argument, NULL, SOURCE},
+    {"stage", required_argument, NULL, STAGE},
+    {"cpu-width", required_argument, NULL, SETTING},
+    {"blocks", required_argument, NULL, SETTING},
+    {"stop-timeout", required_argument, NULL, SETTING},
+    {"max-message", required_argument, NULL, SETTING},
+    {"help", no_argument, NULL, HELP},
+    {NULL, 0, NULL, 0},
+};
+
+static void name_unknown_flag(const struct option *flags, const char *word)
 {
     char choices[512] = "";
     for (const struct option *flag = flags; flag->name; flag++) {
@@ -41,7 +52,8 @@ static void name_unknown_flag(const char *word)
     say("unknown flag '%s'; the flags are %s", word, choices);
 }
 
-static bool take_flag(struct request *request, int code, const char *name, const char *word)
+static bool take_flag(struct request *request, const struct option *flags, int code,
+                      const char *name, const char *word)
 {
     switch (code) {
     case SOURCE:
@@ -60,7 +72,7 @@ static bool take_flag(struct request *request, int code, const char *name, const
         say("--%s", mr_last_error());
         return false;
     case ':': say("%s needs a value", word); return false;
-    default: name_unknown_flag(word); return false;
+    default: name_unknown_flag(flags, word); return false;
     }
 }
 
@@ -103,11 +115,12 @@ bool parse_request(int argc, char **argv, struct request *request)
         say("curve_key= must follow a comma, in the spec of an --in, --out or --serve");
         return false;
     }
+    const struct option *flags = strcmp(argv[0], "check") == 0 ? check_flags : run_flags;
     for (;;) {
         int index = 0, word = optind, code = getopt_long(argc, argv, "+:h", flags, &index);
         if (code == -1)
             break;
-        if (!take_flag(request, code, flags[index].name, argv[word]))
+        if (!take_flag(request, flags, code, flags[index].name, argv[word]))
             return false;
     }
     if (optind < argc) {

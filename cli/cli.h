@@ -64,9 +64,10 @@ double clock_seconds(void);
 /* `argv` starts at "top". */
 enum status top(int argc, char **argv);
 
-/* `argv` starts at "run". */
+/* `argv` starts at "run" or "check". */
 bool parse_request(int argc, char **argv, struct request *request);
 enum status run(const struct request *request);
+enum status check_stages(const struct request *request);
 
 /* Checks, touching nothing, that the summary can be written and that no output replaces an input.
  */
@@ -83,9 +84,11 @@ void raise_descriptor_limit(void);
 void stop_begin(mr_pipeline *pipeline, const struct request *request);
 void stop_end(void);
 
-/* From here on, a stage that crashes on the cpu fails its pipeline. The process must then leave by
- * _exit(), since that stage never leaves. */
+/* From here on, a stage that crashes on the cpu fails its pipeline. */
 void crash_prepare(void);
+
+/* Ends the process, whose pipeline cannot be freed since a stage will never leave. */
+_Noreturn void exit_past_stage(enum status status);
 
 /* Prepare before any thread starts, and end before the pipeline is destroyed. */
 void reload_prepare(void);

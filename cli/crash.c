@@ -29,3 +29,11 @@ void crash_prepare(void)
     for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
         sigaction(numbers[i], &action, &earlier_actions[numbers[i]]);
 }
+
+void exit_past_stage(enum status status)
+{
+#ifdef __SANITIZE_THREAD__
+    syscall(SYS_exit_group, status); /* or TSan would report the threads that are not joined */
+#endif
+    _exit(status);
+}

@@ -3,6 +3,7 @@
 void print_help(FILE *to)
 {
     fputs("Usage: millrace run [--in SPEC]... [--stage SPEC]... [--out SPEC]... [OPTION]...\n"
+          "       millrace check [--in SPEC]... --stage SPEC...   are the stages fit for a GPU?\n"
           "       millrace top HOST:PORT [--once]     watch a run that has --metrics\n"
           "       millrace list | devices | --help | --version\n"
           "\n"
@@ -88,7 +89,12 @@ void print_help(FILE *to)
           "aborts. SIGHUP reopens the output files. Exit status: 0 nothing was lost or cut short,\n"
           "1 a failure or a loss, 2 a wrong call.\n"
           "\n"
+          "check needs no GPU. It compiles the stages for one, guards their memory, and runs the\n"
+          "input with 1 and 8 lanes, 1 and 3 blocks, and short leases. It takes --cpu-width,\n"
+          "--blocks, --stop-timeout and --max-message. Exit status: 0 fit, 1 not, 2 a wrong call.\n"
+          "\n"
           "Examples\n"
+          "  millrace check --stage custom:mine.c < sample.log\n"
           "  millrace run --stage match:patterns.txt < app.log\n"
           "  millrace run --in pull:tcp://127.0.0.1:5555,bind --stage match:patterns.txt \\\n"
           "               --out push:tcp://127.0.0.1:5556,bind\n"

@@ -25,14 +25,15 @@ static void fill_standard_streams(void)
         }
 }
 
-static enum status run_command(int argc, char **argv)
+static enum status run_command(int argc, char **argv,
+                               enum status (*command)(const struct request *))
 {
     struct request request;
     enum status status = WRONG_CALL;
     if (parse_request(argc, argv, &request)) {
         if (request.wants_help)
             print_help(stdout);
-        status = request.wants_help ? flush_output() : run(&request);
+        status = request.wants_help ? flush_output() : command(&request);
     }
     free(request.specs);
     return status;
@@ -59,7 +60,9 @@ int main(int argc, char **argv)
     }
     const char *command = argv[1];
     if (strcmp(command, "run") == 0)
-        return run_command(argc - 1, argv + 1);
+        return run_command(argc - 1, argv + 1, run);
+    if (strcmp(command, "check") == 0)
+        return run_command(argc - 1, argv + 1, check_stages);
     if (strcmp(command, "top") == 0)
         return top(argc - 1, argv + 1);
     if (strcmp(command, "list") == 0)
@@ -71,7 +74,8 @@ int main(int argc, char **argv)
     } else if (!strcmp(command, "--help") || !strcmp(command, "-h") || !strcmp(command, "help")) {
         print_help(stdout);
     } else {
-        say("unknown command '%s'; the choices are run, top, list, devices, --help, --version",
+        say("unknown command '%s'; the choices are run, check, top, list, devices, --help, "
+            "--version",
             command);
         return WRONG_CALL;
     }

@@ -53,7 +53,7 @@ static enum status see_through(mr_pipeline *pipeline, const struct request *requ
     mr_pipeline_counters(pipeline, &counters);
     if (*failure && (counters.resident || (rc == MR_EDEVICE && is_on_cpu(pipeline)))) {
         notes_end();
-        _exit(status);
+        exit_past_stage(status);
     }
     reload_end();
     return status;

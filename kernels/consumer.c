@@ -2,6 +2,10 @@
  * registers. The build names the stage's file in MR_STAGE_FILE, and the stage in MR_STAGE_NAME. */
 #include MR_STAGE_FILE
 
+#ifdef MR_CHECKED
+#include "checked.h"
+#endif
+
 #define MR_KERNEL_GROUP MR_STAGE_GROUP
 #define MR_KERNEL_THREADS MR_STAGE_THREADS
 #define MR_KERNEL_METRICS MR_METRIC_COUNT

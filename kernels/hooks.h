@@ -59,7 +59,7 @@ enum { mr_stage_key };       /* this hook needs MR_STAGE_KEYS */
 #define mr_stage_key(call) ((void)(call), 0)
 #endif
 
-#ifdef MR_STAGE_SETUP
+#if defined MR_STAGE_SETUP || defined MR_CHECKED /* the checker changes the bound */
 #define MR_HAS_SETUP true
 #else
 #define MR_HAS_SETUP false

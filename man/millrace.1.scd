@@ -8,6 +8,8 @@ millrace - stream messages through GPU kernels that are already running
 
 *millrace run* [*--in* _SPEC_]... [*--stage* _SPEC_]... [*--out* _SPEC_]... [_OPTION_]...
 
+*millrace check* [*--in* _SPEC_]... *--stage* _SPEC_... [_OPTION_]...
+
 *millrace top* _HOST_:_PORT_ [*--once*]
 
 *millrace list* | *devices* | *--help* | *--version*
@@ -22,6 +24,16 @@ Standard output carries data only. Standard error gets a line that starts
 notes, then the counts and any losses. A full standard error holds nothing up.
 The run ends when every source has ended. It raises its soft limit of open files
 to the hard one.
+
+*millrace check* says, with no GPU, whether stages are fit for one. It compiles
+them with warnings on, and for a GPU too if NVRTC is there. It guards their
+memory, and finds races, access that is not aligned, lanes that disagree, and
+endless loops. It runs the input with 1 and 8 lanes, 1 and 3 blocks, and short
+leases, and reports the first message whose results differ. The input is kept in
+memory, up to 256 MiB or a million messages. *--cpu-width* and *--blocks* replace
+the 8 and the 3, and *--stop-timeout* is the CPU time that a message may take. It
+also takes *--max-message*. Its status is 0 if the stages are fit, 1 if they are
+not, and 2 for a wrong call.
 
 *millrace top* watches a run that has *--metrics*. Every second it shows the
 rates, the rings and the bottleneck. With *--once* it prints one screen.
@@ -57,8 +69,8 @@ Each of these may be repeated. *millrace-spec*(7) describes a _SPEC_.
 	A server: a source and a sink in one. There is then no default for either.
 
 *--dead-letter* _SPEC_
-	A sink for the messages that failed, or that an abort or a fault of the GPU
-	cut off, as they came in.
+	A sink for the messages that failed, or that an abort, a fault of the GPU or
+	a stage's crash cut off, as they came in.
 
 # OPTIONS
 
@@ -125,6 +137,10 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 	Reopens the output files, and has the stages reread their files. A custom
 	stage's code changes only at a restart.
 
+*SIGSEGV*, *SIGBUS*, *SIGFPE*, *SIGILL*, *SIGTRAP*, *SIGABRT*
+	From a stage on the cpu back end, each fails the run. The error names the stage
+	and the message, and the summary and the dead letters are written.
+
 # EXIT STATUS
 
 *0*
@@ -174,6 +190,12 @@ Do the same between two ZeroMQ sockets:
 millrace run --in pull:tcp://127.0.0.1:5555,bind \\
     --stage match:patterns.txt \\
     --out push:tcp://127.0.0.1:5556,bind
+```
+
+Check a stage of your own on a sample:
+
+```
+millrace check --stage custom:mine.c < sample.log
 ```
 
 # SEE ALSO

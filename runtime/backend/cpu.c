@@ -201,6 +201,20 @@ static void find_message(struct mr_cpu_fault *fault)
         fault->sequence = queue->sequences[fault->sequence & queue->entry_mask];
 }
 
+/* Lane 0 writes that word, and may be behind. It is not once the others wait at a barrier. */
+static void await_first_lane(void)
+{
+    const struct mr_group group = self->group;
+    const struct mr_program *program = self->grid->program;
+    uint64_t deadline_ns = mr_clock_ns() + MR_SECOND;
+    for (uint32_t spins = 0; group.lane > 0 && !program->has_lone_threads; spins++) {
+        if (mr_load_acquire(&group.team->arrivals) % group.width == group.width - 1 ||
+            program->has_fault || mr_clock_ns() > deadline_ns)
+            return;
+        mr_pause(spins);
+    }
+}
+
 static _Noreturn void stop_for(struct mr_cpu_fault fault)
 {
     struct mr_program *program = self->grid->program;
@@ -225,8 +239,9 @@ void mr_catch_crash(const void *signal_info)
     if (!self || self->grid->launch.hop == 0 ||
         (is_sent && !(is_raised && info->si_pid == getpid())))
         return;
-    stop_for((struct mr_cpu_fault){.signal = info->si_signo,
-                                   .address = is_sent ? NULL : info->si_addr});
+    await_first_lane();
+    stop_for(
+        (struct mr_cpu_fault){.signal = info->si_signo, .address = is_sent ? NULL : info->si_addr});
 }
 
 const struct mr_cpu_fault *mr_cpu_fault_of(const struct mr_program *program)

@@ -8,6 +8,10 @@
 
 #include "settings.h"
 
+#ifdef MR_CHECKED
+#include "checked_calls.h"
+#endif
+
 /* A static assertion that is an expression. */
 #ifdef __cplusplus
 #define MR_REQUIRE(condition, text) ((void)[] { static_assert(condition, text); })

@@ -150,14 +150,24 @@ MR_FN uint64_t mr_clock_ns(void)
     return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
 }
 
+#ifdef MR_CHECKED
+#include "checked.h"
+#undef MR_FN
+#define MR_FN MR_UNCHECKED_FN /* until checked_calls.h */
+#endif
+
 /* There may be more threads than cores, so every wait gives its core away. */
 MR_FN void mr_pause(uint32_t spins)
 {
+#ifdef MR_CHECKED
+    mr_checker->pause(spins, MR_FRAME);
+#else
     const struct timespec nap = {0, 50000};
     if (spins < 200)
         sched_yield();
     else
         nanosleep(&nap, NULL);
+#endif
 }
 
 MR_FN struct mr_group mr_group_within(struct mr_group block, uint32_t kind)
@@ -170,9 +180,13 @@ MR_FN void mr_group_sync(struct mr_group group)
 {
     if (group.width == 1)
         return;
+#ifdef MR_CHECKED
+    mr_checker->sync(MR_FRAME);
+#else
     uint64_t all = (mr_atomic_arrive(&group.team->arrivals) / group.width + 1) * group.width;
     for (uint32_t spins = 0; mr_load_acquire(&group.team->arrivals) < all; spins++)
         mr_pause(spins);
+#endif
 }
 
 MR_FN uint64_t mr_group_reduce(struct mr_group group, enum mr_reduction how, uint64_t value)

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #define OWN_WORDS 8
+#define DEFAULT_FILL 0xa5
 #define DIGITS "0123456789"
 #define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_"
 #define SHOWN_LOG_BYTES (MR_ERROR_BYTES / 2)
@@ -25,7 +26,8 @@ bool mr_build_takes(struct mr_spec_option option)
     if (strcmp(option.name, "debug") == 0)
         return !*option.value;
     return strcmp(option.name, "include") == 0 || strcmp(option.name, "define") == 0 ||
-           strcmp(option.name, "object") == 0;
+           strcmp(option.name, "object") == 0 || strcmp(option.name, "checked") == 0 ||
+           strcmp(option.name, "checked_for_gpu") == 0;
 }
 
 static int add_word(struct mr_build *build, const char *start, const char *middle, const char *end)
@@ -92,6 +94,17 @@ static int add_option(struct mr_build *build, struct mr_spec_option option)
         build->is_debug = true;
         return 0;
     }
+    if (strcmp(option.name, "checked_for_gpu") == 0) {
+        build->is_checked = build->is_checked_for_gpu = true;
+        return 0;
+    }
+    if (strcmp(option.name, "checked") == 0) {
+        int64_t fill = DEFAULT_FILL;
+        int rc = *option.value ? mr_parse_integer(option.name, option.value, 0, 255, &fill) : 0;
+        build->is_checked = true;
+        build->fill = (uint8_t)fill;
+        return rc;
+    }
     if (!*option.value)
         return mr_fail(MR_EINVAL, "%s= needs a value", option.name);
     if (strcmp(option.name, "object") == 0)
@@ -120,7 +133,7 @@ static int find_source(struct mr_build *build, const char *path)
 
 int mr_build_init(struct mr_build *build, const struct mr_spec *spec)
 {
-    *build = (struct mr_build){0};
+    *build = (struct mr_build){.fill = DEFAULT_FILL};
     int rc = find_source(build, spec->argument);
     for (size_t i = 0; rc == 0 && i < spec->option_count; i++)
         rc = add_option(build, spec->options[i]);
@@ -280,8 +293,9 @@ static bool is_wide(const char *path)
 
 int mr_build_reject(const struct mr_build *build, const char *log)
 {
+    int rc = build->is_checked ? MR_EDEVICE : MR_EINVAL;
     if (is_wide(build->source))
-        return mr_fail(MR_EINVAL, "it is saved as UTF-16 or UTF-32; save it as UTF-8");
+        return mr_fail(rc, "it is saved as UTF-16 or UTF-32; save it as UTF-8");
     const char *error = strstr(log, "error: ");
     if (error && error - log > SHOWN_LOG_BYTES / 2) {
         const char *end_of_line = memrchr(log, '\n', (size_t)(error - log));
@@ -290,5 +304,5 @@ int mr_build_reject(const struct mr_build *build, const char *log)
     size_t size = strnlen(log, SHOWN_LOG_BYTES);
     while (size && log[size - 1] == '\n')
         size--;
-    return mr_fail(MR_EINVAL, "it does not compile:\n%.*s", (int)size, log);
+    return mr_fail(rc, "it does not compile:\n%.*s", (int)size, log);
 }

@@ -25,6 +25,8 @@ struct mr_build {
     size_t given_count; /* of the words, which come first, from include= and define= */
     struct mr_objects host_objects, gpu_objects;
     bool is_debug;
+    bool is_checked, is_checked_for_gpu;
+    uint8_t fill; /* for the memory of a checked stage that is not cleared */
 
     /* These are set between mr_build_enter() and mr_build_leave(). */
     char cache[PATH_MAX / 2];
@@ -55,7 +57,8 @@ void mr_build_name_draft(const struct mr_build *build, char draft[MR_DRAFT_BYTES
 /* Replaces a file in the cache at one stroke, so that processes can race. */
 int mr_build_publish(const struct mr_build *build, const char *path, const void *data, size_t size);
 
-/* Fails with as much of a compiler's log as fits, and at least its first error. */
+/* Fails with as much of a compiler's log as fits, and at least its first error. For a checked build
+ * the error is MR_EDEVICE, as it is for all else that makes a stage unfit for a GPU. */
 int mr_build_reject(const struct mr_build *build, const char *log);
 
 /* The source of the consumer and its headers, which the build embeds. Ended by a NULL name. */

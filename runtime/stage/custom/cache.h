@@ -49,6 +49,15 @@ struct mr_compiler {
 int mr_host_compiler_open(bool is_for_setup, struct mr_compiler **out);
 int mr_gpu_compiler_open(uint32_t architecture, struct mr_compiler **out);
 
+/* For code that will never be loaded, so it needs neither a GPU nor a driver. */
+int mr_gpu_compiler_open_alone(struct mr_compiler **out);
+
+#define MR_HOST_LOG_BYTES 65536
+
+/* Runs a program of the host's tool chain, and keeps the start of what it says. An application that
+ * ignores SIGCHLD leaves no status, and *status is then 0. */
+int mr_host_run(const char *const *words, char log[MR_HOST_LOG_BYTES], int *status);
+
 struct mr_cache_entry {
     char path[PATH_MAX];     /* the file starts with the code, so a library can be loaded from it */
     struct mr_digest source; /* what the compiler read */

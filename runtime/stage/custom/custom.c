@@ -1,5 +1,7 @@
 #include "custom.h"
 
+#include "checker.h"
+
 #include <runtime/base/run.h>
 
 #include <dlfcn.h>
@@ -90,10 +92,10 @@ static int read_module(const struct mr_build *build, struct mr_digest *digest)
 static int open_module(struct mr_custom *custom)
 {
     const struct mr_build *build = &custom->build;
-    if (build->given_count || build->is_debug || build->host_objects.count ||
+    if (build->given_count || build->is_debug || build->is_checked || build->host_objects.count ||
         build->gpu_objects.count)
         return mr_fail(MR_EINVAL, "it is compiled already, so it takes no include= or define=, "
-                                  "nor object= or debug");
+                                  "nor object= or debug, and it cannot be checked");
     int rc = read_module(&custom->build, &custom->digest);
     return rc < 0 ? rc : load_library(custom, custom->build.source);
 }
@@ -143,8 +145,30 @@ static int compile_for(struct mr_custom *custom, uint32_t architecture, const ch
         mr_digest_add(&custom->digest, &entry.source, sizeof entry.source);
         rc = architecture ? take_image(custom, &entry.compiled) : load_library(custom, entry.path);
     }
+    if (rc == 0 && custom->build.is_checked)
+        rc = mr_checker_open(custom, entry.path, settings);
     mr_compiled_free(&entry.compiled);
     return rc;
+}
+
+/* Compiles it for a GPU, only to see that it can be. */
+static int try_for_gpu(const struct mr_custom *custom, const char *name,
+                       const struct mr_settings *settings)
+{
+    struct mr_compiler *compiler;
+    if (mr_gpu_compiler_open_alone(&compiler) < 0) {
+        mr_note_always(settings, "custom:%s: not compiled for a GPU: %s", name, mr_last_error());
+        return 0;
+    }
+    struct mr_cache_entry entry;
+    int rc = mr_cache_fetch(&custom->build, compiler, &entry);
+    compiler->close(compiler);
+    if (rc == 0) {
+        tell_of(&entry, name, settings);
+        mr_note_always(settings, "custom:%s: compiles for a GPU", name);
+    }
+    mr_compiled_free(&entry.compiled);
+    return rc < 0 ? mr_fail_in(rc, "for a GPU, which takes it as C++ with no C library") : 0;
 }
 
 /* On a GPU, the host's compiler is needed only for a stage that has a set-up. */
@@ -168,11 +192,15 @@ static int open_source(struct mr_custom *custom, const char *name,
 {
     if (mr_ends_with(custom->build.source, ".cu") && !custom->architecture)
         return mr_fail(MR_EINVAL, "a .cu file needs the cuda back end; a .c file runs on both");
+    if (custom->build.is_checked && custom->architecture)
+        return mr_fail(MR_EINVAL, "a checked build needs the cpu back end");
     int rc = mr_build_enter(&custom->build);
     if (rc == 0 && custom->architecture)
         rc = compile_for_gpu(custom, name, settings);
     else if (rc == 0)
         rc = compile_for(custom, 0, name, settings);
+    if (rc == 0 && custom->build.is_checked_for_gpu)
+        rc = try_for_gpu(custom, name, settings);
     mr_build_leave(&custom->build);
     return rc;
 }
@@ -221,6 +249,7 @@ void mr_custom_close(struct mr_custom *custom)
 {
     if (!custom)
         return;
+    mr_checker_close(custom->checker);
     if (custom->library)
         dlclose(custom->library);
     mr_build_free(&custom->build);

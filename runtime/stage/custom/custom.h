@@ -8,17 +8,19 @@
 
 #define MR_CUSTOM_WARNING_LINES 40 /* the most that are noted */
 
+struct mr_checker;
 struct mr_settings;
 
 struct mr_custom {
-    struct mr_stage stage;
+    struct mr_stage stage;    /* first, so that the checker can find the rest */
     void *library;            /* its host code, or NULL */
     struct mr_contents image; /* its GPU code, if that was compiled here */
     struct mr_stage_info info;
     struct mr_build build;
     uint32_t architecture;
-    bool is_module;          /* it was compiled ahead of time */
-    struct mr_digest digest; /* of the module, or of what the compilers read */
+    bool is_module;             /* it was compiled ahead of time */
+    struct mr_digest digest;    /* of the module, or of what the compilers read */
+    struct mr_checker *checker; /* of a checked build, or NULL */
 };
 
 /* Source is compiled for that GPU architecture, or for the cpu if it is 0. The compiler's warnings

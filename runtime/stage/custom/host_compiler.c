@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #define MAX_COMPILER_WORDS 64
-#define LOG_BYTES 65536
+#define MOST_OTHER_WORDS 40
 
 static const char *const flags[] = {
     "-std=gnu11",
@@ -35,18 +35,42 @@ static const char *const flags[] = {
 
 #define FLAG_COUNT (sizeof flags / sizeof *flags)
 
-/* -dD keeps the macros, whose built-in ones tell what a flag such as -march=native means here. */
-static const char *const to_preprocess[2] = {"-E", "-dD"};
-static const char *const to_link[2] = {"-shared", "-lm"};
+/* The checker follows frame pointers, and has to see each call of the C library as it was written.
+ */
+static const char *const checked_flags[] = {"-DMR_CHECKED",
+                                            "-O0",
+                                            "-fno-omit-frame-pointer",
+                                            "-fno-optimize-sibling-calls",
+                                            "-fno-builtin",
+                                            "-fno-stack-protector",
+                                            "-U_FORTIFY_SOURCE",
+                                            "-fno-lto",
+                                            "-fno-sanitize=all",
+                                            NULL};
+
+static const char *const instrumenting_flags[] = {
+    "-c",
+    "-gdwarf-4",
+    "-ffunction-sections",
+    "-fdata-sections",
+    "-fsanitize=thread,alignment,bounds,integer-divide-by-zero",
+    "-fsanitize-coverage=trace-pc",
+    "-Wextra",
+    "-Wno-unused-parameter",
+    "-Wno-sign-compare",
+    "-Wno-missing-field-initializers",
+    "-Wno-type-limits",
+    NULL};
 
 struct host_compiler {
     struct mr_compiler compiler;
     char command[PATH_MAX]; /* cut into the first words */
-    const char
-        *words[MAX_COMPILER_WORDS + MR_BUILD_MAX_WORDS + MR_BUILD_MAX_OBJECTS + FLAG_COUNT + 9];
-    size_t command_count;
+    const char *words[MAX_COMPILER_WORDS + MR_BUILD_MAX_WORDS + MR_BUILD_MAX_OBJECTS + FLAG_COUNT +
+                      MOST_OTHER_WORDS];
+    size_t command_count, word_count;
+    char unit[PATH_MAX]; /* the source that the words name */
     bool is_for_setup;
-    char log[LOG_BYTES]; /* of its latest run */
+    char log[MR_HOST_LOG_BYTES]; /* of its latest run */
 };
 
 static int spawn(const char *const *words, int output_fd, pid_t *child)
@@ -70,7 +94,7 @@ static int spawn(const char *const *words, int output_fd, pid_t *child)
 }
 
 /* Keeps the start of what the compiler says, which is where the first error is. */
-static int read_log(int fd, char log[LOG_BYTES])
+static int read_log(int fd, char log[MR_HOST_LOG_BYTES])
 {
     *log = '\0';
     for (size_t size = 0;;) {
@@ -82,27 +106,26 @@ static int read_log(int fd, char log[LOG_BYTES])
             continue;
         if (got < 0)
             return mr_fail(MR_EIO, "cannot read from the C compiler: %s", mr_strerror(errno));
-        size_t room = LOG_BYTES - 1 - size, kept = (size_t)got < room ? (size_t)got : room;
+        size_t room = MR_HOST_LOG_BYTES - 1 - size, kept = (size_t)got < room ? (size_t)got : room;
         memcpy(log + size, piece, kept);
         size += kept;
         log[size] = '\0';
     }
 }
 
-/* An application that ignores SIGCHLD leaves no status, and *status is then 0. */
-static int run(struct host_compiler *host, int *status)
+int mr_host_run(const char *const *words, char log[MR_HOST_LOG_BYTES], int *status)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return mr_fail(MR_EIO, "cannot make a pipe: %s", mr_strerror(errno));
     pid_t child;
-    int rc = spawn(host->words, ends[1], &child);
+    int rc = spawn(words, ends[1], &child);
     close(ends[1]);
     if (rc < 0) {
         close(ends[0]);
         return rc;
     }
-    rc = read_log(ends[0], host->log);
+    rc = read_log(ends[0], log);
     close(ends[0]);
     *status = 0;
     while (waitpid(child, status, 0) < 0 && errno == EINTR)
@@ -110,36 +133,172 @@ static int run(struct host_compiler *host, int *status)
     return rc;
 }
 
+/* ---- Commands ---- */
+
+/* `words` is ended by NULL. */
+static void add_words(struct host_compiler *host, const char *const *words)
+{
+    while (*words)
+        host->words[host->word_count++] = *words++;
+}
+
+#define ADD(host, ...) add_words(host, (const char *const[]){__VA_ARGS__, NULL})
+
+static void begin_command(struct host_compiler *host, const char *output)
+{
+    host->word_count = host->command_count;
+    ADD(host, "-o", output);
+}
+
+static void add_consumer(struct host_compiler *host, const struct mr_build *build)
+{
+    snprintf(host->unit, sizeof host->unit, "%s/kernels/consumer.c", build->root);
+    ADD(host, host->unit);
+    for (size_t i = 0; i < build->word_count; i++)
+        ADD(host, build->words[i]);
+    for (size_t i = 0; i < FLAG_COUNT; i++)
+        ADD(host, flags[i]);
+    if (host->is_for_setup)
+        ADD(host, "-DMR_SETUP_ONLY");
+    if (build->is_debug)
+        ADD(host, "-O0");
+    if (build->is_checked)
+        add_words(host, checked_flags);
+}
+
+static void add_libraries(struct host_compiler *host, const struct mr_build *build)
+{
+    for (size_t i = 0; i < build->host_objects.count; i++)
+        ADD(host, build->host_objects.paths[i]);
+    ADD(host, "-shared", "-lm");
+}
+
+static int run_command(struct host_compiler *host, const struct mr_build *build, const char *output)
+{
+    host->words[host->word_count] = NULL;
+    int status, rc = mr_host_run(host->words, host->log, &status);
+    if (rc == 0 && (status != 0 || (access(output, F_OK) < 0 && errno == ENOENT)))
+        return mr_build_reject(build, host->log);
+    return rc;
+}
+
+/* ---- Checked builds ---- */
+
+/* The files on the way to one. */
+enum { STAGE, INSTRUMENTATION, SCRIPT, DRAFT_COUNT };
+
+/* Keeps the lines in which the linker names a symbol and its user. */
+static int refuse_library_calls(const char *log)
+{
+    char lines[MR_ERROR_BYTES / 2] = "";
+    for (size_t size; *log; log += size + (log[size] == '\n')) {
+        size = strcspn(log, "\n");
+        size_t used = strlen(lines);
+        const char *prefix = memmem(log, size, "ld: ", strlen("ld: "));
+        const char *start = prefix ? prefix + strlen("ld: ") : log;
+        if (memmem(log, size, "undefined", strlen("undefined")) ||
+            memmem(log, size, "referenced by", strlen("referenced by")))
+            snprintf(lines + used, sizeof lines - used, "%.*s\n", (int)(log + size - start), start);
+    }
+    if (!*lines)
+        return MR_EDEVICE;
+    return mr_fail(MR_EDEVICE,
+                   "a hook calls a function that a GPU lacks:\n%sOf the C library, a hook has only "
+                   "memcpy, memset and the maths. For memory use mr_scratch() or a table from the "
+                   "set-up, and to print use mr_log().",
+                   lines);
+}
+
+/* Links what the hooks can reach, and no more, without the C library. */
+static int check_library_calls(struct host_compiler *host, const struct mr_build *build,
+                               char drafts[DRAFT_COUNT][MR_DRAFT_BYTES + 8], const char *output)
+{
+    static const char script[] = "{ global: mr_checked_module; local: *; };\n";
+    int rc = mr_build_publish(build, drafts[SCRIPT], script, strlen(script));
+    if (rc < 0)
+        return rc;
+    begin_command(host, output);
+    ADD(host, drafts[STAGE], drafts[INSTRUMENTATION], "-shared", "-nostdlib", "-lm", "-lgcc");
+    ADD(host, "-Wl,--gc-sections,-z,defs", "-Xlinker", "--version-script", "-Xlinker",
+        drafts[SCRIPT]);
+    ADD(host, "-Wl,--defsym=clock_gettime=memset", /* for mr_clock_ns(); a GPU has the others */
+        "-Wl,--defsym=abs=memset,--defsym=labs=memset,--defsym=llabs=memset");
+    rc = run_command(host, build, output);
+    return rc == MR_EDEVICE ? refuse_library_calls(host->log) : rc;
+}
+
+static int link_checked(struct host_compiler *host, const struct mr_build *build,
+                        char drafts[DRAFT_COUNT][MR_DRAFT_BYTES + 8], const char *output)
+{
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s/include", build->root);
+    snprintf(host->unit, sizeof host->unit, "%s/kernels/instrumentation.h", build->root);
+    begin_command(host, drafts[INSTRUMENTATION]);
+    ADD(host, "-c", "-x", "c", host->unit, "-I", folder, "-std=gnu11", "-fPIC", "-w");
+    add_words(host, checked_flags);
+    ADD(host, "-O1");
+    int rc = run_command(host, build, drafts[INSTRUMENTATION]);
+    /* What another compiler has made may call anything, on paths that a GPU never takes. */
+    if (rc == 0 && !build->host_objects.count)
+        rc = check_library_calls(host, build, drafts, output);
+    if (rc < 0)
+        return rc;
+    begin_command(host, output);
+    ADD(host, drafts[STAGE], drafts[INSTRUMENTATION]);
+    add_libraries(host, build);
+    return run_command(host, build, output);
+}
+
+/* It is linked in a command of its own, or the compiler would add the sanitizers' libraries. */
+static int make_checked(struct host_compiler *host, const struct mr_build *build,
+                        const char *output)
+{
+    char drafts[DRAFT_COUNT][MR_DRAFT_BYTES + 8];
+    for (int i = 0; i < DRAFT_COUNT; i++)
+        snprintf(drafts[i], sizeof drafts[i], "%s.%d.%s", output, i, i == SCRIPT ? "map" : "o");
+    begin_command(host, drafts[STAGE]);
+    add_consumer(host, build);
+    add_words(host, instrumenting_flags);
+    int rc = run_command(host, build, drafts[STAGE]);
+    char *warnings = rc == 0 ? strdup(host->log) : NULL;
+    if (rc == 0)
+        rc = warnings ? link_checked(host, build, drafts, output) : mr_fail(MR_ENOMEM, "no memory");
+    if (rc == 0)
+        snprintf(host->log, sizeof host->log, "%s", warnings);
+    free(warnings);
+    for (int i = 0; i < DRAFT_COUNT; i++)
+        unlink(drafts[i]);
+    return rc;
+}
+
+/* ---- The compiler ---- */
+
+enum goal { TO_PREPROCESS, TO_LINK };
+
+static int make_ordinary(struct host_compiler *host, const struct mr_build *build, enum goal goal,
+                         const char *output)
+{
+    begin_command(host, output);
+    add_consumer(host, build);
+    /* -dD keeps the macros, whose built-in ones tell what a flag such as -march=native means here.
+     * With -g the key would hold the working directory. */
+    if (goal == TO_PREPROCESS)
+        ADD(host, "-E", "-dD");
+    if (goal == TO_LINK && build->is_debug)
+        ADD(host, "-g");
+    if (goal == TO_LINK)
+        add_libraries(host, build);
+    return run_command(host, build, output);
+}
+
 /* Runs the compiler on the consumer, and reads the file that it makes. */
-static int make(struct host_compiler *host, const struct mr_build *build, const char *const mode[2],
+static int make(struct host_compiler *host, const struct mr_build *build, enum goal goal,
                 struct mr_contents *out)
 {
-    char unit[PATH_MAX], draft[MR_DRAFT_BYTES];
-    snprintf(unit, sizeof unit, "%s/kernels/consumer.c", build->root);
+    char draft[MR_DRAFT_BYTES];
     mr_build_name_draft(build, draft);
-    const char **word = host->words + host->command_count;
-    *word++ = unit;
-    *word++ = "-o";
-    *word++ = draft;
-    for (size_t i = 0; i < build->word_count; i++)
-        *word++ = build->words[i];
-    for (size_t i = 0; i < FLAG_COUNT; i++)
-        *word++ = flags[i];
-    if (host->is_for_setup)
-        *word++ = "-DMR_SETUP_ONLY";
-    if (build->is_debug)
-        *word++ = "-O0";
-    if (build->is_debug && mode == to_link) /* or the key would hold the working directory */
-        *word++ = "-g";
-    for (size_t i = 0; mode == to_link && i < build->host_objects.count; i++)
-        *word++ = build->host_objects.paths[i];
-    *word++ = mode[0];
-    *word++ = mode[1];
-    *word = NULL;
-
-    int status, rc = run(host, &status);
-    if (rc == 0 && (status != 0 || (access(draft, F_OK) < 0 && errno == ENOENT)))
-        rc = mr_build_reject(build, host->log);
+    int rc = goal == TO_LINK && build->is_checked ? make_checked(host, build, draft)
+                                                  : make_ordinary(host, build, goal, draft);
     if (rc == 0)
         rc = mr_file_read(draft, out);
     unlink(draft);
@@ -152,11 +311,15 @@ static int host_read(struct mr_compiler *self, const struct mr_build *build,
     struct host_compiler *host = (struct host_compiler *)self;
     struct mr_contents made;
     mr_digest_add(digest, &build->is_debug, sizeof build->is_debug);
+    if (build->is_checked) { /* this name is a hash, which covers instrumentation.h too */
+        const char *name = strrchr(build->root, '/');
+        mr_digest_add(digest, name, strlen(name));
+    }
     int rc = mr_digest_add_objects(digest, &build->host_objects);
     if (rc < 0)
         return rc;
-    rc = make(host, build, to_preprocess, &made);
-    if (rc < 0)
+    rc = make(host, build, TO_PREPROCESS, &made);
+    if (rc != 0)
         return rc;
     mr_digest_add_text(digest, build, (const char *)made.data, made.size);
     bool embeds_a_file = memmem(made.data, made.size, ".incbin", strlen(".incbin"));
@@ -165,8 +328,8 @@ static int host_read(struct mr_compiler *self, const struct mr_build *build,
         return 0;
 
     /* The assembler reads that file, so only the finished code shows what was in it. */
-    rc = make(host, build, to_link, &made);
-    if (rc < 0)
+    rc = make(host, build, TO_LINK, &made);
+    if (rc != 0)
         return rc;
     mr_digest_add(digest, made.data, made.size);
     free(made.data);
@@ -177,7 +340,7 @@ static int host_compile(struct mr_compiler *self, const struct mr_build *build,
                         struct mr_compiled *out)
 {
     struct host_compiler *host = (struct host_compiler *)self;
-    int rc = make(host, build, to_link, &out->sections[MR_SECTION_CODE]);
+    int rc = make(host, build, TO_LINK, &out->sections[MR_SECTION_CODE]);
     if (rc < 0)
         return rc;
     char *log = strdup(host->log);
@@ -213,7 +376,7 @@ static int learn_version(struct host_compiler *host)
 {
     struct mr_digest *version = &host->compiler.version;
     host->words[host->command_count] = "--version";
-    int status, rc = run(host, &status);
+    int status, rc = mr_host_run(host->words, host->log, &status);
     if (rc < 0)
         return rc;
     mr_digest_add(version, host->log, strlen(host->log));

@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define OLDEST_ARCHITECTURE 75
 #define MOST_HEADERS 1024
 #define EXIT_HANDLERS 8
 #define EXIT_PATIENCE_NS (30 * MR_SECOND)
@@ -353,4 +354,19 @@ int mr_gpu_compiler_open(uint32_t architecture, struct mr_compiler **out)
         (struct mr_compiler){"cubin", version_of(gpu), gpu_read, gpu_compile, gpu_close};
     *out = &gpu->compiler;
     return 0;
+}
+
+/* With no driver, the search is told of one that suits every NVRTC up to this build's. */
+int mr_gpu_compiler_open_alone(struct mr_compiler **out)
+{
+    int version = mr_driver.version;
+    if (!version)
+        mr_driver.version = CUDA_VERSION / 1000 * 1000 + 990;
+    int rc = mr_gpu_compiler_open(OLDEST_ARCHITECTURE, out);
+    if (!version)
+        mr_driver.version = 0;
+    if (rc != MR_EINVAL)
+        return rc;
+    return mr_fail(rc, "no NVRTC was found; install a CUDA %d toolkit, or pip's nvidia-cuda-nvrtc",
+                   CUDA_VERSION / 1000);
 }
