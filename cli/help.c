@@ -28,6 +28,8 @@ void print_help(FILE *to)
           "\n"
           "Stages (--stage; run in the order given; SIGHUP has them reread their files)\n"
           "  custom:FILE     [,include=DIR] [,define=NAME[=VALUE]] [,OPTION=VALUE]...  your own\n"
+          "                  [,object=FILE]... [,debug] [,checked]\n"
+          "  model:FILE      [,output=NAME]  score rows with an ONNX model\n"
           "  match:FILE      [,invert] [,nocase] [,part=N] [,allow_empty]\n"
           "                  keep messages that hold any line of FILE\n"
           "  bpf:EXPRESSION  [,link=TYPE] [,unsupported=fail|filter]  keep what tcpdump would\n"

@@ -52,9 +52,12 @@ static int create(struct sniffer *sniffer, const struct mr_spec *spec)
     uint32_t snap_bytes;
     uint64_t buffer_bytes = DEFAULT_BUFFER_BYTES;
     int rc = mr_capture_snaplen(spec, MR_CAPTURE_SNAP_BYTES, &snap_bytes);
-    rc = rc < 0 ? rc : mr_spec_flag(spec, "promisc", &is_promiscuous);
-    rc = rc < 0 ? rc : mr_spec_flag(spec, "batch", &is_batched);
-    rc = rc < 0 ? rc : mr_spec_size(spec, "buffer", &buffer_bytes);
+    if (rc >= 0)
+        rc = mr_spec_flag(spec, "promisc", &is_promiscuous);
+    if (rc >= 0)
+        rc = mr_spec_flag(spec, "batch", &is_batched);
+    if (rc >= 0)
+        rc = mr_spec_size(spec, "buffer", &buffer_bytes);
     if (rc < 0)
         return rc;
     if (buffer_bytes < MIN_BUFFER_BYTES || buffer_bytes > 1U << 30)

@@ -120,7 +120,8 @@ static int open_socket(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     if (endpoint->threads > 1 && !mr_set_option(source->fd, SOL_SOCKET, SO_REUSEPORT, true))
         return mr_fail(MR_EIO, "threads: cannot share the port: %s", mr_strerror(errno));
     rc = size_receive_buffer(endpoint, source->fd, spec);
-    rc = rc < 0 ? rc : mr_multicast_join(source->fd, &source->address, spec);
+    if (rc >= 0)
+        rc = mr_multicast_join(source->fd, &source->address, spec);
     return rc < 0 ? rc : mr_address_bind(&source->address, source->fd, endpoint);
 }
 
@@ -135,8 +136,10 @@ static int udp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     bool wants_gro = false;
     int rc = mr_spec_integer(spec, "threads", 1, MAX_THREADS, &threads);
     endpoint->threads = (uint32_t)threads;
-    rc = rc < 0 ? rc : mr_spec_flag(spec, "gro", &wants_gro);
-    rc = rc < 0 ? rc : open_socket(endpoint, spec);
+    if (rc >= 0)
+        rc = mr_spec_flag(spec, "gro", &wants_gro);
+    if (rc >= 0)
+        rc = open_socket(endpoint, spec);
     if (rc < 0)
         return rc;
     source->has_gro = wants_gro && mr_set_option(source->fd, SOL_UDP, UDP_GRO, true);

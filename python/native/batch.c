@@ -37,7 +37,8 @@ PyObject *handle_borrow(PyObject *handle, PyObject *arguments)
     memset(loan, 0, sizeof *loan);
     PyThreadState *thread = PyEval_SaveThread();
     int rc = core_start(call.core);
-    rc = rc < 0 ? rc : loan_take(&call, loan, capacity, timeout_ms);
+    if (rc >= 0)
+        rc = loan_take(&call, loan, capacity, timeout_ms);
     PyEval_RestoreThread(thread);
     if (rc > 0) {
         ((struct loan_object *)object)->loan = loan;

@@ -77,7 +77,8 @@ static PyObject *add_end(PyObject *handle, const struct mr_format *format, unsig
     if (!end)
         return call_leave(&call, 0, PyErr_NoMemory());
     PyThreadState *thread = begin_control(call.core, &rc);
-    rc = rc < 0 ? rc : open_end(call.core->pipeline, format, what, end);
+    if (rc >= 0)
+        rc = open_end(call.core->pipeline, format, what, end);
     end_control(call.core, thread);
     if (rc < 0) {
         free(end);
@@ -155,7 +156,8 @@ PyObject *handle_update(PyObject *handle, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "I|y", &index, &spec) || !call_enter(&call, handle))
         return NULL;
     PyThreadState *thread = begin_control(call.core, &rc);
-    rc = rc < 0 ? rc : mr_stage_update(call.core->pipeline, index, spec);
+    if (rc >= 0)
+        rc = mr_stage_update(call.core->pipeline, index, spec);
     end_control(call.core, thread);
     return call_leave(&call, rc, none());
 }
@@ -185,7 +187,8 @@ PyObject *handle_order(PyObject *handle, PyObject *arguments)
     /* Once the pipeline has started, an order need not wait behind an update. */
     bool is_started = call.core->life == STARTED;
     PyThreadState *thread = is_started ? PyEval_SaveThread() : begin_control(call.core, &rc);
-    rc = rc < 0 ? rc : give_order(call.core->pipeline, order);
+    if (rc >= 0)
+        rc = give_order(call.core->pipeline, order);
     if (is_started)
         PyEval_RestoreThread(thread);
     else
@@ -201,7 +204,8 @@ PyObject *handle_wait(PyObject *handle, PyObject *arguments)
         return NULL;
     PyThreadState *thread = PyEval_SaveThread();
     int rc = core_start(call.core);
-    rc = rc < 0 ? rc : mr_pipeline_wait(call.core->pipeline, timeout_ms);
+    if (rc >= 0)
+        rc = mr_pipeline_wait(call.core->pipeline, timeout_ms);
     PyEval_RestoreThread(thread);
     return call_leave(&call, rc == MR_EAGAIN ? 0 : rc, PyBool_FromLong(rc == 0));
 }

@@ -125,7 +125,8 @@ PyObject *handle_counters(PyObject *handle, PyObject *unused)
         rc = take_counts(call.core->pipeline, &counts);
     } else {
         PyThreadState *thread = begin_control(call.core, &rc);
-        rc = rc < 0 ? rc : take_counts(call.core->pipeline, &counts);
+        if (rc >= 0)
+            rc = take_counts(call.core->pipeline, &counts);
         end_control(call.core, thread);
     }
     if (rc < 0)

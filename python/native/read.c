@@ -70,7 +70,8 @@ PyObject *handle_read(PyObject *handle, PyObject *arguments)
     PyThreadState *thread = PyEval_SaveThread();
     int rc = core_start(call.core);
     pthread_mutex_lock(&call.end->mutex);
-    rc = rc < 0 ? rc : end_borrow(call.end, is_one ? 1 : BURST, timeout_ms);
+    if (rc >= 0)
+        rc = end_borrow(call.end, is_one ? 1 : BURST, timeout_ms);
     PyEval_RestoreThread(thread);
     bool is_copied = rc <= 0 || copy_out(call.end, append);
     pthread_mutex_unlock(&call.end->mutex);

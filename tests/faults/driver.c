@@ -210,7 +210,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned rows, uns
     pthread_mutex_lock(&mutex);
     is_spared = true;
     int rc = module->program ? 0 : mr_cpu_backend.load(&request, &module->program);
-    rc = rc < 0 ? rc : mr_cpu_backend.launch(module->program, launch);
+    if (rc >= 0)
+        rc = mr_cpu_backend.launch(module->program, launch);
     is_spared = false;
     stream->program = module->program;
     stream->side = launch->number % 2;

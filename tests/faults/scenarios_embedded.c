@@ -22,16 +22,24 @@ static int embedded(mr_pipeline *pipeline, const struct scenario *scenario)
     mr_client *client;
     struct mr_message result = {0};
     int rc = mr_writer_open(pipeline, &writer);
-    rc = rc < 0 ? rc : mr_client_open(pipeline, 64, &client);
-    rc = rc < 0 ? rc : add_specs(pipeline, scenario);
-    rc = rc < 0 ? rc : mr_reader_open(pipeline, MR_READ_ON_DEVICE, &reader);
-    rc = rc < 0 ? rc : mr_pipeline_start(pipeline);
-    rc = rc < 0 ? rc : mr_stage_update(pipeline, 0, NULL);
-    rc = rc < 0 ? rc : mr_writer_send(writer, large, sizeof large, WAIT_MS);
-    rc = rc < 0 ? rc : mr_reader_borrow(reader, &result, 1, WAIT_MS);
+    if (rc >= 0)
+        rc = mr_client_open(pipeline, 64, &client);
+    if (rc >= 0)
+        rc = add_specs(pipeline, scenario);
+    if (rc >= 0)
+        rc = mr_reader_open(pipeline, MR_READ_ON_DEVICE, &reader);
+    if (rc >= 0)
+        rc = mr_pipeline_start(pipeline);
+    if (rc >= 0)
+        rc = mr_stage_update(pipeline, 0, NULL);
+    if (rc >= 0)
+        rc = mr_writer_send(writer, large, sizeof large, WAIT_MS);
+    if (rc >= 0)
+        rc = mr_reader_borrow(reader, &result, 1, WAIT_MS);
     if (rc > 0 && (result.size != sizeof large || memcmp(result.data, large, sizeof large) != 0))
         return WRONG;
-    rc = rc < 0 ? rc : mr_reader_release_after(reader, 1, NULL);
+    if (rc >= 0)
+        rc = mr_reader_release_after(reader, 1, NULL);
     return stop(pipeline, MR_DRAIN, rc);
 }
 
@@ -42,12 +50,15 @@ static int dealt(mr_pipeline *pipeline, const struct scenario *scenario)
     mr_writer *writer;
     mr_reader *reader;
     int rc = mr_writer_open(pipeline, &writer);
-    rc = rc < 0 ? rc : mr_reader_open(pipeline, MR_READ_OUTPUTS, &reader);
-    rc = rc < 0 ? rc : start(pipeline, scenario);
+    if (rc >= 0)
+        rc = mr_reader_open(pipeline, MR_READ_OUTPUTS, &reader);
+    if (rc >= 0)
+        rc = start(pipeline, scenario);
     for (int i = 0; i < 2 && rc >= 0; i++) {
         struct mr_message result = {0};
         rc = mr_writer_send(writer, large, sizeof large, WAIT_MS);
-        rc = rc < 0 ? rc : mr_reader_borrow(reader, &result, 1, WAIT_MS);
+        if (rc >= 0)
+            rc = mr_reader_borrow(reader, &result, 1, WAIT_MS);
         if (rc > 0 && result.size != sizeof large)
             return WRONG;
         mr_reader_release(reader);
@@ -90,12 +101,18 @@ static int shared(mr_pipeline *server, const struct scenario *scenario)
     struct mr_message result = {0};
     int rc = start(server, scenario);
     bool has_server = rc == 0;
-    rc = rc < 0 ? rc : mr_pipeline_create(&client, &options);
-    rc = rc < 0 ? rc : mr_writer_open(client, &writer);
-    rc = rc < 0 ? rc : mr_reader_open(client, MR_READ_ON_DEVICE, &reader);
-    rc = rc < 0 ? rc : mr_pipeline_start(client);
-    rc = rc < 0 ? rc : mr_writer_send(writer, "WARN", 4, WAIT_MS);
-    rc = rc < 0 ? rc : mr_reader_borrow(reader, &result, 1, WAIT_MS);
+    if (rc >= 0)
+        rc = mr_pipeline_create(&client, &options);
+    if (rc >= 0)
+        rc = mr_writer_open(client, &writer);
+    if (rc >= 0)
+        rc = mr_reader_open(client, MR_READ_ON_DEVICE, &reader);
+    if (rc >= 0)
+        rc = mr_pipeline_start(client);
+    if (rc >= 0)
+        rc = mr_writer_send(writer, "WARN", 4, WAIT_MS);
+    if (rc >= 0)
+        rc = mr_reader_borrow(reader, &result, 1, WAIT_MS);
     bool is_wrong = rc > 0 && (result.size != 4 || memcmp(result.data, "WARN", 4) != 0);
     char message[MR_ERROR_BYTES];
     snprintf(message, sizeof message, "%s", mr_last_error());
@@ -120,10 +137,13 @@ static int pinned(mr_pipeline *unpinned, const struct scenario *scenario)
     mr_pipeline *pipeline;
     (void)unpinned;
     int rc = mr_pipeline_create(&pipeline, &options);
-    rc = rc < 0 ? rc : start_and_abort(pipeline, scenario);
+    if (rc >= 0)
+        rc = start_and_abort(pipeline, scenario);
     /* An abort does not wait for a launch that the launcher has begun, and a pause does. */
-    rc = rc < 0 ? rc : mr_pipeline_pause(pipeline);
-    rc = rc < 0 ? rc : mr_pipeline_wait(pipeline, 0);
+    if (rc >= 0)
+        rc = mr_pipeline_pause(pipeline);
+    if (rc >= 0)
+        rc = mr_pipeline_wait(pipeline, 0);
     snprintf(message, sizeof message, "%s", mr_last_error());
     mr_pipeline_destroy(pipeline);
     return rc < 0 ? mr_fail(rc, "%s", message) : strike_victim() ? WRONG : 0;

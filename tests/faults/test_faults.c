@@ -79,7 +79,8 @@ static void play(const void *context)
     mr_name_failure(UNEXPLAINED);
     strike_begin();
     int rc = mr_pipeline_create(&pipeline, &options);
-    rc = rc < 0 ? rc : scenario->play(pipeline, scenario);
+    if (rc >= 0)
+        rc = scenario->play(pipeline, scenario);
     snprintf(message, sizeof message, "%s", rc < 0 ? mr_last_error() : "");
     mr_pipeline_destroy(pipeline);
     strike_end();

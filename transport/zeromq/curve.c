@@ -115,7 +115,8 @@ static int add_guard(struct mr_socket *socket, const struct mr_endpoint *endpoin
         return mr_fail(MR_ENOMEM, "no memory");
     guard->endpoint = endpoint;
     int rc = mr_keys_read(path, &guard->allowed);
-    rc = rc < 0 ? rc : mr_socket_set(socket, ZMQ_ZAP_DOMAIN, ZAP_DOMAIN, strlen(ZAP_DOMAIN));
+    if (rc >= 0)
+        rc = mr_socket_set(socket, ZMQ_ZAP_DOMAIN, ZAP_DOMAIN, strlen(ZAP_DOMAIN));
     return rc < 0 ? rc : start_guard(guard, socket->context);
 }
 
@@ -132,7 +133,8 @@ static int set_own_keys(struct mr_socket *socket, const char *path)
     if (rc == 0 && (path ? zmq_curve_public(public.text, secret.text)
                          : zmq_curve_keypair(public.text, secret.text)) != 0)
         rc = mr_socket_fail(MR_EINVAL, "make a public key");
-    rc = rc < 0 ? rc : set_key(socket, ZMQ_CURVE_SECRETKEY, &secret);
+    if (rc >= 0)
+        rc = set_key(socket, ZMQ_CURVE_SECRETKEY, &secret);
     explicit_bzero(&secret, sizeof secret);
     return rc < 0 ? rc : set_key(socket, ZMQ_CURVE_PUBLICKEY, &public);
 }
@@ -193,7 +195,8 @@ int mr_curve_set_up(struct mr_socket *socket, const struct mr_endpoint *endpoint
         return mr_fail(MR_EINVAL, "curve_allow= needs the server's own curve_key=");
     socket->is_curve_client = server != NULL;
     int rc = check_values(spec);
-    rc = rc < 0 ? rc : set_own_keys(socket, own);
+    if (rc >= 0)
+        rc = set_own_keys(socket, own);
     if (rc < 0)
         return rc;
     return server ? become_client(socket, server) : become_server(socket, endpoint, allowed);

@@ -132,7 +132,8 @@ static int read_folder(const char *folder, struct mr_keys *keys)
     for (int i = 0; i < count; i++) {
         char path[PATH_MAX];
         snprintf(path, sizeof path, "%s/%s", folder, entries[i]->d_name);
-        rc = rc < 0 ? rc : read_file(path, false, keys);
+        if (rc >= 0)
+            rc = read_file(path, false, keys);
         free(entries[i]);
     }
     free(entries);
