@@ -24,9 +24,9 @@ set(CPACK_DEBIAN_PACKAGE_RECOMMENDS netbase)
 # The static library needs these to link.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS
     "libzmq3-dev, liburing-dev, libpcap-dev, zlib1g-dev, libzstd-dev, libxxhash-dev, libjansson-dev")
-if(sndfile IN_LIST library_dependencies)
-  string(APPEND CPACK_DEBIAN_PACKAGE_SUGGESTS ", libsndfile1-dev")
-endif()
+foreach(package IN LISTS optional_packages)
+  string(APPEND CPACK_DEBIAN_PACKAGE_SUGGESTS ", ${package}")
+endforeach()
 if(protobuf_c IN_LIST library_dependencies)
   string(APPEND CPACK_DEBIAN_PACKAGE_SUGGESTS ", libprotobuf-c-dev")
 endif()

@@ -10,12 +10,11 @@ struct mr_registration {
     const struct mr_stage *stage;
 };
 
-extern const struct mr_stage mr_stage_bpf, mr_stage_fir, mr_stage_flows, mr_stage_match,
-    mr_stage_model, mr_stage_pass, mr_stage_spectrum;
-
-const struct mr_stage *const mr_built_in_stages[] = {
-    &mr_stage_bpf,   &mr_stage_fir,  &mr_stage_flows,    &mr_stage_match,
-    &mr_stage_model, &mr_stage_pass, &mr_stage_spectrum, NULL};
+/* The build lists the folders of kernels/stages/. */
+#define DECLARE(name) extern const struct mr_stage mr_stage_##name;
+#define LIST(name) &mr_stage_##name,
+MR_BUILT_IN_STAGES(DECLARE)
+const struct mr_stage *const mr_built_in_stages[] = {MR_BUILT_IN_STAGES(LIST) NULL};
 
 /* ---- Adding ---- */
 

@@ -1,0 +1,16 @@
+# A library that serves one kind of source or sink. If it is found, and MILLRACE_<NAME> is not OFF,
+# it joins library_dependencies, and the code sees MR_HAS_<NAME>.
+macro(millrace_optional name module package use)
+  string(TOUPPER ${name} upper_name)
+  option(MILLRACE_${upper_name} "Build ${use} if ${module} is found" ON)
+  if(MILLRACE_${upper_name})
+    pkg_check_modules(${name} IMPORTED_TARGET ${module})
+  endif()
+  if(MILLRACE_${upper_name} AND ${name}_FOUND)
+    list(APPEND library_dependencies ${name})
+    list(APPEND optional_macros MR_HAS_${upper_name})
+    list(APPEND optional_packages ${package})
+  else()
+    message(STATUS "Left out: ${use}, for want of ${package}")
+  endif()
+endmacro()
