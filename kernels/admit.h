@@ -30,7 +30,7 @@ MR_FN bool mr_descriptor_is_sound(const struct mr_worker *worker, uint32_t messa
     if (!mr_batch_queue(worker)->eager_bytes && own->output_at)
         return false;
     bool is_last = message + 1 == mr_batch_of(worker)->count;
-    uint64_t output_bytes = mr_output_bytes(&mr_plan_of(worker)->chain, own->size, own->parts);
+    uint64_t output_bytes = mr_output_bytes_of(&mr_plan_of(worker)->chain, own);
     return mr_extent_is_sound(ring_bytes, first->at, own->at, mr_padded(own->size),
                               is_last ? ring_bytes : own[1].at - first->at) &&
            mr_extent_is_sound(ring_bytes, first->output_at, own->output_at, output_bytes,

@@ -1,5 +1,5 @@
 /* Lays out a message's output buffer from the bounds of the stages. The writer and every kernel
- * compute it from the same two numbers, the message's size and part count as accepted. */
+ * compute it from the same numbers: the message's size, part count and tag as accepted. */
 #ifndef MILLRACE_KERNELS_BOUND_H
 #define MILLRACE_KERNELS_BOUND_H
 
@@ -12,6 +12,7 @@ struct mr_shape {
     uint64_t bytes, messages, parts; /* parts of any one message */
     uint64_t flushes;                /* 1 for a flush, where every stage may add */
     uint64_t used;                   /* of the buffer, on the way */
+    uint32_t tag_bytes;
 };
 
 MR_FN bool mr_bound_writes(const struct mr_bound *bound)
@@ -25,9 +26,11 @@ MR_FN uint64_t mr_capped(uint64_t value)
     return mr_min(value, MR_MAX_OUTPUT_BYTES + 16);
 }
 
+/* It makes one part of one at most, whose size depends only on the input's. */
 MR_FN bool mr_bound_is_plain(const struct mr_bound *bound)
 {
-    return !(bound->bytes_per_output | bound->extra_parts | bound->outputs >> 1);
+    return !(bound->bytes_per_output | bound->extra_parts | bound->outputs >> 1 |
+             bound->bytes_in_tag);
 }
 
 /* Takes the shape through one stage, and returns that stage's share of the buffer. */
@@ -36,9 +39,11 @@ MR_FN struct mr_share mr_shape_advance(struct mr_shape *shape, const struct mr_b
     uint64_t bytes = 0, padding = 0, parts = 0;
     if (mr_bound_writes(bound)) {
         shape->messages += shape->flushes;
-        bytes =
-            mr_capped((shape->bytes * bound->growth_256 + 255) / 256 +
-                      shape->messages * bound->extra_bytes + shape->flushes * bound->flush_bytes);
+        uint64_t extra_bytes =
+            (uint64_t)bound->extra_bytes + (bound->bytes_in_tag ? shape->tag_bytes : 0);
+        bytes = mr_capped((shape->bytes * bound->growth_256 + 255) / 256 +
+                          shape->messages * mr_capped(extra_bytes) +
+                          shape->flushes * bound->flush_bytes);
         uint64_t by_size = bound->bytes_per_output ? shape->bytes / bound->bytes_per_output : 0;
         shape->messages = mr_capped(shape->messages * mr_max(bound->outputs, 1) + by_size +
                                     shape->flushes * bound->flush_outputs);
@@ -68,9 +73,10 @@ MR_FN struct mr_share mr_shape_advance(struct mr_shape *shape, const struct mr_b
  * takes one branch, so each starts from the trunk's shape, and they share the same part of the
  * buffer. */
 MR_FN uint64_t mr_shape_before(const struct mr_chain *chain, uint32_t stage, uint32_t size,
-                               uint32_t parts, struct mr_shape *shape)
+                               uint32_t parts, uint64_t tag, struct mr_shape *shape)
 {
-    struct mr_shape trunk = {size, parts > 0, mr_max(parts, 1), parts == 0, 0};
+    struct mr_shape trunk = {size,       parts > 0, mr_max(parts, 1),
+                             parts == 0, 0,         parts ? (uint32_t)tag : 0};
     uint64_t most = 0;
     *shape = trunk;
     MR_ROLLED
@@ -85,10 +91,16 @@ MR_FN uint64_t mr_shape_before(const struct mr_chain *chain, uint32_t stage, uin
     return most;
 }
 
-MR_FN uint64_t mr_output_bytes(const struct mr_chain *chain, uint32_t size, uint32_t parts)
+MR_FN uint64_t mr_output_bytes(const struct mr_chain *chain, uint32_t size, uint32_t parts,
+                               uint64_t tag)
 {
     struct mr_shape shape;
-    return mr_shape_before(chain, chain->count, size, parts, &shape);
+    return mr_shape_before(chain, chain->count, size, parts, tag, &shape);
+}
+
+MR_FN uint64_t mr_output_bytes_of(const struct mr_chain *chain, const struct mr_descriptor *message)
+{
+    return mr_output_bytes(chain, message->size, message->parts, message->tag);
 }
 
 /* ---- One part in, and at most one out ---- */

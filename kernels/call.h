@@ -118,7 +118,7 @@ MR_FN struct mr_shape mr_shape_here(const struct mr_worker *worker,
 {
     struct mr_shape shape;
     mr_shape_before(&mr_plan_of(worker)->chain, worker->launch.hop - 1, descriptor->size,
-                    descriptor->parts, &shape);
+                    descriptor->parts, descriptor->tag, &shape);
     return shape;
 }
 

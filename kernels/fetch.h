@@ -45,7 +45,7 @@ MR_FN bool mr_is_in_reach(const struct mr_plan *plan, const struct mr_descriptor
 {
     uint32_t segment = MR_POOL_SEGMENT(message->output_at);
     uint64_t end = MR_POOL_OFFSET(message->output_at) + mr_padded(message->size) +
-                   mr_output_bytes(&plan->chain, message->size, message->parts);
+                   mr_output_bytes_of(&plan->chain, message);
     return segment < MR_POOL_SEGMENTS && end <= plan->pool.pinned_bytes[segment];
 }
 

@@ -12,7 +12,7 @@
 #include <millrace/detail/queue.h>
 
 /* Raise this with any change to kernels/ or include/millrace/detail/ that a compiled stage sees. */
-#define MR_LAYOUT_VERSION 7
+#define MR_LAYOUT_VERSION 8
 
 #define MR_MAX_QUEUES 64
 #define MR_MAX_STAGES 16
@@ -239,9 +239,10 @@ struct mr_control {
 /* The stages in the order added: the trunk's, then those of each branch. */
 struct mr_chain {
     uint32_t count;
-    uint32_t tests;    /* a bit for each stage that begins a branch */
-    uint32_t writing;  /* and for each that uses the output buffer of a message of one part */
-    uint32_t is_plain; /* there is no branch, and no stage can make several parts of one */
+    uint32_t tests;      /* a bit for each stage that begins a branch */
+    uint32_t writing;    /* and for each that uses the output buffer of a message of one part */
+    uint16_t is_plain;   /* there is no branch, and every bound is plain */
+    uint16_t reads_tags; /* some bound has bytes_in_tag */
     struct mr_bound bounds[MR_MAX_STAGES];
 };
 

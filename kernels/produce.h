@@ -43,7 +43,7 @@ MR_FN void mr_describe_batch(const struct mr_worker *worker, struct mr_batch *ba
         batch->output_bytes +=
             mr_plain_shape_after(&plan->chain, plan->chain.writing, last.size).used;
     else
-        batch->output_bytes += (uint32_t)mr_output_bytes(&plan->chain, last.size, last.parts);
+        batch->output_bytes += (uint32_t)mr_output_bytes_of(&plan->chain, &last);
     bool is_inline = plan->may_inline && !(flags & MR_READS_ON_DEVICE) &&
                      (uint64_t)batch->input_bytes + batch->output_bytes <= mr_slot_space(batch);
     batch->flags = is_pooled ? MR_HAS_POOLED : is_inline ? MR_IS_INLINE : 0;

@@ -86,7 +86,7 @@ static struct mr_descriptor *forge_message(struct forger *forger)
     uint32_t first = parts > 1 ? (uint32_t)mr_padded(parts * sizeof(struct mr_span)) : 0;
     uint32_t size = first + parts * each, at = take(queue->ring_bytes, &forger->next.at, size);
     uint32_t output_at = take(queue->ring_bytes, &forger->next.output_at,
-                              mr_output_bytes(&forger->reply.chain, size, parts));
+                              mr_output_bytes(&forger->reply.chain, size, parts, 0));
     struct mr_span *table = (struct mr_span *)(queue->host_bytes + at % queue->ring_bytes);
     for (uint32_t i = 0; parts > 1 && i < parts; i++) {
         table[i].at = (uint32_t)fib(forger, first + i * each);

@@ -25,6 +25,7 @@ struct mr_bound {
     uint32_t scratch_bytes;    /* for mr_scratch() */
     uint32_t flush_bytes;      /* what a flush may make, beyond extra_bytes and outputs */
     uint32_t flush_outputs;
+    uint32_t bytes_in_tag; /* 1: the low 32 bits of the input's tag are a count of more new bytes */
 };
 
 struct mr_setup {

@@ -25,7 +25,7 @@ static bool has_flush(const mr_pipeline *pipeline, uint32_t branch)
 
 int mr_flush_prepare(mr_pipeline *pipeline)
 {
-    uint64_t markers = 0, output_bytes = mr_output_bytes(&pipeline->stages.chain, 0, 0);
+    uint64_t markers = 0, output_bytes = mr_output_bytes(&pipeline->stages.chain, 0, 0, 0);
     pipeline->path.source_count = pipeline->path.writer_count;
     for (uint32_t branch = 0; branch <= pipeline->stages.branch_count; branch++)
         markers += has_flush(pipeline, branch) ? pipeline->path.source_count : 0;

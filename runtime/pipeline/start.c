@@ -139,7 +139,8 @@ static void size_pool(mr_pipeline *pipeline)
     const struct mr_chain *chain = &pipeline->stages.chain;
     uint64_t input_bytes = settings->max_message_bytes + (uint64_t)MR_MAX_PARTS * 32;
     uint64_t output_bytes =
-        mr_max(mr_output_bytes(chain, (uint32_t)input_bytes, 16), mr_output_bytes(chain, 0, 0));
+        mr_max(mr_output_bytes(chain, (uint32_t)input_bytes, 16, settings->max_message_bytes),
+               mr_output_bytes(chain, 0, 0, 0));
     uint64_t largest = input_bytes + mr_min(output_bytes, MR_MAX_OUTPUT_BYTES);
     uint64_t limit =
         settings->memory_bytes ? settings->memory_bytes : mr_max(DEFAULT_POOL_BYTES, largest);

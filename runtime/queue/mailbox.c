@@ -33,7 +33,10 @@ int mr_mailbox_prepare(mr_client *client, struct mr_arena *arena)
     const struct mr_stages *stages = client->path->stages;
     const struct mr_device *device = client->path->devices->list;
     struct mr_queue_view *view = &client->view;
-    uint64_t output_bytes = mr_output_bytes(&stages->chain, client->max_bytes, 1);
+    if (stages->chain.reads_tags)
+        return mr_fail(MR_EINVAL, "a client's buffer has a fixed size, and a stage takes the size "
+                                  "of its output from each message's tag; use a writer");
+    uint64_t output_bytes = mr_output_bytes(&stages->chain, client->max_bytes, 1, 0);
     if (output_bytes > MOST_RING_BYTES)
         return mr_fail(MR_EINVAL, "the stages could make over 1 GiB of a request of %u bytes",
                        client->max_bytes);

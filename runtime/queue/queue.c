@@ -10,7 +10,7 @@ struct mr_queue_shape mr_queue_shape(uint32_t ring_bytes, const struct mr_chain 
     return (struct mr_queue_shape){
         .ring_bytes = ring_bytes,
         .entries = (uint32_t)mr_min(ring_bytes / BYTES_PER_ENTRY, MR_MAX_ENTRIES),
-        .has_outputs = has_flushes || mr_output_bytes(chain, 1, 2),
+        .has_outputs = has_flushes || mr_output_bytes(chain, 1, 2, 1),
     };
 }
 

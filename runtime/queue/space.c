@@ -26,8 +26,7 @@ static void free_up_to(mr_writer *writer, uint64_t sequence)
     if (freed->index == place.queue->next.index)
         *freed = place.queue->next;
     else if (!last->is_pooled)
-        freed->output_at =
-            last->output_at + (uint32_t)mr_output_bytes(chain, last->size, last->parts);
+        freed->output_at = last->output_at + (uint32_t)mr_output_bytes_of(chain, last);
 }
 
 /* Space freed after a close is not used, since the final count may still be reading it. */
@@ -223,11 +222,11 @@ int mr_reserve(mr_writer *writer, const struct mr_request *request, uint8_t **da
     if (rc < 0)
         return rc;
     uint32_t size = (uint32_t)request->span_bytes, bytes = (uint32_t)mr_padded(size);
-    uint64_t output_bytes =
-        mr_output_bytes(&writer->path->stages->chain, size, (uint32_t)request->parts);
+    const struct mr_chain *chain = &writer->path->stages->chain;
+    uint64_t output_bytes = mr_output_bytes(chain, size, (uint32_t)request->parts, request->tag);
     if (mr_max(bytes, output_bytes) > writer->most_bytes)
         return reserve_pooled(writer, request, output_bytes, data);
-    if (request->parts == 1 && size < MR_KNOWN_SIZES)
+    if (request->parts == 1 && size < MR_KNOWN_SIZES && !chain->reads_tags)
         writer->known_outputs[size] = (uint32_t)output_bytes + 1;
     rc = make_space(writer, bytes, (uint32_t)output_bytes);
     if (rc == 0)

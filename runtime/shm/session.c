@@ -18,7 +18,7 @@
 /* There is no pool, so the rings hold two of the largest message. */
 static int size_ring(const struct mr_chain *chain, uint64_t max_bytes, uint32_t *out)
 {
-    uint64_t output_bytes = mr_output_bytes(chain, (uint32_t)max_bytes, 1);
+    uint64_t output_bytes = mr_output_bytes(chain, (uint32_t)max_bytes, 1, max_bytes);
     uint64_t bytes = 2 * mr_max(mr_padded(max_bytes), output_bytes);
     if (bytes > MOST_RING_BYTES)
         return mr_fail(MR_EINVAL,

@@ -160,6 +160,7 @@ static int follow_chain(struct mr_stages *stages, struct mr_stream stream)
         stages->chain.writing |= (uint32_t)(setup->bound.outputs || setup->bound.scratch_bytes)
                                  << i;
         stages->chain.is_plain &= mr_bound_is_plain(&setup->bound);
+        stages->chain.reads_tags |= setup->bound.bytes_in_tag != 0;
         stages->source_state_bytes += mr_padded(setup->source_state_bytes);
         stages->ordered_count += instance->stage->info->keeps_order;
         if (!stages->sample_type && !stream.is_rewritten) {
