@@ -83,8 +83,7 @@ static void take_medians(json_t *medians, json_t *latest)
 {
     const char *name;
     json_t *value;
-    json_object_foreach(latest, name, value)
-    {
+    json_object_foreach (latest, name, value) {
         append(runs, name, value);
         json_object_set_new(medians, name, json_real(summarise(name).median));
     }
@@ -103,8 +102,7 @@ void figures_print_ranges(void)
 {
     const char *name;
     json_t *value;
-    json_object_foreach(headlines, name, value)
-    {
+    json_object_foreach (headlines, name, value) {
         struct summary all = summarise(name);
         if (all.count > 1)
             printf("* %-34s %10.3f, the median of %zu runs from %.3f to %.3f\n", name, all.median,

@@ -216,8 +216,8 @@ static void prepare_stage(void)
     globfree(&found);
     save_text("compiler", "case $* in\n"
                           "--version) echo 1 ;;\n"
-                          "*' -E '*) echo source >\"$3\" ;;\n"
-                          "*) exec cp stage.so \"$3\" ;;\n"
+                          "*' -E '*) echo source >\"$2\" ;;\n"
+                          "*) exec cp stage.so \"$2\" ;;\n"
                           "esac\n");
     setenv("CC", "sh compiler", true);
 }

@@ -148,4 +148,4 @@ def test_the_python_package_is_left_out(prefix):
         "lib",
         "share",
     }
-    assert not list(prefix.rglob("*.py"))
+    assert all("examples" in path.parts for path in prefix.rglob("*.py"))

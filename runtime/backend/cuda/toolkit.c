@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define WHEELS "/nvidia/*/lib" /* one for each library up to version 12, and then cu13 and so on   \
-                                */
+/* One for each library up to version 12, and then cu13 and so on. */
+#define WHEELS "/nvidia/*/lib"
 
 /* A pattern for folders, below the one in an environment variable if that is named. */
 static const struct place {
