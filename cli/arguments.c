@@ -10,6 +10,7 @@ static const struct option run_flags[] = {
     {"in", required_argument, NULL, SOURCE},
     {"stage", required_argument, NULL, STAGE},
     {"branch", required_argument, NULL, BRANCH},
+    {"tee", no_argument, NULL, TEE},
     {"out", required_argument, NULL, SINK},
     {"serve", required_argument, NULL, SERVER},
     {"dead-letter", required_argument, NULL, DEAD_LETTERS},
@@ -62,6 +63,7 @@ static bool take_flag(struct request *request, const struct option *flags, int c
     case SERVER:
     case DEAD_LETTERS:
     case SINK: request->specs[request->spec_count++] = (struct spec){code, optarg}; return true;
+    case TEE: request->specs[request->spec_count++] = (struct spec){TEE, ""}; return true;
     case SUMMARY: request->summary_path = optarg; return true;
     case METRICS: request->metrics_address = optarg; return true;
     case 'h':

@@ -9,7 +9,7 @@
 
 enum status { CLEAN, FAILED, WRONG_CALL };
 
-enum role { SOURCE, STAGE, BRANCH, SERVER, SINK, DEAD_LETTERS };
+enum role { SOURCE, STAGE, BRANCH, TEE, SERVER, SINK, DEAD_LETTERS };
 
 struct spec {
     enum role role;

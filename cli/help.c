@@ -42,6 +42,7 @@ void print_help(FILE *to)
           "\n"
           "Branches (--branch STAGE); the stages and sinks that follow belong to the branch\n"
           "  A message takes the first branch whose STAGE passes it.\n"
+          "  --tee begins a branch that gets every message.\n"
           "\n"
           "Sinks (--out; default -: lines:-, or raw:- for samples)\n"
           "  push:ENDPOINT   [,bind] [,queue=SIZE]\n"

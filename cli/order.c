@@ -43,11 +43,11 @@ bool check_order(const struct request *request)
             return false;
         if (spec->role == STAGE && sink) {
             say("--out %.*s is between two stages, but a sink gets only the last stage's outputs; "
-                "move it after %.*s, or use a second run",
+                "move it after %.*s, or put --tee after it",
                 name_length(sink), sink, name_length(spec->text), spec->text);
             return false;
         }
-        if (is_stage(*spec)) {
+        if (is_stage(*spec) || spec->role == TEE) {
             has_stage = true;
             sink = NULL;
         } else if (spec->role == SINK && has_stage) {

@@ -13,12 +13,23 @@ static void on_note(void *context, const char *note)
     say("%s", note);
 }
 
+static int add_tee(mr_pipeline *pipeline, const char *nothing)
+{
+    (void)nothing;
+    return mr_tee_add(pipeline);
+}
+
 /* Sources go last, so that a wrong stage or sink is found before any socket has taken a message. */
 static int assemble(mr_pipeline *pipeline, const struct request *request)
 {
     static int (*const add[])(mr_pipeline *, const char *) = {
-        [SOURCE] = mr_source_open, [STAGE] = mr_stage_add, [BRANCH] = mr_branch_add,
-        [SERVER] = mr_serve_open,  [SINK] = mr_sink_open,  [DEAD_LETTERS] = mr_dead_letter_open,
+        [SOURCE] = mr_source_open,
+        [STAGE] = mr_stage_add,
+        [BRANCH] = mr_branch_add,
+        [TEE] = add_tee,
+        [SERVER] = mr_serve_open,
+        [SINK] = mr_sink_open,
+        [DEAD_LETTERS] = mr_dead_letter_open,
     };
     int rc = 0;
     for (int takes_sources = false; takes_sources <= true; takes_sources++)

@@ -196,6 +196,22 @@ MR_FN void mr_batch_suspend(const struct mr_worker *worker, uint32_t phase)
         mr_ring_send_back(worker, mr_batch_of(worker), phase);
 }
 
+/* Each tee starts from the results that left the trunk. These two end with a barrier. */
+MR_FN void mr_batch_keep_trunk(const struct mr_worker *worker)
+{
+    MR_FOR_EACH (worker, i, mr_batch_of(worker)->count)
+        mr_batch_saved(worker, i)->trunk = mr_batch_results(worker)[i];
+    mr_worker_sync(worker);
+}
+
+MR_FN void mr_batch_restore_trunk(const struct mr_worker *worker)
+{
+    mr_worker_sync(worker);
+    MR_FOR_EACH (worker, i, mr_batch_of(worker)->count)
+        mr_batch_results(worker)[i] = mr_batch_saved(worker, i)->trunk;
+    mr_worker_sync(worker);
+}
+
 /* Counts one more batch in flight, unless the rings have no space for it. One thread. */
 MR_FN bool mr_batch_add(const struct mr_worker *worker)
 {

@@ -69,9 +69,9 @@ MR_FN struct mr_share mr_shape_advance(struct mr_shape *shape, const struct mr_b
     return share;
 }
 
-/* Takes a message up to a stage, and returns the most that any path has used so far. A message
- * takes one branch, so each starts from the trunk's shape, and they share the same part of the
- * buffer. */
+/* Takes a message up to a stage, and returns the most that any path has used so far. Each branch
+ * starts from the trunk's shape. A message takes only one of those that have tests, so they share
+ * a part of the buffer, and each tee has its own. */
 MR_FN uint64_t mr_shape_before(const struct mr_chain *chain, uint32_t stage, uint32_t size,
                                uint32_t parts, uint64_t tag, struct mr_shape *shape)
 {
@@ -83,9 +83,11 @@ MR_FN uint64_t mr_shape_before(const struct mr_chain *chain, uint32_t stage, uin
     for (uint32_t i = 0; i < stage; i++) {
         mr_shape_advance(shape, &chain->bounds[i]);
         most = mr_max(most, shape->used);
-        if (!(chain->tests << (31 - i)))
+        if (!(chain->branches << (31 - i)))
             trunk = *shape;
-        if (chain->tests >> (i + 1) & 1)
+        if (chain->tees >> (i + 1) & 1)
+            trunk.used = most;
+        if (chain->branches >> (i + 1) & 1)
             *shape = trunk;
     }
     return most;

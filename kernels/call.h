@@ -79,8 +79,9 @@ MR_FN bool mr_asks_for_flush(const struct mr_worker *worker, uint32_t message)
     const struct mr_descriptor *descriptor = &mr_batch_descriptors(worker)[message];
     struct mr_result result = mr_batch_results(worker)[message];
     uint32_t hop = MR_MARKER_HOP(descriptor->tag);
-    return !descriptor->parts && result.status != MR_FAIL && mr_is_ours(worker, result) &&
-           (hop == 0 || hop == worker->launch.hop) && MR_HAS_FLUSH;
+    return !descriptor->parts && result.status != MR_FAIL &&
+           result.branch == worker->launch.branch && (hop == 0 || hop == worker->launch.hop) &&
+           MR_HAS_FLUSH;
 }
 
 MR_FN bool mr_has_input(const struct mr_worker *worker, uint32_t message)

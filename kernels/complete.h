@@ -1,4 +1,5 @@
-/* The end of the last hop: it writes a batch's outputs back, and then its completions.
+/* The end of the last hop, and of each tee: it writes a batch's outputs back, and then its
+ * completions.
  *
  * An output that has a buffer in the eager ring needs no fence, since the reader can see for itself
  * when no word of it is the sentinel. Any other output is fenced before its completion. */
@@ -31,9 +32,22 @@ MR_FN struct mr_span mr_live_span(struct mr_result result, const uint8_t *output
     return mr_span_rounded(with_bytes ? table[result.parts] : result.span);
 }
 
-MR_FN bool mr_wants_bytes(const struct mr_worker *worker)
+/* Whether some reader takes a part of the result that the host does not have already. */
+MR_FN bool mr_wants_bytes(const struct mr_worker *worker, struct mr_result result, uint8_t *output)
 {
-    return !(mr_batch_queue(worker)->flags & MR_SKIPS_WRITE_BACK);
+    uint32_t only_part = worker->launch.only_part;
+    if (mr_batch_queue(worker)->flags & MR_SKIPS_WRITE_BACK || !(result.span.at & MR_IN_OUTPUT))
+        return false;
+    if (!only_part)
+        return true;
+    MR_ROLLED
+    for (uint32_t i = 0, part = 1; i < result.parts; i++) {
+        struct mr_span span = mr_result_part(output, output, result, i);
+        if (part == only_part && span.at & MR_IN_OUTPUT)
+            return true;
+        part = span.size & MR_LAST_PART ? 1 : part + 1;
+    }
+    return false;
 }
 
 MR_FN bool mr_is_eager(const struct mr_descriptor *descriptor, struct mr_result result)
@@ -105,13 +119,13 @@ MR_FN bool mr_write_back(const struct mr_worker *worker, struct mr_copiers copie
     const struct mr_queue_view *queue = mr_batch_queue(worker);
     const struct mr_descriptor descriptor = mr_batch_descriptors(worker)[message];
     struct mr_result result = mr_batch_results(worker)[message];
-    const uint8_t *output = mr_device_areas(worker, &descriptor).output;
+    uint8_t *output = mr_device_areas(worker, &descriptor).output;
     if (queue->exported)
         mr_export(worker, copiers, message, piece);
     if (mr_is_eager(&descriptor, result))
         return mr_copy_eagerly(copiers, queue->eager_bytes + 16 * descriptor.eager_at, output,
                                mr_span_rounded(result.span));
-    struct mr_span live = mr_live_span(result, output, mr_wants_bytes(worker));
+    struct mr_span live = mr_live_span(result, output, mr_wants_bytes(worker, result, output));
     mr_copy_piece(copiers, mr_host_areas(worker, &descriptor).output, output, live, piece);
     return live.size != 0;
 }
@@ -151,9 +165,10 @@ MR_FN bool mr_write_back_in_pieces(struct mr_worker *worker)
     uint32_t count = mr_batch_of(worker)->count;
     MR_FOR_EACH (worker, i, count) {
         const struct mr_descriptor *descriptor = &mr_batch_descriptors(worker)[i];
+        struct mr_result result = mr_batch_results(worker)[i];
+        uint8_t *output = mr_device_areas(worker, descriptor).output;
         struct mr_span live =
-            mr_live_span(mr_batch_results(worker)[i], mr_device_areas(worker, descriptor).output,
-                         mr_wants_bytes(worker) || is_exported);
+            mr_live_span(result, output, is_exported || mr_wants_bytes(worker, result, output));
         uint64_t bytes = mr_max(live.size, is_exported ? descriptor->size : 0);
         worker->memory->pieces[i] = mr_pieces_in((uint32_t)bytes);
     }
@@ -197,7 +212,8 @@ MR_FN void mr_post_completions(const struct mr_worker *worker, const struct mr_b
     const struct mr_queue_view *queue = view->queue;
     bool has_stored = mr_stage_stores(worker) || !(batch->flags & MR_IS_INLINE);
     uint32_t i = worker->width - 1 - worker->lane, mask = queue->entry_mask;
-    struct mr_vector *completions = queue->completions;
+    struct mr_vector *completions =
+        queue->completions + worker->launch.completion_ring * (mask + 1);
     struct mr_completion completion;
     memset(&completion, 0, sizeof completion);
     if (i < batch->count)
@@ -243,21 +259,24 @@ MR_FN void mr_count_for_server(const struct mr_worker *worker)
     mr_store_release(&state->count_lock, 0);
 }
 
-/* It follows a barrier. */
-MR_FN void mr_batch_complete(struct mr_worker *worker, const struct mr_batch_view *view)
+/* It follows a barrier. Returns whether the batch is still this worker's, to go on to a tee. */
+MR_FN bool mr_batch_complete(struct mr_worker *worker, const struct mr_batch_view *view)
 {
     const struct mr_batch *batch = &view->header;
     uint32_t bytes = batch->output_bytes + (view->queue->exported ? batch->input_bytes : 0);
     bool is_long = batch->flags & MR_HAS_POOLED || (bytes > MR_LOCAL_PIECES * MR_PIECE_BYTES &&
                                                     bytes / MR_LONG_BYTES >= batch->count);
     if (is_long && !mr_write_back_in_pieces(worker))
-        return;
+        return false;
     mr_post_completions(worker, view, is_long || mr_write_back_at_once(worker, view, bytes));
+    if (!worker->launch.is_last)
+        return true;
     if (worker->lane != 0)
-        return;
+        return false;
     mr_batch_retire(worker);
     if (view->queue->flags & MR_IS_UNTRUSTED)
         mr_count_for_server(worker);
+    return false;
 }
 
 #endif

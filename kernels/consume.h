@@ -218,6 +218,8 @@ MR_FN void mr_consume(struct mr_worker *worker)
     struct mr_batch_view view = mr_view_batch(worker);
     bool is_fresh = view.header.phase <= MR_HAS_TURN, is_finished = true;
     bool keeps_order = mr_keeps_order(&worker->launch);
+    if (worker->launch.keeps_trunk && view.header.phase == MR_FRESH)
+        mr_batch_keep_trunk(worker);
     uint32_t left = keeps_order ? 0 : mr_run_plain_messages(worker, &view);
     mr_invoke_batch_end(worker);
     mr_show_in_flight(worker, 0);
@@ -228,10 +230,14 @@ MR_FN void mr_consume(struct mr_worker *worker)
     }
     if (is_fresh && mr_thread_has_job(worker, 1))
         mr_suggest_batch_limit(worker, view.header.count);
-    if (is_finished && worker->launch.is_last)
-        mr_batch_complete(worker, &view);
-    else if (is_finished)
-        mr_batch_forward(worker, false, mr_batch_end(&view.header), mr_stage_stores(worker));
+    if (!is_finished)
+        return;
+    if (worker->launch.completes) {
+        if (!mr_batch_complete(worker, &view))
+            return;
+        mr_batch_restore_trunk(worker);
+    }
+    mr_batch_forward(worker, false, mr_batch_end(&view.header), mr_stage_stores(worker));
 }
 
 /* The batch's queue or its pool came after this launch, so its successor is on the way. */

@@ -117,10 +117,11 @@ struct MR_ALIGNED(16) __attribute__((may_alias)) mr_batch {
     uint64_t unused;             /* but stored, lest it hold the sentinel */
 };
 
-/* Device memory for one message, used only while its batch is suspended or shared out. */
+/* Device memory for one message, used only while its batch is suspended, shared out or in a tee. */
 struct MR_ALIGNED(16) mr_saved {
     struct mr_descriptor descriptor;
     struct mr_result result;
+    struct mr_result trunk; /* its result as it reached the first tee, for each of the others */
     struct mr_draft draft;
     uint64_t tally, refusal; /* of its slices */
     uint32_t state;          /* an mr_message_state */
@@ -177,7 +178,7 @@ struct MR_ALIGNED(16) mr_queue_view {
     /* In mapped memory: */
     struct mr_submission_slot *slots;
     struct mr_descriptor *descriptors;
-    struct mr_vector *completions;
+    struct mr_vector *completions; /* a ring for each hop that completes; the last hop's first */
     uint64_t *sequences; /* with several devices, each message's number in its source; or NULL */
     uint8_t *host_bytes; /* the input ring, then the output ring */
     uint8_t *eager_bytes;
@@ -239,7 +240,8 @@ struct mr_control {
 /* The stages in the order added: the trunk's, then those of each branch. */
 struct mr_chain {
     uint32_t count;
-    uint32_t tests;      /* a bit for each stage that begins a branch */
+    uint32_t branches;   /* a bit for each stage that begins a branch, */
+    uint32_t tees;       /* for each of those that follows a hop that completes, */
     uint32_t writing;    /* and for each that uses the output buffer of a message of one part */
     uint16_t is_plain;   /* there is no branch, and every bound is plain */
     uint16_t reads_tags; /* some bound has bytes_in_tag */
@@ -294,7 +296,7 @@ struct mr_launch {
 
     /* For a stage: */
     struct mr_parameters_version version;
-    uint32_t branch;  /* from 1; 0 is the trunk */
+    uint32_t branch;  /* from 1; 0 is the trunk or a tee, which see every message */
     uint32_t routing; /* an mr_routing */
     int32_t part;
     bool is_plain; /* a message of one part reaches it as one, and leaves it as one at most */
@@ -303,8 +305,12 @@ struct mr_launch {
     uint32_t turns;           /* which of a queue's arrays is this stage's */
     uint64_t source_state_at;
     bool is_last, has_state;
-    bool has_several_keys;   /* an input may hold several messages, so all take one turn */
-    bool locks_source_state; /* an earlier stage's periodic flushes reach its step */
+    bool keeps_trunk;         /* it is the first after the trunk, and there are tees to come */
+    bool completes;           /* it is the last of all, or the last before or in a tee */
+    uint32_t completion_ring; /* that it writes */
+    uint32_t only_part;       /* that the readers of that ring take, from 1; 0: all */
+    bool has_several_keys;    /* an input may hold several messages, so all take one turn */
+    bool locks_source_state;  /* an earlier stage's periodic flushes reach its step */
     uint8_t *shared_state, *keys;
     uint64_t *left_over;       /* a word for each source, in mapped memory */
     uint64_t *in_flight;       /* for each block and side, a word for each group */

@@ -41,6 +41,9 @@ or installs a signal handler.
 *mr_branch_add*()
 	Begins a branch, for the messages that its test passes.
 
+*mr_tee_add*()
+	Begins a branch that gets every message.
+
 *mr_stage_register*()
 	Lets specs name a stage that is linked into the program.
 

@@ -60,6 +60,10 @@ Each of these may be repeated. *millrace-spec*(7) describes a _SPEC_.
 	the first branch whose _SPEC_, a stage, passes it. A branch that no message
 	could reach is refused.
 
+*--tee*
+	Begins a branch that gets every message, and has the stages and sinks that
+	follow.
+
 *--out* _SPEC_
 	A sink. It gets the last stage's outputs, so it may not come between two
 	stages. The default is standard output: *lines:-*, or *raw:-* if the stages take or

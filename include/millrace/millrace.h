@@ -124,6 +124,12 @@ MR_API int mr_dead_letter_open(mr_pipeline *pipeline, const char *spec);
  */
 MR_API int mr_branch_add(mr_pipeline *pipeline, const char *test);
 
+/* Begins a branch that has no test, and gets every message that the stages before the branches
+ * pass. The stages, sinks and readers added from here to the next branch belong to it. An input
+ * still has one verdict: it fails if any branch fails it, and else passes if any passes it. Unless
+ * some branch has a test, a sink or reader that is added before the tees gets what they get. */
+MR_API int mr_tee_add(mr_pipeline *pipeline);
+
 /* Adds a server, such as "router:tcp://127.0.0.1:5555,bind", in the same way. It is both a source
  * and a sink: each request becomes a message, whose outputs or verdict go back to its asker.
  * "shm:SOCKET_PATH" serves pipelines that attach to it, and lasts until a stop. */

@@ -33,7 +33,7 @@ class Handle:
     def backend(self) -> tuple[str, str, int]: ...
     def add(
         self,
-        role: Literal["source", "stage", "sink", "server", "branch", "dead letters"],
+        role: Literal["source", "stage", "sink", "server", "branch", "tee", "dead letters"],
         spec: bytes,
         /,
     ) -> None: ...

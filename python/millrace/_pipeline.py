@@ -172,6 +172,11 @@ class Pipeline:
         self._add_stage("branch", test)
         self._has_branches = True
 
+    def add_tee(self) -> None:
+        """Begins a branch that gets every message, for the stages, sinks and readers after it."""
+        self._handle.add("tee", b"")
+        self._has_branches = True
+
     def open_writer(
         self, *, element: str | None = None, sample_rate: float = 0, packets: bool = False
     ) -> Writer:

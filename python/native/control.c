@@ -23,14 +23,24 @@ void end_control(struct core *core, PyThreadState *thread)
     PyEval_RestoreThread(thread);
 }
 
+static int add_tee(mr_pipeline *pipeline, const char *nothing)
+{
+    (void)nothing;
+    return mr_tee_add(pipeline);
+}
+
 PyObject *handle_add(PyObject *handle, PyObject *arguments)
 {
     static const struct {
         const char *name;
         int (*add)(mr_pipeline *, const char *);
-    } roles[] = {{"source", mr_source_open}, {"stage", mr_stage_add},
-                 {"sink", mr_sink_open},     {"server", mr_serve_open},
-                 {"branch", mr_branch_add},  {"dead letters", mr_dead_letter_open}};
+    } roles[] = {{"source", mr_source_open},
+                 {"stage", mr_stage_add},
+                 {"sink", mr_sink_open},
+                 {"server", mr_serve_open},
+                 {"branch", mr_branch_add},
+                 {"tee", add_tee},
+                 {"dead letters", mr_dead_letter_open}};
     const char *role, *spec;
     struct call call;
     int rc;

@@ -80,7 +80,13 @@ static int open_kind(struct mr_endpoint *endpoint, const struct mr_kind *const *
     rc = endpoint->kind->open(endpoint, spec);
     if (rc < 0 || endpoint->kind->host)
         return rc;
-    return open_ends(endpoint);
+    int32_t part;
+    rc = mr_spec_part(spec, &part);
+    if (rc == 0)
+        rc = open_ends(endpoint);
+    if (rc == 0 && endpoint->kind->sink && part >= 0)
+        endpoint->reader->only_part = (uint32_t)part + 1;
+    return rc;
 }
 
 static int open_endpoint(struct mr_endpoint *endpoint, const struct mr_kind *const *kinds)

@@ -97,26 +97,41 @@ static uint64_t lease_for(const struct mr_path *path, const struct mr_device *de
 static void describe_place(const struct mr_stages *stages, uint32_t index, struct mr_launch *launch)
 {
     const struct mr_instance *instance = stages->instances[index];
+    const struct mr_chain *chain = &stages->chain;
     bool has_keys = instance->stage->info->key_table_bytes;
-    launch->is_plain = mr_bound_is_plain(&stages->chain.bounds[index]) &&
-                       (instance->part == 0 || instance->part == -1);
+    launch->is_plain =
+        mr_bound_is_plain(&chain->bounds[index]) && (instance->part == 0 || instance->part == -1);
     for (uint32_t i = 0; i < index; i++) {
         const struct mr_instance *earlier = stages->instances[i];
+        bool is_plain = mr_bound_is_plain(&chain->bounds[i]);
         launch->turns += earlier->stage->info->keeps_order;
         launch->source_state_at += mr_padded(earlier->first_setup.source_state_bytes);
         if (!earlier->branch || earlier->branch == instance->branch) {
-            launch->earlier_stages |= stages->chain.writing & 1U << i;
-            launch->is_plain &= mr_bound_is_plain(&stages->chain.bounds[i]);
+            launch->earlier_stages |= chain->writing & 1U << i;
+            launch->is_plain &= is_plain;
+            launch->has_several_keys |= has_keys && mr_instance_may_emit_several(earlier);
+            launch->locks_source_state |= earlier->first_setup.flush_period_ns != 0;
+        } else if (chain->tees) { /* whose part of the buffer may lie before this stage's */
+            launch->is_plain &= is_plain && !(chain->writing >> i & 1);
         }
-        if (earlier->branch != instance->branch)
-            continue;
-        launch->has_several_keys |= has_keys && mr_instance_may_emit_several(earlier);
-        launch->locks_source_state |= earlier->first_setup.flush_period_ns != 0;
     }
-    launch->branch = instance->branch;
+}
+
+/* And what it has to know of its branch. */
+static void describe_branch(const struct mr_path *path, uint32_t index, struct mr_launch *launch)
+{
+    const struct mr_stages *stages = path->stages;
+    uint32_t branch = stages->instances[index]->branch;
+    launch->branch = mr_branch_mark(stages, branch);
+    if (launch->branch && stages->chain.branches >> index & 1) {
+        bool is_last_test = branch == stages->branch_count || stages->branches[branch + 1].is_tee;
+        launch->routing = is_last_test ? MR_LAST_TEST : MR_TEST;
+    }
     launch->is_last = index + 1 == stages->chain.count;
-    if (stages->chain.tests >> index & 1)
-        launch->routing = instance->branch == stages->branch_count ? MR_LAST_TEST : MR_TEST;
+    launch->keeps_trunk = stages->chain.tees && index == stages->branches[0].stage_count;
+    launch->completes = launch->is_last || stages->chain.tees >> (index + 1) & 1;
+    launch->completion_ring = stages->branches[branch].completion_ring;
+    launch->only_part = mr_path_only_part(path, launch->completion_ring);
 }
 
 static int make_forks(struct mr_launch *launch, uint64_t task_memory_bytes,
@@ -146,12 +161,14 @@ static int load_consumer(const struct mr_path *path, struct mr_device_context *c
         .device = device,
     };
     describe_place(path->stages, hop - 1, launch);
+    describe_branch(path, hop - 1, launch);
     launch->blocks = consumer_blocks(path, device);
     launch->part = instance->part;
     launch->version.options = instance->parameters->options[device - path->devices->list];
     launch->workspace_bytes = (uint32_t)mr_padded(setup->workspace_bytes);
-    launch->has_state =
-        setup->shared_state_bytes || setup->source_state_bytes || info->key_table_bytes;
+    launch->has_state = setup->shared_state_bytes || setup->source_state_bytes ||
+                        info->key_table_bytes ||
+                        path->stages->chain.tees; /* whose state is the trunk's results */
     launch->left_over = (uint64_t *)instance->left_over;
     launch->report = &instance->reports.of_devices[device - path->devices->list];
     launch->step_above_bytes = setup->step_above_bytes;

@@ -37,9 +37,8 @@ static void settle_sink(const mr_pipeline *pipeline, struct mr_endpoint *endpoin
         return;
     }
     for (uint32_t i = 0; i < pipeline->path.writer_count; i++) {
-        struct mr_cursor cursor = {.writer = pipeline->path.writers[i],
-                                   .counts = mr_reader_counts(endpoint->reader, i),
-                                   .branch = endpoint->reader->branch};
+        struct mr_cursor cursor = mr_cursor_for(endpoint->reader, i);
+        cursor.counts = mr_reader_counts(endpoint->reader, i);
         walk_to_end(&cursor);
         endpoint->owed += cursor.counts.verdicts[MR_OUTPUT];
     }
@@ -241,23 +240,44 @@ int mr_sink_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sink
     return mr_fill_sized(out, &counters, sizeof counters);
 }
 
-/* An input has passed a stage if it passed the stage's whole branch, or ended later on its way. */
-static void count_stage(const mr_pipeline *pipeline, uint32_t hop, struct mr_outcome outcome,
+/* The first stage's ends are what is left of the totals. */
+static void count_first_stage(struct mr_outcome *outcome)
+{
+    uint64_t filtered = outcome->counts.verdicts[MR_FILTERED];
+    uint64_t failed = outcome->counts.verdicts[MR_FAILED];
+    for (uint32_t hop = 0; hop < MR_MAX_HOPS; hop++) {
+        filtered -= outcome->by_stage.at[hop].filtered;
+        failed -= outcome->by_stage.at[hop].failed;
+    }
+    outcome->by_stage.at[1].filtered = filtered;
+    outcome->by_stage.at[1].failed = failed;
+}
+
+static uint64_t ended_at(const struct mr_outcome *outcome, uint32_t hop)
+{
+    return outcome->by_stage.at[hop].filtered + outcome->by_stage.at[hop].failed;
+}
+
+/* An input has passed a stage of the trunk unless it has ended by then. It has passed one of a
+ * branch if it passed the whole branch, or ended later on its way. */
+static void count_stage(const struct mr_stages *stages, uint32_t hop, struct mr_outcome outcome,
                         struct mr_stage_counters *out)
 {
-    const struct mr_stage_counts *by_stage = &outcome.by_stage;
-    const uint64_t *verdicts = outcome.counts.verdicts;
-    uint32_t branch = pipeline->stages.instances[hop - 1]->branch;
-    out->filtered = hop == 1 ? verdicts[MR_FILTERED] : by_stage->at[hop].filtered;
-    out->failed = hop == 1 ? verdicts[MR_FAILED] : by_stage->at[hop].failed;
-    for (uint32_t other = 0; hop == 1 && other < MR_MAX_HOPS; other++) {
-        out->filtered -= by_stage->at[other].filtered;
-        out->failed -= by_stage->at[other].failed;
+    uint32_t branch = stages->instances[hop - 1]->branch;
+    if (!stages->tee_count)
+        count_first_stage(&outcome);
+    out->filtered = outcome.by_stage.at[hop].filtered;
+    out->failed = outcome.by_stage.at[hop].failed;
+    if (!branch) {
+        out->passed = mr_verdict_count(&outcome.counts) - outcome.counts.verdicts[MR_DROPPED];
+        for (uint32_t earlier = 0; earlier <= hop; earlier++)
+            out->passed -= ended_at(&outcome, earlier);
+        return;
     }
-    out->passed = branch ? by_stage->at[branch].passed : verdicts[MR_PASSED];
-    for (uint32_t later = hop + 1; later <= pipeline->stages.chain.count; later++)
-        if (!branch || pipeline->stages.instances[later - 1]->branch == branch)
-            out->passed += by_stage->at[later].filtered + by_stage->at[later].failed;
+    out->passed = outcome.by_stage.at[branch].passed;
+    for (uint32_t later = hop + 1; later <= stages->chain.count; later++)
+        if (stages->instances[later - 1]->branch == branch)
+            out->passed += ended_at(&outcome, later);
 }
 
 int mr_stage_counters(const mr_pipeline *pipeline, unsigned index, struct mr_stage_counters *out)
@@ -277,7 +297,7 @@ int mr_stage_counters(const mr_pipeline *pipeline, unsigned index, struct mr_sta
         .resident = phase != MR_CONFIGURING && mr_hop_is_resident(&pipeline->residency, index + 1),
         .heartbeat_age_ns = pipeline->monitor->pulses[index + 1].age_ns,
     };
-    count_stage(pipeline, index + 1, outcome_so_far(pipeline, phase), &counters);
+    count_stage(&pipeline->stages, index + 1, outcome_so_far(pipeline, phase), &counters);
     return mr_fill_sized(out, &counters, sizeof counters);
 }
 

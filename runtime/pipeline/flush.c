@@ -14,11 +14,13 @@
 #define MOST_RING_BYTES (4U << 20) /* larger outputs use the pool, and are not pinned for good */
 #define LEAST_MARKER_BYTES 256U    /* a ring has an entry for each of these */
 
+/* The trunk's marker serves the tees too, so that each flushes after what the trunk has held. */
 static bool has_flush(const mr_pipeline *pipeline, uint32_t branch)
 {
-    for (uint32_t i = 0; i < pipeline->stages.chain.count; i++)
-        if (pipeline->stages.instances[i]->branch == branch &&
-            pipeline->stages.instances[i]->stage->info->has_flush)
+    const struct mr_stages *stages = &pipeline->stages;
+    for (uint32_t i = 0; i < stages->chain.count; i++)
+        if (mr_branch_mark(stages, stages->instances[i]->branch) == branch &&
+            stages->instances[i]->stage->info->has_flush)
             return true;
     return false;
 }
@@ -87,7 +89,7 @@ static int serve_timer(mr_pipeline *pipeline, uint32_t index, struct timer *time
     mr_writer *writer = pipeline->flusher.writer;
     if (delivered == timer->delivered || mr_writer_delivered(writer) < timer->marked)
         return 0;
-    int rc = mark(pipeline, instance->branch, index + 1);
+    int rc = mark(pipeline, mr_branch_mark(&pipeline->stages, instance->branch), index + 1);
     *timer = (struct timer){timer->due_ns, delivered, writer->committed};
     return rc;
 }

@@ -24,6 +24,11 @@ int mr_branch_add(mr_pipeline *pipeline, const char *test)
     return mr_stages_add_branch(&pipeline->stages, test);
 }
 
+int mr_tee_add(mr_pipeline *pipeline)
+{
+    return mr_stages_add_tee(&pipeline->stages);
+}
+
 int mr_source_open(mr_pipeline *pipeline, const char *spec)
 {
     return mr_ingress_open(&pipeline->endpoints, spec);

@@ -1,4 +1,5 @@
 /* The start of a pipeline: its checks, its memory, its kernels, and last its threads. */
+#include "branches.h"
 #include "control.h"
 #include "pipeline.h"
 
@@ -29,25 +30,6 @@ static int check_ends(mr_pipeline *pipeline)
     if (!has_clients_alone(pipeline) && (!path->writer_count || !path->reader_count))
         return mr_fail(MR_ESTATE, "the pipeline has no %s",
                        path->writer_count ? "sink or reader" : "source or writer");
-    return 0;
-}
-
-/* Fails if the results of some branch would reach no sink. */
-static int check_branches(const mr_pipeline *pipeline)
-{
-    uint32_t heard = 0;
-    for (uint32_t i = 0; i < pipeline->path.reader_count; i++) {
-        const mr_reader *reader = pipeline->path.readers[i];
-        if (!mr_takes_dead_letters(reader))
-            heard |= reader->branch ? 1U << reader->branch : UINT32_MAX;
-    }
-    for (uint32_t i = 0; i < pipeline->stages.chain.count; i++) {
-        const struct mr_instance *instance = pipeline->stages.instances[i];
-        if (instance->branch && !(heard >> instance->branch & 1))
-            return mr_fail(MR_EINVAL,
-                           "the branch %s has no sink; give it one, or put one before the branches",
-                           instance->name);
-    }
     return 0;
 }
 
@@ -103,9 +85,11 @@ static int settle_stages(mr_pipeline *pipeline)
 {
     const struct mr_path *path = &pipeline->path;
     struct mr_stream sources = {0};
-    int rc = pipeline->stages.chain.count ? 0 : mr_stage_add(pipeline, "pass");
+    int rc = mr_tees_prepare(pipeline);
+    if (rc == 0 && !pipeline->stages.chain.count)
+        rc = mr_stage_add(pipeline, "pass");
     if (rc == 0 && !has_clients_alone(pipeline))
-        rc = check_branches(pipeline);
+        rc = mr_branches_check(pipeline);
     if (rc < 0)
         return rc;
     for (uint32_t i = 0; i < path->writer_count; i++)

@@ -16,7 +16,8 @@ struct mr_counts {
 };
 
 /* Where in the chain those inputs ended. The commonest ends cost nothing to count, since they are
- * what is left of the totals: hop 1 has no counts here, and nor has the trunk. */
+ * what is left of the totals: hop 1 has no counts here, and nor has the trunk. With
+ * tees an input has several ends, and all are counted. */
 struct mr_stage_counts {
     struct {
         uint64_t filtered, failed; /* by the hop of this number */

@@ -5,14 +5,16 @@
 
 #include "counts.h"
 #include "sentinel.h"
+#include "tees.h"
 #include "writer.h"
 
 struct mr_cursor {
     const mr_writer *writer;
     struct mr_counts counts;
-    uint32_t branch;    /* the only one whose outputs it sees, or 0 */
-    uint32_t next_part; /* of the current entry */
-    uint32_t eager_at;  /* of the latest entry that it has passed with one */
+    uint32_t branch;          /* the only one whose outputs it sees, or 0 */
+    uint32_t completion_ring; /* that has those */
+    uint32_t next_part;       /* of the current entry */
+    uint32_t eager_at;        /* of the latest entry that it has passed with one */
     bool has_new_stage_counts;
     struct mr_stage_counts by_stage;
 };
@@ -25,6 +27,7 @@ struct mr_entry_areas {
 
 /* One input and what became of it. */
 struct mr_entry {
+    struct mr_place place;
     const struct mr_queue_view *view;
     const struct mr_descriptor *descriptor;
     struct mr_completion completion;
@@ -78,6 +81,11 @@ static inline bool mr_cursor_read(const struct mr_cursor *cursor, bool is_sealed
         mr_place_poll(place, &words) && (!is_sealed || sequence < writer->final_count);
     entry->view = &place.queue->view;
     entry->completion = mr_completion_of(words);
+    entry->place = place;
+    entry->descriptor = mr_place_descriptor(place);
+    const struct mr_stages *stages = writer->path->stages;
+    if (has_arrived && stages->chain.tees)
+        has_arrived = mr_tees_read(stages, place, cursor->completion_ring, &entry->completion);
     if (has_arrived && reads_bytes && entry->completion.is_eager && !entry->completion.is_fenced)
         has_arrived =
             mr_has_arrived(mr_eager_part(entry->view, entry->completion), entry->completion.size);
@@ -86,7 +94,6 @@ static inline bool mr_cursor_read(const struct mr_cursor *cursor, bool is_sealed
     if (!has_arrived)
         entry->completion = (struct mr_completion){.status = MR_DROPPED};
     mr_acquire_descriptors(writer);
-    entry->descriptor = mr_place_descriptor(place);
     entry->result = mr_completion_result(entry->completion);
     entry->host = mr_areas_of(entry, entry->view->host_bytes, writer->path->pool.host);
     if (cursor->branch && cursor->branch != entry->result.branch)
@@ -120,7 +127,13 @@ static inline void mr_cursor_advance(struct mr_cursor *cursor, const struct mr_e
         counts->verdicts[MR_OUTPUT] += (mr_entry_part(entry, i).size & MR_LAST_PART) != 0;
     counts->verdicts[entry->result.status]++;
     counts->sequence++;
-    mr_cursor_count_by_stage(cursor, entry->completion, 1);
+    const struct mr_stages *stages = cursor->writer->path->stages;
+    if (!stages->tee_count) {
+        mr_cursor_count_by_stage(cursor, entry->completion, 1);
+    } else if (entry->result.status != MR_DROPPED) {
+        mr_tees_count(stages, entry->place, &cursor->by_stage);
+        cursor->has_new_stage_counts = true;
+    }
     if (entry->completion.eager_at)
         cursor->eager_at = entry->completion.eager_at;
     cursor->next_part = 0;

@@ -30,7 +30,11 @@ static void report_failure(const mr_reader *reader, const struct mr_cursor *curs
                            const struct mr_entry *entry)
 {
     struct mr_message failed = heading(reader, cursor, entry, MR_FAILED);
-    mr_stages_explain(reader->path->stages, failed.source, failed.sequence, entry->result);
+    const struct mr_stages *stages = reader->path->stages;
+    if (stages->tee_count)
+        mr_tees_explain(stages, entry->place, failed.source, failed.sequence);
+    else
+        mr_stages_explain(stages, failed.source, failed.sequence, entry->result);
     if (is_flush(cursor))
         mr_run_fail(reader->path->run,
                     mr_fail(MR_EINVAL, "a stage failed to flush source %u", failed.source),
@@ -141,7 +145,8 @@ static int lend_from(mr_reader *reader, struct mr_cursor *cursor, bool is_sealed
 {
     struct mr_message *out = messages, *end = messages + capacity;
     bool may_be_plain = reader->what == MR_READ_OUTPUTS && !reader->rows && !is_sealed &&
-                        !cursor->writer->placements && !is_flush(cursor);
+                        !cursor->writer->placements && !is_flush(cursor) &&
+                        !reader->path->stages->tee_count;
     for (struct mr_entry entry;;) {
         bool has_caught_up = false;
         if (may_be_plain && !cursor->next_part)

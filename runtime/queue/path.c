@@ -96,6 +96,19 @@ void mr_path_tell_parked(struct mr_path *path, bool is_parked)
     pthread_mutex_unlock(&path->sessions_mutex);
 }
 
+uint32_t mr_path_only_part(const struct mr_path *path, uint32_t completion_ring)
+{
+    const uint32_t none = MR_MAX_PARTS + 1;
+    uint32_t only_part = mr_queue_count(path) > path->writer_count ? 0 : none;
+    for (uint32_t i = 0; i < path->reader_count; i++) {
+        const mr_reader *reader = path->readers[i];
+        if (mr_reads_host_bytes(reader) &&
+            path->stages->branches[reader->branch].completion_ring == completion_ring)
+            only_part = only_part == none || only_part == reader->only_part ? reader->only_part : 0;
+    }
+    return only_part;
+}
+
 uint32_t mr_path_output_flags(const struct mr_path *path)
 {
     uint32_t flags = MR_SKIPS_WRITE_BACK | (path->has_device_reader ? MR_READS_ON_DEVICE : 0);

@@ -75,6 +75,10 @@ bool mr_path_is_busy(struct mr_path *path, uint64_t *accepted, bool *has_work);
 /* Tells every writer, of any process, whether a commit has to wake the kernels. */
 void mr_path_tell_parked(struct mr_path *path, bool is_parked);
 
+/* The one part of each output that the host's readers of that ring take, from 1. It is 0 if they
+ * take more, and past every part if there is no such reader. */
+uint32_t mr_path_only_part(const struct mr_path *path, uint32_t completion_ring);
+
 /* The MR_SKIPS_WRITE_BACK and MR_READS_ON_DEVICE that suit its readers. */
 uint32_t mr_path_output_flags(const struct mr_path *path);
 

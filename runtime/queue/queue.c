@@ -10,6 +10,7 @@ struct mr_queue_shape mr_queue_shape(uint32_t ring_bytes, const struct mr_chain 
     return (struct mr_queue_shape){
         .ring_bytes = ring_bytes,
         .entries = (uint32_t)mr_min(ring_bytes / BYTES_PER_ENTRY, MR_MAX_ENTRIES),
+        .tees = (uint32_t)__builtin_popcount(chain->tees),
         .has_outputs = has_flushes || mr_output_bytes(chain, 1, 2, 1),
     };
 }
@@ -39,7 +40,8 @@ static size_t lay_out_host(struct mr_queue_view *view, struct mr_queue_shape sha
     view->eager_bytes = add_array(&layout, shape.has_outputs, MR_EAGER_RING_BYTES);
     view->slots = add_array(&layout, MR_SUBMISSION_SLOTS, sizeof *view->slots);
     view->descriptors = add_array(&layout, shape.entries, sizeof *view->descriptors);
-    view->completions = add_array(&layout, shape.entries, sizeof *view->completions);
+    view->completions =
+        add_array(&layout, shape.tees + 1, shape.entries * sizeof *view->completions);
     view->sequences = add_array(&layout, shape.has_sequences, shape.entries * sizeof(uint64_t));
     view->slot_mask = MR_SUBMISSION_SLOTS - 1;
     view->entry_mask = shape.entries - 1;

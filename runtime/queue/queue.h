@@ -10,6 +10,7 @@
 /* What decides a queue's layout. */
 struct mr_queue_shape {
     uint32_t ring_bytes, entries;
+    uint32_t tees;      /* rings of completions, beside the last hop's */
     bool has_outputs;   /* the stages may make some, so there is an output ring */
     bool has_sequences; /* its source has other queues too */
 };

@@ -43,8 +43,7 @@ void mr_readers_prepare(struct mr_path *path)
         reader->clears_eager_rings = !has_clearer && mr_reads_host_bytes(reader);
         has_clearer |= reader->clears_eager_rings;
         for (uint32_t source = 0; source < path->writer_count; source++)
-            reader->cursors[source] =
-                (struct mr_cursor){.writer = path->writers[source], .branch = reader->branch};
+            reader->cursors[source] = mr_cursor_for(reader, source);
     }
 }
 

@@ -12,7 +12,8 @@
 struct mr_reader {
     struct mr_path *path;
     unsigned what;
-    uint32_t branch;          /* or 0, for all results */
+    uint32_t branch;          /* or 0 */
+    uint32_t only_part;       /* that it takes of each output, from 1; 0: all */
     bool clears_eager_rings;  /* as the first reader of outputs in host memory does, for all */
     struct mr_endpoint *sink; /* or NULL */
     struct mr_waker waker;
@@ -42,6 +43,17 @@ static inline struct mr_format mr_format_for(const mr_reader *reader)
     const struct mr_stages *stages = reader->path->stages;
     return reader->what == MR_READ_DEAD_LETTERS ? stages->input_format
                                                 : stages->result_formats[reader->branch];
+}
+
+/* At the start of a source. */
+static inline struct mr_cursor mr_cursor_for(const mr_reader *reader, uint32_t source)
+{
+    const struct mr_stages *stages = reader->path->stages;
+    return (struct mr_cursor){
+        .writer = reader->path->writers[source],
+        .branch = mr_branch_mark(stages, reader->branch),
+        .completion_ring = stages->branches[reader->branch].completion_ring,
+    };
 }
 
 /* How far the reader has come in a source. Any thread. */

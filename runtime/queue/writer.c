@@ -92,8 +92,8 @@ void mr_writer_prepare(mr_writer *writer)
     writer->quiet_ns = quiet_ns(writer->path);
     writer->gap_ns = writer->quiet_ns;
     uint8_t *eager_bytes = writer->queues->view.eager_bytes;
-    writer->uses_eager_ring =
-        eager_bytes && !(mr_path_output_flags(writer->path) & MR_SKIPS_WRITE_BACK);
+    writer->uses_eager_ring = eager_bytes && !writer->path->stages->chain.tees &&
+                              !(mr_path_output_flags(writer->path) & MR_SKIPS_WRITE_BACK);
     if (writer->uses_eager_ring)
         mr_fill_with_sentinel(eager_bytes, MR_EAGER_RING_BYTES);
     for (struct mr_queue *queue = writer->queues; queue < writer->queues + writer->queue_count;

@@ -96,27 +96,51 @@ int mr_stages_add(struct mr_stages *stages, const char *spec)
         return rc;
     }
     instance->branch = stages->branch_count;
+    if (stages->branches[instance->branch].stage_count++ == 0 && instance->branch)
+        stages->chain.branches |= 1U << stages->chain.count;
     stages->chain.bounds[stages->chain.count] = instance->parameters->setup.bound;
     stages->instances[stages->chain.count++] = instance;
     return 0;
 }
 
+static int begin_branch(struct mr_stages *stages, bool is_tee)
+{
+    int rc = mr_run_require_unstarted(stages->run, "a branch");
+    if (rc == 0)
+        rc = mr_run_require_own_kernels(stages->run, "a branch");
+    if (rc < 0)
+        return rc;
+    if (stages->branch_count == MR_MAX_BRANCHES)
+        return mr_fail(MR_EINVAL, "a pipeline takes at most %d branches", MR_MAX_BRANCHES);
+    stages->branches[++stages->branch_count].is_tee = is_tee;
+    stages->tee_count += is_tee;
+    return 0;
+}
+
 int mr_stages_add_branch(struct mr_stages *stages, const char *test)
 {
-    uint32_t first = stages->chain.count;
-    for (uint32_t i = 0; i < first && !stages->instances[i]->branch; i++)
+    for (uint32_t i = 0; i < stages->branches[0].stage_count; i++)
         if (mr_instance_may_emit_several(stages->instances[i]))
             return mr_fail(
                 MR_EINVAL,
                 "%s: a stage that flushes or emits several messages cannot come before "
                 "a branch, since an input takes one branch whole; put it in the branches",
                 stages->instances[i]->name);
-    int rc = mr_stages_add(stages, test);
+    if (mr_stages_have_tests(stages) && stages->branches[stages->branch_count].is_tee)
+        return mr_fail(MR_EINVAL, "a tee stands between two branches that have tests; move it "
+                                  "before them or after them");
+    int rc = begin_branch(stages, false);
     if (rc < 0)
         return rc;
-    stages->instances[first]->branch = ++stages->branch_count;
-    stages->chain.tests |= 1U << first;
-    return 0;
+    rc = mr_stages_add(stages, test);
+    if (rc < 0)
+        stages->branch_count--;
+    return rc;
+}
+
+int mr_stages_add_tee(struct mr_stages *stages)
+{
+    return begin_branch(stages, true);
 }
 
 int mr_stages_add_stand_in(struct mr_stages *stages, const struct mr_served_stage *served)
@@ -151,7 +175,7 @@ static int follow_chain(struct mr_stages *stages, struct mr_stream stream)
     for (uint32_t i = 0; i < stages->chain.count; i++) {
         struct mr_instance *instance = stages->instances[i];
         const struct mr_setup *setup = &instance->first_setup;
-        if (stages->chain.tests >> i & 1)
+        if (stages->chain.branches >> i & 1)
             stream = trunk;
         int rc = mr_instance_settle(instance, &stream);
         if (rc < 0)
@@ -176,16 +200,48 @@ static int follow_chain(struct mr_stages *stages, struct mr_stream stream)
     return 0;
 }
 
-int mr_stages_settle(struct mr_stages *stages, struct mr_stream sources)
+/* Each tee has a ring of completions, and the branches that have tests share one. The last hop's
+ * ring is the first. */
+static void number_completion_rings(struct mr_stages *stages)
+{
+    uint32_t ring = 0;
+    for (uint32_t i = stages->chain.count; i-- > stages->branches[0].stage_count;) {
+        struct mr_branch *branch = &stages->branches[stages->instances[i]->branch];
+        uint32_t before = i ? stages->instances[i - 1]->branch : 0;
+        branch->completion_ring = ring;
+        if (!branch->is_tee)
+            stages->branches[0].completion_ring = ring;
+        if (stages->chain.branches >> i & 1 && before &&
+            (branch->is_tee || stages->branches[before].is_tee)) {
+            stages->chain.tees |= 1U << i;
+            ring++;
+        }
+    }
+}
+
+/* A reader that is in no branch gets the results of all that have tests. */
+static void narrow_results(struct mr_stages *stages)
 {
     struct mr_format *results = stages->result_formats;
-    stages->input_format = sources.format;
-    stages->chain.is_plain = !stages->chain.tests;
-    int rc = follow_chain(stages, sources);
-    if (stages->branch_count)
-        results[0] = results[1];
-    for (uint32_t branch = 2; branch <= stages->branch_count; branch++)
+    bool is_first = true;
+    for (uint32_t branch = 1; branch <= stages->branch_count; branch++) {
+        if (stages->branches[branch].is_tee)
+            continue;
+        if (is_first)
+            results[0] = results[branch];
         mr_format_narrow(&results[0], &results[branch]);
+        is_first = false;
+    }
+}
+
+int mr_stages_settle(struct mr_stages *stages, struct mr_stream sources)
+{
+    stages->input_format = sources.format;
+    stages->chain.is_plain = !stages->chain.branches;
+    if (stages->tee_count)
+        number_completion_rings(stages);
+    int rc = follow_chain(stages, sources);
+    narrow_results(stages);
     return rc;
 }
 

@@ -7,17 +7,26 @@
 #include <runtime/backend/choice.h>
 #include <runtime/base/run.h>
 
+#define MR_MAX_BRANCHES 16
+
+struct mr_branch {
+    bool is_tee;
+    uint32_t stage_count;
+    uint32_t completion_ring; /* once the stages are settled */
+};
+
 struct mr_stages {
     struct mr_run *run;
     const struct mr_devices *devices;
     struct mr_registration *registrations;
     struct mr_instance *instances[MR_MAX_STAGES];
     struct mr_chain chain;
-    uint32_t branch_count;
+    struct mr_branch branches[MR_MAX_BRANCHES + 1]; /* the trunk, and then each from 1 */
+    uint32_t branch_count, tee_count;
 
     /* Once they are settled: */
-    struct mr_format input_format;                      /* of all sources together */
-    struct mr_format result_formats[MR_MAX_STAGES + 1]; /* of all branches, and then of each */
+    struct mr_format input_format;                        /* of all sources together */
+    struct mr_format result_formats[MR_MAX_BRANCHES + 1]; /* for the readers of each branch */
     uint32_t
         sample_type;    /* the mr_element that a stage takes the sources' bytes for, if any does */
     bool skips_headers; /* that stage does */
@@ -37,10 +46,22 @@ struct mr_served_stage {
 
 extern const struct mr_stage *const mr_built_in_stages[]; /* ended by NULL */
 
-/* These three are the API's calls of the like names. */
+/* These four are the API's calls of the like names. */
 int mr_stages_register(struct mr_stages *stages, const struct mr_stage *stage);
 int mr_stages_add(struct mr_stages *stages, const char *spec);
 int mr_stages_add_branch(struct mr_stages *stages, const char *test);
+int mr_stages_add_tee(struct mr_stages *stages);
+
+static inline bool mr_stages_have_tests(const struct mr_stages *stages)
+{
+    return stages->branch_count > stages->tee_count;
+}
+
+/* The number that a branch's messages carry. Those of a tee carry none, like the trunk's. */
+static inline uint32_t mr_branch_mark(const struct mr_stages *stages, uint32_t branch)
+{
+    return stages->branches[branch].is_tee ? 0 : branch;
+}
 
 /* Adds an instance that only names a server's stage, and its reasons for failing. */
 int mr_stages_add_stand_in(struct mr_stages *stages, const struct mr_served_stage *served);

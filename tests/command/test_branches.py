@@ -5,7 +5,7 @@ from signal import SIGINT
 
 import zmq
 
-from harness import grep, run
+from harness import grep, join, numbered, run
 
 
 def test_each_branch_gets_what_the_earlier_ones_left(start, real_logs):
@@ -50,3 +50,43 @@ def test_a_server_answers_from_every_branch(start, peer):
         assert client.recv() == reply
     millrace.process.send_signal(SIGINT)
     millrace.wait(outputs=3)
+
+
+def test_each_tee_gets_every_line(start, real_logs):
+    Path("first.txt").write_text("WARN\nError\n")
+    Path("second.txt").write_text("blk_\n")
+    millrace = start(
+        "--out lines:all --tee --stage match:first.txt --out lines:first"
+        " --tee --stage match:second.txt --out lines:second"
+    )
+    millrace.feed(real_logs)
+    millrace.process.stdin.close()
+    wanted = [real_logs, grep("first.txt", real_logs), grep("second.txt", real_logs)]
+    millrace.wait(outputs=[text.count(b"\n") for text in wanted])
+    assert [Path(name).read_bytes() for name in ("all", "first", "second")] == wanted
+
+
+def test_a_monitor_that_nobody_watches_does_not_hold_up_a_recording(backend):
+    text = join(numbered(3000, 1000))
+    monitor = "--tee --stage pass --out push:ipc://monitor,bind,full=latest"
+    flags = f"--backend {backend} --ring 64KiB --stop-timeout 1s {monitor} --tee --out lines:kept"
+    result = run("run", *flags.split(), text=text)
+    assert result.returncode == 0, result.stderr
+    assert Path("kept").read_bytes() == text
+
+
+def test_a_server_answers_from_the_trunk_while_a_tee_logs(start, peer):
+    Path("a.txt").write_text("a\n")
+    millrace = start("--serve router:ipc://s,bind --tee --stage match:a.txt --out lines:log")
+    client = peer(zmq.REQ, connect="ipc://s")
+    for request in b"a", b"b":
+        client.send(request)
+        assert client.recv() == request
+    millrace.process.send_signal(SIGINT)
+    millrace.wait(outputs=[1, 2])
+    assert Path("log").read_text() == "a\n"
+
+
+def test_a_sink_ahead_of_its_tees_stage_is_refused():
+    result = run("run", "--tee", "--out", "lines:raw", "--stage", "pass")
+    assert result.returncode == 2 and b"put --tee after it" in result.stderr

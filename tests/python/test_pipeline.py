@@ -166,6 +166,19 @@ def test_branches_have_their_own_readers(make):
     assert (data(first), data(rest)) == ([b"a", b"ab"], [b"b"])
 
 
+def test_each_tee_gets_every_message(make):
+    Path("patterns").write_text("a\n")
+    pipeline = make()
+    with pipeline.open_writer() as writer:
+        pipeline.add_tee()
+        pipeline.add_stage("match:patterns")
+        some = pipeline.open_reader()
+        pipeline.add_tee()
+        every = pipeline.open_reader()
+        writer.write([b"a", b"b"])
+    assert (data(some), data(every)) == ([b"a"], [b"a", b"b"])
+
+
 def test_a_server_answers(make):
     pipeline = make(millrace.custom(SHIFT, add=1))
     pipeline.add_server("router:ipc://ask,bind")
