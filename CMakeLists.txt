@@ -40,6 +40,7 @@ set(library_dependencies zmq uring pcap zlib zstd xxhash jansson) # the installe
 include(cmake/Optional.cmake)
 millrace_optional(sndfile sndfile libsndfile1-dev "the source wav:")
 millrace_optional(cbor libcbor libcbor-dev "the source dectris:")
+millrace_optional(nats libnats libnats-dev "the source and the sink jetstream:")
 millrace_optional(png libpng libpng-dev "PNG files from the sink waterfall:")
 if(MILLRACE_ONNX)
   pkg_check_modules(protobuf_c IMPORTED_TARGET libprotobuf-c)
