@@ -16,6 +16,8 @@ function(add_wraps name)
 endfunction()
 
 add_wraps(fault_wraps wraps_libc.c wraps_libraries.c)
+# The linker refuses a hidden wrapper for a call that another library makes, as libpng does of zlib.
+set_target_properties(fault_wraps PROPERTIES C_VISIBILITY_PRESET default)
 target_sources(fault_wraps PRIVATE leaks.c scratch.c strike.c)
 target_link_libraries(fault_wraps PUBLIC PkgConfig::pcap PkgConfig::zlib PkgConfig::zmq)
 
