@@ -84,7 +84,7 @@ or installs a signal handler.
 *mr_writer_send*(), *mr_writer_write*()
 	Copy in one message, or a burst.
 
-*mr_writer_reserve*(), *mr_writer_commit*()
+*mr_writer_reserve*(), *mr_writer_commit*(), *mr_writer_commit_filled*()
 	Lend space to be filled in place, and accept it.
 
 *mr_writer_fd*()

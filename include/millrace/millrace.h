@@ -260,6 +260,12 @@ MR_API int mr_writer_reserve(mr_writer *writer, size_t size, uint64_t tag, void 
 /* Accepts all that is reserved and returns how many, or MR_ECLOSED and accepts none. */
 MR_API int mr_writer_commit(mr_writer *writer);
 
+/* Likewise accepts the reservations that `messages` name by their `data`, in the order reserved,
+ * and gives up the others. Each takes its message's tag, time and size, which may be less than was
+ * reserved. After MR_EINVAL all are still reserved. */
+MR_API int mr_writer_commit_filled(mr_writer *writer, const struct mr_message *messages,
+                                   size_t count);
+
 /* A descriptor to poll for POLLIN. It is ready unless the latest call found the ring full and no
  * space has been freed since. The writer owns it. */
 MR_API int mr_writer_fd(mr_writer *writer);

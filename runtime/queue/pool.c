@@ -132,6 +132,33 @@ int mr_pool_take(struct mr_path *path, const mr_writer *writer, uint64_t bytes, 
     return 0;
 }
 
+static struct mr_pool_extent *extent_at(const struct mr_pool *pool, uint32_t page)
+{
+    struct mr_pool_extent *extent = pool->extents;
+    while (extent->page != page)
+        extent++;
+    return extent;
+}
+
+void mr_pool_renumber(struct mr_pool *pool, uint32_t page, uint64_t sequence)
+{
+    pthread_mutex_lock(&pool->mutex);
+    extent_at(pool, page)->sequence = sequence;
+    pthread_mutex_unlock(&pool->mutex);
+}
+
+void mr_pool_give_back(struct mr_path *path, uint32_t page)
+{
+    struct mr_pool *pool = &path->pool;
+    pthread_mutex_lock(&pool->mutex);
+    struct mr_pool_extent *extent = extent_at(pool, page);
+    memmove(extent, extent + 1,
+            (size_t)(pool->extents + --pool->extent_count - extent) * sizeof *extent);
+    pthread_mutex_unlock(&pool->mutex);
+    for (uint32_t i = 0; i < path->writer_count; i++)
+        mr_waker_wake(&path->writers[i]->waker);
+}
+
 void mr_pool_stop_waiting(struct mr_path *path, const mr_writer *writer)
 {
     const mr_writer *first = writer;

@@ -48,6 +48,10 @@ static inline uint64_t mr_pool_most_bytes(const struct mr_pool *pool)
 /* Gives the first page for the writer's next message, or MR_EAGAIN while the pool is too full. */
 int mr_pool_take(struct mr_path *path, const mr_writer *writer, uint64_t bytes, uint32_t *page);
 
+/* For a message that has not been committed: it gets another number, or is given up. */
+void mr_pool_renumber(struct mr_pool *pool, uint32_t page, uint64_t sequence);
+void mr_pool_give_back(struct mr_path *path, uint32_t page);
+
 /* Gives up the writer's place in the line, if it has it. */
 void mr_pool_stop_waiting(struct mr_path *path, const mr_writer *writer);
 

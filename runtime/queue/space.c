@@ -188,6 +188,18 @@ static uint8_t *take(mr_writer *writer, const struct mr_request *request, uint32
     return data;
 }
 
+static uint8_t *take_pooled(mr_writer *writer, const struct mr_request *request, uint32_t page)
+{
+    struct mr_queue *queue = writer->queue;
+    take(writer, request, 0, 0);
+    struct mr_descriptor *descriptor =
+        mr_place_descriptor((struct mr_place){queue, queue->next.index - 1});
+    descriptor->size = (uint32_t)request->span_bytes;
+    descriptor->output_at = page;
+    descriptor->is_pooled = true;
+    return writer->path->pool.host[MR_POOL_SEGMENT(page)] + MR_POOL_OFFSET(page);
+}
+
 static int reserve_pooled(mr_writer *writer, const struct mr_request *request,
                           uint64_t output_bytes, uint8_t **data)
 {
@@ -203,16 +215,9 @@ static int reserve_pooled(mr_writer *writer, const struct mr_request *request,
         return MR_ECLOSED;
     if (rc < 0)
         return rc;
-    struct mr_queue *queue = writer->queue;
-    take(writer, request, 0, 0);
-    struct mr_descriptor *descriptor =
-        mr_place_descriptor((struct mr_place){queue, queue->next.index - 1});
-    descriptor->size = (uint32_t)request->span_bytes;
-    descriptor->output_at = page;
-    descriptor->is_pooled = true;
+    *data = take_pooled(writer, request, page);
     /* The producer sizes its batches by the hints. Whole laps leave their low bits true. */
-    queue->position += mr_max(writer->ring_bytes, 16U << 20);
-    *data = path->pool.host[MR_POOL_SEGMENT(page)] + MR_POOL_OFFSET(page);
+    writer->queue->position += mr_max(writer->ring_bytes, 16U << 20);
     return 0;
 }
 
@@ -232,6 +237,21 @@ int mr_reserve(mr_writer *writer, const struct mr_request *request, uint8_t **da
     if (rc == 0)
         *data = take(writer, request, size, (uint32_t)output_bytes);
     return rc;
+}
+
+uint8_t *mr_reserve_again(mr_writer *writer, const struct mr_request *request,
+                          const struct mr_descriptor *before)
+{
+    uint32_t size = (uint32_t)request->span_bytes;
+    if (before->is_pooled) {
+        find_space(writer, 0, 0);
+        mr_pool_renumber(&writer->path->pool, before->output_at, writer->reserved);
+        return take_pooled(writer, request, before->output_at);
+    }
+    uint32_t output_bytes =
+        (uint32_t)mr_output_bytes(&writer->path->stages->chain, size, 1, request->tag);
+    find_space(writer, (uint32_t)mr_padded(size), output_bytes);
+    return take(writer, request, size, output_bytes);
 }
 
 int mr_reserve_by(mr_writer *writer, const struct mr_request *request, uint64_t deadline_ns,

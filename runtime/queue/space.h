@@ -13,6 +13,13 @@ struct mr_request {
     uint64_t tag, time_ns;
 };
 
+static inline uint64_t mr_time_of(const struct mr_message *message, uint64_t now_ns)
+{
+    if (!message->time_ns)
+        return now_ns;
+    return message->time_ns == MR_TIME_ZERO ? 0 : message->time_ns;
+}
+
 /* The registers of a writer's loop. Where a processor does not speculate past stores, as under some
  * hypervisors, an address that is loaded holds up every later load. */
 struct mr_reservations {
@@ -105,6 +112,11 @@ void mr_deal(mr_writer *writer);
 /* Describes the writer's next message, of any kind, and gives the place for its bytes. Or fails,
  * which for MR_EAGAIN leaves no message. */
 int mr_reserve(mr_writer *writer, const struct mr_request *request, uint8_t **data);
+
+/* The same for a message of one part that was reserved as `before`, needs no more space now, and
+ * starts no later in the rings. So it cannot fail. */
+uint8_t *mr_reserve_again(mr_writer *writer, const struct mr_request *request,
+                          const struct mr_descriptor *before);
 
 /* Goes on trying after MR_EAGAIN. With a deadline of 0 it only arms the writer's descriptor. */
 int mr_reserve_by(mr_writer *writer, const struct mr_request *request, uint64_t deadline_ns,

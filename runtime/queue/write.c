@@ -70,13 +70,6 @@ static void copy_message(uint8_t *to, const struct mr_message *message)
     }
 }
 
-static inline uint64_t time_of(const struct mr_message *message, uint64_t now_ns)
-{
-    if (!message->time_ns)
-        return now_ns;
-    return message->time_ns == MR_TIME_ZERO ? 0 : message->time_ns;
-}
-
 /* ---- Putting messages ---- */
 
 /* Puts short messages of one part, for as long as the space that the writer knows of lasts. Returns
@@ -100,7 +93,7 @@ put_while_plain(mr_writer *writer, const struct mr_message *messages, size_t cou
         if (!mr_space_holds(reservations.space, part.size, output_bytes))
             break;
         copy_part(mr_reservations_take(&reservations, (uint32_t)part.size, 1, output_bytes,
-                                       each->tag, time_of(each, now_ns)),
+                                       each->tag, mr_time_of(each, now_ns)),
                   part, is_nontemporal);
     }
     mr_reservations_end(writer, &reservations);
@@ -119,7 +112,7 @@ __attribute__((noinline)) static size_t put_plain(mr_writer *writer,
 static struct mr_request request_for(const mr_writer *writer, const struct mr_message *message)
 {
     struct mr_request request = {message->size, message->size, 1, message->tag,
-                                 time_of(message, writer->time_ns)};
+                                 mr_time_of(message, writer->time_ns)};
     if (!has_list(message))
         return request;
     request.parts = message->part_count;
