@@ -3,7 +3,7 @@
 #define MILLRACE_KERNELS_FETCH_H
 
 #include "bound.h"
-#include "pieces.h"
+#include "gather.h"
 
 /* Reads the descriptors from the `first` vector on, and `bytes` of the input ring from `at`, into
  * the slot, in one crossing. Returns whether this thread has read the sentinel. */
@@ -88,7 +88,8 @@ MR_FN void mr_fetch_piece(const struct mr_worker *worker, uint32_t entry, uint32
 MR_FN bool mr_fetch_to_device(struct mr_worker *worker)
 {
     const struct mr_batch *batch = mr_batch_of(worker);
-    if (!(batch->flags & MR_HAS_POOLED) && batch->input_bytes <= MR_PIECE_BYTES) {
+    bool is_registered = mr_batch_queue(worker)->flags & MR_IS_REGISTERED;
+    if (!(batch->flags & MR_HAS_POOLED) && !is_registered && batch->input_bytes <= MR_PIECE_BYTES) {
         mr_fetch_piece(worker, batch->count, 0);
         mr_worker_sync(worker);
         return true;
@@ -103,8 +104,12 @@ MR_FN bool mr_fetch_to_device(struct mr_worker *worker)
     worker->began_ns = mr_clock_ns();
     struct mr_pieces pieces =
         mr_pieces_open(worker, MR_FETCHING, batch->count + 1U, MR_LOCAL_PIECES);
-    for (uint32_t piece; mr_pieces_next(worker, &pieces, &piece);)
-        mr_fetch_piece(worker, pieces.entry, piece);
+    for (uint32_t piece; mr_pieces_next(worker, &pieces, &piece);) {
+        if (is_registered)
+            mr_gather_piece(worker, pieces.entry, piece);
+        else
+            mr_fetch_piece(worker, pieces.entry, piece);
+    }
     return mr_pieces_close(worker, &pieces);
 }
 

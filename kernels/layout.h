@@ -171,6 +171,8 @@ enum mr_queue_flag {
     MR_HAS_PACKETS = 16,     /* its tags describe packets */
     MR_IS_LIVE_CAPTURE = 32, /* from an interface, whose kernel has moved any VLAN tag */
     MR_HAS_FLUSHES = 64,
+    MR_IS_REGISTERED =
+        128, /* its messages lie in the application's memory, not in the input ring */
 };
 
 /* One source's rings on one device. Entry n of each array belongs to the message of index n. */
@@ -195,6 +197,12 @@ struct MR_ALIGNED(16) mr_queue_view {
     uint32_t since_version; /* the plan that it joined */
     uint8_t slot_mask, flags;
 };
+
+/* In a queue of registered memory, each message's address follows the descriptors. */
+MR_FN const uint8_t **mr_queue_addresses(const struct mr_queue_view *queue)
+{
+    return (const uint8_t **)(queue->descriptors + queue->entry_mask + 1);
+}
 
 /* ---- Hops ---- */
 

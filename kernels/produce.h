@@ -44,7 +44,7 @@ MR_FN void mr_describe_batch(const struct mr_worker *worker, struct mr_batch *ba
             mr_plain_shape_after(&plan->chain, plan->chain.writing, last.size).used;
     else
         batch->output_bytes += (uint32_t)mr_output_bytes_of(&plan->chain, &last);
-    bool is_inline = plan->may_inline && !(flags & MR_READS_ON_DEVICE) &&
+    bool is_inline = plan->may_inline && !(flags & (MR_READS_ON_DEVICE | MR_IS_REGISTERED)) &&
                      (uint64_t)batch->input_bytes + batch->output_bytes <= mr_slot_space(batch);
     batch->flags = is_pooled ? MR_HAS_POOLED : is_inline ? MR_IS_INLINE : 0;
     batch->plan_version = plan->version;
@@ -177,14 +177,22 @@ MR_FN void mr_produce(struct mr_worker *worker, struct mr_batch claimed, struct 
             mr_pause(0);
             return;
         }
-        has_bytes = mr_place_bytes(worker, *fetched);
-        mr_begin_results(worker, batch);
+        if (mr_batch_queue(worker)->flags & MR_IS_REGISTERED) {
+            mr_fetch_addresses(worker);
+        } else {
+            has_bytes = mr_place_bytes(worker, *fetched);
+            mr_begin_results(worker, batch);
+        }
         mr_worker_sync(worker);
     }
     if (!has_bytes) {
         mr_return_ticket(worker, fetched);
         if (!mr_fetch_to_device(worker))
             return;
+    }
+    if (mr_batch_queue(worker)->flags & MR_IS_REGISTERED) {
+        mr_begin_results(worker, batch);
+        mr_worker_sync(worker);
     }
     if (mr_batch_queue(worker)->flags & MR_IS_UNTRUSTED)
         mr_check_tables(worker);

@@ -87,6 +87,9 @@ or installs a signal handler.
 *mr_writer_reserve*(), *mr_writer_commit*(), *mr_writer_commit_filled*()
 	Lend space to be filled in place, and accept it.
 
+*mr_writer_register*()
+	Has the writer take messages by their addresses in the program's own memory.
+
 *mr_writer_fd*()
 	Gives a descriptor to poll for space.
 

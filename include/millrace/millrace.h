@@ -243,6 +243,12 @@ MR_API int mr_writer_open(mr_pipeline *pipeline, mr_writer **out);
  * their tags describe packets. `format`, from format.h, is copied. */
 MR_API int mr_writer_set_format(mr_writer *writer, const struct mr_format *format);
 
+/* Registers a region of the program's own memory, before the start, which pins it. The writer then
+ * copies nothing: each message that it is given must be one part within the region, or is refused
+ * with MR_EINVAL, and the GPU fetches it from there. Leave a message's bytes alone until its
+ * verdict has been borrowed, and keep the region until the pipeline has been destroyed. */
+MR_API int mr_writer_register(mr_writer *writer, const void *memory, size_t bytes);
+
 /* Copies in one message of one part, waiting for space if need be. No call of a writer calls CUDA:
  * a large message waits after its commit while the pool is pinned for it. */
 MR_API int mr_writer_send(mr_writer *writer, const void *data, size_t size, int timeout_ms);

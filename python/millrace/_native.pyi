@@ -40,6 +40,7 @@ class Handle:
     def open_writer(self, element: str | None, sample_rate: float, packets: bool, /) -> int:
         """Its descriptor names the end from then on."""
 
+    def register(self, end: int, memory: memoryview, /) -> None: ...
     def open_reader(self, what: int, /) -> int:
         """The same, for a set of mr_read."""
 

@@ -20,7 +20,7 @@ from ._reader import Message, Reader
 from ._run import Ending, Run, draining_at_sigterm
 from ._stage import Stage
 from ._waiting import block, deadline_after, suspend
-from ._writer import Inputs, Numbers, Writer, bursts
+from ._writer import Inputs, Numbers, Part, Writer, as_region, bursts
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -178,14 +178,26 @@ class Pipeline:
         self._has_branches = True
 
     def open_writer(
-        self, *, element: str | None = None, sample_rate: float = 0, packets: bool = False
+        self,
+        *,
+        element: str | None = None,
+        sample_rate: float = 0,
+        packets: bool = False,
+        memory: "Part | None" = None,
     ) -> Writer:
         """Adds a source that the program feeds.
 
         `element`, such as "f32" or "ci16", and `sample_rate` tell the stages and sinks what its
         samples are. `packets` says that its tags describe packets, as a capture's do.
+
+        With `memory`, such as an array, the writer copies nothing. Each message must be a view of
+        that memory, and must not change until its verdict has been read.
         """
+        region = None if memory is None else as_region(memory)
         end = self._handle.open_writer(element, sample_rate, packets)
+        if region is not None:
+            self._run.regions.append(region)
+            self._handle.register(end, region)
         return Writer(self._handle, self._run, end)
 
     def open_reader(self, *, outputs: bool = True, verdicts: bool = False) -> Reader:

@@ -29,6 +29,7 @@ class Run(Watch):
     def __init__(self, handle: Handle, notes: NoteThread, skips_failures: bool) -> None:
         super().__init__(handle, skips_failures)
         self._notes = notes
+        self.regions: list[memoryview] = []  # that the kernels may read
         self.has_had_sigterm = False
         self._discards = self._awaits_files = False
         _runs.add(self)
@@ -88,6 +89,7 @@ class Run(Watch):
             self.keep_counters()
             self.handle.close()
             self._notes.finish()
+            self.regions.clear()
 
     def _begin_close(self, ending: Ending) -> None:
         """With no sink, nothing is left to finish the messages for."""
@@ -146,6 +148,8 @@ class Run(Watch):
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing():
             self.leave(Ending.FINISH)
+            if self.regions:
+                self.handle.close()
 
 
 _runs: "weakref.WeakSet[Run]" = weakref.WeakSet()

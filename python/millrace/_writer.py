@@ -103,10 +103,19 @@ def bursts(writer: "Writer", messages: Any, tags: Numbers, times_ns: Numbers) ->
         yield Burst(writer, (message,), 1, tags, times_ns)
 
 
+def as_region(memory: Any) -> memoryview:
+    """A view that keeps the memory in place."""
+    view = memoryview(memory)
+    if view.readonly or not view.c_contiguous or not view.nbytes:
+        raise InvalidError("memory: it must be writable, contiguous and not empty")
+    return view
+
+
 class Writer:
     """A source that the program feeds, from Pipeline.open_writer(). Threads and tasks may share it.
 
-    A message is any buffer, or a list or tuple of buffers for one of several parts. It is copied.
+    A message is any buffer, or a list or tuple of buffers for one of several parts. It is copied,
+    unless the writer was opened with `memory`.
     """
 
     def __init__(self, handle: Handle, watch: Watch, end: int) -> None:

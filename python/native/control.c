@@ -117,6 +117,25 @@ PyObject *handle_open_writer(PyObject *handle, PyObject *arguments)
     return add_end(handle, &format, 0);
 }
 
+/* The Python layer keeps the buffer in place. */
+PyObject *handle_register(PyObject *handle, PyObject *arguments)
+{
+    int fd, rc;
+    Py_buffer buffer;
+    struct call call;
+    if (!PyArg_ParseTuple(arguments, "iw*", &fd, &buffer))
+        return NULL;
+    const struct mr_part region = {buffer.buf, (size_t)buffer.len};
+    PyBuffer_Release(&buffer);
+    if (!call_enter_end(&call, handle, fd))
+        return NULL;
+    PyThreadState *thread = begin_control(call.core, &rc);
+    if (rc == 0)
+        rc = mr_writer_register(call.end->writer, region.data, region.size);
+    end_control(call.core, thread);
+    return call_leave(&call, rc, none());
+}
+
 PyObject *handle_open_reader(PyObject *handle, PyObject *arguments)
 {
     unsigned what;

@@ -168,6 +168,7 @@ static PyMethodDef methods[] = {
     {"open_reader", handle_open_reader, METH_VARARGS, NULL},
     {"open_rows", handle_open_rows, METH_VARARGS, NULL},
     {"open_writer", handle_open_writer, METH_VARARGS, NULL},
+    {"register", handle_register, METH_VARARGS, NULL},
     {"order", handle_order, METH_VARARGS, NULL},
     {"read", handle_read, METH_VARARGS, NULL},
     {"reader_format", handle_reader_format, METH_VARARGS, NULL},

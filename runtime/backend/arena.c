@@ -7,12 +7,13 @@ struct mr_allocation {
     const struct mr_device *device;
     enum mr_memory kind;
     void *memory;
+    size_t pinned_bytes; /* if the memory is another's */
 };
 
 int mr_arena_add(struct mr_arena *arena, const struct mr_device *device, enum mr_memory kind,
                  size_t bytes, void *out)
 {
-    struct mr_allocation *allocation = malloc(sizeof *allocation);
+    struct mr_allocation *allocation = calloc(1, sizeof *allocation);
     if (!allocation)
         return mr_fail(MR_ENOMEM, "no memory");
     int rc = device->ops->allocate(device, kind, mr_max(bytes, 16), &allocation->memory);
@@ -47,12 +48,34 @@ int mr_arena_upload(struct mr_arena *arena, const struct mr_device *device, cons
     return device->ops->upload(device, arena->first->memory, from, bytes);
 }
 
+int mr_arena_pin(struct mr_arena *arena, const struct mr_device *device, struct mr_region region)
+{
+    struct mr_allocation *allocation = malloc(sizeof *allocation);
+    if (!allocation)
+        return mr_fail(MR_ENOMEM, "no memory");
+    int rc = device->ops->pin(device, &region);
+    if (rc < 0) {
+        free(allocation);
+        return rc;
+    }
+    *allocation =
+        (struct mr_allocation){arena->first, device, MR_MAPPED, region.memory, region.bytes};
+    arena->first = allocation;
+    arena->mapped_bytes += region.bytes;
+    return 0;
+}
+
 void mr_arena_release(struct mr_arena *arena)
 {
     while (arena->first) {
         struct mr_allocation *allocation = arena->first;
         arena->first = allocation->next;
-        allocation->device->ops->release(allocation->device, allocation->kind, allocation->memory);
+        const struct mr_device *device = allocation->device;
+        if (allocation->pinned_bytes)
+            device->ops->unpin(device,
+                               &(struct mr_region){allocation->memory, allocation->pinned_bytes});
+        else
+            device->ops->release(device, allocation->kind, allocation->memory);
         free(allocation);
     }
     arena->mapped_bytes = 0;

@@ -21,6 +21,9 @@ int mr_arena_add_zeros(struct mr_arena *arena, const struct mr_device *device, s
 int mr_arena_upload(struct mr_arena *arena, const struct mr_device *device, const void *from,
                     size_t bytes, void *out);
 
+/* Makes memory that stays the caller's mapped memory, until the release. */
+int mr_arena_pin(struct mr_arena *arena, const struct mr_device *device, struct mr_region region);
+
 /* Needs the kernels quiesced. */
 void mr_arena_release(struct mr_arena *arena);
 

@@ -314,6 +314,7 @@ void mr_sink_retire(struct mr_endpoint *endpoint)
 {
     struct mr_run *run = endpoint->run;
     struct mr_message messages[BATCH];
+    endpoint->reader->is_retired = true;
     mr_reader_release(endpoint->reader);
     while (run->phase < MR_HALTING &&
            mr_reader_borrow(endpoint->reader, messages, BATCH, MR_FOREVER) > 0)

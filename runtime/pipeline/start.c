@@ -5,6 +5,7 @@
 
 #include <runtime/launch/plan.h>
 #include <runtime/queue/reader.h>
+#include <runtime/queue/registered.h>
 
 #include <kernels/bound.h>
 
@@ -140,6 +141,8 @@ static uint32_t queue_flags(const mr_writer *writer)
         flags |= MR_IS_LIVE_CAPTURE;
     if (writer->index == writer->path->source_count)
         flags |= MR_HAS_FLUSHES;
+    if (writer->region.memory)
+        flags |= MR_IS_REGISTERED;
     return flags;
 }
 
@@ -167,6 +170,7 @@ static int allocate(mr_pipeline *pipeline)
     if (pipeline->shm_client)
         return mr_shm_client_start(pipeline->shm_client, queue_flags(path->writers[0]));
     size_pool(pipeline);
+    rc = mr_regions_pin(path, &pipeline->arena);
     for (uint32_t i = 0; rc == 0 && i < path->writer_count; i++)
         rc = make_queues(pipeline, path->writers[i]);
     return rc;

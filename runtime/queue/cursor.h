@@ -96,6 +96,9 @@ static inline bool mr_cursor_read(const struct mr_cursor *cursor, bool is_sealed
     mr_acquire_descriptors(writer);
     entry->result = mr_completion_result(entry->completion);
     entry->host = mr_areas_of(entry, entry->view->host_bytes, writer->path->pool.host);
+    if (writer->region.memory)
+        entry->host.input =
+            (uint8_t *)mr_queue_addresses(entry->view)[place.index & entry->view->entry_mask];
     if (cursor->branch && cursor->branch != entry->result.branch)
         entry->result.parts = 0;
     return true;

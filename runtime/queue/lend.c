@@ -1,4 +1,5 @@
 #include "lend.h"
+#include "registered.h"
 
 /* ---- One source ---- */
 
@@ -147,6 +148,8 @@ static int lend_from(mr_reader *reader, struct mr_cursor *cursor, bool is_sealed
     bool may_be_plain = reader->what == MR_READ_OUTPUTS && !reader->rows && !is_sealed &&
                         !cursor->writer->placements && !is_flush(cursor) &&
                         !reader->path->stages->tee_count;
+    uint64_t until =
+        reader->path->has_region ? mr_verdicts_end(reader, cursor->writer) : UINT64_MAX;
     for (struct mr_entry entry;;) {
         bool has_caught_up = false;
         if (may_be_plain && !cursor->next_part)
@@ -154,7 +157,7 @@ static int lend_from(mr_reader *reader, struct mr_cursor *cursor, bool is_sealed
                                  mr_min((size_t)(end - out), MR_PART_CAPACITY - reader->parts_lent),
                                  &has_caught_up);
         /* What has come meanwhile would only hold up what it has. */
-        if (out == end || has_caught_up ||
+        if (out == end || has_caught_up || cursor->counts.sequence >= until ||
             !mr_cursor_read(cursor, is_sealed, mr_reads_host_bytes(reader), &entry))
             return (int)(out - messages);
         if (!lend_entry(reader, cursor, &entry, &out, end))

@@ -16,7 +16,7 @@ struct run {
     struct mr_completion first;
 };
 
-enum place { IN_INPUT, IN_OUTPUT, IN_EAGER_RING, ON_ITS_WAY };
+enum place { IN_REGION, IN_INPUT, IN_OUTPUT, IN_EAGER_RING, ON_ITS_WAY };
 
 static inline struct mr_completion completion_at(const struct run *run, size_t i)
 {
@@ -87,6 +87,8 @@ lend_run(const struct run *run, enum place place, const struct mr_cursor *cursor
             if (input->is_pooled)
                 break;
             data += (place == IN_OUTPUT ? input->output_at : input->at) & mask;
+            if (place == IN_REGION)
+                data = mr_queue_addresses(view)[input - view->descriptors] + completion.at;
             prefetch(data, mr_min(completion.size, PREFETCH_BYTES));
         }
         *part = (struct mr_part){data, completion.size};
@@ -112,6 +114,8 @@ __attribute__((noinline)) static size_t lend_outputs(const struct run *run,
     prefetch(run->inputs, run->count * sizeof *run->inputs);
     if (!run->first.is_eager && run->first.at & MR_IN_OUTPUT)
         return lend_run(run, IN_OUTPUT, cursor, out, parts);
+    if (!run->first.is_eager && cursor->writer->region.memory)
+        return lend_run(run, IN_REGION, cursor, out, parts);
     if (!run->first.is_eager)
         return lend_run(run, IN_INPUT, cursor, out, parts);
     prefetch_eager(run, &cursor->writer->queues->view);

@@ -25,7 +25,7 @@ struct mr_path {
     struct mr_stages *stages;
     const struct mr_devices *devices;
     bool shares_cores;
-    bool has_device_reader;
+    bool has_device_reader, has_region;
     uint32_t writer_count, reader_count, mailbox_count, session_capacity;
     uint32_t source_count; /* writers but that of the flushes, which is the last if there is one */
     mr_writer *writers[MR_MAX_QUEUES];

@@ -39,7 +39,8 @@ static size_t lay_out_host(struct mr_queue_view *view, struct mr_queue_shape sha
     view->host_bytes = add_array(&layout, mr_queue_ring_bytes(shape), 1);
     view->eager_bytes = add_array(&layout, shape.has_outputs, MR_EAGER_RING_BYTES);
     view->slots = add_array(&layout, MR_SUBMISSION_SLOTS, sizeof *view->slots);
-    view->descriptors = add_array(&layout, shape.entries, sizeof *view->descriptors);
+    view->descriptors = add_array(&layout, shape.entries,
+                                  sizeof *view->descriptors + shape.has_addresses * sizeof(void *));
     view->completions =
         add_array(&layout, shape.tees + 1, shape.entries * sizeof *view->completions);
     view->sequences = add_array(&layout, shape.has_sequences, shape.entries * sizeof(uint64_t));

@@ -12,6 +12,7 @@ struct mr_queue_shape {
     uint32_t ring_bytes, entries;
     uint32_t tees;      /* rings of completions, beside the last hop's */
     bool has_outputs;   /* the stages may make some, so there is an output ring */
+    bool has_addresses; /* its writer has registered memory */
     bool has_sequences; /* its source has other queues too */
 };
 

@@ -1,5 +1,6 @@
 #include "reader.h"
 #include "lend.h"
+#include "registered.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -128,6 +129,8 @@ void mr_reader_release(mr_reader *reader)
         post_release(reader, i, reader->cursors[i].counts.sequence);
     }
     wake_writers(path);
+    if (path->has_region)
+        mr_verdict_readers_wake(reader);
     reader->has_to_clear = reader->clears_eager_rings;
     for (uint32_t i = 0; reader->has_to_clear && i < path->writer_count; i++)
         clear_eager_ring(path, path->writers[i], URGENT_CLEAR_BYTES);
@@ -143,15 +146,27 @@ int mr_reader_release_after(mr_reader *reader, unsigned borrows, void *stream)
 
 /* ---- Borrowing ---- */
 
+/* A reader that has to wait behind another has as good as seen all that has been delivered. */
+static uint64_t count_seen(const mr_reader *reader)
+{
+    uint64_t seen = 0;
+    for (uint32_t i = 0; i < reader->path->writer_count; i++) {
+        mr_writer *writer = reader->path->writers[i];
+        uint64_t sequence = reader->cursors[i].counts.sequence;
+        seen += sequence < mr_verdicts_end(reader, writer) ? sequence : mr_writer_delivered(writer);
+    }
+    return seen;
+}
+
 /* Leaves the descriptor unready until there is news, which may be at once. */
 static void arm(mr_reader *reader)
 {
     struct mr_path *path = reader->path;
-    uint64_t seen = 0;
-    for (uint32_t i = 0; i < path->writer_count; i++)
-        seen += reader->cursors[i].counts.sequence;
+    uint64_t seen = count_seen(reader);
     atomic_store(&reader->seen, seen);
     mr_waker_arm(&reader->waker);
+    if (path->has_region)
+        atomic_store(&reader->seen, seen = count_seen(reader));
     struct mr_progress progress = mr_path_progress(path);
     if (progress.delivered > seen || mr_reader_has_ended(reader) || path->run->phase >= MR_SEALED)
         mr_waker_wake(&reader->waker);

@@ -17,8 +17,9 @@ struct mr_reader {
     bool clears_eager_rings;  /* as the first reader of outputs in host memory does, for all */
     struct mr_endpoint *sink; /* or NULL */
     struct mr_waker waker;
-    _Atomic uint64_t seen; /* messages of all sources that it had passed when it armed the waker */
-    struct mr_loans loans; /* of a reader on the device */
+    atomic_bool is_retired; /* its sink looks at no more bytes */
+    _Atomic uint64_t seen;  /* messages of all sources that it had passed when it armed the waker */
+    struct mr_loans loans;  /* of a reader on the device */
     struct mr_post posts[MR_MAX_QUEUES];
 
     /* The owning thread's alone: */

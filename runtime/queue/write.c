@@ -1,5 +1,6 @@
 /* The calls that put messages into a writer's queues. */
 #include "nontemporal.h"
+#include "registered.h"
 #include "space.h"
 
 #include <limits.h>
@@ -72,12 +73,16 @@ static void copy_message(uint8_t *to, const struct mr_message *message)
 
 /* ---- Putting messages ---- */
 
+enum method { COPY_CACHED, COPY_NONTEMPORAL, GIVE_ADDRESS };
+
 /* Puts short messages of one part, for as long as the space that the writer knows of lasts. Returns
  * how many. */
 __attribute__((always_inline)) static inline size_t
 put_while_plain(mr_writer *writer, const struct mr_message *messages, size_t count,
-                bool is_nontemporal)
+                enum method method)
 {
+    const struct mr_queue_view *view = &writer->queue->view;
+    const struct mr_region region = writer->region;
     struct mr_reservations reservations = mr_reservations_begin(writer);
     const struct mr_message *each = messages, *end = messages + count;
     const uint8_t *commit_at = reservations.bytes + COMMIT_BYTES;
@@ -87,14 +92,18 @@ put_while_plain(mr_writer *writer, const struct mr_message *messages, size_t cou
         struct mr_part part = {each->data, each->size};
         if (__builtin_expect(has_list(each), false))
             part = each->part_count == 1 ? *each->parts : (struct mr_part){NULL, MR_KNOWN_SIZES};
-        if (part.size >= MR_KNOWN_SIZES)
+        if (part.size >= MR_KNOWN_SIZES ||
+            (method == GIVE_ADDRESS && !mr_region_holds(region, part)))
             break;
         uint32_t output_bytes = known_outputs[part.size] - 1;
         if (!mr_space_holds(reservations.space, part.size, output_bytes))
             break;
-        copy_part(mr_reservations_take(&reservations, (uint32_t)part.size, 1, output_bytes,
-                                       each->tag, mr_time_of(each, now_ns)),
-                  part, is_nontemporal);
+        if (method == GIVE_ADDRESS)
+            mr_queue_addresses(view)[reservations.descriptor - view->descriptors] = part.data;
+        uint8_t *to = mr_reservations_take(&reservations, (uint32_t)part.size, 1, output_bytes,
+                                           each->tag, mr_time_of(each, now_ns));
+        if (method != GIVE_ADDRESS)
+            copy_part(to, part, method == COPY_NONTEMPORAL);
     }
     mr_reservations_end(writer, &reservations);
     return (size_t)(each - messages);
@@ -103,10 +112,12 @@ put_while_plain(mr_writer *writer, const struct mr_message *messages, size_t cou
 __attribute__((noinline)) static size_t put_plain(mr_writer *writer,
                                                   const struct mr_message *messages, size_t count)
 {
+    if (writer->region.memory)
+        return put_while_plain(writer, messages, count, GIVE_ADDRESS);
     size_t size = messages->parts && messages->part_count ? messages->parts->size : messages->size;
     if (count * mr_min(size, MR_KNOWN_SIZES) >= NONTEMPORAL_BYTES)
-        return put_while_plain(writer, messages, count, true);
-    return put_while_plain(writer, messages, count, false);
+        return put_while_plain(writer, messages, count, COPY_NONTEMPORAL);
+    return put_while_plain(writer, messages, count, COPY_CACHED);
 }
 
 static struct mr_request request_for(const mr_writer *writer, const struct mr_message *message)
@@ -131,8 +142,11 @@ static int put(mr_writer *writer, const struct mr_message *message, int timeout_
                uint64_t *deadline_ns)
 {
     struct mr_request request = request_for(writer, message);
+    struct mr_part part = {0};
     uint8_t *data;
-    int rc = mr_reserve(writer, &request, &data);
+    int rc = writer->region.memory ? mr_region_find(writer, message, &part) : 0;
+    if (rc == 0)
+        rc = mr_reserve(writer, &request, &data);
     if (rc == MR_EAGAIN) {
         if (timeout_ms && !*deadline_ns)
             *deadline_ns = mr_deadline_ns(timeout_ms);
@@ -142,7 +156,11 @@ static int put(mr_writer *writer, const struct mr_message *message, int timeout_
     }
     if (rc < 0)
         return rc;
-    copy_message(data, message);
+    const struct mr_queue *queue = writer->queue;
+    if (writer->region.memory)
+        mr_queue_addresses(&queue->view)[(queue->next.index - 1) & writer->entry_mask] = part.data;
+    else
+        copy_message(data, message);
     return 1;
 }
 
@@ -228,6 +246,8 @@ int mr_writer_send(mr_writer *writer, const void *data, size_t size, int timeout
 
 static int reserve(mr_writer *writer, size_t size, uint64_t tag, uint8_t **data, int timeout_ms)
 {
+    if (writer->region.memory)
+        return mr_fail(MR_ESTATE, "a writer with a region has no space to lend; fill the region");
     bool is_first = writer->reserved == writer->committed;
     int rc = is_first ? begin(writer) : mr_writer_check_open(writer);
     if (rc < 0)

@@ -61,6 +61,7 @@ struct mr_queue_shape mr_writer_shape(const mr_writer *writer)
     const struct mr_path *path = writer->path;
     struct mr_queue_shape shape = mr_queue_shape(writer->ring_bytes, &path->stages->chain,
                                                  writer->index == path->source_count);
+    shape.has_addresses = writer->region.memory != NULL;
     shape.has_sequences = writer->queue_count > 1;
     return shape;
 }

@@ -34,6 +34,7 @@ struct mr_writer {
     bool uses_eager_ring;       /* some reader takes outputs from host memory */
     struct mr_endpoint *source; /* or NULL */
     struct mr_format format;    /* as the program has declared it */
+    struct mr_region region;    /* that it has registered, if any */
 
     atomic_bool is_closed; /* by this process */
     struct mr_waker waker;

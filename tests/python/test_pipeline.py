@@ -179,6 +179,24 @@ def test_each_tee_gets_every_message(make):
     assert (data(some), data(every)) == ([b"a"], [b"a", b"b"])
 
 
+def test_a_writer_with_memory_takes_only_views_of_it(make):
+    pipeline = make(millrace.custom(SHIFT, add=1))
+    pool = bytearray(b"HAL, HAL")
+    with pytest.raises(millrace.InvalidError, match="writable"):
+        pipeline.open_writer(memory=bytes(pool))
+    reader = pipeline.open_reader()
+    with pipeline.open_writer(memory=pool) as writer:
+        writer.write([memoryview(pool)[5:]])
+        writer.write(memoryview(pool).cast("B", (2, 4)))
+        with pytest.raises(millrace.InvalidError, match="not within"):
+            writer.send(b"HAL")
+    with pytest.raises(BufferError):
+        pool.clear()
+    assert data(reader) == [b"IBM", b"IBM-", b"!IBM"]
+    pipeline.close()
+    pool.clear()
+
+
 def test_a_server_answers(make):
     pipeline = make(millrace.custom(SHIFT, add=1))
     pipeline.add_server("router:ipc://ask,bind")
