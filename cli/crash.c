@@ -19,7 +19,7 @@ static void on_crash(int number, siginfo_t *info, void *context)
     /* A bad access happens again on return, so a core file or a sanitizer sees it as it was. */
     sigaction(number, &earlier_actions[number], NULL);
     if (info->si_code <= 0 || number == SIGTRAP)
-        syscall(SYS_tgkill, getpid(), gettid(), number);
+        raise(number);
 }
 
 void crash_prepare(void)

@@ -12,7 +12,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define LEAST_RESIDENT_BLOCKS 4
@@ -170,9 +169,9 @@ static int cpu_load(const struct mr_program_request *request, struct mr_program 
 static void allow_crash_signals(void *signal_stack)
 {
     static const int numbers[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT};
-    stack_t old = {0}, ours = {.ss_sp = signal_stack, .ss_size = SIGNAL_STACK_BYTES};
-    if (syscall(SYS_sigaltstack, &ours, &old) == 0 && !(old.ss_flags & SS_DISABLE))
-        syscall(SYS_sigaltstack, &old, NULL);
+    stack_t old, ours = {.ss_sp = signal_stack, .ss_size = SIGNAL_STACK_BYTES};
+    if (sigaltstack(NULL, &old) == 0 && old.ss_flags & SS_DISABLE)
+        sigaltstack(&ours, NULL);
     sigset_t signals;
     sigemptyset(&signals);
     for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)

@@ -52,7 +52,7 @@ WRONG_CALLS = {
     "--max-message lots": ["'lots'"],
     "--ring 5000": ["5000", "power of two"],
     "--cpus 1-": ["'1-'"],
-    "--inn lines:-": ["'--inn'", "--in, --stage, --branch, --out"],
+    "--inn lines:-": ["'--inn'", "--in, --stage, --branch, --tee, --out"],
     "match:patterns": ["'match:patterns'", "--stage"],
     "--stage": ["--stage needs a value"],
 }
