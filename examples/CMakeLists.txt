@@ -6,6 +6,11 @@ foreach(name publisher subscriber)
   add_executable(demo_${name} demo/${name}.c)
   target_link_libraries(demo_${name} PRIVATE PkgConfig::zmq)
 endforeach()
+pkg_check_modules(xdp IMPORTED_TARGET libxdp)
+if(xdp_FOUND)
+  add_executable(example_xdp_filter xdp/filter.c)
+  target_link_libraries(example_xdp_filter PRIVATE millrace PkgConfig::xdp)
+endif()
 
 add_test(NAME example_embed
          COMMAND bash -o pipefail -c [[ "$0" | diff - <(printf '%s\n' "$@") ]]
