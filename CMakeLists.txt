@@ -112,6 +112,9 @@ add_library(millrace::static ALIAS millrace_static)
 file(GLOB sources CONFIGURE_DEPENDS cli/*.c)
 add_library(millrace_cli OBJECT ${sources}) # which the tests link too
 target_include_directories(millrace_cli PRIVATE include)
+set(spec_page "${PROJECT_SOURCE_DIR}/man/millrace-spec.7.scd")
+set_source_files_properties(cli/help.c PROPERTIES OBJECT_DEPENDS "${spec_page}"
+                            COMPILE_DEFINITIONS "MR_SPEC_PAGE=\"${spec_page}\"")
 target_link_libraries(millrace_cli PUBLIC PkgConfig::jansson PkgConfig::microhttpd
                       PkgConfig::systemd Threads::Threads)
 add_executable(millrace_command)

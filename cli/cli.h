@@ -58,6 +58,7 @@ int name_length(const char *spec);
 enum status flush_output(void);
 
 void print_help(FILE *to);
+enum status print_help_on(const char *kind);
 
 double clock_seconds(void);
 

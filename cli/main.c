@@ -65,6 +65,8 @@ int main(int argc, char **argv)
         return run_command(argc - 1, argv + 1, check_stages);
     if (strcmp(command, "top") == 0)
         return top(argc - 1, argv + 1);
+    if (strcmp(command, "help") == 0 && argc > 2)
+        return print_help_on(argv[2]);
     if (strcmp(command, "list") == 0)
         return print_and_free(mr_describe_kinds());
     if (strcmp(command, "devices") == 0)
@@ -74,7 +76,7 @@ int main(int argc, char **argv)
     } else if (!strcmp(command, "--help") || !strcmp(command, "-h") || !strcmp(command, "help")) {
         print_help(stdout);
     } else {
-        say("unknown command '%s'; the choices are run, check, top, list, devices, --help, "
+        say("unknown command '%s'; the choices are run, check, top, help, list, devices, --help, "
             "--version",
             command);
         return WRONG_CALL;

@@ -6,6 +6,9 @@
 #include <string.h>
 
 #define COLUMNS 5
+#define CELL 9 /* characters, on a wide screen */
+#define NARROW_CELL 6
+#define WIDE_SCREEN 72 /* from which there is space for a name after the cells */
 
 enum form { COUNT, RATE, PERCENT, SECONDS };
 
@@ -114,23 +117,34 @@ static void write_metrics(FILE *to, const json_t *before, const json_t *now, dou
     }
 }
 
+static void write_name(FILE *to, const json_t *row)
+{
+    fputs(number_at(row, "takes_dead_letters") > 0 ? "dead letters: " : "", to);
+    write_safely(to, text_at(row, "spec"), SIZE_MAX);
+    fputc('\n', to);
+}
+
+/* On a narrow screen, each name has a line of its own above its numbers. */
 static void write_table(FILE *to, const struct table *table, const json_t *before,
-                        const json_t *now, double seconds)
+                        const json_t *now, double seconds, bool is_wide)
 {
     const json_t *rows = json_object_get(now, table->list);
+    int cell = is_wide ? CELL : NARROW_CELL;
     fputs("\n ", to);
     for (size_t i = 0; i < COLUMNS; i++)
-        fprintf(to, " %9s", table->columns[i].title);
-    fprintf(to, "  %s\n", table->role);
+        fprintf(to, " %*.*s", cell, cell, table->columns[i].title);
+    fprintf(to, is_wide ? "  %s\n" : "\n", table->role);
     for (size_t index = 0; index < json_array_size(rows); index++) {
         const json_t *row = json_array_get(rows, index);
         const json_t *old_row = json_array_get(json_object_get(before, table->list), index);
+        if (!is_wide)
+            write_name(to, row);
         fputc(is_bottleneck(now, table->role, index) ? '>' : ' ', to);
         for (size_t i = 0; i < COLUMNS; i++)
-            fprintf(to, " %9s", cell_words(table->columns[i], old_row, row, seconds).text);
-        fputs(number_at(row, "takes_dead_letters") > 0 ? "  dead letters: " : "  ", to);
-        write_safely(to, text_at(row, "spec"), SIZE_MAX);
-        fputc('\n', to);
+            fprintf(to, " %*s", cell, cell_words(table->columns[i], old_row, row, seconds).text);
+        fputs(is_wide ? "  " : "\n", to);
+        if (is_wide)
+            write_name(to, row);
         write_metrics(to, old_row, row, seconds);
     }
 }
@@ -175,7 +189,7 @@ static void write_losses(FILE *to, const json_t *losses)
     }
 }
 
-void write_screen(FILE *to, const json_t *before, const json_t *now)
+void write_screen(FILE *to, const json_t *before, const json_t *now, unsigned columns)
 {
     double seconds = number_at(now, "clock") - number_at(before, "clock");
     seconds = seconds > 0 ? seconds : 1;
@@ -197,5 +211,5 @@ void write_screen(FILE *to, const json_t *before, const json_t *now)
     write_latency(to, before, now);
     write_losses(to, json_object_get(now, "losses"));
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
-        write_table(to, &tables[i], before, now, seconds);
+        write_table(to, &tables[i], before, now, seconds, columns >= WIDE_SCREEN);
 }

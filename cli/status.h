@@ -17,7 +17,7 @@ json_t *take_status(mr_pipeline *pipeline);
 void write_prometheus(FILE *to, const json_t *status);
 
 /* Rates are those between the two. */
-void write_screen(FILE *to, const json_t *before, const json_t *now);
+void write_screen(FILE *to, const json_t *before, const json_t *now, unsigned columns);
 
 /* The upper limit of a bucket of struct mr_latency. */
 static inline double bucket_seconds(size_t bucket)

@@ -4,9 +4,12 @@
 #include "status.h"
 
 #include <errno.h>
+#include <limits.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <termios.h>
 #include <unistd.h>
 
 #define FIRST_US 500000
@@ -85,17 +88,16 @@ static json_t *fetch(const char *name, const struct addrinfo *addresses)
     return has_answer ? parse(name, answer) : NULL;
 }
 
-/* Draws over the last screen. Lines that wrapped or scrolled would spoil that, so they are cut. */
-static void draw(const char *screen)
+/* Draws over the last screen. Scrolling would spoil that, so rows past the bottom are left out. */
+static void draw(const char *screen, struct winsize size)
 {
-    struct winsize size = {0};
-    ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
     fputs("\033[H", stdout);
     for (unsigned row = 1; *screen && row != size.ws_row; row++) {
         for (unsigned column = 0; *screen && *screen != '\n'; screen++) {
             column += (*screen & 0xc0) != 0x80;
-            if (!size.ws_col || column < size.ws_col)
-                putchar(*screen);
+            if (column == size.ws_col)
+                break;
+            putchar(*screen);
         }
         screen += *screen == '\n';
         fputs("\033[K\n", stdout);
@@ -106,14 +108,17 @@ static void draw(const char *screen)
 static bool show(const json_t *before, const json_t *now, bool is_once)
 {
     const char *terminal = getenv("TERM");
+    struct winsize window = {0};
+    ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
+    window.ws_col = window.ws_col > 1 ? window.ws_col : USHRT_MAX;
     char *screen = NULL;
     size_t size;
     FILE *to = open_memstream(&screen, &size);
     if (to)
-        write_screen(to, before, now);
+        write_screen(to, before, now, window.ws_col);
     bool is_made = to && fclose(to) == 0 && screen;
     if (is_made && !is_once && isatty(STDOUT_FILENO) && !(terminal && !strcmp(terminal, "dumb")))
-        draw(screen);
+        draw(screen, window);
     else if (is_made)
         printf("%s%s", screen, is_once ? "" : "\n");
     free(screen);
@@ -123,19 +128,60 @@ static bool show(const json_t *before, const json_t *now, bool is_once)
     return false;
 }
 
+/* Waits, and returns whether the user has asked to quit. A terminal hands over single keys only
+ * meanwhile, Ctrl-C among them, so that nothing else has to put it back as it was. */
+static bool await_quit(int microseconds)
+{
+    struct termios cooked;
+    if (tcgetpgrp(STDIN_FILENO) != getpgrp() || tcgetattr(STDIN_FILENO, &cooked) < 0) {
+        usleep((useconds_t)microseconds);
+        return false;
+    }
+    struct termios raw = cooked;
+    raw.c_lflag &= ~(tcflag_t)(ICANON | ECHO | ISIG);
+    raw.c_cc[VMIN] = 0;
+    raw.c_cc[VTIME] = (cc_t)(microseconds / 100000);
+    cc_t key = 0;
+    tcsetattr(STDIN_FILENO, TCSANOW, &raw);
+    bool has_key = read(STDIN_FILENO, &key, 1) == 1;
+    tcsetattr(STDIN_FILENO, TCSANOW, &cooked);
+    if (has_key && key == cooked.c_cc[VINTR])
+        raise(SIGINT);
+    if (has_key && key == cooked.c_cc[VSUSP])
+        raise(SIGTSTP);
+    return key == 'q';
+}
+
 static enum status watch(const char *name, const struct addrinfo *addresses, bool is_once)
 {
     json_t *now = fetch(name, addresses);
     bool is_well = now;
     for (bool is_first = true; is_well && (is_first || !is_once); is_first = false) {
+        if (is_once)
+            usleep(FIRST_US);
+        else if (await_quit(is_first ? FIRST_US : PERIOD_US))
+            break;
         json_t *before = now;
-        usleep(is_first ? FIRST_US : PERIOD_US);
         now = fetch(name, addresses);
         is_well = now && show(before, now, is_once);
         json_decref(before);
     }
     json_decref(now);
     return is_well ? CLEAN : FAILED;
+}
+
+/* The HOST:PORT of a URL, such as that of a run's metrics. */
+static struct addrinfo *resolve_url(const char *url)
+{
+    if (strncmp(url, "http://", strlen("http://")) != 0)
+        return resolve("top", url);
+    const char *host = url + strlen("http://");
+    int size = (int)strcspn(host, "/?#");
+    const char *colon = memrchr(host, ':', (size_t)size);
+    char address[NI_MAXHOST + 8];
+    snprintf(address, sizeof address, "%.*s%s", size, host,
+             colon && host[size - 1] != ']' ? "" : ":80");
+    return resolve("top", address);
 }
 
 enum status top(int argc, char **argv)
@@ -158,7 +204,7 @@ enum status top(int argc, char **argv)
     }
     if (!name)
         say("top: give the HOST:PORT that the run has in --metrics");
-    struct addrinfo *addresses = name ? resolve("top", name) : NULL;
+    struct addrinfo *addresses = name ? resolve_url(name) : NULL;
     if (!addresses)
         return WRONG_CALL;
     json_set_alloc_funcs(allocate_or_exit, free);

@@ -27,6 +27,7 @@ install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY examples TYPE DOC USE_SOURCE_PERMISSIONS PATTERN CMakeLists.txt EXCLUDE
         PATTERN __pycache__ EXCLUDE)
+install(FILES cli/completion.bash DESTINATION share/bash-completion/completions RENAME millrace)
 install(FILES cmake/millrace@.service DESTINATION lib/systemd/system) # never a multiarch folder
 
 # What compiles a stage ahead of time.

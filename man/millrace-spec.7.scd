@@ -15,192 +15,332 @@ A _SIZE_ takes a unit such as KiB or GB, and a _TIME_ one of us, ms, s and min.
 A _PATH_ of - is a standard stream. The whole spec - is *lines:-*, or *raw:-*
 where the stages take or give samples. An input file may be gzip or zstd data.
 
-*full*=block|drop|latest
-	For any source or sink: when there is no space, wait, drop the message, or
-	keep only the newest. Drops are counted. The default is block. With latest, no
-	backlog builds up in a ring or in a sink's buffer.
-
-*append*, *overwrite*
-	For any sink that names a _PATH_: keep what the file holds, or empty it. By
-	default a sink appends if it takes dead letters, or if any source is a socket,
-	a server, a live capture, a named pipe or a device. Otherwise it empties the
-	file.
-
-*part*=_N_
-	For any stage, and the sinks that show it: the part of a message to work on,
-	from 0, or from the end if negative. The default is the last.
+A _FORMAT_ is a type of sample: f32, f64, i8, i16, i32, u8, u16 or u32, with a c
+before it for complex ones. Defaults are in brackets. *millrace help* _KIND_
+prints one kind's part of this page.
 
 # SOURCES
 
-*pull*:_ENDPOINT_ [,queue=_SIZE_]
-	A ZeroMQ PULL socket. While the pipeline is full it receives up to _SIZE_
-	bytes (64MiB), and then holds back its peers.
+*pull*:_ENDPOINT_
+	A ZeroMQ PULL socket.
 
-*sub*:_ENDPOINT_ [,queue=_SIZE_] [,topic=_PREFIX_]...
-	A ZeroMQ SUB socket. With no topic it takes everything. It queues as *pull* does.
+	- *queue*=_SIZE_: what it receives while the pipeline is full, before it
+	  holds back its peers (64MiB)
 
-*udp*:_HOST_:_PORT_ [,threads=_N_] [,rcvbuf=_SIZE_] [,gro] [,interface=_NAME_]
-	A message for each datagram.
+	Example: --in pull:tcp://127.0.0.1:5555,bind
 
-*tcp*:_HOST_:_PORT_ [,bind] [,frame=lines|u32be|syslog|raw] [,verbatim]
-	A message for each line, for each frame that follows its length, or for each
-	syslog record in either framing of RFC 6587. With raw, which is the default
-	where the first stage takes samples, the bytes pass as they come.
-	Octet-counted syslog that meets lines is refused, unless *verbatim* is given.
+*sub*:_ENDPOINT_
+	A ZeroMQ SUB socket.
 
-*lines*:_PATH_ [,verbatim]
-	A message for each line. UTF-16 and UTF-32 with a byte order mark become UTF-8.
-	*verbatim* takes the bytes as they are, whatever they look like.
+	- *topic*=_PREFIX_: what to subscribe to; may be repeated (everything)
+	- *queue*=_SIZE_: what it receives while the pipeline is full (64MiB)
 
-*raw*:_PATH_ [,size=_SIZE_] [,offset=_SIZE_] [,format=_FORMAT_] [,verbatim]
-	A message for every _SIZE_ bytes (64KiB) after the offset. A WAV, SigMF or NumPy
-	file is refused unless *verbatim* is given.
+	Example: --in sub:tcp://127.0.0.1:5556,topic=logs
 
-*wav*:_PATH_ [,size=_SIZE_] [,channel=_N_]
-	The samples of a WAV file. Two channels are I and Q, unless one is chosen.
+*udp*:_HOST_:_PORT_
+	A message for each datagram. _HOST_ may be a multicast group.
 
-*sigmf*:_PATH_ [,size=_SIZE_] [,channel=_N_]
+	- *threads*=_N_: sockets that share the port, each with a thread (1)
+	- *rcvbuf*=_SIZE_: the kernel's buffer for each (16MiB)
+	- *gro*: let the kernel merge a sender's datagrams, which is quicker
+	- *interface*=_NAME_: where to join a group
+
+	Example: --in udp:0.0.0.0:5514
+
+*tcp*:_HOST_:_PORT_
+	Messages from a TCP stream.
+
+	- *bind*: listen instead of connecting
+	- *frame*=lines|u32be|syslog|raw: a message is a line, follows its
+	  length, is a record of RFC 6587, or is whatever has come (lines, or
+	  raw where the first stage takes samples)
+	- *verbatim*: accept lines that look like octet-counted syslog
+
+	Example: --in tcp:0.0.0.0:6514,bind,frame=syslog
+
+*lines*:_PATH_
+	A message for each line. UTF-16 and UTF-32 with a byte order mark become
+	UTF-8.
+
+	- *verbatim*: take the bytes as they are, whatever they look like
+
+	Example: --in lines:app.log.gz
+
+*raw*:_PATH_
+	A file's bytes, in messages of one size.
+
+	- *size*=_SIZE_: of a message (64KiB)
+	- *offset*=_SIZE_: the bytes to pass over first
+	- *format*=_FORMAT_: the type of its samples
+	- *verbatim*: accept a file that looks like WAV, SigMF, NumPy or gzip
+
+	Example: --in raw:capture.cu8,format=cu8
+
+*wav*:_PATH_
+	The samples of a WAV file. Two channels are I and Q.
+
+	- *size*=_SIZE_: of a message (64KiB)
+	- *channel*=_N_: read only this one, from 0
+
+	Example: --in wav:speech.wav,channel=0
+
+*sigmf*:_PATH_
 	The samples of a SigMF recording, by the name of either of its files.
 
-*npy*:_PATH_ [,size=_SIZE_]
-	A NumPy array. One dimension is a stream of samples, and with more, each row is
-	a message.
+	- *size*=_SIZE_: of a message (64KiB)
+	- *channel*=_N_: read only this one, from 0
+
+	Example: --in sigmf:capture.sigmf-meta
+
+*npy*:_PATH_
+	A NumPy array. One dimension is a stream of samples, and with more, each
+	row is a message.
+
+	- *size*=_SIZE_: of a message of samples (64KiB)
+
+	Example: --in npy:rows.npy
 
 *record*:_PATH_
 	What the sink of this name saved.
 
+	Example: --in record:day.rec
+
 *pcap*:_PATH_
 	The packets of a pcap or pcapng capture.
 
-*live*:_INTERFACE_ [,snaplen=_SIZE_] [,promisc] [,buffer=_SIZE_] [,batch]
+	Example: --in pcap:day.pcapng.gz
+
+*live*:_INTERFACE_
 	Packets captured from an interface.
+
+	- *snaplen*=_SIZE_: the most bytes kept of a packet (256KiB)
+	- *promisc*: also capture what is addressed to other hosts
+	- *buffer*=_SIZE_: the kernel's buffer (32MiB)
+	- *batch*: let the kernel gather packets for a millisecond
+
+	Example: --in live:eth0,promisc
 
 # STAGES
 
-*match*:_FILE_ [,invert] [,nocase] [,part=_N_] [,allow_empty]
-	Keeps messages that hold any line of _FILE_, in any part or in part _N_. With
-	*nocase*, _FILE_ must be UTF-8. A file with no patterns is an error, unless
-	*allow_empty* is given.
+*match*:_FILE_
+	Keeps the messages that hold any line of _FILE_.
 
-*bpf*:_EXPRESSION_ [,link=_TYPE_] [,unsupported=fail|filter]
-	Keeps the packets that *tcpdump*(8) would.
+	- *invert*: keep the other messages
+	- *nocase*: ignore case; _FILE_ must then be UTF-8
+	- *part*=_N_: search only this part (all)
+	- *allow_empty*: accept a file with no patterns
 
-*flows* [,max=_N_] [,interval=_TIME_] [,link=_TYPE_]
+	Example: --stage match:patterns.txt,nocase
+
+*bpf*:_EXPRESSION_
+	Keeps the packets that tcpdump would.
+
+	- *link*=_TYPE_: of messages that are not from a capture (ethernet)
+	- *unsupported*=fail|filter: for a packet of a link type that the
+	  expression cannot apply to (fail)
+
+	Example: --stage 'bpf:udp port 53'
+
+*flows*
 	Counts packets and bytes for each 5-tuple, and reports them as JSON lines.
 
-*fir*:_FILE_ [,decimate=_N_] [,fft=_N_] [,format=_FORMAT_] [,skip=_BYTES_]
-	Filters a stream of samples with the taps in _FILE_. _FORMAT_ is f32, f64, i8,
-	i16, i32, u8, u16 or u32, with a c before it for complex samples. By default it
-	is the type that the source or the stage before declares, or else cf32. One
-	that contradicts the stream is an error.
+	- *max*=_N_: the most flows in a report (65536)
+	- *interval*=_TIME_: report at this period too, and not only at the end
+	- *link*=_TYPE_: of messages that are not from a capture (ethernet)
 
-*spectrum*:_N_ [,window=_WINDOW_] [,average=_N_] [,shift] [,format=_FORMAT_] [,skip=_BYTES_]
-	Turns a stream of samples into power spectra of _N_ bins. _WINDOW_ is hann,
-	rect, hamming, blackman or blackmanharris. An unfinished average is emitted at
-	the end, and the samples of a partial frame are counted in the summary.
+	Example: --stage flows,interval=10s
 
-*model*:_FILE_ [,output=_NAME_] [,format=_FORMAT_] [,stateless]
-	Scores rows with a trained model, from an ONNX file: a dense network, an LSTM
-	or GRU, or an ensemble of trees. A message is one row or several, of the
-	stream's type, or else of _FORMAT_, or else of f32. Each row gives the model's
-	first output of floats, which for a classifier is the probabilities, or the
-	output _NAME_. An LSTM or GRU takes a step for each row, and carries its state
-	for each source unless it is *stateless*.
+*fir*:_FILE_
+	Filters a stream of samples with the taps in _FILE_.
+
+	- *decimate*=_N_: keep one output in this many (1)
+	- *fft*=_N_: the points in each FFT (2048, or 4096 for over 512 taps)
+	- *format*=_FORMAT_: the samples' type (the stream's, or else cf32)
+	- *skip*=_N_: header bytes to ignore in each message
+
+	Example: --stage fir:lowpass.txt,decimate=4
+
+*spectrum*:_N_
+	Turns a stream of samples into power spectra of _N_ bins.
+
+	- *window*=hann|rect|hamming|blackman|blackmanharris: on each frame (hann)
+	- *average*=_N_: the frames in each spectrum (1)
+	- *shift*: put zero frequency in the middle
+	- *format*=_FORMAT_: the samples' type (the stream's, or else cf32)
+	- *skip*=_N_: header bytes to ignore in each message
+
+	Example: --stage spectrum:1024,average=16,shift
+
+*model*:_FILE_
+	Scores rows with a trained model, from an ONNX file: a dense network, an
+	LSTM or GRU, or an ensemble of trees. A message is one row or several.
+
+	- *output*=_NAME_: the output to give (the first of floats, which for a
+	  classifier is the probabilities)
+	- *format*=_FORMAT_: the rows' type (the stream's, or else f32)
+	- *stateless*: start each row from the initial state, where an LSTM or a
+	  GRU would carry its state for each source
+
+	Example: --stage model:fraud.onnx
 
 *pass*
 	Passes every message unchanged.
 
-*custom*:_FILE_ [,include=_DIR_]... [,define=_NAME_[=_VALUE_]]... [,object=_FILE_]... [,debug]
-	Your own stage, from a .c, .cu or .so file. It also takes the options that it
-	declares. <millrace/stage.h> describes how to write one. _NAME_ is an identifier.
-	The compiler's warnings are shown. An update is refused if the code has changed,
-	since new code takes a restart. *object* links code from another compiler, and
-	*debug* builds for gdb and cuda-gdb.
+	Example: --branch pass
+
+*custom*:_FILE_
+	Your own stage, from a .c, .cu or .so file. It also takes the options that
+	it declares. <millrace/stage.h> describes how to write one.
+
+	- *include*=_DIR_, *define*=_NAME_[=_VALUE_]: for the compiler; may be repeated
+	- *object*=_FILE_: link code from another compiler; may be repeated
+	- *debug*: build for gdb and cuda-gdb
+	- *checked*: on the cpu, guard its memory as *millrace check* does
+
+	Example: --stage custom:mine.c,define=LIMIT=3
 
 # SINKS
 
-*push*:_ENDPOINT_ [,queue=_SIZE_]
+*push*:_ENDPOINT_
 	A ZeroMQ PUSH socket.
 
-*pub*:_ENDPOINT_ [,lossy] [,queue=_SIZE_] [,subscribers=_N_] [,topic=_TEXT_]
-	A ZeroMQ PUB socket. It waits while it has no subscriber, and goes at the pace
-	of the slowest; with *lossy* it drops messages for them, as an ordinary PUB does.
-	It can hold the first message until _N_ have subscribed,
-	and send _TEXT_ as a part ahead of each message.
+	- *queue*=_SIZE_: the most that waits to leave (128MiB)
 
-*udp*:_HOST_:_PORT_ [,part=_N_] [,lossy] [,gso=off] [,interface=_NAME_] [,ttl=_N_]
-	A datagram for each message. An ICMP error, as from a closed port, is a loss
-	unless *lossy* is given.
+	Example: --out push:tcp://127.0.0.1:5556,bind
 
-*tcp*:_HOST_:_PORT_ [,bind] [,frame=lines|u32be|syslog|raw] [,verbatim] [,part=_N_] [,clients=_N_] [,lossy] [,queue=_SIZE_]
-	A line or a frame for each message. The default is raw for samples, and
-	otherwise lines, in which an inner newline is written as \\n unless *verbatim*
-	is given. The slowest client sets the pace, and one that leaves with messages
-	unread is a loss. With *lossy* the fastest sets it, and a client that falls
-	*queue* (128MiB) behind is cut off.
+*pub*:_ENDPOINT_
+	A ZeroMQ PUB socket. It waits while it has no subscriber, and goes at the
+	pace of the slowest.
 
-*lines*:_PATH_ [,part=_N_] [,verbatim]
-	A line for each message. A final newline is not doubled, and an inner one is
-	written as \\n, unless *verbatim* is given.
+	- *lossy*: drop messages instead, as an ordinary PUB does
+	- *subscribers*=_N_: hold the first message until this many have come
+	- *topic*=_TEXT_: a part to send ahead of each message
+	- *queue*=_SIZE_: the most that waits to leave (128MiB; 1GiB if lossy)
 
-*raw*:_PATH_ [,part=_N_] [,verbatim]
-	The bytes of each message, end to end. With *verbatim* they are not compressed
-	whatever the name, and may go to a terminal.
+	Example: --out pub:tcp://127.0.0.1:5556,bind,topic=alerts
 
-*npy*:_PATH_ [,part=_N_] [,format=_FORMAT_] [,rows[=off]]
-	A NumPy array with a row for each message, or with one dimension for a stream
-	of samples. *format* is needed if nothing else gives the type.
+*udp*:_HOST_:_PORT_
+	A datagram for each message.
+
+	- *lossy*: do not count an ICMP error, as from a closed port, as a loss
+	- *gso*=off: hand datagrams to the kernel singly
+	- *interface*=_NAME_, *ttl*=_N_: where and how far to send to a group
+	- *part*=_N_: the part to send (the last)
+
+	Example: --out udp:127.0.0.1:5000
+
+*tcp*:_HOST_:_PORT_
+	Messages in a TCP stream. The slowest client sets the pace, and one that
+	leaves with messages unread is a loss.
+
+	- *bind*: listen instead of connecting
+	- *frame*=lines|u32be|syslog|raw: as for the source (lines; raw for samples)
+	- *verbatim*: do not write an inner newline as \\n
+	- *clients*=_N_: hold the first message until this many have connected
+	- *lossy*: go at the pace of the fastest, and cut off those far behind
+	- *queue*=_SIZE_: what may wait for the slowest (1MiB; 128MiB if lossy)
+	- *part*=_N_: the part to send (the last)
+
+	Example: --out tcp:127.0.0.1:5000,bind,clients=1
+
+*lines*:_PATH_
+	A line for each message.
+
+	- *verbatim*: keep a message's newlines, and do not write them as \\n
+	- *part*=_N_: the part to write (the last)
+
+	Example: --out lines:kept.log.zst
+
+*raw*:_PATH_
+	The bytes of each message, end to end.
+
+	- *verbatim*: never compress, and allow a terminal
+	- *part*=_N_: the part to write (the last)
+
+	Example: --out raw:filtered.cf32
+
+*npy*:_PATH_
+	A NumPy array with a row for each message, or with one dimension for a
+	stream of samples.
+
+	- *format*=_FORMAT_: the type, if nothing else gives it
+	- *rows*[=off]: write rows, or one dimension, whatever the stream is
+	- *part*=_N_: the part to write (the last)
+
+	Example: --out npy:spectra.npy
 
 *record*:_PATH_
 	Whole messages, with their times and tags.
 
-*pcap*:_PATH_ [,format=pcap|pcapng] [,link=_TYPE_] [,snaplen=_SIZE_] [,part=_N_]
-	A capture file. A packet over 256KiB is lost, unless *snaplen* says to hold it
-	or to cut it.
+	Example: --out record:day.rec
 
-A _PATH_ that ends in .gz or .zst is compressed. The file is locked against other
-runs, and SIGHUP reopens it. A message that lacks the part that *part* names is
-lost.
+*pcap*:_PATH_
+	A capture file.
+
+	- *format*=pcap|pcapng: by default, what the name ends in
+	- *link*=_TYPE_: of messages that are not from a capture (ethernet)
+	- *snaplen*=_SIZE_: cut longer packets; without it, one over 256KiB is lost
+	- *part*=_N_: the part to write (the last)
+
+	Example: --out pcap:dns.pcap
 
 # SERVERS
 
-*router*:_ENDPOINT_ [,status] [,envelope=_N_] [,queue=_SIZE_] [,lossy]
-	Answers ZeroMQ REQ and DEALER sockets with each request's outputs. A client
-	that has _SIZE_ bytes of replies unread (64MiB) is waited for. If it reads
-	nothing for a second while there are others, it loses replies and the run
-	fails. With *lossy* nobody waits, and that is no failure.
+*router*:_ENDPOINT_
+	Answers ZeroMQ REQ and DEALER sockets with each request's outputs.
 
-*shm*:_SOCKET_PATH_ [,mode=_OCTAL_] [,clients=_N_] [,max_message=_SIZE_] [,share_state]
-	Lends a queue in shared memory to each process that has *--attach*. The socket's mode (600)
-	decides who may. It takes up to 64 clients, with messages of up to 4MiB.
-	A stage with shared or keyed state needs share_state.
+	- *status*: send the verdict as a part ahead of each reply
+	- *envelope*=_N_: the leading parts that route a reply, for a DEALER
+	- *queue*=_SIZE_: the unread replies at which a client is waited for
+	  (64MiB). If it then reads nothing for a second while there are
+	  others, it loses replies and the run fails.
+	- *lossy*: drop such replies at once, as no failure
+
+	Example: --serve router:tcp://127.0.0.1:5555,bind
+
+*shm*:_SOCKET_PATH_
+	Lends a queue in shared memory to each process that has *--attach*.
+
+	- *mode*=_OCTAL_: of the socket, which decides who may attach (600)
+	- *clients*=_N_: the most at once (64)
+	- *max_message*=_SIZE_: the largest that a client may ask for (4MiB)
+	- *share_state*: allow stages with shared or keyed state, through which
+	  clients can see one another's data
+
+	Example: --serve shm:/run/millrace.sock
 
 # ZEROMQ
 
-An _ENDPOINT_ starts with tcp://, ipc:// or inproc://. Every kind that has one
-also takes these.
+An _ENDPOINT_ starts with tcp://, ipc:// or inproc://. A kind that has one also
+takes these.
 
-*bind*
-	Listens instead of connecting.
+- *bind*: listen instead of connecting
+- *also*=_ENDPOINT_: one more for the same socket; may be repeated
+- *hwm*=_N_: libzmq's queue for each peer, in messages (1000, but no limit where
+  *queue* bounds a source)
+- *io_threads*=_N_: libzmq's threads for this socket (1)
+- *sndbuf*=_SIZE_, *rcvbuf*=_SIZE_: the kernel's buffers for each connection
+- *curve_key*=_FILE_: this side's secret key, for CURVE
+- *curve_server*=_FILE_: the server's public key, for a client
+- *curve_allow*=_FILE_|_FOLDER_|any: the clients that a server admits; required
 
-*also*=_ENDPOINT_
-	One more endpoint for the same socket. It may be repeated.
+# OUTPUT FILES
 
-*hwm*=_N_
-	libzmq's queue for each peer, in messages (1000; 0 is no limit). For *pull*
-	and *sub* over tcp or ipc it is 0, since *queue*= bounds them in bytes. For
-	*router* it applies to requests.
+A _PATH_ that ends in .gz or .zst is compressed. The file is locked against other
+runs, and SIGHUP reopens it. It is appended to if it takes dead letters, or if
+any source cannot be read again, as a socket cannot. Otherwise it is emptied.
 
-*io_threads*=_N_, *sndbuf*=_SIZE_, *rcvbuf*=_SIZE_
-	libzmq's threads for this socket, and the kernel's buffers for each connection.
+- *append*, *overwrite*: keep what the file holds, or empty it, in any case
 
-*curve_key*=_FILE_, *curve_server*=_FILE_, *curve_allow*=_FILE_|_FOLDER_|any
-	For CURVE: this side's key, the server's public key, and the clients that a
-	server admits. A server must have *curve_allow*=; *any* admits every key.
+# COMMON OPTIONS
+
+- *full*=block|drop|latest: for a source or a sink that finds no space, wait,
+  drop the message, or keep only the newest (block). Drops are counted.
+- *part*=_N_: for any stage, and the sinks that show it, the part of a message to
+  take: from 0, or from the end if negative. A message without it is a loss.
 
 # SEE ALSO
 
 *millrace*(1), *libmillrace*(3)
 
-The manual in share/doc/millrace, under the installation's prefix, explains each
-option.
+The manual is in share/doc/millrace, under the installation's prefix.

@@ -12,6 +12,8 @@ millrace - stream messages through GPU kernels that are already running
 
 *millrace top* _HOST_:_PORT_ [*--once*]
 
+*millrace help* _KIND_
+
 *millrace list* | *devices* | *--help* | *--version*
 
 # DESCRIPTION
@@ -36,8 +38,10 @@ also takes *--max-message*. Its status is 0 if the stages are fit, 1 if they are
 not, and 2 for a wrong call.
 
 *millrace top* watches a run that has *--metrics*. Every second it shows the
-rates, the rings and the bottleneck. With *--once* it prints one screen.
+rates, the rings and the bottleneck. It also takes a URL, and quits on *q*. With
+*--once* it prints one screen.
 
+*millrace help* explains one kind of source, stage or sink, with an example.
 *millrace list* prints every source, stage and sink with its options.
 
 *millrace devices* prints each visible GPU's load, memory, other processes,

@@ -8,6 +8,7 @@ import select
 import shutil
 import socket
 import subprocess
+import termios
 import threading
 from pathlib import Path
 from signal import SIGTERM
@@ -98,6 +99,28 @@ def await_screen(terminal, pattern):
     while not re.search(pattern, screen):
         assert select.select([terminal], [], [], PATIENCE_S)[0], screen
         screen += os.read(terminal, 4096)
+
+
+def test_top_takes_a_url_fits_a_narrow_terminal_and_quits_on_q(start):
+    millrace = start(f"{METRICS} --stage pass")
+    terminal, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (40, 40))
+    mode = termios.tcgetattr(theirs)
+    command = ["setsid", "--ctty", "--wait", MILLRACE, "top", f"http://{address(millrace)}/metrics"]
+    env = {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, env=env) as top:
+        try:
+            end = rb"\x1b\[K\r\n"
+            await_screen(terminal, rb"shed +lost" + end + rb"lines:-" + end + rb"( +0){5}" + end)
+            os.write(terminal, b"q")
+            while top.poll() is None:
+                if select.select([terminal], [], [], 0.05)[0]:
+                    os.read(terminal, 4096)
+            assert top.returncode == 0 and termios.tcgetattr(terminal) == mode
+        finally:
+            top.kill()
+            os.close(terminal)
+            os.close(theirs)
 
 
 def test_top_draws_on_a_terminal_and_points_at_the_slow_stage(start, backend):

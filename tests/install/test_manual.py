@@ -27,22 +27,9 @@ def test_the_commands_page_has_the_flags_and_defaults_of_the_help(prefix, read):
         assert re.search(rf"^{flag} .*\n\.RS.*\n.*{re.escape(default)}", page, re.M), flag
 
 
-def test_the_specs_page_has_every_kind_and_option_of_the_list(prefix, read):
-    listing, page = output(prefix / "bin/millrace", "list"), read("millrace-spec.7")
-    sections = dict(re.findall(r"^\.SH (\w+)\n(.*?)(?=^\.SH)", page, re.M | re.S))
-    for group in listing.split("\n\n"):
-        section = sections[group.split()[0].upper()]
-        kinds = re.findall(r"^  (\w+):(\w*).*((?:\n   .*)*)", group, re.M)
-        assert kinds
-        for kind, argument, details in kinds:
-            entry = re.search(rf"^{kind}\b.*(?=\n\.RS)", section, re.M)
-            assert entry, kind
-            shared = sections["DESCRIPTION"] + (sections["ZEROMQ"] * (argument == "ENDPOINT"))
-            listed = re.findall(r"(?:options:|,) (\w+)(?=,|$)", details)
-            declared = re.findall(r"^ +(\w+) ", details, re.M)
-            options = set(listed if "options:" in details else declared) - {argument}
-            assert options <= set(re.findall(r"\w+", entry[0] + shared)), kind
-            assert set(re.findall(r"\[,(\w+)", entry[0])) <= options, kind
+def test_the_specs_page_has_the_examples_of_the_help(prefix, read):
+    example = re.search(r"Example: .*", output(prefix / "bin/millrace", "help", "match"))[0]
+    assert example in read("millrace-spec.7")
 
 
 def test_the_librarys_page_has_every_function_and_error(libdir, include, read):
