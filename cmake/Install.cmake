@@ -23,7 +23,7 @@ install(TARGETS millrace_command)
 install(TARGETS millrace millrace_static EXPORT millrace
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(DIRECTORY include/millrace TYPE INCLUDE)
-install(FILES README.md CHANGELOG.md TYPE DOC)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md SECURITY.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY examples TYPE DOC USE_SOURCE_PERMISSIONS PATTERN CMakeLists.txt EXCLUDE
         PATTERN __pycache__ EXCLUDE)
