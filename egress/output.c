@@ -111,7 +111,7 @@ static int examine(struct mr_endpoint *endpoint)
     const struct mr_output_format *format = output->format;
     struct mr_tail *tail = &output->tail;
     int rc = mr_tail_read(tail, &output->channel, output->encoder.codec, &format->parser, endpoint);
-    if (rc == 0 && tail->size && tail->whole_bytes == 0)
+    if (rc == 0 && tail->size && tail->whole_bytes == 0 && format->put_header)
         rc = check_torn_header(endpoint, tail);
     if (rc == 0 && tail->size)
         rc = format->resume(endpoint, tail);
