@@ -7,7 +7,8 @@
 #include <millrace/setup.h>
 
 #define MATCH_ROOT 0U
-#define MATCH_FOUND UINT32_MAX /* as a depth: a pattern ends here */
+#define MATCH_FOUND UINT32_MAX    /* as a depth: a pattern ends here */
+#define MATCH_HAS_IDS 0x80000000U /* with ids, this is added to the depth instead */
 
 struct MR_ALIGNED(16) match_node {
     uint32_t parent; /* plus one; 0 in a free node */

@@ -14,12 +14,18 @@
 /* With 1.5 cells for each pattern, about one place in 20,000 passes by chance. */
 #define MATCH_CELLS(patterns) ((patterns) + (patterns) / 2 + 64)
 
+struct match_pattern {
+    const uint8_t *data;
+    uint32_t size;
+    uint32_t id; /* its line in the file, from 1 */
+};
+
 /* The patterns that share a filter. */
 struct match_class {
     uint32_t count, gram_bytes, filter;
 };
 
-static struct match_class *match_class_of(struct match_class *classes, struct mr_bytes pattern)
+static struct match_class *match_class_of(struct match_class *classes, struct match_pattern pattern)
 {
     return &classes[(pattern.size < MATCH_GRAM_BYTES) + (pattern.size < MATCH_PIECE_BYTES)];
 }
@@ -32,13 +38,14 @@ static uint32_t *match_census_of(uint32_t *census, const uint8_t *piece)
     return &census[word * 0x9e3779b1U >> (32 - MATCH_CENSUS_BITS)];
 }
 
-static void match_take_census(uint32_t *census, struct mr_bytes pattern)
+static void match_take_census(uint32_t *census, struct match_pattern pattern)
 {
     for (uint32_t at = 0; at + MATCH_PIECE_BYTES <= mr_min(pattern.size, MATCH_HEAD_BYTES); at++)
         ++*match_census_of(census, pattern.data + at);
 }
 
-static uint32_t match_rarest_gram(uint32_t *census, struct mr_bytes pattern, uint32_t gram_bytes)
+static uint32_t match_rarest_gram(uint32_t *census, struct match_pattern pattern,
+                                  uint32_t gram_bytes)
 {
     uint32_t best = 0;
     uint64_t least = UINT64_MAX;
@@ -70,7 +77,7 @@ static uint64_t match_plan_sieve(struct match_sieve *sieve, struct match_class *
 }
 
 static void match_add_gram(struct match_sieve *sieve, struct match_class kind,
-                           struct mr_bytes pattern, uint32_t at)
+                           struct match_pattern pattern, uint32_t at)
 {
     struct match_filter filter = sieve->filters[kind.filter];
     uint64_t bytes = 0;
@@ -83,7 +90,7 @@ static void match_add_gram(struct match_sieve *sieve, struct match_class kind,
 }
 
 /* Returns false if there is no memory. */
-static bool match_build_sieve(struct mr_setup *setup, const struct mr_bytes *patterns,
+static bool match_build_sieve(struct mr_setup *setup, const struct match_pattern *patterns,
                               uint32_t count, bool nocase, struct mr_bytes *table)
 {
     struct match_sieve plan = {0};
