@@ -75,6 +75,7 @@ struct mr_endpoint {
     bool is_replayable;    /* a source whose unread input stays where it is, so a drain skips it */
     bool is_live;          /* a source or server whose input cannot be read again */
     bool is_live_capture;  /* a source of packets from an interface */
+    bool keeps_sender;     /* a source whose messages have their sender's address as a first part */
     bool is_lossy;         /* a sink that may lose messages by its nature */
     bool needs_idle_flush; /* a sink that looks after its peers in flush() */
     struct mr_file_claim claim, *kept_claims;

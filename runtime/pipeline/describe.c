@@ -2,6 +2,7 @@
 #include <runtime/endpoint/kinds.h>
 
 #include <runtime/base/print.h>
+#include <runtime/stage/match.h>
 #include <runtime/stage/stages.h>
 
 #include <stdio.h>
@@ -39,7 +40,8 @@ static void describe_kinds(FILE *out)
           "      options: include, define, object, debug, and the stage's own\n",
           out);
     for (const struct mr_stage *const *stage = mr_built_in_stages; *stage; stage++)
-        describe_stage(out, *stage);
+        if (*stage != &mr_stage_match_ids)
+            describe_stage(out, *stage);
     describe_endpoints(out, "\nSinks", mr_sink_kinds);
     describe_endpoints(out, "\nServers", mr_server_kinds);
 }

@@ -6,6 +6,7 @@
 #include <runtime/launch/plan.h>
 #include <runtime/queue/reader.h>
 #include <runtime/queue/registered.h>
+#include <runtime/stage/match.h>
 
 #include <kernels/bound.h>
 
@@ -82,10 +83,23 @@ static int check_devices(const struct mr_path *path)
     return rc;
 }
 
+static int32_t labels_of_sources(const mr_pipeline *pipeline)
+{
+    const struct mr_path *path = &pipeline->path;
+    uint32_t count = 0;
+    for (const struct mr_endpoint *each = pipeline->endpoints.first; each; each = each->next)
+        count += each->keeps_sender;
+    if (count == 0)
+        return 0;
+    bool has_others =
+        count < path->writer_count || path->mailbox_count || pipeline->sessions.capacity;
+    return has_others ? MR_LABELS_VARY : 1;
+}
+
 static int settle_stages(mr_pipeline *pipeline)
 {
     const struct mr_path *path = &pipeline->path;
-    struct mr_stream sources = {0};
+    struct mr_stream sources = {.labels = labels_of_sources(pipeline)};
     int rc = mr_tees_prepare(pipeline);
     if (rc == 0 && !pipeline->stages.chain.count)
         rc = mr_stage_add(pipeline, "pass");

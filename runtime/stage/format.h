@@ -12,6 +12,7 @@ struct mr_stream {
     const char *untyped_by;     /* a stage that took a known type, and declared none; or NULL */
     uint32_t last_element;      /* which was that */
     bool is_rewritten;          /* some stage has made outputs of its own */
+    int32_t labels;             /* the parts before each message's own; see match.h */
 };
 
 struct mr_setup;

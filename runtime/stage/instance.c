@@ -1,4 +1,5 @@
 #include "instance.h"
+#include "match.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,6 +34,8 @@ int mr_instance_settle(struct mr_instance *instance, const struct mr_stream *inp
     instance->input = *input;
     if (instance->parameters) {
         int rc = mr_parameters_settle(instance->parameters, &instance->input.format);
+        if (rc == 0)
+            rc = mr_match_skip_labels(instance->parameters, input->labels);
         if (rc < 0)
             return rc;
         instance->first_setup = instance->parameters->setup;
@@ -138,6 +141,8 @@ int mr_instance_prepare_update(const struct mr_instance *instance, const char *t
     mr_spec_free(&spec);
     if (rc == 0)
         rc = mr_stream_check(&instance->input, &(*out)->setup);
+    if (rc == 0)
+        rc = mr_match_skip_labels(*out, instance->input.labels);
     if (rc < 0)
         return rc;
     return check_fit(&instance->first_setup, &(*out)->setup);

@@ -1,4 +1,5 @@
 #include "stages.h"
+#include "match.h"
 
 #include <inttypes.h>
 #include <kernels/bound.h>
@@ -42,6 +43,8 @@ static int find_stage(const struct mr_stages *stages, const char *kind, const st
         mr_word_list_add(&choices, r->stage->name);
     }
     for (const struct mr_stage *const *stage = mr_built_in_stages; *stage; stage++) {
+        if (*stage == &mr_stage_match_ids)
+            continue;
         *out = *stage;
         if (strcmp((*stage)->name, kind) == 0)
             return 0;
@@ -69,6 +72,8 @@ static int fill_instance(struct mr_stages *stages, struct mr_instance *instance)
     int rc = mr_spec_parse(instance->spec, &spec);
     if (rc == 0)
         rc = load_stage(stages, instance, &spec);
+    if (rc == 0)
+        rc = mr_match_choose_kernel(&spec, &instance->stage);
     if (rc == 0)
         rc = mr_instance_set_up(instance, &spec, &stages->run->settings, stages->devices);
     mr_spec_free(&spec);
@@ -193,6 +198,7 @@ static int follow_chain(struct mr_stages *stages, struct mr_stream stream)
             stages->row_bytes = setup->row_bytes;
         }
         mr_stream_pass_through(&stream, setup, instance->name);
+        stream.labels = mr_labels_after(instance->stage, &setup->bound, stream.labels);
         stages->result_formats[instance->branch] = stream.format;
         if (!instance->branch)
             trunk = stream;
