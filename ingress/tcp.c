@@ -53,6 +53,8 @@ static int tcp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
         return mr_fail(MR_ENOMEM, "no memory");
     endpoint->is_live = true;
     int rc = mr_hub_open(&source->hub, endpoint, spec);
+    if (rc == 0)
+        rc = mr_spec_flag(spec, "sender", &endpoint->keeps_sender);
     if (rc < 0)
         return rc;
     return mr_spec_flag(spec, "verbatim", &source->is_verbatim);
@@ -115,7 +117,9 @@ static void watch_for_octet_count(const struct tcp_source *source, struct sender
 static int take(struct tcp_source *source, struct sender *sender, size_t size)
 {
     struct mr_message messages[BATCH];
-    struct mr_part input = {sender->buffer, size}, payload;
+    struct mr_part input = {sender->buffer, size}, payload, parts[BATCH][2], name = {0};
+    if (source->hub.endpoint->keeps_sender)
+        name = (struct mr_part){sender->peer.name.text, strlen(sender->peer.name.text)};
     size_t count = 0;
     int rc;
     source->burden_bytes -= mr_framer_burden(&sender->framer);
@@ -130,8 +134,10 @@ static int take(struct tcp_source *source, struct sender *sender, size_t size)
             continue;
         }
         sender->frame++;
-        messages[count++] = (struct mr_message){.data = payload.data, .size = payload.size};
-        if (count == BATCH) {
+        messages[count] = (struct mr_message){.data = payload.data, .size = payload.size};
+        if (name.data)
+            mr_put_sender_first(&messages[count], name, parts[count]);
+        if (++count == BATCH) {
             mr_source_deliver(source->hub.endpoint, messages, count);
             count = 0;
         }
@@ -351,7 +357,7 @@ static void tcp_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
 const struct mr_kind mr_tcp_source = {
     .name = "tcp",
     .argument = MR_ADDRESS_ARGUMENT,
-    .options = (const char *const[]){"bind", "frame", "verbatim", NULL},
+    .options = (const char *const[]){"bind", "frame", "verbatim", "sender", NULL},
     .open = tcp_open,
     .close = tcp_close,
     .wait = tcp_wait,

@@ -10,6 +10,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #define BATCH 256
 #define MAX_THREADS 32
@@ -18,12 +19,27 @@
 #define MAX_RCVBUF_BYTES (INT_MAX / 2) /* the kernel doubles it for its own use */
 #define LOOK_NS (10 * MR_MS)           /* between looks at the kernel's drops, while busy */
 #define COUNTING_NS (100 * MR_MS)
+#define KNOWN_SENDERS 1024
+
+/* To spell an address takes about as long as to receive its datagram, so recent ones are kept. */
+struct known_sender {
+    struct mr_address address;
+    struct mr_address_text name;
+};
+
+/* What the option sender needs. */
+struct senders {
+    struct known_sender known[KNOWN_SENDERS];
+    struct mr_address_text names[MR_INTAKE_BATCH]; /* of each arrival */
+    struct mr_part parts[BATCH][2];                /* of each message */
+};
 
 struct udp_source {
     int fd;
     struct mr_address address;
     struct mr_intake intake;
-    uint32_t drops; /* the kernel's count, which wraps */
+    struct senders *senders; /* or NULL */
+    uint32_t drops;          /* the kernel's count, which wraps */
     uint64_t next_look_ns;
     bool has_gro;
     bool is_busy; /* the latest read found something */
@@ -58,6 +74,7 @@ static void udp_close(struct mr_endpoint *endpoint)
     mr_intake_close(&source->intake);
     if (source->fd >= 0)
         close(source->fd);
+    free(source->senders);
     free(source);
 }
 
@@ -139,16 +156,20 @@ static int udp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     if (rc >= 0)
         rc = mr_spec_flag(spec, "gro", &wants_gro);
     if (rc >= 0)
+        rc = mr_spec_flag(spec, "sender", &endpoint->keeps_sender);
+    if (rc >= 0)
         rc = open_socket(endpoint, spec);
     if (rc < 0)
         return rc;
+    if (endpoint->keeps_sender && !(source->senders = calloc(1, sizeof *source->senders)))
+        return mr_fail(MR_ENOMEM, "no memory");
     source->has_gro = wants_gro && mr_set_option(source->fd, SOL_UDP, UDP_GRO, true);
     if (!count_drops(endpoint) && !endpoint->first)
         mr_endpoint_note(endpoint,
                          "this kernel does not tell what it drops, so that goes uncounted");
     uint64_t limit = source->has_gro ? UINT64_MAX : endpoint->run->settings.max_message_bytes;
     return mr_intake_open(&source->intake, source->fd, mr_min(limit, DATAGRAM_BYTES),
-                          source->has_gro);
+                          source->has_gro, endpoint->keeps_sender);
 }
 
 /* ---- Reading ---- */
@@ -160,21 +181,39 @@ static void refuse_truncated(struct mr_endpoint *endpoint, size_t size)
                      size > limit ? "; raise the max-message option" : "");
 }
 
+static struct mr_part sender_of(const struct udp_source *source, size_t arrival)
+{
+    struct mr_address address = mr_intake_sender(&source->intake, source->intake.arrivals[arrival]);
+    struct known_sender *known =
+        &source->senders->known[XXH3_128bits(&address.v6, address.size).low64 % KNOWN_SENDERS];
+    if (memcmp(&known->address.v6, &address.v6, address.size) != 0)
+        *known = (struct known_sender){address, mr_address_text(&address)};
+    struct mr_address_text *name = &source->senders->names[arrival];
+    *name = known->name;
+    return (struct mr_part){name->text, strlen(name->text)};
+}
+
 /* Splits what GRO has merged. */
 static void deliver(struct mr_endpoint *endpoint, size_t arrival_count)
 {
-    const struct mr_intake *intake = &((const struct udp_source *)endpoint->self)->intake;
+    const struct udp_source *source = endpoint->self;
+    const struct mr_intake *intake = &source->intake;
     struct mr_message messages[BATCH];
     size_t count = 0;
     for (size_t i = 0; i < arrival_count; i++) {
         struct mr_arrival arrival = intake->arrivals[i];
+        struct mr_part sender = source->senders ? sender_of(source, i) : (struct mr_part){0};
         size_t at = 0, step = arrival.segment_bytes ? arrival.segment_bytes : arrival.size;
         do {
             size_t size = mr_min(step, arrival.size - at);
-            if (at + size > intake->capacity)
+            if (at + size > intake->capacity) {
                 refuse_truncated(endpoint, size);
-            else
-                messages[count++] = (struct mr_message){.data = arrival.data + at, .size = size};
+                continue;
+            }
+            messages[count] = (struct mr_message){.data = arrival.data + at, .size = size};
+            if (source->senders)
+                mr_put_sender_first(&messages[count], sender, source->senders->parts[count]);
+            count++;
             if (count == BATCH) {
                 mr_source_deliver(endpoint, messages, count);
                 count = 0;
@@ -244,7 +283,7 @@ static void udp_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
 const struct mr_kind mr_udp_source = {
     .name = "udp",
     .argument = MR_ADDRESS_ARGUMENT,
-    .options = (const char *const[]){"threads", "rcvbuf", "gro", "interface", NULL},
+    .options = (const char *const[]){"threads", "rcvbuf", "gro", "interface", "sender", NULL},
     .open = udp_open,
     .close = udp_close,
     .wait = udp_wait,

@@ -35,6 +35,16 @@ int mr_address_resolve(const char *text, bool is_to_bind, struct mr_addresses *o
 struct mr_address_text mr_address_text(const struct mr_address *address);
 bool mr_address_is_v6(const struct mr_address *address);
 
+/* Makes a message of one part into one of two, which `parts` then holds. */
+static inline void mr_put_sender_first(struct mr_message *message, struct mr_part sender,
+                                       struct mr_part parts[2])
+{
+    parts[0] = sender;
+    parts[1] = (struct mr_part){message->data, message->size};
+    message->parts = parts;
+    message->part_count = 2;
+}
+
 /* Returns a socket that does not block, or a failure. */
 int mr_address_socket(const struct mr_address *address, int type);
 

@@ -9,35 +9,51 @@
 #include <unistd.h>
 
 #define LINE_BYTES 64
-#define PREFIX_BYTES LINE_BYTES /* io_uring's header and the control data end where this does */
 
 /* Completions are made only when this thread asks, so a datagram costs no interrupt. */
 #define SETUP_FLAGS (IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN)
 
 enum request { RECEIVE = 1, CANCEL };
 
+/* io_uring's header, the sender's address and the control data come just before it, in that order.
+ */
 static uint8_t *payload_of(const struct mr_intake *intake, size_t buffer)
 {
-    return intake->buffers + buffer * intake->stride + PREFIX_BYTES;
+    return intake->buffers + buffer * intake->stride + intake->lead_bytes;
 }
 
-int mr_intake_open(struct mr_intake *intake, int fd, size_t capacity, bool has_gro)
+/* recvmsg takes a tenth longer than recv, so it is used only for a sender or for GRO. */
+static size_t prefix_bytes(const struct mr_intake *intake)
+{
+    size_t bytes = intake->name_bytes + intake->control_bytes;
+    return bytes ? sizeof(struct io_uring_recvmsg_out) + bytes : 0;
+}
+
+int mr_intake_open(struct mr_intake *intake, int fd, size_t capacity, bool has_gro,
+                   bool keeps_sender)
 {
     intake->fd = fd;
     intake->capacity = capacity;
     intake->control_bytes = has_gro ? CMSG_SPACE(sizeof(int)) : 0;
+    intake->name_bytes = keeps_sender ? sizeof(struct sockaddr_in6) : 0;
+    intake->lead_bytes = (prefix_bytes(intake) / LINE_BYTES + 1) * LINE_BYTES;
     /* An odd number of lines spreads the buffers' fronts, all that most use, over the cache. */
-    intake->stride = ((PREFIX_BYTES + capacity + LINE_BYTES - 1) / LINE_BYTES | 1) * LINE_BYTES;
+    intake->stride =
+        ((intake->lead_bytes + capacity + LINE_BYTES - 1) / LINE_BYTES | 1) * LINE_BYTES;
     intake->buffers = aligned_alloc(LINE_BYTES, MR_INTAKE_BATCH * intake->stride);
     if (!intake->buffers)
         return mr_fail(MR_ENOMEM, "no memory for datagrams");
     intake->layout.msg_controllen = intake->control_bytes;
+    intake->layout.msg_namelen = (socklen_t)intake->name_bytes;
     for (size_t i = 0; i < MR_INTAKE_BATCH; i++) {
+        uint8_t *control = payload_of(intake, i) - intake->control_bytes;
         intake->vectors[i] = (struct iovec){payload_of(intake, i), capacity};
         intake->headers[i].msg_hdr = (struct msghdr){
+            .msg_name = keeps_sender ? control - intake->name_bytes : NULL,
+            .msg_namelen = (socklen_t)intake->name_bytes,
             .msg_iov = &intake->vectors[i],
             .msg_iovlen = 1,
-            .msg_control = payload_of(intake, i) - intake->control_bytes,
+            .msg_control = control,
             .msg_controllen = intake->control_bytes,
         };
     }
@@ -53,6 +69,16 @@ static struct mr_arrival arrival_in(const struct mr_intake *intake, size_t buffe
     if (control_bytes && control->cmsg_level == SOL_UDP && control->cmsg_type == UDP_GRO)
         memcpy(&segment_bytes, CMSG_DATA(control), sizeof segment_bytes);
     return (struct mr_arrival){payload, size, (size_t)segment_bytes};
+}
+
+struct mr_address mr_intake_sender(const struct mr_intake *intake, struct mr_arrival arrival)
+{
+    const uint8_t *name = arrival.data - intake->control_bytes - intake->name_bytes;
+    struct mr_address sender = {0};
+    memcpy(&sender.any.sa_family, name, sizeof sender.any.sa_family);
+    sender.size = mr_address_is_v6(&sender) ? sizeof sender.v6 : sizeof sender.v4;
+    memcpy(&sender.v6, name, sender.size);
+    return sender;
 }
 
 static int fail_unless_passing(int error)
@@ -76,12 +102,6 @@ static int receive_plainly(struct mr_intake *intake)
 }
 
 /* ---- Through io_uring ---- */
-
-/* recvmsg takes a tenth longer than recv, so it is used only where GRO needs its control data. */
-static size_t prefix_bytes(const struct mr_intake *intake)
-{
-    return intake->control_bytes ? sizeof(struct io_uring_recvmsg_out) + intake->control_bytes : 0;
-}
 
 static void provide_what_was_lent(struct mr_intake *intake)
 {
@@ -115,7 +135,7 @@ static void try_uring(struct mr_intake *intake)
 static void arm(struct mr_intake *intake)
 {
     struct io_uring_sqe *entry = io_uring_get_sqe(&intake->uring.ring);
-    if (intake->control_bytes)
+    if (prefix_bytes(intake))
         io_uring_prep_recvmsg_multishot(entry, intake->fd, &intake->layout, MSG_TRUNC);
     else
         io_uring_prep_recv_multishot(entry, intake->fd, NULL, 0, MSG_TRUNC);
@@ -131,7 +151,7 @@ static struct mr_arrival arrival_of(struct mr_intake *intake, const struct io_ur
     uint16_t buffer = (uint16_t)(completion->flags >> IORING_CQE_BUFFER_SHIFT);
     if (completion->flags & IORING_CQE_F_BUFFER)
         intake->lent[intake->lent_count++] = buffer;
-    if (!intake->control_bytes || completion->res == 0)
+    if (!prefix_bytes(intake) || completion->res == 0)
         return arrival_in(intake, buffer, (size_t)completion->res, 0);
     const struct io_uring_recvmsg_out *header =
         (const void *)(payload_of(intake, buffer) - prefix_bytes(intake));

@@ -4,6 +4,7 @@
 #ifndef MILLRACE_TRANSPORT_INTAKE_H
 #define MILLRACE_TRANSPORT_INTAKE_H
 
+#include "address.h"
 #include "uring.h"
 
 #include <millrace/millrace.h>
@@ -18,7 +19,8 @@ struct mr_arrival {
 
 struct mr_intake {
     int fd;
-    size_t capacity, control_bytes, stride;
+    size_t capacity, stride;
+    size_t name_bytes, control_bytes, lead_bytes; /* the last is ahead of a payload, for all else */
     uint8_t *buffers;
     struct mr_arrival arrivals[MR_INTAKE_BATCH];
 
@@ -34,11 +36,15 @@ struct mr_intake {
 };
 
 /* Start it zeroed. `has_gro` says that the socket has UDP_GRO set. */
-int mr_intake_open(struct mr_intake *intake, int fd, size_t capacity, bool has_gro);
+int mr_intake_open(struct mr_intake *intake, int fd, size_t capacity, bool has_gro,
+                   bool keeps_sender);
 
 /* Returns how many `arrivals` there are, which are valid until the next call. It does not wait.
  * Once a thread has called it, only that thread may use or close the intake. */
 int mr_intake_receive(struct mr_intake *intake);
+
+/* Who sent it, if the intake keeps that. */
+struct mr_address mr_intake_sender(const struct mr_intake *intake, struct mr_arrival arrival);
 
 void mr_intake_close(struct mr_intake *intake);
 
