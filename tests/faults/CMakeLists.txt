@@ -25,6 +25,7 @@ add_executable(millrace-faults scenario.c scenarios_embedded.c scenarios_files.c
                scenarios_sockets.c test_faults.c)
 target_link_libraries(millrace-faults PRIVATE fault_wraps)
 set_target_properties(millrace-faults PROPERTIES ENABLE_EXPORTS ON RUNTIME_OUTPUT_DIRECTORY .)
+target_sources(millrace-faults PRIVATE scenarios_logs.c)
 add_test(NAME faults COMMAND millrace-faults)
 
 add_wraps(command_wraps wraps_command.c test_command.c)

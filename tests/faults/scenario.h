@@ -23,6 +23,7 @@ struct scenario {
 
 /* Each list ends with one that has no name. */
 extern const struct scenario embedded_scenarios[], file_scenarios[], socket_scenarios[];
+extern const struct scenario log_scenarios[];
 
 /* These make the scenarios' inputs, in the current folder. */
 void prepare_files(void);
