@@ -44,6 +44,7 @@ prints one kind's part of this page.
 	- *rcvbuf*=_SIZE_: the kernel's buffer for each (16MiB)
 	- *gro*: let the kernel merge a sender's datagrams, which is quicker
 	- *interface*=_NAME_: where to join a group
+	- *sender*: keep the sender's address, as a part before the message
 
 	Example: --in udp:0.0.0.0:5514
 
@@ -55,6 +56,7 @@ prints one kind's part of this page.
 	  length, is a record of RFC 6587, or is whatever has come (lines, or
 	  raw where the first stage takes samples)
 	- *verbatim*: accept lines that look like octet-counted syslog
+	- *sender*: keep the sender's address, as a part before the message
 
 	Example: --in tcp:0.0.0.0:6514,bind,frame=syslog
 
@@ -127,7 +129,10 @@ prints one kind's part of this page.
 
 	- *invert*: keep the other messages
 	- *nocase*: ignore case; _FILE_ must then be UTF-8
-	- *part*=_N_: search only this part (all)
+	- *ids*: add a first part with the line numbers of the patterns found
+	- *room*=_N_: the ids that always fit; a message with too many fails (512)
+	- *part*=_N_: search only this part (all but those of *sender* and *ids*)
+	- *skip_parts*=_N_: search all parts but this many at the start
 	- *allow_empty*: accept a file with no patterns
 
 	Example: --stage match:patterns.txt,nocase
@@ -250,6 +255,12 @@ prints one kind's part of this page.
 	- *part*=_N_: the part to write (the last)
 
 	Example: --out lines:kept.log.zst
+
+*jsonl*:_PATH_
+	A JSON object for each message, with its time, its source and its parts, and
+	a dead letter's verdict. A part that is not UTF-8 is in base64.
+
+	Example: --out jsonl:alerts.jsonl
 
 *raw*:_PATH_
 	The bytes of each message, end to end.
