@@ -17,8 +17,8 @@ struct mr_host_table {
 };
 
 /* In the order of TYPE_NAMES. Those from TEXT on are bytes. */
-enum type { FLAG, INT, CHOICE, FLOAT, DOUBLE, DURATION, TEXT, BINARY_FILE, TEXT_FILE, TABLE };
-#define TYPE_NAMES "flag|int|choice|float|double|duration|text|file|text_file|table"
+enum type { FLAG, INT, CHOICE, FLOAT, DOUBLE, DURATION, SIZE, TEXT, BINARY_FILE, TEXT_FILE, TABLE };
+#define TYPE_NAMES "flag|int|choice|float|double|duration|size|text|file|text_file|table"
 
 static int type_of(const struct mr_option_info *option)
 {
@@ -181,6 +181,7 @@ static int read_value(struct mr_parameters *parameters, const struct mr_option_i
         return rc;
     case DOUBLE: return mr_parse_real(option->name, text, &value->real);
     case DURATION: return mr_parse_duration(option->name, text, (uint64_t *)&value->integer);
+    case SIZE: return mr_parse_size(option->name, text, (uint64_t *)&value->integer);
     default: return type < 0 ? type : read_bytes(parameters, type, text, &value->bytes);
     }
 }

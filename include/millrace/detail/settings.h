@@ -99,6 +99,7 @@
 #define MR_OPTION_TYPE_float float
 #define MR_OPTION_TYPE_double double
 #define MR_OPTION_TYPE_duration uint64_t
+#define MR_OPTION_TYPE_size uint64_t
 #define MR_OPTION_TYPE_text struct mr_bytes
 #define MR_OPTION_TYPE_file struct mr_bytes
 #define MR_OPTION_TYPE_text_file struct mr_bytes
