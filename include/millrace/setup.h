@@ -41,6 +41,8 @@ struct mr_setup {
     uint32_t sample_type; /* the mr_element that it reads; a stream of another type is refused */
     bool guesses_type;    /* that is only a default, which neither the user nor the stream gave */
     bool skips_headers;   /* each message starts with one, so the stream may not be cut anywhere */
+    bool takes_any_type;  /* it only moves bytes, so sample_type says nothing of the stream */
+    bool allows_losses;   /* the user has allowed them, so its metrics of loss are only counters */
     uint32_t row_bytes;   /* it reads whole rows of this size, so sources cut only between them */
     /* The element type, row and rate of what it makes. If it gives no type, a stage that only
      * filters passes on those of its input, and any other leaves them unknown. */

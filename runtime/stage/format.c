@@ -57,7 +57,9 @@ void mr_stream_pass_through(struct mr_stream *stream, const struct mr_setup *set
                             const char *name)
 {
     struct mr_format *format = &stream->format;
-    uint32_t element = setup->sample_type ? setup->sample_type : format->element;
+    uint32_t element = format->element;
+    if (setup->sample_type && !setup->takes_any_type)
+        element = setup->sample_type;
     bool writes = mr_bound_writes(&setup->bound);
     if (!writes && !setup->output.element) {
         format->element = element;
