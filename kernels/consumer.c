@@ -17,9 +17,10 @@
 #include "consume.h" /* which defines mr_work() */
 
 #define MR_OPTION_INFO(type, name, fallback, help) {#type, #name, fallback, help},
-#define MR_METRIC_INFO(kind, name, help) {MR_IS_GAUGE_##kind, #name, help},
-#define MR_IS_GAUGE_counter false
-#define MR_IS_GAUGE_gauge true
+#define MR_METRIC_INFO(kind, name, help) {MR_KIND_OF_##kind, #name, help},
+#define MR_KIND_OF_counter MR_COUNTER
+#define MR_KIND_OF_gauge MR_GAUGE
+#define MR_KIND_OF_loss MR_LOSS
 
 #ifndef __cplusplus /* which refuses a string that is too long by itself */
 #define MR_FITS(text, owner, field)                                                                \
@@ -59,7 +60,7 @@ static
         MR_STAGE_REASONS,
         MR_STAGE_ARGUMENT,
         {MR_STAGE_OPTIONS(MR_OPTION_INFO){"", "", "", ""}},
-        {MR_STAGE_METRICS(MR_METRIC_INFO){false, "", ""}},
+        {MR_STAGE_METRICS(MR_METRIC_INFO){MR_COUNTER, "", ""}},
 };
 
 #ifndef __CUDACC__

@@ -9,8 +9,10 @@ struct mr_option_info {
     char type[12], name[36], fallback[96], help[112];
 };
 
+enum mr_metric_kind { MR_COUNTER, MR_GAUGE, MR_LOSS };
+
 struct mr_metric_info {
-    bool is_gauge;
+    uint8_t kind; /* an mr_metric_kind */
     char name[47], help[112];
 };
 

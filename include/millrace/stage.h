@@ -286,6 +286,11 @@ MR_FN void mr_set_left_over(const struct mr_call *call, uint64_t samples, uint32
 #define mr_count(call, name, amount)                                                               \
     mr_report_count((call)->reporter, mr_lane(call), mr_counter_named_##name, amount)
 
+/* Adds to one of its losses: a counter that degrades the run's health when it rises, and fails the
+ * run at its end, unless the set-up has set allows_losses. The stream goes on. */
+#define mr_lose(call, name, amount)                                                                \
+    mr_report_count((call)->reporter, mr_lane(call), mr_loss_named_##name, amount)
+
 /* Sets one of its gauges, to a double. */
 #define mr_set_gauge(call, name, value)                                                            \
     mr_report_gauge((call)->reporter, mr_lane(call), mr_gauge_named_##name, value)

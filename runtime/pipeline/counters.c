@@ -314,7 +314,7 @@ int mr_stage_metric(const mr_pipeline *pipeline, unsigned index, unsigned nth,
     if (nth >= MR_MAX_METRICS || !*infos[nth].name)
         return mr_fail(MR_EINVAL, "stage %u has no metric %u", index, nth);
     struct mr_stage_metric metric = {
-        .is_gauge = infos[nth].is_gauge, .name = infos[nth].name, .help = infos[nth].help};
+        .is_gauge = infos[nth].kind == MR_GAUGE, .name = infos[nth].name, .help = infos[nth].help};
     if (metric.is_gauge)
         metric.value = mr_reports_gauge(&instance->reports, nth);
     else

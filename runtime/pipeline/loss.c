@@ -1,5 +1,5 @@
-/* What a run knows of its losses: those that its endpoints report, and those that its counters
- * show. */
+/* What a run knows of its losses: those that its endpoints and stages report, and those that its
+ * counters show. */
 #include "counters.h"
 #include "pipeline.h"
 
@@ -93,6 +93,29 @@ static uint64_t stray_bytes(const mr_pipeline *pipeline, const struct mr_instanc
     return bytes;
 }
 
+/* 0 for a metric that is no loss. */
+static uint64_t lost_by(const struct mr_instance *instance, uint32_t metric)
+{
+    if (instance->stage->info->metrics[metric].kind != MR_LOSS ||
+        instance->first_setup.allows_losses)
+        return 0;
+    return mr_reports_count(&instance->reports, metric);
+}
+
+static void add_stage(struct search *search, const struct mr_instance *instance)
+{
+    for (uint32_t metric = 0; metric < MR_MAX_METRICS; metric++) {
+        uint64_t count = lost_by(instance, metric);
+        add(search, instance->name, count, count, "%s",
+            instance->stage->info->metrics[metric].help);
+    }
+    uint64_t bytes = stray_bytes(search->pipeline, instance);
+    add(search, instance->name, 0, bytes > 0,
+        "the stream ended inside a sample, with %" PRIu64
+        " bytes left over; is it cut short, or of another format?",
+        bytes);
+}
+
 static void search_all(struct search *search)
 {
     for (struct mr_endpoint *endpoint = search->pipeline->endpoints.first; endpoint;
@@ -103,13 +126,8 @@ static void search_all(struct search *search)
             "had no space for messages that could not wait");
         add(search, endpoint->name, unsent, unsent > 0, "ended before it had sent everything");
     }
-    for (uint32_t i = 0; i < search->pipeline->stages.chain.count; i++) {
-        uint64_t bytes = stray_bytes(search->pipeline, search->pipeline->stages.instances[i]);
-        add(search, search->pipeline->stages.instances[i]->name, 0, bytes > 0,
-            "the stream ended inside a sample, with %" PRIu64
-            " bytes left over; is it cut short, or of another format?",
-            bytes);
-    }
+    for (uint32_t i = 0; i < search->pipeline->stages.chain.count; i++)
+        add_stage(search, search->pipeline->stages.instances[i]);
     uint64_t failed = unheard_failures(search->pipeline);
     add(search, "the stages", failed, failed, "failed messages, and nothing takes dead letters");
 }
@@ -150,6 +168,18 @@ static void see(struct mr_monitor *monitor, uint64_t *seen, uint64_t times, cons
     monitor->degraded_until_ns = now + DEGRADED_NS;
 }
 
+static void look_at_stage(mr_pipeline *pipeline, struct mr_instance *instance, uint64_t now)
+{
+    for (uint32_t metric = 0; metric < MR_MAX_METRICS; metric++) {
+        uint64_t count = lost_by(instance, metric), *seen = &instance->reports.seen_losses[metric];
+        bool is_first = count && !*seen;
+        see(pipeline->monitor, seen, count, instance->name, now);
+        if (is_first)
+            mr_note_always(&pipeline->run.settings, "%s: has lost %" PRIu64 " so far: %s",
+                           instance->name, count, instance->stage->info->metrics[metric].help);
+    }
+}
+
 void mr_losses_look(mr_pipeline *pipeline, uint64_t now)
 {
     struct mr_monitor *monitor = pipeline->monitor;
@@ -159,6 +189,8 @@ void mr_losses_look(mr_pipeline *pipeline, uint64_t now)
         see(monitor, &endpoint->seen_losses,
             endpoint->losses.times + refused_by(endpoint) + missed_by(endpoint), endpoint->name,
             now);
+    for (uint32_t i = 0; i < pipeline->stages.chain.count; i++)
+        look_at_stage(pipeline, pipeline->stages.instances[i], now);
 }
 
 static bool find_problem(mr_pipeline *pipeline, struct mr_health *health)

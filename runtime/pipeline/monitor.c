@@ -394,7 +394,9 @@ uint64_t mr_monitor_look(mr_pipeline *pipeline, uint64_t now)
     watch->step_ns = mr_min(elapsed_ns, PARKED_LOOK_NS);
     take_pulses(pipeline, elapsed_ns);
     measure_queues(pipeline, watch);
+    monitor->logging_ns = now; /* it may give a note */
     mr_losses_look(pipeline, now);
+    monitor->logging_ns = 0;
 
     watch->has_held = mr_in_flight_take(&pipeline->residency, watch->held);
     watch->wants_held = false;

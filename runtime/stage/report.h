@@ -9,6 +9,7 @@ struct mr_reports {
     struct mr_report *of_devices; /* in mapped memory */
     _Atomic uint32_t count;       /* 0 before the start */
     uint64_t lines_read[MR_MAX_DEVICES];
+    uint64_t seen_losses[MR_MAX_METRICS]; /* the control thread's */
 };
 
 int mr_reports_make(struct mr_reports *reports, const struct mr_devices *devices,
