@@ -46,6 +46,14 @@ enum mr_element {
 #define MR_NUMBER_BYTES(element) (15U & (uint32_t)(element))
 #define MR_ELEMENT_BYTES(element) (MR_NUMBER_BYTES(element) << ((uint32_t)(element) >> 7 & 1))
 
+/* For mr_format.spectrum. Rows are powers, in the order of an FFT's bins unless they are shifted.
+ */
+#define MR_IS_SPECTRUM 1
+#define MR_IS_SHIFTED 2  /* zero frequency is in the middle */
+#define MR_IS_MIRRORED 4 /* the samples were real, so the negative frequencies repeat the others   \
+                          */
+#define MR_IS_DECIBELS 8
+
 /* All zeros says nothing. */
 struct mr_format {
     uint32_t element;      /* an enum mr_element */
@@ -54,7 +62,10 @@ struct mr_format {
     bool has_packets;      /* tags describe packets, as in packet.h */
     bool has_link_type;
     uint16_t link_type; /* a LINKTYPE_ number; of the first interface, if there are several */
-    uint32_t reserved[3];
+    uint8_t reserved[3];
+    uint8_t spectrum;     /* 0, or MR_IS_SPECTRUM and its flags */
+    uint32_t row_samples; /* of a spectrum's input, from one row to the next */
+    float input_rate;     /* of that input, in samples a second; 0: unknown */
 };
 
 #ifndef __CUDACC_RTC__ /* the rest is for the host */

@@ -12,6 +12,12 @@ void mr_format_narrow(struct mr_format *format, const struct mr_format *other)
         format->row_elements = 0;
     if (format->sample_rate != other->sample_rate)
         format->sample_rate = 0;
+    if (format->spectrum != other->spectrum)
+        format->spectrum = 0;
+    if (format->row_samples != other->row_samples)
+        format->row_samples = 0;
+    if (format->input_rate != other->input_rate)
+        format->input_rate = 0;
 }
 
 /* A source that does not know its type is taken to have that of the others. */
@@ -68,6 +74,9 @@ void mr_stream_pass_through(struct mr_stream *stream, const struct mr_setup *set
     format->element = setup->output.element;
     format->row_elements = setup->output.row_elements;
     format->sample_rate = setup->output.sample_rate;
+    format->spectrum = setup->output.spectrum;
+    format->row_samples = setup->output.row_samples;
+    format->input_rate = setup->output.input_rate;
     format->has_link_type = false;
     stream->rival_elements[1] = MR_UNTYPED;
     stream->is_rewritten |= writes;

@@ -278,6 +278,10 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
         setup->bound.flush_bytes = ENVELOPE_BYTES;
     }
     setup->output = (struct mr_format){.element = MR_F32, .row_elements = size};
+    setup->output.spectrum = MR_IS_SPECTRUM | (options->shift ? MR_IS_SHIFTED : 0) |
+                             (options->format & MR_COMPLEX ? 0 : MR_IS_MIRRORED);
+    setup->output.row_samples = size * (uint32_t)options->average;
+    setup->output.input_rate = (float)setup->input(setup).sample_rate;
     setup->bound.scratch_bytes = piece_scratch_bytes(size - 1);
     setup->source_state_bytes = sizeof(struct spectrum_state);
     setup->workspace_bytes =
