@@ -1,0 +1,141 @@
+"""chunk, against slices of the whole stream."""
+
+import json
+import wave
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness import run
+from recordings import Message, decode, encode
+
+WIDE = "--cpu-width 8 --blocks 3"
+
+
+def cut(rng, data, sizes):
+    pieces, at = [], 0
+    while at < len(data):
+        pieces.append(data[at : at + rng.choice(sizes)])
+        at += len(pieces[-1])
+    return pieces
+
+
+def save(name, messages):
+    Path(name).write_bytes(encode([Message(parts, 1, 0) for parts in messages]))
+
+
+def chunks_of(data, size, overlap=0):
+    """A chunk is made for as long as it has a byte that no earlier one had."""
+    starts = range(0, len(data), size - overlap)
+    return [data[at : at + size] for at in starts if at == 0 or at + overlap < len(data)]
+
+
+@pytest.fixture
+def millrace(backend):
+    def millrace(arguments, status=0, text=b""):
+        words = ["run", "--backend", backend, "--summary", "summary.json", *arguments.split()]
+        done = run(*words, text=text)
+        assert done.returncode == status, done.stderr.decode()
+        return done
+
+    return millrace
+
+
+def outputs():
+    return [message.parts for message in decode(Path("out").read_bytes())]
+
+
+@pytest.mark.parametrize(
+    ("size", "overlap", "total", "sizes", "options"),
+    [
+        (1, 0, 300, [0, 1, 7, 100], ""),
+        (7, 6, 1000, [0, 1, 2, 7, 30, 300], WIDE),
+        (64, 16, 9000, [16, 48, 64, 1024], ""),
+        (100, 0, 100_000, [0, 1, 99, 100, 101, 70_001], WIDE),
+        (1000, 333, 100_000, [1, 15, 667, 1000, 4099], ""),
+        (4096, 3072, 100_000, [1, 16, 1024, 20_000], WIDE),
+        (200_001, 70_000, 1_500_000, [5, 65_536, 150_000, 500_003], WIDE),
+        (4096, 1024, 100, [30], ""),
+    ],
+)
+def test_chunks_do_not_depend_on_how_the_stream_was_cut(
+    millrace, size, overlap, total, sizes, options
+):
+    rng = np.random.default_rng(size)
+    data = rng.bytes(total)
+    save("in", [[piece] for piece in cut(rng, data, sizes)])
+    millrace(f"--in record:in --stage chunk:{size},overlap={overlap} --out record:out {options}")
+    assert outputs() == [[chunk] for chunk in chunks_of(data, size, overlap)]
+
+
+def test_each_source_is_its_own_stream_and_chunks_keep_the_other_parts(millrace):
+    rng = np.random.default_rng(2)
+    streams = {b"a": rng.bytes(5000), b"b": rng.bytes(7001)}
+    for topic, data in streams.items():
+        save(topic.decode(), [[topic, piece, b"end"] for piece in cut(rng, data, [3, 256, 1024])])
+    millrace("--in record:a --in record:b --stage chunk:256,part=1 --out record:out")
+    for topic, data in streams.items():
+        expected = [[topic, chunk, b"end"] for chunk in chunks_of(data, 256)]
+        assert [parts for parts in outputs() if parts[0] == topic] == expected
+
+
+def test_one_chunk_stage_feeds_another_and_standard_input_is_read_as_bytes(millrace):
+    data = np.random.default_rng(3).bytes(20_000)
+    done = millrace("--stage chunk:48 --stage chunk:1KiB,overlap=24", text=data)
+    assert done.stdout == b"".join(chunks_of(data, 1024, 24))
+
+
+def test_a_later_stage_still_takes_an_untyped_stream_for_cf32(millrace):
+    data = np.random.default_rng(4).standard_normal(1024, dtype=np.float32).tobytes()
+    direct = millrace("--stage spectrum:64", text=data).stdout
+    assert millrace("--stage chunk:512 --stage spectrum:64", text=data).stdout == direct != b""
+
+
+@pytest.fixture
+def samples():
+    samples = np.arange(1, 1001, dtype="<i2")
+    with wave.open("in.wav", "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+        file.writeframes(samples.tobytes())
+    return samples
+
+
+@pytest.mark.parametrize(("last", "count", "left_over"), [("pad", 1024, 0), ("drop", 960, 40)])
+def test_the_chunks_are_rows_of_the_same_type(millrace, samples, last, count, left_over):
+    millrace(f"--in wav:in.wav --stage chunk:128,last={last} --out npy:out.npy")
+    rows = np.load("out.npy")
+    assert rows.dtype == samples.dtype
+    assert rows.tolist() == np.pad(samples, (0, 24))[:count].reshape(-1, 64).tolist()
+    assert json.loads(Path("summary.json").read_text())["stages"][0]["left_over"] == left_over
+
+
+@pytest.mark.usefixtures("samples")
+def test_a_short_last_chunk_never_passes_for_a_row(millrace):
+    done = millrace("--in wav:in.wav --stage chunk:128 --out npy:out.npy", status=1)
+    assert b"has 80 of its 128 bytes; where rows must be whole, give last=pad" in done.stderr
+
+
+def test_a_stream_that_ends_inside_a_sample_is_a_loss(millrace):
+    done = millrace("--stage chunk:16,format=f32", status=1, text=bytes(range(23)))
+    assert done.stdout == bytes(range(20))
+    assert b"ended inside a sample, with 3 bytes" in done.stderr
+
+
+@pytest.mark.usefixtures("samples")
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ("chunk", "write chunk:VALUE"),
+        ("chunk:0", "size: 0 is not from 1"),
+        ("chunk:1GiB", "is not from 1 to 134217728"),
+        ("chunk:many", "'many' is not a size"),
+        ("chunk:64,overlap=64", "overlap: 64 is not from 0 to 63"),
+        ("chunk:63", "size: 63 is no whole number of i16 samples"),
+        ("chunk:64,overlap=1", "overlap: 1 is no whole number of i16 samples"),
+        ("chunk:64,format=f32", "the stream holds i16"),
+        ("chunk:64,format=float", "'float' is not one of"),
+    ],
+)
+def test_wrong_options_are_refused(millrace, spec, words):
+    assert words in millrace(f"--in wav:in.wav --stage {spec}", status=2).stderr.decode()
