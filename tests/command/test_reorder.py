@@ -111,7 +111,9 @@ def test_a_number_may_count_what_packets_of_any_size_hold(reorder, counts, unit)
     starts = np.cumsum(sizes) - sizes
     pieces = [rng.bytes(size) for size in sizes]
     arrivals = network(rng, len(sizes), 30)
-    messages = [int(starts[i] // unit % 2**14 | 0xC000).to_bytes(2, "big") + pieces[i] for i in arrivals]
+    messages = [
+        int(starts[i] // unit % 2**14 | 0xC000).to_bytes(2, "big") + pieces[i] for i in arrivals
+    ]
     outputs, counted, _ = reorder(messages, f"width=2,bits=14,counts={counts},fill=255,lossy")
     kept, _ = model(arrivals, 64)
     expected = [piece if i in kept else b"\xff" * len(piece) for i, piece in enumerate(pieces)]

@@ -229,7 +229,8 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
         rc = check_whole(setup, "overlap", options->overlap);
     if (rc)
         return rc;
-    uint32_t size = (uint32_t)options->size, hop = size - (uint32_t)options->overlap;
+    uint32_t size = (uint32_t)options->size;
+    uint32_t hop = (uint32_t)mr_max(options->size - options->overlap, 1);
     uint32_t element = setup->output.element;
     if (element) {
         setup->sample_type = element; /* so a format= that the stream contradicts is refused */

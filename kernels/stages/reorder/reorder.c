@@ -40,7 +40,7 @@
       "packets whose numbers fit nowhere; are offset=, width=, order= and counts= right?")         \
     X(loss, restarts, "stretches of unknown length, where the numbers jumped or began again")      \
     X(counter, filled_bytes, "bytes that stand in for lost packets")                               \
-    X(loss, unfilled_bytes, "bytes of gaps that came too thick to be filled; raise gap=")
+    X(counter, unfilled_bytes, "bytes of gaps that came too thick to be filled; raise gap=")
 #define MR_STAGE_REASONS                                                                           \
     "it has %1 bytes, and its header needs %2|"                                                    \
     "its payload of %1 bytes is over the limit of %2; raise size=|"                                \
@@ -251,7 +251,7 @@ MR_FN void report(const struct mr_call *call, struct counts counts)
     mr_lose(call, stray, counts.stray);
     mr_lose(call, restarts, counts.restarts);
     mr_count(call, filled_bytes, counts.filled_bytes);
-    mr_lose(call, unfilled_bytes, counts.unfilled_bytes);
+    mr_count(call, unfilled_bytes, counts.unfilled_bytes);
 }
 
 /* From a slot, or FROM_FILL. */
