@@ -176,6 +176,36 @@ prints one kind's part of this page.
 
 	Example: --stage spectrum:1024,average=16,shift
 
+*chunk*:_SIZE_
+	Cuts each source's stream into messages of _SIZE_, however it arrived.
+
+	- *overlap*=_SIZE_: how much of each chunk the next one repeats (0)
+	- *last*=short|pad|drop: an unfinished chunk at the end (short)
+	- *format*=_FORMAT_: the samples' type (the stream's)
+
+	Example: --stage chunk:4KiB,overlap=1KiB
+
+*reorder*
+	Puts packets in order by a sequence number, strips their headers, drops
+	doubles and fills gaps. A gap is a loss.
+
+	- *offset*=_SIZE_: where the number starts (0)
+	- *width*=_N_: its bytes, from 1 to 8 (4)
+	- *order*=big|little: its byte order (big)
+	- *bits*=_N_: how many of its low bits count (all)
+	- *counts*=packets|samples|bytes: what it counts (packets)
+	- *step*=_N_: how much it rises with each packet (1)
+	- *first*=_N_: the number that the stream starts with (unknown)
+	- *header*=_N_: the bytes to strip (up to the end of the number)
+	- *format*=_FORMAT_: the type of the payload's samples (the stream's)
+	- *size*=_SIZE_: the largest payload (9000)
+	- *window*=_N_: how many later packets may overtake one (64)
+	- *gap*=_N_: the longest gap, in packets; a longer one is a restart (1024)
+	- *fill*=0|128|255|none: the byte that fills a gap (0)
+	- *lossy*: allow gaps, strays and restarts
+
+	Example: --stage reorder,offset=2,width=2,header=12
+
 *model*:_FILE_
 	Scores rows with a trained model, from an ONNX file: a dense network, an
 	LSTM or GRU, or an ensemble of trees. A message is one row or several.
@@ -294,6 +324,25 @@ prints one kind's part of this page.
 	- *part*=_N_: the part to write (the last)
 
 	Example: --out pcap:dns.pcap
+
+*waterfall*:_PATH_
+	Draws a row of numbers from each message, such as a spectrum. _PATH_ ends
+	in .png, or is - for the terminal.
+
+	- *min*=_NUMBER_: the bottom of the colour bar (from the data)
+	- *max*=_NUMBER_: its top (from the data)
+	- *scale*=db|linear: how numbers are drawn (db for powers)
+	- *rate*=_NUMBER_: samples a second, ahead of spectrum (the stream's)
+	- *centre*=_NUMBER_: the frequency of the middle, in hertz (0)
+	- *bins*=plain|fft|shifted: the order of a row (the stream's)
+	- *merge*=_N_: put _N_ rows in each line, and scroll
+	- *width*=_N_: a PNG's pixels across, without the axes (1024)
+	- *height*=_N_: its pixels down (512)
+	- *every*=_TIME_: between two drawings (2s; 100ms on a terminal)
+	- *format*=_FORMAT_: the numbers' type (the stream's)
+	- *part*=_N_: the part that holds the row (the last)
+
+	Example: --out waterfall:band.png,centre=100e6
 
 # SERVERS
 

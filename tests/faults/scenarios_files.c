@@ -146,6 +146,15 @@ const struct scenario file_scenarios[] = {
      {"<lines:log", "|bpf:len = " LONG("6") " or host localhost", ">lines:out"},
      .output = KEPT,
      .only = " calloc fmemopen getaddrinfo getnameinfo pcap_compile pcap_fopen_offline "},
+    {"shaping", run_to_end,
+     .specs = {"<raw:log,size=16", "|reorder,size=16", "|chunk:4,last=pad", ">raw:out"},
+     .only = " malloc calloc realloc "},
+    {"a waterfall", run_to_end,
+     .specs = {"<raw:log,size=4", ">waterfall:out.png,format=u8,width=16,height=16"},
+#ifndef MR_HAS_PNG
+     .refusal = "libpng",
+#endif
+     .only = " malloc calloc realloc fopen fclose rename "},
     {"samples", run_to_end,
      .specs = {"<raw:log,size=8", "|fir:taps,format=cu8", "|spectrum:64", ">raw:out"}},
     {"a stage to compile", compiling, {"<lines:log", CUSTOM, ">lines:out"}, .output = KEPT},
