@@ -32,8 +32,14 @@ static int check_kind(const struct mr_endpoint *endpoint, const struct mr_tail *
 
 static int lines_prepare(struct mr_endpoint *endpoint)
 {
+    const struct mr_output *output = endpoint->self;
     uint32_t element = endpoint->format.element;
-    if (element != MR_UNTYPED && !((struct mr_output *)endpoint->self)->is_verbatim)
+    if (endpoint->format.has_frames && output->part.index == 0)
+        return 0;
+    if (endpoint->format.has_frames && element == MR_UNTYPED && !output->is_verbatim)
+        return mr_fail(MR_EINVAL, "the stream holds pixels, which lines would spoil; use raw: or "
+                                  "npy:, or add part=0 for the metadata");
+    if (element != MR_UNTYPED && !output->is_verbatim)
         return mr_fail(MR_EINVAL,
                        "the stream holds %s samples, which lines would spoil; use raw: or npy:",
                        mr_element_name(element));
@@ -85,7 +91,10 @@ const struct mr_kind mr_lines_sink = {
 
 static int raw_prepare(struct mr_endpoint *endpoint)
 {
-    return endpoint->format.element != MR_UNTYPED ? mr_output_refuse_terminal(endpoint) : 0;
+    const struct mr_format *format = &endpoint->format;
+    endpoint->takes_images_only = ((struct mr_output *)endpoint->self)->part.index != 0;
+    bool is_binary = format->element || (format->has_frames && endpoint->takes_images_only);
+    return is_binary ? mr_output_refuse_terminal(endpoint) : 0;
 }
 
 /* Half a sample would shift all that follow it. Nothing proves it torn, so it is not removed. */
@@ -134,7 +143,8 @@ const struct mr_kind mr_raw_sink = {
 static int standard_start(struct mr_endpoint *endpoint, bool is_final)
 {
     endpoint->kind = &mr_lines_sink;
-    if (endpoint->format.element != MR_UNTYPED || mr_endpoint_feeds_samples(endpoint)) {
+    if (endpoint->format.element != MR_UNTYPED || endpoint->format.has_frames ||
+        mr_endpoint_feeds_samples(endpoint)) {
         endpoint->kind = &mr_raw_sink;
         ((struct mr_output *)endpoint->self)->format = &raw_format;
         memcpy(endpoint->spec, "raw:-", sizeof "raw:-");

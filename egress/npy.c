@@ -1,7 +1,9 @@
-/* The sink npy:PATH, which writes a NumPy array: a row for each message, or one dimension for a
- * stream of samples. Its header follows each write, so the file can be loaded at any time. */
+/* The sink npy:PATH, which writes a NumPy array: a row for each message, an image for each of a
+ * detector's frames, or one dimension for a stream of samples. Its header follows each write, so
+ * the file can be loaded at any time. */
 #include "output.h"
 
+#include <millrace/frame.h>
 #include <transport/file/npy.h>
 
 #include <inttypes.h>
@@ -10,6 +12,8 @@ struct array_writer {
     struct mr_output output;
     uint32_t element;
     bool has_rows, has_rows_option;
+    bool has_frames;       /* each row is an image, and the first may have to tell the element */
+    uint32_t width;        /* of those */
     uint64_t row_elements; /* 0 until the first message tells */
     size_t header_size;    /* of this file */
 };
@@ -17,7 +21,7 @@ struct array_writer {
 /* The bytes of one step in the first dimension. */
 static uint64_t step_bytes(const struct array_writer *writer)
 {
-    return MR_ELEMENT_BYTES(writer->element) * mr_max(writer->row_elements, 1);
+    return mr_max(MR_ELEMENT_BYTES(writer->element), 1) * mr_max(writer->row_elements, 1);
 }
 
 static void describe(const struct array_writer *writer, uint8_t *to, size_t size, uint64_t steps)
@@ -25,6 +29,11 @@ static void describe(const struct array_writer *writer, uint8_t *to, size_t size
     struct mr_npy array = {.element = writer->element,
                            .dimensions = writer->has_rows ? 2 : 1,
                            .shape = {steps, writer->row_elements}};
+    if (writer->has_frames)
+        array = (struct mr_npy){
+            .element = writer->element ? writer->element : MR_U16,
+            .dimensions = 3,
+            .shape = {steps, writer->row_elements / mr_max(writer->width, 1), writer->width}};
     mr_npy_put_header(to, size, &array);
 }
 
@@ -49,6 +58,19 @@ static int update_header(struct mr_endpoint *endpoint)
     return mr_channel_replace_start(&output->channel, header, writer->header_size);
 }
 
+/* The elements in one step of the first dimension, or a failure if the stream cannot go on so. */
+static int64_t columns_of(const struct array_writer *writer, const struct mr_npy *array)
+{
+    uint32_t dimensions = writer->has_frames ? 3 : writer->has_rows ? 2 : 1;
+    uint64_t columns = array->dimensions >= 2 ? array->shape[1] : 0;
+    if (array->dimensions == 3)
+        columns = mr_min(columns, 1ULL << 32) * mr_min(array->shape[2], 1ULL << 31);
+    if (array->dimensions != dimensions || columns > UINT32_MAX ||
+        (columns && writer->row_elements && columns != writer->row_elements))
+        return mr_fail(MR_EINVAL, "its shape does not suit the stream");
+    return (int64_t)columns;
+}
+
 /* The file's size counts, and not its shape: a crash may have come between the two. */
 static int resume(struct mr_endpoint *endpoint, struct mr_tail *tail)
 {
@@ -57,21 +79,22 @@ static int resume(struct mr_endpoint *endpoint, struct mr_tail *tail)
     int header_size = mr_npy_parse(tail->first, tail->first_size, &array);
     if (header_size < 0)
         return header_size;
-    if (array.element != writer->element || array.is_swapped)
+    if (array.is_swapped || (writer->element && array.element != writer->element))
         return mr_fail(MR_EINVAL, "its dtype is not the stream's %s",
                        mr_element_name(writer->element));
     if (array.is_column_major || header_size < MR_NPY_HEADER_BYTES)
         return mr_fail(MR_EINVAL, "its layout leaves no way to add to it");
-    uint64_t columns = array.dimensions == 2 ? array.shape[1] : 0;
-    if (array.dimensions != (writer->has_rows ? 2U : 1U) || columns > UINT32_MAX ||
-        (columns && writer->row_elements && columns != writer->row_elements))
-        return mr_fail(MR_EINVAL, "its shape does not suit the stream");
+    int64_t columns = columns_of(writer, &array);
+    if (columns < 0)
+        return (int)columns;
     writer->header_size = (size_t)header_size;
     if (writer->has_rows && !columns) { /* a crash came before the first update */
         tail->whole_bytes = writer->header_size;
         return 1;
     }
-    writer->row_elements = columns;
+    writer->element = array.element;
+    writer->row_elements = (uint64_t)columns;
+    writer->width = (uint32_t)array.shape[2];
     tail->whole_bytes -= (tail->size - writer->header_size) % step_bytes(writer);
     return 1;
 }
@@ -80,6 +103,12 @@ static int prepare(struct mr_endpoint *endpoint)
 {
     struct array_writer *writer = endpoint->self;
     const struct mr_format *format = &endpoint->format;
+    endpoint->takes_images_only = true;
+    writer->has_frames = format->has_frames && !format->element && !writer->element;
+    if (writer->has_frames && !writer->has_rows_option) {
+        writer->has_rows = true;
+        return 0;
+    }
     if (!writer->element && !format->element)
         return mr_fail(MR_EINVAL, "nothing says what the messages hold; add format=, such as "
                                   "format=f32, or format=u8 for bytes");
@@ -89,7 +118,7 @@ static int prepare(struct mr_endpoint *endpoint)
     if (format->element)
         writer->element = format->element;
     if (!writer->has_rows_option)
-        writer->has_rows = !format->element || format->row_elements;
+        writer->has_rows = !format->element || format->row_elements || format->has_frames;
     writer->row_elements = writer->has_rows ? format->row_elements : 0;
     return 0;
 }
@@ -140,10 +169,43 @@ static bool fits(struct mr_endpoint *endpoint, size_t size)
     return true;
 }
 
+static bool frame_fits(struct mr_endpoint *endpoint, uint64_t tag, size_t size)
+{
+    struct array_writer *writer = endpoint->self;
+    if (!MR_IS_FRAME(tag) || !MR_FRAME_IS_DECOMPRESSED(tag, size)) {
+        mr_endpoint_lose(
+            endpoint, 1,
+            "a message of %zu bytes is not a frame's pixels; add the stage decompress, "
+            "or give format= for other numbers",
+            size);
+        return false;
+    }
+    if (!writer->row_elements) {
+        writer->element = MR_FRAME_ELEMENT(tag);
+        writer->width = MR_FRAME_WIDTH(tag);
+        writer->row_elements = size / MR_ELEMENT_BYTES(writer->element);
+    }
+    if (MR_FRAME_ELEMENT(tag) == writer->element && MR_FRAME_WIDTH(tag) == writer->width &&
+        size == step_bytes(writer))
+        return true;
+    mr_endpoint_lose(endpoint, 1,
+                     "a frame has %u rows of %u %s, and the array's have %" PRIu64
+                     " of %u %s; record: takes frames of any shape",
+                     MR_FRAME_HEIGHT(tag), MR_FRAME_WIDTH(tag),
+                     mr_element_name(MR_FRAME_ELEMENT(tag)), writer->row_elements / writer->width,
+                     writer->width, mr_element_name(writer->element));
+    return false;
+}
+
 static int npy_send(struct mr_endpoint *endpoint, const struct mr_message *message)
 {
     struct mr_part part = mr_output_part(endpoint, message);
-    if (!part.data || !fits(endpoint, part.size) || part.size == 0)
+    if (!part.data)
+        return 1;
+    bool has_frames = ((struct array_writer *)endpoint->self)->has_frames;
+    bool is_fit =
+        has_frames ? frame_fits(endpoint, message->tag, part.size) : fits(endpoint, part.size);
+    if (!is_fit || part.size == 0)
         return 1;
     uint8_t *place;
     int rc = mr_output_reserve(endpoint, part.size, &place);

@@ -1,6 +1,7 @@
 /* The source record:PATH, which replays what the sink of that name saved. */
 #include "input.h"
 
+#include <millrace/frame.h>
 #include <millrace/packet.h>
 #include <transport/file/record.h>
 
@@ -16,13 +17,18 @@ struct record_reader {
 
 static int record_check(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
-    (void)endpoint;
     struct mr_record_parser parser = {0};
     struct mr_message message;
     int64_t rc = mr_record_parse(&parser, bytes, size, NULL, &message);
     if (rc == 0)
         return mr_record_end(&parser, bytes, size);
-    return rc < 0 ? (int)rc : 0;
+    if (rc < 0)
+        return (int)rc;
+    if (size >= MR_RECORD_HEADER_BYTES + MR_RECORD_HEAD_BYTES) {
+        uint64_t tag = mr_record_tag(bytes + MR_RECORD_HEADER_BYTES);
+        endpoint->format.has_frames = MR_IS_START_OR_END(tag) || MR_IS_FRAME(tag);
+    }
+    return 0;
 }
 
 static int64_t record_take(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)

@@ -60,7 +60,10 @@ struct mr_format {
     bool has_packets;      /* tags describe packets, as in packet.h */
     bool has_link_type;
     uint16_t link_type; /* a LINKTYPE_ number; of the first interface, if there are several */
-    uint8_t reserved[3];
+    /* Messages are a detector's, as in frame.h. With an `element`, their last part holds what a
+     * stage has made of the pixels. */
+    bool has_frames;
+    uint8_t reserved[2];
     uint8_t spectrum;     /* 0, or MR_IS_SPECTRUM and its flags */
     uint32_t row_samples; /* of a spectrum's input, from one row to the next */
     float input_rate;     /* of that input, in samples a second; 0: unknown */

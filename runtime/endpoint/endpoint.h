@@ -78,6 +78,8 @@ struct mr_endpoint {
     bool keeps_sender;     /* a source whose messages have their sender's address as a first part */
     bool is_lossy;         /* a sink that may lose messages by its nature */
     bool needs_idle_flush; /* a sink that looks after its peers in flush() */
+    /* Or by its start(): */
+    bool takes_images_only; /* a sink of pixels or numbers: it gets no start or end of a series */
     struct mr_file_claim claim, *kept_claims;
     size_t kept_claim_count;
     uint32_t threads; /* a source that wants several is opened again for each, with `first` set */
@@ -106,6 +108,7 @@ struct mr_endpoint {
     _Atomic uint64_t sent;
     uint64_t most_sent;          /* the highest count given out: a live one never goes down */
     uint64_t owed;               /* outputs, once the pipeline has ended */
+    _Atomic uint64_t left_out;   /* for takes_images_only; those are not owed */
     _Atomic uint64_t recoveries; /* times that it has moved on, after being full */
     atomic_bool is_stalled, lacks_peer;
     atomic_bool must_reopen;

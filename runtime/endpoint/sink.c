@@ -3,6 +3,8 @@
 #include <runtime/base/message.h>
 #include <runtime/queue/reader.h>
 
+#include <millrace/frame.h>
+
 #include <inttypes.h>
 
 #define BATCH 256
@@ -192,6 +194,24 @@ static int send_or_keep_latest(struct sink *sink, const struct mr_message *messa
     return 0;
 }
 
+/* Returns how many messages remain. */
+static int leave_out_starts_and_ends(struct mr_endpoint *endpoint, struct mr_message *messages,
+                                     int count)
+{
+    if (!endpoint->takes_images_only || mr_sink_takes_dead_letters(endpoint))
+        return count;
+    int kept = 0;
+    while (kept < count && !MR_IS_START_OR_END(messages[kept].tag))
+        kept++;
+    for (int i = kept; i < count; i++) {
+        if (MR_IS_START_OR_END(messages[i].tag))
+            endpoint->left_out++;
+        else
+            messages[kept++] = messages[i];
+    }
+    return kept;
+}
+
 static int send_batch(struct sink *sink, const struct mr_message *messages, int count)
 {
     struct mr_endpoint *endpoint = sink->endpoint;
@@ -276,6 +296,7 @@ static int stream(struct sink *sink)
         if (sink->endpoint->must_reopen && (rc = reopen(sink)) < 0)
             return rc;
         if (count > 0) {
+            count = leave_out_starts_and_ends(sink->endpoint, messages, count);
             rc = send_batch(sink, messages, count);
             mr_reader_release(reader);
             if (rc >= 0)

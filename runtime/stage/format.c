@@ -18,6 +18,7 @@ void mr_format_narrow(struct mr_format *format, const struct mr_format *other)
         format->row_samples = 0;
     if (format->input_rate != other->input_rate)
         format->input_rate = 0;
+    format->has_frames &= other->has_frames;
 }
 
 /* A source that does not know its type is taken to have that of the others. */
@@ -78,6 +79,7 @@ void mr_stream_pass_through(struct mr_stream *stream, const struct mr_setup *set
     format->row_samples = setup->output.row_samples;
     format->input_rate = setup->output.input_rate;
     format->has_link_type = false;
+    format->has_frames = setup->output.has_frames || (format->has_frames && format->element);
     stream->rival_elements[1] = MR_UNTYPED;
     stream->is_rewritten |= writes;
     if (format->element) {

@@ -269,10 +269,13 @@ static void describe_type(char *to, size_t size, uint32_t element)
 
 void mr_npy_put_header(uint8_t *to, size_t size, const struct mr_npy *array)
 {
-    char type[48], columns[16] = "", text[MR_NPY_HEADER_BYTES + 32];
+    char type[48], columns[32] = "", text[MR_NPY_HEADER_BYTES + 48];
     describe_type(type, sizeof type, array->element);
     if (array->dimensions == 2)
         snprintf(columns, sizeof columns, " %u", (uint32_t)array->shape[1]);
+    if (array->dimensions == 3)
+        snprintf(columns, sizeof columns, " %u, %u", (uint32_t)array->shape[1],
+                 (uint32_t)array->shape[2]);
     int length = snprintf(text, sizeof text,
                           "{'descr': %s, 'fortran_order': False, 'shape': (%" PRIu64 ",%s), }",
                           type, array->shape[0], columns);

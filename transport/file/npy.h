@@ -9,7 +9,7 @@
 
 #define MR_NPY_MAX_DIMENSIONS 64
 #define MR_NPY_PREFIX_BYTES 12  /* these tell a header's size */
-#define MR_NPY_HEADER_BYTES 128 /* hold that of any array of up to two dimensions */
+#define MR_NPY_HEADER_BYTES 128 /* hold that of any array that can be written */
 
 struct mr_npy {
     uint32_t element; /* an enum mr_element */
@@ -26,8 +26,8 @@ int mr_npy_header_size(const uint8_t *bytes, size_t size);
 /* Returns the same, and fails if the header is not all there. */
 int mr_npy_parse(const uint8_t *bytes, size_t size, struct mr_npy *array);
 
-/* Fills `size` bytes, at least MR_NPY_HEADER_BYTES, for an array of one or two dimensions in the
- * host's byte order. */
+/* Fills `size` bytes, at least MR_NPY_HEADER_BYTES, for an array in the host's byte order. It has
+ * one or two dimensions, or three if its numbers are real. */
 void mr_npy_put_header(uint8_t *to, size_t size, const struct mr_npy *array);
 
 /* Copies the data of a column-major array in row-major order. */

@@ -162,6 +162,11 @@ int64_t mr_record_parse(struct mr_record_parser *parser, const uint8_t *bytes, s
     return used;
 }
 
+uint64_t mr_record_tag(const uint8_t *bytes)
+{
+    return get_head(bytes).tag;
+}
+
 bool mr_record_is_end(const uint8_t *bytes)
 {
     return mr_get64(ORDER, bytes) == 0 && is_sealed(bytes, MR_RECORD_HEAD_BYTES);

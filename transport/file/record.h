@@ -30,6 +30,9 @@ struct mr_record_parser {
 int64_t mr_record_parse(struct mr_record_parser *parser, const uint8_t *bytes, size_t size,
                         struct mr_part *parts, struct mr_message *message);
 
+/* The tag of the entry that begins with these MR_RECORD_HEAD_BYTES. Nothing is checked. */
+uint64_t mr_record_tag(const uint8_t *bytes);
+
 /* Whether these MR_RECORD_HEAD_BYTES are a last entry. */
 bool mr_record_is_end(const uint8_t *bytes);
 
