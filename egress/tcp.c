@@ -90,6 +90,7 @@ static int tcp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
         sink->window_bytes = mr_max(sink->queue_bytes, 1);
     endpoint->awaits_peers = sink->clients_wanted > 0;
     endpoint->needs_idle_flush = true;
+    endpoint->takes_images_only = sink->part.index != 0;
     return 0;
 }
 

@@ -80,6 +80,7 @@ static int udp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
         (rc = mr_spec_flag(spec, "lossy", &sink->is_lossy)) < 0 ||
         (rc = mr_address_resolve(spec->argument, false, &addresses)) < 0)
         return rc;
+    endpoint->takes_images_only = sink->part.index != 0;
     sink->address = addresses.each[0];
     sink->fd = mr_address_socket(&sink->address, SOCK_DGRAM);
     if (sink->fd < 0)

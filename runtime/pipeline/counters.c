@@ -42,6 +42,7 @@ static void settle_sink(const mr_pipeline *pipeline, struct mr_endpoint *endpoin
         walk_to_end(&cursor);
         endpoint->owed += cursor.counts.verdicts[MR_OUTPUT];
     }
+    endpoint->owed -= endpoint->left_out;
 }
 
 void mr_counters_settle(mr_pipeline *pipeline)
