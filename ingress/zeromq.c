@@ -1,4 +1,6 @@
 /* The sources pull:ENDPOINT and sub:ENDPOINT. */
+#include "zeromq.h"
+
 #include <transport/zeromq/brake.h>
 #include <transport/zeromq/inbox.h>
 #include <transport/zeromq/peers.h>
@@ -13,12 +15,15 @@
 struct receiver {
     struct mr_socket socket;
     struct mr_inbox inbox;
+    struct mr_translator *translator; /* or NULL */
     size_t next; /* the first of the batch that is not yet written */
 };
 
 static void receiver_close(struct mr_endpoint *endpoint)
 {
     struct receiver *receiver = endpoint->self;
+    if (receiver->translator)
+        receiver->translator->close(receiver->translator);
     mr_socket_close(&receiver->socket, 0);
     mr_inbox_free(&receiver->inbox);
     free(receiver);
@@ -68,6 +73,20 @@ static int receiver_open(struct mr_endpoint *endpoint, const struct mr_spec *spe
     return mr_socket_attach(&receiver->socket);
 }
 
+void mr_pull_translate(struct mr_endpoint *endpoint, struct mr_translator *translator)
+{
+    ((struct receiver *)endpoint->self)->translator = translator;
+}
+
+size_t mr_pull_write(struct mr_endpoint *endpoint, const struct mr_message *messages, size_t count,
+                     int timeout_ms)
+{
+    if (endpoint->full == MR_FULL_BLOCK)
+        return mr_source_offer(endpoint, messages, count, timeout_ms);
+    mr_source_deliver(endpoint, messages, count);
+    return count;
+}
+
 /* It waits for space only briefly, since the inbox has to go on gathering. */
 static void write_some(struct mr_endpoint *endpoint)
 {
@@ -76,10 +95,10 @@ static void write_some(struct mr_endpoint *endpoint)
     const struct mr_message *rest = inbox->messages + receiver->next;
     size_t count = inbox->count - receiver->next;
     int timeout_ms = mr_inbox_is_full(inbox, &receiver->socket) ? FULL_GAP_MS : GATHER_GAP_MS;
-    if (endpoint->full == MR_FULL_BLOCK)
-        count = mr_source_offer(endpoint, rest, count, timeout_ms);
+    if (receiver->translator)
+        count = receiver->translator->write(receiver->translator, rest, count, timeout_ms);
     else
-        mr_source_deliver(endpoint, rest, count);
+        count = mr_pull_write(endpoint, rest, count, timeout_ms);
     receiver->next += count;
     if (receiver->next < inbox->count)
         return;
