@@ -16,7 +16,7 @@ struct receiver {
     struct mr_socket socket;
     struct mr_inbox inbox;
     struct mr_translator *translator; /* or NULL */
-    size_t next; /* the first of the batch that is not yet written */
+    size_t next;                      /* the first of the batch that is not yet written */
 };
 
 static void receiver_close(struct mr_endpoint *endpoint)

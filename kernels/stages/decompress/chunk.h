@@ -108,7 +108,8 @@ MR_FN bool chunk_may_end(const struct chunk *chunk, uint32_t at)
 MR_FN struct lz4_block chunk_block(const struct chunk *chunk, const struct chunk_cursor *cursor)
 {
     uint32_t start = cursor->block * chunk->block_bytes;
-    uint32_t size = (uint32_t)mr_min(chunk->block_bytes, chunk->out_bytes - chunk->rest_bytes - start);
+    uint32_t size =
+        (uint32_t)mr_min(chunk->block_bytes, chunk->out_bytes - chunk->rest_bytes - start);
     struct lz4_block block = {chunk->in, chunk->out + start, chunk->in_bytes, size, 0};
     if (chunk->first_at) {
         block.in += cursor->at + 4;
@@ -149,10 +150,12 @@ MR_FN enum lz4_state chunk_decode(struct mr_group warp, const struct chunk *chun
         else if (chunk->first_at && block.in_bytes == block.out_bytes) /* it did not compress */
             lz4_copy(warp, block.out, block.in, block.in_bytes, 0);
         else
-            state = lz4_decode(warp, block, &cursor->within, cursor->within.out + CHUNK_ROUND_BYTES);
+            state =
+                lz4_decode(warp, block, &cursor->within, cursor->within.out + CHUNK_ROUND_BYTES);
         if (state != LZ4_DONE)
             return state;
-        const struct chunk_cursor next = {cursor->block + 1, cursor->at + 4 + block.in_bytes, {0, 0}};
+        const struct chunk_cursor next = {
+            cursor->block + 1, cursor->at + 4 + block.in_bytes, {0, 0}};
         *cursor = next;
         done += block.out_bytes;
     }

@@ -45,7 +45,8 @@ MR_FN struct runs runs_of(const struct mr_call *call, const struct chunk *chunk)
     runs.count = (chunk->block_count + runs.blocks - 1) / runs.blocks;
     runs.in_slice = mr_width(call) / mr_group_within(call->group, MR_WARP).width;
     if (chunk->pixel_bytes)
-        runs.in_slice = (uint32_t)mr_min(runs.in_slice, tile_memory_bytes(call) / chunk->block_bytes);
+        runs.in_slice =
+            (uint32_t)mr_min(runs.in_slice, tile_memory_bytes(call) / chunk->block_bytes);
     return runs;
 }
 
@@ -98,7 +99,8 @@ MR_FN int mr_stage_step(struct mr_call *call)
     struct mr_buffer out = mr_rewrite(call, chunk.out_bytes);
     if (!out.size)
         return MR_FAIL;
-    lz4_copy(call->group, out.data + out.size - chunk.rest_bytes, chunk.in + at, chunk.rest_bytes, 0);
+    lz4_copy(call->group, out.data + out.size - chunk.rest_bytes, chunk.in + at, chunk.rest_bytes,
+             0);
     mr_cut(call, (uint32_t)mr_max((runs.count + runs.in_slice - 1) / runs.in_slice, 1));
     return MR_PASS;
 }

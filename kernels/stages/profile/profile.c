@@ -105,7 +105,8 @@ MR_FN int mr_stage_run(struct mr_call *call)
         return mr_fail_with(call, WRONG_COUNT, pixels.count, layout_of(call).pixel_count);
     const struct totals totals = {(uint64_t *)mr_scratch(call), (uint32_t *)mr_workspace(call),
                                   layout_of(call).near_count};
-    const uint32_t *bin_of = (const uint32_t *)mr_option(call, bin_of).data + pixels_first(call, pixels);
+    const uint32_t *bin_of =
+        (const uint32_t *)mr_option(call, bin_of).data + pixels_first(call, pixels);
     pixels = pixels_of_slice(call, pixels);
     for (uint32_t i = mr_lane(call); i < 2 * totals.near_count; i += mr_width(call))
         totals.near[i] = 0;
@@ -144,14 +145,16 @@ MR_FN int mr_stage_join(struct mr_call *call)
 static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *options)
 {
     if (options->length < 0 || options->length > MOST_BINS)
-        return setup->fail(setup, "length: %lld is not from 1 to %d", (long long)options->length, MOST_BINS);
+        return setup->fail(setup, "length: %lld is not from 1 to %d", (long long)options->length,
+                           MOST_BINS);
     struct layout *layout = setup->allocate(setup, sizeof *layout);
     if (!layout)
         return setup->fail(setup, "no memory for the table");
     int rc = table_read(setup, options, layout);
     if (rc < 0)
         return rc;
-    layout->near_count = (uint32_t)mr_min(layout->bin_count, setup->most_workspace_bytes / (2 * sizeof(uint32_t)));
+    layout->near_count =
+        (uint32_t)mr_min(layout->bin_count, setup->most_workspace_bytes / (2 * sizeof(uint32_t)));
     options->layout = (struct mr_bytes){(const uint8_t *)layout, sizeof *layout};
     options->bins = (struct mr_bytes){NULL, 0}; /* so that it is not copied to the device */
     setup->workspace_bytes = 2 * layout->near_count * (uint32_t)sizeof(uint32_t);

@@ -52,7 +52,8 @@ static int table_convert(struct mr_setup *setup, const struct mr_npy *array, con
     uint32_t height = layout->pixel_count / width;
     for (uint32_t row = 0, i = 0; row < height; row++) {
         for (uint32_t column = 0; column < width; column++, i++) {
-            double bin = table_number(array, data, array->is_column_major ? column * height + row : i);
+            double bin =
+                table_number(array, data, array->is_column_major ? column * height + row : i);
             bin_of[i] = MASKED;
             if (bin < 0)
                 continue;
@@ -93,8 +94,10 @@ static int table_read(struct mr_setup *setup, struct mr_stage_options *options,
     for (uint32_t i = 0; i < layout->pixel_count; i++)
         if (bin_of[i] != MASKED)
             sizes[bin_of[i]]++;
-    options->bin_of = (struct mr_bytes){(const uint8_t *)bin_of, layout->pixel_count * sizeof *bin_of};
-    options->bin_sizes = (struct mr_bytes){(const uint8_t *)sizes, layout->bin_count * sizeof *sizes};
+    options->bin_of =
+        (struct mr_bytes){(const uint8_t *)bin_of, layout->pixel_count * sizeof *bin_of};
+    options->bin_sizes =
+        (struct mr_bytes){(const uint8_t *)sizes, layout->bin_count * sizeof *sizes};
     return 0;
 }
 
