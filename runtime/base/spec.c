@@ -55,6 +55,16 @@ int mr_spec_parse(const char *text, struct mr_spec *out)
     return 0;
 }
 
+void mr_spec_take_argument_as_option(struct mr_spec *spec)
+{
+    if (!strchr(spec->argument, '='))
+        return;
+    char *field = spec->storage + (spec->argument - spec->storage);
+    memmove(spec->options + 1, spec->options, spec->option_count++ * sizeof *spec->options);
+    spec->options[0] = (struct mr_spec_option){field, split(field, '=')};
+    spec->argument = "";
+}
+
 void mr_spec_free(struct mr_spec *spec)
 {
     free(spec->storage);

@@ -20,6 +20,9 @@ struct mr_spec {
 int mr_spec_parse(const char *text, struct mr_spec *out);
 void mr_spec_free(struct mr_spec *spec);
 
+/* For a kind that has no argument, so that KIND:option=value is KIND,option=value. */
+void mr_spec_take_argument_as_option(struct mr_spec *spec);
+
 /* Up to the comma that ends the field, or to the end of the spec. */
 size_t mr_spec_field_length(const char *field);
 

@@ -132,6 +132,8 @@ int mr_instance_prepare_update(const struct mr_instance *instance, const char *t
     surroundings.wait = wait;
     struct mr_spec spec;
     int rc = mr_spec_parse(text, &spec);
+    if (rc == 0 && !instance->custom && !*instance->stage->info->argument)
+        mr_spec_take_argument_as_option(&spec);
     if (rc == 0)
         rc = check_same_stage(instance, &spec);
     if (instance->custom)

@@ -72,6 +72,8 @@ static int fill_instance(struct mr_stages *stages, struct mr_instance *instance)
     int rc = mr_spec_parse(instance->spec, &spec);
     if (rc == 0)
         rc = load_stage(stages, instance, &spec);
+    if (rc == 0 && !*instance->stage->info->argument)
+        mr_spec_take_argument_as_option(&spec);
     if (rc == 0)
         rc = mr_match_choose_kernel(&spec, &instance->stage);
     if (rc == 0)
