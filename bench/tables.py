@@ -132,7 +132,7 @@ TEMPLATES = {
     ],
     "detector": [
         "frames a second | Millrace | a bare PULL",
-        "4 parts and 1 MiB, unchanged, into a reader | {detector_frames_per_s}"
+        "4 parts and 1 MiB, unchanged, into a reader | {detector_unchanged_frames_per_s}"
         " | {detector_bare_pull_frames_per_s}",
     ],
     "stages": [

@@ -156,7 +156,7 @@ void measure_detector(void)
             rates[i][run] = frames_per_s(&routes[i], false);
     for (int i = 0; i < 2; i++)
         route_close(&routes[i]);
-    double ours = record("detector_frames_per_s", percentile(rates[0], RUNS, 50));
+    double ours = record("detector_unchanged_frames_per_s", percentile(rates[0], RUNS, 50));
     double bare = record("detector_bare_pull_frames_per_s", percentile(rates[1], RUNS, 50));
     record("detector_over_bare_pull", ours / bare);
 }
