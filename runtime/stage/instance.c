@@ -7,13 +7,24 @@
 
 #define RUNTIME_SHARED_BYTES (38 << 10) /* at most, of a block's shared memory */
 
-/* A T4 (sm_75) gives a block 64 KiB of shared memory, and every later GPU at least 99. */
+/* The shared memory that a GPU gives a block. Every one after a T4 has at least 99 KiB. */
+static uint32_t shared_kib(uint32_t architecture)
+{
+    switch (architecture) {
+    case 75: return 64;
+    case 80: return 163;
+    case 90:
+    case 100: return 227;
+    default: return 99;
+    }
+}
+
 static uint32_t most_workspace_bytes(const struct mr_devices *devices)
 {
-    for (uint32_t i = 0; i < devices->count; i++)
-        if (devices->list[i].architecture == 75)
-            return (64 << 10) - RUNTIME_SHARED_BYTES;
-    return (99 << 10) - RUNTIME_SHARED_BYTES;
+    uint32_t kib = shared_kib(devices->list[0].architecture);
+    for (uint32_t i = 1; i < devices->count; i++)
+        kib = (uint32_t)mr_min(kib, shared_kib(devices->list[i].architecture));
+    return (kib << 10) - RUNTIME_SHARED_BYTES;
 }
 
 int mr_instance_set_up(struct mr_instance *instance, const struct mr_spec *spec,
