@@ -34,6 +34,9 @@ static const struct group {
     {"scaling", measure_scaling, 1},
     {"resources", measure_resources, 1},
     {"peers", measure_peers, 1},
+#ifdef HAS_LZ4
+    {"frames", measure_frames, 1},
+#endif
 #ifdef HAS_SIGNAL_PEERS
     {"signal", measure_signal, 1},
 #endif

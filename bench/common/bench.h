@@ -110,6 +110,7 @@ void measure_throughput(void);
 void measure_sockets(void);
 void measure_datagrams(void);
 void measure_detector(void);
+void measure_frames(void);
 void measure_idleness(void);
 void measure_signal(void);
 void measure_peers(void);

@@ -130,7 +130,7 @@ def test_stream_v1_gives_the_same_frames(receive):
 
 def test_compressed_pixels_of_their_own_size_are_still_decompressed(receive):
     noise = np.random.default_rng(4).bytes(200)
-    rows = [np.frombuffer(noise + bytes(n), np.uint8)[None] for n in range(60)]
+    rows = [np.frombuffer(noise + bytes(n) + noise[:-13:-1], np.uint8)[None] for n in range(60)]
     bare = next(each for each in rows if len(kit.lz4(each.tobytes())) == each.nbytes)
     framed = next(each for each in rows if len(kit.framed_lz4(each)) == each.nbytes)
     messages = [

@@ -79,7 +79,6 @@ def test_a_damaged_frame_fails_alone(start):
         good[:8] + struct.pack(">I", 0) + good[12:],
         good[:8] + struct.pack(">I", 8200) + good[12:],
         good[:12] + b"\xff\xff\xff\xfc" + good[16:],
-        kit.bslz4(pixels, 1 << 16),
     ]
     blocks = [
         b"\x1fa\x00\x00\x0b\x10b",  # an offset of 0
@@ -92,6 +91,8 @@ def test_a_damaged_frame_fails_alone(start):
     bad = [frame(pixels, "bslz4", each) for each in damaged]
     bad += [frame(small, "lz4", each) for each in blocks]
     bad += [frame(small, "bslz4", kit.chunk(32, 32, [each])) for each in blocks]
+    large = np.zeros((512, 512), np.uint8)
+    bad += [frame(large, "bslz4", kit.bslz4(large, large.nbytes))]
     bad += [recordings.Message([b"no frame"], 1, 0), frame(small, "none", b"short")]
     sound = frame(small, "lz4", b"\x1fa\x01\x00\x0b\x10b")
     kit.save([each for message in bad for each in (message, sound)])

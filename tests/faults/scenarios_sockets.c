@@ -147,6 +147,11 @@ const struct scenario socket_scenarios[] = {
     {"pull and push", through_zeromq,
      .specs = {"<pull:ipc://a,bind,curve_key=server.key_secret,curve_allow=clients",
                ">push:ipc://b,bind"}},
+#ifdef MR_HAS_CBOR
+    {"dectris", start_and_abort, {"<dectris:ipc://a", "|decompress"}, .only = " calloc "},
+#else
+    {"dectris", add_specs, {"<dectris:ipc://a"}, .refusal = "libcbor", .only = " calloc "},
+#endif
     {"router", through_zeromq, .specs = {"=router:ipc://a,bind"}},
     {"ipc over a file", add_specs, {"<pull:ipc://precious,bind"}, .refusal = "is not a socket"},
     {"ipc over a listener", beside_a_listener, {"<pull:ipc://taken,bind"}, .refusal = "another"},

@@ -11,7 +11,7 @@ foreach(source IN LISTS targets)
     add_library(${target} OBJECT "${source}")
   endif()
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_link_libraries(${target} PRIVATE millrace_static)
+  target_link_libraries(${target} PRIVATE millrace_static PkgConfig::jansson)
 endforeach()
 
 # No fuzzer links a kernel, and instrumenting them would be half of the build.

@@ -5,7 +5,6 @@
  * whole block, so that as many warps can work as its on-chip memory has tiles for. */
 #define MR_STAGE_HELP "decompresses a detector's frames, from bitshuffle-LZ4 or LZ4"
 #define MR_STAGE_GROUP MR_BLOCK
-#define MR_STAGE_THREADS 256
 #define MR_STAGE_GROWTH 0
 #define MR_STAGE_STEP_ABOVE 1
 #define MR_STAGE_SETUP
@@ -21,7 +20,7 @@
 #include "chunk.h"
 
 #define MOST_RUNS 1024U
-#define MOST_TILE_MEMORY_BYTES (64U << 10) /* a usual block of 8 KiB for each warp */
+#define MOST_TILE_MEMORY_BYTES (128U << 10) /* a usual block of 8 KiB for each warp */
 #define BLOCKS_BETWEEN_LOOKS 4096U         /* at whether to yield */
 #define WALK_AHEAD_BYTES 16384U
 
