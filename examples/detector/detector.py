@@ -7,6 +7,7 @@ Every image has a faint background. In two of three, the beam also hits a powder
 shrink as the series goes on.
 """
 
+# mypy: disable-error-code="import-untyped,import-not-found"
 import struct
 import sys
 
@@ -29,7 +30,7 @@ def expose(number: int, count: int) -> Image:
     if number % 3:
         for radius, height in ((110, 40), (180, 25), (300, 12), (420, 6)):
             light += height * np.exp(-(((RADII - radius * (1 - 0.1 * number / count)) / 4) ** 2))
-    pixels = np.random.default_rng(number).poisson(light).astype(np.uint16)
+    pixels: Image = np.random.default_rng(number).poisson(light).astype(np.uint16)
     pixels[:, 513:517] = INVALID  # the gap between two chips
     return pixels
 

@@ -78,12 +78,14 @@ struct mr_endpoint {
     bool keeps_sender;     /* a source whose messages have their sender's address as a first part */
     bool is_lossy;         /* a sink that may lose messages by its nature */
     bool needs_idle_flush; /* a sink that looks after its peers in flush() */
-    /* Or by its start(): */
-    bool takes_images_only; /* a sink of pixels or numbers: it gets no start or end of a series */
     struct mr_file_claim claim, *kept_claims;
     size_t kept_claim_count;
     uint32_t threads; /* a source that wants several is opened again for each, with `first` set */
     struct mr_endpoint *first;
+
+    /* Set by the open or the start() of a sink of pixels or numbers. It then gets no start or end
+     * of a detector's series. */
+    bool takes_images_only;
 
     /* Set by a source's open where it knows. A sink's is filled in before its start(). */
     struct mr_format format;

@@ -58,7 +58,14 @@ def test_the_example_keeps_the_hits_and_its_profiles_equal_those_of_pyfai(backen
     pytest.importorskip("bitshuffle")
     pytest.importorskip("cbor2")
     runpy.run_path(FOLDER / "make_bins.py")["main"](str(FOLDER / "geometry.poni"))
-    command = [FOLDER / "run", "ipc://detector", "--backend", backend, "--out", "push:ipc://out,bind"]
+    command = [
+        FOLDER / "run",
+        "ipc://detector",
+        "--backend",
+        backend,
+        "--out",
+        "push:ipc://out,bind",
+    ]
     environment = {**os.environ, "MILLRACE": MILLRACE}
     stand_in = [sys.executable, "-B", FOLDER / "detector.py", "ipc://detector", "4"]
     with subprocess.Popen(command, env=environment) as millrace:

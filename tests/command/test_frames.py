@@ -134,7 +134,9 @@ def test_profile_gives_the_exact_mean_of_the_valid_pixels(start, count, options)
     pictures += [np.full(shape, 2**32 - 2, np.uint32), np.full(shape, 255, np.uint8)]
     kit.save(series(map(frame, pictures)))
     sinks = "--out npy:out.npy --out lines:out.json,part=0"
-    summary = start(f"--in record:in.rec --stage profile:bins.npy {sinks} {options}").wait(0, [5, 7])
+    summary = start(f"--in record:in.rec --stage profile:bins.npy {sinks} {options}").wait(
+        0, [5, 7]
+    )
     assert summary["sinks"][0]["dropped"] == 0
     profiles = np.load("out.npy")
     assert profiles.dtype == np.float32

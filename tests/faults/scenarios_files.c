@@ -122,6 +122,10 @@ const struct scenario file_scenarios[] = {
      .output = "torn\n" LOG},
     {"rotation", rotating, .specs = {"<lines:inlet", ">record:rotated"}},
     {"arrays", run_to_end, {"<npy:array", ">raw:out", ">npy:new.npy"}, .output = "acbd"},
+    {"pixels",
+     run_to_end,
+     {"<npy:image", "|hits", "|profile:image", ">npy:new.npy"},
+     .only = " calloc "},
     {"SigMF", run_to_end, {"<sigmf:pair", ">raw:out"}, .output = "badc"},
 #ifdef MR_HAS_SNDFILE
     {"WAV", run_to_end, .specs = {"<wav:sound", ">raw:out"}},
@@ -199,8 +203,12 @@ static void prepare_samples(void)
 {
     static const char array[] = "\x93NUMPY\1\0\x32\0"
                                 "{'descr':'|u1','fortran_order':True,'shape':(2,2)}abcd";
+    static const char image[] =
+        "\x93NUMPY\1\0\x33\0{'descr':'|u1','fortran_order':False,'shape':(1,4)}"
+        "\0\1\1\2";
     static const char sound[] = "RIFF\x28\0\0\0WAVEfmt \x10\0\0\0\1\0\1\0\1\0\0\0\1\0\0\0\1\0\x08\0"
                                 "data\4\0\0\0abcd";
+    save("image", image, sizeof image - 1);
     save("array", array, sizeof array - 1);
     save("sound", sound, sizeof sound - 1);
     save_text("pair.sigmf-meta", "{\"global\": {\"core:datatype\": \"ri16_be\"}}");

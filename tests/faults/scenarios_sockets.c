@@ -148,9 +148,16 @@ const struct scenario socket_scenarios[] = {
      .specs = {"<pull:ipc://a,bind,curve_key=server.key_secret,curve_allow=clients",
                ">push:ipc://b,bind"}},
 #ifdef MR_HAS_CBOR
-    {"dectris", start_and_abort, {"<dectris:ipc://a", "|decompress"}, .only = " calloc "},
+    {"dectris",
+     start_and_abort,
+     {"<dectris:ipc://a", "|decompress", ">raw:out"},
+     .only = " calloc "},
 #else
-    {"dectris", add_specs, {"<dectris:ipc://a"}, .refusal = "libcbor", .only = " calloc "},
+    {"dectris",
+     add_specs,
+     {"<dectris:ipc://a", "|decompress"},
+     .refusal = "libcbor",
+     .only = " calloc "},
 #endif
     {"router", through_zeromq, .specs = {"=router:ipc://a,bind"}},
     {"ipc over a file", add_specs, {"<pull:ipc://precious,bind"}, .refusal = "is not a socket"},

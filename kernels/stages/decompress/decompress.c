@@ -21,7 +21,7 @@
 
 #define MOST_RUNS 1024U
 #define MOST_TILE_MEMORY_BYTES (128U << 10) /* a usual block of 8 KiB for each warp */
-#define BLOCKS_BETWEEN_LOOKS 4096U         /* at whether to yield */
+#define BLOCKS_BETWEEN_LOOKS 4096U          /* at whether to yield */
 #define WALK_AHEAD_BYTES 16384U
 
 enum reason { NOT_A_FRAME, WRONG_HEADER, DAMAGED, BLOCK_TOO_LARGE };

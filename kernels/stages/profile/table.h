@@ -49,7 +49,7 @@ static int table_convert(struct mr_setup *setup, const struct mr_npy *array, con
                          struct layout *layout, uint32_t *bin_of)
 {
     uint32_t width = layout->width ? layout->width : layout->pixel_count;
-    uint32_t height = layout->pixel_count / width;
+    uint32_t height = layout->width ? (uint32_t)array->shape[0] : 1;
     for (uint32_t row = 0, i = 0; row < height; row++) {
         for (uint32_t column = 0; column < width; column++, i++) {
             double bin =
@@ -77,7 +77,7 @@ static int table_read(struct mr_setup *setup, struct mr_stage_options *options,
     if (header_size < 0)
         return header_size;
     layout->pixel_count = (uint32_t)(array.data_bytes / MR_NUMBER_BYTES(array.element));
-    layout->width = (uint32_t)array.shape[1];
+    layout->width = array.dimensions == 2 ? (uint32_t)array.shape[1] : 0;
     uint32_t *bin_of = setup->allocate(setup, layout->pixel_count * sizeof *bin_of);
     if (!bin_of)
         return setup->fail(setup, "no memory for the table");
