@@ -250,6 +250,15 @@ bool mr_endpoint_feeds_headers(const struct mr_endpoint *endpoint)
     return endpoint->path->stages->skips_headers;
 }
 
+bool mr_endpoint_is_unchanged(const struct mr_endpoint *endpoint)
+{
+    const struct mr_chain *chain = &endpoint->path->stages->chain;
+    for (uint32_t i = 0; i < chain->count; i++)
+        if (chain->bounds[i].outputs || chain->bounds[i].bytes_per_output)
+            return false;
+    return true;
+}
+
 uint32_t mr_endpoint_sample_bytes(const struct mr_endpoint *endpoint)
 {
     return MR_ELEMENT_BYTES(endpoint->path->stages->sample_type);

@@ -220,6 +220,9 @@ uint32_t mr_endpoint_row_bytes(const struct mr_endpoint *endpoint);
 /* Whether that stage skips a header in each message, so that a source must not cut at random. */
 bool mr_endpoint_feeds_headers(const struct mr_endpoint *endpoint);
 
+/* Whether no stage can change a message's bytes. Valid from a source's start(). */
+bool mr_endpoint_is_unchanged(const struct mr_endpoint *endpoint);
+
 /* The endpoints' threads wait at the pipeline's gate, until the sinks have been started too. */
 int mr_endpoints_start(struct mr_endpoints *all);
 int mr_sinks_start(struct mr_endpoints *all);
