@@ -11,7 +11,7 @@ static bool is_of_kind(const char *spec, const char *kind)
 static bool never_filters(const char *stage)
 {
     return is_of_kind(stage, "pass") || is_of_kind(stage, "fir") || is_of_kind(stage, "spectrum") ||
-           is_of_kind(stage, "flows");
+           is_of_kind(stage, "channelise") || is_of_kind(stage, "flows");
 }
 
 /* A custom test may keep state, and so answer differently when it is asked again. */

@@ -11,14 +11,20 @@
 
 #define MOST_SAMPLE_BYTES 16 /* of cf64, the only type that does not fit in a word */
 
-/* Where a copy puts samples: an array, a ring or a tile. */
+/* Where a copy puts samples: an array, a ring or a tile. And the threads that copy them. */
 struct target {
     struct mr_complex *data;
     uint32_t mask; /* of a ring's indices, or all ones */
     bool is_tile;
+    uint32_t lane, width;
     const float *window; /* or NULL */
     uint32_t window_mask;
 };
+
+MR_FN uint32_t divided_up(uint32_t count, uint32_t each)
+{
+    return (count + each - 1) / each;
+}
 
 MR_FN float float_from_bits(uint32_t bits)
 {
@@ -74,9 +80,10 @@ MR_FN struct mr_complex sample_load(uint32_t format, const uint8_t *from)
                            number_decode(MR_F64, load_unaligned(from + 8, 8)));
 }
 
-MR_FN struct target target_make(struct mr_complex *data, uint32_t mask, bool is_tile)
+MR_FN struct target target_make(const struct mr_call *call, struct mr_complex *data, uint32_t mask,
+                                bool is_tile)
 {
-    struct target target = {data, mask, is_tile, NULL, 0};
+    struct target target = {data, mask, is_tile, mr_lane(call), mr_width(call), NULL, 0};
     return target;
 }
 
@@ -91,22 +98,21 @@ MR_FN void target_put(struct target to, uint32_t index, struct mr_complex value,
         mr_complex_make(value.re * weight, value.im * weight);
 }
 
-MR_FN void samples_clear(const struct mr_call *call, struct target to, uint32_t at, uint32_t end)
+MR_FN void samples_clear(struct target to, uint32_t at, uint32_t end)
 {
     MR_ROLLED
-    for (uint32_t i = at + mr_lane(call); i < end; i += mr_width(call))
+    for (uint32_t i = at + to.lane; i < end; i += to.width)
         target_put(to, i, mr_complex_make(0, 0), 1);
 }
 
 /* Copies from[(from_at + i) & from_mask] to at + i. Loads past the end repeat the last sample,
  * so that no branch comes between them. */
-MR_FN void samples_copy(const struct mr_call *call, struct target to, uint32_t at,
-                        const struct mr_complex *from, uint32_t from_at, uint32_t from_mask,
-                        uint32_t count)
+MR_FN void samples_copy(struct target to, uint32_t at, const struct mr_complex *from,
+                        uint32_t from_at, uint32_t from_mask, uint32_t count)
 {
-    uint32_t width = mr_width(call);
+    uint32_t width = to.width;
     MR_ROLLED
-    for (uint32_t first = mr_lane(call); first < count; first += COPY_DEPTH * width) {
+    for (uint32_t first = to.lane; first < count; first += COPY_DEPTH * width) {
         struct mr_complex held[COPY_DEPTH];
         float weights[COPY_DEPTH];
         MR_UNROLLED
@@ -123,23 +129,23 @@ MR_FN void samples_copy(const struct mr_call *call, struct target to, uint32_t a
 }
 
 /* Likewise from samples of any format, at any address. */
-MR_FN void samples_decode(const struct mr_call *call, struct target to, uint32_t at,
-                          const uint8_t *from, uint32_t format, uint32_t count)
+MR_FN void samples_decode(struct target to, uint32_t at, const uint8_t *from, uint32_t format,
+                          uint32_t count)
 {
     if (format == MR_CF32 && (uintptr_t)from % sizeof(struct mr_complex) == 0) {
-        samples_copy(call, to, at, (const struct mr_complex *)from, 0, UINT32_MAX, count);
+        samples_copy(to, at, (const struct mr_complex *)from, 0, UINT32_MAX, count);
         return;
     }
-    uint32_t width = mr_width(call), bytes = MR_ELEMENT_BYTES(format);
+    uint32_t width = to.width, bytes = MR_ELEMENT_BYTES(format);
     if (format == MR_CF64) {
         MR_ROLLED
-        for (uint32_t i = mr_lane(call); i < count; i += width)
+        for (uint32_t i = to.lane; i < count; i += width)
             target_put(to, at + i, sample_load(MR_CF64, from + (uint64_t)i * bytes),
                        target_weight(to, at + i));
         return;
     }
     MR_ROLLED
-    for (uint32_t first = mr_lane(call); first < count; first += DECODE_DEPTH * width) {
+    for (uint32_t first = to.lane; first < count; first += DECODE_DEPTH * width) {
         uint64_t held[DECODE_DEPTH];
         float weights[DECODE_DEPTH];
         MR_UNROLLED

@@ -27,6 +27,7 @@ struct stream_state {
 /* A message's samples, numbered from the first that it completes. It starts the scratch, and the
  * samples from -past up to `mended` follow it. */
 struct MR_ALIGNED(16) piece {
+    uint64_t start; /* the samples of the stream before it */
     uint32_t past, count;
     uint32_t mended;  /* 1 if sample 0 began in an earlier message */
     uint32_t data_at; /* where the others start in the input */
@@ -75,7 +76,8 @@ MR_FN struct piece stream_measure(const struct mr_call *call, struct stream stre
     uint32_t skip = (uint32_t)mr_min((uint64_t)mr_option(call, skip), size);
     uint32_t count = (stub_bytes + size - skip) / bytes;
     bool mends = stub_bytes && count;
-    struct piece piece = {0, count, mends, skip + (mends ? bytes - stub_bytes : 0), 0};
+    struct piece piece = {
+        stream.samples, 0, count, mends, skip + (mends ? bytes - stub_bytes : 0), 0};
     return piece;
 }
 
@@ -88,40 +90,65 @@ MR_FN void stub_add(const struct mr_call *call, struct stream_state *state, uint
         state->stub[at++] = mr_input(call).data[from];
 }
 
-/* Fills the scratch, moves the ring and *state on, and returns the stream after this piece, with up
- * to `keep` samples kept. `stream` is the state's as it was, and piece.past is at most stream.kept.
- * Its barrier follows every thread's reading of the state. */
-MR_FN struct stream stream_advance(const struct mr_call *call, struct stream_state *state,
-                                   struct stream stream, struct target ring, struct piece piece,
-                                   uint32_t keep)
+/* Fills the scratch, and moves *state on but for `kept`. `stream` is the state's as it was, and
+ * piece.past is at most stream.kept. Its barrier follows every thread's reading of the state and of
+ * the ring. Returns the bytes of the new stub. */
+MR_FN uint32_t stream_advance(const struct mr_call *call, struct stream_state *state,
+                              struct stream stream, struct target ring, struct piece piece)
 {
     uint32_t format = (uint32_t)mr_option(call, format), bytes = MR_ELEMENT_BYTES(format);
-    uint32_t start = (uint32_t)stream.samples, size = (uint32_t)mr_input(call).size;
+    uint32_t size = (uint32_t)mr_input(call).size;
     uint32_t end = piece.data_at + (piece.count - piece.mended) * bytes;
     uint32_t old_stub_bytes = piece.count ? 0 : stream_stub_bytes(stream, bytes);
-    struct stream next = {stream.samples + piece.count, old_stub_bytes + size - end,
-                          (uint32_t)mr_min((uint64_t)stream.kept + piece.count, keep)};
-    const uint8_t *data = mr_input(call).data + piece.data_at;
-    samples_copy(call, target_make(piece_past(call), UINT32_MAX, false), 0, ring.data,
-                 start - piece.past, ring.mask, piece.past);
+    uint32_t stub_bytes = old_stub_bytes + size - end;
+    samples_copy(target_make(call, piece_past(call), UINT32_MAX, false), 0, ring.data,
+                 (uint32_t)piece.start - piece.past, ring.mask, piece.past);
     mr_sync(call);
-    uint32_t first = piece.count - (uint32_t)mr_min(piece.count - piece.mended, keep);
-    samples_decode(call, ring, start + first, data + (uint64_t)(first - piece.mended) * bytes,
-                   format, piece.count - first);
     if (mr_lane(call) != 0)
-        return next;
-    state->stream = next;
+        return stub_bytes;
+    state->stream.samples = piece.start + piece.count;
+    state->stream.stub_bytes = stub_bytes;
     *(struct piece *)mr_scratch(call) = piece;
     if (piece.mended) {
         stub_add(call, state, stream.stub_bytes, piece.data_at - (bytes - stream.stub_bytes),
                  piece.data_at);
-        struct mr_complex sample = sample_load(format, state->stub);
-        piece_past(call)[piece.past] = sample;
-        if (piece.count <= keep)
-            target_put(ring, start, sample, 1);
+        piece_past(call)[piece.past] = sample_load(format, state->stub);
     }
     stub_add(call, state, old_stub_bytes, end, size);
-    return next;
+    return stub_bytes;
+}
+
+/* Where one of the samples from `mended` on lies in the input. */
+MR_FN const uint8_t *piece_data(const struct mr_call *call, struct piece piece, uint32_t index)
+{
+    return mr_input(call).data + piece.data_at +
+           (uint64_t)(index - piece.mended) * MR_ELEMENT_BYTES(mr_option(call, format));
+}
+
+/* After stream_advance(): puts the piece's samples [from, to) in the ring. */
+MR_FN void stream_keep(const struct mr_call *call, struct target ring, struct piece piece,
+                       uint32_t from, uint32_t to)
+{
+    if (from < piece.mended && from < to) {
+        if (mr_lane(call) == 0)
+            target_put(ring, (uint32_t)piece.start, piece_past(call)[piece.past], 1);
+        from++;
+    }
+    if (from < to)
+        samples_decode(ring, (uint32_t)piece.start + from, piece_data(call, piece, from),
+                       (uint32_t)mr_option(call, format), to - from);
+}
+
+/* Does both, for a filter, which keeps the newest `keep` samples. */
+MR_FN uint32_t stream_slide(const struct mr_call *call, struct stream_state *state,
+                            struct stream stream, struct target ring, struct piece piece,
+                            uint32_t keep)
+{
+    uint32_t stub_bytes = stream_advance(call, state, stream, ring, piece);
+    stream_keep(call, ring, piece, piece.count - (uint32_t)mr_min(piece.count, keep), piece.count);
+    if (mr_lane(call) == 0)
+        state->stream.kept = (uint32_t)mr_min((uint64_t)stream.kept + piece.count, keep);
+    return stub_bytes;
 }
 
 MR_FN uint32_t clamped(int32_t value, uint32_t most)
@@ -129,27 +156,21 @@ MR_FN uint32_t clamped(int32_t value, uint32_t most)
     return value < 0 ? 0 : (uint32_t)value < most ? (uint32_t)value : most;
 }
 
-/* Fills the tile with the samples from `first` on, and zeros for those that the piece lacks.
- * The first barrier lets the tile's last readers finish. */
+/* Fills `points` places from `at` with the samples from `first` on, and with zeros for those that
+ * the piece lacks. */
 MR_FN void piece_load(const struct mr_call *call, struct piece piece, int32_t first,
-                      struct target tile, uint32_t points)
+                      struct target to, uint32_t at, uint32_t points)
 {
-    uint32_t format = (uint32_t)mr_option(call, format);
     uint32_t past_at = clamped(-(int32_t)piece.past - first, points);
     uint32_t data_at = clamped((int32_t)piece.mended - first, points);
     uint32_t end = clamped((int32_t)piece.count - first, points);
-    mr_sync(call);
-    if (data_at < end) {
-        uint64_t index = (uint32_t)first + data_at - piece.mended;
-        samples_decode(call, tile, data_at,
-                       mr_input(call).data + piece.data_at + index * MR_ELEMENT_BYTES(format),
-                       format, end - data_at);
-    }
-    samples_copy(call, tile, past_at, piece_past(call), (uint32_t)first + past_at + piece.past,
+    if (data_at < end)
+        samples_decode(to, at + data_at, piece_data(call, piece, (uint32_t)first + data_at),
+                       (uint32_t)mr_option(call, format), end - data_at);
+    samples_copy(to, at + past_at, piece_past(call), (uint32_t)first + past_at + piece.past,
                  UINT32_MAX, data_at - past_at);
-    samples_clear(call, tile, 0, past_at);
-    samples_clear(call, tile, end, points);
-    mr_sync(call);
+    samples_clear(to, at, at + past_at);
+    samples_clear(to, at + end, at + points);
 }
 
 #endif

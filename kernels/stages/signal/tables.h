@@ -18,13 +18,12 @@ static inline int check_range(struct mr_setup *setup, const char *name, int64_t 
                        least, most);
 }
 
-static inline int check_points(struct mr_setup *setup, const char *name, int64_t points)
+static inline int check_points(struct mr_setup *setup, const char *name, int64_t points, int least)
 {
-    if (points >= MR_FFT_LEAST_POINTS && points <= MR_FFT_MOST_POINTS &&
-        (points & (points - 1)) == 0)
+    if (points >= least && points <= MR_FFT_MOST_POINTS && (points & (points - 1)) == 0)
         return 0;
     return setup->fail(setup, "%s: %" PRId64 " is not a power of two from %d to %d", name, points,
-                       MR_FFT_LEAST_POINTS, MR_FFT_MOST_POINTS);
+                       least, MR_FFT_MOST_POINTS);
 }
 
 /* The mr_element at this place in SIGNAL_FORMATS: MR_UNTYPED for auto, and past the last. */
@@ -38,9 +37,31 @@ static inline uint32_t format_at(int64_t index)
     return mr_element_parse(name);
 }
 
-/* Settles the type of the samples. The runtime refuses a format= that the stream contradicts. */
+/* Leaves it at 0 if nothing gives it. */
+static inline int choose_rate(struct mr_setup *setup, struct mr_stage_options *options)
+{
+    if (!(options->rate >= 0 && isfinite(options->rate)))
+        return setup->fail(setup, "rate: %g is not a number of samples a second", options->rate);
+    double known = setup->input(setup).sample_rate;
+    if (known > 0 && options->rate > 0 && fabs(options->rate - known) > 1e-9 * known)
+        return setup->fail(setup,
+                           "rate=%.12g contradicts the stream, which has %.12g samples a "
+                           "second; remove the option",
+                           options->rate, known);
+    if (known > 0)
+        options->rate = known;
+    return 0;
+}
+
+/* Settles the options that the stages share. The runtime refuses a format= that the stream
+ * contradicts. */
 static inline int choose_format(struct mr_setup *setup, struct mr_stage_options *options)
 {
+    int rc = check_range(setup, "skip", options->skip, 0, 1 << 30);
+    if (rc == 0)
+        rc = choose_rate(setup, options);
+    if (rc)
+        return rc;
     uint32_t given = format_at(options->format), known = setup->input(setup).element;
     bool is_readable = known == MR_UNTYPED;
     for (int64_t i = 1; format_at(i); i++)

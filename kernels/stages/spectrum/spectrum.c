@@ -1,18 +1,22 @@
 /* spectrum:N emits a power spectrum for every `average` frames of N samples.
  *
  * Slices work out the spectra that a message completes. The frames after those belong to a later
- * message's spectrum, and slices of two messages run in no order, so the step adds these frames to
- * the sums in the source's state. That costs about as much as copying their samples there and back
- * would, and needs no memory that grows with `average`. The flush emits an unfinished average. */
+ * message's spectrum, and slices of two messages run in no order. So the step only copies their
+ * samples to a ring in the source's state. When that is full, or their spectrum is completed, it
+ * forks, and many blocks sum the frames of all those messages at once. The flush emits an
+ * unfinished average. */
 #include "../signal/settings.h"
 
 #define MR_STAGE_HELP "turns a stream of samples into power spectra"
 #define MR_STAGE_ARGUMENT "size"
 #define MR_STAGE_FLUSH
+#define MR_STAGE_TASKS
 #define MR_STAGE_OPTIONS(X)                                                                        \
     X(int, size, "", "the number of bins, a power of two from 64 to 16384")                        \
     X(choice, window, "hann|rect|hamming|blackman|blackmanharris", "the window on each frame")     \
     X(int, average, "1", "frames in each spectrum")                                                \
+    X(int, overlap, "0", "samples that a frame shares with the next")                              \
+    X(flag, db, "", "give 10 log10 of the power")                                                  \
     X(flag, shift, "", "put zero frequency in the middle, as fftshift does")                       \
     SIGNAL_OPTIONS(X)                                                                              \
     X(table, weights, "", "")
@@ -22,6 +26,10 @@
 
 #define LEAST_TILE_POINTS 2048U /* small frames go side by side, to keep the threads busy */
 #define SLICE_POINTS 65536U
+#define RING_SAMPLES (1U << 18)
+#define MOST_TASKS 16U
+#define LEAST_TASK_POINTS 8192U
+#define MERGE_BINS 512U       /* in each task that merges the sums */
 #define SUM_DEPTH 16U         /* sums that each thread has in flight */
 #define MOST_PLAIN_FRAMES 16U /* whose sum needs no compensation */
 
@@ -31,14 +39,24 @@
 #define THREAD_BINS MR_FFT_MOST_POINTS /* a block may have a single thread */
 #endif
 
+/* What has come of the unfinished average: frames in the sums, and then samples in the ring. */
+struct backlog {
+    uint32_t summed;
+    uint32_t first, kept;
+};
+
+struct MR_ALIGNED(16) task_sums {
+    float totals[MR_FFT_MOST_POINTS], errors[MR_FFT_MOST_POINTS];
+};
+
 struct spectrum_state {
-    struct stream_state input; /* it keeps the samples of the unfinished frame */
-    uint64_t recipe;           /* the options that the rest was gathered under */
-    uint64_t discarded;        /* samples, at changes of those */
-    uint32_t size, frames;     /* of the sums */
-    float totals[MR_FFT_MOST_POINTS] MR_ALIGNED(16);
-    float errors[MR_FFT_MOST_POINTS];
-    struct mr_complex ring[MR_FFT_MOST_POINTS];
+    struct stream_state input;
+    uint64_t recipe;    /* the options that the rest was gathered under */
+    uint64_t discarded; /* samples, at changes of those */
+    uint32_t summed;
+    uint32_t pending;                  /* samples that are in no spectrum yet */
+    struct task_sums sums[MOST_TASKS]; /* the first is the average's, and the others pass into it */
+    struct mr_complex ring[RING_SAMPLES];
     struct envelope envelope; /* of the latest message, while there are frames */
 };
 
@@ -49,29 +67,39 @@ struct sums {
     uint32_t error_stride;
 };
 
-/* Frames are numbered from the start of the first spectrum that a message adds to, so the message
- * has those from piece.phase on. */
+/* Frames are numbered from the start of the first spectrum that they add to. */
 struct frames {
+    uint32_t first, at;            /* a frame, and the sample that starts it */
+    const struct mr_complex *ring; /* that holds them, or NULL if the piece does */
     struct piece piece;
-    uint32_t size, average;
 };
 
-MR_FN struct frames frames_make(const struct mr_call *call, struct piece piece)
+MR_FN uint32_t size_of(const struct mr_call *call)
 {
-    struct frames frames = {piece, (uint32_t)mr_option(call, size),
-                            (uint32_t)mr_option(call, average)};
-    return frames;
+    return (uint32_t)mr_option(call, size);
 }
 
-MR_FN uint32_t frames_end(struct frames frames)
+MR_FN uint32_t hop_of(const struct mr_call *call)
 {
-    return frames.piece.phase + (frames.piece.past + frames.piece.count) / frames.size;
+    return size_of(call) - (uint32_t)mr_option(call, overlap);
 }
 
-MR_FN uint32_t spectra_in_slice(struct frames frames)
+MR_FN uint32_t average_of(const struct mr_call *call)
 {
-    return (uint32_t)mr_max(SLICE_POINTS / frames.size / frames.average, 1);
+    return (uint32_t)mr_option(call, average);
 }
+
+MR_FN uint32_t frames_in(const struct mr_call *call, uint32_t samples)
+{
+    return samples < size_of(call) ? 0 : (samples - size_of(call)) / hop_of(call) + 1;
+}
+
+MR_FN uint32_t spectra_in_slice(const struct mr_call *call)
+{
+    return (uint32_t)mr_max(SLICE_POINTS / size_of(call) / average_of(call), 1);
+}
+
+/* ---- Summing frames ---- */
 
 /* Adds the power of the tile's frames [from, to) to the sums, or starts them with it. A bin always
  * has the same thread, so the sums need no barrier. */
@@ -80,7 +108,7 @@ MR_FN void add_power(const struct mr_call *call, struct mr_fft fft, uint32_t fro
 {
     uint32_t size = 1U << fft.order, width = mr_width(call);
     uint32_t flip = mr_option(call, shift) ? size / 2 : 0;
-    bool compensates = mr_option(call, average) > MOST_PLAIN_FRAMES;
+    bool compensates = average_of(call) > MOST_PLAIN_FRAMES;
     float *error = sums.errors;
     MR_ROLLED
     for (uint32_t first = mr_lane(call); first < size; first += SUM_DEPTH * width) {
@@ -110,109 +138,240 @@ MR_FN void add_power(const struct mr_call *call, struct mr_fft fft, uint32_t fro
     }
 }
 
-/* Adds the frames [first, end) to `sums`, or if it has no totals to their outputs. */
+/* Scales a finished spectrum, and gives it its unit. The threads have the bins of add_power(). */
+MR_FN void finish_spectrum(const struct mr_call *call, float *to, const float *from, float scale)
+{
+    MR_ROLLED
+    for (uint32_t bin = mr_lane(call); bin < size_of(call); bin += mr_width(call)) {
+        float power = from[bin] * scale;
+        to[bin] = mr_option(call, db) ? 10 * log10f(power) : power;
+    }
+}
+
+/* Windows the frames from `first` on into the tile. They may overlap, so each is copied by itself,
+ * and those that go side by side share out the threads. The first barrier lets the tile's last
+ * readers finish. */
+MR_FN void load_frames(const struct mr_call *call, struct frames frames, uint32_t first,
+                       uint32_t count)
+{
+    uint32_t size = size_of(call);
+    uint32_t width = (uint32_t)mr_max(mr_width(call) * size / mr_max(size, LEAST_TILE_POINTS), 1);
+    struct target tile = target_make(call, (struct mr_complex *)mr_workspace(call), 0, true);
+    tile.lane %= width;
+    tile.width = width;
+    tile.window = (const float *)mr_option(call, weights).data;
+    tile.window_mask = size - 1;
+    mr_sync(call);
+    MR_ROLLED
+    for (uint32_t i = mr_lane(call) / width; i < count; i += mr_width(call) / width) {
+        uint32_t at = frames.at + (first - frames.first + i) * hop_of(call);
+        if (frames.ring)
+            samples_copy(tile, i * size, frames.ring, at, RING_SAMPLES - 1, size);
+        else
+            piece_load(call, frames.piece, (int32_t)at, tile, i * size, size);
+    }
+    mr_sync(call);
+}
+
+/* Adds the frames [first, end) to `sums`, or those of a piece to their outputs. */
 MR_FN void add_frames(const struct mr_call *call, struct frames frames, uint32_t first,
                       uint32_t end, struct sums sums)
 {
-    uint32_t size = frames.size, tile_frames = (uint32_t)mr_max(LEAST_TILE_POINTS / size, 1);
-    struct mr_fft fft = mr_fft_make(mr_workspace(call), mr_option(call, twiddles), size, 0);
-    struct target tile = {fft.tile, UINT32_MAX, true, (const float *)mr_option(call, weights).data,
-                          size - 1};
+    uint32_t size = size_of(call), average = average_of(call);
+    uint32_t tile_frames = (uint32_t)mr_max(LEAST_TILE_POINTS / size, 1);
     for (; first < end; first += tile_frames) {
         uint32_t count = (uint32_t)mr_min(end - first, tile_frames);
-        fft.points = count * size;
-        piece_load(call, frames.piece,
-                   (int32_t)((first - frames.piece.phase) * size) - (int32_t)frames.piece.past,
-                   tile, fft.points);
+        struct mr_fft fft = mr_fft_make(mr_workspace(call), mr_option(call, twiddles), size, count);
+        load_frames(call, frames, first, count);
         mr_fft_forward(call, fft);
         for (uint32_t from = 0, to = 0; from < count; from = to) {
-            uint32_t spectrum = (first + from) / frames.average;
-            uint32_t done = (first + from) % frames.average;
-            to = (uint32_t)mr_min(from + frames.average - done, count);
+            uint32_t done = (first + from) % average;
+            to = (uint32_t)mr_min(from + average - done, count);
             struct sums own = sums;
-            if (!own.totals)
-                own.totals = (float *)mr_rewritten(call, spectrum).data;
+            if (!frames.ring)
+                own.totals = (float *)mr_rewritten(call, (first + from) / average).data;
             add_power(call, fft, from, to, own, done == 0);
+            if (!frames.ring && mr_option(call, db) && done + to - from == average)
+                finish_spectrum(call, own.totals, own.totals, 1);
         }
     }
 }
 
+/* ---- Summing the ring, in a fork ---- */
+
+#define FIELD_BITS 20 /* in the fork's argument, for each field of a backlog */
+#define FIELD_MASK ((1U << FIELD_BITS) - 1)
+
+/* This does not depend on the blocks that help, so neither does the rounding. */
+MR_FN uint32_t frames_in_task(const struct mr_call *call, uint32_t frames)
+{
+    return (uint32_t)mr_max(divided_up(frames, MOST_TASKS), LEAST_TASK_POINTS / size_of(call));
+}
+
+MR_FN void sum_share(const struct mr_call *call, struct spectrum_state *state,
+                     struct backlog backlog)
+{
+    uint32_t count = frames_in(call, backlog.kept), each = frames_in_task(call, count);
+    uint32_t task = mr_task(call), first = task ? 0 : backlog.summed;
+    struct frames frames = {
+        first, backlog.first + task * each * hop_of(call), state->ring, {0, 0, 0, 0, 0, 0}};
+    struct task_sums *own = &state->sums[task];
+    struct sums sums = {own->totals, own->errors + mr_lane(call), mr_width(call)};
+    add_frames(call, frames, first, first + (uint32_t)mr_min(count - task * each, each), sums);
+}
+
+MR_FN void merge_sums(const struct mr_call *call, struct task_sums *sums, uint32_t count)
+{
+    uint32_t first = mr_task(call) * MERGE_BINS;
+    uint32_t end = (uint32_t)mr_min(first + MERGE_BINS, size_of(call));
+    MR_ROLLED
+    for (uint32_t bin = first + mr_lane(call); bin < end; bin += mr_width(call)) {
+        float held = sums->totals[bin];
+        float added = average_of(call) > MOST_PLAIN_FRAMES ? sums->errors[bin] : 0;
+        MR_UNROLLED
+        for (uint32_t task = 1; task < MOST_TASKS; task++)
+            added += task < count ? sums[task].totals[bin] : 0;
+        float total = held + added;
+        sums->totals[bin] = total;
+        sums->errors[bin] = added - (total - held);
+    }
+}
+
+MR_FN void mr_stage_task(struct mr_call *call)
+{
+    struct spectrum_state *state = (struct spectrum_state *)mr_source_state(call);
+    uint64_t packed = mr_fork_argument(call);
+    struct backlog backlog = {(uint32_t)(packed >> 2 * FIELD_BITS),
+                              (uint32_t)(packed >> FIELD_BITS) & FIELD_MASK,
+                              (uint32_t)packed & FIELD_MASK};
+    uint32_t count = frames_in(call, backlog.kept);
+    mr_barrier(call);
+    if (mr_phase(call) == 0)
+        sum_share(call, state, backlog);
+    else
+        merge_sums(call, state->sums, divided_up(count, frames_in_task(call, count)));
+}
+
+/* Moves the ring's whole frames to the sums. They are fewer than complete the average. */
+MR_FN struct backlog sum_ring(const struct mr_call *call, struct backlog backlog)
+{
+    uint32_t count = frames_in(call, backlog.kept), samples = count * hop_of(call);
+    if (count == 0)
+        return backlog;
+    const uint32_t tasks[] = {divided_up(count, frames_in_task(call, count)),
+                              divided_up(size_of(call), MERGE_BINS)};
+    uint64_t packed = (uint64_t)backlog.summed << 2 * FIELD_BITS |
+                      (uint64_t)(backlog.first % RING_SAMPLES) << FIELD_BITS | backlog.kept;
+    mr_fork(call, tasks[0] > 1 ? 2 : 1, tasks, packed);
+    struct backlog rest = {backlog.summed + count, backlog.first + samples, backlog.kept - samples};
+    return rest;
+}
+
+/* ---- The hooks ---- */
+
 MR_FN uint64_t recipe_of(const struct mr_call *call)
 {
-    return (uint64_t)(mr_option(call, average) << 32 | mr_option(call, size) << 8 |
-                      mr_option(call, window) << 1 | mr_option(call, shift));
+    return (uint64_t)(mr_option(call, average) << 40 | mr_option(call, overlap) << 24 |
+                      mr_option(call, size) << 8 | mr_option(call, window) << 1 |
+                      mr_option(call, shift));
 }
 
-/* Makes the outputs, and starts the first from the sums so far. Returns false if they do not fit.
- */
-MR_FN bool open_spectra(struct mr_call *call, struct frames frames, uint32_t count, float *sums)
+/* What was gathered under other options does not count. */
+MR_FN struct backlog backlog_of(const struct mr_call *call, const struct spectrum_state *state)
 {
-    struct mr_buffer first = mr_rewrite(call, frames.size * sizeof *sums), last = first;
+    struct stream stream = state->input.stream;
+    struct backlog backlog = {state->summed, (uint32_t)stream.samples - stream.kept, stream.kept};
+    struct backlog none = {0, (uint32_t)stream.samples, 0};
+    return state->recipe == recipe_of(call) ? backlog : none;
+}
+
+/* Makes the outputs, and starts the first from the sums, if they have frames. */
+MR_FN void open_spectra(struct mr_call *call, uint32_t count, const float *totals, bool has_frames)
+{
+    struct mr_buffer first = mr_rewrite(call, size_of(call) * sizeof *totals);
     for (uint32_t i = 1; i < count; i++)
-        last = mr_rewrite(call, frames.size * sizeof *sums);
-    if (last.size && frames.piece.phase)
-        samples_copy(call, target_make((struct mr_complex *)first.data, UINT32_MAX, false), 0,
-                     (const struct mr_complex *)sums, 0, UINT32_MAX, frames.size / 2);
-    mr_cut(call, (count - 1) / spectra_in_slice(frames) + 1);
-    return last.size;
+        mr_rewrite(call, size_of(call) * sizeof *totals);
+    if (first.size && has_frames)
+        samples_copy(target_make(call, (struct mr_complex *)first.data, UINT32_MAX, false), 0,
+                     (const struct mr_complex *)totals, 0, UINT32_MAX, size_of(call) / 2);
+    mr_cut(call, divided_up(count, spectra_in_slice(call)));
 }
 
-/* The samples that have given no output, when `kept` are in the ring. */
-MR_FN uint64_t samples_left(const struct spectrum_state *state, uint32_t kept)
+/* Adds the piece's samples from `from` on, and sums the ring whenever that is full. */
+MR_FN struct backlog keep_rest(const struct mr_call *call, struct target ring, struct piece piece,
+                               uint32_t from, struct backlog backlog)
 {
-    return state->discarded + (uint64_t)state->frames * state->size + kept;
+    for (;;) {
+        uint32_t to = (uint32_t)mr_min(from + RING_SAMPLES - backlog.kept, piece.count);
+        stream_keep(call, ring, piece, from, to);
+        backlog.kept += to - from;
+        if (to == piece.count)
+            return backlog;
+        backlog = sum_ring(call, backlog);
+        from = to;
+    }
 }
 
 MR_FN int mr_stage_step(struct mr_call *call)
 {
     struct spectrum_state *state = (struct spectrum_state *)mr_source_state(call);
+    struct target ring = target_make(call, state->ring, RING_SAMPLES - 1, false);
     struct stream stream = state->input.stream;
-    uint64_t discarded = state->discarded;
-    uint32_t done = state->frames;
-    if (state->recipe != recipe_of(call)) {
-        discarded = samples_left(state, stream.kept);
-        stream.kept = done = 0;
-    }
+    struct backlog backlog = backlog_of(call, state);
+    uint32_t pending = state->recipe == recipe_of(call) ? state->pending : 0;
+    uint64_t discarded = state->discarded + state->pending - pending;
     if (stream_check(call) != MR_PASS)
         return MR_FAIL;
-    struct frames frames = frames_make(call, stream_measure(call, stream));
-    uint32_t samples = stream.kept + frames.piece.count;
-    frames.piece.past = samples >= frames.size ? stream.kept : 0;
-    frames.piece.phase = done;
-    stream = stream_advance(call, &state->input, stream,
-                            target_make(state->ring, MR_FFT_MOST_POINTS - 1, false), frames.piece,
-                            samples % frames.size);
-    uint32_t end = frames_end(frames), spectra = end / frames.average, rest = end % frames.average;
+    struct piece piece = stream_measure(call, stream);
+    uint32_t spectra =
+        (backlog.summed + frames_in(call, backlog.kept + piece.count)) / average_of(call);
+    if (spectra) {
+        backlog = sum_ring(call, backlog);
+        piece.past = backlog.kept;
+        piece.phase = backlog.summed;
+    }
+    uint32_t stub_bytes = stream_advance(call, &state->input, stream, ring, piece), from = 0;
+    pending += piece.count;
+    if (spectra) {
+        open_spectra(call, spectra, state->sums->totals, backlog.summed);
+        uint32_t passed = (spectra * average_of(call) - backlog.summed) * hop_of(call);
+        uint32_t old = (uint32_t)mr_min(passed, backlog.kept);
+        struct backlog next = {0, backlog.first + passed, backlog.kept - old};
+        backlog = next;
+        from = passed - old;
+        pending = piece.past + piece.count - passed - (uint32_t)mr_option(call, overlap);
+    }
+    backlog = keep_rest(call, ring, piece, from, backlog);
     if (mr_lane(call) == 0) {
+        state->input.stream.kept = backlog.kept;
         state->recipe = recipe_of(call);
         state->discarded = discarded;
-        state->size = frames.size;
-        state->frames = rest;
+        state->summed = backlog.summed;
+        state->pending = pending;
     }
-    mr_set_left_over(call, discarded + (uint64_t)rest * frames.size + stream.kept,
-                     stream.stub_bytes);
-    if (rest)
+    mr_set_left_over(call, discarded + pending, stub_bytes);
+    if (backlog.summed || backlog.kept >= size_of(call))
         envelope_keep(call, &state->envelope);
-    if (spectra && !open_spectra(call, frames, spectra, state->totals))
-        return MR_FAIL;
-    struct sums sums = {state->totals, state->errors + mr_lane(call), mr_width(call)};
-    add_frames(call, frames, spectra ? spectra * frames.average : done, end, sums);
     return spectra ? MR_PASS : MR_ABSORB;
 }
 
 MR_FN int mr_stage_run(struct mr_call *call)
 {
-    struct frames frames = frames_make(call, *(const struct piece *)mr_scratch(call));
-    uint32_t each = spectra_in_slice(frames) * frames.average, first = mr_slice(call) * each;
-    uint32_t end = frames_end(frames) / frames.average * frames.average;
+    struct piece piece = *(const struct piece *)mr_scratch(call);
+    struct frames frames = {piece.phase, 0 - piece.past, NULL, piece};
+    uint32_t average = average_of(call);
+    uint32_t end = (piece.phase + frames_in(call, piece.past + piece.count)) / average * average;
+    if (end == 0)
+        return MR_PASS;
     float errors[THREAD_BINS];
-    if (frames.average > MOST_PLAIN_FRAMES) {
+    if (average > MOST_PLAIN_FRAMES) {
         MR_ROLLED
-        for (uint32_t i = 0; i * mr_width(call) < frames.size; i++)
+        for (uint32_t i = 0; i * mr_width(call) < size_of(call); i++)
             errors[i] = 0;
     }
     struct sums sums = {NULL, errors, 1};
-    add_frames(call, frames, (uint32_t)mr_max(first, frames.piece.phase),
+    uint32_t each = spectra_in_slice(call) * average, first = mr_slice(call) * each;
+    add_frames(call, frames, (uint32_t)mr_max(first, piece.phase),
                (uint32_t)mr_min(first + each, end), sums);
     return MR_PASS;
 }
@@ -220,14 +379,17 @@ MR_FN int mr_stage_run(struct mr_call *call)
 MR_FN int mr_stage_flush(struct mr_call *call)
 {
     const struct spectrum_state *state = (const struct spectrum_state *)mr_source_state(call);
-    if (!state->frames || state->recipe != recipe_of(call) || !state->envelope.part_count)
+    if (!state->envelope.part_count)
         return MR_PASS;
-    struct mr_buffer out = envelope_emit(call, &state->envelope, state->size * sizeof(float));
-    float scale = (float)mr_option(call, average) / (float)state->frames;
-    for (uint64_t bin = mr_lane(call); bin < out.size / sizeof(float); bin += mr_width(call))
-        ((float *)out.data)[bin] = state->totals[bin] * scale;
-    struct stream stream = state->input.stream;
-    mr_set_left_over(call, state->discarded + stream.kept, stream.stub_bytes);
+    struct backlog backlog = sum_ring(call, backlog_of(call, state));
+    if (!backlog.summed)
+        return MR_PASS;
+    struct mr_buffer out = envelope_emit(call, &state->envelope, size_of(call) * sizeof(float));
+    if (out.size)
+        finish_spectrum(call, (float *)out.data, state->sums->totals,
+                        (float)average_of(call) / (float)backlog.summed);
+    mr_set_left_over(call, state->discarded + backlog.kept - (uint32_t)mr_option(call, overlap),
+                     state->input.stream.stub_bytes);
     return MR_PASS;
 }
 
@@ -259,29 +421,33 @@ static int make_weights(struct mr_setup *setup, struct mr_stage_options *options
 
 static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *options)
 {
-    int rc = check_points(setup, "size", options->size);
+    int rc = check_points(setup, "size", options->size, MR_FFT_LEAST_POINTS);
     if (rc == 0)
         rc = check_range(setup, "average", options->average, 1, 65536);
     if (rc == 0)
-        rc = check_range(setup, "skip", options->skip, 0, 1 << 30);
+        rc = check_range(setup, "overlap", options->overlap, 0, options->size - options->size / 32);
     if (rc == 0)
         rc = choose_format(setup, options);
     if (rc)
         return rc;
     uint32_t size = (uint32_t)options->size;
-    uint64_t bin_bytes = MR_ELEMENT_BYTES(options->format) * (uint64_t)options->average;
-    setup->bound.growth_256 = (uint32_t)((256 * sizeof(float) + bin_bytes - 1) / bin_bytes);
-    setup->bound.extra_bytes = size * (uint32_t)sizeof(float);
-    setup->bound.bytes_per_output = (uint32_t)mr_min(bin_bytes * size, UINT32_MAX);
+    uint64_t bytes = size * sizeof(float);
+    uint64_t row_samples = (uint64_t)((size - options->overlap) * options->average);
+    uint64_t input_bytes = MR_ELEMENT_BYTES(options->format) * row_samples;
+    setup->bound.growth_256 = (uint32_t)((256 * bytes + input_bytes - 1) / input_bytes);
+    setup->bound.extra_bytes = (uint32_t)bytes;
+    setup->bound.bytes_per_output = (uint32_t)mr_min(input_bytes, UINT32_MAX);
     if (options->average > 1) {
         setup->bound.extra_parts = ENVELOPE_PARTS - 1;
         setup->bound.flush_bytes = ENVELOPE_BYTES;
     }
     setup->output = (struct mr_format){.element = MR_F32, .row_elements = size};
+    setup->output.sample_rate = options->rate * size / (double)row_samples;
     setup->output.spectrum = MR_IS_SPECTRUM | (options->shift ? MR_IS_SHIFTED : 0) |
+                             (options->db ? MR_IS_DECIBELS : 0) |
                              (options->format & MR_COMPLEX ? 0 : MR_IS_MIRRORED);
-    setup->output.row_samples = size * (uint32_t)options->average;
-    setup->output.input_rate = (float)setup->input(setup).sample_rate;
+    setup->output.row_samples = (uint32_t)row_samples;
+    setup->output.input_rate = (float)options->rate;
     setup->bound.scratch_bytes = piece_scratch_bytes(size - 1);
     setup->source_state_bytes = sizeof(struct spectrum_state);
     setup->workspace_bytes =

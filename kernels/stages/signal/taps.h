@@ -7,8 +7,8 @@
  *
  * All separators must be of one kind, so that the taps form one row or one column. Anything else
  * could be pairs, an index, decimal commas or code, and is refused rather than guessed at. */
-#ifndef MILLRACE_STAGES_FIR_TAPS_H
-#define MILLRACE_STAGES_FIR_TAPS_H
+#ifndef MILLRACE_STAGES_SIGNAL_TAPS_H
+#define MILLRACE_STAGES_SIGNAL_TAPS_H
 
 #include <millrace/setup.h>
 
