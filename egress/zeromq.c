@@ -1,7 +1,10 @@
 /* The sinks push:ENDPOINT and pub:ENDPOINT. */
+#include "part.h"
+
 #include <runtime/base/message.h>
 #include <transport/zeromq/outbox.h>
 #include <transport/zeromq/peers.h>
+#include <transport/zeromq/tag_header.h>
 
 #include <errno.h>
 #include <inttypes.h>
@@ -22,6 +25,16 @@ struct kept {
     uint64_t bytes;
 };
 
+/* Puts GNU Radio's tag header before the samples, which must be in the same frame. */
+struct framer {
+    bool is_on;
+    int64_t item_bytes;
+    uint64_t offset; /* of the next message */
+    uint64_t shed;   /* the messages dropped before that */
+    uint8_t *frame;
+    size_t capacity;
+};
+
 struct sender {
     struct mr_socket socket;
     struct mr_outbox outbox;
@@ -29,6 +42,9 @@ struct sender {
     bool is_pub, has_warned;
     bool is_refused;      /* by the socket, at the latest send */
     struct mr_part topic; /* sent ahead of each message, unless its data is NULL */
+    bool sends_one_part;
+    struct mr_part_choice part;
+    struct framer framer;
     int64_t subscribers_wanted;
     bool keeps; /* what it would otherwise drop for want of a peer */
     struct kept kept;
@@ -50,6 +66,7 @@ static void sender_close(struct mr_endpoint *endpoint)
         free(sender->kept.messages[i]);
     free(sender->kept.messages);
     free((void *)sender->topic.data);
+    free(sender->framer.frame);
     free(sender);
 }
 
@@ -112,6 +129,22 @@ static int read_policy(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     return mr_spec_size(spec, "queue", &sender->queue_limit_bytes);
 }
 
+static int read_framing(struct sender *sender, const struct mr_spec *spec)
+{
+    struct framer *framer = &sender->framer;
+    int rc = mr_spec_part(spec, &sender->part.index);
+    if (rc == 0)
+        rc = mr_spec_flag(spec, "pass_tags", &framer->is_on);
+    if (rc == 0)
+        rc = mr_spec_integer(spec, "item_size", 1, INT32_MAX, &framer->item_bytes);
+    if (rc < 0)
+        return rc;
+    if (framer->item_bytes && !framer->is_on)
+        return mr_fail(MR_EINVAL, "item_size= is about GNU Radio's tag header, so add pass_tags");
+    sender->sends_one_part = framer->is_on || mr_spec_value(spec, "part");
+    return 0;
+}
+
 static int sender_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     struct sender *sender = endpoint->self = mr_allocate_lines(sizeof *sender);
@@ -121,6 +154,8 @@ static int sender_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     socket->on_departure = judge_departure;
     sender->is_pub = strcmp(spec->kind, "pub") == 0;
     int rc = read_policy(endpoint, spec);
+    if (rc == 0)
+        rc = read_framing(sender, spec);
     if (rc == 0)
         rc = mr_socket_open(socket, endpoint, sender->is_pub ? ZMQ_XPUB : ZMQ_PUSH, spec);
     if (rc == 0 && sender->is_pub)
@@ -132,6 +167,22 @@ static int sender_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     sender->keeps = !sender->is_pub && endpoint->full != MR_FULL_BLOCK && !socket->is_bound &&
                     !socket->is_inproc;
     return mr_socket_attach(socket);
+}
+
+/* To GNU Radio a row is one item, a vector. */
+static int sender_start(struct mr_endpoint *endpoint, bool is_final)
+{
+    (void)is_final;
+    struct framer *framer = &((struct sender *)endpoint->self)->framer;
+    const struct mr_format *format = &endpoint->format;
+    if (!framer->is_on || framer->item_bytes)
+        return 0;
+    framer->item_bytes =
+        (int64_t)(MR_ELEMENT_BYTES(format->element) * mr_max(format->row_elements, 1));
+    if (!framer->item_bytes)
+        return mr_fail(MR_EINVAL, "the tag header counts items, and nothing says what the messages "
+                                  "hold; add item_size=, such as 8 for complex floats");
+    return 0;
 }
 
 /* ---- Sending ---- */
@@ -267,7 +318,7 @@ static int send_kept(struct mr_endpoint *endpoint)
     return 1;
 }
 
-static int sender_send(struct mr_endpoint *endpoint, const struct mr_message *message)
+static int send_message(struct mr_endpoint *endpoint, const struct mr_message *message)
 {
     struct sender *sender = endpoint->self;
     if (endpoint->awaits_peers || sender->socket.has_news || is_look_due(sender) ||
@@ -291,6 +342,50 @@ static int sender_send(struct mr_endpoint *endpoint, const struct mr_message *me
     if (rc == 0 && (!sender->sends || !endpoint->peers || sender->kept.end))
         return keep(sender, message);
     return rc;
+}
+
+/* The sizes of dropped messages are not known here. Taking them for this one's leaves a gap in the
+ * offsets, which tells the receiver. */
+static int send_with_header(struct mr_endpoint *endpoint, struct mr_part samples)
+{
+    struct framer *framer = &((struct sender *)endpoint->self)->framer;
+    uint64_t items = samples.size / (uint64_t)framer->item_bytes, shed = endpoint->shed;
+    if (samples.size % (uint64_t)framer->item_bytes) {
+        mr_endpoint_lose(endpoint, 1, "a message of %zu bytes is not whole items of %" PRId64,
+                         samples.size, framer->item_bytes);
+        framer->offset += items + 1;
+        return 1;
+    }
+    size_t size = MR_TAG_HEADER_BYTES + samples.size;
+    if (size > framer->capacity) {
+        uint8_t *frame = realloc(framer->frame, size);
+        if (!frame)
+            return mr_fail(MR_ENOMEM, "no memory to queue %zu bytes", size);
+        framer->frame = frame;
+        framer->capacity = size;
+    }
+    uint64_t offset = framer->offset + (shed - framer->shed) * mr_max(items, 1);
+    memcpy(mr_tag_header_put(framer->frame, offset), samples.data, samples.size);
+    const struct mr_part part = {framer->frame, size};
+    int rc = send_message(endpoint, &(struct mr_message){.parts = &part, .part_count = 1});
+    if (rc == 1) {
+        framer->offset = offset + items;
+        framer->shed = shed;
+    }
+    return rc;
+}
+
+static int sender_send(struct mr_endpoint *endpoint, const struct mr_message *message)
+{
+    const struct sender *sender = endpoint->self;
+    if (!sender->sends_one_part)
+        return send_message(endpoint, message);
+    const struct mr_part part = mr_choose_part(&sender->part, endpoint, message);
+    if (!part.data)
+        return 1;
+    if (sender->framer.is_on)
+        return send_with_header(endpoint, part);
+    return send_message(endpoint, &(struct mr_message){.parts = &part, .part_count = 1});
 }
 
 static uint64_t count_unsent(const struct sender *sender)
@@ -371,14 +466,15 @@ static uint64_t sender_finish(struct mr_endpoint *endpoint, uint64_t deadline_ns
     return unsent;
 }
 
-static const struct mr_sink_ops sender_ops = {NULL, sender_send, sender_flush, sender_finish};
+static const struct mr_sink_ops sender_ops = {sender_start, sender_send, sender_flush,
+                                              sender_finish};
 
 #define SENDER(kind, ...)                                                                          \
     {                                                                                              \
         .name = (kind), .argument = MR_SOCKET_ARGUMENT,                                            \
-        .options = (const char *const[]){__VA_ARGS__, NULL}, .open = sender_open,                  \
-        .close = sender_close, .wait = sender_wait, .absence = sender_absence,                     \
-        .sink = &sender_ops,                                                                       \
+        .options = (const char *const[]){__VA_ARGS__, "part", "pass_tags", "item_size", NULL},     \
+        .open = sender_open, .close = sender_close, .wait = sender_wait,                           \
+        .absence = sender_absence, .sink = &sender_ops,                                            \
     }
 
 const struct mr_kind mr_push_sink = SENDER("push", MR_SOCKET_OPTIONS);

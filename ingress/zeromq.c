@@ -1,5 +1,6 @@
 /* The sources pull:ENDPOINT and sub:ENDPOINT. */
 #include "zeromq.h"
+#include "gnuradio.h"
 
 #include <transport/zeromq/brake.h>
 #include <transport/zeromq/inbox.h>
@@ -17,6 +18,10 @@ struct receiver {
     struct mr_inbox inbox;
     struct mr_translator *translator; /* or NULL */
     size_t next;                      /* the first of the batch that is not yet written */
+    struct mr_gnuradio radio;
+    /* For each message of the batch: */
+    const char *refusals[MR_INBOX_MESSAGES]; /* why, or NULL */
+    struct mr_part parts[MR_INBOX_MESSAGES][MR_GNURADIO_PARTS];
 };
 
 static void receiver_close(struct mr_endpoint *endpoint)
@@ -65,6 +70,8 @@ static int receiver_open(struct mr_endpoint *endpoint, const struct mr_spec *spe
     bool is_sub = strcmp(spec->kind, "sub") == 0;
     int rc = mr_spec_size(spec, "queue", &receiver->inbox.limit_bytes);
     if (rc == 0)
+        rc = mr_gnuradio_open(&receiver->radio, spec);
+    if (rc == 0)
         rc = mr_socket_open(&receiver->socket, endpoint, is_sub ? ZMQ_SUB : ZMQ_PULL, spec);
     if (rc == 0 && is_sub)
         rc = subscribe(&receiver->socket, spec);
@@ -87,15 +94,37 @@ size_t mr_pull_write(struct mr_endpoint *endpoint, const struct mr_message *mess
     return count;
 }
 
+static int receiver_start(struct mr_endpoint *endpoint)
+{
+    mr_gnuradio_start(&((struct receiver *)endpoint->self)->radio, endpoint);
+    return 0;
+}
+
+static int fill_batch(struct mr_endpoint *endpoint)
+{
+    struct receiver *receiver = endpoint->self;
+    struct mr_inbox *inbox = &receiver->inbox;
+    int rc = mr_inbox_fill(inbox, &receiver->socket);
+    for (size_t i = 0; i < inbox->count; i++)
+        receiver->refusals[i] =
+            mr_gnuradio_take(&receiver->radio, endpoint, &inbox->messages[i], receiver->parts[i]);
+    return rc;
+}
+
 /* It waits for space only briefly, since the inbox has to go on gathering. */
 static void write_some(struct mr_endpoint *endpoint)
 {
     struct receiver *receiver = endpoint->self;
     struct mr_inbox *inbox = &receiver->inbox;
     const struct mr_message *rest = inbox->messages + receiver->next;
-    size_t count = inbox->count - receiver->next;
+    const char *const *refusals = receiver->refusals + receiver->next;
+    size_t count = 1;
+    while (!refusals[0] && receiver->next + count < inbox->count && !refusals[count])
+        count++;
     int timeout_ms = mr_inbox_is_full(inbox, &receiver->socket) ? FULL_GAP_MS : GATHER_GAP_MS;
-    if (receiver->translator)
+    if (refusals[0])
+        mr_source_refuse(endpoint, "%s", refusals[0]);
+    else if (receiver->translator)
         count = receiver->translator->write(receiver->translator, rest, count, timeout_ms);
     else
         count = mr_pull_write(endpoint, rest, count, timeout_ms);
@@ -135,7 +164,7 @@ static int receiver_read(struct mr_endpoint *endpoint)
 {
     struct receiver *receiver = endpoint->self;
     struct mr_inbox *inbox = &receiver->inbox;
-    int rc = (inbox->count ? mr_inbox_gather : mr_inbox_fill)(inbox, &receiver->socket);
+    int rc = inbox->count ? mr_inbox_gather(inbox, &receiver->socket) : fill_batch(endpoint);
     if (rc < 0) {
         mr_source_count_refused(endpoint, inbox->total - receiver->next);
         return rc;
@@ -177,7 +206,8 @@ static void receiver_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
                          "closed before it was quiet, so what its peers still had is lost");
 }
 
-static const struct mr_source_ops receiver_ops = {receiver_read, receiver_interrupt};
+static const struct mr_source_ops receiver_ops = {receiver_read, receiver_interrupt,
+                                                  receiver_start};
 
 #define RECEIVER(kind, ...)                                                                        \
     {                                                                                              \
@@ -187,5 +217,6 @@ static const struct mr_source_ops receiver_ops = {receiver_read, receiver_interr
         .source = &receiver_ops,                                                                   \
     }
 
-const struct mr_kind mr_pull_source = RECEIVER("pull", MR_SOCKET_OPTIONS);
-const struct mr_kind mr_sub_source = RECEIVER("sub", MR_SOCKET_OPTIONS, "topic");
+const struct mr_kind mr_pull_source = RECEIVER("pull", MR_SOCKET_OPTIONS, MR_GNURADIO_OPTIONS);
+const struct mr_kind mr_sub_source =
+    RECEIVER("sub", MR_SOCKET_OPTIONS, MR_GNURADIO_OPTIONS, "topic");
