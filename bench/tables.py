@@ -46,6 +46,8 @@ GOALS = [
     ("match_over_hyperscan_core", "≥", 5),
     ("fir_over_cpu_core", "≥", 10),
     ("spectrum_over_fftw_core", "≥", 5),
+    ("spectrum_small_over_large", "≥", 0.7),
+    ("channelise_over_all_cores", "≥", 1.0),
 ]
 
 MODEL_GOALS = [
@@ -71,8 +73,9 @@ def signal_against_peer(stage: str) -> str:
     return f"`{stage}` | samples | {{{stage}_copying_writers}} | {' | '.join(rates)} | FFTW"
 
 
-def both_signals(figure: str) -> str:
-    return f"{{fir_{figure}_msample_per_s}} | {{spectrum_{figure}_msample_per_s}}"
+def all_signals(figure: str) -> str:
+    stages = ("fir", "spectrum", "long_average", "channelise")
+    return " | ".join(f"{{{stage}_{figure}_msample_per_s}}" for stage in stages)
 
 
 def used(state: str) -> str:
@@ -142,16 +145,18 @@ TEMPLATES = {
         against_peer("flows", "a hash table"),
         signal_against_peer("fir"),
         signal_against_peer("spectrum"),
+        signal_against_peer("channelise"),
     ],
     "signal": [
-        "million samples a second | `fir`, 1,024 taps | `spectrum`, 4,096 \u00d7 16",
-        f"**writers that copy every byte** | {both_signals('copying')}",
-        f"one such writer | {both_signals('one_writer')}",
-        f"one writer, prefilled | {both_signals('prefilled')}",
-        f"the same in messages of 64 KiB, not 1 MiB | {both_signals('prefilled_64k')}",
-        f"VOLK's dot product on one core | {both_signals('volk_core')}",
-        f"FFTW on one core | {both_signals('fftw_core')}",
-        f"FFTW on all cores | {both_signals('all_cores')}",
+        "million samples a second | `fir`, 1,024 taps | `spectrum`, 4,096 \u00d7 16"
+        " | `spectrum`, 4,096 \u00d7 1,024 | `channelise`, 1,024 \u00d7 16",
+        f"**writers that copy every byte** | {all_signals('copying')}",
+        f"one such writer | {all_signals('one_writer')}",
+        f"one writer, prefilled | {all_signals('prefilled')}",
+        f"the same in messages of 64 KiB | {all_signals('prefilled_64k')}",
+        f"VOLK's dot product on one core | {all_signals('volk_core')}",
+        f"FFTW on one core | {all_signals('fftw_core')}",
+        f"FFTW on all cores | {all_signals('all_cores')}",
     ],
     "model_latency": [
         "one row, µs | Millrace, p50 | p99 | with all blocks, p50 | ONNX Runtime | its threads"

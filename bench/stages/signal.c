@@ -1,4 +1,4 @@
-/* fir and spectrum from host memory to host memory, beside the CPU's libraries. Each writer is a
+/* The signal stages from host memory to host memory, beside the CPU's libraries. Each writer is a
  * thread with a source of its own, and one reader takes all the results. */
 #include "common/bench.h"
 #include "crowd.h"
@@ -13,13 +13,16 @@
 #define MESSAGE_BYTES (1U << 20)
 #define SMALL_MESSAGE_BYTES (64U << 10)
 #define RING_BYTES (16U << 20) /* whole periods, so every lap leaves the same samples in place */
-#define PERIOD_BYTES (PERIOD * sizeof(float complex))
+#define BANK_MESSAGE_BYTES (256U << 10) /* of ci8, which gives 1 MiB */
+#define LONG_AVERAGE 1024
 #define BURST 64
 #define SPOT_VALUES 16
 
 struct subject {
     const char *name, *spec;
-    const struct workload *work;
+    const void *samples;
+    size_t sample_bytes, message_bytes;
+    size_t repeats;        /* of the PERIOD samples, in one period of output */
     const float *expected; /* one period of output */
     size_t period_values;
     size_t settling_values; /* at the start of a stream, where the peer had history */
@@ -42,11 +45,17 @@ struct trial {
     atomic_size_t periods_written, writers_done;
 };
 
+static size_t period_bytes(const struct subject *subject)
+{
+    return PERIOD * subject->repeats * subject->sample_bytes;
+}
+
 static void write_period(const struct feed *feed)
 {
     const struct trial *trial = feed->trial;
-    const char *samples = (const char *)trial->subject->work->samples;
-    for (size_t at = 0; at < PERIOD_BYTES; at += trial->message_bytes) {
+    const char *samples = trial->subject->samples;
+    for (size_t sent = 0; sent < period_bytes(trial->subject); sent += trial->message_bytes) {
+        size_t at = sent % (PERIOD * trial->subject->sample_bytes);
         if (trial->copies) {
             must(mr_writer_send(feed->writer, samples + at, trial->message_bytes, WAIT_MS));
             continue;
@@ -64,7 +73,8 @@ static void *write_periods(void *argument)
     const struct feed *feed = argument;
     struct trial *trial = feed->trial;
     size_t periods = 0;
-    for (; periods < RING_BYTES / PERIOD_BYTES || now_ns() < trial->until_ns; periods++)
+    for (; periods * period_bytes(trial->subject) < RING_BYTES || now_ns() < trial->until_ns;
+         periods++)
         write_period(feed);
     trial->periods_written += periods;
     trial->writers_done++;
@@ -77,14 +87,17 @@ static size_t check_output(struct trial *trial, const struct mr_message *message
     const struct subject *subject = trial->subject;
     struct feed *feed = &trial->feeds[message->source];
     size_t count = message->size / sizeof(float), at = feed->values_read % subject->period_values;
-    size_t from = feed->values_read ? 0 : subject->settling_values, last = count - SPOT_VALUES;
-    if (count < from + SPOT_VALUES || at + count > subject->period_values)
+    size_t settled = subject->settling_values, last = count - SPOT_VALUES;
+    size_t from = feed->values_read < settled ? settled - feed->values_read : 0;
+    if (count < SPOT_VALUES || at + count > subject->period_values)
         die("an output of %s has %zu bytes", subject->name, message->size);
+    feed->values_read += count;
+    if (from > last)
+        return count;
     const float *got = message->data, *expected = subject->expected + at;
     check_values(got + from, expected + from, trial->checks_whole ? count - from : SPOT_VALUES,
                  trial->peak);
     check_values(got + last, expected + last, SPOT_VALUES, trial->peak);
-    feed->values_read += count;
     return count;
 }
 
@@ -114,7 +127,8 @@ static double samples_per_ns(struct trial *trial, double run_ns)
     trial->periods_written = trial->writers_done = 0;
     crowd_run(read_periods, trial, write_periods, trial->feeds, sizeof *trial->feeds,
               trial->writers);
-    return (double)trial->periods_written * PERIOD / (now_ns() - start_ns);
+    return (double)(trial->periods_written * trial->subject->repeats) * PERIOD /
+           (now_ns() - start_ns);
 }
 
 static void trial_start(struct trial *trial)
@@ -157,38 +171,60 @@ static void record_for(const struct subject *subject, const char *figure, double
 }
 
 /* Returns the best rate of writers that copy every byte. */
-static double measure_pipeline(const struct subject *subject, struct peer_rates peer)
+static double measure_pipeline(const struct subject *subject)
 {
     size_t cores = (size_t)sysconf(_SC_NPROCESSORS_ONLN), best_writers = 1;
-    double best = median_rate(subject, 1, MESSAGE_BYTES, true);
+    double best = median_rate(subject, 1, subject->message_bytes, true);
     record_for(subject, "one_writer_msample_per_s", 1e3 * best);
     for (size_t writers = 2; writers <= MOST_WRITERS && writers <= cores; writers *= 2) {
-        double rate = median_rate(subject, writers, MESSAGE_BYTES, true);
+        double rate = median_rate(subject, writers, subject->message_bytes, true);
         best_writers = rate > best ? writers : best_writers;
         best = rate > best ? rate : best;
     }
     record_for(subject, "copying_msample_per_s", 1e3 * best);
     record_for(subject, "copying_writers", (double)best_writers);
-    record_for(subject, "over_all_cores", best / peer.all_cores);
     record_for(subject, "prefilled_msample_per_s",
-               1e3 * median_rate(subject, 1, MESSAGE_BYTES, false));
+               1e3 * median_rate(subject, 1, subject->message_bytes, false));
     record_for(subject, "prefilled_64k_msample_per_s",
                1e3 * median_rate(subject, 1, SMALL_MESSAGE_BYTES, false));
     return best;
 }
 
+static FILE *save_taps(const float *taps, size_t count)
+{
+    FILE *file = tmpfile();
+    for (size_t i = 0; file && i < count; i++)
+        fprintf(file, "%.9g\n", taps[i]);
+    if (!file || fflush(file) != 0)
+        die("cannot write the taps to a temporary file");
+    return file;
+}
+
+/* Of the usual kind, which the caller goes on to fill in. */
+static struct subject subject_make(const char *name, const char *spec, const struct workload *work,
+                                   const float *expected)
+{
+    return (struct subject){.name = name,
+                            .spec = spec,
+                            .samples = work->samples,
+                            .sample_bytes = sizeof *work->samples,
+                            .message_bytes = MESSAGE_BYTES,
+                            .repeats = 1,
+                            .expected = expected,
+                            .period_values = 2 * PERIOD};
+}
+
 static void measure_fir(const struct workload *work, float *expected)
 {
     char spec[64];
-    FILE *file = tmpfile();
-    for (size_t i = 0; file && i < TAP_COUNT; i++)
-        fprintf(file, "%.9g\n", work->taps[i]);
-    if (!file || fflush(file) != 0)
-        die("cannot write the taps to a temporary file");
+    FILE *file = save_taps(work->taps, TAP_COUNT);
     snprintf(spec, sizeof spec, "fir:/proc/self/fd/%d", fileno(file));
-    struct subject subject = {"fir", spec, work, expected, 2 * PERIOD, 2 * TAP_COUNT};
+    struct subject subject = subject_make("fir", spec, work, expected);
+    subject.settling_values = 2 * TAP_COUNT;
     struct peer_rates peer = peer_fir(work, expected);
-    headline("fir_over_cpu_core", measure_pipeline(&subject, peer) / peer.one_core);
+    double rate = measure_pipeline(&subject);
+    record("fir_over_all_cores", rate / peer.all_cores);
+    headline("fir_over_cpu_core", rate / peer.one_core);
     fclose(file);
 }
 
@@ -196,9 +232,47 @@ static void measure_spectrum(const struct workload *work, float *expected)
 {
     char spec[64];
     snprintf(spec, sizeof spec, "spectrum:%d,average=%d", BIN_COUNT, AVERAGE);
-    struct subject subject = {"spectrum", spec, work, expected, PERIOD / AVERAGE, 0};
+    struct subject subject = subject_make("spectrum", spec, work, expected);
+    subject.period_values = PERIOD / AVERAGE;
     struct peer_rates peer = peer_spectrum(work, expected);
-    headline("spectrum_over_fftw_core", measure_pipeline(&subject, peer) / peer.one_core);
+    double rate = measure_pipeline(&subject);
+    record("spectrum_over_all_cores", rate / peer.all_cores);
+    headline("spectrum_over_fftw_core", rate / peer.one_core);
+}
+
+/* `spectra` are FFTW's, of one PERIOD, and a long average is their mean. It is about one stream, so
+ * there is one writer, whose copying must not hide the stage's speed. */
+static void measure_long_average(const struct workload *work, const float *spectra)
+{
+    char spec[64];
+    float mean[BIN_COUNT] = {0};
+    for (size_t i = 0; i < PERIOD / AVERAGE; i++)
+        mean[i % BIN_COUNT] += spectra[i] * AVERAGE * BIN_COUNT / PERIOD;
+    snprintf(spec, sizeof spec, "spectrum:%d,average=%d", BIN_COUNT, LONG_AVERAGE);
+    struct subject subject = subject_make("long_average", spec, work, mean);
+    subject.repeats = LONG_AVERAGE * BIN_COUNT / PERIOD;
+    subject.period_values = BIN_COUNT;
+    double large = median_rate(&subject, 1, MESSAGE_BYTES, false);
+    double small = median_rate(&subject, 1, SMALL_MESSAGE_BYTES, false);
+    record_for(&subject, "prefilled_msample_per_s", 1e3 * large);
+    record_for(&subject, "prefilled_64k_msample_per_s", 1e3 * small);
+    headline("spectrum_small_over_large", small / large);
+}
+
+static void measure_channelise(const struct workload *work, float *expected)
+{
+    char spec[64];
+    FILE *file = save_taps(work->bank_taps, COUNT_OF(work->bank_taps));
+    snprintf(spec, sizeof spec, "channelise:%d,format=ci8,taps=/proc/self/fd/%d", CHANNELS,
+             fileno(file));
+    struct subject subject = subject_make("channelise", spec, work, expected);
+    subject.samples = work->bytes;
+    subject.sample_bytes = 2;
+    subject.message_bytes = BANK_MESSAGE_BYTES;
+    subject.settling_values = 2 * CHANNELS * (CHANNEL_TAPS - 1);
+    struct peer_rates peer = peer_channelise(work, expected);
+    headline("channelise_over_all_cores", measure_pipeline(&subject) / peer.all_cores);
+    fclose(file);
 }
 
 void measure_signal(void)
@@ -210,5 +284,7 @@ void measure_signal(void)
         record("signal_stage_blocks", crowd_options().blocks);
     measure_fir(&work, expected);
     measure_spectrum(&work, expected);
+    measure_long_average(&work, expected);
+    measure_channelise(&work, expected);
     workload_free(&work);
 }

@@ -13,6 +13,13 @@
 #define MARGIN MOST_POINTS /* samples before and after the period, which continue it */
 #define DIRECT_SAMPLES 8192U
 #define PLANNING_S 0.3
+#define BANK_ROWS 32U               /* that are filtered at a time */
+#define BANK_STRIDE (CHANNELS + 8U) /* so that a column does not fall in one set of the cache */
+#define REGISTER_ROWS 8U
+#define UNROLLED _Pragma("GCC unroll 16")
+#define BUFFER_POINTS ((BANK_ROWS + CHANNEL_TAPS) * BANK_STRIDE)
+
+_Static_assert(BUFFER_POINTS >= MOST_POINTS, "the buffers serve every method");
 
 struct worker;
 
@@ -23,7 +30,7 @@ struct method {
     unsigned points;
     fftwf_plan forward, backward;
     float complex *response;
-    float *weights; /* the window, or the reversed taps */
+    float *weights; /* the window, or the taps in the order of their use */
 };
 
 /* Each thread has a stream of its own, and shares only the input and the tables. */
@@ -41,6 +48,15 @@ static void *allocate(size_t bytes)
     return memset(data, 0, bytes);
 }
 
+/* It cuts off at 1 / (2 * width) of the rate. `count` is even. */
+static void make_low_pass(float *taps, int count, double width)
+{
+    for (int i = 0; i < count; i++) {
+        double t = i - (count - 1) / 2.0;
+        taps[i] = (float)(sin(M_PI * t / width) / (M_PI * t));
+    }
+}
+
 void workload_make(struct workload *work)
 {
     float complex *samples = allocate((PERIOD + 2 * MARGIN) * sizeof *samples);
@@ -50,15 +66,18 @@ void workload_make(struct workload *work)
     }
     memcpy(samples + PERIOD, samples, sizeof *samples * 2 * MARGIN);
     work->samples = samples + MARGIN;
-    for (int i = 0; i < TAP_COUNT; i++) {
-        double t = i - (TAP_COUNT - 1) / 2.0;
-        work->taps[i] = (float)(sin(M_PI * t / 4) / (M_PI * t));
-    }
+    int8_t *bytes = allocate(2 * (PERIOD + 2 * MARGIN));
+    for (size_t i = 0; i < 2 * (PERIOD + 2 * MARGIN); i++)
+        bytes[i] = (int8_t)floorf(128 * ((const float *)samples)[i]);
+    work->bytes = bytes + 2 * MARGIN;
+    make_low_pass(work->taps, TAP_COUNT, 4);
+    make_low_pass(work->bank_taps, CHANNELS * CHANNEL_TAPS, CHANNELS);
 }
 
 void workload_free(struct workload *work)
 {
     free((float complex *)work->samples - MARGIN);
+    free((int8_t *)work->bytes - 2 * MARGIN);
 }
 
 float peak_of(const float *values, size_t count)
@@ -115,9 +134,68 @@ static size_t lap_spectrum(const struct worker *worker)
     return PERIOD;
 }
 
+/* VOLK has no kernel for a bank's filters. This keeps their sums in vector registers, and so is
+ * built for each width of those. The results go one place to the right. */
+#define DEFINE_BANK_FILTER(name, bytes)                                                            \
+    static void name(const struct worker *worker)                                                  \
+    {                                                                                              \
+        typedef float vector __attribute__((vector_size(bytes), aligned(4), may_alias));           \
+        for (size_t column = 0; column < CHANNELS; column += (bytes) / sizeof(float complex)) {    \
+            const float *weights = worker->method->weights + 2 * column;                           \
+            for (size_t top = 0; top < BANK_ROWS; top += REGISTER_ROWS) {                          \
+                const float complex *in = worker->first + top * BANK_STRIDE + column;              \
+                float complex *out = worker->second + top * BANK_STRIDE + column + 1;              \
+                vector sums[REGISTER_ROWS] = {0};                                                  \
+                UNROLLED for (size_t t = 0; t < CHANNEL_TAPS; t++)                                 \
+                    UNROLLED for (size_t row = 0; row < REGISTER_ROWS; row++) sums[row] +=         \
+                    *(const vector *)(weights + 2 * t * BANK_STRIDE) *                             \
+                    *(const vector *)(in + (row + t) * BANK_STRIDE);                               \
+                UNROLLED for (size_t row = 0; row < REGISTER_ROWS; row++) *                        \
+                    (vector *)(out + row * BANK_STRIDE) = sums[row];                               \
+            }                                                                                      \
+        }                                                                                          \
+    }
+
+DEFINE_BANK_FILTER(filter_bank_128, 16)
+#ifdef __x86_64__
+__attribute__((target("avx2,fma"))) DEFINE_BANK_FILTER(filter_bank_256, 32)
+    __attribute__((target("avx512f"))) DEFINE_BANK_FILTER(filter_bank_512, 64)
+#endif
+
+        static void filter_bank(const struct worker *worker)
+{
+    void (*widest)(const struct worker *) = filter_bank_128;
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        widest = filter_bank_256;
+    if (__builtin_cpu_supports("avx512f"))
+        widest = filter_bank_512;
+#endif
+    widest(worker);
+}
+
+static size_t lap_channelise(const struct worker *worker)
+{
+    const struct method *method = worker->method;
+    const size_t history = CHANNEL_TAPS - 1;
+    for (size_t top = 0; top < PERIOD / CHANNELS; top += BANK_ROWS) {
+        const int8_t *in = method->work->bytes + 2 * CHANNELS * top - 2 * CHANNELS * history;
+        for (size_t row = 0; row < history + BANK_ROWS; row++)
+            volk_8i_s32f_convert_32f((float *)(worker->first + row * BANK_STRIDE),
+                                     in + 2 * CHANNELS * row, 128, 2 * CHANNELS);
+        filter_bank(worker);
+        for (size_t row = 0; row < BANK_ROWS; row++) {
+            float complex *sums = worker->second + row * BANK_STRIDE;
+            sums[0] = sums[CHANNELS];
+            fftwf_execute_dft(method->forward, sums, worker->out + (top + row) * CHANNELS);
+        }
+    }
+    return PERIOD;
+}
+
 static struct worker worker_make(const struct method *method)
 {
-    size_t bytes = MOST_POINTS * sizeof(float complex);
+    size_t bytes = BUFFER_POINTS * sizeof(float complex);
     return (struct worker){.method = method,
                            .first = allocate(bytes),
                            .second = allocate(bytes),
@@ -264,6 +342,26 @@ struct peer_rates peer_spectrum(const struct workload *work, float *expected)
     struct peer_rates rates = {median_rate(&method, 1), median_rate(&method, core_count())};
     record("spectrum_fftw_core_msample_per_s", 1e3 * rates.one_core);
     record("spectrum_all_cores_msample_per_s", 1e3 * rates.all_cores);
+    method_free(&method);
+    return rates;
+}
+
+/* The weights are rows like the samples', oldest first, with each tap for both I and Q. */
+struct peer_rates peer_channelise(const struct workload *work, float *expected)
+{
+    struct method method = {.lap = lap_channelise,
+                            .work = work,
+                            .forward = make_plan(CHANNELS, FFTW_FORWARD),
+                            .weights =
+                                allocate(sizeof(float complex) * CHANNEL_TAPS * BANK_STRIDE)};
+    for (size_t i = 0; i < COUNT_OF(work->bank_taps); i++) {
+        float *pair = method.weights + 2 * (i / CHANNELS * BANK_STRIDE + i % CHANNELS);
+        pair[0] = pair[1] = work->bank_taps[COUNT_OF(work->bank_taps) - 1 - i];
+    }
+    take_output(&method, 0, expected, PERIOD * sizeof(float complex));
+    struct peer_rates rates = {median_rate(&method, 1), median_rate(&method, core_count())};
+    record("channelise_fftw_core_msample_per_s", 1e3 * rates.one_core);
+    record("channelise_all_cores_msample_per_s", 1e3 * rates.all_cores);
     method_free(&method);
     return rates;
 }
