@@ -26,7 +26,9 @@ def process(start, data, size, stage):
     Path("in").write_bytes(data)
     millrace = start(f"--in raw:in,size={size} --out npy:out.npy,overwrite --stage {stage}")
     assert millrace.process.wait(PATIENCE_S) == 0
-    return json.loads(Path("summary.json").read_text())["stages"][0]["left_over"], np.load("out.npy")
+    return json.loads(Path("summary.json").read_text())["stages"][0]["left_over"], np.load(
+        "out.npy"
+    )
 
 
 def assert_equal(got, expected):
@@ -66,7 +68,7 @@ int main(void)
     double hertz, rate;
     unsigned long long sample;
     while (scanf("%lf %lf %llu", &hertz, &rate, &sample) == 3)
-        printf("%llu\n", (unsigned long long)oscillator_phase(oscillator_make(hertz, rate), sample));
+        printf("%lu\n", oscillator_phase(oscillator_make(hertz, rate), sample));
 }
 """
 
@@ -117,7 +119,9 @@ def test_a_channel_equals_a_band_pass_filter(start, rng, form, count, length, si
 def test_a_nan_spoils_only_the_rows_whose_taps_reach_it(start, rng):
     _, samples = noise(rng, 64 * 30)
     samples[64 * 10 + 5] = np.nan
-    _, got = process(start, samples.astype("<c8").tobytes(), 999, "channelise:64,taps_per_channel=3")
+    _, got = process(
+        start, samples.astype("<c8").tobytes(), 999, "channelise:64,taps_per_channel=3"
+    )
     assert np.flatnonzero(~np.isfinite(got).all(axis=1)).tolist() == [10, 11, 12]
 
 
@@ -138,7 +142,9 @@ def test_spectrum_equals_welch(start, rng, form, bins, overlap, average, count, 
     hop, step = bins - overlap, (bins - overlap) * average
     settings = {"detrend": False, "return_onesided": False, "scaling": "spectrum"}
     expected = [
-        scipy.signal.welch(samples[at : at + step + overlap], 1, "hann", bins, overlap, **settings)[1]
+        scipy.signal.welch(samples[at : at + step + overlap], 1, "hann", bins, overlap, **settings)[
+            1
+        ]
         for at in range(0, count - bins + 1, step)
     ]
     assert left_over == (count - bins) % hop

@@ -10,7 +10,9 @@ import zmq
 from harness import run
 from test_signal import tag_header
 
-TIME_TAG = bytes(8) + b"\2\0\7rx_time" + b"\14\0\0\0\2" + b"\13" + bytes(8) + b"\4" + bytes(8) + b"\1"
+TIME_TAG = (
+    bytes(8) + b"\2\0\7rx_time" + b"\14\0\0\0\2" + b"\13" + bytes(8) + b"\4" + bytes(8) + b"\1"
+)
 NESTED_TAG = bytes(8) + b"\2\0\1k" + b"\7" * 100_000 + b"\6" * 100_001 + b"\1"
 
 
@@ -109,7 +111,10 @@ def test_a_message_that_is_not_whole_items_is_lost_and_leaves_a_gap(relay):
     millrace, sender, receiver = relay(sink=",pass_tags,item_size=4")
     for size in (8, 5, 4):
         sender.send(bytes(size))
-    assert [receiver.recv() for _ in range(2)] == [tag_header(0) + bytes(8), tag_header(4) + bytes(4)]
+    assert [receiver.recv() for _ in range(2)] == [
+        tag_header(0) + bytes(8),
+        tag_header(4) + bytes(4),
+    ]
     millrace.finish(signal=SIGINT, status=1)
     assert "5 bytes is not whole items of 4" in millrace.notes
 

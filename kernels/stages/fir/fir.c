@@ -272,7 +272,7 @@ static void turn_taps(struct fir_plan plan, struct taps *taps)
 {
     for (uint32_t i = 0; plan.oscillator.step && i < taps->count; i++) {
         uint64_t phase = oscillator_phase(plan.oscillator, i / plan.interpolate);
-        taps->values[i] *= clockwise(ldexp((double)phase, -64));
+        taps->values[i] *= clockwise((double)phase * 0x1p-64);
     }
 }
 

@@ -29,7 +29,8 @@
 #define RING_SAMPLES (1U << 18)
 #define MOST_TASKS 16U
 #define LEAST_TASK_POINTS 8192U
-#define MERGE_BINS 512U       /* in each task that merges the sums */
+#define MERGE_BINS 512U /* in each task that merges the sums */
+#define DB_PER_DOUBLING 3.01029996F
 #define SUM_DEPTH 16U         /* sums that each thread has in flight */
 #define MOST_PLAIN_FRAMES 16U /* whose sum needs no compensation */
 
@@ -144,7 +145,7 @@ MR_FN void finish_spectrum(const struct mr_call *call, float *to, const float *f
     MR_ROLLED
     for (uint32_t bin = mr_lane(call); bin < size_of(call); bin += mr_width(call)) {
         float power = from[bin] * scale;
-        to[bin] = mr_option(call, db) ? 10 * log10f(power) : power;
+        to[bin] = mr_option(call, db) ? DB_PER_DOUBLING * log2f(power) : power;
     }
 }
 
@@ -154,8 +155,8 @@ MR_FN void finish_spectrum(const struct mr_call *call, float *to, const float *f
 MR_FN void load_frames(const struct mr_call *call, struct frames frames, uint32_t first,
                        uint32_t count)
 {
-    uint32_t size = size_of(call);
-    uint32_t width = (uint32_t)mr_max(mr_width(call) * size / mr_max(size, LEAST_TILE_POINTS), 1);
+    uint32_t size = size_of(call), share = mr_width(call) * size / LEAST_TILE_POINTS;
+    uint32_t width = (uint32_t)mr_min(mr_max(share, 1), mr_width(call));
     struct target tile = target_make(call, (struct mr_complex *)mr_workspace(call), 0, true);
     tile.lane %= width;
     tile.width = width;
