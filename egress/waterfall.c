@@ -131,7 +131,7 @@ static int waterfall_open(struct mr_endpoint *endpoint, const struct mr_spec *sp
     if (rc < 0)
         return rc;
     waterfall->is_terminal = waterfall->channel.fd >= 0 && isatty(waterfall->channel.fd);
-    endpoint->needs_idle_flush = true;
+    endpoint->needs_idle_flush = endpoint->takes_images_only = true;
     struct options *options = &waterfall->options;
     *options =
         (struct options){.width = 1024,

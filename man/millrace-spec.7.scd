@@ -26,6 +26,10 @@ prints one kind's part of this page.
 
 	- *queue*=_SIZE_: what it receives while the pipeline is full, before it
 	  holds back its peers (64MiB)
+	- *pass_tags*: take GNU Radio's tag header off each message
+	- *keep_tags*: keep that header, as a part of its own
+	- *allow_gaps*: a gap in its offsets is no loss
+	- *item_size*=_N_: the bytes that one step of those offsets stands for
 
 	Example: --in pull:tcp://127.0.0.1:5555,bind
 
@@ -34,8 +38,22 @@ prints one kind's part of this page.
 
 	- *topic*=_PREFIX_: what to subscribe to; may be repeated (everything)
 	- *queue*=_SIZE_: what it receives while the pipeline is full (64MiB)
+	- *pass_tags*: take GNU Radio's tag header off each message
+	- *keep_tags*: keep that header, as a part of its own
+	- *allow_gaps*: a gap in its offsets is no loss
+	- *item_size*=_N_: the bytes that one step of those offsets stands for
 
 	Example: --in sub:tcp://127.0.0.1:5556,topic=logs
+
+*dectris*:_ENDPOINT_
+	The images of a DECTRIS detector, in Stream V2 or V1. Each becomes its
+	metadata as JSON, and its pixels.
+
+	- *channel*=_NAME_: keep only this channel, such as threshold_1
+	- *allow_gaps*: missing images are no loss
+	- *queue*=_SIZE_: what it receives while the pipeline is full (64MiB)
+
+	Example: --in dectris:tcp://dcu:31001
 
 *udp*:_HOST_:_PORT_
 	A message for each datagram. _HOST_ may be a multicast group.
@@ -156,22 +174,42 @@ prints one kind's part of this page.
 	Example: --stage flows,interval=10s
 
 *fir*:_FILE_
-	Filters a stream of samples with the taps in _FILE_.
+	Filters a stream of samples with the taps in _FILE_, and can tune and
+	resample it.
 
-	- *decimate*=_N_: keep one output in this many (1)
+	- *shift*=_HZ_: first add this to every frequency; in cycles a sample if
+	  the rate is unknown
+	- *interpolate*=_N_, *decimate*=_N_: multiply and divide the rate (1)
 	- *fft*=_N_: the points in each FFT (2048, or 4096 for over 512 taps)
 	- *format*=_FORMAT_: the samples' type (the stream's, or else cf32)
+	- *rate*=_HZ_: their rate (the stream's)
 	- *skip*=_N_: header bytes to ignore in each message
 
-	Example: --stage fir:lowpass.txt,decimate=4
+	Example: --stage fir:lowpass.txt,shift=-300e3,rate=2.4e6,decimate=10
+
+*channelise*:_N_
+	Splits samples into _N_ channels with a polyphase filter bank. It emits one
+	value of each channel for every _N_ samples.
+
+	- *taps*=_FILE_: the filter, in place of the built-in one
+	- *taps_per_channel*=_N_: the length of the built-in one (16)
+	- *shift*: put zero frequency in the middle
+	- *format*=_FORMAT_: the samples' type (the stream's, or else cf32)
+	- *rate*=_HZ_: their rate (the stream's)
+	- *skip*=_N_: header bytes to ignore in each message
+
+	Example: --stage channelise:1024,format=ci8
 
 *spectrum*:_N_
 	Turns a stream of samples into power spectra of _N_ bins.
 
 	- *window*=hann|rect|hamming|blackman|blackmanharris: on each frame (hann)
 	- *average*=_N_: the frames in each spectrum (1)
+	- *overlap*=_N_: the samples that a frame shares with the next (0)
+	- *db*: give decibels
 	- *shift*: put zero frequency in the middle
 	- *format*=_FORMAT_: the samples' type (the stream's, or else cf32)
+	- *rate*=_HZ_: their rate (the stream's)
 	- *skip*=_N_: header bytes to ignore in each message
 
 	Example: --stage spectrum:1024,average=16,shift
@@ -205,6 +243,29 @@ prints one kind's part of this page.
 	- *lossy*: allow gaps, strays and restarts
 
 	Example: --stage reorder,offset=2,width=2,header=12
+
+*decompress*
+	Decompresses a detector's frames, from bitshuffle-LZ4 or LZ4.
+
+	Example: --stage decompress
+
+*hits*
+	Keeps the frames that have enough valid pixels over a threshold.
+
+	- *threshold*=_N_: a pixel counts if it is greater than this (0)
+	- *least*=_N_: the pixels that must count (1)
+	- *format*=u8|u16|u32: the pixels' type, if nothing else gives it
+
+	Example: --stage hits:threshold=20,least=50
+
+*profile*:_FILE_
+	Gives the mean of a frame's valid pixels in each bin. _FILE_ is a NumPy
+	array with each pixel's bin, or a negative number to mask it.
+
+	- *length*=_N_: the number of bins (one more than the table's greatest)
+	- *format*=u8|u16|u32: the pixels' type, if nothing else gives it
+
+	Example: --stage profile:bins.npy
 
 *model*:_FILE_
 	Scores rows with a trained model, from an ONNX file: a dense network, an
@@ -240,6 +301,9 @@ prints one kind's part of this page.
 	A ZeroMQ PUSH socket.
 
 	- *queue*=_SIZE_: the most that waits to leave (128MiB)
+	- *part*=_N_: send this part alone (all)
+	- *pass_tags*: put GNU Radio's tag header before it
+	- *item_size*=_N_: the bytes that one step of that header's offset stands for
 
 	Example: --out push:tcp://127.0.0.1:5556,bind
 
@@ -251,6 +315,9 @@ prints one kind's part of this page.
 	- *subscribers*=_N_: hold the first message until this many have come
 	- *topic*=_TEXT_: a part to send ahead of each message
 	- *queue*=_SIZE_: the most that waits to leave (128MiB; 1GiB if lossy)
+	- *part*=_N_: send this part alone (all)
+	- *pass_tags*: put GNU Radio's tag header before it
+	- *item_size*=_N_: the bytes that one step of that header's offset stands for
 
 	Example: --out pub:tcp://127.0.0.1:5556,bind,topic=alerts
 

@@ -224,6 +224,13 @@ def test_datagrams_leave_out_the_start_and_the_end(start):
         assert receiver.recv(100) == pixels.tobytes()
 
 
+def test_a_waterfall_draws_profiles_and_leaves_out_the_start_and_the_end(start):
+    kit.save(series([frame(picture(5, (8, 8)))] * 3))
+    np.save("bins.npy", np.arange(64).reshape(8, 8) // 4)
+    start("--in record:in.rec --stage profile:bins.npy --out waterfall:out.png").wait(outputs=3)
+    assert Path("out.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_pixels_are_not_written_as_lines():
     kit.save(series([]))
     assert "part=0 for the metadata" in refusal("--in", "record:in.rec", "--out", "lines:out")

@@ -109,6 +109,15 @@ def test_frequencies_rise_from_left_to_right(
     assert set(read_png()[0].argmax(axis=1)) == {column}
 
 
+def test_a_spectrum_in_decibels_gives_the_same_picture(millrace, read_png):
+    save_tone(1010, is_complex=True)
+    pictures = []
+    for option in "", ",db":
+        millrace(f"--in wav:in.wav --stage spectrum:64{option} --out waterfall:out.png,min=-60")
+        pictures.append(read_png()[0].astype(int))
+    assert len(np.unique(pictures[0])) > 3 and abs(pictures[0] - pictures[1]).max() <= 1
+
+
 def test_the_colours_grow_lighter(millrace):
     images = pytest.importorskip("PIL.Image")
     millrace("--in raw:- --out waterfall:out.png,format=u8", text=bytes(range(256)))
