@@ -109,6 +109,7 @@ void mr_endpoint_close(struct mr_endpoint *endpoint)
 static void free_endpoint(struct mr_endpoint *endpoint)
 {
     mr_endpoint_close(endpoint);
+    free(endpoint->settlement);
     free(endpoint->kept_claims);
     free(endpoint->name);
     free(endpoint->spec);
@@ -204,6 +205,8 @@ static int start_sources(struct mr_endpoints *all)
         int rc = source && source->start ? source->start(endpoint) : 0;
         if (rc < 0)
             return mr_fail_in(rc, endpoint->name);
+        for (struct mr_endpoint *sink = all->first; endpoint->settlement && sink; sink = sink->next)
+            sink->has_holds = true;
     }
     return 0;
 }

@@ -157,6 +157,15 @@ static int drain(struct mr_endpoint *endpoint)
     return 0;
 }
 
+/* The sinks finish only once they know that no more will come. */
+static void settle(struct mr_endpoint *endpoint)
+{
+    mr_writer_close(endpoint->writer);
+    int rc = endpoint->kind->source->settle(endpoint);
+    if (rc < 0)
+        mr_endpoint_fail(endpoint, rc);
+}
+
 void mr_source_main(struct mr_endpoint *endpoint)
 {
     int rc = stream(endpoint);
@@ -168,6 +177,8 @@ void mr_source_main(struct mr_endpoint *endpoint)
         mr_endpoint_fail(endpoint, rc);
     if (endpoint->latest)
         write_latest(endpoint, MR_FOREVER);
+    if (endpoint->kind->source->settle)
+        settle(endpoint);
     mr_endpoint_close(endpoint);
     mr_writer_close(endpoint->writer);
     endpoint->is_done = true;
