@@ -104,6 +104,7 @@ struct mr_endpoint {
     _Atomic uint64_t missed;                  /* dropped by the kernel; set by the kind */
     _Atomic uint64_t read_bytes, total_bytes; /* of a file; set by the kind */
     _Atomic uint64_t packet_tag; /* set by the kind: one like its first packet's, once it knows */
+    struct mr_settlement *settlement; /* if it acknowledges its messages */
 
     /* A sink's: */
     mr_reader *reader;
@@ -117,6 +118,10 @@ struct mr_endpoint {
     bool has_taken_all; /* send() will not be called again */
     bool awaits_peers;  /* set by the kind: until they have come, it drops nothing */
 
+    bool leaves_in_order;    /* set by the kind: what flush() counts as held is the newest */
+    bool has_holds;          /* some source has a settlement */
+    uint64_t settled_losses; /* those of losses.times that the settlements know of */
+
     bool has_thread;
     pthread_t thread;
 };
@@ -128,6 +133,8 @@ struct mr_source_ops {
     void (*interrupt)(struct mr_endpoint *endpoint, bool was_quiet);
     /* Called at the pipeline's start, when all stages are known, before any sink's. May be NULL. */
     int (*start)(struct mr_endpoint *endpoint);
+    /* Called once its writer is closed, to see what it has written settled. May be NULL. */
+    int (*settle)(struct mr_endpoint *endpoint);
 };
 
 #define MR_SEND_DROPPED 2

@@ -1,5 +1,5 @@
 /* The thread of a sink. */
-#include "endpoint.h"
+#include "settlement.h"
 #include <runtime/base/message.h>
 #include <runtime/queue/reader.h>
 
@@ -114,6 +114,8 @@ static int flush_taken(struct sink *sink)
     if (held < sink->held)
         note_progress(sink);
     sink->held = held;
+    if (sink->endpoint->has_holds)
+        mr_holds_update(sink->endpoint, sink->taken, (uint64_t)held);
     sink->flushed_ns = mr_clock_ns();
     sink->endpoint->sent =
         sink->taken - mr_min(sink->taken, (uint64_t)held + sink->endpoint->losses.count);
@@ -282,7 +284,17 @@ static int reopen(struct sink *sink)
 /* A source with full=latest can keep its newest message only if the older ones do not wait here. */
 static bool must_empty(const struct sink *sink)
 {
-    return sink->has_latest_source && !may_lose(sink->endpoint);
+    return (sink->has_latest_source && !may_lose(sink->endpoint)) ||
+           (sink->endpoint->has_holds && mr_holds_need_emptying(sink->endpoint));
+}
+
+static void release(struct sink *sink, bool is_all_taken)
+{
+    if (sink->endpoint->has_holds && is_all_taken)
+        mr_holds_add(sink->endpoint, sink->taken);
+    else if (sink->endpoint->has_holds)
+        mr_holds_freeze(sink->endpoint);
+    mr_reader_release(sink->endpoint->reader);
 }
 
 /* Returns 0 once the whole stream has left, MR_ECLOSED if it stopped short, or a failure. */
@@ -298,7 +310,7 @@ static int stream(struct sink *sink)
         if (count > 0) {
             count = leave_out_starts_and_ends(sink->endpoint, messages, count);
             rc = send_batch(sink, messages, count);
-            mr_reader_release(reader);
+            release(sink, rc >= 0);
             if (rc >= 0)
                 rc = must_empty(sink) ? flush_all(sink) : flush_taken_if_due(sink);
             timeout_ms = 0;
@@ -354,6 +366,7 @@ void mr_sink_main(struct mr_endpoint *endpoint)
     if (rc < 0 && rc != MR_ECLOSED)
         mr_endpoint_fail(endpoint, rc);
     finish(&sink, rc);
+    release(&sink, false);
     mr_sink_retire(endpoint);
 }
 
