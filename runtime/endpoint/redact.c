@@ -25,9 +25,48 @@ static bool takes_any_text(const char *name, size_t length, const struct mr_kind
     return false;
 }
 
+/* Where the servers of a NATS spec begin, even if its kind is missing or misspelt; or NULL. */
+static const char *find_servers(const char *spec)
+{
+    const char *colon = strchr(spec, ':');
+    bool is_nats = !strncmp(spec, "jetstream:", strlen("jetstream:")) || strstr(spec, "nats://") ||
+                   strstr(spec, "tls://");
+    return is_nats && colon && colon < spec + mr_spec_field_length(spec) ? colon + 1 : NULL;
+}
+
+/* A password may have commas, so its URL goes on to the last field that has an @ and is no option.
+ * Returns `servers` if they hold no credentials. */
+static const char *find_end_of_credentials(const char *servers, const struct mr_kind *const *kinds)
+{
+    const char *end = servers;
+    for (const char *field = servers;; field++) {
+        size_t length = mr_spec_field_length(field), name_length = strspn(field, NAME_LETTERS);
+        bool is_option = field > servers && field[name_length] == '=' &&
+                         takes_any_text(field, name_length, kinds);
+        if (!is_option && strcspn(field, "@?") < length)
+            end = field + length;
+        field += length;
+        if (!*field)
+            return end;
+    }
+}
+
+static char *copy_without_credentials(const char *spec, const struct mr_kind *const *kinds)
+{
+    const char *servers = find_servers(spec);
+    const char *end = servers ? find_end_of_credentials(servers, kinds) : NULL;
+    if (end == servers)
+        return strdup(spec);
+    size_t size = strlen(spec) + sizeof MR_REDACTED;
+    char *copy = malloc(size);
+    if (copy)
+        snprintf(copy, size, "%.*s" MR_REDACTED "%s", (int)(servers - spec), spec, end);
+    return copy;
+}
+
 char *mr_redact_keys(const char *spec, const struct mr_kind *const *kinds)
 {
-    char *copy = strdup(spec);
+    char *copy = copy_without_credentials(spec, kinds);
     if (!copy)
         return NULL;
     for (char *end = copy + mr_spec_field_length(copy); *end;) {

@@ -12,7 +12,8 @@
     "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
 
 /* Copies a spec, with MR_REDACTED for whatever may be a key. It changes only what cannot work: an
- * option that none of `kinds` has, or a curve_ option that names no file. The caller frees it. */
+ * option that none of `kinds` has, a curve_ option that names no file, or a NATS URL that holds
+ * credentials. The caller frees it. */
 char *mr_redact_keys(const char *spec, const struct mr_kind *const *kinds);
 
 #endif
