@@ -92,6 +92,22 @@ static bool has_stray_key(int argc, char **argv)
     return false;
 }
 
+/* Likewise a password or a token in a NATS URL. An @ in an option's value is part of a path. */
+static bool has_credentials_in_url(int argc, char **argv)
+{
+    for (int i = 1; i < argc; i++) {
+        const char *url = strstr(argv[i], "nats://");
+        if (!url)
+            url = strstr(argv[i], "tls://");
+        if (url && url[strcspn(url, "@,")] == '@')
+            return true;
+        for (const char *comma = url; comma && (comma = strchr(comma + 1, ','));)
+            if (comma[1 + strcspn(comma + 1, "@,=")] == '@')
+                return true;
+    }
+    return false;
+}
+
 static void default_to_standard_stream(struct request *request, enum role role)
 {
     for (size_t i = 0; i < request->spec_count; i++)
@@ -115,6 +131,11 @@ bool parse_request(int argc, char **argv, struct request *request)
     }
     if (has_stray_key(argc, argv)) {
         say("curve_key= must follow a comma, in the spec of an --in, --out or --serve");
+        return false;
+    }
+    if (has_credentials_in_url(argc, argv)) {
+        say("a URL must not hold credentials; put them in a file, and name it with creds=, "
+            "token_file=, or user= and password_file=");
         return false;
     }
     const struct option *flags = strcmp(argv[0], "check") == 0 ? check_flags : run_flags;
