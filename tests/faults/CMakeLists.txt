@@ -15,14 +15,14 @@ function(add_wraps name)
   endforeach()
 endfunction()
 
-add_wraps(fault_wraps wraps_libc.c wraps_libraries.c)
+add_wraps(fault_wraps wraps_libc.c wraps_libraries.c wraps_nats.c)
 # The linker refuses a hidden wrapper for a call that another library makes, as libpng does of zlib.
 set_target_properties(fault_wraps PROPERTIES C_VISIBILITY_PRESET default)
 target_sources(fault_wraps PRIVATE leaks.c scratch.c strike.c)
 target_link_libraries(fault_wraps PUBLIC PkgConfig::pcap PkgConfig::zlib PkgConfig::zmq)
 
 add_executable(millrace-faults scenario.c scenarios_embedded.c scenarios_files.c
-               scenarios_sockets.c test_faults.c)
+               scenarios_jetstream.c scenarios_sockets.c test_faults.c)
 target_link_libraries(millrace-faults PRIVATE fault_wraps)
 set_target_properties(millrace-faults PROPERTIES ENABLE_EXPORTS ON RUNTIME_OUTPUT_DIRECTORY .)
 target_sources(millrace-faults PRIVATE scenarios_logs.c)

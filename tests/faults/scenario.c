@@ -16,7 +16,8 @@ static int add_spec(mr_pipeline *pipeline, const char *marked)
     const char *spec = marked + 1, *port = strstr(spec, "PORT");
     char filled[128];
     if (port)
-        snprintf(filled, sizeof filled, "%.*s%u", (int)(port - spec), spec, peer_port);
+        snprintf(filled, sizeof filled, "%.*s%u%s", (int)(port - spec), spec, peer_port,
+                 port + strlen("PORT"));
     return add[strchr(marks, *marked) - marks](pipeline, port ? filled : spec);
 }
 

@@ -19,11 +19,12 @@ struct scenario {
     const char *only;    /* see sweep() */
     struct mr_options options;
     bool lacks_uring, needs_own_network;
+    bool (*can_run)(void); /* makes ready what it needs of the machine; may be NULL */
 };
 
 /* Each list ends with one that has no name. */
 extern const struct scenario embedded_scenarios[], file_scenarios[], socket_scenarios[];
-extern const struct scenario log_scenarios[];
+extern const struct scenario jetstream_scenarios[], log_scenarios[];
 
 /* These make the scenarios' inputs, in the current folder. */
 void prepare_files(void);

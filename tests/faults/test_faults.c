@@ -23,7 +23,7 @@
 #define MOST_TESTS 64
 
 static const struct scenario *const lists[] = {embedded_scenarios, file_scenarios, log_scenarios,
-                                               socket_scenarios};
+                                               socket_scenarios, jetstream_scenarios};
 static bool has_own_network;
 static int fault_count;
 static pthread_mutex_t notes_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -112,6 +112,8 @@ static void each_failure_is_clean(void **state)
 {
     const struct scenario *scenario = *state;
     if (scenario->needs_own_network && !has_own_network)
+        skip();
+    if (scenario->can_run && !scenario->can_run())
         skip();
     /* A capture would see late packets of the scenarios before, such as IGMP's. */
     if (scenario->needs_own_network)
