@@ -45,6 +45,7 @@ struct puller {
 
     uint64_t pulls, wanted; /* the number of the latest pull, and what that has yet to bring */
     uint64_t pull_deadline_ns, next_pull_ns;
+    uint64_t confirming_pull; /* whose end shows that the server has every answer; 0 once it has */
     unsigned silences;
     bool has_run_dry; /* the latest pull has ended unfilled */
 
@@ -158,6 +159,7 @@ static void answer_first(struct puller *puller, struct deliveries *deliveries, e
         [MR_FINISHED] = "+ACK", [MR_REJECTED] = "+TERM", [MR_UNFINISHED] = "-NAK"};
     natsMsg *message = at(puller, deliveries, deliveries->first++)->message;
     answer(puller, message, words[fate]);
+    puller->confirming_pull = puller->pulls + 1;
     natsMsg_Destroy(message);
 }
 
@@ -274,8 +276,11 @@ static int take_status(struct mr_endpoint *endpoint, natsMsg *status)
     struct puller *puller = endpoint->self;
     const char *code = mr_nats_header(status, "Status");
     const char *text = mr_nats_header(status, "Description");
-    if (mr_broker_reply_number(&puller->broker, status) == puller->pulls)
+    uint64_t number = mr_broker_reply_number(&puller->broker, status);
+    if (number == puller->pulls)
         end_pull(puller);
+    if (number >= puller->confirming_pull)
+        puller->confirming_pull = 0;
     if (!strcmp(code, "404") || !strcmp(code, "408")) {
         note_answer(endpoint);
         return 0;
@@ -527,15 +532,13 @@ static int puller_settle(struct mr_endpoint *endpoint)
         puller_wait(endpoint, -1, puller->pull_deadline_ns);
     }
     hand_back(puller, &puller->written);
-    if (failure)
+    mr_endpoint_clear_problem(endpoint); /* what it could not read is still in the stream */
+    if (failure || !puller->confirming_pull ||
+        natsConnection_FlushTimeout(puller->broker.connection, (int64_t)(patience_ns / MR_MS)) ==
+            NATS_OK)
         return 0;
-    if (natsConnection_FlushTimeout(puller->broker.connection, (int64_t)(patience_ns / MR_MS)) !=
-        NATS_OK)
-        return mr_fail(MR_EDEADLINE,
-                       "the server has not confirmed the last acknowledgements, so it "
-                       "may deliver those messages again");
-    mr_endpoint_clear_problem(endpoint);
-    return 0;
+    return mr_fail(MR_EDEADLINE, "the server has not confirmed the last acknowledgements, so it "
+                                 "may deliver those messages again");
 }
 
 #define OPERATIONS                                                                                 \

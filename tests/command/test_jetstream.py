@@ -231,6 +231,13 @@ def test_a_server_that_hangs_and_then_restarts_loses_and_repeats_nothing(start, 
     assert server.client.payloads("scores") == numbered(3000)
 
 
+def test_an_idle_worker_is_degraded_while_the_server_is_away_and_can_be_stopped(start, server):
+    millrace = start(f"{through(server)} {METRICS}")
+    server.stop()
+    await_status(millrace, lambda status: "degraded" in str(status))
+    millrace.finish(signal=SIGTERM)
+
+
 def test_a_slow_server_is_sent_messages_again_and_stores_them_once(start, server):
     millrace = start(f"--out {server.sink}")
     freeze(server)
