@@ -1,4 +1,4 @@
-"""A real nats-server on loopback, and a client of NATS's text protocol that owes libnats nothing."""
+"""A real nats-server on loopback, and a client of its text protocol that is not libnats."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import socket
 import subprocess
 from collections import namedtuple
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from signal import SIGCONT, SIGINT
 
@@ -150,11 +151,18 @@ class Server:
         self.process.wait(PATIENCE_S)
 
 
-@pytest.fixture(scope="session")
-def has_nats():
+@cache
+def lacks_libnats():
+    return b"no libnats" in run("run", "--backend", "cpu", "--in", "jetstream:none").stderr
+
+
+@pytest.fixture
+def has_nats(monkeypatch):
+    # libnats's threads last until the exit, and TSan would wait a second for them.
+    monkeypatch.setenv("TSAN_OPTIONS", os.environ.get("TSAN_OPTIONS", "") + " atexit_sleep_ms=0")
     if not SERVER:
         pytest.skip("there is no nats-server; ./dev prepare unpacks one")
-    if b"no libnats" in run("run", "--backend", "cpu", "--in", "jetstream:none").stderr:
+    if lacks_libnats():
         pytest.skip("this build has no libnats")
 
 

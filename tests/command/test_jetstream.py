@@ -10,11 +10,14 @@ from signal import SIGCONT, SIGINT, SIGKILL, SIGPIPE, SIGTERM
 import pytest
 import zmq
 
+import nats_kit
 from harness import PORTS, join, numbered, run, shared_stage, split
-from nats_kit import SECOND_NS, has_nats, serve, server  # noqa: F401
+from nats_kit import SECOND_NS
 from network import freeze, wait_until
 from recordings import Message, decode, encode
 from watching import METRICS, await_status
+
+has_nats, serve, server = nats_kit.has_nats, nats_kit.serve, nats_kit.server
 
 # What it does with a message is set by its first byte.
 FICKLE = """\

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
+import nats_kit
 from harness import PORTS, run
-from nats_kit import has_nats, serve  # noqa: F401
 from watching import METRICS, get
+
+has_nats, serve = nats_kit.has_nats, nats_kit.serve
 
 SECRET = 'hunter2"\\é'
 QUOTED = '"hunter2\\"\\\\é"'

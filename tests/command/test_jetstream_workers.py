@@ -2,9 +2,11 @@
 
 import os
 
+import nats_kit
 from harness import numbered
-from nats_kit import has_nats, serve, server  # noqa: F401
 from network import wait_until
+
+has_nats, serve, server = nats_kit.has_nats, nats_kit.serve, nats_kit.server
 
 
 def test_every_result_arrives_once_though_a_worker_dies_and_the_server_restarts(start, server):

@@ -81,7 +81,8 @@ static int check(const struct mr_broker *broker, natsStatus status)
 /* Returns what follows the scheme, or NULL. */
 static const char *host_of(const char *url)
 {
-    if (strncmp(url, "nats://", strlen("nats://")) && strncmp(url, "tls://", strlen("tls://")))
+    if (strncmp(url, "nats://", strlen("nats://")) != 0 &&
+        strncmp(url, "tls://", strlen("tls://")) != 0)
         return NULL;
     const char *host = strstr(url, "://") + strlen("://");
     return *host && !host[strspn(host, HOST_CHARACTERS)] ? host : NULL;
@@ -192,10 +193,11 @@ static int copy_creds(struct mr_broker *broker, natsOptions *options, struct mr_
  * encoding or line end, so of such a file it gets a clean copy. */
 static int set_creds(struct mr_broker *broker, natsOptions *options, const char *path)
 {
-    struct mr_contents bytes = {0}, text = {0};
+    struct mr_contents bytes, text = {0};
     int rc = mr_file_read(path, &bytes);
-    if (rc == 0)
-        rc = mr_file_read_text(path, &text);
+    if (rc < 0)
+        return mr_fail_in(rc, "creds");
+    rc = mr_file_read_text(path, &text);
     if (rc < 0)
         rc = mr_fail_in(rc, "creds");
     else if (bytes.size > text.size || memcmp(bytes.data, text.data, bytes.size) != 0)
