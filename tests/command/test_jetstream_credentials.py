@@ -45,7 +45,7 @@ def check_login(start, server, options):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_token_is_read_however_it_was_saved(start, serve, encoding):
     server = serve(f"authorization {{ token: {QUOTED} }}", auth_token=SECRET)
-    Path("token").write_text(SECRET + "\r\n\r\n", encoding)
+    Path("token").write_text(f"\r\n{SECRET} \r\n\t\r\n", encoding)
     check_login(start, server, "token_file=token")
 
 

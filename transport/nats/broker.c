@@ -13,6 +13,7 @@
 
 #define MAX_SERVERS 16
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.:[]"
+#define BLANKS " \t\n"
 #define ANSWER_MS 10000 /* for a new connection, and for a call of JetStream's API */
 #define RECONNECT_MS 250
 #define PING_MS 10000 /* libnats gives a connection up at the third with no answer */
@@ -131,9 +132,13 @@ static int read_secret(const struct mr_spec *spec, const char *option, struct mr
     if (rc < 0)
         return mr_fail_in(rc, option);
     char *text = (char *)secret->data;
-    size_t length = strcspn(text, "\n");
-    if (!length || text[length + strspn(text + length, "\n")])
+    const char *line = text + strspn(text, BLANKS);
+    size_t length = strcspn(line, "\n");
+    if (!length || line[length + strspn(line + length, BLANKS)])
         return mr_fail(MR_EINVAL, "%s: '%s' must hold one line", option, path);
+    while (strchr(BLANKS, line[length - 1]))
+        length--;
+    memmove(text, line, length);
     text[length] = '\0';
     return 0;
 }
