@@ -78,6 +78,25 @@ prints one kind's part of this page.
 
 	Example: --in tcp:0.0.0.0:6514,bind,frame=syslog
 
+*jetstream*:nats://_HOST_[:_PORT_]
+	A stream of NATS JetStream, shared among the workers that name one
+	consumer. A message is acknowledged once its outputs have left every sink.
+
+	- *stream*=_NAME_, *consumer*=_NAME_: what it reads; the consumer is made
+	  if it is missing
+	- *subject*=_SUBJECT_: the subjects that a new consumer takes (all)
+	- *ack_wait*=_TIME_: how long a new consumer waits for a dead worker (30s)
+	- *max_deliver*=_N_: deliveries before a message is given up (10)
+	- *ahead*=_N_: the most messages that this worker holds (1024)
+	- *until_empty*: end once every message is acknowledged
+	- *allow_state*: accept a stage whose state a worker's death would lose
+	- *creds*=_FILE_, *token_file*=_FILE_: a credentials file, or a token
+	- *user*=_NAME_, *password_file*=_FILE_: a user and a password
+	- *tls_ca*=_FILE_: the authorities to trust (the system's)
+	- *tls_cert*=_FILE_, *tls_key*=_FILE_: its own certificate and key
+
+	Example: --in jetstream:nats://127.0.0.1,stream=events,consumer=scorers
+
 *lines*:_PATH_
 	A message for each line. UTF-16 and UTF-32 with a byte order mark become
 	UTF-8.
@@ -344,6 +363,19 @@ prints one kind's part of this page.
 	- *part*=_N_: the part to send (the last)
 
 	Example: --out tcp:127.0.0.1:5000,bind,clients=1
+
+*jetstream*:nats://_HOST_[:_PORT_]
+	Messages in a stream of NATS JetStream. Each has an id, by which the server
+	drops the doubles that a worker's death or a restart would make.
+
+	- *subject*=_SUBJECT_: where it publishes; some stream must take it
+	- *part*=_N_: the part to send (all, with their sizes in a header)
+	- *creds*=_FILE_, *token_file*=_FILE_: a credentials file, or a token
+	- *user*=_NAME_, *password_file*=_FILE_: a user and a password
+	- *tls_ca*=_FILE_: the authorities to trust (the system's)
+	- *tls_cert*=_FILE_, *tls_key*=_FILE_: its own certificate and key
+
+	Example: --out jetstream:nats://127.0.0.1,subject=scores
 
 *lines*:_PATH_
 	A line for each message.
