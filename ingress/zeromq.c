@@ -69,7 +69,7 @@ static int receiver_open(struct mr_endpoint *endpoint, const struct mr_spec *spe
     receiver->inbox.limit_bytes = mr_socket_queue_bytes(endpoint, MR_INBOX_BYTES);
     bool is_sub = strcmp(spec->kind, "sub") == 0;
     int rc = mr_spec_size(spec, "queue", &receiver->inbox.limit_bytes);
-    if (rc == 0)
+    if (rc == 0 && (is_sub || strcmp(spec->kind, "pull") == 0)) /* and not a kind built on it */
         rc = mr_gnuradio_open(&receiver->radio, spec);
     if (rc == 0)
         rc = mr_socket_open(&receiver->socket, endpoint, is_sub ? ZMQ_SUB : ZMQ_PULL, spec);

@@ -58,7 +58,7 @@ PAST_A_LIMIT = {
     "sources": ("--in lines:/dev/null " * 65, "at most 64 sources"),
     "sources with a flush": ("--in lines:/dev/null " * 64 + "--stage flows", "allows 63 sources"),
     "stages": ("--stage pass " * 17, "at most 16 stages"),
-    "branches": (" ".join(f"--branch bpf:len={size}" for size in range(17)), "at most 16 stages"),
+    "branches": (" ".join(f"--branch bpf:len={size}" for size in range(17)), "at most 16 branches"),
     "ring": ("--ring 2GiB", "over the limit of 1GiB"),
     "blocks": ("--blocks 1025", "1024"),
     "width": ("--cpu-width 64", "32"),

@@ -153,6 +153,8 @@ const struct scenario file_scenarios[] = {
     {"shaping", run_to_end,
      .specs = {"<raw:log,size=16", "|reorder,size=16", "|chunk:4,last=pad", ">raw:out"},
      .only = " malloc calloc realloc "},
+    {"channels", run_to_end, .specs = {"<raw:log", "|channelise:4,format=cu8", ">raw:out"},
+     .only = " malloc calloc realloc "},
     {"a waterfall", run_to_end,
      .specs = {"<raw:log,size=4", ">waterfall:out.png,format=u8,width=16,height=16"},
 #ifndef MR_HAS_PNG
