@@ -55,7 +55,8 @@ int mr_regions_pin(const struct mr_path *path, struct mr_arena *arena)
             continue;
         int rc = mr_arena_pin(arena, path->devices->list, region);
         if (rc < 0)
-            return mr_fail_in(rc, "a writer's region must be writable, and not be pinned already");
+            return mr_fail_in(rc, "a writer's region must be writable, must not be pinned already, "
+"and must not overlap another's in part");
     }
     return 0;
 }

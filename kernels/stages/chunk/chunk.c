@@ -25,6 +25,7 @@
 #define MOST_CHUNK_BYTES (128U << 20)
 #define MOST_REPEATS 1024U /* of a byte, in chunks that overlap */
 #define SLICE_BYTES 65536U
+#define CHUNKS_BETWEEN_LOOKS 1024U
 
 enum last_chunk { SHORT, PAD, DROP };
 
@@ -97,17 +98,20 @@ MR_FN void emit_forwarded(struct mr_call *call, uint32_t offset, uint32_t size)
     mr_emit(call);
 }
 
-/* Returns false if they do not fit in the bound. */
-MR_FN bool open_chunks(struct mr_call *call, struct plan plan, uint32_t count)
+/* Returns the step's verdict so far. One input can make millions of chunks, so it may yield. */
+MR_FN int open_chunks(struct mr_call *call, struct plan plan, uint32_t count)
 {
-    for (uint32_t i = 0; i < plan.copied; i++)
-        if (!mr_rewrite(call, plan.size).size)
-            return false;
-    for (uint32_t i = plan.copied; i < count; i++)
-        emit_forwarded(call, i * plan.hop - plan.held, plan.size);
+    for (uint32_t i = (uint32_t)mr_progress(call); i < count;) {
+        if (i >= plan.copied)
+            emit_forwarded(call, i * plan.hop - plan.held, plan.size);
+        else if (!mr_rewrite(call, plan.size).size)
+            return MR_FAIL;
+        if (++i % CHUNKS_BETWEEN_LOOKS == 0 && mr_should_yield(call))
+            return mr_yield(call, i);
+    }
     if (plan.copied)
         mr_cut(call, (plan.copied * plan.size - 1) / SLICE_BYTES + 1);
-    return true;
+    return MR_PASS;
 }
 
 MR_FN int mr_stage_step(struct mr_call *call)
@@ -121,8 +125,9 @@ MR_FN int mr_stage_step(struct mr_call *call)
     uint32_t total = stream.held + (uint32_t)mr_input(call).size;
     uint32_t count = total < stream.size ? 0 : (total - stream.size) / stream.hop + 1;
     struct plan plan = {stream.size, stream.hop, stream.held, count_copied(call, stream, count)};
-    if (!open_chunks(call, plan, count))
-        return MR_FAIL;
+    int verdict = open_chunks(call, plan, count);
+    if (verdict != MR_PASS)
+        return verdict;
     mr_sync(call); /* the outputs can be found */
     if (plan.copied)
         ring_read(call, state, stream, mr_rewritten(call, 0).data, stream.held);

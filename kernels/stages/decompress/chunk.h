@@ -124,7 +124,7 @@ MR_FN enum lz4_state chunk_decode_shuffled(struct mr_group warp, struct lz4_bloc
                                            uint32_t pixel_bytes, uint8_t *tile)
 {
     uint8_t *pixels = block.out;
-    struct lz4_place place = {0, 0};
+    struct lz4_place place = {0, 0, 0, 0, 0};
     block.out = tile;
     if (lz4_decode(warp, block, &place, UINT32_MAX) != LZ4_DONE)
         return LZ4_DAMAGED;
@@ -142,20 +142,20 @@ MR_FN enum lz4_state chunk_decode(struct mr_group warp, const struct chunk *chun
     MR_ROLLED
     for (uint32_t done = 0; cursor->block < end && done < CHUNK_ROUND_BYTES;) {
         struct lz4_block block = chunk_block(chunk, cursor);
-        enum lz4_state state = LZ4_DONE;
+        uint32_t pause_at = cursor->within.out + CHUNK_ROUND_BYTES;
+        enum lz4_state state;
         chunk_prefetch(warp, chunk, cursor->at + cursor->within.in,
                        (uint32_t)mr_min(block.in_bytes + 8, CHUNK_ROUND_BYTES / 4));
         if (chunk->pixel_bytes)
             state = chunk_decode_shuffled(warp, block, chunk->pixel_bytes, tile);
-        else if (chunk->first_at && block.in_bytes == block.out_bytes) /* it did not compress */
-            lz4_copy(warp, block.out, block.in, block.in_bytes, 0);
+        else if (chunk->first_at && block.in_bytes == block.out_bytes)
+            state = lz4_copy_stored(warp, block, &cursor->within, pause_at);
         else
-            state =
-                lz4_decode(warp, block, &cursor->within, cursor->within.out + CHUNK_ROUND_BYTES);
+            state = lz4_decode(warp, block, &cursor->within, pause_at);
         if (state != LZ4_DONE)
             return state;
         const struct chunk_cursor next = {
-            cursor->block + 1, cursor->at + 4 + block.in_bytes, {0, 0}};
+            cursor->block + 1, cursor->at + 4 + block.in_bytes, {0, 0, 0, 0, 0}};
         *cursor = next;
         done += block.out_bytes;
     }

@@ -82,7 +82,7 @@ MR_FN int mr_stage_step(struct mr_call *call)
     MR_ROLLED
     for (uint32_t run = (block + runs.blocks - 1) / runs.blocks; block < chunk.block_count;) {
         if (block == run * runs.blocks) {
-            const struct chunk_cursor cursor = {block, at, {0, 0}};
+            const struct chunk_cursor cursor = {block, at, {0, 0, 0, 0, 0}};
             if (mr_lane(call) == 0)
                 ((struct chunk_cursor *)mr_scratch(call))[run] = cursor;
             chunk_prefetch(call->group, &chunk, at + WALK_AHEAD_BYTES, WALK_AHEAD_BYTES / 2);
@@ -119,7 +119,7 @@ MR_FN int mr_stage_run(struct mr_call *call)
     uint32_t place = mr_lane(call) / warp.width, run = mr_slice(call) * runs.in_slice + place;
     uint32_t end = 0;
     bool has_run = place < runs.in_slice && run < runs.count;
-    struct chunk_cursor *cursors = (struct chunk_cursor *)mr_scratch(call), cursor = {0, 0, {0, 0}};
+    struct chunk_cursor *cursors = (struct chunk_cursor *)mr_scratch(call), cursor = {0, 0, {0, 0, 0, 0, 0}};
     uint8_t *tile = (uint8_t *)mr_workspace(call);
     if (has_run) {
         cursor = cursors[run];

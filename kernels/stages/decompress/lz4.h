@@ -19,9 +19,10 @@ struct lz4_block {
     uint32_t spare_bytes; /* that may be left over at the end of the input */
 };
 
-/* Between two sequences. */
+/* One copy may be as long as the block, so a pause can fall inside it. */
 struct lz4_place {
     uint32_t in, out;
+    uint32_t token, left, offset; /* of that copy; the offset of literals is 0 */
 };
 
 /* Repeats `period` bytes, or with 0 just copies. It reads none of the bytes that it writes. */
@@ -96,32 +97,53 @@ MR_FN uint32_t lz4_length(struct lz4_block block, uint32_t *in, uint32_t length)
 MR_FN enum lz4_state lz4_decode(struct mr_group warp, struct lz4_block block,
                                 struct lz4_place *place, uint32_t pause_at)
 {
-    uint32_t in = place->in, out = place->out;
+    struct lz4_place at = *place;
     MR_ROLLED
-    while (out < pause_at) {
-        if (in == block.in_bytes)
-            return LZ4_DAMAGED;
-        uint32_t token = block.in[in++], size = lz4_length(block, &in, token >> 4);
-        if (size > block.in_bytes - in || size > block.out_bytes - out)
-            return LZ4_DAMAGED;
-        lz4_copy(warp, block.out + out, block.in + in, size, 0);
-        in += size;
-        out += size;
-        if (block.in_bytes - in < 2) {
-            bool is_whole = out == block.out_bytes && block.in_bytes - in <= block.spare_bytes;
-            return is_whole ? LZ4_DONE : LZ4_DAMAGED;
+    while (at.out < pause_at) {
+        if (!at.left) {
+            if (at.in == block.in_bytes)
+                return LZ4_DAMAGED;
+            at.token = block.in[at.in++];
+            at.left = lz4_length(block, &at.in, at.token >> 4);
+            at.offset = 0;
+            if (at.left > block.in_bytes - at.in || at.left > block.out_bytes - at.out)
+                return LZ4_DAMAGED;
         }
-        uint32_t offset = block.in[in] | (uint32_t)block.in[in + 1] << 8;
-        in += 2;
-        size = lz4_length(block, &in, token & 15) + LZ4_LEAST_MATCH;
-        if (offset == 0 || offset > out || size > block.out_bytes - out)
-            return LZ4_DAMAGED;
-        lz4_match(warp, block.out + out, offset, size);
-        out += size;
+        if (!at.offset) {
+            uint32_t size = (uint32_t)mr_min(at.left, pause_at - at.out);
+            lz4_copy(warp, block.out + at.out, block.in + at.in, size, 0);
+            at.in += size;
+            at.out += size;
+            if (at.left -= size)
+                break;
+            if (block.in_bytes - at.in < 2) {
+                bool is_whole =
+                    at.out == block.out_bytes && block.in_bytes - at.in <= block.spare_bytes;
+                return is_whole ? LZ4_DONE : LZ4_DAMAGED;
+            }
+            at.offset = block.in[at.in] | (uint32_t)block.in[at.in + 1] << 8;
+            at.in += 2;
+            at.left = lz4_length(block, &at.in, at.token & 15) + LZ4_LEAST_MATCH;
+            if (at.offset == 0 || at.offset > at.out || at.left > block.out_bytes - at.out)
+                return LZ4_DAMAGED;
+        }
+        uint32_t size = (uint32_t)mr_min(at.left, pause_at - at.out);
+        lz4_match(warp, block.out + at.out, at.offset, size);
+        at.out += size;
+        at.left -= size;
     }
-    place->in = in;
-    place->out = out;
+    *place = at;
     return LZ4_UNFINISHED;
+}
+
+/* The same for a block that did not compress, and is stored as it is. */
+MR_FN enum lz4_state lz4_copy_stored(struct mr_group warp, struct lz4_block block,
+                                     struct lz4_place *place, uint32_t pause_at)
+{
+    uint32_t at = place->out;
+    place->in = place->out = (uint32_t)mr_min(block.out_bytes, pause_at);
+    lz4_copy(warp, block.out + at, block.in + at, place->out - at, 0);
+    return place->out < block.out_bytes ? LZ4_UNFINISHED : LZ4_DONE;
 }
 
 #endif

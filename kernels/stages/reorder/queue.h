@@ -120,13 +120,18 @@ MR_FN uint64_t position_in(const struct run *run, struct rules rules, struct pac
 /* The index of the first entry that is past the position. */
 MR_FN uint64_t index_in(struct queue *queue, const struct run *run, uint64_t position)
 {
-    uint64_t index = run->end;
-    if (index > run->begin && position < entry_at(queue, run->begin)->position)
-        return run->begin;
+    uint64_t low = run->begin, high = run->end;
+    if (low == high || entry_at(queue, high - 1)->position <= position)
+        return high;
     MR_ROLLED
-    while (index > run->begin && entry_at(queue, index - 1)->position > position)
-        index--;
-    return index;
+    while (low < high) {
+        uint64_t middle = low + (high - low) / 2;
+        if (entry_at(queue, middle)->position > position)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
 }
 
 MR_FN enum fit fit_in(struct queue *queue, const struct run *run, struct rules rules,
