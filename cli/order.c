@@ -36,17 +36,20 @@ static bool check_branch(const struct request *request, const struct spec *branc
 bool check_order(const struct request *request)
 {
     const char *sink = NULL; /* that follows the latest stage */
-    bool has_stage = false;
+    bool has_stage = false, is_in_branch = false;
     for (size_t i = 0; i < request->spec_count; i++) {
         const struct spec *spec = &request->specs[i];
         if (spec->role == BRANCH && !check_branch(request, spec))
             return false;
         if (spec->role == STAGE && sink) {
             say("--out %.*s is between two stages, but a sink gets only the last stage's outputs; "
-                "move it after %.*s, or put --tee after it",
-                name_length(sink), sink, name_length(spec->text), spec->text);
+                "move it after %.*s, or %s",
+                name_length(sink), sink, name_length(spec->text), spec->text,
+                is_in_branch ? "repeat this branch's stages in a --tee of their own"
+                             : "put --tee after it");
             return false;
         }
+        is_in_branch |= spec->role == BRANCH || spec->role == TEE;
         if (is_stage(*spec) || spec->role == TEE) {
             has_stage = true;
             sink = NULL;

@@ -30,24 +30,18 @@ int mr_gnuradio_open(struct mr_gnuradio *radio, const struct mr_spec *spec)
 static bool has_sink_of_samples(const struct mr_endpoint *endpoint)
 {
     for (const struct mr_endpoint *other = endpoint->all->first; other; other = other->next)
-        if (other->kind->sink && !mr_sink_takes_dead_letters(other) &&
+        if (other->kind->sink && !mr_sink_takes_dead_letters(other) && mr_sink_gets_inputs(other) &&
             (strcmp(other->kind->name, "raw") == 0 || strcmp(other->kind->name, "npy") == 0))
             return true;
     return false;
-}
-
-static bool would_misread(const struct mr_endpoint *endpoint)
-{
-    if (mr_endpoint_feeds_samples(endpoint))
-        return true;
-    return mr_endpoint_is_unchanged(endpoint) && has_sink_of_samples(endpoint);
 }
 
 void mr_gnuradio_start(struct mr_gnuradio *radio, const struct mr_endpoint *endpoint)
 {
     if (radio->policy == MR_HEADER_NOTED && mr_endpoint_feeds_headers(endpoint))
         radio->policy = MR_HEADER_IGNORED;
-    if (radio->policy == MR_HEADER_NOTED && would_misread(endpoint))
+    if (radio->policy == MR_HEADER_NOTED &&
+        (mr_endpoint_feeds_samples(endpoint) || has_sink_of_samples(endpoint)))
         radio->policy = MR_HEADER_REFUSED;
     /* GNU Radio often sends I and Q of 8 or 16 bits as items of their own. */
     uint32_t sample_bytes = mr_endpoint_sample_bytes(endpoint);

@@ -7,7 +7,6 @@
 #ifdef MR_HAS_NATS
 
 #include <runtime/endpoint/settlement.h>
-#include <runtime/queue/writer.h>
 
 #include <stdlib.h>
 
@@ -179,8 +178,7 @@ static bool has_crashed_a_stage(struct mr_endpoint *endpoint)
 {
     const struct puller *puller = endpoint->self;
     return lone_suspect(puller) && endpoint->path->source_count == 1 &&
-           endpoint->run->phase >= MR_SEALED &&
-           endpoint->writer->final_count == puller->written.first &&
+           mr_settlement_was_cut_at(endpoint, puller->written.first) &&
            mr_run_failure(endpoint->run) == MR_EDEVICE;
 }
 

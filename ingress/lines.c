@@ -214,6 +214,9 @@ static int standard_open(struct mr_endpoint *endpoint, const struct mr_spec *spe
 /* It becomes one of the two before its thread passes the gate. */
 static int standard_start(struct mr_endpoint *endpoint)
 {
+    int rc = mr_source_require_one_use(endpoint, "give --in raw:- or --in lines:-,verbatim");
+    if (rc < 0)
+        return rc;
     if (mr_endpoint_feeds_samples(endpoint)) {
         memcpy(endpoint->spec, "raw:-", sizeof "raw:-");
         memcpy(endpoint->name, "raw:-", sizeof "raw:-");

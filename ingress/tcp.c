@@ -65,8 +65,12 @@ static int tcp_start(struct mr_endpoint *endpoint)
 {
     struct tcp_source *source = endpoint->self;
     struct mr_hub *hub = &source->hub;
-    if (hub->framing == MR_FRAMING_UNCHOSEN)
+    if (hub->framing == MR_FRAMING_UNCHOSEN) {
+        int rc = mr_source_require_one_use(endpoint, "add frame=raw or frame=lines");
+        if (rc < 0)
+            return rc;
         hub->framing = mr_endpoint_feeds_samples(endpoint) ? MR_FRAMING_RAW : MR_FRAMING_LINES;
+    }
     if (hub->framing == MR_FRAMING_RAW && mr_endpoint_feeds_headers(endpoint))
         return mr_fail(MR_EINVAL, "skip= is for a header in each message, and raw bytes are cut "
                                   "anywhere; have the sender use frame=u32be, or remove skip=");

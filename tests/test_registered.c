@@ -119,18 +119,19 @@ static void a_verdict_waits_until_no_reader_has_the_bytes(void **state)
     (void)state;
     struct rig rig = rig_with_region((struct mr_options){0}, "fickle", MR_READ_VERDICTS);
     mr_reader *outputs, *dead;
-    ok(mr_reader_open(rig.pipeline, MR_READ_OUTPUTS, &outputs));
+    ok(mr_reader_open(rig.pipeline, MR_READ_OUTPUTS | MR_READ_VERDICTS, &outputs));
     ok(mr_reader_open(rig.pipeline, MR_READ_DEAD_LETTERS, &dead));
     ok(mr_pipeline_start(rig.pipeline));
     const struct mr_message burst[] = {{region, 9, .tag = FICKLE_KEEP},
                                        {region + 9, 9, .tag = FICKLE_FAIL}};
     ok(mr_writer_write(rig.writer, burst, 2, WAIT_MS));
-    assert_ptr_equal(borrow_one(outputs).data, region);
     assert_ptr_equal(borrow_one(dead).data, region + 9);
     struct mr_message verdict;
     mr_reader_release(dead);
+    assert_ptr_equal(borrow_one(outputs).data, region);
     AWAIT(mr_reader_borrow(rig.reader, &verdict, 1, 0) == MR_EAGAIN && !is_ready(rig.reader, 0));
-    assert_int_equal(mr_reader_borrow(outputs, &verdict, 1, 0), MR_EAGAIN);
+    assert_int_equal(borrow_one(outputs).status, MR_PASSED);
+    assert_int_equal(borrow_one(outputs).status, MR_FAILED);
     mr_reader_release(outputs);
     assert_true(is_ready(rig.reader, WAIT_MS));
     assert_int_equal(borrow_one(rig.reader).status, MR_PASSED);

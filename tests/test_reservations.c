@@ -1,6 +1,7 @@
 /* Reservations that shrink, or are given up. */
 #include "support.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -66,6 +67,19 @@ static void a_message_that_is_no_reservation_is_refused_and_nothing_is_lost(void
     mr_pipeline_stop(rig.pipeline, MR_DRAIN);
     assert_int_equal(mr_writer_commit_filled(rig.writer, NULL, 0), MR_ECLOSED);
     assert_int_equal(rig_end(rig).accepted, 2);
+}
+
+static void space_that_is_given_up_makes_the_descriptor_ready(void **state)
+{
+    (void)state;
+    struct rig rig = rig_start((struct mr_options){.ring_bytes = 4096}, "", 0);
+    struct pollfd writer = {ok(mr_writer_fd(rig.writer)), POLLIN, 0};
+    for (void *data; mr_writer_reserve(rig.writer, 500, 0, &data, 0) == 0;)
+        continue;
+    assert_int_equal(poll(&writer, 1, 0), 0);
+    assert_int_equal(mr_writer_commit_filled(rig.writer, NULL, 0), 0);
+    assert_int_equal(poll(&writer, 1, 0), 1);
+    rig_end(rig);
 }
 
 /* Reserves several, and fills some of them in part. Returns how many. */
@@ -139,6 +153,7 @@ int test_reservations_main(void)
         cmocka_unit_test(one_short_datagram_in_four_slots_is_one_short_message),
         cmocka_unit_test(full_messages_stay_where_they_are),
         cmocka_unit_test(a_message_that_is_no_reservation_is_refused_and_nothing_is_lost),
+        cmocka_unit_test(space_that_is_given_up_makes_the_descriptor_ready),
         cmocka_unit_test(any_mix_comes_back_whole_through_every_wrap_and_the_pool),
         cmocka_unit_test(an_attached_writer_can_do_the_same),
     };

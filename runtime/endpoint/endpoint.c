@@ -3,6 +3,8 @@
 
 #include <runtime/queue/reader.h>
 
+#include <kernels/bound.h>
+
 #include <millrace/packet.h>
 
 #include <stdio.h>
@@ -60,8 +62,10 @@ static int open_ends(struct mr_endpoint *endpoint)
     int rc = kind->source ? 0 : mr_reader_make(path, what, &endpoint->reader);
     if (rc < 0 || kind->sink)
         return rc;
-    if (endpoint->reader)
+    if (endpoint->reader) {
         endpoint->reader->branch = 0; /* a request is answered whichever branch it takes */
+        endpoint->reader->answers_requests = true;
+    }
     rc = mr_writer_make(path, &endpoint->writer);
     if (rc < 0 && endpoint->reader)
         mr_reader_free(path->readers[--path->reader_count]);
@@ -245,7 +249,19 @@ bool mr_endpoint_has_packet_tag(const struct mr_endpoint *endpoint,
 
 bool mr_endpoint_feeds_samples(const struct mr_endpoint *endpoint)
 {
-    return endpoint->path->stages->sample_type != MR_UNTYPED;
+    const struct mr_stages *stages = endpoint->path->stages;
+    uint32_t branch = endpoint->kind->sink ? endpoint->reader->branch : 0;
+    return (branch ? stages->branches[branch].sample_type : stages->sample_type) != MR_UNTYPED;
+}
+
+int mr_source_require_one_use(const struct mr_endpoint *endpoint, const char *remedy)
+{
+    if (!endpoint->path->stages->only_some_take_samples)
+        return 0;
+    return mr_fail(MR_EINVAL,
+                   "only some branches take samples, so it cannot tell whether to read raw bytes "
+                   "or lines; %s",
+                   remedy);
 }
 
 bool mr_endpoint_feeds_headers(const struct mr_endpoint *endpoint)
@@ -253,12 +269,16 @@ bool mr_endpoint_feeds_headers(const struct mr_endpoint *endpoint)
     return endpoint->path->stages->skips_headers;
 }
 
-bool mr_endpoint_is_unchanged(const struct mr_endpoint *endpoint)
+bool mr_sink_gets_inputs(const struct mr_endpoint *sink)
 {
-    const struct mr_chain *chain = &endpoint->path->stages->chain;
-    for (uint32_t i = 0; i < chain->count; i++)
-        if (chain->bounds[i].outputs || chain->bounds[i].bytes_per_output)
+    const struct mr_stages *stages = sink->path->stages;
+    uint32_t own = sink->reader->branch;
+    for (uint32_t i = 0; i < stages->chain.count; i++) {
+        uint32_t branch = stages->instances[i]->branch;
+        bool is_ahead = own ? !branch || branch == own : !stages->branches[branch].is_tee;
+        if (is_ahead && mr_bound_writes(&stages->chain.bounds[i]))
             return false;
+    }
     return true;
 }
 

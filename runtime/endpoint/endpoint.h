@@ -214,8 +214,8 @@ const struct mr_format *mr_writer_format(const mr_writer *writer);
 bool mr_endpoint_has_packet_tag(const struct mr_endpoint *endpoint,
                                 const struct mr_message *message);
 
-/* Whether the first stage, after any that only filter, takes samples. Valid from a source's
- * start(). */
+/* Whether the first stage, after any that only filter, takes samples: in a sink's own branch, or
+ * for a source in any. Valid from a source's start(). */
 bool mr_endpoint_feeds_samples(const struct mr_endpoint *endpoint);
 
 /* Likewise the size of those samples, or 0. */
@@ -227,8 +227,12 @@ uint32_t mr_endpoint_row_bytes(const struct mr_endpoint *endpoint);
 /* Whether that stage skips a header in each message, so that a source must not cut at random. */
 bool mr_endpoint_feeds_headers(const struct mr_endpoint *endpoint);
 
-/* Whether no stage can change a message's bytes. Valid from a source's start(). */
-bool mr_endpoint_is_unchanged(const struct mr_endpoint *endpoint);
+/* Fails if only some branches take samples, for a source that would choose its framing by that. */
+int mr_source_require_one_use(const struct mr_endpoint *endpoint, const char *remedy);
+
+/* Whether no stage ahead of the sink can change a message's bytes. Valid from a source's start().
+ */
+bool mr_sink_gets_inputs(const struct mr_endpoint *sink);
 
 /* The endpoints' threads wait at the pipeline's gate, until the sinks have been started too. */
 int mr_endpoints_start(struct mr_endpoints *all);

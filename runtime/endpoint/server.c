@@ -46,7 +46,8 @@ static int take_result(struct server *server, const struct mr_message *result)
     }
     if (result->status == MR_OUTPUT)
         return gather(server, result);
-    size_t count = server->part_count;
+    /* A request that a tee has failed has outputs too, and its client must hear of the failure. */
+    size_t count = result->status == MR_PASSED ? server->part_count : 0;
     server->part_count = 0;
     server->answered++;
     return server->ops->answer(server->endpoint, result->status, server->parts, count);

@@ -73,6 +73,11 @@ bool mr_settlement_is_final(const struct mr_endpoint *source)
     return source->run->phase >= MR_SEALED && source->run->busy_sinks == 0;
 }
 
+bool mr_settlement_was_cut_at(const struct mr_endpoint *source, uint64_t sequence)
+{
+    return source->run->phase >= MR_SEALED && source->writer->final_count == sequence;
+}
+
 /* An shm client knows less of its server's stages, which hold back nothing but samples. */
 static bool may_hold_back(const struct mr_run *run, const struct mr_instance *instance)
 {

@@ -60,6 +60,9 @@ enum mr_fate mr_settlement_judge(const struct mr_endpoint *source, uint64_t sequ
 /* Whether the end will move no more. */
 bool mr_settlement_is_final(const struct mr_endpoint *source);
 
+/* Whether the run has been sealed with this as the first message that has no verdict. */
+bool mr_settlement_was_cut_at(const struct mr_endpoint *source, uint64_t sequence);
+
 /* The first stage that may hold back something of a message past its verdict, or NULL. */
 const char *mr_settlement_find_holding_stage(const struct mr_endpoint *source);
 

@@ -3,6 +3,7 @@
 #include "pipeline.h"
 
 #include <runtime/queue/occupancy.h>
+#include <runtime/queue/registered.h>
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -105,7 +106,8 @@ static bool is_in_the_way(const mr_reader *reader, const struct mr_watch *watch)
     for (uint32_t i = 0; i < reader->path->writer_count; i++) {
         const struct mr_occupancy *queue = &watch->queues[i];
         if (queue->fill >= TIGHT_FILL && queue->released < queue->delivered &&
-            reader->posts[i].released == queue->released)
+            reader->posts[i].released == queue->released &&
+            queue->released < mr_verdicts_end(reader, reader->path->writers[i]))
             return true;
     }
     return false;
@@ -295,7 +297,11 @@ static void vote(const mr_pipeline *pipeline, struct mr_watch *watch)
     uint32_t slowest = 0;
     for (uint32_t i = 0; i < pipeline->path.reader_count; i++) {
         uint64_t released = mr_reader_released(pipeline->path.readers[i]);
-        slowest = released < least_released ? i : slowest;
+        /* A reader of verdicts may only be waiting behind one that has come no further. */
+        bool may_wait =
+            pipeline->path.has_region && pipeline->path.readers[slowest]->what & MR_READ_VERDICTS;
+        if (released < least_released || (released == least_released && may_wait))
+            slowest = i;
         least_released = mr_min(least_released, released);
     }
     watch->for_sources = fade(watch->for_sources, !in_stages && !in_sinks);

@@ -119,6 +119,8 @@ static bool lend_entry(mr_reader *reader, struct mr_cursor *cursor, const struct
                        struct mr_message **out, const struct mr_message *end)
 {
     uint16_t status = entry->result.status;
+    if (reader->answers_requests && status == MR_PASSED)
+        status = mr_tees_verdict_in(entry->place, cursor->completion_ring);
     while (reader->what & MR_READ_OUTPUTS && cursor->next_part < entry->result.parts) {
         if (*out == end || !lend_output(reader, cursor, entry, *out))
             return false;

@@ -14,6 +14,7 @@ struct mr_reader {
     unsigned what;
     uint32_t branch;          /* or 0 */
     uint32_t only_part;       /* that it takes of each output, from 1; 0: all */
+    bool answers_requests;    /* so what a tee passes does not count for it */
     bool clears_eager_rings;  /* as the first reader of outputs in host memory does, for all */
     struct mr_endpoint *sink; /* or NULL */
     struct mr_waker waker;

@@ -56,28 +56,31 @@ int mr_regions_pin(const struct mr_path *path, struct mr_arena *arena)
         int rc = mr_arena_pin(arena, path->devices->list, region);
         if (rc < 0)
             return mr_fail_in(rc, "a writer's region must be writable, must not be pinned already, "
-"and must not overlap another's in part");
+                                  "and must not overlap another's in part");
     }
     return 0;
 }
 
 /* ---- Verdicts ---- */
 
-static bool is_lent_inputs(const mr_reader *reader)
+/* Two readers that both take outputs and verdicts would wait for each other. */
+static bool waits_for(const mr_reader *reader, const mr_reader *other)
 {
-    return (mr_reads_host_bytes(reader) || mr_takes_dead_letters(reader)) &&
-           !(reader->what & MR_READ_VERDICTS);
+    if (!(reader->what & MR_READ_VERDICTS) ||
+        !(mr_reads_host_bytes(other) || mr_takes_dead_letters(other)))
+        return false;
+    return !(other->what & MR_READ_VERDICTS) || !mr_reads_host_bytes(reader);
 }
 
 uint64_t mr_verdicts_end(const mr_reader *reader, const mr_writer *writer)
 {
     const struct mr_path *path = reader->path;
     uint64_t end = UINT64_MAX;
-    if (!writer->region.memory || !(reader->what & MR_READ_VERDICTS))
+    if (!writer->region.memory)
         return end;
     /* [release] */
     for (uint32_t i = 0; i < path->reader_count; i++)
-        if (is_lent_inputs(path->readers[i]) && !path->readers[i]->is_retired)
+        if (waits_for(reader, path->readers[i]) && !path->readers[i]->is_retired)
             end = mr_min(end, atomic_load(&path->readers[i]->posts[writer->index].released));
     return end;
 }
@@ -85,7 +88,7 @@ uint64_t mr_verdicts_end(const mr_reader *reader, const mr_writer *writer)
 void mr_verdict_readers_wake(const mr_reader *ahead)
 {
     const struct mr_path *path = ahead->path;
-    for (uint32_t i = 0; i < path->reader_count && is_lent_inputs(ahead); i++)
-        if (path->readers[i]->what & MR_READ_VERDICTS)
+    for (uint32_t i = 0; i < path->reader_count; i++)
+        if (waits_for(path->readers[i], ahead))
             mr_waker_wake(&path->readers[i]->waker);
 }

@@ -111,5 +111,6 @@ int mr_writer_commit_filled(mr_writer *writer, const struct mr_message *messages
         else if (reservation.descriptor.is_pooled)
             mr_pool_give_back(writer->path, reservation.descriptor.output_at);
     }
+    mr_waker_wake(&writer->waker); /* it may have given up the space that it was waiting for */
     return mr_writer_commit(writer);
 }

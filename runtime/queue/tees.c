@@ -33,6 +33,11 @@ bool mr_tees_read(const struct mr_stages *stages, struct mr_place place, uint32_
     return true;
 }
 
+uint16_t mr_tees_verdict_in(struct mr_place place, uint32_t ring)
+{
+    return mr_completion_of(poll_ring(place, ring)).status;
+}
+
 static uint32_t tee_of(const struct mr_stages *stages, uint32_t ring)
 {
     uint32_t branch = stages->branch_count;

@@ -10,7 +10,9 @@
 bool mr_tees_read(const struct mr_stages *stages, struct mr_place place, uint32_t ring,
                   struct mr_completion *out);
 
-/* The next two need all to have arrived. */
+/* The rest need all to have arrived. This is the verdict of one ring alone. */
+uint16_t mr_tees_verdict_in(struct mr_place place, uint32_t ring);
+
 void mr_tees_count(const struct mr_stages *stages, struct mr_place place,
                    struct mr_stage_counts *counts);
 

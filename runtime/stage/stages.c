@@ -164,7 +164,7 @@ int mr_stages_add_stand_in(struct mr_stages *stages, const struct mr_served_stag
     memcpy(instance->custom->info.reasons, served->reasons, sizeof served->reasons - 1);
     instance->custom->stage.info = &instance->custom->info;
     instance->stage = &instance->custom->stage;
-    instance->branch = served->branch;
+    instance->branch = (uint32_t)mr_min(served->branch, MR_MAX_BRANCHES);
     instance->first_setup.bound = served->bound;
     instance->first_setup.sample_type = served->sample_type;
     instance->first_setup.row_bytes = served->row_bytes;
@@ -175,6 +175,18 @@ int mr_stages_add_stand_in(struct mr_stages *stages, const struct mr_served_stag
 
 /* ---- Settling ---- */
 
+/* For a stage that gets the sources' bytes as they are, which are cut to suit it. */
+static void note_reading(struct mr_stages *stages, struct mr_branch *branch,
+                         const struct mr_setup *setup)
+{
+    branch->sample_type = setup->sample_type;
+    if (MR_ELEMENT_BYTES(setup->sample_type) > MR_ELEMENT_BYTES(stages->sample_type))
+        stages->sample_type = setup->sample_type;
+    stages->skips_headers |= setup->skips_headers;
+    if (!stages->row_bytes)
+        stages->row_bytes = setup->row_bytes;
+}
+
 /* Each branch starts from the stream as the stages before the branches leave it. */
 static int follow_chain(struct mr_stages *stages, struct mr_stream stream)
 {
@@ -182,8 +194,11 @@ static int follow_chain(struct mr_stages *stages, struct mr_stream stream)
     for (uint32_t i = 0; i < stages->chain.count; i++) {
         struct mr_instance *instance = stages->instances[i];
         const struct mr_setup *setup = &instance->first_setup;
-        if (stages->chain.branches >> i & 1)
+        struct mr_branch *branch = &stages->branches[instance->branch];
+        if (stages->chain.branches >> i & 1) {
             stream = trunk;
+            branch->sample_type = stages->branches[0].sample_type;
+        }
         int rc = mr_instance_settle(instance, &stream);
         if (rc < 0)
             return mr_fail_in(rc, instance->name);
@@ -194,11 +209,8 @@ static int follow_chain(struct mr_stages *stages, struct mr_stream stream)
         stages->chain.reads_tags |= setup->bound.bytes_in_tag != 0;
         stages->source_state_bytes += mr_padded(setup->source_state_bytes);
         stages->ordered_count += instance->stage->info->keeps_order;
-        if (!stages->sample_type && !stream.is_rewritten) {
-            stages->sample_type = setup->sample_type;
-            stages->skips_headers = setup->skips_headers;
-            stages->row_bytes = setup->row_bytes;
-        }
+        if (!branch->sample_type && !stream.is_rewritten)
+            note_reading(stages, branch, setup);
         mr_stream_pass_through(&stream, setup, instance->name);
         stream.labels = mr_labels_after(instance->stage, &setup->bound, stream.labels);
         stages->result_formats[instance->branch] = stream.format;
@@ -250,6 +262,9 @@ int mr_stages_settle(struct mr_stages *stages, struct mr_stream sources)
         number_completion_rings(stages);
     int rc = follow_chain(stages, sources);
     narrow_results(stages);
+    for (uint32_t i = 1; stages->sample_type && i <= stages->branch_count; i++)
+        stages->only_some_take_samples |=
+            stages->branches[i].stage_count && !stages->branches[i].sample_type;
     return rc;
 }
 

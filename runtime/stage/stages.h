@@ -12,7 +12,11 @@
 struct mr_branch {
     bool is_tee;
     uint32_t stage_count;
-    uint32_t completion_ring; /* once the stages are settled */
+
+    /* Once the stages are settled: */
+    uint32_t completion_ring;
+    uint32_t
+        sample_type; /* the mr_element that it or the trunk takes the sources' bytes for, or 0 */
 };
 
 struct mr_stages {
@@ -27,10 +31,10 @@ struct mr_stages {
     /* Once they are settled: */
     struct mr_format input_format;                        /* of all sources together */
     struct mr_format result_formats[MR_MAX_BRANCHES + 1]; /* for the readers of each branch */
-    uint32_t
-        sample_type;    /* the mr_element that a stage takes the sources' bytes for, if any does */
-    bool skips_headers; /* that stage does */
-    uint32_t row_bytes; /* if it reads whole rows; or 0 */
+    uint32_t sample_type;                                 /* the widest of the branches' */
+    bool only_some_take_samples;                          /* of the branches */
+    bool skips_headers;          /* a stage that takes the sources' bytes does */
+    uint32_t row_bytes;          /* of the first such stage that reads whole rows; or 0 */
     uint64_t source_state_bytes; /* of all stages, for one source */
     uint32_t ordered_count;      /* of those with steps or keys that go in order */
 };

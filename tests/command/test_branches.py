@@ -3,6 +3,7 @@
 from pathlib import Path
 from signal import SIGINT
 
+import pytest
 import zmq
 
 from harness import grep, join, numbered, run
@@ -89,4 +90,43 @@ def test_a_server_answers_from_the_trunk_while_a_tee_logs(start, peer):
 
 def test_a_sink_ahead_of_its_tees_stage_is_refused():
     result = run("run", "--tee", "--out", "lines:raw", "--stage", "pass")
-    assert result.returncode == 2 and b"put --tee after it" in result.stderr
+    assert result.returncode == 2 and b"in a --tee of their own" in result.stderr
+
+
+def test_a_tee_cannot_pass_a_request_that_no_branch_took_and_its_failure_is_told(start, peer):
+    Path("a.txt").write_text("a\n")
+    millrace = start(
+        "--serve router:ipc://s,bind --branch match:a.txt --tee --stage pass,part=1 --out lines:log"
+    )
+    client = peer(zmq.REQ, connect="ipc://s")
+    for request, reply in (
+        ([b"a", b"x"], [b"a", b"x"]),
+        ([b"b", b"y"], [b"millrace:filtered"]),
+        ([b"a"], [b"millrace:failed"]),
+    ):
+        client.send_multipart(request)
+        assert client.recv_multipart() == reply
+    millrace.process.send_signal(SIGINT)
+    millrace.wait(outputs=[2, 3])
+    assert Path("log").read_text() == "x\ny\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("-", "give --in raw:- or"),
+        ("tcp:127.0.0.1:0,bind", "add frame=raw or"),
+        ("raw:-", "give their size"),
+    ],
+)
+def test_a_source_suits_every_tee_or_is_refused(source, words):
+    tees = "--tee --out raw:a --tee --stage chunk:16 --out raw:b --tee --stage spectrum:64,skip=8"
+    result = run("run", "--backend", "cpu", "--in", source, *tees.split(), "--out", "raw:c")
+    assert result.returncode == 2 and words in result.stderr.decode()
+
+
+def test_standard_output_suits_its_own_tee(backend):
+    Path("a.txt").write_text("a\n")
+    flags = "--in lines:-,verbatim --tee --stage match:a.txt --out - --tee --stage chunk:2"
+    result = run("run", "--backend", backend, *flags.split(), "--out", "raw:c", text=b"a1\nb\na2\n")
+    assert (result.stdout, Path("c").read_bytes()) == (b"a1\na2\n", b"a1ba2")

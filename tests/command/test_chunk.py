@@ -69,6 +69,12 @@ def test_chunks_do_not_depend_on_how_the_stream_was_cut(
     assert outputs() == [[chunk] for chunk in chunks_of(data, size, overlap)]
 
 
+def test_one_message_may_make_more_chunks_than_fit_in_a_lease(millrace):
+    data = np.random.default_rng(5).bytes(1_200_000)
+    done = millrace("--in raw:-,size=2MB --stage chunk:12 --lease 1ms --out raw:-", text=data)
+    assert done.stdout == data
+
+
 def test_each_source_is_its_own_stream_and_chunks_keep_the_other_parts(millrace):
     rng = np.random.default_rng(2)
     streams = {b"a": rng.bytes(5000), b"b": rng.bytes(7001)}

@@ -63,6 +63,8 @@ def test_decompress_takes_more_blocks_than_it_has_runs_and_goes_on_after_a_lease
     blank, busy = np.zeros((1100, 1000), np.uint8), picture(3, (700, 1000))
     tiny_blocks = kit.chunk(blank.nbytes, 8, [kit.lz4(bytes(8))] * (blank.nbytes // 8))
     pairs = [(frame(blank, "bslz4", tiny_blocks), blank), (frame(busy, "lz4"), busy)]
+    noise = np.random.default_rng(3).integers(256, size=(300, 333), dtype=np.uint8)
+    pairs += [(message, noise) for message in every_encoding(noise)]  # stored, or one long literal
     check_decompression(start, pairs, "--lease 1ms")
 
 

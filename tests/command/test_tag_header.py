@@ -71,8 +71,16 @@ def test_a_gap_in_the_offsets_is_a_loss(relay, offsets, options, status):
     assert ("samples were lost" in millrace.notes) == status
 
 
-@pytest.mark.parametrize("rest", ["--stage channelise:2", "--out raw:capture"])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "--stage channelise:2",
+        "--out raw:capture",
+        "--out raw:capture --tee --stage match:ids,ids --out lines:ids.txt",
+    ],
+)
 def test_a_header_that_nobody_mentioned_is_not_taken_for_samples(relay, rest):
+    Path("ids").write_text("a\n")
     millrace, sender, _ = relay(rest=rest)
     sender.send(tag_header(0) + bytes(64))
     millrace.expect("add pass_tags")

@@ -119,7 +119,8 @@ MR_FN int mr_stage_run(struct mr_call *call)
     uint32_t place = mr_lane(call) / warp.width, run = mr_slice(call) * runs.in_slice + place;
     uint32_t end = 0;
     bool has_run = place < runs.in_slice && run < runs.count;
-    struct chunk_cursor *cursors = (struct chunk_cursor *)mr_scratch(call), cursor = {0, 0, {0, 0, 0, 0, 0}};
+    struct chunk_cursor *cursors = (struct chunk_cursor *)mr_scratch(call),
+                        cursor = {0, 0, {0, 0, 0, 0, 0}};
     uint8_t *tile = (uint8_t *)mr_workspace(call);
     if (has_run) {
         cursor = cursors[run];

@@ -1,6 +1,6 @@
 """Draws the rows of `spectrum:1024,average=16,shift,db` at 2.048 MS/s, as in the manual.
 
-python3 plot.py spectra.npy radio.png
+python3 draw_spectra.py spectra.npy radio.png
 """
 
 import sys
