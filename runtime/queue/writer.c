@@ -173,7 +173,8 @@ static bool has_verdict(const mr_writer *writer, uint64_t sequence)
 uint64_t mr_writer_delivered(mr_writer *writer)
 {
     const struct mr_path *path = writer->path;
-    uint64_t count = mr_load_relaxed(&writer->delivered);
+    /* [complete] The caller may act on completions that only another thread has seen. */
+    uint64_t count = mr_load_acquire(&writer->delivered);
     for (uint32_t i = 0; i < path->reader_count; i++)
         count = mr_max(count, atomic_load(&path->readers[i]->posts[writer->index].released));
     if (atomic_load(&path->run->phase) >= MR_SEALED)
@@ -181,7 +182,8 @@ uint64_t mr_writer_delivered(mr_writer *writer)
     for (uint64_t accepted = mr_writer_accepted(writer);
          count < accepted && has_verdict(writer, count);)
         count++;
-    return mr_max(mr_atomic_max(&writer->delivered, count), count);
+    mr_atomic_max(&writer->delivered, count);
+    return mr_load_acquire(&writer->delivered);
 }
 
 /* In a stream, the newest message nearly always answers this without a search. */

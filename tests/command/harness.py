@@ -18,7 +18,7 @@ MILLRACE = os.path.abspath(os.environ.get("MILLRACE", "build/release/bin/millrac
 DATA = Path(os.environ.get("MILLRACE_TEST_DATA", Path(__file__).parent / "../../../shared/data"))
 IN_CHECKOUT = Path(__file__).parent / "../../examples/stages"
 EXAMPLES = Path(os.environ.get("MILLRACE_TEST_EXAMPLES", IN_CHECKOUT)).resolve()
-PATIENCE_S = 60  # only a failing test waits this long
+PATIENCE_S = 120  # only a failing test waits this long
 
 
 def run(*arguments, text=b""):

@@ -1,6 +1,7 @@
 """Users' own stages: compiling, caching, live update, and one that never returns."""
 
 import os
+import re
 import shutil
 import subprocess
 import threading
@@ -139,13 +140,16 @@ def test_gdb_stops_in_a_debug_build_and_shows_its_source_and_variables(backend):
     Path("shift.c").write_text(SHIFT)
     Path("offset.h").write_text("#define OFFSET 1\n")
     Path("in").write_text("abcde\n")
-    for step in "set breakpoint pending on", "break mr_stage_run", "run", "next", "print in.size":
+    for step in "set breakpoint pending on", "break mr_stage_run", "run":
+        gdb += ["-ex", step]
+    for step in "list 8,8", "advance 9", "print in.size":
         gdb += ["-ex", step]
     command = ["run", "--backend", "cpu", "--in", "lines:in", "--stage", "custom:shift.c,debug"]
     done = subprocess.run(
         [*gdb, "--args", MILLRACE, *command], capture_output=True, text=True, timeout=PATIENCE_S
     )
-    assert "shift.c:8" in done.stdout, done.stdout + done.stderr
+    stop = r"hit Breakpoint .*mr_stage_run .*shift.c:[78]"  # a sanitizer adds code at the brace
+    assert re.search(stop, done.stdout), done.stdout + done.stderr
     assert "struct mr_bytes in = mr_input(call);" in done.stdout and "$1 = 5" in done.stdout
 
 

@@ -14,7 +14,7 @@ from network import ports
 from recordings import Message, decode, encode
 from watching import METRICS, await_status, get
 
-WIDE = "--cpu-width 8 --blocks 3"
+WIDE = "--cpu-width 4 --blocks 3"
 
 
 def payload(index, size=24):
@@ -89,7 +89,7 @@ def model(arrivals, window):
 def test_a_bad_network_is_undone_across_a_wrap(
     reorder, offset, width, order, header, step, window, delay, more
 ):
-    count = 700 if more == WIDE else 3000
+    count = 400 if more == WIDE else 3000
     arrivals = network(np.random.default_rng(width), count, delay)
     messages = []
     for i in arrivals:

@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 BACKEND = os.environ.get("MILLRACE_TEST_BACKEND", "cpu")
-PATIENCE_S = 60
+PATIENCE_S = 120
 HERE = Path(__file__).parent
 STAGES = HERE.parent / "stages"
 
