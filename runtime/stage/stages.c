@@ -254,6 +254,21 @@ static void narrow_results(struct mr_stages *stages)
     }
 }
 
+/* A branch that only passes its input on is content with whatever the others take it for. */
+static void share_sample_type(struct mr_stages *stages)
+{
+    for (uint32_t i = stages->branches[0].stage_count; i < stages->chain.count; i++) {
+        const struct mr_instance *instance = stages->instances[i];
+        struct mr_branch *branch = &stages->branches[instance->branch];
+        if (!stages->sample_type || branch->sample_type)
+            continue;
+        if (branch->stage_count == 1 && instance->stage == &mr_stage_pass)
+            branch->sample_type = stages->sample_type;
+        else
+            stages->only_some_take_samples = true;
+    }
+}
+
 int mr_stages_settle(struct mr_stages *stages, struct mr_stream sources)
 {
     stages->input_format = sources.format;
@@ -262,9 +277,7 @@ int mr_stages_settle(struct mr_stages *stages, struct mr_stream sources)
         number_completion_rings(stages);
     int rc = follow_chain(stages, sources);
     narrow_results(stages);
-    for (uint32_t i = 1; stages->sample_type && i <= stages->branch_count; i++)
-        stages->only_some_take_samples |=
-            stages->branches[i].stage_count && !stages->branches[i].sample_type;
+    share_sample_type(stages);
     return rc;
 }
 

@@ -120,9 +120,17 @@ def test_a_tee_cannot_pass_a_request_that_no_branch_took_and_its_failure_is_told
     ],
 )
 def test_a_source_suits_every_tee_or_is_refused(source, words):
-    tees = "--tee --out raw:a --tee --stage chunk:16 --out raw:b --tee --stage spectrum:64,skip=8"
-    result = run("run", "--backend", "cpu", "--in", source, *tees.split(), "--out", "raw:c")
+    Path("a.txt").write_text("a\n")
+    tees = "--tee --stage match:a.txt --out raw:a --tee --stage chunk:16 --out raw:b"
+    tees += " --tee --stage spectrum:64,skip=8 --out raw:c"
+    result = run("run", "--backend", "cpu", "--in", source, *tees.split())
     assert result.returncode == 2 and words in result.stderr.decode()
+
+
+def test_a_tee_that_only_copies_gets_the_samples_that_another_takes(backend):
+    tees = "--tee --out - --tee --stage chunk:2 --out raw:c"
+    result = run("run", "--backend", backend, *tees.split(), text=b"a\n\nb")
+    assert result.stdout == Path("c").read_bytes() == b"a\n\nb"
 
 
 def test_standard_output_suits_its_own_tee(backend):
