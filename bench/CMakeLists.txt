@@ -4,7 +4,8 @@ add_executable(millrace-bench main.c
                load/batches.c load/chain.c load/load.c load/offer.c load/pipeline.c load/traffic.c
                network/datagrams.c network/detector.c network/sockets.c
                resources/idleness.c resources/resources.c
-               stages/crowd.c stages/packets.c stages/packets_flows.c stages/peers.c
+               stages/crowd.c stages/packets.c stages/packets_flows.c stages/packets_registered.c
+               stages/peers.c
                throughput/scaling.c throughput/sizes.c throughput/throughput.c)
 millrace_add_stage(millrace-bench flip common/flip.c)
 millrace_add_stage(millrace-bench flip_sliced common/flip_sliced.c)

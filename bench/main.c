@@ -34,6 +34,7 @@ static const struct group {
     {"scaling", measure_scaling, 1},
     {"resources", measure_resources, 1},
     {"peers", measure_peers, 1},
+    {"registered", measure_registered, 1},
 #ifdef HAS_LZ4
     {"frames", measure_frames, 1},
 #endif

@@ -42,12 +42,20 @@ GOALS = [
     ("reserve_over_copy", "≥", 1.0),
     ("bandwidth_over_engines", "≥", 1.0),
     ("zmq_over_proxy", "≥", 1.0),
+    ("zmq_trip_over_proxy", "≤", 1.15),
     ("udp_over_recvmmsg", "≥", 1.0),
     ("match_over_hyperscan_core", "≥", 5),
+    ("match_over_all_cores", "≥", 1.5),
+    ("registered_gb_per_s", "≥", 20),
+    ("pcap_file_over_tcpdump", "≤", 1.0),
+    ("lines_file_over_read", "≤", 2.0),
+    ("raw_file_over_read", "≤", 2.0),
     ("fir_over_cpu_core", "≥", 10),
     ("spectrum_over_fftw_core", "≥", 5),
     ("spectrum_small_over_large", "≥", 0.7),
     ("channelise_over_all_cores", "≥", 1.0),
+    ("detector_frames_per_s", "≥", 2500),
+    ("detector_over_all_cores", "≥", 2),
 ]
 
 MODEL_GOALS = [

@@ -114,5 +114,6 @@ void measure_frames(void);
 void measure_idleness(void);
 void measure_signal(void);
 void measure_peers(void);
+void measure_registered(void);
 
 #endif

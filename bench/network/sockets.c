@@ -8,6 +8,8 @@
 
 #define SMALL_BYTES 64
 #define SMALL_COUNT 1000000
+#define TRIP_BYTES 1024
+#define TRIPS 2000             /* in each run */
 #define WHOLE_CHECK_BYTES 1024 /* larger messages are checked whole only when not timed */
 
 enum way { OURS, PROXY, STRAIGHT, WAYS };
@@ -148,6 +150,32 @@ static void compare_prepared(struct route *routes)
     free(bodies);
 }
 
+static double trip_us(const struct route *route, uint64_t number)
+{
+    char body[TRIP_BYTES];
+    message_fill(body, sizeof body, number);
+    double start_ns = now_ns();
+    if (zmq_send(route->sender.socket, body, sizeof body, 0) < 0 ||
+        zmq_recv(route->receiver.socket, body, sizeof body, 0) != TRIP_BYTES)
+        die("a lone message did not come back whole");
+    double time_us = (now_ns() - start_ns) / 1e3;
+    message_check(body, sizeof body, number, route->mask);
+    return time_us;
+}
+
+/* One message at a time. The two ways take turns by runs, so that each keeps its threads warm. */
+static void compare_trips(const struct route *routes)
+{
+    static double times_us[PROXY + 1][RUNS * TRIPS];
+    for (size_t run = 0; run < RUNS; run++)
+        for (int way = OURS; way <= PROXY; way++)
+            for (size_t trip = run * TRIPS; trip < (run + 1) * TRIPS; trip++)
+                times_us[way][trip] = trip_us(&routes[way], trip);
+    double ours = record_percentiles("zmq_trip", times_us[OURS], COUNT_OF(*times_us));
+    double proxy = record_percentiles("proxy_trip", times_us[PROXY], COUNT_OF(*times_us));
+    headline("zmq_trip_over_proxy", ours / proxy);
+}
+
 void measure_sockets(void)
 {
     struct route routes[WAYS] = {
@@ -163,6 +191,7 @@ void measure_sockets(void)
     worst = fmin(worst, compare(routes, PROXY, "1KiB", 1024, 250000));
     worst = fmin(worst, compare(routes, PROXY, "64KiB", 65536, 10000));
     compare_prepared(routes);
+    compare_trips(routes);
     rig_end((struct rig){.pipeline = pipeline});
     zmq_ctx_term(routes[PROXY].proxy_context);
     pthread_join(forwarder, NULL);

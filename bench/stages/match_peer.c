@@ -112,6 +112,7 @@ void contest_match(void)
     double line_bytes = record("match_line_bytes", (double)logs->lines.starts[LAP] / LAP - 1);
     record("match_millrace_gb_per_s", line_bytes * rates.millrace);
     headline("match_over_hyperscan_core", rates.millrace / rates.one_core);
+    headline("match_over_all_cores", rates.millrace / rates.all_cores);
     hs_free_database(database);
     fclose(file);
     logs_free(logs);

@@ -1,4 +1,4 @@
-/* Seeded packets, as a capture of headers holds them, and bpf beside libpcap's own filter. */
+/* Seeded packets, whole or cut to their headers, and bpf beside libpcap's own filter. */
 #include "packets.h"
 
 #include <millrace/packet.h>
@@ -7,7 +7,8 @@
 #include <pcap/pcap.h>
 #include <stdlib.h>
 
-#define SNAP_BYTES 96
+#define SNAP_BYTES 96 /* of a capture of headers */
+#define FRAME_BYTES 1514
 #define EXPRESSION "udp port 53 or (tcp[tcpflags] & tcp-syn != 0 and not src net 10.0.0.0/8)"
 
 struct conversation {
@@ -65,7 +66,7 @@ static uint8_t *put_ipv6(uint8_t *ip, const struct conversation *talk, uint32_t 
 static uint32_t put_packet(uint8_t *frame, uint64_t *seed, const struct conversation *talk)
 {
     uint32_t least = talk->is_ipv6 ? 86 : 66, sort = draw(seed, 5);
-    uint32_t length = sort < 2 ? least : sort < 4 ? 1514 : least + draw(seed, 1400);
+    uint32_t length = sort < 2 ? least : sort < 4 ? FRAME_BYTES : least + draw(seed, 1400);
     uint8_t *transport = (talk->is_ipv6 ? put_ipv6 : put_ipv4)(frame + ETHERNET_BYTES, talk,
                                                                length - ETHERNET_BYTES);
     put(transport, talk->ports, 4);
@@ -77,20 +78,20 @@ static uint32_t put_packet(uint8_t *frame, uint64_t *seed, const struct conversa
 }
 
 /* A few conversations have most of the packets. */
-static struct corpus *packets_make(void)
+static struct corpus *packets_make(uint32_t snap_bytes)
 {
     static struct conversation talks[CONVERSATIONS];
     uint64_t seed = 2;
     for (uint32_t i = 0; i < CONVERSATIONS; i++)
         talks[i] = conversation_make(&seed);
     struct corpus *packets = peers_allocate(sizeof *packets);
-    packets->bytes = peers_allocate((size_t)LAP * SNAP_BYTES);
+    packets->bytes = peers_allocate((size_t)LAP * snap_bytes);
     for (uint32_t i = 0; i < LAP; i++) {
         uint32_t among = CONVERSATIONS >> 2 * draw(&seed, 4);
         uint8_t *frame = (uint8_t *)packets->bytes + packets->starts[i];
         uint32_t length = put_packet(frame, &seed, &talks[draw(&seed, among)]);
         packets->tags[i] = MR_PACKET_TAG(length, DLT_EN10MB, 0);
-        packets->starts[i + 1] = packets->starts[i] + (length < SNAP_BYTES ? length : SNAP_BYTES);
+        packets->starts[i + 1] = packets->starts[i] + (length < snap_bytes ? length : snap_bytes);
     }
     return packets;
 }
@@ -108,23 +109,40 @@ static void lap_filter(const struct peer *peer, void *state, bool *kept)
     }
 }
 
-static void contest_bpf(const struct corpus *packets)
+static struct peer filter_make(const struct corpus *packets, struct bpf_program *program)
 {
-    struct bpf_program program;
-    pcap_t *pcap = pcap_open_dead(DLT_EN10MB, SNAP_BYTES);
-    if (!pcap || pcap_compile(pcap, &program, EXPRESSION, 1, PCAP_NETMASK_UNKNOWN) != 0)
+    pcap_t *pcap = pcap_open_dead(DLT_EN10MB, FRAME_BYTES);
+    if (!pcap || pcap_compile(pcap, program, EXPRESSION, 1, PCAP_NETMASK_UNKNOWN) != 0)
         die("libpcap cannot compile '%s'", EXPRESSION);
-    struct peer peer = {.corpus = packets, .tables = &program, .lap = lap_filter};
-    contest_run(&(struct contest){"bpf", "bpf:" EXPRESSION, &peer, NULL});
-    pcap_freecode(&program);
     pcap_close(pcap);
+    return (struct peer){.corpus = packets, .tables = program, .lap = lap_filter};
+}
+
+static void packets_free(struct corpus *packets)
+{
+    free(packets->bytes);
+    free(packets);
 }
 
 void contest_packets(void)
 {
-    struct corpus *packets = packets_make();
-    contest_bpf(packets);
+    struct bpf_program program;
+    struct corpus *packets = packets_make(SNAP_BYTES);
+    struct peer peer = filter_make(packets, &program);
+    contest_run(&(struct contest){"bpf", "bpf:" EXPRESSION, &peer, NULL});
     contest_flows(packets);
-    free(packets->bytes);
-    free(packets);
+    pcap_freecode(&program);
+    packets_free(packets);
+}
+
+void measure_registered(void)
+{
+    static bool kept[LAP];
+    struct bpf_program program;
+    struct corpus *packets = packets_make(FRAME_BYTES);
+    struct peer peer = filter_make(packets, &program);
+    lap_filter(&peer, NULL, kept);
+    measure_registered_packets(packets, "bpf:" EXPRESSION, kept);
+    pcap_freecode(&program);
+    packets_free(packets);
 }

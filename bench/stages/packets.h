@@ -10,5 +10,7 @@
 #define TYPE_IPV6 0x86dd
 
 void contest_flows(const struct corpus *packets);
+/* `kept` says which packets the stage `spec` must pass. */
+void measure_registered_packets(const struct corpus *packets, const char *spec, const bool *kept);
 
 #endif

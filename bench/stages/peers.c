@@ -106,7 +106,7 @@ struct trial {
     _Alignas(64) uint64_t outputs[MOST_WRITERS]; /* the reader's count for each source */
 };
 
-static void write_lap(mr_writer *writer, const struct corpus *corpus)
+void corpus_write(const struct corpus *corpus, mr_writer *writer)
 {
     struct mr_message burst[BURST] = {0};
     for (uint32_t index = 0; index < LAP;) {
@@ -126,7 +126,7 @@ static void *write_laps(void *argument)
     struct feed *feed = argument;
     struct trial *trial = feed->trial;
     do {
-        write_lap(feed->writer, trial->contest->peer->corpus);
+        corpus_write(trial->contest->peer->corpus, feed->writer);
         feed->laps++;
         trial->laps++;
     } while (now_ns() < trial->until_ns);
@@ -270,7 +270,8 @@ struct contest_rates contest_run(const struct contest *contest)
         record_for(contest, "kept_percent", 100.0 * expected->kept_count / LAP);
     struct contest_rates rates = {.one_core = peer_rate(contest->peer, 1)};
     record_for(contest, "one_core_mmsg_per_s", 1e3 * rates.one_core);
-    record_for(contest, "all_cores_mmsg_per_s", 1e3 * peer_rate(contest->peer, usable_cores()));
+    rates.all_cores = peer_rate(contest->peer, usable_cores());
+    record_for(contest, "all_cores_mmsg_per_s", 1e3 * rates.all_cores);
     rates.millrace = best_pipeline_rate(contest, expected);
     free(expected);
     worker_free(model);

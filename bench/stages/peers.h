@@ -34,7 +34,7 @@ struct contest {
 };
 
 struct contest_rates {
-    double millrace, one_core; /* messages in a nanosecond */
+    double millrace, one_core, all_cores; /* messages in a nanosecond */
 };
 
 /* Records the contest's figures. The program ends if the two sides' results differ. */
@@ -43,6 +43,9 @@ double peer_rate(const struct peer *peer, size_t threads);
 
 /* Zeroed memory, or the end of the program. */
 void *peers_allocate(size_t bytes);
+
+/* One lap, in bursts. */
+void corpus_write(const struct corpus *corpus, mr_writer *writer);
 
 static inline uint32_t corpus_size(const struct corpus *corpus, uint32_t index)
 {

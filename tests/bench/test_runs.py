@@ -118,3 +118,9 @@ def test_a_wrong_count_of_runs_is_named(runs):
     result = bench("--runs", runs)
     assert result.returncode == 2
     assert f"--runs is '{runs}', and not from 1 to 99" in result.stderr
+
+
+def test_registered_packets_get_the_verdicts_of_libpcap(measure):
+    report = measure("--only", "registered", "--seconds", "0.001")
+    assert 700 < report["figures"]["registered_packet_bytes"] < 900
+    assert report["headline"]["registered_gb_per_s"] > 0
