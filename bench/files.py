@@ -16,7 +16,7 @@ from random import Random
 
 import numpy as np
 
-from report import FORMAT_VERSION, describe_hardware
+from report import describe_run, save, show
 
 RUNS = 3
 PATTERNS = 10_000
@@ -163,24 +163,15 @@ def main() -> None:
         jobs = packets(random), lines(random, folder / "patterns"), samples(random)
         for job in jobs:
             figures |= measure(job, millrace, folder, arguments.megabytes * 10**6)
-    for figure, value in figures.items():
-        print(f"{figure:24} {value:8.3f}")
-
     headline = {job.headline: figures.pop(job.headline) for job in jobs}
     options = {
         name: getattr(arguments, name)
         for name in ("backend", "megabytes")
         if getattr(arguments, name) != parser.get_default(name)
     }
-    report = {
-        "version": FORMAT_VERSION,
-        "hardware": describe_hardware(find_gpu(millrace)),
-        "options": options,
-        "figures": figures,
-        "headline": headline,
-    }
-    if arguments.json:
-        arguments.json.write_text(json.dumps(report, indent=2) + "\n")
+    show(figures, headline)
+    version = output_of([millrace[0], "--version"]).decode().split()[1]
+    save(arguments.json, describe_run(version, find_gpu(millrace), options), figures, headline)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import contextlib
 import ctypes
 import importlib
 import importlib.util
-import json
 import math
 import statistics
 import sys
@@ -21,7 +20,7 @@ import model_files
 import model_peers
 from model_files import Model
 from model_peers import Workload, after_warm_up
-from report import FORMAT_VERSION, MODELS, describe_hardware
+from report import MODELS, describe_run, save, show
 
 RUNS = 5  # a rate is the median of this many
 BATCHED_ROWS = 256
@@ -181,20 +180,13 @@ class Record:
         options = {"backend": arguments.backend} | ({"quick": "on"} if arguments.quick else {})
         self.path: Path | None = arguments.json
         self.figures: Figures = {}
-        self.heading = {
-            "version": FORMAT_VERSION,
-            "millrace": package().__version__,
-            "hardware": describe_hardware(gpu),
-            "options": options,
-        }
+        self.run = describe_run(package().__version__, gpu, options)
 
     def add(self, prefix: str, figures: Figures) -> None:
-        for name, value in figures.items():
-            self.figures[prefix + name] = value
-            print(f"  {prefix + name:34} {value:10.3f}", flush=True)
-        report = self.heading | {"figures": self.figures, "headline": headlines(self.figures)}
-        if self.path:
-            self.path.write_text(json.dumps(report, indent=2) + "\n")
+        added = {prefix + name: value for name, value in figures.items()}
+        self.figures |= added
+        show(added, {})
+        save(self.path, self.run, self.figures, headlines(self.figures))
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -3,14 +3,13 @@
 import argparse
 import contextlib
 import ctypes
-import json
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 
-from report import FORMAT_VERSION, describe_hardware
+from report import describe_run, save, show
 
 RATE = 100_000
 SMALL, LARGE = 64, 65536
@@ -125,18 +124,10 @@ def main() -> None:
         headline["neighbour_worst_wait_ms"] = max(waits.values())
     stream.calls.steady_close()
 
-    for name, value in (figures | headline).items():
-        print(f"{'*' if name in headline else ' '} {name:34} {value:10.3f}")
-    report = {
-        "version": FORMAT_VERSION,
-        "millrace": stream.calls.mr_version().decode(),
-        "hardware": describe_hardware(torch.cuda.get_device_name() if on_gpu else "none"),
-        "options": {} if on_gpu else {"backend": "cpu"},
-        "figures": figures,
-        "headline": headline,
-    }
-    if arguments.json:
-        arguments.json.write_text(json.dumps(report, indent=2) + "\n")
+    show(figures, headline)
+    gpu, options = (torch.cuda.get_device_name(), {}) if on_gpu else ("none", {"backend": "cpu"})
+    run = describe_run(stream.calls.mr_version().decode(), gpu, options)
+    save(arguments.json, run, figures, headline)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,7 @@
 
 import argparse
 import ctypes
-import json
 import os
-import re
 import shlex
 import statistics
 import subprocess
@@ -18,8 +16,8 @@ from numba import prange
 
 import millrace
 from millrace._stage_placement import Placement
+from report import describe_run, save, show
 
-FORMAT_VERSION = 1
 HERE = Path(__file__).resolve().parent
 SIZES = 64, 1024, 4096  # bytes; the headline is for the first, as other round trips are
 ROUNDS = 5
@@ -83,15 +81,6 @@ def measure_round_trips(
     }
 
 
-def describe_hardware(pipeline: millrace.Pipeline) -> dict[str, object]:
-    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)
-    return {
-        "gpu": pipeline.backend_detail if pipeline.backend == "cuda" else "none",
-        "cpu": model[1] if model else "unknown",
-        "cores": os.cpu_count(),
-    }
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", choices=["cuda", "cpu"], default="cuda")
@@ -112,18 +101,10 @@ def main() -> None:
     headline["python_stage_rtt_over_c"] = figures[f"python_over_c_{SIZES[0]}"]
 
     print(f"{pipeline.backend}: {pipeline.backend_detail}")
-    for name, value in (figures | headline).items():
-        print(f"{'*' if name in headline else ' '} {name:34} {value:10.3f}")
-    report = {
-        "version": FORMAT_VERSION,
-        "millrace": millrace.__version__,
-        "hardware": describe_hardware(pipeline),
-        "options": {"backend": "cpu"} if pipeline.backend == "cpu" else {},
-        "figures": figures,
-        "headline": headline,
-    }
-    if arguments.json:
-        arguments.json.write_text(json.dumps(report, indent=2) + "\n")
+    show(figures, headline)
+    gpu = pipeline.backend_detail if pipeline.backend == "cuda" else "none"
+    run = describe_run(millrace.__version__, gpu, {"backend": pipeline.backend})
+    save(arguments.json, run, figures, headline)
 
 
 if __name__ == "__main__":

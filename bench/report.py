@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -78,9 +79,28 @@ class Report:
             self.load(way)  # which fails here, where the file is known, if a point lacks a field
 
 
-def describe_hardware(gpu: str) -> dict[str, object]:
+def describe_run(version: str, gpu: str, options: Mapping[str, object]) -> dict[str, object]:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return {"gpu": gpu, "cpu": cpu[1] if cpu else "unknown", "cores": os.cpu_count()}
+    return {
+        "version": FORMAT_VERSION,
+        "millrace": version,
+        "hardware": {"gpu": gpu, "cpu": cpu[1] if cpu else "unknown", "cores": os.cpu_count()},
+        "options": options,
+    }
+
+
+def show(figures: dict[str, float], headline: dict[str, float]) -> None:
+    for name, value in (figures | headline).items():
+        print(f"{'*' if name in headline else ' '} {name:34} {value:10.3f}", flush=True)
+
+
+def save(
+    path: Path | None, run: dict[str, object], figures: dict[str, float], headline: dict[str, float]
+) -> None:
+    if path:
+        path.write_text(
+            json.dumps(run | {"figures": figures, "headline": headline}, indent=2) + "\n"
+        )
 
 
 def numbers(values: dict[str, float]) -> dict[str, float]:
