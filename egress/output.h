@@ -1,4 +1,4 @@
-/* What the sinks that write a file or a pipe share. Their port->self begins with an mr_output.
+/* What the sinks that write a file or a pipe share. Their endpoint->self begins with an mr_output.
  *
  * One sink may write several files, as logs are rotated, and each must be readable alone. So a kind
  * does not write a header or a trailer itself. It is asked for one when a file begins or ends. */
@@ -60,7 +60,7 @@ struct mr_output {
     uint8_t header[MR_MAX_HEADER_BYTES]; /* for a file that begins with the page being filled */
 };
 
-/* Makes port->self, of `self_bytes` that are zero past the output. It heeds the options part,
+/* Makes endpoint->self, of `self_bytes` that are zero past the output. It heeds the options part,
  * append, overwrite and verbatim. */
 int mr_output_open(struct mr_endpoint *endpoint, const struct mr_spec *spec,
                    const struct mr_output_format *format, size_t self_bytes);

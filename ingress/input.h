@@ -1,5 +1,5 @@
 /* What the sources that read a file or a pipe share: the buffer, decompression, progress and
- * batching. Their port->self begins with a struct mr_input. */
+ * batching. Their endpoint->self begins with a struct mr_input. */
 #ifndef MILLRACE_INGRESS_INPUT_H
 #define MILLRACE_INGRESS_INPUT_H
 
@@ -38,7 +38,8 @@ struct mr_input {
     struct mr_message batch[MR_INPUT_BATCH];
 };
 
-/* Makes port->self, of `self_bytes` that are zero past the input. It heeds the option verbatim. */
+/* Makes endpoint->self, of `self_bytes` that are zero past the input. It heeds the option
+ * verbatim. */
 int mr_input_open(struct mr_endpoint *endpoint, const struct mr_spec *spec,
                   const struct mr_input_format *format, size_t self_bytes);
 void mr_input_close(struct mr_endpoint *endpoint);

@@ -3,8 +3,8 @@
 #define MILLRACE_RUNTIME_BACKEND_BACKEND_H
 
 #include "device_info.h"
-#include <runtime/base/options.h>
 #include <runtime/base/region.h>
+#include <runtime/base/run.h>
 
 #include <kernels/module.h>
 
@@ -33,7 +33,7 @@ struct mr_program_request {
     uint32_t workspaces;      /* in a block on a GPU */
     bool has_lone_threads;    /* which have one each on the cpu too */
     uint32_t workspace_bytes; /* each */
-    const struct mr_settings *settings;
+    struct mr_run *run;       /* whose settings apply, and which a crash on the cpu fails */
     const struct mr_device *device;
 };
 

@@ -2,8 +2,6 @@
  * As on a GPU, only so many blocks are resident at once, and the rest wait their turn. */
 #include "cpu.h"
 
-#include <runtime/base/run.h>
-
 /* For the layout of a block's memory, which on the cpu depends on none of these. */
 #define MR_KERNEL_METRICS 0
 #define MR_TIME_SLICE_NS 0
@@ -139,10 +137,10 @@ static int cpu_load(const struct mr_program_request *request, struct mr_program 
         return mr_fail(MR_ENOMEM, "no memory for a kernel");
     program->kernel = *request->kernel;
     program->original = request->kernel;
-    program->run = (struct mr_run *)((char *)request->settings - offsetof(struct mr_run, settings));
+    program->run = request->run;
     program->has_lone_threads = request->has_lone_threads;
-    program->cpus = request->settings->cpus;
-    program->width = (uint32_t)mr_min(request->settings->cpu_width, request->threads);
+    program->cpus = request->run->settings.cpus;
+    program->width = (uint32_t)mr_min(request->run->settings.cpu_width, request->threads);
     program->resident_blocks = (uint32_t)mr_max(core_count(), LEAST_RESIDENT_BLOCKS);
     program->block_bytes =
         rounded(sizeof(struct mr_team)) +

@@ -157,7 +157,7 @@ static int load_consumer(const struct mr_path *path, struct mr_device_context *c
         .workspaces = mr_groups_in_block(info->group, info->threads),
         .has_lone_threads = info->group == MR_THREAD,
         .workspace_bytes = setup->workspace_bytes,
-        .settings = &path->run->settings,
+        .run = path->run,
         .device = device,
     };
     describe_place(path->stages, hop - 1, launch);
@@ -192,7 +192,7 @@ static int load_kernels(const struct mr_path *path, struct mr_device_context *co
         .threads = MR_PRODUCER_THREADS,
         .workspaces = MR_PRODUCER_THREADS / MR_WORKER_THREADS(MR_WARP, MR_PRODUCER_THREADS),
         .workspace_bytes = MR_PRODUCER_WORKSPACE_BYTES,
-        .settings = &path->run->settings,
+        .run = path->run,
         .device = device,
     };
     for (uint32_t hop = 0; hop < context->plan.hop_count; hop++)

@@ -195,11 +195,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned rows, uns
     (void)blocks, (void)rows, (void)layers, (void)height, (void)width, (void)extra;
     CUmodule module = (CUmodule)function;
     const struct mr_launch *launch = arguments[0];
-    const struct mr_settings settings = {.cpu_width = 1};
+    static struct mr_run run = {.settings.cpu_width = 1};
     const struct mr_program_request request = {.kernel = module->kernel,
                                                .threads = threads,
                                                .workspace_bytes = workspace_bytes,
-                                               .settings = &settings};
+                                               .run = &run};
     check_owner(module->context, __func__);
     check_owner(stream->context, __func__);
     check_launch(launch);

@@ -65,7 +65,8 @@ static int lock(const struct mr_channel *channel)
     return 0;
 }
 
-/* Devices and sockets are not claimed: a terminal is both input and output. `port` may be NULL. */
+/* Devices and sockets are not claimed: a terminal is both input and output. `endpoint` may
+ * be NULL. */
 static int inspect(struct mr_channel *channel, struct mr_endpoint *endpoint)
 {
     struct stat file;
