@@ -86,7 +86,7 @@ static void an_idle_block_joins_a_fork(void **state)
 static void a_reason_gives_its_numbers(void **state)
 {
     (void)state;
-    static const char bytes[16 * MIB + 257];
+    static char bytes[16 * MIB + 257]; /* as const, it would be stored in the program */
     const size_t sizes[] = {7, 5000, sizeof bytes};
     const char *texts[] = {"it has 7 bytes, not 192", "it has 5000 bytes, not 192",
                            "it has about 16777472 bytes, not 192"};
