@@ -191,14 +191,11 @@ static void a_message_in_flight_is_found_on_any_device(void **state)
     } while (device_of(rig, count++) != 0);
     send_tag(rig, 1);
     assert_int_equal(device_of(rig, count), 1);
-    struct mr_held held[MR_MAX_HOPS] = {0};
-    for (int looks = 0; !mr_in_flight_take(&rig.pipeline->residency, held) || !held[1].count;
-         looks++) {
-        mr_in_flight_ask(&rig.pipeline->residency);
-        assert_true(looks < WAIT_MS);
-        nap_us(1000);
-    }
-    assert_int_equal(held[1].first, count);
+    char cause[64];
+    snprintf(cause, sizeof cause, "the stage endless holds message number %d of source 0",
+             (int)count);
+    struct mr_health health = {.struct_size = sizeof health};
+    AWAIT(mr_pipeline_health(rig.pipeline, &health) == 0 && strcmp(health.text, cause) == 0);
     mr_pipeline_destroy(rig.pipeline);
 }
 

@@ -190,10 +190,9 @@ static void each_gpu_gets_one_context_and_its_own_memory(void **state)
         assert_int_equal(GPU(3).allocations - before, 1); /* its range of the pool */
     }
     assert_int_equal(mr_stage_update(several.pipeline, 0, NULL), 0);
-    struct mr_held held[MR_MAX_HOPS];
     struct mr_residency *residency = &several.pipeline->residency;
     mr_in_flight_ask(residency);
-    for (int looks = 0; !mr_in_flight_take(residency, held); looks++)
+    for (int looks = 0; !residency->in_flight.answered; looks++) /* the monitor may take it */
         assert_true(looks < WAIT_MS && usleep(1000) == 0);
     assert_int_equal(residency->contexts[0].launches->lease_ns, MR_DEFAULT_LEASE_NS);
     assert_int_equal(residency->contexts[1].launches->lease_ns, 0);
