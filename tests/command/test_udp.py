@@ -16,7 +16,7 @@ import pytest
 import zmq
 
 import network
-from harness import join, numbered, run, split
+from harness import PORTS, join, numbered, run, split
 from network import (
     either_way,
     family_of,
@@ -210,6 +210,15 @@ def test_a_second_run_cannot_share_the_port(start, threads):
     port = ports(start(f"--in udp:{LOOPBACK}:0,threads=2"))[0]
     second = run("run", "--backend", "cpu", "--in", f"udp:{LOOPBACK}:{port},threads={threads}")
     assert second.returncode == 2 and b"Address already in use" in second.stderr
+
+
+def test_a_run_gets_the_port_of_one_that_has_just_been_killed(start):
+    source = f"--in udp:{LOOPBACK}:{next(PORTS)}"
+    for _ in range(10):
+        victim = start(source).process
+        victim.kill()
+        victim.wait()
+    assert start(source).finish(signal=SIGTERM)["accepted"] == 0
 
 
 @either_way

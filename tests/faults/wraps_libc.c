@@ -196,7 +196,7 @@ WRAP_CALL(unlink, int, (void *a), (a), -1, EROFS)
 WRAP_CALL(unlinkat, int, (int a, void *b, int c), (a, b, c), -1, EROFS)
 
 WRAP_CALL(socket, int, (int a, int b, int c), (a, b, c), -1, EMFILE)
-WRAP_CALL(bind, int, (int a, void *b, socklen_t c), (a, b, c), -1, EADDRINUSE)
+WRAP_CALL(bind, int, (int a, void *b, socklen_t c), (a, b, c), -1, EACCES)
 WRAP_CALL(listen, int, (int a, int b), (a, b), -1, EADDRINUSE)
 WRAP_CALL(connect, int, (int a, void *b, socklen_t c), (a, b, c), -1, ENETUNREACH)
 WRAP_CALL(accept4, int, (int a, void *b, void *c, int d), (a, b, c, d), -1, EMFILE)

@@ -3,7 +3,11 @@
 #include <errno.h>
 #include <netdb.h>
 #include <stdio.h>
+#include <time.h>
 #include <unistd.h>
+
+#define BIND_RETRIES 200
+#define BIND_RETRY_NS 10000000
 
 struct host_and_port {
     char host[NI_MAXHOST];
@@ -108,10 +112,22 @@ static unsigned port_number(const struct mr_address *address)
     return ntohs(mr_address_is_v6(address) ? address->v6.sin6_port : address->v4.sin_port);
 }
 
+/* The kernel takes a killed process's io_uring down after its exit, and until then its sockets keep
+ * their ports. Returns 0 or an errno. */
+static int bind_when_free(const struct mr_address *address, int fd)
+{
+    for (int retries = 0; bind(fd, &address->any, address->size) < 0; retries++) {
+        if (errno != EADDRINUSE || retries == BIND_RETRIES)
+            return errno;
+        nanosleep(&(struct timespec){.tv_nsec = BIND_RETRY_NS}, NULL);
+    }
+    return 0;
+}
+
 int mr_address_bind(struct mr_address *address, int fd, const struct mr_endpoint *endpoint)
 {
-    if (bind(fd, &address->any, address->size) < 0) {
-        int error = errno;
+    int error = bind_when_free(address, fd);
+    if (error) {
         return mr_fail(MR_EINVAL, "cannot bind %s: %s%s", mr_address_text(address).text,
                        mr_strerror(error),
                        error == EADDRNOTAVAIL ? "; name an address of this machine, or *" : "");
