@@ -1,5 +1,7 @@
 #include "input.h"
 
+#include <transport/file/chunks.h>
+
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
@@ -9,11 +11,18 @@
 #define AHEAD_BYTES 4096 /* the least that is asked for when reading ahead */
 #define CHECK_BYTES 64
 
+#define CHUNK_BYTES (512U << 10) /* with its messages, it fits a core's second cache */
+#define MIN_CHUNK_BYTES 64
+#define MAX_CHUNK_BYTES (64U << 20)
+#define HEADROOM_BYTES (256U << 10)
+#define BYTES_PER_FOUND 32 /* where messages are shorter, take() finds the rest */
+#define USEFUL_THREADS 6   /* more would only wait for their turns */
+
 /* ---- Filling the buffer ---- */
 
-static int resize(struct mr_input *input)
+static int resize_for(struct mr_input *input, size_t size)
 {
-    size_t capacity = mr_max(2 * input->filled, BUFFER_BYTES);
+    size_t capacity = mr_max(2 * size, BUFFER_BYTES);
     uint8_t *buffer = realloc(input->buffer, capacity);
     if (!buffer)
         return mr_fail(MR_ENOMEM, "no memory for %s %" PRIu64, input->format->unit,
@@ -23,9 +32,26 @@ static int resize(struct mr_input *input)
     return 0;
 }
 
+static int resize(struct mr_input *input)
+{
+    return resize_for(input, input->filled);
+}
+
 static bool is_tight(const struct mr_input *input)
 {
     return input->capacity - input->filled < BUFFER_BYTES / 4;
+}
+
+static int append(struct mr_input *input, const uint8_t *bytes, size_t size)
+{
+    if (input->capacity - input->filled < size + BUFFER_BYTES / 4) {
+        int rc = resize_for(input, input->filled + size);
+        if (rc < 0)
+            return rc;
+    }
+    memcpy(input->buffer + input->filled, bytes, size);
+    input->filled += size;
+    return 0;
 }
 
 /* Where the channel reads to. */
@@ -151,6 +177,23 @@ int64_t mr_input_seek(struct mr_endpoint *endpoint, uint64_t size)
     return (int64_t)size;
 }
 
+static int read_options(struct mr_input *input, const struct mr_spec *spec)
+{
+    int64_t threads = 0;
+    uint64_t chunk_bytes = CHUNK_BYTES;
+    int rc = mr_spec_flag(spec, "verbatim", &input->is_verbatim);
+    if (rc == 0)
+        rc = mr_spec_integer(spec, "threads", 1, MR_MAX_CHUNK_THREADS, &threads);
+    if (rc == 0)
+        rc = mr_spec_size(spec, "chunk", &chunk_bytes);
+    if (rc == 0 && (chunk_bytes < MIN_CHUNK_BYTES || chunk_bytes > MAX_CHUNK_BYTES))
+        return mr_fail(MR_EINVAL, "chunk: %" PRIu64 " is not from %d to %u", chunk_bytes,
+                       MIN_CHUNK_BYTES, MAX_CHUNK_BYTES);
+    input->threads = (uint32_t)threads;
+    input->chunk_bytes = chunk_bytes;
+    return rc;
+}
+
 int mr_input_open(struct mr_endpoint *endpoint, const struct mr_spec *spec,
                   const struct mr_input_format *format, size_t self_bytes)
 {
@@ -158,7 +201,7 @@ int mr_input_open(struct mr_endpoint *endpoint, const struct mr_spec *spec,
     if (!input)
         return mr_fail(MR_ENOMEM, "no memory");
     input->format = format;
-    int rc = mr_spec_flag(spec, "verbatim", &input->is_verbatim);
+    int rc = read_options(input, spec);
     if (rc == 0 && !input->is_verbatim)
         rc = mr_codec_of_path(spec->argument, spec->kind, false);
     if (rc < 0)
@@ -191,16 +234,31 @@ void mr_input_close(struct mr_endpoint *endpoint)
 /* ---- Handing bytes to the format ---- */
 
 /* An abort can leave hundreds of batches in the buffer, which get one note between them. */
-void mr_input_deliver(struct mr_endpoint *endpoint)
+static void deliver(struct mr_endpoint *endpoint, const struct mr_message *messages, size_t count)
 {
     struct mr_input *input = endpoint->self;
     if (mr_source_is_open(endpoint)) {
-        mr_source_deliver(endpoint, input->batch, input->batch_count);
+        mr_source_deliver(endpoint, messages, count);
     } else {
-        mr_source_count_refused(endpoint, input->batch_count);
-        input->late_count += input->batch_count;
+        mr_source_count_refused(endpoint, count);
+        input->late_count += count;
     }
+}
+
+void mr_input_deliver(struct mr_endpoint *endpoint)
+{
+    struct mr_input *input = endpoint->self;
+    deliver(endpoint, input->batch, input->batch_count);
     input->batch_count = 0;
+}
+
+const uint8_t *mr_input_add_found(struct mr_endpoint *endpoint)
+{
+    struct mr_input *input = endpoint->self;
+    mr_input_deliver(endpoint);
+    input->count += input->found->count;
+    deliver(endpoint, input->found->messages, input->found->count);
+    return input->found->end;
 }
 
 void mr_input_refuse(struct mr_endpoint *endpoint, uint64_t size)
@@ -254,6 +312,113 @@ static int take_what_is_held(struct mr_endpoint *endpoint)
     if (rc <= 0)
         return rc;
     rc = take(endpoint);
+    return rc < 0 ? rc : 1;
+}
+
+/* ---- A regular file, in chunks ---- */
+
+struct chunking {
+    struct mr_endpoint *endpoint;
+    const struct mr_input_format *format;
+    size_t chunk_bytes, found_capacity;
+};
+
+static void find_in_chunk(void *context, const uint8_t *bytes, void *scratch)
+{
+    const struct chunking *chunking = context;
+    struct mr_found *found = scratch;
+    *found = (struct mr_found){.state = found->messages + chunking->found_capacity,
+                               .capacity = chunking->found_capacity};
+    if (chunking->format->find)
+        chunking->format->find(found, bytes, chunking->chunk_bytes,
+                               chunking->endpoint->run->settings.max_message_bytes);
+}
+
+/* The unfinished message moves to the chunk's headroom, and the next one back to the buffer. */
+static int take_in_place(struct mr_endpoint *endpoint, uint8_t *chunk, size_t chunk_bytes,
+                         struct mr_found *found)
+{
+    struct mr_input *input = endpoint->self;
+    const uint8_t *bytes = memcpy(chunk - input->filled, input->buffer, input->filled);
+    size_t size = input->filled + chunk_bytes;
+    input->filled = 0;
+    input->found = found;
+    int64_t taken = input->format->take(endpoint, bytes, size);
+    input->found = NULL;
+    int rc = conclude(endpoint, taken);
+    return rc < 0 ? rc : append(input, bytes + taken, size - (size_t)taken);
+}
+
+static int take_in_buffer(struct mr_endpoint *endpoint, const uint8_t *chunk, size_t chunk_bytes)
+{
+    int rc = append(endpoint->self, chunk, chunk_bytes);
+    return rc < 0 ? rc : take(endpoint);
+}
+
+static int take_chunk(void *context, uint8_t *bytes, void *scratch)
+{
+    const struct chunking *chunking = context;
+    struct mr_endpoint *endpoint = chunking->endpoint;
+    const struct mr_input *input = endpoint->self;
+    if (endpoint->run->asked_phase >= MR_DRAINING)
+        return 0;
+    endpoint->read_bytes += chunking->chunk_bytes;
+    bool has_long_messages = input->filled > HEADROOM_BYTES || input->capacity > BUFFER_BYTES;
+    int rc = has_long_messages ? take_in_buffer(endpoint, bytes, chunking->chunk_bytes)
+                               : take_in_place(endpoint, bytes, chunking->chunk_bytes, scratch);
+    return rc < 0 ? rc : 1;
+}
+
+/* The run's files share half of the cores that this thread may use. */
+static uint32_t choose_threads(const struct mr_endpoint *endpoint)
+{
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) < 0)
+        return 1;
+    uint64_t files = 1;
+    for (const struct mr_endpoint *other = endpoint->all->first; other; other = other->next)
+        files += other != endpoint && other->is_replayable;
+    return (uint32_t)mr_max(mr_min((uint64_t)CPU_COUNT(&cpus) / 2 / files, USEFUL_THREADS), 1);
+}
+
+/* How many whole chunks are left of what a plain, regular file had when it was opened. */
+static uint64_t count_chunks(const struct mr_input *input)
+{
+    const struct mr_channel *channel = &input->channel;
+    if (!input->chunk_bytes || input->packed || input->may_be_compressed || channel->is_submitted)
+        return 0;
+    return (channel->total_bytes - mr_min(channel->total_bytes, channel->offset)) /
+           input->chunk_bytes;
+}
+
+/* Whatever ends this, the channel goes on from there. It reads the file's tail and what has been
+ * added, and meets again any failure or early end. */
+static int read_in_chunks(struct mr_endpoint *endpoint)
+{
+    struct mr_input *input = endpoint->self;
+    const struct mr_input_format *format = input->format;
+    struct chunking chunking = {endpoint, format, input->chunk_bytes,
+                                format->find ? input->chunk_bytes / BYTES_PER_FOUND : 0};
+    const struct mr_chunks chunks = {
+        .fd = input->channel.fd,
+        .offset = input->channel.start + input->channel.offset,
+        .count = count_chunks(input),
+        .chunk_bytes = input->chunk_bytes,
+        .headroom_bytes = HEADROOM_BYTES,
+        .scratch_bytes = sizeof(struct mr_found) + format->found_state_bytes +
+                         chunking.found_capacity * sizeof(struct mr_message),
+        .threads = input->threads ? input->threads : choose_threads(endpoint),
+        .cpus = &endpoint->run->settings.cpus,
+        .context = &chunking,
+        .prepare = find_in_chunk,
+        .take = take_chunk,
+    };
+    input->chunk_bytes = 0;
+    endpoint->read_bytes = input->channel.offset;
+    int64_t taken = mr_chunks_read(&chunks);
+    if (taken < 0)
+        return (int)taken;
+    int rc = mr_channel_skip(&input->channel, (uint64_t)taken * chunks.chunk_bytes);
     return rc < 0 ? rc : 1;
 }
 
@@ -384,6 +549,8 @@ int mr_input_read(struct mr_endpoint *endpoint)
         return rc;
     if (input->has_ended)
         return end(endpoint);
+    if (count_chunks(input))
+        return read_in_chunks(endpoint);
     size_t size;
     uint8_t *place = read_place(input, &size);
     int64_t got = mr_channel_transfer(&input->channel, place, size);

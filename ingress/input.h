@@ -8,7 +8,16 @@
 
 #define MR_INPUT_BATCH 256
 
-/* The bytes that these are given have been decompressed, and lie in the input's buffer. */
+/* Messages that were found in a chunk of a file before the bytes ahead of it had been taken. They
+ * are only a guess until take(), in its own way through the file, arrives at `begin`. */
+struct mr_found {
+    const uint8_t *begin, *end;
+    void *state; /* the format's, which goes with one thread from chunk to chunk; zero at first */
+    size_t count, capacity;
+    struct mr_message messages[];
+};
+
+/* The bytes that these are given have been decompressed, and lie in a buffer of the input's. */
 struct mr_input_format {
     const char *unit; /* what a message is called */
     /* Fails if a file that begins so is of the wrong kind. It is given a few dozen bytes, or all
@@ -19,6 +28,10 @@ struct mr_input_format {
     int64_t (*take)(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size);
     /* Adds what is left at the end, or fails. */
     int (*end)(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size);
+    /* Finds a row of whole messages, of up to `most_bytes` each, in bytes from anywhere in a file.
+     * It runs on several threads, beside take(). May be NULL. */
+    void (*find)(struct mr_found *found, const uint8_t *bytes, size_t size, uint64_t most_bytes);
+    size_t found_state_bytes;
 };
 
 struct mr_input {
@@ -32,14 +45,17 @@ struct mr_input {
     uint8_t *packed; /* what was read, if that is compressed; else NULL */
     uint8_t *buffer; /* starts with the unfinished message */
     size_t capacity, filled;
-    uint64_t count;      /* messages added or refused */
-    uint64_t late_count; /* of those, added once the writer was closed */
+    uint32_t threads;       /* that read a regular file in chunks; 0: as the cores allow */
+    size_t chunk_bytes;     /* 0 once they have */
+    struct mr_found *found; /* in the bytes that take() is given; or NULL */
+    uint64_t count;         /* messages added or refused */
+    uint64_t late_count;    /* of those, added once the writer was closed */
     size_t batch_count;
     struct mr_message batch[MR_INPUT_BATCH];
 };
 
-/* Makes endpoint->self, of `self_bytes` that are zero past the input. It heeds the option
- * verbatim. */
+/* Makes endpoint->self, of `self_bytes` that are zero past the input. It heeds the options
+ * verbatim, threads and chunk. */
 int mr_input_open(struct mr_endpoint *endpoint, const struct mr_spec *spec,
                   const struct mr_input_format *format, size_t self_bytes);
 void mr_input_close(struct mr_endpoint *endpoint);
@@ -75,6 +91,9 @@ static inline void mr_input_add(struct mr_endpoint *endpoint, struct mr_message 
     if (input->batch_count == MR_INPUT_BATCH)
         mr_input_deliver(endpoint);
 }
+
+/* Adds the messages of input->found, and returns the place after them. */
+const uint8_t *mr_input_add_found(struct mr_endpoint *endpoint);
 
 /* Counts and names the next message, which is over the max-message option. */
 void mr_input_refuse(struct mr_endpoint *endpoint, uint64_t size);

@@ -101,6 +101,24 @@ static const uint8_t *find_newline(const struct line_reader *reader, const uint8
     return memchr(from, '\n', (size_t)(end - from));
 }
 
+/* It knows only the newline of UTF-8. */
+static void lines_find(struct mr_found *found, const uint8_t *bytes, size_t size,
+                       uint64_t most_bytes)
+{
+    const uint8_t *end = bytes + size, *newline = memchr(bytes, '\n', size);
+    if (!newline)
+        return;
+    const uint8_t *line = found->begin = newline + 1;
+    struct mr_message *next = found->messages, *last = next + found->capacity;
+    while (next < last && (newline = memchr(line, '\n', (size_t)(end - line))) &&
+           (size_t)(newline - line) <= most_bytes) {
+        *next++ = (struct mr_message){.data = line, .size = (size_t)(newline - line)};
+        line = newline + 1;
+    }
+    found->count = (size_t)(next - found->messages);
+    found->end = line;
+}
+
 static int64_t lines_take(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
 {
     struct line_reader *reader = endpoint->self;
@@ -117,9 +135,12 @@ static int64_t lines_take(struct mr_endpoint *endpoint, const uint8_t *bytes, si
     size_t unit_bytes = reader->encoding->unit_bytes;
     const uint8_t *line = bytes + mark_bytes, *from = line + reader->searched_bytes;
     const uint8_t *end = bytes + size - size % unit_bytes;
+    const struct mr_found *found = reader->converter ? NULL : reader->input.found;
     for (const uint8_t *newline; (newline = find_newline(reader, from, end));) {
         add_line(endpoint, line, (size_t)(newline - line));
         line = from = newline + unit_bytes;
+        if (found && line == found->begin)
+            line = from = mr_input_add_found(endpoint);
     }
     size_t rest = (size_t)(end - line);
     if (reader->skipped_bytes || rest / unit_bytes > endpoint->run->settings.max_message_bytes) {
@@ -168,7 +189,8 @@ static int lines_end(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t 
     return 0;
 }
 
-static const struct mr_input_format lines_format = {"line", lines_check, lines_take, lines_end};
+static const struct mr_input_format lines_format = {"line", lines_check, lines_take, lines_end,
+                                                    lines_find};
 
 static int lines_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
@@ -195,7 +217,7 @@ static void lines_close(struct mr_endpoint *endpoint)
 const struct mr_kind mr_lines_source = {
     .name = "lines",
     .argument = "PATH, or lines:- for standard input",
-    .options = (const char *const[]){"verbatim", NULL},
+    .options = (const char *const[]){"verbatim", "threads", "chunk", NULL},
     .open = lines_open,
     .close = lines_close,
     .wait = mr_input_wait,

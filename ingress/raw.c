@@ -103,7 +103,8 @@ int mr_raw_take_over(struct mr_endpoint *endpoint)
 const struct mr_kind mr_raw_source = {
     .name = "raw",
     .argument = "PATH, or raw:- for standard input",
-    .options = (const char *const[]){"size", "offset", "format", "verbatim", NULL},
+    .options =
+        (const char *const[]){"size", "offset", "format", "verbatim", "threads", "chunk", NULL},
     .open = raw_open,
     .close = mr_samples_close,
     .wait = mr_input_wait,

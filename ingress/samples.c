@@ -136,11 +136,11 @@ static void swap_numbers(uint8_t *bytes, size_t size, uint32_t number_bytes)
         SWAP_ALL(64, bytes, size)
 }
 
-/* Adds whole frames as one message, which it makes where they lie in the input's buffer. */
+/* Adds whole frames as one message, which it makes where they lie in the input's own memory. */
 static int add_block(struct mr_endpoint *endpoint, const uint8_t *frames, size_t size)
 {
     struct mr_sample_reader *reader = endpoint->self;
-    uint8_t *block = reader->input.buffer + (frames - reader->input.buffer);
+    uint8_t *block = (uint8_t *)frames;
     size_t count = size / reader->frame_bytes, stored_bytes = reader->stored_bytes;
     for (size_t i = 0; reader->channels > 1 && i < count; i++)
         memmove(block + i * stored_bytes,

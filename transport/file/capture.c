@@ -48,6 +48,23 @@ int64_t mr_capture_parse(struct mr_capture_parser *parser, const uint8_t *bytes,
     return used;
 }
 
+bool mr_capture_is_packet(const struct mr_capture_parser *parser, const uint8_t *bytes, size_t size)
+{
+    if (size < MR_CAPTURE_GUESS_BYTES)
+        return false;
+    return parser->format == MR_CAPTURE_PCAP ? mr_pcap_is_packet(bytes)
+                                             : mr_pcapng_is_packet(parser, bytes);
+}
+
+size_t mr_capture_guess_packet(const struct mr_capture_parser *parser, const uint8_t *bytes,
+                               size_t size)
+{
+    if (size < MR_CAPTURE_GUESS_BYTES)
+        return 0;
+    return parser->format == MR_CAPTURE_PCAP ? mr_pcap_guess_packet(parser, bytes)
+                                             : mr_pcapng_guess_packet(parser, bytes);
+}
+
 int mr_capture_end(const struct mr_capture_parser *parser, const uint8_t *bytes, size_t size)
 {
     if (parser->format == MR_CAPTURE_UNKNOWN && size == 0)
@@ -80,6 +97,7 @@ int mr_capture_add_interface(struct mr_capture_parser *parser, struct mr_interfa
         parser->interfaces = table;
     }
     parser->interfaces[parser->interface_count++] = interface;
+    parser->revision++;
     return 0;
 }
 

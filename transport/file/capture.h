@@ -39,6 +39,7 @@ struct mr_capture_parser {
     enum { MR_CAPTURE_UNKNOWN, MR_CAPTURE_PCAP, MR_CAPTURE_PCAPNG } format;
     enum mr_order order;
     uint64_t offset, packets;
+    uint64_t revision;               /* grows with each header that changes how packets are read */
     uint32_t packet_header_bytes;    /* of pcap */
     struct mr_interface *interfaces; /* of this section */
     uint32_t interface_count, earlier_interfaces;
@@ -48,6 +49,19 @@ struct mr_capture_parser {
  * packet->data points into the bytes, or is NULL if the unit is no packet. */
 int64_t mr_capture_parse(struct mr_capture_parser *parser, const uint8_t *bytes, size_t size,
                          struct mr_message *packet);
+
+/* These two are for a parser that has an interface, and look at MR_CAPTURE_GUESS_BYTES. */
+#define MR_CAPTURE_GUESS_BYTES 32
+
+/* Whether a unit that begins so is a packet of the usual kind. To parse one changes only the
+ * parser's offset and its count. */
+bool mr_capture_is_packet(const struct mr_capture_parser *parser, const uint8_t *bytes,
+                          size_t size);
+
+/* For bytes from anywhere in the file. If they look like the start of such a packet, it returns the
+ * size that its unit would have, and otherwise 0. */
+size_t mr_capture_guess_packet(const struct mr_capture_parser *parser, const uint8_t *bytes,
+                               size_t size);
 
 /* Fails if the file may not end here, with these bytes left over. */
 int mr_capture_end(const struct mr_capture_parser *parser, const uint8_t *bytes, size_t size);
@@ -90,6 +104,11 @@ int64_t mr_pcap_parse(struct mr_capture_parser *parser, const uint8_t *bytes, si
                       struct mr_message *packet);
 int64_t mr_pcapng_parse(struct mr_capture_parser *parser, const uint8_t *bytes, size_t size,
                         struct mr_message *packet);
+
+bool mr_pcap_is_packet(const uint8_t *bytes);
+bool mr_pcapng_is_packet(const struct mr_capture_parser *parser, const uint8_t *bytes);
+size_t mr_pcap_guess_packet(const struct mr_capture_parser *parser, const uint8_t *bytes);
+size_t mr_pcapng_guess_packet(const struct mr_capture_parser *parser, const uint8_t *bytes);
 
 int mr_capture_add_interface(struct mr_capture_parser *parser, struct mr_interface interface);
 

@@ -86,6 +86,21 @@ int64_t mr_pcap_parse(struct mr_capture_parser *parser, const uint8_t *bytes, si
     return parser->packet_header_bytes + captured;
 }
 
+bool mr_pcap_is_packet(const uint8_t *bytes)
+{
+    return !is_next_file(bytes);
+}
+
+size_t mr_pcap_guess_packet(const struct mr_capture_parser *parser, const uint8_t *bytes)
+{
+    uint32_t captured = mr_get32(parser->order, bytes + 8);
+    uint32_t length = mr_get32(parser->order, bytes + 12);
+    if (captured == 0 || captured > length || length > MR_CAPTURE_SNAP_BYTES ||
+        mr_get32(parser->order, bytes + 4) >= parser->interfaces->ticks_per_second)
+        return 0;
+    return parser->packet_header_bytes + captured;
+}
+
 bool mr_pcap_may_be_continued(const struct mr_capture_parser *parser)
 {
     return parser->format == MR_CAPTURE_PCAP && parser->packet_header_bytes == PACKET_HEADER_BYTES;

@@ -56,6 +56,7 @@ static int parse_section(struct mr_capture_parser *parser, struct block block)
                        MAJOR_VERSION);
     parser->earlier_interfaces += parser->interface_count;
     parser->interface_count = 0;
+    parser->revision++;
     return 0;
 }
 
@@ -180,6 +181,19 @@ int64_t mr_pcapng_parse(struct mr_capture_parser *parser, const uint8_t *bytes, 
     int rc =
         parse_block(parser, (struct block){type, total - FRAME_BYTES, bytes + BODY_AT}, packet);
     return rc < 0 ? rc : (int64_t)total;
+}
+
+bool mr_pcapng_is_packet(const struct mr_capture_parser *parser, const uint8_t *bytes)
+{
+    return mr_get32(parser->order, bytes) == PACKET;
+}
+
+size_t mr_pcapng_guess_packet(const struct mr_capture_parser *parser, const uint8_t *bytes)
+{
+    uint32_t total = mr_get32(parser->order, bytes + 4);
+    bool is_likely = mr_pcapng_is_packet(parser, bytes) && total % 4 == 0 &&
+                     total >= FRAME_BYTES + PACKET_FIELDS && total <= MR_CAPTURE_MAX_BYTES;
+    return is_likely ? total : 0;
 }
 
 /* ---- Writing ---- */
