@@ -102,6 +102,8 @@ prints one kind's part of this page.
 	UTF-8.
 
 	- *verbatim*: take the bytes as they are, whatever they look like
+	- *threads*=_N_: that read a regular file (half the cores, up to 6)
+	- *chunk*=_SIZE_: what each of them reads at a time (512KiB)
 
 	Example: --in lines:app.log.gz
 
@@ -112,6 +114,8 @@ prints one kind's part of this page.
 	- *offset*=_SIZE_: the bytes to pass over first
 	- *format*=_FORMAT_: the type of its samples
 	- *verbatim*: accept a file that looks like WAV, SigMF, NumPy or gzip
+	- *threads*=_N_: that read a regular file (half the cores, up to 6)
+	- *chunk*=_SIZE_: what each of them reads at a time (512KiB)
 
 	Example: --in raw:capture.cu8,format=cu8
 
@@ -146,6 +150,9 @@ prints one kind's part of this page.
 
 *pcap*:_PATH_
 	The packets of a pcap or pcapng capture.
+
+	- *threads*=_N_: that read a regular file (half the cores, up to 6)
+	- *chunk*=_SIZE_: what each of them reads at a time (512KiB)
 
 	Example: --in pcap:day.pcapng.gz
 
