@@ -113,6 +113,11 @@ const struct scenario file_scenarios[] = {
      .output = LOG,
      .only = " read write ",
      .lacks_uring = true},
+    {"chunks",
+     run_to_end,
+     {"<lines:long,threads=2,chunk=2KiB", "|match:patterns", ">lines:out"},
+     .output = KEPT KEPT KEPT,
+     .only = " malloc calloc pread lseek pthread_create "},
     {"gzip", run_to_end, {"<record:recording.gz", ">lines:out"}, .output = LOG},
     {"zstd", run_to_end, {"<lines:log.zst", ">lines:out", ">lines:new.zst"}, .output = LOG},
     {"UTF-16", run_to_end, {"<lines:wide", ">lines:out"}, .output = KEPT},
@@ -260,6 +265,9 @@ void prepare_files(void)
     save("capture", capture, 24);
     save("wide", wide, sizeof wide - 1);
     save_text("log", LOG);
+    char long_log[12000];
+    snprintf(long_log, sizeof long_log, "%5000s%3000s%3000s", "\n" KEPT, "\n" KEPT, "\n" KEPT);
+    save_text("long", long_log);
     save_text("empty", "");
     save_text("taps", "0.5 0.5");
     assert_int_equal(mkfifo("inlet", 0600), 0);
