@@ -116,29 +116,43 @@ def samples(random: Random) -> Job:
     return Job("raw_file_over_read", "raw", stage, b"", block, 0, is_right, read_with_dd)
 
 
-def measure(job: Job, millrace: Command, folder: Path, least_bytes: int) -> dict[str, float]:
+def measure(
+    job: Job, millrace: Command, folder: Path, least_bytes: int, also: list[str]
+) -> dict[str, float]:
     path, summary = folder / "input", folder / "summary.json"
-    ours = [*millrace, "--in", f"{job.kind}:{path}", "--stage", job.stage, "--summary", summary]
+    source, nowhere = f"{job.kind}:{path}", f"{job.kind}:/dev/null"
+    ours = [*millrace, "--stage", job.stage, "--summary", summary]
+
+    def our_seconds(spec: str, blocks: int) -> float:
+        seconds = seconds_for([*ours, "--in", spec, "--out", nowhere])
+        passed = json.loads(summary.read_text())["passed"]
+        if job.messages and passed != job.messages * blocks:
+            sys.exit(f"{job.stage} passed {passed} messages, not {job.messages * blocks}")
+        return seconds
+
     path.write_bytes(job.header + job.block)
-    if not job.is_right(path, output_of([*ours, "--out", f"{job.kind}:-"])):
+    if not job.is_right(path, output_of([*ours, "--in", source, "--out", f"{job.kind}:-"])):
         sys.exit(f"{job.stage} and its peer differ")
+    start_s = statistics.median(our_seconds(source, 1) for _ in range(RUNS))
 
     blocks = -(-least_bytes // len(job.block))
     with path.open("ab") as file:
         file.writelines([job.block] * (blocks - 1))
     our_times, peer_times = [], []
     for _ in range(RUNS):  # in turns, so that a drift of the machine affects both
-        our_times.append(seconds_for([*ours, "--out", f"{job.kind}:/dev/null"]))
+        our_times.append(our_seconds(source, blocks))
         peer_times.append(seconds_for(job.peer(path)))
-        passed = json.loads(summary.read_text())["passed"]
-        if job.messages and passed != job.messages * blocks:
-            sys.exit(f"{job.stage} passed {passed} messages, not {job.messages * blocks}")
     our_s, peer_s = statistics.median(our_times), statistics.median(peer_times)
-    return {
+    figures = {
+        f"{job.kind}_start_s": start_s,
         f"{job.kind}_file_s": our_s,
         f"{job.kind}_file_peer_s": peer_s,
         job.headline: our_s / peer_s,
     }
+    for options in also:
+        times = [our_seconds(f"{source},{options}", blocks) for _ in range(RUNS)]
+        figures[f"{job.kind}_file_s with {options}"] = statistics.median(times)
+    return figures
 
 
 def find_gpu(millrace: Command) -> str:
@@ -153,6 +167,9 @@ def main() -> None:
     parser.add_argument("--backend", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--megabytes", type=int, default=4000, help="in each file")
     parser.add_argument("--folder", default="/dev/shm", help="where to put one file at a time")
+    parser.add_argument(
+        "--also", nargs="+", default=[], help="other options of the source to time, as threads=2"
+    )
     parser.add_argument("--json", type=Path, help="where to write the figures too")
     arguments = parser.parse_args()
     millrace: Command = [arguments.millrace.absolute(), "run", "--backend", arguments.backend]
@@ -162,7 +179,7 @@ def main() -> None:
         folder, random = Path(name), Random(1)
         jobs = packets(random), lines(random, folder / "patterns"), samples(random)
         for job in jobs:
-            figures |= measure(job, millrace, folder, arguments.megabytes * 10**6)
+            figures |= measure(job, millrace, folder, arguments.megabytes * 10**6, arguments.also)
     headline = {job.headline: figures.pop(job.headline) for job in jobs}
     options = {
         name: getattr(arguments, name)

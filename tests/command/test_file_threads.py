@@ -31,7 +31,9 @@ def payloads(*arguments, **options):
 
 
 def mixed_lines(count):
-    sizes = random.Random(1).choices([0, 1, 5, 60, 200, 1000, 2500], [9, 9, 9, 40, 9, 1, 1], k=count)
+    sizes = random.Random(1).choices(
+        [0, 1, 5, 60, 200, 1000, 2500], [9, 9, 9, 40, 9, 1, 1], k=count
+    )
     return [(b"%d " % i * size)[:size] for i, size in enumerate(sizes)]
 
 
