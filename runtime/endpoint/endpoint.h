@@ -269,6 +269,14 @@ void mr_source_deliver(struct mr_endpoint *endpoint, const struct mr_message *me
 size_t mr_source_offer(struct mr_endpoint *endpoint, const struct mr_message *messages,
                        size_t count, int timeout_ms);
 
+/* Waits for space in the ring for a message of `size` bytes, and lends it until one of the next
+ * two calls. The size must be no more than that of a message which the source has delivered. Gives
+ * NULL if this one must be delivered too: by its full= policy, or to meet a refusal or a failure.
+ */
+void *mr_source_reserve(struct mr_endpoint *endpoint, size_t size);
+int mr_source_commit(struct mr_endpoint *endpoint);
+void mr_source_give_up(struct mr_endpoint *endpoint);
+
 /* Once *check_ns has come, notes a peer that never has, and sets it to MR_NEVER. */
 void mr_source_check_presence(struct mr_endpoint *endpoint, uint64_t *check_ns);
 

@@ -107,6 +107,25 @@ void mr_source_deliver(struct mr_endpoint *endpoint, const struct mr_message *me
         deliver_latest(endpoint, messages, count);
 }
 
+/* After a refusal this size may be too big as well, which the writer would count at once. */
+void *mr_source_reserve(struct mr_endpoint *endpoint, size_t size)
+{
+    void *place;
+    if (endpoint->full != MR_FULL_BLOCK || endpoint->writer->refused)
+        return NULL;
+    return mr_writer_reserve(endpoint->writer, size, 0, &place, MR_FOREVER) < 0 ? NULL : place;
+}
+
+int mr_source_commit(struct mr_endpoint *endpoint)
+{
+    return mr_writer_commit(endpoint->writer);
+}
+
+void mr_source_give_up(struct mr_endpoint *endpoint)
+{
+    mr_writer_commit_filled(endpoint->writer, NULL, 0);
+}
+
 void mr_source_check_presence(struct mr_endpoint *endpoint, uint64_t *check_ns)
 {
     if (*check_ns == MR_NEVER || mr_clock_ns() < *check_ns)
