@@ -221,6 +221,47 @@ static bool is_broken(const struct sender *sender)
     return poll(&state, 1, 0) > 0 && state.revents & POLLERR;
 }
 
+/* Receives a raw message of `size` bytes straight into the ring. Returns 1 if they all came. */
+static int receive_in_place(struct tcp_source *source, struct sender *sender, size_t size)
+{
+    struct mr_endpoint *endpoint = source->hub.endpoint;
+    void *place = mr_source_reserve(endpoint, size);
+    if (!place)
+        return 0;
+    size_t held = sender->framer.held_bytes;
+    uint8_t *rest = held ? mempcpy(place, sender->framer.held, held) : place;
+    ssize_t got = recv(sender->peer.transfer.fd, rest, size - held, MSG_DONTWAIT);
+    if (got != (ssize_t)(size - held)) {
+        size_t short_bytes = got > 0 ? (size_t)got : 0;
+        memcpy(sender->buffer, rest, short_bytes);
+        mr_source_give_up(endpoint);
+        return take(source, sender, short_bytes);
+    }
+    source->burden_bytes -= held;
+    mr_framer_free(&sender->framer);
+    if (mr_source_commit(endpoint) < 0) {
+        refuse_frame(source, sender);
+        return 0;
+    }
+    sender->frame++;
+    return 1;
+}
+
+/* Raw bytes need no parsing, so those that are waiting behind a full buffer need no copy. */
+static int receive_backlog(struct tcp_source *source, struct sender *sender)
+{
+    const struct mr_endpoint *endpoint = source->hub.endpoint;
+    size_t size = mr_min(BUFFER_BYTES, sender->framer.limit_bytes);
+    size -= size % source->element_bytes;
+    int waiting = 0, rc = 1;
+    if (source->hub.framing != MR_FRAMING_RAW || size < PRESSED_BYTES || endpoint->keeps_sender ||
+        ioctl(sender->peer.transfer.fd, FIONREAD, &waiting) < 0)
+        return 0;
+    for (size_t left = (size_t)waiting / size; left && rc > 0; left--)
+        rc = receive_in_place(source, sender, size);
+    return rc < 0 ? rc : 0;
+}
+
 static int serve(struct tcp_source *source, struct sender *sender)
 {
     int result = sender->peer.transfer.result;
@@ -228,6 +269,8 @@ static int serve(struct tcp_source *source, struct sender *sender)
         return see_off(source, sender, -result);
     size_t size = (size_t)result;
     int rc = take(source, sender, size);
+    if (rc == 0 && size == BUFFER_BYTES)
+        rc = receive_backlog(source, sender);
     bound_memory(source);
     if (size >= PRESSED_BYTES && is_broken(sender))
         sender->broke_while_held_back = true;

@@ -2,6 +2,7 @@
 
 import array
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 from signal import SIGTERM
@@ -123,6 +124,21 @@ def test_samples_are_raw_both_ways_and_a_new_connection_starts_a_new_one(start, 
     assert millrace.process.wait() == 1
     millrace.expect("it was cut off after 2 bytes")
     assert list(got) == pytest.approx(list(samples) * 2, rel=1e-5)
+
+
+def test_a_backlog_of_samples_comes_whole_and_is_cut_between_them(start, client):
+    """It is received straight into the ring."""
+    Path("taps").write_text("1\n")
+    millrace = start(f"--in {BOUND} --stage fir:taps,format=f32 --out raw:out --ring 256KiB")
+    samples = list(range(1000)) * 500
+    stream = array.array("f", samples).tobytes()
+    with client(*ports(millrace)) as sender:
+        sender.sendall(stream[:7])
+        sender.sendall(stream[7:])
+        sender.shutdown(socket.SHUT_WR)
+        assert receive_all(sender) == b""
+    millrace.finish(signal=SIGTERM)
+    assert list(map(round, array.array("f", Path("out").read_bytes()))) == samples
 
 
 def test_raw_bytes_are_refused_for_a_stage_that_skips_a_header_in_each_message():
