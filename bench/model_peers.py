@@ -18,7 +18,8 @@ from model_files import Floats, Model, noise
 
 CORES = len(os.sched_getaffinity(0))
 BATCHES = (256, 1024, 8192)
-TOLERANCE = 1e-4  # of the largest answer; sums in another order differ by far less
+# Of the largest answer. In f32, sums in another order differ by far less.
+TOLERANCES = {"f32": 1e-4, "bf16": 2e-2}
 
 
 @dataclass
@@ -26,10 +27,11 @@ class Workload:
     model: Model
     rows: Floats
     answers: Floats
+    precision: str = "f32"  # of the stage
 
     @property
     def tolerance(self) -> float:
-        return TOLERANCE * float(np.abs(self.answers).max())
+        return TOLERANCES[self.precision] * float(np.abs(self.answers).max())
 
     def check(self, who: str, got: Floats, slack: float = 1) -> None:
         """`got` has the answers to the first rows."""

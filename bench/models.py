@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import ctypes
+import dataclasses
 import importlib
 import importlib.util
 import math
@@ -24,6 +25,7 @@ from report import MODELS, describe_run, save, show
 
 RUNS = 5  # a rate is the median of this many
 BATCHED_ROWS = 256
+ALSO_IN_BF16 = ("dense_512", "dense_1024", "lstm")
 
 Figures = dict[str, float]
 
@@ -67,7 +69,7 @@ class Scorer:
         with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
             file.write(load.model.onnx)
             file.flush()
-            stage = package().spec("model", file.name).encode()
+            stage = package().spec("model", file.name, precision=load.precision).encode()
             self.calls.scoring_open(
                 self.backend.encode(), stage, has_all_blocks, ctypes.byref(theirs)
             )
@@ -230,6 +232,10 @@ def main() -> None:
     for name, load in loads.items():
         if arguments.backend == "cuda" and load.model.layers:
             record.add(f"{name}_", measure_graph(load, seconds))
+    for name, load in loads.items():
+        if name in ALSO_IN_BF16:
+            rounded = dataclasses.replace(load, precision="bf16")
+            record.add(f"{name}_bf16_", measure_ours(scorer, rounded, seconds))
     for name, value in headlines(record.figures).items():
         print(f"* {name:34} {value:10.3f}")
 

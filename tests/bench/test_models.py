@@ -39,6 +39,7 @@ def test_every_model_is_measured_and_tabled_and_an_absent_peer_gives_no_headline
     assert "left out: PyTorch's CUDA graphs" in result.stdout
     report = json.loads(path.read_text())
     assert all(value > 0 for value in report["figures"].values())
+    assert {"dense_512_bf16_mrows_per_s", "lstm_bf16_rtt_us"} <= report["figures"].keys()
     assert list(report["headline"]) == [
         "model_rate_over_all_cores",
         "trees_rate_over_all_cores",

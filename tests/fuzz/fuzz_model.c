@@ -113,8 +113,12 @@ static void check_dense(const struct checker *checker, const struct model_op *op
     require((!op->c.size || op->c.size == op->size) && (!op->d.size || op->d.size == op->size));
     uint64_t panels = (op->size / op->group + MODEL_PANEL - 1) / MODEL_PANEL;
     require(op->table % MODEL_PANEL == 0);
+    uint32_t in_a = op->a.size / op->group, in_b = op->b.size / op->group;
+    uint32_t chunks =
+        (in_a + MODEL_CHUNK - 1) / MODEL_CHUNK + (in_b + MODEL_CHUNK - 1) / MODEL_CHUNK;
     check_constants(checker, op->table,
-                    panels * MODEL_PANEL * ((op->a.size + op->b.size) / op->group));
+                    op->is_bf16 ? panels * chunks * MODEL_BF16_BLOCK
+                                : panels * MODEL_PANEL * (in_a + in_b));
 }
 
 static void check_pick(const struct checker *checker, const struct model_op *op)
@@ -225,7 +229,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct host host = {
         .setup = {.allocate = allocate, .adopt = adopt, .read_beside = read_beside, .fail = fail}};
-    const struct model_request request = {{data, size}, "", size % 4 == 0};
+    const struct model_request request = {{data, size}, "", size % 4 == 0, size % 3 == 0};
     struct model model;
     if (mr_model_compile(&host.setup, &request, &model) == 0)
         check_model(&model);

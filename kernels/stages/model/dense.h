@@ -2,17 +2,19 @@
  *
  * A result is the sum, in order, of the sums of chunks of its inputs. A short task gives each chunk
  * of each result to a thread, so all of a layer's weights are on their way at once. A long task
- * gives a thread several results of several rows, and so does the most with each load. */
+ * gives a thread several results of several rows, and so does the most with each load.
+ * In bf16, tasks of both shapes give a warp what they would give to its threads. */
 #ifndef MILLRACE_MODEL_DENSE_H
 #define MILLRACE_MODEL_DENSE_H
 
 #include "functions.h"
+#include "mma.h"
 #include "tile.h"
 
-#define CHUNK 32U
 #define THREAD_ROWS 4U /* in a long task */
 #define THREAD_COLUMNS 8U
 #define LONG_COLUMNS (MODEL_THREADS / (MODEL_TILE_ROWS / THREAD_ROWS) * THREAD_COLUMNS)
+#define WARP_PANELS (THREAD_ROWS * THREAD_COLUMNS / LANE_SUMS) /* in a long task in bf16 */
 
 struct chunk {
     uint32_t value, input; /* its first, among the row's values and among the layer's inputs */
@@ -21,18 +23,19 @@ struct chunk {
 
 MR_FN uint32_t chunk_count(const struct model_op *op)
 {
-    return divide_up(op->a.size, CHUNK) + divide_up(op->b.size, CHUNK);
+    return divide_up(op->a.size, MODEL_CHUNK) + divide_up(op->b.size, MODEL_CHUNK);
 }
 
 /* One past the last is empty. */
 MR_FN struct chunk chunk_of(const struct model_op *op, uint32_t number)
 {
-    uint32_t in_a = divide_up(op->a.size, CHUNK);
+    uint32_t in_a = divide_up(op->a.size, MODEL_CHUNK);
     const struct model_operand operand = number < in_a ? op->a : op->b;
-    uint32_t first = (number < in_a ? number : number - in_a) * CHUNK, left = operand.size - first;
+    uint32_t first = (number < in_a ? number : number - in_a) * MODEL_CHUNK,
+             left = operand.size - first;
     struct chunk chunk = {operand.at + first, number < in_a ? first : op->a.size + first, 0};
     if (first < operand.size)
-        chunk.size = left < CHUNK ? left : CHUNK;
+        chunk.size = left < MODEL_CHUNK ? left : MODEL_CHUNK;
     return chunk;
 }
 
@@ -77,9 +80,9 @@ MR_FN void sum_chunk(struct mr_call *call, struct tile tile, const struct model_
         column = chunk.value = chunk.input = chunk.size = 0;
     }
     const float *from = weights_at(tile, op, chunk.input, column);
-    float weights[CHUNK];
+    float weights[MODEL_CHUNK];
     UNROLLED
-    for (uint32_t k = 0; k < CHUNK; k++)
+    for (uint32_t k = 0; k < MODEL_CHUNK; k++)
         weights[k] = k < chunk.size ? from[k * MODEL_PANEL] : 0;
     mr_barrier(call);
     ROLLED
@@ -88,10 +91,31 @@ MR_FN void sum_chunk(struct mr_call *call, struct tile tile, const struct model_
         const float *inputs = tile_at(tile, chunk.value, first_row + row);
         float sum = 0;
         UNROLLED
-        for (uint32_t k = 0; k < CHUNK; k++)
+        for (uint32_t k = 0; k < MODEL_CHUNK; k++)
             sum = multiply_add(weights[k], k < chunk.size ? inputs[k * tile.stride] : 0, sum);
         tile.partial[row][place] = sum;
     }
+}
+
+/* The same for a warp, whose places are one chunk of one panel. A pass is MMA_ROWS rows. */
+MR_FN void sum_chunk_bf16(struct mr_call *call, struct tile tile, const struct model_op *op,
+                          uint32_t number, uint32_t column, uint32_t first_row, uint32_t place)
+{
+    const struct chunk chunk = chunk_of(op, number);
+    uint32_t lane = place % MMA_LANES;
+    bool is_idle = column - lane >= op->size || !chunk.size;
+    const struct mma_weights weights =
+        load_weights(tile, op, is_idle ? 0 : number, is_idle ? 0 : column, lane);
+    mr_barrier(call);
+    if (is_idle)
+        return;
+    const struct mma_inputs inputs = load_inputs(tile, chunk.value, chunk.size, first_row, lane);
+    float sums[LANE_SUMS];
+    multiply_chunk(&weights, &inputs, sums);
+    UNROLLED
+    for (uint32_t i = 0; i < LANE_SUMS; i++)
+        if (first_row + row_of_sum(lane, i) < tile.rows)
+            tile.partial[row_of_sum(lane, i)][place - lane + column_of_sum(lane, i)] = sums[i];
 }
 
 MR_FN void dense_short_task(struct mr_call *call, struct tile tile, const struct model_op *op,
@@ -104,9 +128,14 @@ MR_FN void dense_short_task(struct mr_call *call, struct tile tile, const struct
         uint32_t count = (uint32_t)mr_min(chunks - first, MODEL_THREADS >> shift);
         ROLLED
         for (uint32_t first_row = 0; first_row < tile.rows; first_row += MODEL_PASS_ROWS) {
-            FOR_EACH (call, place, MODEL_THREADS)
-                sum_chunk(call, tile, op, chunk_of(op, first + (place >> shift)),
-                          first_column + (place & (columns - 1)), first_row, place);
+            FOR_EACH (call, place, MODEL_THREADS) {
+                uint32_t number = first + (place >> shift);
+                uint32_t column = first_column + (place & (columns - 1));
+                if (op->is_bf16)
+                    sum_chunk_bf16(call, tile, op, number, column, first_row, place);
+                else
+                    sum_chunk(call, tile, op, chunk_of(op, number), column, first_row, place);
+            }
             mr_sync(call);
             FOR_EACH (call, i, (uint32_t)mr_min(tile.rows - first_row, MODEL_PASS_ROWS) << shift) {
                 uint32_t place = i & (columns - 1), column = first_column + place;
@@ -184,6 +213,53 @@ MR_FN void dense_long_task(struct mr_call *call, struct tile tile, const struct 
     }
 }
 
+/* Panels past the last repeat it, so that no branch comes between the loads. */
+MR_FN void add_chunk_bf16(struct tile tile, const struct model_op *op, uint32_t number,
+                          uint32_t first_column, uint32_t first_row, uint32_t lane,
+                          float totals[WARP_PANELS * LANE_SUMS])
+{
+    const struct chunk chunk = chunk_of(op, number);
+    const struct mma_inputs inputs = load_inputs(tile, chunk.value, chunk.size, first_row, lane);
+    UNROLLED
+    for (uint32_t panel = 0; panel < WARP_PANELS; panel++) {
+        uint32_t column = first_column + panel * MODEL_PANEL;
+        const struct mma_weights weights =
+            load_weights(tile, op, number, column < op->size ? column : op->size - 1, lane);
+        float sums[LANE_SUMS];
+        multiply_chunk(&weights, &inputs, sums);
+        UNROLLED
+        for (uint32_t i = 0; i < LANE_SUMS; i++)
+            totals[panel * LANE_SUMS + i] += sums[i];
+    }
+}
+
+/* A warp has MMA_ROWS rows of WARP_PANELS panels. */
+MR_FN void dense_long_task_bf16(struct mr_call *call, struct tile tile, const struct model_op *op,
+                                uint32_t task)
+{
+    const uint32_t down = MODEL_TILE_ROWS / MMA_ROWS;
+    mr_barrier(call);
+    FOR_EACH (call, place, MODEL_THREADS) {
+        uint32_t warp = place / MMA_LANES, lane = place % MMA_LANES;
+        uint32_t first_row = warp % down * MMA_ROWS;
+        uint32_t first_column = task * LONG_COLUMNS + warp / down * WARP_PANELS * MODEL_PANEL;
+        if (first_column >= op->size || first_row >= tile.rows)
+            continue;
+        float totals[WARP_PANELS * LANE_SUMS] = {0};
+        ROLLED
+        for (uint32_t number = 0; number < chunk_count(op); number++)
+            add_chunk_bf16(tile, op, number, first_column, first_row, lane, totals);
+        UNROLLED
+        for (uint32_t i = 0; i < WARP_PANELS * LANE_SUMS; i++) {
+            uint32_t column = first_column + column_of_sum(lane, i);
+            uint32_t row = first_row + row_of_sum(lane, i);
+            if (column < op->size && row < tile.rows)
+                *tile_at(tile, op->out + column, row) =
+                    dense_finish(tile, op, column, row, totals[i]);
+        }
+    }
+}
+
 /* ---- Either ---- */
 
 MR_FN bool has_long_tasks(struct tile_shape shape, const struct model_op *op)
@@ -227,10 +303,13 @@ MR_FN void dense_task(struct mr_call *call, struct tile tile, struct tile_shape 
                       const struct model_op *whole)
 {
     const struct model_op op = for_vector(*whole, mr_task(call) % whole->group);
-    if (has_long_tasks(shape, &op))
-        dense_long_task(call, tile, &op, mr_task(call) / whole->group);
+    uint32_t task = mr_task(call) / whole->group;
+    if (!has_long_tasks(shape, &op))
+        dense_short_task(call, tile, &op, task);
+    else if (op.is_bf16)
+        dense_long_task_bf16(call, tile, &op, task);
     else
-        dense_short_task(call, tile, &op, mr_task(call) / whole->group);
+        dense_long_task(call, tile, &op, task);
 }
 
 #endif

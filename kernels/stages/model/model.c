@@ -19,6 +19,7 @@
     X(file, file, "", "the model, in ONNX")                                                        \
     X(text, output, "", "the model's output to give; by default its first of floats")              \
     X(text, format, "", "the type of the rows' numbers; by default the stream's, or f32")          \
+    X(choice, precision, "f32|bf16", "of the weights and inputs of dense layers")                  \
     X(flag, stateless, "", "start each row from the model's initial state")                        \
     X(table, layout, "", "")                                                                       \
     X(table, ops, "", "")                                                                          \
@@ -31,6 +32,8 @@
 #include "items.h"
 #include "numbers.h"
 #include "reduce.h"
+
+enum { PRECISION_F32, PRECISION_BF16 };
 
 #define LEAST_LONG_ROWS 32U /* of a tile that is worth long tasks */
 

@@ -20,7 +20,12 @@ enum model_kind {
     /* out = (a, b) · W + c + d, where b may be empty, and both are values. `table` is W: a panel
      * for every MODEL_PANEL results, padded with zeros, which has a row for each input. It is
      * aligned to MODEL_PANEL words. The operands and the results are `group` vectors each, which
-     * share W. c and d are empty or as long as the results. `how` is a model_residual. */
+     * share W. c and d are empty or as long as the results. `how` is a model_residual.
+     *
+     * With `is_bf16`, a and b are each cut into chunks of MODEL_CHUNK inputs. W then has a block
+     * for each panel of the first chunk, then of the second, and so on. A block is four matrices A
+     * of mma.h: both halves of the panel for the chunk's first 16 inputs, and then for its others.
+     */
     MODEL_DENSE,
     /* out[i] = how(a[i], b[i], c[i]), for a model_arithmetic */
     MODEL_ARITHMETIC,
@@ -115,6 +120,8 @@ struct model_function {
 };
 
 #define MODEL_PANEL 32U
+#define MODEL_CHUNK 32U
+#define MODEL_BF16_BLOCK (MODEL_PANEL * MODEL_CHUNK / 2) /* words */
 #define MODEL_CONSTANT 0x80000000U
 
 /* Within these, no index overflows 32 bits. */
@@ -128,6 +135,7 @@ struct MR_ALIGNED(16) model_op {
     uint32_t table, group;
     float epsilon;
     struct model_function function; /* is applied to each result */
+    uint32_t is_bf16;
 };
 
 /* How a feature can compare with a threshold. */
@@ -169,6 +177,7 @@ struct model_request {
     struct mr_bytes file; /* in ONNX */
     const char *output;   /* the name of the one to give, or empty */
     bool is_stateless;    /* every row starts from the initial state */
+    bool is_bf16;         /* dense layers round their weights and inputs */
 };
 
 /* Returns 0, or the value for the set-up to return. */

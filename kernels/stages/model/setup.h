@@ -92,7 +92,7 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
         return setup->fail(setup, "format: '%s' is none of " MR_ELEMENT_NAMES,
                            text_of(options->format));
     const struct model_request request = {options->file, text_of(options->output),
-                                          options->stateless};
+                                          options->stateless, options->precision == PRECISION_BF16};
     struct model model;
     int rc = mr_model_compile(setup, &request, &model);
     if (rc != 0)

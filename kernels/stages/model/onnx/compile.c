@@ -375,6 +375,8 @@ static void compile(struct compiler *c, struct model *model)
         forget_states(c);
     mr_onnx_fuse(c);
     mr_onnx_place(c);
+    if (c->request->is_bf16)
+        mr_onnx_round_to_bf16(c);
     hand_over(c, model);
 }
 

@@ -319,6 +319,11 @@ void mr_onnx_fuse(struct compiler *c);
 /* Until this, each value is written once. It lets those that are no longer read be used again. */
 void mr_onnx_place(struct compiler *c);
 
+/* ---- precision.c ---- */
+
+/* It comes last, since fusing changes weights. Fails if the model has no dense layer. */
+void mr_onnx_round_to_bf16(struct compiler *c);
+
 /* ---- What operators build on ---- */
 
 /* arithmetic.c */
