@@ -91,8 +91,8 @@ MR_FN void sum_chunk(struct mr_call *call, struct tile tile, const struct model_
         const float *inputs = tile_at(tile, chunk.value, first_row + row);
         float sum = 0;
         UNROLLED
-        for (uint32_t k = 0; k < MODEL_CHUNK; k++)
-            sum = multiply_add(weights[k], k < chunk.size ? inputs[k * tile.stride] : 0, sum);
+        for (uint32_t k = 0; k < MODEL_CHUNK; k++, inputs += tile.stride)
+            sum = multiply_add(weights[k], k < chunk.size ? *inputs : 0, sum);
         tile.partial[row][place] = sum;
     }
 }
