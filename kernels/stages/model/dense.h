@@ -3,7 +3,7 @@
  * A result is the sum, in order, of the sums of chunks of its inputs. A short task gives each chunk
  * of each result to a thread, so all of a layer's weights are on their way at once. A long task
  * gives a thread several results of several rows, and so does the most with each load.
- * In bf16, tasks of both shapes give a warp what they would give to its threads. */
+ * In bf16, both have a warp sum each chunk on tensor cores, and so they still agree. */
 #ifndef MILLRACE_MODEL_DENSE_H
 #define MILLRACE_MODEL_DENSE_H
 
@@ -14,7 +14,7 @@
 #define THREAD_ROWS 4U /* in a long task */
 #define THREAD_COLUMNS 8U
 #define LONG_COLUMNS (MODEL_THREADS / (MODEL_TILE_ROWS / THREAD_ROWS) * THREAD_COLUMNS)
-#define WARP_PANELS (THREAD_ROWS * THREAD_COLUMNS / LANE_SUMS) /* in a long task in bf16 */
+#define WARP_PANELS 2U /* at a time, in a long task in bf16; the sums of more would spill */
 
 struct chunk {
     uint32_t value, input; /* its first, among the row's values and among the layer's inputs */
@@ -237,9 +237,10 @@ MR_FN void add_chunk_bf16(struct tile tile, const struct model_op *op, uint32_t 
 MR_FN void dense_long_task_bf16(struct mr_call *call, struct tile tile, const struct model_op *op,
                                 uint32_t task)
 {
+    const uint32_t across = LONG_COLUMNS / MODEL_PANEL / WARP_PANELS;
     const uint32_t down = MODEL_TILE_ROWS / MMA_ROWS;
     mr_barrier(call);
-    FOR_EACH (call, place, MODEL_THREADS) {
+    FOR_EACH (call, place, across * down * MMA_LANES) {
         uint32_t warp = place / MMA_LANES, lane = place % MMA_LANES;
         uint32_t first_row = warp % down * MMA_ROWS;
         uint32_t first_column = task * LONG_COLUMNS + warp / down * WARP_PANELS * MODEL_PANEL;

@@ -94,13 +94,13 @@ MR_FN struct mma_inputs load_inputs(struct tile tile, uint32_t first_value, uint
     UNROLLED
     for (uint32_t k = 0; k < B_LANES; k++) {
         uint32_t owner = HAS_BF16_INSTRUCTIONS ? lane : lane % 4 * B_LANES + k;
-        uint32_t row = first_row + owner / 4;
-        const float *from = tile_at(tile, first_value, row < tile.rows ? row : tile.rows - 1);
+        uint32_t row = first_row + owner / 4, input = 2 * (owner % 4);
+        const float *from =
+            tile_at(tile, first_value + input, row < tile.rows ? row : tile.rows - 1);
         UNROLLED
-        for (uint32_t i = 0; i < 2 * MMA_STEPS; i++) {
-            uint32_t input = 2 * (owner % 4) + 8 * i;
-            float low = input < size ? from[input * tile.stride] : 0;
-            float high = input + 1 < size ? from[(input + 1) * tile.stride] : 0;
+        for (uint32_t i = 0; i < 2 * MMA_STEPS; i++, input += 8, from += 8 * tile.stride) {
+            float low = input < size ? from[0] : 0;
+            float high = input + 1 < size ? from[tile.stride] : 0;
             inputs.at[i / 2][k].at[i % 2] =
                 bf16_pair(low * (1 / BF16_HEADROOM), high * (1 / BF16_HEADROOM));
         }
