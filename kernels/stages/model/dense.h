@@ -107,7 +107,8 @@ MR_FN void sum_chunk_bf16(struct mr_call *call, struct tile tile, const struct m
     const struct mma_weights weights =
         load_weights(tile, op, is_idle ? 0 : number, is_idle ? 0 : column, lane);
     mr_barrier(call);
-    if (is_idle)
+    /* Only mma.sync needs the lanes that have no row. */
+    if (is_idle || (!HAS_BF16_INSTRUCTIONS && first_row + row_of_sum(lane, 0) >= tile.rows))
         return;
     const struct mma_inputs inputs = load_inputs(tile, chunk.value, chunk.size, first_row, lane);
     float sums[LANE_SUMS];
