@@ -186,5 +186,5 @@ A call returns zero or a count on success, and a negative error on failure.
 
 *millrace*(1), *millrace-spec*(7)
 
-docs/embedding.md in share/doc/millrace, under the installation's prefix, has an
-example.
+docs/reference/c-api.md in share/doc/millrace, under the installation's prefix,
+has an example.
