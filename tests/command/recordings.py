@@ -1,4 +1,4 @@
-"""The record format, written from its description in docs/files.md."""
+"""The record format, written from its description in docs/reference/files.md."""
 
 import struct
 import zlib

@@ -14,7 +14,7 @@ from harness import EXAMPLES, MILLRACE, PATIENCE_S, join, numbered, run, shared_
 from wrong_stages import BLOCK, KEYED, line_of
 
 TEXT = join(numbered(12))
-MANUAL = Path(__file__).parent / "../../docs/debugging.md"
+MANUAL = Path(__file__).parent / "../../docs/guides/debugging.md"
 CLANG = shutil.which("clang")
 
 

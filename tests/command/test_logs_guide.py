@@ -1,4 +1,4 @@
-"""docs/logs.md: its commands run as they are printed."""
+"""docs/guides/logs.md: its commands run as they are printed."""
 
 import json
 import os
@@ -13,7 +13,7 @@ import pytest
 from harness import MILLRACE, PATIENCE_S, PORTS
 from network import wait_until
 
-PAGE = Path(__file__).resolve().parents[2] / "docs/logs.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/guides/logs.md"
 
 pytestmark = pytest.mark.skipif(
     not (PAGE.exists() and shutil.which("jq") and shutil.which("logger")),

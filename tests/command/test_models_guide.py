@@ -1,4 +1,4 @@
-"""docs/models.md: its commands run as they are printed, and its code is that of the examples."""
+"""docs/guides/models.md: its commands run as printed, and its code is that of the examples."""
 
 import importlib.util
 import os
@@ -16,7 +16,7 @@ import pytest
 from harness import MILLRACE, PATIENCE_S, free_endpoints
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGE, EXAMPLES = ROOT / "docs/models.md", ROOT / "examples/models"
+PAGE, EXAMPLES = ROOT / "docs/guides/models.md", ROOT / "examples/models"
 PACKAGE = Path(MILLRACE).parent.parent / "python"
 NEEDS = {
     "sklearn": ["skl2onnx"],

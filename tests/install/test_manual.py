@@ -47,13 +47,16 @@ def test_the_stage_reference_names_every_call(prefix, include):
         for name in ("stage", "tasks", "complex", "fft")
     )
     calls = set(re.findall(r"^(?:MR_FN [^(;]*?|#define )\b(mr_\w+)\(", headers, re.M))
-    (page,) = prefix.glob("share/doc/*/docs/stage-calls.md")
+    (page,) = prefix.glob("share/doc/*/docs/reference/stage-calls.md")
     assert len(calls) > 60
     assert calls - set(re.findall(r"mr_\w+", page.read_text())) == set()
 
 
 def test_the_examples_that_the_manual_links_to_are_installed(prefix):
     (docs,) = prefix.glob("share/doc/*/docs")
-    text = "".join(page.read_text() for page in docs.glob("*.md"))
-    links = set(re.findall(r"\]\((\.\./examples/[^)#]*)", text))
-    assert links and [link for link in links if not (docs / link).exists()] == []
+    links = [
+        page.parent / link
+        for page in docs.rglob("*.md")
+        for link in re.findall(r"\]\(([./]+examples[^)#]*)", page.read_text())
+    ]
+    assert links and [link for link in links if not link.exists()] == []

@@ -203,7 +203,7 @@ def test_a_branch_may_be_chosen_in_python_and_other_parts_pass_unchanged(make):
 
 
 def test_the_manuals_examples_print_what_it_says(capsys):
-    page = (ROOT / "docs/python-stages.md").read_text()
+    page = (ROOT / "docs/guides/python-stages.md").read_text()
     code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.S))
     Path("manual.py").write_text(code.replace("Pipeline()", f"Pipeline(backend={BACKEND!r})"))
     runpy.run_path("manual.py")
