@@ -293,6 +293,8 @@ prints one kind's part of this page.
 	- *output*=_NAME_: the output to give (the first of floats, which for a
 	  classifier is the probabilities)
 	- *format*=_FORMAT_: the rows' type (the stream's, or else f32)
+	- *precision*=f32|bf16: with bf16, dense and recurrent layers round their
+	  weights and inputs to bfloat16, and run on tensor cores (f32)
 	- *stateless*: start each row from the initial state, where an LSTM or a
 	  GRU would carry its state for each source
 
