@@ -35,7 +35,7 @@ def message_bytes(folder: Path, size: int) -> list[str]:
 
 
 def parts(folder: Path, count: int) -> list[str]:
-    """A recording, as docs/files.md describes it."""
+    """A recording, as docs/reference/files.md describes it."""
 
     def sealed(fields: bytes) -> bytes:
         return fields + struct.pack("<I", zlib.crc32(fields))

@@ -8,7 +8,7 @@ import numpy as np
 from harness import run
 
 TYPES = {"float32": 1, "int32": 6, "int64": 7, "bool": 9, "float16": 10, "float64": 11, "uint8": 2}
-WAY_OUT = "docs/on-device.md"
+WAY_OUT = "docs/reference/c-api.md"
 
 
 def varint(number):

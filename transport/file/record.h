@@ -1,5 +1,5 @@
-/* Recordings, in the format that docs/files.md describes. This code only turns bytes into messages
- * and back. */
+/* Recordings, in the format that docs/reference/files.md describes. This code only turns bytes into
+ * messages and back. */
 #ifndef MILLRACE_TRANSPORT_RECORD_H
 #define MILLRACE_TRANSPORT_RECORD_H
 

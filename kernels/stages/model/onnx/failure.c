@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #define WAY_OUT                                                                                    \
-    ". Any model can run in your own code, behind a device reader: see docs/on-device.md"
+    ". Any model can run in your own code, behind a device reader: see docs/reference/c-api.md"
 
 __attribute__((noreturn)) static void give_up(struct compiler *c, const char *cause,
                                               const char *advice)
