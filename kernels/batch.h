@@ -6,7 +6,15 @@
 #include "ring.h"
 
 /* How far one hop has come with a message. */
-enum mr_message_state { MR_UNTOUCHED, MR_YIELDED, MR_STEPPED, MR_CUT, MR_DONE };
+enum mr_message_state {
+    MR_UNTOUCHED,
+    MR_YIELDED,
+    MR_STEPPED,
+    MR_CUT,
+    MR_DONE,
+    MR_NEEDS_FENCE,  /* its output has been written back, but holds the sentinel */
+    MR_WRITTEN_BACK, /* the host needs only its completion */
+};
 
 MR_FN struct mr_batch *mr_batch_of(const struct mr_worker *worker)
 {
@@ -221,10 +229,10 @@ MR_FN bool mr_batch_add(const struct mr_worker *worker)
     if (mr_poll_word(own) >= most_own + most_own / 4) /* which leaves some for other queues */
         return false;
     if (mr_fetch_add(batches, 1) >= mr_plan_of(worker)->most_batches) {
-        mr_fetch_add(batches, UINT64_MAX);
+        mr_post_add(batches, UINT64_MAX);
         return false;
     }
-    mr_fetch_add(own, 1);
+    mr_post_add(own, 1);
     return true;
 }
 
@@ -277,8 +285,8 @@ MR_FN void mr_batch_forward(const struct mr_worker *worker, bool has_ticket, uin
 /* Takes it out of the count of those in flight. One thread. */
 MR_FN void mr_batch_retire(const struct mr_worker *worker)
 {
-    mr_fetch_add(&mr_batch_queue(worker)->state->batches, UINT64_MAX);
-    mr_fetch_add(&worker->launch.device->batches, UINT64_MAX);
+    mr_post_add(&mr_batch_queue(worker)->state->batches, UINT64_MAX);
+    mr_post_add(&worker->launch.device->batches, UINT64_MAX);
 }
 
 #endif

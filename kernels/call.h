@@ -63,7 +63,7 @@ MR_FN void mr_show_in_flight(const struct mr_worker *worker, uint64_t word)
 MR_FN void mr_show_message(const struct mr_worker *worker, const struct mr_batch *batch,
                            uint32_t message)
 {
-    mr_show_in_flight(worker, mr_in_flight_make(batch->queue, batch->first + message));
+    mr_show_in_flight(worker, mr_in_flight_make(batch->queue, batch->first) + (message << 8));
 }
 
 /* ---- What a message asks of the stage ---- */
@@ -71,7 +71,7 @@ MR_FN void mr_show_message(const struct mr_worker *worker, const struct mr_batch
 /* Whether it is for this stage to work on, and not for another branch. */
 MR_FN bool mr_is_ours(const struct mr_worker *worker, struct mr_result result)
 {
-    return result.branch == worker->launch.branch || (worker->launch.routing && !result.branch);
+    return (1U << worker->launch.branch | (worker->launch.routing != 0)) >> result.branch & 1;
 }
 
 MR_FN bool mr_asks_for_flush(const struct mr_worker *worker, uint32_t message)
@@ -152,10 +152,10 @@ MR_FN struct mr_reporter mr_reporter_of(const struct mr_worker *worker)
     return reporter;
 }
 
-MR_FN struct mr_call mr_call_without_message(const struct mr_worker *worker)
+MR_FN struct mr_call mr_call_without_message(const struct mr_worker *worker, const void *options)
 {
     struct mr_call call = mr_empty_call(mr_stage_group(worker));
-    call.options = mr_batch_options(worker);
+    call.options = options;
     call.shared_state = worker->launch.shared_state;
     call.workspace = mr_group_workspace(worker);
     call.ended = &mr_own_hop(worker)->ended;
@@ -171,12 +171,12 @@ MR_FN struct mr_call mr_call_without_message(const struct mr_worker *worker)
 
 MR_FN struct mr_call mr_call_open(const struct mr_worker *worker, uint32_t message,
                                   struct mr_areas areas, struct mr_result result,
-                                  struct mr_share share)
+                                  struct mr_share share, const void *options)
 {
     const struct mr_launch *launch = &worker->launch;
     const struct mr_descriptor descriptor = mr_batch_descriptors(worker)[message];
     const struct mr_queue_view *queue = mr_batch_queue(worker);
-    struct mr_call call = mr_call_without_message(worker);
+    struct mr_call call = mr_call_without_message(worker, options);
     call.input = areas.input;
     call.output = areas.output;
     call.result = result;
@@ -207,9 +207,9 @@ MR_FN struct mr_call mr_call_resume(const struct mr_worker *worker, uint32_t mes
     struct mr_bound bound = mr_own_bound(worker);
     const struct mr_descriptor *descriptor = &mr_batch_descriptors(worker)[message];
     struct mr_shape shape = mr_shape_here(worker, descriptor);
-    struct mr_call call =
-        mr_call_open(worker, message, mr_device_areas(worker, descriptor),
-                     mr_batch_results(worker)[message], mr_shape_advance(&shape, &bound));
+    struct mr_call call = mr_call_open(worker, message, mr_device_areas(worker, descriptor),
+                                       mr_batch_results(worker)[message],
+                                       mr_shape_advance(&shape, &bound), mr_batch_options(worker));
     if (worker->memory->states[message] != MR_UNTOUCHED)
         call.draft = mr_batch_saved(worker, message)->draft;
     return call;
@@ -244,7 +244,7 @@ MR_FN struct mr_span mr_call_close_table(const struct mr_call *call)
     return table;
 }
 
-/* The result of a finished call. One thread, after the group's barrier. */
+/* The result of a finished call, after the group's barrier. One thread, if it may have a table. */
 MR_FN struct mr_result mr_call_result(const struct mr_worker *worker, const struct mr_call *call)
 {
     const struct mr_draft *draft = &call->draft;
@@ -272,15 +272,15 @@ MR_FN struct mr_result mr_call_result(const struct mr_worker *worker, const stru
 }
 
 /* Leaves the message in `state`, with its result or its draft. */
-MR_FN void mr_call_close(const struct mr_worker *worker, struct mr_result *results,
-                         uint32_t message, const struct mr_call *call, uint32_t state)
+MR_FN void mr_call_close(const struct mr_worker *worker, uint32_t message,
+                         const struct mr_call *call, uint32_t state)
 {
     mr_sync(call);
     if (call->group.lane != 0)
         return;
     worker->memory->states[message] = (uint8_t)state;
     if (state == MR_DONE)
-        results[message] = mr_call_result(worker, call);
+        mr_batch_results(worker)[message] = mr_call_result(worker, call);
     else
         mr_batch_saved(worker, message)->draft = call->draft;
 }

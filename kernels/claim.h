@@ -57,48 +57,71 @@ MR_FN uint64_t mr_claim_size(uint64_t backlog, uint64_t bytes, uint32_t limit)
     return mr_min(count, mr_max(MR_BATCH_BYTES * backlog / bytes, share));
 }
 
-/* The workers that poll neighbouring slots are out of step. One that has a copy of the messages
- * from `first` on gives those before them a moment to be claimed, since it would have to fetch them
- * all, and no reader can pass them anyway. One thread. */
-MR_FN void mr_await_earlier_claims(const struct mr_queue_view *queue,
-                                   struct mr_queue_sample *sample, uint64_t first)
+/* Takes just the messages of an inline copy, and returns whether it has. The workers that poll
+ * neighbouring slots are out of step. So this gives the messages before them a moment to be
+ * claimed, since it would have to fetch them all, and no reader can pass them anyway. */
+MR_FN bool mr_claim_copy(struct mr_queue_state *state, struct mr_queue_sample *sample,
+                         struct mr_claim copy)
 {
+    uint32_t looks = 0;
     MR_ROLLED
-    for (uint32_t looks = 0; sample->claimed < first && looks < MR_CLAIM_LOOKS; looks++) {
-        struct mr_vector claimed = mr_poll_vector((const struct mr_vector *)&queue->state->claimed);
-        sample->claimed = claimed.low;
-        sample->claimed_position = claimed.high;
-    }
+    do
+        sample->claimed = mr_fetch_swap_if(&state->claimed, copy.first, copy.first + copy.count);
+    while (sample->claimed < copy.first && ++looks < MR_CLAIM_LOOKS);
+    if (sample->claimed != copy.first)
+        return false;
+    mr_post_max(&state->claimed_position, MR_HINT_POSITION(sample->hint));
+    return true;
 }
 
-/* Its count is 0 if others have claimed them all. One thread. */
-MR_FN struct mr_claim mr_claim(const struct mr_worker *worker, const struct mr_queue_view *queue,
-                               struct mr_queue_sample sample, uint32_t limit)
+/* Takes what nobody has of the messages below `end`, and brings the sample up to date. */
+MR_FN struct mr_claim mr_claim_below(struct mr_queue_state *state, struct mr_queue_sample *sample,
+                                     uint64_t end, uint64_t end_position)
 {
-    struct mr_queue_state *state = queue->state;
-    struct mr_claim claim = {0, 0, 0, 0};
+    sample->claimed = mr_fetch_max(&state->claimed, end);
+    sample->claimed_position = mr_fetch_max(&state->claimed_position, end_position);
+    const struct mr_claim claim = {
+        sample->claimed, (uint32_t)(end - mr_min(end, sample->claimed)),
+        (uint32_t)sample->claimed_position,
+        (uint32_t)mr_min(end_position - sample->claimed_position, UINT32_MAX)};
+    return claim;
+}
+
+/* Takes the next batch of a backlog. Where its bytes end is a guess, unless it is the last. */
+MR_FN struct mr_claim mr_claim_of_backlog(struct mr_queue_state *state,
+                                          struct mr_queue_sample sample, uint32_t limit)
+{
     uint64_t rung = mr_doorbell_count(sample.doorbell), position = MR_HINT_POSITION(sample.hint);
-    bool is_one_each = queue->flags & MR_HAS_FLUSHES;
+    struct mr_claim claim = {0, 0, 0, 0};
+    MR_ROLLED
     while (sample.claimed < rung && !claim.count) {
-        uint64_t backlog = rung - sample.claimed, end = rung, end_position = position;
+        uint64_t backlog = rung - sample.claimed;
         uint64_t bytes = position - mr_min(position, sample.claimed_position);
-        if (backlog > limit || bytes > MR_BATCH_BYTES || is_one_each) {
-            uint64_t count = is_one_each ? 1 : mr_claim_size(backlog, bytes, limit);
-            end = sample.claimed + count;
-            end_position = sample.claimed_position + bytes * count / backlog / 16 * 16;
-        }
-        sample.claimed = mr_fetch_max(&state->claimed, end);
-        sample.claimed_position = mr_fetch_max(&state->claimed_position, end_position);
-        claim.first = sample.claimed;
-        claim.count = (uint32_t)(end - mr_min(end, claim.first));
-        claim.at = (uint32_t)sample.claimed_position;
-        claim.bytes = (uint32_t)mr_min(end_position - sample.claimed_position, UINT32_MAX);
-    }
-    if (claim.count) {
-        mr_fetch_add(&state->batches, 1);
-        mr_fetch_add(&worker->launch.device->batches, 1);
+        uint64_t count = limit ? mr_claim_size(backlog, bytes, limit) : 1;
+        claim = mr_claim_below(state, &sample, sample.claimed + count,
+                               sample.claimed_position + bytes * count / backlog / 16 * 16);
     }
     return claim;
+}
+
+/* Its count is 0 if others have claimed them all. A `limit` of 0 means one message, however long
+ * the backlog. One thread. */
+MR_FN struct mr_claim mr_claim(struct mr_queue_state *state, struct mr_queue_sample sample,
+                               struct mr_claim copy, uint32_t limit)
+{
+    uint64_t rung = mr_doorbell_count(sample.doorbell), position = MR_HINT_POSITION(sample.hint);
+    if (copy.count && mr_claim_copy(state, &sample, copy))
+        return copy;
+    if ((rung <= sample.claimed + limit) & (position <= sample.claimed_position + MR_BATCH_BYTES))
+        return mr_claim_below(state, &sample, rung, position);
+    return mr_claim_of_backlog(state, sample, limit);
+}
+
+/* Counts a claim's batches as in flight. One thread. */
+MR_FN void mr_claim_count(const struct mr_worker *worker, uint32_t queue, uint32_t batches)
+{
+    mr_post_add(&mr_plan_of(worker)->queues[queue].state->batches, batches);
+    mr_post_add(&worker->launch.device->batches, batches);
 }
 
 #endif

@@ -11,6 +11,10 @@
 
 #define MR_LONG_BYTES 32768U /* of a message that is worth a piece of its own */
 
+#define MR_MAY_WRITE_BACK_EARLY (MR_STAGE_GROUP != MR_THREAD && !MR_HAS_BATCH_END)
+#define MR_EARLY_BYTES 2048U
+#define MR_EARLY_MESSAGES 2U /* for each group */
+
 /* The whole vectors that a span touches, as an offset into its area. */
 MR_FN struct mr_span mr_span_rounded(struct mr_span span)
 {
@@ -52,7 +56,7 @@ MR_FN bool mr_wants_bytes(const struct mr_worker *worker, struct mr_result resul
 
 MR_FN bool mr_is_eager(const struct mr_descriptor *descriptor, struct mr_result result)
 {
-    return descriptor->eager_at && result.parts == 1 && result.span.at & MR_IN_OUTPUT;
+    return (descriptor->eager_at != 0) & (result.parts == 1) & (result.span.at >= MR_IN_OUTPUT);
 }
 
 /* ---- Outputs ---- */
@@ -62,25 +66,40 @@ struct mr_copiers {
     uint32_t lane, width;
 };
 
-/* Returns whether this thread has copied the sentinel. */
+/* Copies the vectors that the span touches. Returns whether this thread has copied the sentinel. */
 MR_FN bool mr_copy_eagerly(struct mr_copiers copiers, uint8_t *to, const uint8_t *from,
                            struct mr_span span)
 {
-    const struct mr_vector *source = (const struct mr_vector *)(from + span.at);
-    struct mr_vector *target = (struct mr_vector *)(to + span.at);
-    uint32_t end = span.size / 16;
+    uint32_t at = span.at & ~MR_IN_OUTPUT, end = span.size ? at + span.size : 0;
     bool has_hole = false;
     MR_ROLLED
-    for (uint32_t i = copiers.lane; i < end; i += 2 * copiers.width) {
-        uint32_t other = i + copiers.width;
-        struct mr_vector first = source[i], second = other < end ? source[other] : first;
+    for (at = (at & ~15U) + 16 * copiers.lane; at < end; at += 16 * copiers.width) {
+        struct mr_vector vector = *(const struct mr_vector *)(from + at);
         /* [eager] Each word is written once. */
-        mr_post_vector_sys(&target[i], first);
-        if (other < end)
-            mr_post_vector_sys(&target[other], second);
-        has_hole |= mr_has_hole(first) || mr_has_hole(second);
+        mr_post_vector_sys((struct mr_vector *)(to + at), vector);
+        has_hole |= mr_has_hole(vector);
     }
     return has_hole;
+}
+
+/* A group that has just made an eager output has all that it needs in registers, where other
+ * threads would have to find it again. A batch with more to copy is better shared among them all.
+ * Returns its mr_message_state. */
+MR_FN uint32_t mr_write_back_early(const struct mr_worker *worker, const struct mr_batch_view *view,
+                                   const struct mr_descriptor *descriptor,
+                                   const struct mr_call *call)
+{
+    const struct mr_copiers copiers = {call->group.lane, call->group.width};
+    const struct mr_result result = call->result;
+    bool is_exported = view->queue->exported;
+    bool is_short = (result.span.size <= MR_EARLY_BYTES) &
+                    (view->header.count <= MR_EARLY_MESSAGES * mr_group_count(worker));
+    if (!(MR_MAY_WRITE_BACK_EARLY & worker->launch.completes & is_short & !is_exported &
+          mr_is_eager(descriptor, result)))
+        return (result.span.at >= MR_IN_OUTPUT) | is_exported ? MR_DONE : MR_WRITTEN_BACK;
+    bool has_hole = mr_copy_eagerly(copiers, view->queue->eager_bytes + 16 * descriptor->eager_at,
+                                    call->output, result.span);
+    return mr_group_any(call->group, has_hole) ? MR_NEEDS_FENCE : MR_WRITTEN_BACK;
 }
 
 #define MR_WHOLE UINT32_MAX /* in place of a piece's number */
@@ -120,11 +139,13 @@ MR_FN bool mr_write_back(const struct mr_worker *worker, struct mr_copiers copie
     const struct mr_descriptor descriptor = mr_batch_descriptors(worker)[message];
     struct mr_result result = mr_batch_results(worker)[message];
     uint8_t *output = mr_device_areas(worker, &descriptor).output;
+    if (worker->memory->states[message] > MR_DONE)
+        return worker->memory->states[message] == MR_NEEDS_FENCE;
     if (queue->exported)
         mr_export(worker, copiers, message, piece);
     if (mr_is_eager(&descriptor, result))
         return mr_copy_eagerly(copiers, queue->eager_bytes + 16 * descriptor.eager_at, output,
-                               mr_span_rounded(result.span));
+                               result.span);
     struct mr_span live = mr_live_span(result, output, mr_wants_bytes(worker, result, output));
     mr_copy_piece(copiers, mr_host_areas(worker, &descriptor).output, output, live, piece);
     return live.size != 0;
@@ -139,7 +160,6 @@ MR_FN bool mr_write_back_at_once(const struct mr_worker *worker, const struct mr
     uint8_t *eager_bytes = view->queue->eager_bytes;
     bool is_exported = view->queue->exported;
     uint32_t shift = mr_log2(bytes / 16 >> mr_log2(batch->count) | 1);
-    shift -= shift > 3 && bytes / 16 > worker->width; /* each thread can have two loads in flight */
     shift = (uint32_t)mr_min(shift, mr_log2(worker->width));
     const struct mr_copiers copiers = {worker->lane & ((1U << shift) - 1), 1U << shift};
     bool needs_fence = false;
@@ -147,10 +167,11 @@ MR_FN bool mr_write_back_at_once(const struct mr_worker *worker, const struct mr
     for (uint32_t i = worker->lane >> shift; i < batch->count; i += worker->width >> shift) {
         const struct mr_descriptor descriptor = mr_batch_descriptors(worker)[i];
         const struct mr_result result = view->results[i];
-        if (mr_is_eager(&descriptor, result) && !is_exported)
-            needs_fence |= mr_copy_eagerly(copiers, eager_bytes + 16 * descriptor.eager_at,
-                                           mr_ring_areas(view->rings, &descriptor).output,
-                                           mr_span_rounded(result.span));
+        if (mr_is_eager(&descriptor, result) && !is_exported &&
+            worker->memory->states[i] <= MR_DONE)
+            needs_fence |=
+                mr_copy_eagerly(copiers, eager_bytes + 16 * descriptor.eager_at,
+                                mr_ring_areas(view->rings, &descriptor).output, result.span);
         else if (result.span.at & MR_IN_OUTPUT || is_exported)
             needs_fence |= mr_write_back(worker, copiers, i, MR_WHOLE);
     }
@@ -203,39 +224,29 @@ MR_FN struct mr_completion mr_completion_for(const struct mr_worker *worker,
     return completion;
 }
 
-/* The last threads do this, so they can get ready while the first copy outputs. `needs_fence` is
- * each thread's own. */
+/* It follows a barrier. */
 MR_FN void mr_post_completions(const struct mr_worker *worker, const struct mr_batch_view *view,
-                               bool needs_fence)
+                               bool is_fenced)
 {
     const struct mr_batch *batch = &view->header;
     const struct mr_queue_view *queue = view->queue;
-    bool has_stored = mr_stage_stores(worker) || !(batch->flags & MR_IS_INLINE);
-    uint32_t i = worker->width - 1 - worker->lane, mask = queue->entry_mask;
+    bool has_stored = mr_stage_stores(worker) | !(batch->flags & MR_IS_INLINE);
     struct mr_vector *completions =
-        queue->completions + worker->launch.completion_ring * (mask + 1);
-    struct mr_completion completion;
-    memset(&completion, 0, sizeof completion);
-    if (i < batch->count)
-        completion = mr_completion_for(worker, view, i);
-    bool is_fenced = mr_worker_any(worker, needs_fence || queue->flags & MR_READS_ON_DEVICE);
-    if (i >= batch->count)
-        return;
+        queue->completions + worker->launch.completion_ring * (queue->entry_mask + 1);
     /* [complete] The host may act on a completion at once: it may reuse the batch's device memory,
      * or send a flush that reads the stage's state. */
-    if (is_fenced)
-        mr_fence_sys();
-    else if (has_stored)
-        mr_fence();
-    MR_ROLLED
-    for (;;) {
+    if ((is_fenced | has_stored) & (worker->lane < batch->count)) {
+        if (is_fenced)
+            mr_fence_sys();
+        else
+            mr_fence();
+    }
+    MR_FOR_EACH (worker, i, batch->count) {
+        struct mr_completion completion = mr_completion_for(worker, view, i);
         struct mr_vector words;
         completion.is_fenced = is_fenced;
         memcpy(&words, &completion, sizeof words);
-        mr_post_vector_sys(&completions[((uint32_t)batch->first + i) & mask], words);
-        if ((i += worker->width) >= batch->count)
-            return;
-        completion = mr_completion_for(worker, view, i);
+        mr_post_vector_sys(&completions[((uint32_t)batch->first + i) & queue->entry_mask], words);
     }
 }
 
@@ -259,16 +270,22 @@ MR_FN void mr_count_for_server(const struct mr_worker *worker)
     mr_store_release(&state->count_lock, 0);
 }
 
-/* It follows a barrier. Returns whether the batch is still this worker's, to go on to a tee. */
-MR_FN bool mr_batch_complete(struct mr_worker *worker, const struct mr_batch_view *view)
+/* It follows a barrier. Unless the batch `has_outputs`, all its messages are MR_WRITTEN_BACK.
+ * Returns whether it is still this worker's, to go on to a tee. */
+MR_FN bool mr_batch_complete(struct mr_worker *worker, const struct mr_batch_view *view,
+                             bool has_outputs)
 {
     const struct mr_batch *batch = &view->header;
-    uint32_t bytes = batch->output_bytes + (view->queue->exported ? batch->input_bytes : 0);
-    bool is_long = batch->flags & MR_HAS_POOLED || (bytes > MR_LOCAL_PIECES * MR_PIECE_BYTES &&
-                                                    bytes / MR_LONG_BYTES >= batch->count);
-    if (is_long && !mr_write_back_in_pieces(worker))
-        return false;
-    mr_post_completions(worker, view, is_long || mr_write_back_at_once(worker, view, bytes));
+    bool is_fenced = view->queue->flags & MR_READS_ON_DEVICE;
+    if (has_outputs) {
+        uint32_t bytes = batch->output_bytes + (view->queue->exported ? batch->input_bytes : 0);
+        bool is_long = batch->flags & MR_HAS_POOLED || (bytes > MR_LOCAL_PIECES * MR_PIECE_BYTES &&
+                                                        bytes / MR_LONG_BYTES >= batch->count);
+        if (is_long && !mr_write_back_in_pieces(worker))
+            return false;
+        is_fenced |= is_long || mr_worker_any(worker, mr_write_back_at_once(worker, view, bytes));
+    }
+    mr_post_completions(worker, view, is_fenced);
     if (!worker->launch.is_last)
         return true;
     if (worker->lane != 0)

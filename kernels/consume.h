@@ -11,39 +11,57 @@
  * the more so where they take turns, or where the stage works on many messages at once. */
 #define MR_BATCH_NS (MR_HAS_BATCH_END ? MR_TIME_SLICE_NS : MR_MAY_KEEP_ORDER ? 100000U : 16000U)
 
+/* Runs one plain message, and returns its mr_message_state. */
+MR_FN uint32_t mr_run_plain_message(const struct mr_worker *worker,
+                                    const struct mr_batch_view *view, uint32_t message,
+                                    const struct mr_descriptor *descriptor, struct mr_result result)
+{
+    const struct mr_bound bound = mr_own_bound(worker);
+    mr_show_message(worker, &view->header, message);
+    struct mr_plain_shape shape = mr_plain_shape_after(
+        &mr_plan_of(worker)->chain, worker->launch.earlier_stages, descriptor->size);
+    struct mr_call call =
+        mr_call_open(worker, message, mr_ring_areas(view->rings, descriptor), result,
+                     mr_plain_advance(&shape, &bound), worker->launch.version.options);
+    if (!mr_invoke_plain(worker, message, &call))
+        return MR_YIELDED;
+    uint32_t state = mr_write_back_early(worker, view, descriptor, &call);
+    if (call.group.lane == 0) {
+        worker->memory->states[message] = (uint8_t)state;
+        view->results[message] = call.result;
+    }
+    return state;
+}
+
 /* One group's pass over the plain messages of a fresh batch, with what they share in registers.
- * Returns a bit for MR_YIELDED if it has to yield, and one for MR_UNTOUCHED if it leaves others. */
+ * Returns a bit for each mr_message_state in which it left one. */
 MR_FN uint32_t mr_run_plain_messages(const struct mr_worker *worker,
                                      const struct mr_batch_view *view)
 {
     const struct mr_batch *batch = &view->header;
-    const struct mr_bound bound = mr_own_bound(worker);
-    uint32_t left = 0, looked = mr_ticks();
-    if (!worker->launch.is_plain || batch->flags & (MR_HAS_POOLED | MR_IS_SAVED) ||
-        batch->first < view->queue->cancelled)
+    struct mr_group group = mr_stage_group(worker);
+    uint32_t left = 0, looked = mr_ticks(), i = mr_group_index(worker);
+    if (!worker->launch.is_plain | ((batch->flags & (MR_HAS_POOLED | MR_IS_SAVED)) != 0) |
+        (batch->first < view->queue->cancelled) |
+        (batch->parameters_version < worker->launch.version.since))
         return 1U << MR_UNTOUCHED;
     MR_ROLLED
-    for (uint32_t i = mr_group_index(worker); i < batch->count; i += mr_group_count(worker)) {
+    while (i < batch->count) {
         const struct mr_descriptor descriptor = mr_batch_descriptors(worker)[i];
         const struct mr_result result = view->results[i];
-        if (descriptor.parts != 1 || !result.parts || !mr_is_ours(worker, result) ||
-            mr_size_needs_step(&worker->launch, result.span.size)) {
-            left |= (uint32_t)(descriptor.parts != 1 || mr_has_input(worker, i)) << MR_UNTOUCHED;
-            continue;
+        bool has_input = (result.parts != 0) & mr_is_ours(worker, result);
+        uint32_t state = has_input | (descriptor.parts != 1) ? MR_UNTOUCHED : MR_DONE;
+        if (has_input & (descriptor.parts == 1) &
+            !mr_size_needs_step(&worker->launch, result.span.size))
+            state = mr_run_plain_message(worker, view, i, &descriptor, result);
+        left |= 1U << state;
+        if ((i += mr_group_count(worker)) >= batch->count)
+            break;
+        if (mr_group_any(group, mr_ticks() - looked > MR_LOOK_NS)) {
+            if (mr_group_any(group, mr_time_slice_is_over(worker)))
+                return 1U << MR_YIELDED;
+            looked = mr_ticks();
         }
-        mr_show_message(worker, batch, i);
-        struct mr_plain_shape shape = mr_plain_shape_after(
-            &mr_plan_of(worker)->chain, worker->launch.earlier_stages, descriptor.size);
-        struct mr_call call = mr_call_open(worker, i, mr_ring_areas(view->rings, &descriptor),
-                                           result, mr_plain_advance(&shape, &bound));
-        if (mr_invoke_plain(worker, view->results, i, call) == MR_YIELDED)
-            left |= 1U << MR_YIELDED;
-        if (i + mr_group_count(worker) >= batch->count ||
-            !mr_group_any(call.group, mr_ticks() - looked > MR_LOOK_NS))
-            continue;
-        if (mr_group_any(call.group, mr_time_slice_is_over(worker)))
-            return 1U << MR_YIELDED;
-        looked = mr_ticks();
     }
     return left;
 }
@@ -67,8 +85,8 @@ MR_FN uint32_t mr_run_messages(const struct mr_worker *worker, bool is_in_turn)
     MR_ROLLED
     for (uint32_t i = mr_group_index(worker); i < count; i += stride) {
         uint32_t state = worker->memory->states[i];
-        if (state == MR_CUT)
-            left |= 1U << MR_CUT;
+        if (state == MR_CUT || (state == MR_STEPPED && is_in_turn))
+            left |= 1U << state;
         if (!mr_is_to_run(worker, i, is_in_turn))
             continue;
         if (has_run && mr_group_any(group, mr_time_slice_is_over(worker)))
@@ -172,14 +190,13 @@ MR_FN bool mr_run_batch(struct mr_worker *worker, uint32_t phase, struct mr_yiel
         has_yielded = mr_worker_any(worker, left & 1U << MR_YIELDED);
         if (has_yielded)
             continue;
-        if (is_in_turn) {
-            if (worker->lane == 0)
-                mr_end_steps(worker);
-        } else if (MR_HAS_STEP && mr_worker_any(worker, left) && mr_single_out_cut(worker)) {
-            phase = MR_SLICING;
-        } else {
+        bool is_finished = !MR_HAS_STEP || !mr_worker_any(worker, left);
+        if (is_in_turn && mr_thread_has_job(worker, 0))
+            mr_end_steps(worker);
+        if (is_finished)
             phase = MR_WRITING_BACK;
-        }
+        else if (!is_in_turn)
+            phase = mr_single_out_cut(worker) ? MR_SLICING : MR_WRITING_BACK;
     }
     return true;
 }
@@ -213,31 +230,47 @@ MR_FN bool mr_run_rest(struct mr_worker *worker, uint32_t left)
     return mr_run_batch(worker, phase, slice, has_yielded);
 }
 
-MR_FN void mr_consume(struct mr_worker *worker)
+/* Returns whether the stage has finished the batch, and whether there is more to write back. */
+MR_FN bool mr_run_stage(struct mr_worker *worker, struct mr_batch_view *view, bool *has_outputs)
 {
-    struct mr_batch_view view = mr_view_batch(worker);
-    bool is_fresh = view.header.phase <= MR_HAS_TURN, is_finished = true;
-    bool keeps_order = mr_keeps_order(&worker->launch);
-    if (worker->launch.keeps_trunk && view.header.phase == MR_FRESH)
-        mr_batch_keep_trunk(worker);
-    uint32_t left = keeps_order ? 0 : mr_run_plain_messages(worker, &view);
-    mr_invoke_batch_end(worker);
-    mr_show_in_flight(worker, 0);
-    if (keeps_order || mr_worker_any(worker, left)) {
-        is_finished = mr_run_rest(worker, left);
-        if (is_finished)
-            view = mr_view_batch(worker);
+    const uint32_t unfinished = (1U << MR_DONE) - 1, unwritten = (1U << MR_WRITTEN_BACK) - 1;
+    uint32_t left = 0;
+    if (!mr_keeps_order(&worker->launch)) {
+        left = mr_run_plain_messages(worker, view);
+        mr_invoke_batch_end(worker);
+        mr_show_in_flight(worker, 0);
+        *has_outputs =
+            mr_worker_any(worker, left & (worker->launch.completes ? unwritten : unfinished));
+        if (!*has_outputs || !mr_worker_any(worker, left & unfinished))
+            return true;
     }
-    if (is_fresh && mr_thread_has_job(worker, 1))
-        mr_suggest_batch_limit(worker, view.header.count);
-    if (!is_finished)
-        return;
+    *has_outputs = true;
+    if (!mr_run_rest(worker, left))
+        return false;
+    *view = mr_view_batch(worker);
+    return true;
+}
+
+MR_FN void mr_hand_on(struct mr_worker *worker, const struct mr_batch_view *view, bool has_outputs)
+{
     if (worker->launch.completes) {
-        if (!mr_batch_complete(worker, &view))
+        if (!mr_batch_complete(worker, view, has_outputs))
             return;
         mr_batch_restore_trunk(worker);
     }
-    mr_batch_forward(worker, false, mr_batch_end(&view.header), mr_stage_stores(worker));
+    mr_batch_forward(worker, false, mr_batch_end(&view->header), mr_stage_stores(worker));
+}
+
+MR_FN void mr_consume(struct mr_worker *worker, struct mr_batch_view view)
+{
+    const uint32_t count = view.header.count, phase = view.header.phase;
+    bool has_outputs;
+    if (worker->launch.keeps_trunk & (phase == MR_FRESH))
+        mr_batch_keep_trunk(worker);
+    if (mr_run_stage(worker, &view, &has_outputs))
+        mr_hand_on(worker, &view, has_outputs);
+    if (phase <= MR_HAS_TURN && mr_thread_has_job(worker, 1))
+        mr_suggest_batch_limit(worker, count);
 }
 
 /* The batch's queue or its pool came after this launch, so its successor is on the way. */
@@ -266,20 +299,21 @@ MR_FN void mr_work(struct mr_worker *worker)
         mr_clear_workspace(worker);
     mr_tasks_prepare(worker);
     if (worker->lane == 0) {
-        mr_fetch_max(&hop->batch_limit, mr_group_count(worker));
+        mr_post_max(&hop->batch_limit, mr_group_count(worker));
         ticket = mr_fetch_add(&hop->head, 1);
     }
     while ((ticket = mr_worker_share(worker, ticket)) != MR_NO_TICKET) {
         mr_ring_recycle(worker, ticket);
         mr_tasks_help_while_idle(worker, ticket);
         worker->began_ns = mr_ring_receive(worker, ticket);
-        const struct mr_batch *batch = mr_batch_of(worker);
-        if (batch->phase != MR_NO_BATCH && batch->plan_version > mr_plan_of(worker)->version)
+        const struct mr_batch_view view = mr_view_batch(worker);
+        bool is_empty = view.header.phase == MR_NO_BATCH;
+        if (!(is_empty | (view.header.plan_version > mr_plan_of(worker)->version)))
+            mr_consume(worker, view);
+        else if (!is_empty)
             mr_leave_to_successor(worker);
-        else if (batch->phase != MR_NO_BATCH)
-            mr_consume(worker);
-        else if (batch->count && worker->lane == 0)
-            mr_fetch_add(&worker->launch.device->batches, UINT64_MAX);
+        else if (view.header.count && worker->lane == 0)
+            mr_post_add(&worker->launch.device->batches, UINT64_MAX);
         if (worker->lane == 0)
             ticket = mr_worker_must_leave(worker) ? MR_NO_TICKET : mr_fetch_add(&hop->head, 1);
     }

@@ -6,7 +6,8 @@
 #include "gather.h"
 
 /* Reads the descriptors from the `first` vector on, and `bytes` of the input ring from `at`, into
- * the slot, in one crossing. Returns whether this thread has read the sentinel. */
+ * the slot, in one crossing. Returns whether this thread has read the sentinel. The last warp is
+ * left free to draw tickets meanwhile. A barrier must follow. */
 MR_FN bool mr_fetch_to_slot(const struct mr_worker *worker, const struct mr_batch *batch,
                             uint32_t first, uint32_t at, uint32_t bytes)
 {
@@ -17,20 +18,23 @@ MR_FN bool mr_fetch_to_slot(const struct mr_worker *worker, const struct mr_batc
     uint32_t first_half = 2 * (uint32_t)batch->first, half_mask = 2 * queue->entry_mask + 1;
     uint32_t ring_mask = queue->ring_bytes / 16 - 1;
     bool has_hole = false;
+    uint32_t warp = mr_group_within(worker->block, MR_WARP).width;
+    uint32_t width = worker->width > warp ? worker->width - warp : warp;
     MR_ROLLED
-    for (first += worker->lane; first < end; first += MR_DEPTH * worker->width) {
+    for (first += worker->lane; (worker->lane < width) & (first < end); first += MR_DEPTH * width) {
         struct mr_vector held[MR_DEPTH] = {{0, 0}};
         MR_UNROLLED
-        for (uint32_t k = 0, i = first; k < MR_DEPTH && i < end; k++, i += worker->width)
-            held[k] = mr_peek_vector(i < halves ? &descriptors[(first_half + i) & half_mask]
-                                                : &ring[(at / 16 + i - halves) & ring_mask]);
+        for (uint32_t k = 0, i = first; k < MR_DEPTH && i < end; k++, i += width) {
+            uint32_t place =
+                i < halves ? (first_half + i) & half_mask : (at / 16 + i - halves) & ring_mask;
+            held[k] = mr_peek_vector((i < halves ? descriptors : ring) + place);
+        }
         MR_UNROLLED
-        for (uint32_t k = 0, i = first; k < MR_DEPTH && i < end; k++, i += worker->width) {
+        for (uint32_t k = 0, i = first; k < MR_DEPTH && i < end; k++, i += width) {
             worker->memory->slot[MR_HEADER_VECTORS + i] = held[k];
             has_hole |= mr_has_hole(held[k]);
         }
     }
-    mr_worker_sync(worker);
     return has_hole;
 }
 

@@ -5,7 +5,8 @@
 
 #include "pieces.h"
 
-#define MR_LEAST_GATHERERS 8U /* of one message: the threads that cover a line */
+#define MR_GATHER_VECTORS                                                                          \
+    120U /* that a warp moves at once: whole lines, with room to load one more */
 
 /* Until a message has been fetched, its result's span holds its address. */
 MR_FN void mr_fetch_addresses(const struct mr_worker *worker)
@@ -26,21 +27,7 @@ MR_FN uintptr_t mr_address_of(const struct mr_worker *worker, uint32_t message)
     return (uintptr_t)halves.size << 32 | halves.at;
 }
 
-/* Loads an aligned vector that has some of the bytes from `begin` to `end`. A GPU takes it whole,
- * since it lies within one page. The host's sanitizers would object to that. */
-MR_FN struct mr_vector mr_load_overlap(uintptr_t at, uintptr_t begin, uintptr_t end)
-{
-#ifndef __CUDACC__
-    if (at < begin || at + 16 > end) {
-        struct mr_vector vector = {0, 0};
-        begin = mr_max(begin, at);
-        memcpy((uint8_t *)&vector + (begin - at), (const void *)begin,
-               mr_min(end, at + 16) - begin);
-        return vector;
-    }
-#endif
-    return mr_load_fresh((const struct mr_vector *)at);
-}
+#ifdef __CUDACC__
 
 /* The 16 bytes from `skew` on, of two vectors in a row. */
 MR_FN struct mr_vector mr_vector_between(struct mr_vector first, struct mr_vector second,
@@ -54,35 +41,52 @@ MR_FN struct mr_vector mr_vector_between(struct mr_vector first, struct mr_vecto
     return joined;
 }
 
-/* Copies from any address to an aligned one, and fills the last vector. */
+/* Whole warps copy from any address to an aligned one. Reads of one line wait for each other on the
+ * link, so each line is read once, and a thread gets the vector after its own from its neighbour.
+ */
 MR_FN void mr_gather(uint32_t lane, uint32_t width, uint8_t *to, uintptr_t from, uint32_t bytes)
 {
-    uint32_t skew = (uint32_t)(from % 16), count = (uint32_t)mr_padded(bytes) / 16;
-    uintptr_t base = from - skew, end = from + bytes;
+    const struct mr_vector *line = (const struct mr_vector *)(from / 128 * 128);
+    uint32_t skew = (uint32_t)(from % 16), lead = (uint32_t)(from / 16 % 8),
+             own = lane % MR_WARP_WIDTH;
+    uint32_t count = (uint32_t)mr_padded(bytes) / 16,
+             touched = (uint32_t)mr_padded(skew + bytes) / 16;
     MR_ROLLED
-    for (uint32_t first = lane; first < count; first += MR_DEPTH * width) {
-        struct mr_vector held[MR_DEPTH] = {{0, 0}}, next[MR_DEPTH] = {{0, 0}};
+    for (uint32_t first = lane / MR_WARP_WIDTH * MR_GATHER_VECTORS; first < lead + count;
+         first += width / MR_WARP_WIDTH * MR_GATHER_VECTORS) {
+        struct mr_vector held[MR_DEPTH + 1] = {};
         MR_UNROLLED
-        for (uint32_t k = 0, i = first; k < MR_DEPTH && i < count; k++, i += width) {
-            held[k] = mr_load_overlap(base + 16 * i, from, end);
-            if (skew && base + 16 * i + 16 < end)
-                next[k] = mr_load_overlap(base + 16 * i + 16, from, end);
+        for (uint32_t k = 0, i = own; k < MR_DEPTH; k++, i += MR_WARP_WIDTH)
+            if (i <= MR_GATHER_VECTORS && first + i - lead < touched)
+                held[k] = mr_load_fresh(&line[first + i]);
+        MR_UNROLLED
+        for (uint32_t k = 0, i = own; k < MR_DEPTH; k++, i += MR_WARP_WIDTH) {
+            struct mr_vector next = own ? held[k] : held[k + 1];
+            next.low = __shfl_sync(MR_WARP_MASK, next.low, own + 1);
+            next.high = __shfl_sync(MR_WARP_MASK, next.high, own + 1);
+            if (i < MR_GATHER_VECTORS && first + i - lead < count)
+                ((struct mr_vector *)to)[first + i - lead] = mr_vector_between(held[k], next, skew);
         }
-        MR_UNROLLED
-        for (uint32_t k = 0, i = first; k < MR_DEPTH && i < count; k++, i += width)
-            ((struct mr_vector *)to)[i] = mr_vector_between(held[k], next[k], skew);
     }
 }
 
+#else
+
+#define mr_gather(lane, width, to, from, bytes)                                                    \
+    mr_copy(lane, width, to, (const uint8_t *)(from), bytes)
+
+#endif
+
 /* What mr_fetch_piece() does for other queues. Messages are copied side by side, each by enough
- * threads to have all of an average one in flight. */
+ * warps to have all of an average one in flight. */
 MR_FN void mr_gather_piece(const struct mr_worker *worker, uint32_t entry, uint32_t piece)
 {
     const struct mr_batch *batch = mr_batch_of(worker);
     bool is_pooled = entry < batch->count;
+    uint32_t warp = mr_group_within(worker->block, MR_WARP).width;
     uint32_t wanted =
         is_pooled ? worker->width : batch->input_bytes / batch->count / (8 * MR_DEPTH);
-    uint32_t shift = mr_log2((uint32_t)mr_min(mr_max(wanted, MR_LEAST_GATHERERS), worker->width));
+    uint32_t shift = mr_log2((uint32_t)mr_min(mr_max(wanted, warp), worker->width));
     uint32_t begin = piece * MR_PIECE_BYTES, end = is_pooled ? entry + 1 : batch->count;
     MR_ROLLED
     for (uint32_t i = is_pooled ? entry : worker->lane >> shift; i < end;

@@ -115,7 +115,7 @@ MR_FN uint32_t mr_call_run(const struct mr_worker *worker, uint32_t message, str
                             !mr_call_is_refused(call);
             if (may_stop && draft->slices > 1)
                 return MR_CUT;
-            if (may_stop && is_in_turn)
+            if (may_stop && is_in_turn && draft->slices)
                 return MR_STEPPED;
         }
         if (!mr_call_run_slices(call))
@@ -132,24 +132,26 @@ MR_FN uint32_t mr_call_run(const struct mr_worker *worker, uint32_t message, str
 }
 
 /* The common case: one part in, at most one out, and no step. Spelling out what is known lets the
- * compiler drop the tables and the loops, which are four fifths of the work for a small message. */
-MR_FN uint32_t mr_invoke_plain(const struct mr_worker *worker, struct mr_result *results,
-                               uint32_t message, struct mr_call call)
+ * compiler drop the tables and the loops, which are four fifths of the work for a small message.
+ * Returns false if it has to yield. Else it ends with a barrier, and call->result is the new one.
+ */
+MR_FN bool mr_invoke_plain(const struct mr_worker *worker, uint32_t message, struct mr_call *call)
 {
-    call.result.parts = call.part_count = 1;
-    call.part = 0;
-    call.flushes = call.is_last_flush = false;
-    call.writes = MR_STAGE_WRITES;
-    int verdict = mr_stage_run(&call);
+    call->result.parts = call->part_count = 1;
+    call->part = 0;
+    call->flushes = call->is_last_flush = false;
+    call->writes = MR_STAGE_WRITES;
+    int verdict = mr_stage_run(call);
     if (verdict == MR_YIELD) {
-        mr_call_close(worker, results, message, &call, MR_YIELDED);
-        return MR_YIELDED;
+        mr_call_close(worker, message, call, MR_YIELDED);
+        return false;
     }
-    mr_call_judge(&call, verdict);
-    call.draft.passed = !mr_call_is_refused(&call);
-    call.draft.kept = call.draft.verdict == MR_PASS && !call.draft.parts;
-    mr_call_close(worker, results, message, &call, MR_DONE);
-    return MR_DONE;
+    mr_call_judge(call, verdict);
+    call->draft.passed = !mr_call_is_refused(call);
+    call->draft.kept = call->draft.verdict == MR_PASS && !call->draft.parts;
+    mr_sync(call);
+    call->result = mr_call_result(worker, call);
+    return true;
 }
 
 /* Takes the input as far as it will go, and returns its mr_message_state. */
@@ -165,7 +167,7 @@ MR_FN uint32_t mr_invoke(const struct mr_worker *worker, uint32_t message, bool 
     mr_show_message(worker, mr_batch_of(worker), message);
     struct mr_call call = mr_call_resume(worker, message);
     uint32_t state = mr_call_run(worker, message, &call, is_in_turn);
-    mr_call_close(worker, mr_batch_results(worker), message, &call, state);
+    mr_call_close(worker, message, &call, state);
     return state;
 }
 
@@ -174,7 +176,7 @@ MR_FN void mr_invoke_batch_end(const struct mr_worker *worker)
 {
     if (!MR_HAS_BATCH_END)
         return;
-    struct mr_call call = mr_call_without_message(worker);
+    struct mr_call call = mr_call_without_message(worker, mr_batch_options(worker));
     mr_stage_batch_end(&call);
     mr_sync(&call);
 }

@@ -12,7 +12,7 @@
 #include <millrace/detail/queue.h>
 
 /* Raise this with any change to kernels/ or include/millrace/detail/ that a compiled stage sees. */
-#define MR_LAYOUT_VERSION 8
+#define MR_LAYOUT_VERSION 9
 
 #define MR_MAX_QUEUES 64
 #define MR_MAX_STAGES 16
@@ -61,6 +61,9 @@ MR_FN uint64_t mr_hint_make(uint64_t position, uint32_t vectors)
     return position << 4 | vectors;
 }
 
+#define MR_BUSY_HINT                                                                               \
+    1U /* its vectors, while the writer makes no inline copies for want of time                    \
+        */
 #define MR_HINT_POSITION(hint) ((hint) >> 8 << 4)
 #define MR_HINT_VECTORS(hint) ((uint32_t)(hint)&255)
 
@@ -333,7 +336,8 @@ struct mr_launch {
 #define MR_WORKER_THREADS(group, threads)                                                          \
     ((group) == MR_BLOCK || (threads) <= 256 ? (threads) : (threads) / 2)
 
+#define MR_SPREAD_BITS 2 /* one claim may become up to 4 batches */
 #define MR_PRODUCER_THREADS 512
-#define MR_PRODUCER_WORKSPACE_BYTES 2688 /* for each worker */
+#define MR_PRODUCER_WORKSPACE_BYTES 3072 /* for each worker */
 
 #endif

@@ -70,7 +70,7 @@ MR_FN void mr_pieces_recruit(const struct mr_worker *worker, uint32_t phase, uin
     uint32_t count = (uint32_t)mr_min(mr_min(head - tail, wanted - held), MR_RECRUITS);
     if (!mr_atomic_swap_if(&hop->tail, tail, tail + count))
         return;
-    mr_fetch_add(holders, count);
+    mr_post_add(holders, count);
     mr_ring_send_headers(worker, tail, count, mr_batch_of(worker), phase);
 }
 

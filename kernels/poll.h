@@ -6,25 +6,30 @@
 #define MILLRACE_KERNELS_POLL_H
 
 #include "claim.h"
+#include "spread.h"
 
 #define MR_POLL_VECTORS 1024U /* that all pollers read in one round; more crowd the link */
 
-/* What a worker is to poll: of `stripes` slots in a row, the one numbered `stripe` modulo that. */
+/* What a worker is to poll: of `stripes` slots in a row, the one numbered `stripe` modulo that.
+ * Those past the first `stripes` stand in while the others fetch, so they poll only for a busy
+ * writer. */
 struct mr_assignment {
     uint32_t queue; /* or MR_MAX_QUEUES */
     uint32_t stripe, stripes;
-    uint32_t most_vectors[2]; /* of the slot that will be rung next, and of a later one */
-    uint32_t workers;         /* that shared the queues when it was made */
+    uint32_t next_vectors, later_vectors; /* at most, of the slot that is rung next and of others */
+    uint32_t workers;                     /* that shared the queues when it was made */
 };
 
 /* All that a worker learns in one round. */
 struct mr_scan {
     struct mr_vector header[2]; /* of the slot that it has polled */
+    struct mr_excerpt excerpts[1 << MR_SPREAD_BITS];
     struct mr_queue_sample queues[MR_MAX_QUEUES];
     struct mr_assignment assignment;
     struct mr_claim claim;
     uint32_t batch_limit;
-    uint32_t backlog; /* a queue that has one, or MR_MAX_QUEUES */
+    uint32_t spread_above; /* messages */
+    uint32_t backlog;      /* a queue that has one, or MR_MAX_QUEUES */
     bool has_ring_work, must_leave;
 };
 
@@ -40,7 +45,7 @@ MR_FN struct mr_assignment mr_assign(const struct mr_worker *worker, uint32_t wo
                                      uint32_t round)
 {
     const struct mr_plan *plan = mr_plan_of(worker);
-    struct mr_assignment assignment = {MR_MAX_QUEUES, 0, 1, {0, 0}, workers};
+    struct mr_assignment assignment = {MR_MAX_QUEUES, 0, 1, 0, 0, workers};
     uint32_t queues = plan->open_count, role = workers - 1 - mr_worker_place(worker);
     if (queues == 0)
         return assignment;
@@ -50,10 +55,9 @@ MR_FN struct mr_assignment mr_assign(const struct mr_worker *worker, uint32_t wo
         stripes /= 2;
     assignment.stripe = role / queues;
     assignment.stripes = stripes;
-    assignment.most_vectors[0] = MR_POLL_VECTORS / (uint32_t)mr_min(workers, queues);
-    assignment.most_vectors[1] = assignment.most_vectors[0] / stripes;
-    if (assignment.stripe < stripes)
-        assignment.queue = queue;
+    assignment.next_vectors = MR_POLL_VECTORS / (uint32_t)mr_min(workers, queues);
+    assignment.later_vectors = assignment.next_vectors / stripes;
+    assignment.queue = queue;
     return assignment;
 }
 
@@ -65,7 +69,9 @@ MR_FN void mr_scan_hops(const struct mr_worker *worker, struct mr_group warp, ui
     struct mr_hop *hop = mr_own_hop(worker);
     uint64_t blocks = mr_poll_word(&hop->block_counts[worker->launch.number % 2].arrivals);
     uint64_t head = mr_poll_word(&hop->head), tail = mr_poll_word(&hop->tail);
-    uint64_t limit = MR_BATCH_MESSAGES;
+    uint64_t taken = mr_poll_word(&mr_hop_at(worker, 1)->head);
+    uint64_t given = mr_poll_word(&mr_hop_at(worker, 1)->tail);
+    uint64_t limit = UINT32_MAX;
     MR_ROLLED
     for (uint32_t i = warp.lane + 1; i < plan->hop_count; i += warp.width)
         limit = mr_min(limit, mr_poll_word(&mr_hop_at(worker, i)->batch_limit));
@@ -73,7 +79,10 @@ MR_FN void mr_scan_hops(const struct mr_worker *worker, struct mr_group warp, ui
     if (warp.lane != 0)
         return;
     uint32_t workers = (uint32_t)blocks * MR_WORKERS;
-    scan->batch_limit = (uint32_t)mr_max(limit, 1);
+    scan->batch_limit = (uint32_t)mr_min(mr_max(limit, 1), MR_BATCH_MESSAGES);
+    scan->spread_above = UINT32_MAX;
+    if (taken >= given + (1 << MR_SPREAD_BITS))
+        scan->spread_above = (uint32_t)mr_max(limit / MR_SPREAD_SHARE, 1);
     scan->has_ring_work = head < tail;
     if (workers != scan->assignment.workers || workers < plan->open_count)
         scan->assignment = mr_assign(worker, workers, round);
@@ -104,52 +113,91 @@ MR_FN void mr_scan_queues(const struct mr_worker *worker, struct mr_group warp, 
 struct mr_poll {
     uint32_t queue, vectors; /* 0 vectors: there is none */
     const struct mr_vector *slot;
-    uint64_t known;          /* the messages known of before the read */
-    uint64_t doorbell, hint; /* that it found */
-    uint32_t first_hole;     /* in the inline copy, of the vectors that this thread has read */
+    uint64_t known; /* the messages known of before the read */
 };
 
-/* Aims the next poll. The last may have found a newer doorbell than the scan did. */
-MR_FN void mr_poll_aim(const struct mr_worker *worker, struct mr_poll *poll)
+/* What a round has found in the queue that it polled. */
+struct mr_finding {
+    struct mr_queue_sample sample; /* with the poll's doorbell and hint */
+    struct mr_claim copy;          /* of no messages, unless the poll brought an inline copy */
+    struct mr_queue_state *state;
+    uint32_t queue, limit;
+    bool has_news, has_hole; /* the latter in this thread's share of the copy */
+};
+
+/* Aims a poll. The one before may have `found` a newer doorbell than the scan did. */
+MR_FN struct mr_poll mr_poll_aim(const struct mr_worker *worker, const struct mr_finding *found)
 {
     const struct mr_scan *scan = mr_scan_of(worker);
-    const struct mr_assignment *assignment = &scan->assignment;
-    bool is_same_queue = poll->vectors && poll->queue == assignment->queue;
-    poll->queue = assignment->queue;
-    poll->vectors = 0;
-    if (poll->queue == MR_MAX_QUEUES)
-        return;
-    const struct mr_queue_sample *sample = &scan->queues[poll->queue];
-    const struct mr_queue_view *queue = &mr_plan_of(worker)->queues[poll->queue];
-    bool is_newer = is_same_queue && poll->doorbell > sample->doorbell;
-    uint64_t doorbell = is_newer ? poll->doorbell : sample->doorbell;
-    uint32_t wanted = MR_HINT_VECTORS(is_newer ? poll->hint : sample->hint);
+    const struct mr_assignment assignment = scan->assignment;
+    struct mr_poll poll = {assignment.queue % MR_MAX_QUEUES, 0, NULL, 0};
+    const struct mr_queue_sample *sample = &scan->queues[poll.queue];
+    const struct mr_queue_view *queue = &mr_plan_of(worker)->queues[poll.queue];
+    if (assignment.queue == MR_MAX_QUEUES)
+        return poll;
+    bool is_newer =
+        found && found->queue == poll.queue && found->sample.doorbell > sample->doorbell;
+    uint64_t doorbell = is_newer ? found->sample.doorbell : sample->doorbell;
+    uint32_t wanted = MR_HINT_VECTORS(is_newer ? found->sample.hint : sample->hint);
     uint32_t next = mr_doorbell_next_slot(doorbell);
-    uint32_t ahead = (assignment->stripe - next) & (assignment->stripes - 1);
-    uint32_t most = (uint32_t)mr_min(assignment->most_vectors[ahead != 0], 2 + MR_INLINE_VECTORS);
-    poll->slot = (const struct mr_vector *)&queue->slots[(next + ahead) & queue->slot_mask];
-    poll->vectors = (uint32_t)mr_max(mr_min(wanted, most), 1);
-    poll->known = mr_doorbell_count(doorbell);
+    uint32_t ahead = (assignment.stripe - next) & (assignment.stripes - 1);
+    uint32_t most = (uint32_t)mr_min(ahead ? assignment.later_vectors : assignment.next_vectors,
+                                     2 + MR_INLINE_VECTORS);
+    poll.slot = (const struct mr_vector *)&queue->slots[(next + ahead) & queue->slot_mask];
+    poll.known = mr_doorbell_count(doorbell);
+    if (assignment.stripe < assignment.stripes || (wanted == MR_BUSY_HINT))
+        poll.vectors = (uint32_t)mr_max(mr_min(wanted, most), 1);
+    return poll;
 }
 
-/* The slot's descriptors and bytes land where a batch has them. */
-MR_FN void mr_poll_land(const struct mr_worker *worker, struct mr_poll *poll, uint32_t i,
-                        struct mr_vector vector)
+/* The slot's descriptors and bytes land where a batch has them. Returns the place of this vector
+ * among those, if it holds the sentinel. */
+MR_FN uint32_t mr_poll_land(const struct mr_worker *worker, uint32_t i, struct mr_vector vector)
 {
     *(i < 2 ? &mr_scan_of(worker)->header[i] : &worker->memory->slot[MR_HEADER_VECTORS + i - 2]) =
         vector;
-    if (i >= 2 && mr_has_hole(vector))
-        poll->first_hole = (uint32_t)mr_min(poll->first_hole, i - 2);
+    return (i >= 2) & mr_has_hole(vector) ? i - 2 : UINT32_MAX;
 }
 
-/* Polls and scans at once. */
-MR_FN void mr_poll_round(const struct mr_worker *worker, struct mr_poll *poll, uint32_t round)
+/* The messages of the inline copy that the poll brought, if any. A stale word could pass for part
+ * of it, unless the slot was cleared before a doorbell that was known when the poll began. */
+MR_FN struct mr_claim mr_poll_copy(const struct mr_worker *worker, struct mr_poll poll,
+                                   uint64_t rung, uint32_t limit)
 {
+    struct mr_inline copy = *(const struct mr_inline *)&mr_scan_of(worker)->header[1];
+    struct mr_claim claim = {rung - copy.count, copy.count, mr_batch_descriptors(worker)->at,
+                             16U * (copy.vectors - 2U * copy.count)};
+    bool is_whole = (2U + copy.vectors <= poll.vectors) & (2U * copy.count <= copy.vectors);
+    bool is_fresh = (copy.first == (uint32_t)claim.first) & (poll.known + copy.age >= claim.first);
+    claim.count = is_whole & is_fresh & (copy.count <= limit) ? copy.count : 0;
+    return claim;
+}
+
+/* Fills in what does not depend on a poll. */
+MR_FN struct mr_finding mr_finding_in(const struct mr_worker *worker, uint32_t queue)
+{
+    const struct mr_queue_view *view = &mr_plan_of(worker)->queues[queue];
+    const struct mr_scan *scan = mr_scan_of(worker);
+    const struct mr_finding found = {scan->queues[queue],
+                                     {0, 0, 0, 0},
+                                     view->state,
+                                     queue,
+                                     view->flags & MR_HAS_FLUSHES ? 0 : scan->batch_limit,
+                                     false,
+                                     false};
+    return found;
+}
+
+/* Makes the poll. While that is on its way, it scans, and aims the next. */
+MR_FN struct mr_finding mr_poll_round(const struct mr_worker *worker, struct mr_poll *next,
+                                      uint32_t round)
+{
+    const struct mr_poll poll = *next;
     struct mr_scan *scan = mr_scan_of(worker);
     struct mr_group warp = mr_group_within(worker->block, MR_WARP);
     struct mr_vector first = {0, 0};
-    if (worker->lane < poll->vectors)
-        first = mr_poll_vector_sys(&poll->slot[worker->lane]);
+    if (worker->lane < poll.vectors)
+        first = mr_poll_vector_sys(&poll.slot[worker->lane]);
     mr_worker_sync(worker);
     if (mr_warp_has_job(worker, 0))
         mr_scan_queues(worker, warp, round);
@@ -157,29 +205,23 @@ MR_FN void mr_poll_round(const struct mr_worker *worker, struct mr_poll *poll, u
         mr_scan_hops(worker, warp, round);
     if (mr_thread_has_job(worker, 2))
         scan->must_leave = mr_worker_must_leave(worker);
-    poll->first_hole = UINT32_MAX;
-    mr_poll_land(worker, poll, worker->lane, first);
+    mr_worker_sync(worker);
+    *next = mr_poll_aim(worker, NULL);
+    struct mr_finding found = mr_finding_in(worker, poll.queue);
+    uint32_t first_hole = mr_poll_land(worker, worker->lane, first);
     MR_ROLLED
-    for (uint32_t i = worker->lane + worker->width; i < poll->vectors; i += worker->width)
-        mr_poll_land(worker, poll, i, mr_poll_vector_sys(&poll->slot[i]));
+    for (uint32_t i = worker->lane + worker->width; i < poll.vectors; i += worker->width)
+        first_hole = (uint32_t)mr_min(first_hole,
+                                      mr_poll_land(worker, i, mr_poll_vector_sys(&poll.slot[i])));
     mr_worker_sync(worker);
     /* [submit] The messages below the doorbell are whole in the rings. */
-    poll->doorbell = scan->header->low;
-    poll->hint = scan->header->high;
-}
-
-/* The messages of the inline copy that the poll brought, if any. A stale word could pass for part
- * of it, unless the slot was cleared before a doorbell that was known when the poll began. */
-MR_FN struct mr_claim mr_poll_copy(const struct mr_worker *worker, const struct mr_poll *poll)
-{
-    struct mr_inline copy = *(const struct mr_inline *)&mr_scan_of(worker)->header[1];
-    struct mr_claim claim = {mr_doorbell_count(poll->doorbell) - copy.count, copy.count,
-                             mr_batch_descriptors(worker)->at,
-                             16U * (copy.vectors - 2U * copy.count)};
-    bool is_whole = 2U + copy.vectors <= poll->vectors && 2U * copy.count <= copy.vectors;
-    if (!is_whole || copy.first != (uint32_t)claim.first || poll->known + copy.age < claim.first)
-        claim.count = 0;
-    return claim;
+    found.sample.doorbell = scan->header->low;
+    found.sample.hint = scan->header->high;
+    uint64_t rung = mr_doorbell_count(found.sample.doorbell);
+    found.has_news = (poll.vectors != 0) & (rung > found.sample.claimed);
+    found.copy = mr_poll_copy(worker, poll, rung, found.limit);
+    found.has_hole = first_hole < 2 * found.copy.count + found.copy.bytes / 16;
+    return found;
 }
 
 #endif

@@ -12,72 +12,72 @@
 
 /* Tells the other workers of a new doorbell. That comes after any claim, or they would take those
  * messages for a backlog. One thread. */
-MR_FN void mr_share_doorbell(const struct mr_worker *worker, const struct mr_poll *poll)
+MR_FN void mr_share_doorbell(const struct mr_finding *found)
 {
-    struct mr_queue_state *state = mr_plan_of(worker)->queues[poll->queue].state;
-    mr_fetch_max(&state->hint, poll->hint);
-    mr_fetch_max(&state->doorbell, poll->doorbell);
+    mr_post_max(&found->state->hint, found->sample.hint);
+    mr_post_max(&found->state->doorbell, found->sample.doorbell);
 }
 
 /* Each of the two ways to get a batch fetches its descriptors. It returns one of no messages if it
  * leaves nothing more to do. */
 
-/* Claims what the poll has found, or else from a backlog. An inline copy is made ready while the
- * claim is on its way, in the hope that it is what the claim will give. */
-MR_FN struct mr_batch mr_claim_batch(const struct mr_worker *worker, const struct mr_poll *poll,
-                                     bool has_news, struct mr_fetched *fetched)
+/* Fetches a claim's descriptors, and its bytes too if they fit in the slot. The tickets for those
+ * are drawn meanwhile. */
+MR_FN struct mr_batch mr_fetch_claim(const struct mr_worker *worker, uint32_t queue,
+                                     struct mr_claim claim, struct mr_fetched *fetched)
 {
     struct mr_scan *scan = mr_scan_of(worker);
-    uint32_t queue = has_news ? poll->queue : scan->backlog;
-    const struct mr_claim nothing = {0, 0, 0, 0};
-    struct mr_claim claim = has_news ? mr_poll_copy(worker, poll) : nothing;
-    bool lacks_copy = !claim.count || poll->first_hole < 2 * claim.count + claim.bytes / 16;
-    fetched->has_ticket = claim.count;
-    if (mr_thread_has_job(worker, 0)) {
-        struct mr_queue_sample sample = scan->queues[queue];
-        if (has_news) {
-            sample.doorbell = poll->doorbell;
-            sample.hint = poll->hint;
-        }
-        mr_await_earlier_claims(&mr_plan_of(worker)->queues[queue], &sample,
-                                claim.count ? claim.first : 0);
-        struct mr_claim got =
-            mr_claim(worker, &mr_plan_of(worker)->queues[queue], sample, scan->batch_limit);
-        lacks_copy |= got.count != claim.count || got.first != claim.first;
-        scan->claim = got;
-        if (has_news)
-            mr_share_doorbell(worker, poll);
+    struct mr_batch batch = mr_claimed_batch(worker, queue, claim);
+    if (!claim.count)
+        return batch;
+    bool is_small = claim.bytes <= mr_slot_space(&batch);
+    bool draws = is_small & !fetched->has_ticket;
+    uint32_t bits = draws ? mr_spread_bits(claim.count, scan->spread_above) : 0;
+    fetched->has_ticket |= is_small;
+    fetched->at = claim.at;
+    fetched->bytes = is_small ? claim.bytes : 0;
+    bool has_hole = mr_fetch_to_slot(worker, &batch, 0, fetched->at, fetched->bytes);
+    if (draws & mr_thread_has_job(worker, 0))
+        mr_ring_draw(worker, 1, 1U << bits);
+    mr_worker_sync(worker);
+    if (is_small && mr_spread(worker, batch, *fetched, bits, scan->excerpts, has_hole)) {
+        fetched->has_ticket = false;
+        batch.count = 0;
     }
-    if (claim.count && mr_thread_has_job(worker, 1))
-        mr_ring_draw(worker, 1);
+    MR_FOR_EACH (worker, i, batch.count ? (1U << bits) - 1 : 0)
+        mr_ring_send_nothing(worker, mr_ring_drawn_slot(worker, 1, i + 1), true);
+    return batch;
+}
 
-    /* At most twice: with the copy, and then with what has been fetched in its place. */
-    bool is_copy = claim.count, has_hole = false;
-    for (;; is_copy = false) {
-        struct mr_batch batch = mr_claimed_batch(worker, queue, claim);
-        if (!is_copy) {
-            mr_worker_sync(worker);
-            batch = mr_claimed_batch(worker, queue, claim = scan->claim);
-            if (!claim.count)
-                return batch;
-            bool is_small = claim.bytes <= mr_slot_space(&batch);
-            if (is_small && !fetched->has_ticket && mr_thread_has_job(worker, 0))
-                mr_ring_draw(worker, 1);
-            fetched->has_ticket |= is_small;
-            claim.bytes = is_small ? claim.bytes : 0;
-            has_hole = mr_fetch_to_slot(worker, &batch, 0, claim.at, claim.bytes);
-        }
-        fetched->at = claim.at;
-        fetched->bytes = claim.bytes;
-        if (fetched->has_ticket &&
-            mr_produce_at_once(worker, batch, *fetched, is_copy ? lacks_copy : has_hole)) {
-            fetched->has_ticket = false;
+/* Claims what has been found. An inline copy is made ready while the claim is on its way, in the
+ * hope that it is what the claim will give. */
+MR_FN struct mr_batch mr_claim_batch(const struct mr_worker *worker, const struct mr_finding *found,
+                                     struct mr_fetched *fetched)
+{
+    struct mr_scan *scan = mr_scan_of(worker);
+    const struct mr_claim copy = found->copy;
+    bool lacks_copy = found->has_hole;
+    if (mr_thread_has_job(worker, 0)) {
+        struct mr_claim got = mr_claim(found->state, found->sample, copy, found->limit);
+        lacks_copy |= (got.count != copy.count) | (got.first != copy.first);
+        scan->claim = got;
+        mr_share_doorbell(found);
+    }
+    if (copy.count) {
+        struct mr_batch batch = mr_claimed_batch(worker, found->queue, copy);
+        const struct mr_fetched copied = {copy.at, copy.bytes, true, false};
+        if (mr_thread_has_job(worker, 1))
+            mr_ring_draw(worker, 1, 1);
+        if (mr_spread(worker, batch, copied, 0, scan->excerpts, lacks_copy)) {
             batch.count = 0;
             return batch;
         }
-        if (!is_copy || !mr_worker_any(worker, lacks_copy))
+        *fetched = copied;
+        if (!mr_worker_any(worker, lacks_copy))
             return batch;
     }
+    mr_worker_sync(worker);
+    return mr_fetch_claim(worker, found->queue, scan->claim, fetched);
 }
 
 /* Takes a batch that has had to wait, or a share of a long fetch. */
@@ -102,35 +102,35 @@ MR_FN struct mr_batch mr_take_from_ring(struct mr_worker *worker, struct mr_fetc
     if (worker->lane == 0 && is_newer)
         mr_ring_send_back(worker, mr_batch_of(worker), batch.phase);
     if (worker->lane == 0 && has_lost_queue)
-        mr_fetch_add(&worker->launch.device->batches, UINT64_MAX);
+        mr_post_add(&worker->launch.device->batches, UINT64_MAX);
     if (is_newer || has_lost_queue)
         batch.count = 0;
     else if (batch.phase == MR_CLAIMED)
         mr_fetch_to_slot(worker, &batch, 0, 0, 0);
+    mr_worker_sync(worker);
     fetched->has_waited = true;
     return batch;
 }
 
 /* Does what one round has found to do, and returns whether there was any. */
-MR_FN bool mr_serve_round(struct mr_worker *worker, const struct mr_poll *poll, uint32_t round)
+MR_FN bool mr_serve_round(struct mr_worker *worker, struct mr_finding found, uint32_t round)
 {
     const struct mr_scan *scan = mr_scan_of(worker);
-    const struct mr_queue_sample *sample = &scan->queues[poll->vectors ? poll->queue : 0];
-    bool has_news = poll->vectors && mr_doorbell_count(poll->doorbell) > sample->claimed;
-    bool may_claim = (has_news && sample->may_claim) || scan->backlog != MR_MAX_QUEUES;
-    if (!has_news && !may_claim && !scan->has_ring_work)
-        return false;
-    bool takes_from_ring = scan->has_ring_work && (!may_claim || round % 2);
-    if (has_news && (takes_from_ring || !sample->may_claim)) {
-        if (worker->lane == 0)
-            mr_share_doorbell(worker, poll);
-        has_news = false;
+    bool takes_from_ring = scan->has_ring_work & round % 2;
+    if (!found.has_news | !found.sample.may_claim | takes_from_ring) {
+        bool has_backlog = scan->backlog != MR_MAX_QUEUES;
+        if (found.has_news && worker->lane == 0)
+            mr_share_doorbell(&found);
+        if (!has_backlog && !scan->has_ring_work)
+            return false;
+        takes_from_ring |= !has_backlog;
+        found = mr_finding_in(worker, scan->backlog % MR_MAX_QUEUES);
     }
-    if (!may_claim && !takes_from_ring)
-        return false;
     struct mr_fetched fetched = {0, 0, false, false};
     struct mr_batch batch = takes_from_ring ? mr_take_from_ring(worker, &fetched)
-                                            : mr_claim_batch(worker, poll, has_news, &fetched);
+                                            : mr_claim_batch(worker, &found, &fetched);
+    if (batch.count && !takes_from_ring && worker->lane == 0)
+        mr_claim_count(worker, batch.queue, 1);
     if (batch.count)
         mr_produce(worker, batch, &fetched);
     mr_return_ticket(worker, &fetched);
@@ -140,19 +140,20 @@ MR_FN bool mr_serve_round(struct mr_worker *worker, const struct mr_poll *poll, 
 MR_FN void mr_work(struct mr_worker *worker)
 {
     struct mr_scan *scan = mr_scan_of(worker);
-    struct mr_poll poll = {0, 0, NULL, 0, 0, 0, 0};
+    struct mr_poll poll = {0, 0, NULL, 0};
     /* Short launches must not all begin with the same queues. */
     uint32_t round = (uint32_t)worker->launch.number, idle_rounds = 0;
     if (worker->lane == 0)
         scan->assignment.workers = 0;
     for (bool is_first = true;; is_first = false, round++) {
-        mr_poll_round(worker, &poll, round);
-        idle_rounds = mr_serve_round(worker, &poll, round) ? 0 : idle_rounds + 1;
+        const struct mr_finding found = mr_poll_round(worker, &poll, round);
+        idle_rounds = mr_serve_round(worker, found, round) ? 0 : idle_rounds + 1;
         if (scan->must_leave && !is_first)
             return;
         if (idle_rounds && idle_rounds % mr_max(mr_plan_of(worker)->open_count, 1) == 0)
             mr_pause(idle_rounds);
-        mr_poll_aim(worker, &poll);
+        if (found.has_news)
+            poll = mr_poll_aim(worker, &found);
     }
 }
 

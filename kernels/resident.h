@@ -19,7 +19,7 @@ MR_FN bool mr_block_enter(const struct mr_worker *worker)
     worker->memory->whole_ns = now;
     worker->memory->looked_ns = worker->memory->heartbeat_ns = 0;
     shared->arrival = (uint32_t)mr_fetch_add(&hop->block_counts[launch->number % 2].arrivals, 1);
-    mr_fetch_add(&hop->resident, 1);
+    mr_post_add(&hop->resident, 1);
     if (shared->arrival == 0)
         mr_store_fence_sys(&mr_own_presence(worker)->entered, launch->number);
     /* The hand-over: both launches take from the same rings, so the old one can simply go. */
@@ -33,7 +33,7 @@ MR_FN void mr_block_leave(const struct mr_worker *worker)
 {
     struct mr_hop *hop = mr_own_hop(worker);
     struct mr_block_counts *counts = &hop->block_counts[worker->launch.number % 2];
-    mr_fetch_add(&hop->resident, UINT64_MAX);
+    mr_post_add(&hop->resident, UINT64_MAX);
     if (mr_atomic_arrive(&counts->departures) + 1 != worker->launch.blocks)
         return;
     mr_store_relaxed(&counts->arrivals, 0);
@@ -63,17 +63,26 @@ MR_FN void mr_block_live(const struct mr_launch *launch, struct mr_group block,
 }
 
 #ifdef __CUDACC__
+/* Hides where an address on chip comes from, or the compiler would work it out from a slow register
+ * at every use. */
+MR_FN void *mr_on_chip(void *memory)
+{
+    uint32_t address = (uint32_t)__cvta_generic_to_shared(memory);
+    asm volatile("" : "+r"(address));
+    return __cvta_shared_to_generic(address);
+}
+
 extern "C" __global__ void __launch_bounds__(MR_KERNEL_THREADS, 1)
     mr_kernel_main(struct mr_launch launch)
 {
     __shared__ struct mr_block_memory shared;
     extern __shared__ struct mr_vector workspace[];
     const struct mr_group block = {MR_BLOCK, threadIdx.x, MR_KERNEL_THREADS, NULL};
-    /* Hidden, or the compiler would work it out from a slow register at every use. */
-    uint32_t address = (uint32_t)__cvta_generic_to_shared(&shared);
-    asm volatile("" : "+r"(address));
-    mr_block_live(&launch, block, (struct mr_block_memory *)__cvta_shared_to_generic(address),
-                  (uint8_t *)workspace);
+    /* This is 0. If the compiler knew that all of a warp has the same address, it would merge the
+     * warp's atomic additions there, and wait for each at once. */
+    launch.device += threadIdx.y;
+    mr_block_live(&launch, block, (struct mr_block_memory *)mr_on_chip(&shared),
+                  (uint8_t *)mr_on_chip(workspace));
 }
 #else
 static void mr_kernel_main(const struct mr_launch *launch, struct mr_group block, void *memory)

@@ -61,14 +61,20 @@ MR_FN void mr_ring_await_slot(const struct mr_worker *worker, uint32_t hop, uint
 
 /* ---- Sending ---- */
 
-/* Draws the worker's ticket, for use after the next barrier. Another worker waits on it, so that
- * must be soon. One thread. */
-MR_FN void mr_ring_draw(const struct mr_worker *worker, uint32_t hop)
+/* Draws consecutive tickets for the worker, for use after the next barrier. Other workers wait on
+ * them, so that must be soon. One thread. */
+MR_FN void mr_ring_draw(const struct mr_worker *worker, uint32_t hop, uint32_t count)
 {
     uint64_t recycled = mr_poll_word(&mr_hop_at(worker, hop)->recycled);
-    uint64_t ticket = mr_fetch_add(&mr_hop_at(worker, hop)->tail, 1);
-    worker->memory->target = mr_ring_slot(worker, hop, ticket);
-    mr_ring_await_slot(worker, hop, ticket, recycled);
+    uint64_t ticket = mr_fetch_add(&mr_hop_at(worker, hop)->tail, count);
+    worker->memory->ticket = (uint32_t)ticket;
+    mr_ring_await_slot(worker, hop, ticket + count - 1, recycled);
+}
+
+MR_FN struct mr_vector *mr_ring_drawn_slot(const struct mr_worker *worker, uint32_t hop,
+                                           uint32_t nth)
+{
+    return mr_ring_slot(worker, hop, worker->memory->ticket + nth);
 }
 
 /* Uses up a ticket whose slot is free. One that `counts` is a batch in flight until it is taken.
@@ -77,21 +83,8 @@ MR_FN void mr_ring_send_nothing(const struct mr_worker *worker, struct mr_vector
 {
     const struct mr_vector nothing = {mr_control_word(1, MR_NO_BATCH, 0, 0, counts), 0};
     if (counts)
-        mr_fetch_add(&worker->launch.device->batches, 1);
+        mr_post_add(&worker->launch.device->batches, 1);
     mr_post_vector(slot, mr_ring_code(nothing));
-}
-
-/* Stores the first `vectors` of the worker's batch in the slot that it has drawn, with `first_word`
- * in place of their own. It follows a barrier. */
-MR_FN void mr_ring_post(const struct mr_worker *worker, uint32_t vectors, uint64_t first_word)
-{
-    struct mr_vector *slot = worker->memory->target;
-    MR_FOR_EACH (worker, i, vectors) {
-        struct mr_vector vector = worker->memory->slot[i];
-        if (i == 0)
-            vector.low = first_word;
-        mr_post_vector(&slot[i], mr_ring_code(vector));
-    }
 }
 
 /* Sends the first `vectors` of the worker's batch, and draws the ticket unless it `has_ticket`. It
@@ -101,20 +94,25 @@ MR_FN void mr_ring_send(const struct mr_worker *worker, uint32_t hop, bool has_t
 {
     const struct mr_batch *batch = &worker->memory->batch;
     if (!has_ticket && mr_thread_has_job(worker, 0))
-        mr_ring_draw(worker, hop);
+        mr_ring_draw(worker, hop, 1);
     uint64_t control =
         mr_control_word(vectors, phase, batch->flags & ~MR_IS_RELEASED, batch->queue, batch->count);
     MR_FOR_EACH (worker, i, must_release ? 0 : vectors)
         must_release |= mr_has_hole(worker->memory->slot[i]);
     must_release = mr_worker_any(worker, must_release);
-    mr_ring_post(worker, vectors, must_release ? MR_SENTINEL : control);
+    struct mr_vector *slot = mr_ring_drawn_slot(worker, hop, 0);
+    MR_FOR_EACH (worker, i, vectors) {
+        struct mr_vector vector = worker->memory->slot[i];
+        if (i == 0)
+            vector.low = must_release ? MR_SENTINEL : control;
+        mr_post_vector(&slot[i], mr_ring_code(vector));
+    }
     if (!must_release)
         return;
     mr_worker_sync(worker);
     /* [hop] Publishes the slot, and all that this worker has written or seen of the batch. */
     if (worker->lane == 0)
-        mr_store_release(&worker->memory->target->low,
-                         (control | MR_IS_RELEASED << 24) ^ MR_SENTINEL);
+        mr_store_release(&slot->low, (control | MR_IS_RELEASED << 24) ^ MR_SENTINEL);
 }
 
 /* Sends a header alone to the worker's own hop, on `count` consecutive tickets. One thread. */
@@ -250,13 +248,15 @@ MR_FN uint64_t mr_ring_receive(struct mr_worker *worker, uint64_t ticket)
     control ^= MR_SENTINEL;
     polled = mr_ring_code(polled);
     bool is_released = MR_CONTROL_FLAGS(control) & MR_IS_RELEASED;
-    if (is_released) /* [hop] */
-        mr_load_acquire(&slot->low);
-    bool has_own = !is_released && !mr_has_hole(polled);
+    bool has_own = !is_released & !mr_has_hole(polled);
+    uint32_t next = worker->lane + (has_own ? worker->width : 0);
     if (has_own)
         worker->memory->slot[worker->lane] = polled;
-    mr_ring_read(worker, slot, worker->lane + (has_own ? worker->width : 0),
-                 MR_CONTROL_VECTORS(control), is_released);
+    if (is_released | (next < MR_CONTROL_VECTORS(control))) {
+        if (is_released) /* [hop] */
+            mr_load_acquire(&slot->low);
+        mr_ring_read(worker, slot, next, MR_CONTROL_VECTORS(control), is_released);
+    }
     mr_worker_sync(worker);
     /* [spent] */
     if (worker->lane == worker->width - 1)

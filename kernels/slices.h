@@ -50,8 +50,8 @@ MR_FN bool mr_slice_run(const struct mr_worker *worker, struct mr_pieces *pieces
     struct mr_call call = mr_call_resume(worker, message);
     if (mr_any(&call, is_cancelled || mr_load_relaxed(refusal))) {
         if (call.group.lane == 0) {
-            mr_fetch_max(refusal, is_cancelled ? MR_SLICE_CANCELLED : 0);
-            mr_fetch_max(&mr_batch_saved(worker, 0)->next_piece, pieces->first + call.draft.slices);
+            mr_post_max(refusal, is_cancelled ? MR_SLICE_CANCELLED : 0);
+            mr_post_max(&mr_batch_saved(worker, 0)->next_piece, pieces->first + call.draft.slices);
         }
         return true;
     }
@@ -67,7 +67,7 @@ MR_FN bool mr_slice_run(const struct mr_worker *worker, struct mr_pieces *pieces
         return false;
     mr_call_judge(&call, verdict);
     if (call.group.lane == 0 && mr_call_is_refused(&call))
-        mr_fetch_max(refusal, mr_refusal_of(&call.draft));
+        mr_post_max(refusal, mr_refusal_of(&call.draft));
     return true;
 }
 

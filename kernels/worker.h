@@ -1,6 +1,9 @@
 /* A worker: the threads that take one batch, and their memory on chip.
  * The including file sets MR_KERNEL_GROUP, MR_KERNEL_THREADS, MR_KERNEL_METRICS and
- * MR_TIME_SLICE_NS. */
+ * MR_TIME_SLICE_NS.
+ *
+ * A warp takes as long over a branch as over five other instructions. So on the path of an ordinary
+ * batch, conditions are joined with & and |. */
 #ifndef MILLRACE_KERNELS_WORKER_H
 #define MILLRACE_KERNELS_WORKER_H
 
@@ -32,7 +35,7 @@ struct mr_worker_memory {
     uint64_t cells[2];
     /* Of the launch's first worker. `whole_ns` is when every hop was last resident. */
     uint64_t looked_ns, heartbeat_ns, whole_ns;
-    struct mr_vector *target; /* the slot of the ticket that it has drawn to send with */
+    uint32_t ticket; /* the low bits of the first that it has drawn to send with */
 };
 
 struct mr_block_memory {
@@ -171,7 +174,7 @@ MR_FN bool mr_time_slice_is_over(const struct mr_worker *worker)
 /* Has every worker of this launch leave. Any thread. */
 MR_FN void mr_launch_end(const struct mr_worker *worker)
 {
-    mr_fetch_max(&mr_own_hop(worker)->ended, worker->launch.number);
+    mr_post_max(&mr_own_hop(worker)->ended, worker->launch.number);
 }
 
 /* Copies the stage's metrics to the host. The first worker does that with its heartbeat, and the
@@ -200,7 +203,7 @@ MR_FN void mr_launch_check_hops(const struct mr_worker *worker, uint64_t now)
     for (uint32_t hop = 0; hop < plan->hop_count; hop++) {
         is_whole &= mr_load_relaxed(&mr_hop_at(worker, hop)->resident) != 0;
         if (retire >= worker->launch.number)
-            mr_fetch_max(&mr_hop_at(worker, hop)->ended, retire);
+            mr_post_max(&mr_hop_at(worker, hop)->ended, retire);
     }
     memory->looked_ns = now;
     if (is_whole)

@@ -74,13 +74,13 @@ static struct burst random_burst(uint64_t *random, size_t ring_bytes)
 }
 
 /* The reader stays a burst behind, so the rings are never empty. */
-static void stream_bursts(uint32_t ring_bytes, const char *stages, int add, uint64_t seed)
+static void stream_bursts(struct mr_options options, const char *stages, int add, uint64_t seed)
 {
-    struct rig rig = rig_start((struct mr_options){.ring_bytes = ring_bytes}, stages, 0);
+    struct rig rig = rig_start(options, stages, 0);
     struct burst behind = {0};
     uint64_t total = 0;
     for (int round = 0; round < 240 / SLOWNESS; round++) {
-        struct burst burst = random_burst(&seed, ring_bytes);
+        struct burst burst = random_burst(&seed, options.ring_bytes);
         write_burst(rig, burst);
         read_burst(rig.reader, behind, add);
         behind = burst;
@@ -93,10 +93,17 @@ static void stream_bursts(uint32_t ring_bytes, const char *stages, int add, uint
 static void bursts_arrive_whole_all_round_the_ring(void **state)
 {
     (void)state;
-    stream_bursts(65536, "", 0, 1);
-    stream_bursts(65536, "scramble scramble", 2, 2);
-    stream_bursts(2 * MIB, "", 0, 3);
-    stream_bursts(2 * MIB, "scramble", 1, 4);
+    const struct mr_options small = {.ring_bytes = 65536}, large = {.ring_bytes = 2 * MIB};
+    stream_bursts(small, "", 0, 1);
+    stream_bursts(small, "scramble scramble", 2, 2);
+    stream_bursts(large, "", 0, 3);
+    stream_bursts(large, "scramble", 1, 4);
+}
+
+static void bursts_arrive_whole_when_many_blocks_wait_for_them(void **state)
+{
+    (void)state;
+    stream_bursts((struct mr_options){.ring_bytes = 65536, .blocks = 6}, "sliced", 1, 5);
 }
 
 static void a_backlog_of_small_and_large_messages_arrives_whole(void **state)
@@ -220,6 +227,7 @@ int test_bursts_main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bursts_arrive_whole_all_round_the_ring),
+        cmocka_unit_test(bursts_arrive_whole_when_many_blocks_wait_for_them),
         cmocka_unit_test(a_backlog_of_small_and_large_messages_arrives_whole),
         cmocka_unit_test(each_message_released_from_a_full_ring_makes_space_for_one),
         cmocka_unit_test(a_burst_that_may_wait_takes_the_last_spare_entries),

@@ -24,6 +24,7 @@ static const struct chain chains[] = {
     {"scramble", 1, 1, false},
     {"scramble pass scramble stamp", 2, 1, true},
     {"scramble sliced stamp", 2, 2, true},
+    {"sliced", 1, 1, false},
 };
 
 /* Messages that are written in one call, and then read. */

@@ -117,8 +117,10 @@ MR_FN uint64_t mr_combine(enum mr_reduction how, uint64_t a, uint64_t b)
  *   mr_poll_word, mr_poll_vector, mr_post_word, mr_post_vector
  *                                       On a GPU these are relaxed, and each 8 bytes stand alone.
  *                                       Host threads acquire and release, which costs them nothing.
- *   mr_fetch_add, mr_fetch_max          the atomics above, for a word that is not on chip. A thread
+ *   mr_fetch_add, mr_fetch_max, mr_fetch_swap_if
+ *                                       relaxed atomics, for a word that is not on chip. A thread
  *                                       does not wait for one until it needs the old value.
+ *   mr_post_add, mr_post_max            the same with no old value, so that it never waits
  *   mr_ticks()                          a quicker clock, which wraps and counts about nanoseconds
  *   mr_log2(value)                      rounded down, of a value other than 0
  *   mr_fence, mr_fence_sys              order the posts that follow after all earlier accesses

@@ -6,8 +6,7 @@
  *
  * which returns MR_PASS, MR_FILTER, MR_FAIL, MR_ABSORB or the value of mr_yield().
  * All threads of the stage's group run it together. They must make the same calls with the same
- * arguments and return the same verdict. docs/reference/stage-api.md describes the settings and
- * the hooks. */
+ * arguments and return the same verdict. docs/stages.md describes the settings and the hooks. */
 #ifndef MILLRACE_STAGE_H
 #define MILLRACE_STAGE_H
 
@@ -308,7 +307,8 @@ MR_FN void mr_set_left_over(const struct mr_call *call, uint64_t samples, uint32
 /* ---- Slices ---- */
 
 /* In the step: has mr_stage_run() called `slices` times, by any groups, instead of once.
- * Slices fill the outputs that the step made; they cannot add any. */
+ * Slices fill the outputs that the step made; they cannot add any. A step that has done all the
+ * work itself gives 0, and the join then follows at once. */
 MR_FN void mr_cut(struct mr_call *call, uint32_t slices)
 {
     call->draft.slices = slices;

@@ -54,8 +54,8 @@ static uint32_t resident_workers(const struct mr_device *device, uint32_t blocks
 
 /* A queue may have enough batches in flight to keep every worker busy, and no more, since a backlog
  * is better left where batches can still grow. A quarter of a ring must hold them all, with those
- * that the producer's workers claim past the limit at once, the headers of shared work, and the
- * tickets that are used up when workers leave. */
+ * that the producer's workers claim and spread past the limit at once, the headers of shared work,
+ * and the tickets that are used up when workers leave. */
 static uint32_t size_rings(const struct mr_path *path, struct mr_device_context *context)
 {
     const struct mr_device *device = context->device;
@@ -71,7 +71,7 @@ static uint32_t size_rings(const struct mr_path *path, struct mr_device_context 
         all += workers;
     }
     plan->most_queue_batches = (uint32_t)mr_min(2 * all / 3 + 4, MOST_QUEUE_BATCHES);
-    uint32_t others = 2 * producers + 2 * most + MR_POLLED_SLOTS;
+    uint32_t others = ((1 << MR_SPREAD_BITS) + 1) * producers + 2 * most + MR_POLLED_SLOTS;
     uint32_t slots = 256;
     while (slots / 4 < others + plan->most_queue_batches * 3 / 2)
         slots *= 2;

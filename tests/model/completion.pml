@@ -56,7 +56,7 @@ byte released[2], eager_passed[2]; /* struct mr_post, of each reader */
 #define place_of(index) (eager_after[index] -> EAGER(eager_after[index] - 1) : OUTPUT(index))
 #define least(counts, bug) (has_two_readers && !is(bug) -> min(counts[0], counts[1]) : counts[0])
 
-proctype writer() /* mr_claim and mr_writer_commit */
+proctype writer() /* mr_reserve and mr_writer_commit */
 {
     byte eager_at;
     do
@@ -99,7 +99,7 @@ end:
        d_step { /* [complete] A fence for the device alone does not wait for the link. */
            (!needs_fence || fence_unless(OUTPUT_NOT_FENCED)) &&
                (poster[DEVICE_BYTES] != _pid || is(DEVICE_STORE_NOT_FENCED));
-           value = word_for(index); /* mr_post_completion */
+           value = word_for(index); /* mr_post_completions */
            post(LOW(index), value);
            value = value + IS_FENCED * needs_fence;
            post(HIGH(index), value);

@@ -61,7 +61,7 @@ proctype writer()
        :: cells[READER] && !is(COMMIT_IGNORES_SLEEPERS) -> wake(CONTROL)
        :: else
        fi
-    :: accepted < MESSAGES && accepted - cells[RELEASED] == ENTRIES -> /* mr_claim_by */
+    :: accepted < MESSAGES && accepted - cells[RELEASED] == ENTRIES -> /* mr_reserve_by */
        arm(WRITER, weak_if(WRITER_ARMS_WITHOUT_FENCE));
        if /* mr_look_at_readers */
        :: accepted - cells[RELEASED] < ENTRIES

@@ -3,7 +3,7 @@
 #include "common.inc"
 
 /* Settings */
-#define SAME_SLOT 1 /* both poll the slot that is rung next, as workers of two launches do */
+#define SAME_SLOT 1 /* both poll the slot that is rung next, as those of two launches do */
 #define STRIPES 2   /* each polls a slot of its own */
 
 /* Planted bugs */
@@ -110,7 +110,7 @@ proctype writer()
      (count_of(known) + age_of(copy) >= first_of(copy) || is(AGE_IGNORED)))
 #define is_copy_claimed (first == first_of(copy) && end == first + 1 || is(COPY_SERVES_ANY_CLAIM))
 
-/* mr_claim. A maximum that loses changes nothing, and the one that wins may be of any size. */
+/* mr_claim. A swap or a maximum that loses changes nothing. One that wins may be of any size. */
 inline claim(doorbell)
 {
     first = claimed;

@@ -118,8 +118,16 @@ mr_peek_vector(const struct mr_vector *from)
 #define mr_post_vector_sys mr_post_vector
 #define mr_fetch_add mr_atomic_add
 #define mr_fetch_max mr_atomic_max
+#define mr_post_add mr_atomic_add
+#define mr_post_max mr_atomic_max
 #define mr_log2(value) (31U - (uint32_t)__builtin_clz(value))
 #define mr_ticks() ((uint32_t)mr_clock_ns())
+
+MR_FN uint64_t mr_fetch_swap_if(uint64_t *word, uint64_t expected, uint64_t value)
+{
+    __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+    return expected;
+}
 
 MR_FN void mr_fence(void)
 {

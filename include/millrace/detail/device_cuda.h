@@ -185,6 +185,8 @@ MR_DEFINE_VECTOR_STORE(mr_post_vector_sys, "st.relaxed.sys.global")
 
 MR_DEFINE_LOAD(mr_poll_word, "ld.relaxed.gpu.global")
 MR_DEFINE_STORE(mr_post_word, "st.relaxed.gpu.global")
+MR_DEFINE_STORE(mr_post_add, "red.relaxed.gpu.global.add")
+MR_DEFINE_STORE(mr_post_max, "red.relaxed.gpu.global.max")
 
 #define MR_DEFINE_FETCH(name, instruction)                                                         \
     MR_FN uint64_t name(uint64_t *word, uint64_t value)                                            \
@@ -195,6 +197,15 @@ MR_DEFINE_STORE(mr_post_word, "st.relaxed.gpu.global")
 
 MR_DEFINE_FETCH(mr_fetch_add, "atom.relaxed.gpu.global.add")
 MR_DEFINE_FETCH(mr_fetch_max, "atom.relaxed.gpu.global.max")
+
+MR_FN uint64_t mr_fetch_swap_if(uint64_t *word, uint64_t expected, uint64_t value)
+{
+    asm volatile("atom.relaxed.gpu.global.cas.b64 %0, [%1], %2, %0;"
+                 : "+l"(value)
+                 : "l"(word), "l"(expected)
+                 : "memory");
+    return value;
+}
 
 MR_FN uint32_t mr_ticks(void)
 {

@@ -10,7 +10,7 @@
 
 MR_FN bool mr_has_hole(struct mr_vector vector)
 {
-    return vector.low == MR_SENTINEL || vector.high == MR_SENTINEL;
+    return (vector.low == MR_SENTINEL) | (vector.high == MR_SENTINEL);
 }
 
 /* ---- Descriptors ---- */
