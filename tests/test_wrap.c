@@ -216,6 +216,26 @@ static void a_burst_lies_across_the_wraps_and_keeps_its_order(void **state)
     }
 }
 
+/* They have no output buffer, so one comes just as the output ring's position wraps. */
+static void empty_messages_in_a_burst_cross_the_wraps(void **state)
+{
+    (void)state;
+    static const uint8_t zeros[512];
+    struct mr_message burst[64];
+    for (size_t i = 0; i < COUNT_OF(burst); i++)
+        burst[i] = (struct mr_message){.data = zeros, .size = i % 2 * sizeof zeros};
+    for (size_t k = 0; k < COUNT_OF(wraps); k++) {
+        struct rig rig = aged_rig((struct mr_options){.ring_bytes = 131072}, "scramble", wraps[k]);
+        assert_int_equal(mr_writer_write(rig.writer, burst, COUNT_OF(burst), WAIT_MS),
+                         COUNT_OF(burst));
+        for (size_t i = 0; i < COUNT_OF(burst); i++) {
+            struct mr_message result = borrow_one(rig.reader);
+            assert_true(result.part_count == 1 && result.size == burst[i].size);
+        }
+        end_past(rig, wraps[k], COUNT_OF(burst));
+    }
+}
+
 static void a_cancel_and_an_abort_count_rightly_across_the_wraps(void **state)
 {
     (void)state;
@@ -310,6 +330,7 @@ int test_wrap_main(void)
         cmocka_unit_test(lone_messages_cross_the_wraps),
         cmocka_unit_test(a_stream_with_large_messages_and_steps_crosses_the_wraps),
         cmocka_unit_test(a_burst_lies_across_the_wraps_and_keeps_its_order),
+        cmocka_unit_test(empty_messages_in_a_burst_cross_the_wraps),
         cmocka_unit_test(a_cancel_and_an_abort_count_rightly_across_the_wraps),
         cmocka_unit_test(the_turns_of_keys_cross_the_wraps),
         cmocka_unit_test(several_devices_cross_the_wraps),

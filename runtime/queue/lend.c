@@ -1,6 +1,8 @@
 #include "lend.h"
 #include "registered.h"
 
+#define PREFETCH_ENTRIES 24
+
 /* ---- One source ---- */
 
 static bool is_flush(const struct mr_cursor *cursor)
@@ -142,6 +144,22 @@ static bool lend_entry(mr_reader *reader, struct mr_cursor *cursor, const struct
     return true;
 }
 
+/* Under a backlog, asks for the lines of later entries, which are in other caches. The writer may
+ * still be filling the descriptors of those that have no completion. */
+static void prefetch_entries(const struct mr_cursor *cursor)
+{
+    const struct mr_queue_view *view = &cursor->writer->queues->view;
+    const struct mr_place later = {cursor->writer->queues,
+                                   cursor->counts.sequence + PREFETCH_ENTRIES};
+    struct mr_vector words;
+    __builtin_prefetch(&view->completions[(later.index + PREFETCH_ENTRIES) & view->entry_mask]);
+    if (!mr_place_poll(later, &words))
+        return;
+    __builtin_prefetch(mr_place_descriptor(later));
+    if (cursor->writer->region.memory)
+        __builtin_prefetch(&mr_queue_addresses(view)[later.index & view->entry_mask]);
+}
+
 /* Returns how many, or MR_ESTATE if the parts on loan leave no room for any. */
 static int lend_from(mr_reader *reader, struct mr_cursor *cursor, bool is_sealed,
                      struct mr_message *messages, size_t capacity)
@@ -152,6 +170,7 @@ static int lend_from(mr_reader *reader, struct mr_cursor *cursor, bool is_sealed
                         !reader->path->stages->tee_count;
     uint64_t until =
         reader->path->has_region ? mr_verdicts_end(reader, cursor->writer) : UINT64_MAX;
+    uint64_t backlog_from = cursor->counts.sequence + 2;
     for (struct mr_entry entry;;) {
         bool has_caught_up = false;
         if (may_be_plain && !cursor->next_part)
@@ -167,6 +186,8 @@ static int lend_from(mr_reader *reader, struct mr_cursor *cursor, bool is_sealed
         if (entry.result.status == MR_FAILED && reader == reader->path->readers[0])
             report_failure(reader, cursor, &entry);
         mr_cursor_advance(cursor, &entry);
+        if (!cursor->writer->placements && cursor->counts.sequence >= backlog_from)
+            prefetch_entries(cursor);
     }
 }
 

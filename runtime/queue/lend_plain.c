@@ -54,14 +54,16 @@ static inline bool find_alike(struct run *run)
 }
 
 /* A run's outputs lie side by side there, unless the ring wraps, or they fill little of their
- * buffers. */
-static inline void prefetch_eager(const struct run *run, const struct mr_queue_view *view)
+ * buffers. Returns whether all have arrived, if one look at them all can tell. */
+static inline bool fetch_eager(const struct run *run, const struct mr_queue_view *view)
 {
     struct mr_completion last = completion_at(run, run->count - 1);
     const uint8_t *start = mr_eager_part(view, run->first);
     size_t bytes = (size_t)(mr_eager_part(view, last) + last.size - start);
-    if (bytes <= run->count * (2 * run->first.size + PREFETCH_BYTES))
-        prefetch(start, bytes);
+    if (bytes > run->count * (2 * run->first.size + PREFETCH_BYTES))
+        return run->first.is_fenced;
+    prefetch(start, bytes);
+    return run->first.is_fenced || mr_has_arrived(start, bytes);
 }
 
 /* Returns how many it has lent, which is fewer if one is pooled or has not all arrived. */
@@ -118,8 +120,7 @@ __attribute__((noinline)) static size_t lend_outputs(const struct run *run,
         return lend_run(run, IN_REGION, cursor, out, parts);
     if (!run->first.is_eager)
         return lend_run(run, IN_INPUT, cursor, out, parts);
-    prefetch_eager(run, &cursor->writer->queues->view);
-    if (run->first.is_fenced)
+    if (fetch_eager(run, &cursor->writer->queues->view))
         return lend_run(run, IN_EAGER_RING, cursor, out, parts);
     return lend_run(run, ON_ITS_WAY, cursor, out, parts);
 }
@@ -165,7 +166,8 @@ size_t mr_lend_plain(mr_reader *reader, struct mr_cursor *cursor, struct mr_mess
             prefetch(run.completions + 2 * RUN_ENTRIES, run.count * sizeof *run.completions);
             prefetch(run.inputs + RUN_ENTRIES,
                      run.first.has_parts * run.count * sizeof *run.inputs);
-        }
+        } else if (run.count >= 4) /* so the writer is well ahead */
+            prefetch(run.inputs + run.count, run.first.has_parts * run.count * sizeof *run.inputs);
         size_t passed = run.count;
         if (run.first.has_parts) {
             passed =

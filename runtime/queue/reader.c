@@ -5,7 +5,10 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#define URGENT_CLEAR_BYTES (16U << 10) /* less can wait until the reader has nothing to do */
+/* What a release clears of an eager ring. Less can wait until the reader has nothing to do, and so
+ * can more. A reader that falls behind thus gets fewer eager outputs, which cost it more time. */
+#define LEAST_CLEAR_BYTES 2048U
+#define MOST_CLEAR_BYTES 8192U
 
 int mr_reader_make(struct mr_path *path, unsigned what, mr_reader **out)
 {
@@ -90,10 +93,11 @@ void mr_reader_free_up_to(mr_reader *reader, const uint64_t *ends)
 
 /* Puts the sentinel back, up to the latest eager output that all readers of bytes have released, if
  * that is `least_bytes` or more. */
-static void clear_eager_ring(const struct mr_path *path, mr_writer *writer, uint32_t least_bytes)
+static void clear_eager_ring(const struct mr_path *path, mr_writer *writer, uint32_t least_bytes,
+                             uint32_t most_bytes)
 {
     uint32_t cleared = atomic_load_explicit(&writer->eager_cleared, memory_order_relaxed);
-    uint32_t at = cleared % MR_EAGER_RING_BYTES, bytes = MR_EAGER_RING_BYTES;
+    uint32_t at = cleared % MR_EAGER_RING_BYTES, bytes = most_bytes;
     for (uint32_t i = 0; i < path->reader_count; i++) {
         if (!mr_reads_host_bytes(path->readers[i]))
             continue;
@@ -132,8 +136,10 @@ void mr_reader_release(mr_reader *reader)
     if (path->has_region)
         mr_verdict_readers_wake(reader);
     reader->has_to_clear = reader->clears_eager_rings;
+    /* One that waits on its descriptor may never find itself with nothing to do. */
+    uint32_t most_bytes = reader->has_fd ? MR_EAGER_RING_BYTES : MOST_CLEAR_BYTES;
     for (uint32_t i = 0; reader->has_to_clear && i < path->writer_count; i++)
-        clear_eager_ring(path, path->writers[i], URGENT_CLEAR_BYTES);
+        clear_eager_ring(path, path->writers[i], LEAST_CLEAR_BYTES, most_bytes);
 }
 
 int mr_reader_release_after(mr_reader *reader, unsigned borrows, void *stream)
@@ -177,7 +183,7 @@ static void arm(mr_reader *reader)
 static void use_spare_time(mr_reader *reader)
 {
     for (uint32_t i = 0; i < reader->path->writer_count; i++)
-        clear_eager_ring(reader->path, reader->path->writers[i], 1);
+        clear_eager_ring(reader->path, reader->path->writers[i], 1, MR_EAGER_RING_BYTES);
     reader->has_to_clear = false;
 }
 

@@ -10,23 +10,21 @@
  * ThreadSanitizer would take one for a race. */
 #if defined(__SSE2__) && !defined(__SANITIZE_THREAD__)
 #include <emmintrin.h>
+#include <wchar.h>
 
 static inline void mr_store_words(struct mr_vector *to, struct mr_vector value)
 {
     *(volatile __m128i *)to = _mm_set_epi64x((long long)value.high, (long long)value.low);
 }
 
-/* Comparing halves of words is cheap, and nearly always settles it. */
+/* Looking for half of the word is one library call, and nearly always settles it. */
 static inline bool mr_may_have_hole(const struct mr_vector *vectors, size_t count)
 {
-    const __m128i sentinel = _mm_set1_epi64x((long long)MR_SENTINEL);
-    __m128i equal = _mm_setzero_si128();
-#pragma GCC unroll 4
-    for (size_t i = 0; i < count; i++)
-        equal =
-            _mm_or_si128(equal, _mm_cmpeq_epi32(*(const volatile __m128i *)&vectors[i], sentinel));
     atomic_signal_fence(memory_order_acquire);
-    return _mm_movemask_epi8(equal);
+    bool has_half = wmemchr((const wchar_t *)vectors, (wchar_t)MR_SENTINEL,
+                            count * sizeof *vectors / sizeof(wchar_t));
+    atomic_signal_fence(memory_order_acquire);
+    return has_half;
 }
 #else
 #define mr_store_words mr_post_vector

@@ -178,20 +178,10 @@ static int check_pool_limits(const struct mr_path *path, const struct mr_request
     return 0;
 }
 
-static uint8_t *take(mr_writer *writer, const struct mr_request *request, uint32_t size,
-                     uint32_t output_bytes)
-{
-    struct mr_reservations reservations = mr_reservations_begin(writer);
-    uint8_t *data = mr_reservations_take(&reservations, size, (uint32_t)request->parts,
-                                         output_bytes, request->tag, request->time_ns);
-    mr_reservations_end(writer, &reservations);
-    return data;
-}
-
 static uint8_t *take_pooled(mr_writer *writer, const struct mr_request *request, uint32_t page)
 {
     struct mr_queue *queue = writer->queue;
-    take(writer, request, 0, 0);
+    mr_take(writer, request, 0, 0);
     struct mr_descriptor *descriptor =
         mr_place_descriptor((struct mr_place){queue, queue->next.index - 1});
     descriptor->size = (uint32_t)request->span_bytes;
@@ -231,11 +221,12 @@ int mr_reserve(mr_writer *writer, const struct mr_request *request, uint8_t **da
     uint64_t output_bytes = mr_output_bytes(chain, size, (uint32_t)request->parts, request->tag);
     if (mr_max(bytes, output_bytes) > writer->most_bytes)
         return reserve_pooled(writer, request, output_bytes, data);
-    if (request->parts == 1 && size < MR_KNOWN_SIZES && !chain->reads_tags)
+    if (request->parts == 1 && size < MR_KNOWN_SIZES && !chain->reads_tags &&
+        output_bytes <= MR_EAGER_MOST_BYTES)
         writer->known_outputs[size] = (uint32_t)output_bytes + 1;
     rc = make_space(writer, bytes, (uint32_t)output_bytes);
     if (rc == 0)
-        *data = take(writer, request, size, (uint32_t)output_bytes);
+        *data = mr_take(writer, request, size, (uint32_t)output_bytes);
     return rc;
 }
 
@@ -251,7 +242,7 @@ uint8_t *mr_reserve_again(mr_writer *writer, const struct mr_request *request,
     uint32_t output_bytes =
         (uint32_t)mr_output_bytes(&writer->path->stages->chain, size, 1, request->tag);
     find_space(writer, (uint32_t)mr_padded(size), output_bytes);
-    return take(writer, request, size, output_bytes);
+    return mr_take(writer, request, size, output_bytes);
 }
 
 int mr_reserve_by(mr_writer *writer, const struct mr_request *request, uint64_t deadline_ns,

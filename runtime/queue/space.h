@@ -20,78 +20,71 @@ static inline uint64_t mr_time_of(const struct mr_message *message, uint64_t now
     return message->time_ns == MR_TIME_ZERO ? 0 : message->time_ns;
 }
 
-/* The registers of a writer's loop. Where a processor does not speculate past stores, as under some
- * hypervisors, an address that is loaded holds up every later load. */
-struct mr_reservations {
-    struct mr_descriptor *descriptor;
-    uint8_t *bytes;
-    uint32_t at, output_at, eager_at;
-    struct mr_space space;
-    uint32_t eager_bytes;
-};
-
-static inline struct mr_reservations mr_reservations_begin(const mr_writer *writer)
-{
-    const struct mr_queue *queue = writer->queue;
-    return (struct mr_reservations){
-        .descriptor = &queue->view.descriptors[queue->next.index & queue->view.entry_mask],
-        .bytes = queue->view.host_bytes + (queue->next.at & (queue->view.ring_bytes - 1)),
-        .at = queue->next.at,
-        .output_at = queue->next.output_at,
-        .eager_at = writer->eager.at,
-        .space = queue->space,
-        .eager_bytes = writer->eager.bytes,
-    };
-}
-
 static inline bool mr_space_holds(struct mr_space space, uint64_t size, uint64_t output_bytes)
 {
     return space.entries && mr_padded(size) <= space.bytes && output_bytes <= space.output_bytes;
 }
 
-/* Describes the next message, which the space must hold, and returns the place for its bytes. */
-static inline uint8_t *mr_reservations_take(struct mr_reservations *reservations, uint32_t size,
-                                            uint32_t parts, uint32_t output_bytes, uint64_t tag,
-                                            uint64_t time_ns)
+static inline struct mr_descriptor *mr_next_descriptor(const struct mr_queue *queue)
 {
-    uint32_t bytes = (uint32_t)mr_padded(size), eager_at = 0;
-    if (output_bytes - 1 < mr_min(reservations->eager_bytes, MR_EAGER_MOST_BYTES)) {
-        eager_at = reservations->eager_at % MR_EAGER_RING_BYTES / sizeof(struct mr_vector);
-        reservations->eager_at += output_bytes;
-        reservations->eager_bytes -= output_bytes;
-    }
-    /* As words, since a compiler would merge the bit fields with what is there, and wait for it. */
-    struct mr_vector *words = (struct mr_vector *)reservations->descriptor;
-    words[0] = (struct mr_vector){tag, time_ns};
-    words[1] =
-        (struct mr_vector){reservations->at | (uint64_t)size << 32,
-                           reservations->output_at | (uint64_t)(parts | eager_at << 18) << 32};
-    __builtin_prefetch(reservations->descriptor++ + MR_PREFETCH_DESCRIPTORS, 1);
-    reservations->at += bytes;
-    reservations->output_at += output_bytes;
-    reservations->space.entries--;
-    reservations->space.bytes -= bytes;
-    reservations->space.output_bytes -= output_bytes;
-    reservations->bytes += bytes;
-    return reservations->bytes - bytes;
+    return &queue->view.descriptors[queue->next.index & queue->view.entry_mask];
+}
+
+static inline uint8_t *mr_next_bytes(const struct mr_queue *queue)
+{
+    return queue->view.host_bytes + (queue->next.at & (queue->view.ring_bytes - 1));
+}
+
+/* A descriptor's last word. A compiler would merge the bit fields with what is there, and wait for
+ * it. `eager_at` is in bytes. */
+static inline uint64_t mr_output_word(uint32_t output_at, uint32_t parts, uint32_t eager_at)
+{
+    return output_at | (uint64_t)(parts | eager_at / 16 << 18) << 32;
+}
+
+static inline void mr_describe(struct mr_descriptor *descriptor, uint64_t tag, uint64_t time_ns,
+                               uint32_t at, uint32_t size, uint64_t output_word)
+{
+    descriptor->tag = tag;
+    descriptor->time_ns = time_ns;
+    descriptor->at = at;
+    descriptor->size = size;
+    memcpy(&descriptor->output_at, &output_word, sizeof output_word);
+    __builtin_prefetch(descriptor + MR_PREFETCH_DESCRIPTORS, 1);
 }
 
 /* With several queues: records where the newest `count` messages are. */
 void mr_record_placements(mr_writer *writer, uint32_t count);
 
-static inline void mr_reservations_end(mr_writer *writer,
-                                       const struct mr_reservations *reservations)
+/* Moves past the space of messages that have been described. */
+static inline void mr_take_space(mr_writer *writer, struct mr_space taken, bool is_eager)
 {
     struct mr_queue *queue = writer->queue;
-    uint32_t count = queue->space.entries - reservations->space.entries;
-    queue->next =
-        (struct mr_position){queue->next.index + count, reservations->at, reservations->output_at};
-    queue->space = reservations->space;
-    writer->eager.at = reservations->eager_at;
-    writer->eager.bytes = reservations->eager_bytes;
-    writer->reserved += count;
+    queue->next.index += taken.entries;
+    queue->next.at += taken.bytes;
+    queue->next.output_at += taken.output_bytes;
+    queue->space.entries -= taken.entries;
+    queue->space.bytes -= taken.bytes;
+    queue->space.output_bytes -= taken.output_bytes;
+    writer->eager.at += is_eager * taken.output_bytes;
+    writer->eager.bytes -= is_eager * taken.output_bytes;
+    writer->reserved += taken.entries;
     if (writer->placements)
-        mr_record_placements(writer, count);
+        mr_record_placements(writer, taken.entries);
+}
+
+/* Describes the next message, which the space must hold, and returns the place for its bytes. */
+static inline uint8_t *mr_take(mr_writer *writer, const struct mr_request *request, uint32_t size,
+                               uint32_t output_bytes)
+{
+    const struct mr_queue *queue = writer->queue;
+    uint8_t *bytes = mr_next_bytes(queue);
+    bool is_eager = output_bytes - 1 < mr_min(writer->eager.bytes, MR_EAGER_MOST_BYTES);
+    mr_describe(mr_next_descriptor(queue), request->tag, request->time_ns, queue->next.at, size,
+                mr_output_word(queue->next.output_at, (uint32_t)request->parts,
+                               is_eager ? writer->eager.at % MR_EAGER_RING_BYTES : 0));
+    mr_take_space(writer, (struct mr_space){1, (uint32_t)mr_padded(size), output_bytes}, is_eager);
+    return bytes;
 }
 
 void mr_eager_space_find(mr_writer *writer);

@@ -9,12 +9,13 @@
 #define SLOTS_BEFORE_CLEARING 24 /* by when the oldest has nearly always been released */
 #define MOST_CLEARS 6            /* in one commit, which is more than it can fill */
 #define RECENT_COMMITS 64
+#define LEAST_EXTRA_DOORBELLS 2
 #define EXTRA_DOORBELL_NS 100
 
-/* A short commit that has much time to spare makes several copies. */
-#define SHORT_VECTORS 22 /* with the slot's header, three lines */
-#define LONE_COPIES 3
-#define LONE_GAPS 3 /* times the least for one copy */
+/* A commit that has much time to spare makes several copies. */
+#define MOST_COPIES 3
+#define COPY_NS_PER_VECTOR                                                                         \
+    4 /* more than it takes, so that copying never makes a writer look quiet */
 
 static struct mr_submission_slot *slot_at(const struct mr_queue *queue, uint64_t number)
 {
@@ -99,7 +100,8 @@ static bool is_quiet(const mr_writer *writer)
 /* How much of a slot is worth polling. */
 static uint32_t hint_vectors(const mr_writer *writer, const struct mr_queue *queue)
 {
-    return is_quiet(writer) ? (uint32_t)mr_max(queue->copy_vectors[0], queue->copy_vectors[1]) : 0;
+    return is_quiet(writer) ? (uint32_t)mr_max(queue->copy_vectors[0], queue->copy_vectors[1])
+                            : MR_BUSY_HINT;
 }
 
 static void note_copy_size(struct mr_queue *queue, uint32_t vectors)
@@ -112,8 +114,8 @@ static void note_copy_size(struct mr_queue *queue, uint32_t vectors)
 /* The polls of neighbouring slots are out of step, so the first of several copies comes sooner. */
 static uint32_t copies_wanted(const mr_writer *writer, uint32_t vectors)
 {
-    return vectors <= SHORT_VECTORS && writer->gap_ns >= LONE_GAPS * writer->quiet_ns ? LONE_COPIES
-                                                                                      : 1;
+    uint32_t each_ns = writer->quiet_ns * 5 / 8 + vectors * COPY_NS_PER_VECTOR;
+    return (uint32_t)mr_min(mr_max(writer->gap_ns / each_ns, 1), MOST_COPIES);
 }
 
 void mr_writer_prefetch_slot(const mr_writer *writer)
@@ -125,20 +127,26 @@ void mr_writer_prefetch_slot(const mr_writer *writer)
         __builtin_prefetch(slot + i, 1);
 }
 
+static struct mr_submission_slot *extra_slot(const struct mr_queue *queue, uint32_t nth)
+{
+    return slot_at(queue, queue->slots_filled + 1 +
+                              (queue->extra_doorbells + nth) % (MR_POLLED_SLOTS - 1));
+}
+
 /* With no copy, whichever worker comes first may take the messages. One line can be polled only
  * once in a crossing of the link, so the doorbell is repeated in the slots that follow. Each repeat
  * costs a cache miss, so commits that come thick and fast take those in turn. */
 static void ring_extra_doorbells(const mr_writer *writer, struct mr_queue *queue, uint64_t doorbell,
                                  uint64_t hint)
 {
-    uint64_t count =
-        mr_min((writer->time_ns - queue->extra_ns) / EXTRA_DOORBELL_NS, MR_POLLED_SLOTS - 1);
-    if (count)
-        queue->extra_ns = writer->time_ns;
-    for (; count; count--)
-        ring_doorbell(slot_at(queue, queue->slots_filled + 1 +
-                                         queue->extra_doorbells++ % (MR_POLLED_SLOTS - 1)),
-                      doorbell, hint);
+    uint64_t earned = (writer->time_ns - queue->extra_ns) / EXTRA_DOORBELL_NS;
+    uint32_t count = (uint32_t)mr_min(LEAST_EXTRA_DOORBELLS + earned, MR_POLLED_SLOTS - 1);
+    for (uint32_t i = 0; i < count; i++) /* or the misses would come one after another */
+        __builtin_prefetch(extra_slot(queue, i), 1);
+    for (uint32_t i = 0; i < count; i++)
+        ring_doorbell(extra_slot(queue, i), doorbell, hint);
+    queue->extra_doorbells += count;
+    queue->extra_ns = writer->time_ns;
 }
 
 static void submit(mr_writer *writer, struct mr_queue *queue)

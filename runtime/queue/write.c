@@ -1,54 +1,11 @@
 /* The calls that put messages into a writer's queues. */
-#include "nontemporal.h"
+#include "copy.h"
 #include "registered.h"
-#include "space.h"
+#include "write_plain.h"
 
 #include <limits.h>
 
-/* A long burst is committed as it goes, so that work can start. */
-#define COMMIT_BYTES (64U << 10)
-#define NONTEMPORAL_BYTES 4096 /* fewer do not pay for the wait at the commit */
-#define SHORT_BYTES 16384
-#define LINE_BYTES 64
-#define PREFETCH_BYTES 8192 /* beyond a short burst, whose commit waits for all its lines */
-
-/* ---- Copying ---- */
-
-/* memcpy() spends longer choosing a method than a short copy takes, and waits for each line that
- * it writes. Over long copies the processor does better by itself. */
-static inline void copy_cached(uint8_t *restrict to, const uint8_t *restrict from, size_t size)
-{
-    if (size < 16 || size > SHORT_BYTES) {
-        if (size)
-            memcpy(to, from, size);
-        return;
-    }
-    size_t at = 0;
-    for (; at + LINE_BYTES <= size; at += LINE_BYTES) {
-        __builtin_prefetch(to + at + PREFETCH_BYTES, 1);
-        memcpy(to + at, from + at, LINE_BYTES);
-    }
-    if (at == size)
-        return;
-    __builtin_prefetch(to + at + PREFETCH_BYTES, 1);
-    for (; at + 16 < size; at += 16)
-        memcpy(to + at, from + at, 16);
-    memcpy(to + size - 16, from + size - 16, 16);
-}
-
-__attribute__((always_inline)) static inline void copy_part(uint8_t *to, struct mr_part part,
-                                                            bool is_nontemporal)
-{
-    if (is_nontemporal)
-        mr_copy_nontemporal(to, part.data, part.size);
-    else
-        copy_cached(to, part.data, part.size);
-}
-
-static inline bool has_list(const struct mr_message *message)
-{
-    return message->parts && message->part_count;
-}
+/* ---- Putting messages ---- */
 
 static void copy_message(uint8_t *to, const struct mr_message *message)
 {
@@ -66,65 +23,23 @@ static void copy_message(uint8_t *to, const struct mr_message *message)
         if (parts > 1)
             table[i] = (struct mr_span){(uint32_t)at,
                                         (uint32_t)part.size | (i + 1 == parts ? MR_LAST_PART : 0)};
-        copy_part(to + at, part, part.size >= NONTEMPORAL_BYTES);
+        mr_copy_part(to + at, part, part.size >= MR_NONTEMPORAL_BYTES);
         at += part.size;
     }
 }
 
-/* ---- Putting messages ---- */
-
-enum method { COPY_CACHED, COPY_NONTEMPORAL, GIVE_ADDRESS };
-
-/* Puts short messages of one part, for as long as the space that the writer knows of lasts. Returns
- * how many. */
-__attribute__((always_inline)) static inline size_t
-put_while_plain(mr_writer *writer, const struct mr_message *messages, size_t count,
-                enum method method)
+/* Of messages and their descriptors. */
+static uint64_t bytes_since(const mr_writer *writer, uint64_t sequence, uint32_t at)
 {
-    const struct mr_queue_view *view = &writer->queue->view;
-    const struct mr_region region = writer->region;
-    struct mr_reservations reservations = mr_reservations_begin(writer);
-    const struct mr_message *each = messages, *end = messages + count;
-    const uint8_t *commit_at = reservations.bytes + COMMIT_BYTES;
-    const uint32_t *known_outputs = writer->known_outputs;
-    uint64_t now_ns = writer->time_ns;
-    for (; each < end && reservations.bytes < commit_at; each++) {
-        struct mr_part part = {each->data, each->size};
-        if (__builtin_expect(has_list(each), false))
-            part = each->part_count == 1 ? *each->parts : (struct mr_part){NULL, MR_KNOWN_SIZES};
-        if (part.size >= MR_KNOWN_SIZES ||
-            (method == GIVE_ADDRESS && !mr_region_holds(region, part)))
-            break;
-        uint32_t output_bytes = known_outputs[part.size] - 1;
-        if (!mr_space_holds(reservations.space, part.size, output_bytes))
-            break;
-        if (method == GIVE_ADDRESS)
-            mr_queue_addresses(view)[reservations.descriptor - view->descriptors] = part.data;
-        uint8_t *to = mr_reservations_take(&reservations, (uint32_t)part.size, 1, output_bytes,
-                                           each->tag, mr_time_of(each, now_ns));
-        if (method != GIVE_ADDRESS)
-            copy_part(to, part, method == COPY_NONTEMPORAL);
-    }
-    mr_reservations_end(writer, &reservations);
-    return (size_t)(each - messages);
-}
-
-__attribute__((noinline)) static size_t put_plain(mr_writer *writer,
-                                                  const struct mr_message *messages, size_t count)
-{
-    if (writer->region.memory)
-        return put_while_plain(writer, messages, count, GIVE_ADDRESS);
-    size_t size = messages->parts && messages->part_count ? messages->parts->size : messages->size;
-    if (count * mr_min(size, MR_KNOWN_SIZES) >= NONTEMPORAL_BYTES)
-        return put_while_plain(writer, messages, count, COPY_NONTEMPORAL);
-    return put_while_plain(writer, messages, count, COPY_CACHED);
+    return (writer->reserved - sequence) * sizeof(struct mr_descriptor) +
+           (writer->queue->next.at - at);
 }
 
 static struct mr_request request_for(const mr_writer *writer, const struct mr_message *message)
 {
     struct mr_request request = {message->size, message->size, 1, message->tag,
                                  mr_time_of(message, writer->time_ns)};
-    if (!has_list(message))
+    if (!mr_has_list(message))
         return request;
     request.parts = message->part_count;
     request.payload_bytes = 0;
@@ -194,26 +109,34 @@ static inline int put_burst(mr_writer *writer, const struct mr_message *messages
                             int timeout_ms)
 {
     size_t share = writer->placements ? mr_max(count / writer->queue_count, 1) : count;
-    uint64_t deadline_ns = 0;
+    uint64_t deadline_ns = 0, bytes = 0;
     for (size_t done = 0;;) {
         if (writer->placements)
             mr_deal(writer);
-        int rc = (int)put_plain(writer, messages + done, mr_min(count - done, share));
+        uint32_t at = writer->queue->next.at;
+        int rc = (int)mr_put_plain(writer, messages + done, mr_min(count - done, share));
         bool is_plain = rc > 0;
         if (!is_plain)
             rc = put(writer, messages + done, timeout_ms, &deadline_ns);
         if (rc < 0)
             return rc;
         done += (size_t)rc;
-        if (done == count)
+        bytes += bytes_since(writer, writer->reserved - (uint64_t)rc, at);
+        if (done == count) {
+            writer->burst_bytes =
+                (uint32_t)((31ULL * writer->burst_bytes + mr_min(bytes, MR_MOST_COMMIT_BYTES)) /
+                           32);
             return 0;
+        }
         const struct mr_queue *queue = writer->queue;
         bool is_pooled =
             !is_plain &&
             mr_place_descriptor(mr_writer_find(writer, writer->reserved - 1))->is_pooled;
-        if ((is_pooled || queue->next.at - queue->rung_at >= COMMIT_BYTES) &&
+        if ((is_pooled || bytes_since(writer, writer->committed, queue->rung_at) + MR_KNOWN_SIZES >
+                              mr_commit_bytes(writer)) &&
             (rc = mr_writer_commit(writer)) < 0)
             return rc;
+        mr_eager_space_keep_up(writer);
     }
 }
 
@@ -272,15 +195,13 @@ int mr_writer_reserve(mr_writer *writer, size_t size, uint64_t tag, void **data,
     int rc = 0;
     if (writer->reserved != writer->committed && !writer->placements &&
         mr_space_holds(writer->queue->space, size, output_bytes)) {
-        struct mr_reservations reservations = mr_reservations_begin(writer);
-        place = mr_reservations_take(&reservations, (uint32_t)size, 1, output_bytes, tag,
-                                     writer->time_ns);
-        mr_reservations_end(writer, &reservations);
+        const struct mr_request request = {size, size, 1, tag, writer->time_ns};
+        place = mr_take(writer, &request, (uint32_t)size, output_bytes);
     } else {
         rc = conclude(writer, reserve(writer, size, tag, &place, timeout_ms));
     }
     if (place)
-        __builtin_prefetch(place + PREFETCH_BYTES, 1);
+        __builtin_prefetch(place + MR_PREFETCH_BYTES, 1);
     *data = place;
     return rc;
 }

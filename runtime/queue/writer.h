@@ -51,7 +51,8 @@ struct mr_writer {
     uint64_t released;                      /* as of its latest look at the readers */
     struct mr_eager_space eager;
     uint64_t time_ns, last_commit_ns, last_probe_ns;
-    uint32_t gap_ns; /* between commits, on average of late */
+    uint32_t gap_ns;      /* between commits, on average of late */
+    uint32_t burst_bytes; /* of one call, likewise */
     bool has_fd;
     /* 1 more than the output bytes of one part of each size, if it is known to suit a ring */
     uint32_t known_outputs[MR_KNOWN_SIZES];

@@ -1,14 +1,23 @@
-/* Non-temporal copies, which store past the cache. An ordinary store first fetches its line, which
+/* How a writer copies into its ring.
+ *
+ * Non-temporal copies store past the cache. An ordinary store first fetches its line, which
  * for a ring that is out of the cache takes longer than the store, and fetches nothing that anyone
  * will read.
  *
- * They are out of order with other stores until a locked instruction. The swap of every
+ * Such stores are out of order with other stores until a locked instruction. The swap of every
  * commit is one, and waits about 250 ns for it. */
-#ifndef MILLRACE_RUNTIME_QUEUE_NONTEMPORAL_H
-#define MILLRACE_RUNTIME_QUEUE_NONTEMPORAL_H
+#ifndef MILLRACE_RUNTIME_QUEUE_COPY_H
+#define MILLRACE_RUNTIME_QUEUE_COPY_H
 
-#include <stdint.h>
+#include <millrace/millrace.h>
+
+#include <stdbool.h>
 #include <string.h>
+
+#define MR_NONTEMPORAL_BYTES 4096 /* fewer do not pay for the wait at the commit */
+#define MR_SHORT_BYTES 16384
+#define MR_LINE_BYTES 64
+#define MR_PREFETCH_BYTES 8192 /* beyond a short burst, whose commit waits for all its lines */
 
 /* A sanitizer would not see such stores, so it gets ordinary ones, as other processors do. */
 #if defined(__SSE2__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
@@ -59,6 +68,37 @@ static inline void mr_copy_nontemporal(uint8_t *restrict to, const uint8_t *rest
         mr_store_nontemporal(to + at, from + at);
     if (at < size)
         mr_copy_tail_nontemporal(to + at, from, size, size - at);
+}
+
+/* memcpy() spends longer choosing a method than a short copy takes, and waits for each line that
+ * it writes. Over long copies the processor does better by itself. */
+static inline void mr_copy_cached(uint8_t *restrict to, const uint8_t *restrict from, size_t size)
+{
+    if (size < 16 || size > MR_SHORT_BYTES) {
+        if (size)
+            memcpy(to, from, size);
+        return;
+    }
+    size_t at = 0;
+    for (; at + MR_LINE_BYTES <= size; at += MR_LINE_BYTES) {
+        __builtin_prefetch(to + at + MR_PREFETCH_BYTES, 1);
+        memcpy(to + at, from + at, MR_LINE_BYTES);
+    }
+    if (at == size)
+        return;
+    __builtin_prefetch(to + at + MR_PREFETCH_BYTES, 1);
+    for (; at + 16 < size; at += 16)
+        memcpy(to + at, from + at, 16);
+    memcpy(to + size - 16, from + size - 16, 16);
+}
+
+__attribute__((always_inline)) static inline void mr_copy_part(uint8_t *to, struct mr_part part,
+                                                               bool is_nontemporal)
+{
+    if (is_nontemporal)
+        mr_copy_nontemporal(to, part.data, part.size);
+    else
+        mr_copy_cached(to, part.data, part.size);
 }
 
 #endif
