@@ -166,8 +166,7 @@ size_t mr_lend_plain(mr_reader *reader, struct mr_cursor *cursor, struct mr_mess
             prefetch(run.completions + 2 * RUN_ENTRIES, run.count * sizeof *run.completions);
             prefetch(run.inputs + RUN_ENTRIES,
                      run.first.has_parts * run.count * sizeof *run.inputs);
-        } else if (run.count >= 4) /* so the writer is well ahead */
-            prefetch(run.inputs + run.count, run.first.has_parts * run.count * sizeof *run.inputs);
+        }
         size_t passed = run.count;
         if (run.first.has_parts) {
             passed =
