@@ -187,6 +187,18 @@ MR_FN struct mr_buffer mr_rewrite(struct mr_call *call, uint64_t size)
     return buffer;
 }
 
+/* Does what `count` calls of mr_rewrite() would, with the work shared among the group. The buffers
+ * are found with mr_rewritten(), in a slice or after mr_sync(). */
+MR_FN void mr_rewrite_many(struct mr_call *call, uint32_t count, uint64_t size)
+{
+    MR_ROLLED
+    for (uint32_t made = 0; made < count && !call->draft.failed; made++) {
+        if (made == 1) /* the first and the last do all the checks */
+            made += mr_call_repeat(call, count - 2, (uint32_t)size, mr_input_index(call));
+        mr_rewrite(call, size);
+    }
+}
+
 /* Finds a new part again, in a slice or after a yield. All parts made from this message count. */
 MR_FN struct mr_buffer mr_output(const struct mr_call *call, uint32_t index)
 {

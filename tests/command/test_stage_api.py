@@ -40,6 +40,7 @@ MR_FN void on_text(struct mr_call *call, struct mr_bytes in)
         mr_log(call, "plain");
         break;
     case 'b': mr_append(call, in.size); mr_append(call, 1); break;
+    case 'm': mr_rewrite_many(call, 1000, 0); break;
     case 'o': mr_forward(call, 0); mr_emit(call); mr_forward(call, 0); break;
     case 'p': mr_forward(call, 0); mr_forward(call, 0); break;
     case 'r': mr_forward_range(call, 0, 2, 40); break;
@@ -172,7 +173,7 @@ def test_a_required_option_is_asked_for(stage, backend):
 
 def test_each_bound_gives_its_numbers_and_the_setting_to_raise(start, stage):
     millrace = start(f"--stage {stage},job=text")
-    assert millrace.finish(b"bytes\noutputs\nparts\nrange\n", status=1)["failed"] == 4
+    assert millrace.finish(b"bytes\nmany\noutputs\nparts\nrange\n", status=1)["failed"] == 5
     for words in [
         "its output of 6 bytes is past the bound of 5; raise MR_STAGE_GROWTH or",
         "its 2 outputs are past the bound of 1; raise MR_STAGE_OUTPUTS",

@@ -273,4 +273,34 @@ MR_FN void mr_call_close_output(struct mr_call *call)
     mr_call_record(call);
 }
 
+/* Adds `count` outputs, in which `size` new bytes replace the part at `index`. Returns how many it
+ * has added, which is none if they are past the bound. It follows one such output. */
+MR_FN uint32_t mr_call_repeat(struct mr_call *call, uint32_t count, uint32_t size, uint32_t index)
+{
+    struct mr_draft *draft = &call->draft;
+    uint32_t each = call->part_count, padded = (uint32_t)mr_padded(size);
+    if (each == 0 || count > call->share.outputs - draft->outputs ||
+        (uint64_t)count * each > call->share.parts - draft->parts ||
+        (uint64_t)count * size > call->share.bytes - draft->written)
+        return 0;
+    struct mr_span *table = mr_call_table(call) + draft->parts;
+    MR_ROLLED
+    for (uint32_t part = 0; part < each; part++) {
+        struct mr_span span = {MR_IN_OUTPUT | (call->share.bytes_at + draft->used), size};
+        uint32_t stride = part == index ? padded : 0;
+        if (part != index)
+            span = mr_call_input(call, part);
+        span.size = mr_span_size(span) | (part == each - 1 ? MR_LAST_PART : 0);
+        for (uint32_t i = call->group.lane; i < count; i += call->group.width) {
+            const struct mr_span own = {span.at + i * stride, span.size};
+            table[i * each + part] = own;
+        }
+    }
+    draft->outputs += count;
+    draft->parts += count * each;
+    draft->used += count * padded;
+    draft->written += count * size;
+    return count;
+}
+
 #endif

@@ -14,6 +14,12 @@ MR_FN struct mr_buffer mr_checked_rewrite(struct mr_call *call, uint64_t size)
     return mr_rewrite(call, size);
 }
 
+MR_FN void mr_checked_rewrite_many(struct mr_call *call, uint32_t count, uint64_t size)
+{
+    mr_checker->agree("mr_rewrite_many", count, size, MR_FRAME);
+    mr_rewrite_many(call, count, size);
+}
+
 MR_FN void mr_checked_forward(struct mr_call *call, uint32_t index)
 {
     mr_checker->agree("mr_forward", index, 0, MR_FRAME);
@@ -59,6 +65,7 @@ MR_FN bool mr_checked_should_yield(const struct mr_call *call)
 
 #define mr_append(...) mr_checked_append(__VA_ARGS__)
 #define mr_rewrite(...) mr_checked_rewrite(__VA_ARGS__)
+#define mr_rewrite_many(...) mr_checked_rewrite_many(__VA_ARGS__)
 #define mr_forward(...) mr_checked_forward(__VA_ARGS__)
 #define mr_forward_range(...) mr_checked_forward_range(__VA_ARGS__)
 #define mr_emit(...) mr_checked_emit(__VA_ARGS__)
