@@ -67,8 +67,7 @@ MR_FN int mr_stage_step(struct mr_call *call)
         state->keep = keep;
     if (rows == 0)
         return MR_ABSORB;
-    for (uint32_t row = 0; row < rows; row++)
-        mr_rewrite(call, channels * sizeof(struct mr_complex));
+    mr_rewrite_many(call, rows, channels * sizeof(struct mr_complex));
     mr_cut(call, divided_up(rows, plan.slice_rows));
     return MR_PASS;
 }
@@ -83,6 +82,18 @@ MR_FN void load_column(const struct mr_call *call, struct piece piece, int32_t f
     const uint8_t *data = piece_data(call, piece, piece.mended);
     uint32_t decoded = piece.past + piece.mended, end = piece.past + piece.count;
     uint32_t start = (uint32_t)first + piece.past; /* one before the past wraps beyond the end */
+    uint32_t last = start + (THREAD_SAMPLES - 1) * channels;
+    const struct gather gather = {0, channels, UINT32_MAX, THREAD_SAMPLES};
+    if (start < decoded && last < decoded) {
+        MR_UNROLLED
+        for (uint32_t k = 0; k < THREAD_SAMPLES; k++)
+            samples[k] = past[start + k * channels];
+        return;
+    }
+    if (start >= decoded && start < end && last < end && format != MR_CF64) {
+        gather_read(gather, data + (size_t)(start - decoded) * bytes, format, samples);
+        return;
+    }
     uint64_t held[THREAD_SAMPLES];
     MR_UNROLLED
     for (uint32_t k = 0, at = start; k < THREAD_SAMPLES; k++, at += channels) {
@@ -240,11 +251,14 @@ static int choose_taps(struct mr_setup *setup, const struct mr_stage_options *op
 static struct bank_plan make_plan(const struct mr_setup *setup, uint32_t channels,
                                   uint32_t tap_count)
 {
-    bool has_room = setup->most_workspace_bytes >= 4096 * sizeof(struct mr_complex);
-    uint32_t points = (uint32_t)mr_max(has_room ? 4096 : 2048, channels);
     struct bank_plan plan = {.order = (uint32_t)__builtin_ctz(channels),
-                             .depth = divided_up(tap_count, channels),
-                             .tile_rows = points / channels};
+                             .depth = divided_up(tap_count, channels)};
+    uint32_t points = setup->most_workspace_bytes >= 4096 * sizeof(struct mr_complex) ? 4096 : 2048;
+    /* Nothing interrupts a tile, so long filters get short ones, while each thread has work. */
+    while (points * plan.depth > SLICE_PRODUCTS && points > THREAD_ROWS * MR_STAGE_THREADS)
+        points /= 2;
+    points = (uint32_t)mr_max(points, channels);
+    plan.tile_rows = points / channels;
     uint32_t products = points * (uint32_t)mr_max(plan.depth, THREAD_TAPS);
     plan.slice_rows = plan.tile_rows * divided_up(SLICE_PRODUCTS, products);
     return plan;

@@ -7,7 +7,6 @@
 /* Loads that each thread has in flight. The compiler cannot move a load above a store that may
  * alias it, so every copy here loads a batch and then stores it. */
 #define COPY_DEPTH 16U
-#define DECODE_DEPTH 8U
 
 #define MOST_SAMPLE_BYTES 16 /* of cf64, the only type that does not fit in a word */
 
@@ -66,6 +65,20 @@ MR_FN uint64_t load_unaligned(const uint8_t *from, uint32_t bytes)
     return low >> 8 * offset | high << 1 << (63 - 8 * offset);
 }
 
+/* One, two, four or eight bytes, at a multiple of that. */
+MR_FN uint64_t load_aligned(const uint8_t *from, uint32_t bytes)
+{
+    typedef uint16_t __attribute__((may_alias)) two;
+    typedef uint32_t __attribute__((may_alias)) four;
+    typedef uint64_t __attribute__((may_alias)) eight;
+    switch (bytes) {
+    case 1: return *from;
+    case 2: return *(const two *)from;
+    case 4: return *(const four *)from;
+    default: return *(const eight *)from;
+    }
+}
+
 /* Exactly `bytes`, from none to seven. */
 MR_FN uint64_t load_few(const uint8_t *from, uint32_t bytes)
 {
@@ -78,6 +91,61 @@ MR_FN struct mr_complex sample_load(uint32_t format, const uint8_t *from)
         return sample_decode(format, load_unaligned(from, MR_ELEMENT_BYTES(format)));
     return mr_complex_make(number_decode(MR_F64, load_unaligned(from, 8)),
                            number_decode(MR_F64, load_unaligned(from + 8, 8)));
+}
+
+/* Samples `stride` apart, from `first` on. Those past `last` repeat it, so that no branch comes
+ * between their loads. */
+struct gather {
+    uint32_t first, stride, last;
+    uint32_t count; /* a constant, up to COPY_DEPTH */
+};
+
+MR_FN void gather_load(struct gather gather, const uint8_t *from, uint32_t bytes, bool is_aligned,
+                       uint64_t *held)
+{
+    MR_UNROLLED
+    for (uint32_t k = 0, i = gather.first; k < gather.count; k++, i += gather.stride) {
+        const uint8_t *at = from + (uint64_t)(i < gather.last ? i : gather.last) * bytes;
+        held[k] = is_aligned ? load_aligned(at, bytes) : load_unaligned(at, bytes);
+    }
+}
+
+MR_FN void gather_decode(struct gather gather, uint32_t format, const uint64_t *held,
+                         struct mr_complex *samples)
+{
+    MR_UNROLLED
+    for (uint32_t k = 0; k < gather.count; k++)
+        samples[k] = sample_decode(format, held[k]);
+}
+
+/* For any format but cf64, at any address. Each branch has a constant for what would otherwise be
+ * asked at every sample. */
+MR_FN void gather_read(struct gather gather, const uint8_t *from, uint32_t format,
+                       struct mr_complex *samples)
+{
+    uint64_t held[COPY_DEPTH];
+    uint32_t bytes = MR_ELEMENT_BYTES(format);
+    if ((uintptr_t)from & (bytes - 1))
+        gather_load(gather, from, bytes, false, held);
+    else if (bytes == 8)
+        gather_load(gather, from, 8, true, held);
+    else if (bytes == 4)
+        gather_load(gather, from, 4, true, held);
+    else if (bytes == 2)
+        gather_load(gather, from, 2, true, held);
+    else
+        gather_load(gather, from, 1, true, held);
+    uint32_t integer = format & (MR_UNSIGNED | 7);
+    if (format == MR_CF32)
+        gather_decode(gather, MR_CF32, held, samples);
+    else if (format == MR_F32)
+        gather_decode(gather, MR_F32, held, samples);
+    else if (format == MR_F64)
+        gather_decode(gather, MR_F64, held, samples);
+    else if (format & MR_COMPLEX)
+        gather_decode(gather, integer | MR_COMPLEX, held, samples);
+    else
+        gather_decode(gather, integer, held, samples);
 }
 
 MR_FN struct target target_make(const struct mr_call *call, struct mr_complex *data, uint32_t mask,
@@ -145,19 +213,18 @@ MR_FN void samples_decode(struct target to, uint32_t at, const uint8_t *from, ui
         return;
     }
     MR_ROLLED
-    for (uint32_t first = to.lane; first < count; first += DECODE_DEPTH * width) {
-        uint64_t held[DECODE_DEPTH];
-        float weights[DECODE_DEPTH];
+    for (uint32_t first = to.lane; first < count; first += COPY_DEPTH * width) {
+        const struct gather gather = {first, width, count - 1, COPY_DEPTH};
+        struct mr_complex samples[COPY_DEPTH];
+        float weights[COPY_DEPTH];
         MR_UNROLLED
-        for (uint32_t k = 0; k < DECODE_DEPTH; k++) {
-            uint32_t i = first + k * width < count ? first + k * width : count - 1;
-            held[k] = load_unaligned(from + (uint64_t)i * bytes, bytes);
-            weights[k] = target_weight(to, at + i);
-        }
+        for (uint32_t k = 0; k < COPY_DEPTH; k++)
+            weights[k] = target_weight(to, at + first + k * width);
+        gather_read(gather, from, format, samples);
         MR_UNROLLED
-        for (uint32_t k = 0; k < DECODE_DEPTH; k++)
+        for (uint32_t k = 0; k < COPY_DEPTH; k++)
             if (first + k * width < count)
-                target_put(to, at + first + k * width, sample_decode(format, held[k]), weights[k]);
+                target_put(to, at + first + k * width, samples[k], weights[k]);
     }
 }
 
