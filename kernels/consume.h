@@ -2,6 +2,7 @@
 #ifndef MILLRACE_KERNELS_CONSUME_H
 #define MILLRACE_KERNELS_CONSUME_H
 
+#include "absorb.h"
 #include "complete.h"
 #include "slices.h"
 #include "tasks.h"
@@ -59,7 +60,7 @@ MR_FN bool mr_is_to_run(const struct mr_worker *worker, uint32_t message, bool i
 MR_FN uint32_t mr_run_messages(const struct mr_worker *worker, bool is_in_turn)
 {
     struct mr_group group = mr_stage_group(worker);
-    uint32_t count = mr_batch_of(worker)->count, left = 0;
+    uint32_t count = mr_batch_of(worker)->count, left = 0, refusals = 0;
     uint32_t stride = is_in_turn ? 1 : mr_group_count(worker);
     bool has_run = false;
     if (is_in_turn && mr_group_index(worker) != 0)
@@ -78,6 +79,14 @@ MR_FN uint32_t mr_run_messages(const struct mr_worker *worker, bool is_in_turn)
             continue;
         }
         has_run = true;
+        if (MR_HAS_ABSORB && is_in_turn && refusals < MR_ABSORB_REFUSALS) {
+            uint32_t taken = mr_absorb(worker, i);
+            refusals = taken ? 0 : refusals + 1;
+            if (taken) {
+                i += taken - 1;
+                continue;
+            }
+        }
         state = mr_invoke(worker, i, is_in_turn);
         if (MR_HAS_KEYS && state == MR_DONE && group.lane == 0)
             mr_key_pass_turn(worker, i);

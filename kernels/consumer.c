@@ -55,6 +55,7 @@ static
         MR_HAS_SETUP,
         MR_HAS_FLUSH,
         MR_HAS_TASKS,
+        MR_HAS_ABSORB,
         MR_MAY_KEEP_ORDER,
         MR_STAGE_HELP,
         MR_STAGE_REASONS,

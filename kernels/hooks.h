@@ -43,6 +43,16 @@ enum { mr_stage_batch_end }; /* this hook needs MR_STAGE_BATCH_END */
 #define mr_stage_batch_end(call) ((void)(call))
 #endif
 
+#if defined MR_STAGE_ABSORB && !defined MR_CHECKED /* the checker follows one message at a time */
+#define MR_HAS_ABSORB true
+#if MR_STAGE_GROUP != MR_BLOCK || !defined MR_STAGE_STEP
+#error "MR_STAGE_ABSORB needs MR_STAGE_STEP, and MR_STAGE_GROUP to be MR_BLOCK"
+#endif
+#else
+#define MR_HAS_ABSORB false
+#define mr_stage_absorb(call, inputs) ((void)(call), 0U)
+#endif
+
 #ifdef MR_STAGE_TASKS
 #define MR_HAS_TASKS true
 #else

@@ -21,7 +21,7 @@ struct mr_stage_info {
     uint32_t group, threads, workspace_bytes;
     struct mr_bound bound;
     uint64_t shared_state_bytes, source_state_bytes, key_table_bytes, task_memory_bytes;
-    uint32_t has_setup, has_flush, has_tasks, keeps_order;
+    uint32_t has_setup, has_flush, has_tasks, has_absorb, keeps_order;
     char help[160], reasons[1024];
     char argument[36];                                 /* the option that KIND:ARGUMENT sets */
     struct mr_option_info options[MR_MAX_OPTIONS + 1]; /* ended by an empty name */

@@ -14,6 +14,7 @@
 
 #define MR_LOOK_NS 20000U /* between looks at the control flag and the other hops */
 #define MR_HEARTBEAT_NS 1000000U
+#define MR_MOST_OFFERED 63U /* inputs, to a stage that absorbs them */
 
 struct mr_worker_memory {
     union {
@@ -27,6 +28,7 @@ struct mr_worker_memory {
     union {
         uint32_t pieces[MR_BATCH_MESSAGES + 1];
         uint32_t key_cells[MR_BATCH_MESSAGES];
+        struct mr_bytes offered[MR_MOST_OFFERED + 1];
     };
     uint32_t key_turns[MR_BATCH_MESSAGES];
     uint64_t cells[2];
