@@ -6,7 +6,8 @@
 
 #include "batch.h"
 
-#define MR_BATCH_BYTES (64U << 10) /* unless the backlog is long */
+#define MR_BATCH_BYTES (64U << 10)         /* unless the backlog is long */
+#define MR_ABSORBED_BATCH_BYTES (1U << 20) /* where a stage takes a batch at once */
 #define MR_BACKLOG_BATCHES 32U
 #define MR_BACKLOG_GROWTH 8ULL
 #define MR_CLAIM_LOOKS 8 /* take as long as a poll */
@@ -47,14 +48,15 @@ MR_FN bool mr_queue_sample(const struct mr_worker *worker, const struct mr_queue
 
 /* How many of a backlog to take at once. One that is long enough for every worker gets longer
  * batches, in which less time goes on overhead and on waiting for the slowest message. */
-MR_FN uint64_t mr_claim_size(uint64_t backlog, uint64_t bytes, uint32_t limit)
+MR_FN uint64_t mr_claim_size(uint64_t backlog, uint64_t bytes, uint32_t limit, bool has_absorb)
 {
+    uint64_t most_bytes = has_absorb ? MR_ABSORBED_BATCH_BYTES : MR_BATCH_BYTES;
     uint64_t share = mr_max(backlog / MR_BACKLOG_BATCHES, 1);
     uint64_t longer = mr_min(share, mr_min(MR_BACKLOG_GROWTH * limit, MR_BATCH_MESSAGES));
     uint64_t count = mr_min(backlog, mr_max(limit, longer));
-    if (bytes <= MR_BATCH_BYTES)
+    if (bytes <= most_bytes)
         return count;
-    return mr_min(count, mr_max(MR_BATCH_BYTES * backlog / bytes, share));
+    return mr_min(count, mr_max(most_bytes * backlog / bytes, share));
 }
 
 /* The workers that poll neighbouring slots are out of step. One that has a copy of the messages
@@ -83,7 +85,9 @@ MR_FN struct mr_claim mr_claim(const struct mr_worker *worker, const struct mr_q
         uint64_t backlog = rung - sample.claimed, end = rung, end_position = position;
         uint64_t bytes = position - mr_min(position, sample.claimed_position);
         if (backlog > limit || bytes > MR_BATCH_BYTES || is_one_each) {
-            uint64_t count = is_one_each ? 1 : mr_claim_size(backlog, bytes, limit);
+            uint64_t count =
+                is_one_each ? 1
+                            : mr_claim_size(backlog, bytes, limit, mr_plan_of(worker)->has_absorb);
             end = sample.claimed + count;
             end_position = sample.claimed_position + bytes * count / backlog / 16 * 16;
         }

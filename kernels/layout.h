@@ -264,6 +264,7 @@ struct MR_ALIGNED(16) mr_plan {
     uint32_t hop_count;
     uint32_t most_batches, most_queue_batches; /* in flight */
     uint32_t may_inline;                       /* no stage has scratch, which must not move */
+    uint32_t has_absorb;                       /* some stage takes many messages at once */
     uint32_t open_count;
     uint8_t open[MR_MAX_QUEUES]; /* the queues to poll */
     struct mr_chain chain;

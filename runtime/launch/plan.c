@@ -71,6 +71,8 @@ static uint32_t size_rings(const struct mr_path *path, struct mr_device_context 
         all += workers;
     }
     plan->most_queue_batches = (uint32_t)mr_min(2 * all / 3 + 4, MOST_QUEUE_BATCHES);
+    if (plan->has_absorb) /* a ring's messages then wait in fewer batches, and so in longer ones */
+        plan->most_queue_batches = plan->most_queue_batches / 3 + 4;
     uint32_t others = 2 * producers + 2 * most + MR_POLLED_SLOTS;
     uint32_t slots = 256;
     while (slots / 4 < others + plan->most_queue_batches * 3 / 2)
@@ -173,6 +175,7 @@ static int load_consumer(const struct mr_path *path, struct mr_device_context *c
     launch->report = &instance->reports.of_devices[device - path->devices->list];
     launch->step_above_bytes = setup->step_above_bytes;
     context->plan.may_inline &= !setup->bound.scratch_bytes;
+    context->plan.has_absorb |= info->has_absorb;
     int rc = device->ops->load(&request, &context->programs[hop]);
     if (rc == 0)
         rc = mr_arena_upload(arena, device, NULL, setup->shared_state_bytes, &launch->shared_state);
