@@ -10,7 +10,18 @@ import pytest
 import scipy.signal
 
 from harness import PATIENCE_S, run
-from test_signal import assert_close, noise, run_stage, save_taps
+from recordings import encode
+from test_signal import (
+    THROUGH,
+    assert_close,
+    cut,
+    exchange,
+    noise,
+    run_stage,
+    save_taps,
+    spectra,
+    tag_header,
+)
 
 WIDE = "--cpu-width 2 --blocks 3"
 SOURCE = Path(__file__).parent / "../.."
@@ -97,6 +108,9 @@ def channel(samples, taps, count, index):
         ("ci8", 1024, None, 100_001, f" {WIDE}"),
         ("cf32", 2, 7, 5, ""),
         ("f32", 8, 163, 4099, f" {WIDE}"),
+        ("i8", 4, 4096, 1200, ""),
+        ("f64", 16, 200, 4000, ""),
+        ("ci16", 64, 1000, 40_000, ""),
         ("cf64", 32, 32, 1000, ",shift"),
         ("cu8", 8192, 20_000, 30_001, ""),
     ],
@@ -114,6 +128,17 @@ def test_a_channel_equals_a_band_pass_filter(start, rng, form, count, length, si
     chosen = rng.permutation(count)[:8]
     expected = np.transpose([channel(samples, taps, count, index) for index in chosen])
     assert_equal(got[:, chosen], expected)
+
+
+def test_each_row_of_channels_has_the_other_parts_of_its_message(start, peer, rng):
+    taps = save_taps(rng, 40)
+    data, samples = noise(rng, 8 * 500)
+    expected = np.transpose([channel(samples, taps, 8, index) for index in range(8)])
+    millrace = start(f"{THROUGH} --stage channelise:8,taps=taps,part=1 {WIDE}")
+    messages = [[b"topic", piece, b"tail"] for piece in cut(rng, data)]
+    outputs = exchange(millrace, peer, messages, expected)
+    assert {(first, last) for first, _, last in outputs} == {(b"topic", b"tail")}
+    assert_close(b"".join(part for _, part, _ in outputs), expected)
 
 
 def test_a_nan_spoils_only_the_rows_whose_taps_reach_it(start, rng):
@@ -151,6 +176,25 @@ def test_spectrum_equals_welch(start, rng, form, bins, overlap, average, count, 
     if "db" in options:
         got = (10 ** (got.astype(float) / 10)).astype("<f4")
     assert_equal(got, np.array(expected))
+
+
+@pytest.mark.parametrize("options", ["", "--cpu-width 8 --blocks 3"])
+def test_a_backlog_of_short_messages_is_averaged_without_the_bad_ones(start, rng, options):
+    """A recording comes in long batches. Some messages end inside a sample, and some have none."""
+    sizes = rng.choice([0, 4, 40, 400, 4000], 600, p=[0.1, 0.2, 0.3, 0.32, 0.08])
+    sizes[[100, 104, 500, 501]] = 41, 43, 2, 402
+    pieces = [rng.bytes(size) for size in sizes]
+    messages = [tag_header(0) + piece for piece in pieces]
+    messages[200:200] = [tag_header(0, tags=1) + bytes(400)]
+    messages[400:400] = [b"cut"]
+    Path("in").write_bytes(encode([([message], 0, 0) for message in messages]))
+    samples = (np.frombuffer(b"".join(pieces), "<i2") / 2**15).view(complex)
+    expected = spectra(samples, 64, average=300)
+    stage = "spectrum:64,format=ci16,average=300,skip=19"
+    millrace = start(f"--in record:in --stage {stage} --out raw:out {options}")
+    summary = millrace.wait(status=1, outputs=len(expected))
+    assert summary["failed"] == 2 and summary["stages"][0]["left_over"] == len(samples) % 64
+    assert_close(Path("out").read_bytes(), expected)
 
 
 def test_the_rate_travels_through_the_stages():

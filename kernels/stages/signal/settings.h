@@ -8,7 +8,7 @@
 #define MR_STAGE_STEP
 #define MR_STAGE_SETUP
 
-enum signal_reason { SHORTER_THAN_SKIP, HAS_TAG_HEADER, HAS_TAGS };
+enum signal_reason { SHORTER_THAN_SKIP, HAS_TAG_HEADER, HAS_TAGS, NO_FAULT };
 
 #define MR_STAGE_REASONS                                                                           \
     "it is shorter than the header that skip= gives|"                                              \

@@ -44,22 +44,27 @@ MR_FN uint32_t piece_scratch_bytes(uint32_t most_past)
     return (uint32_t)(sizeof(struct piece) + (most_past + 1) * sizeof(struct mr_complex));
 }
 
-/* Returns MR_PASS if all that follows skip= can be taken for samples. Ten bytes of a tag header
- * are known, for offsets below 2^56 and up to 65,535 tags, so samples do not pass for one. */
-MR_FN int stream_check(struct mr_call *call)
+/* Returns a signal_reason, or NO_FAULT if all that follows skip= can be taken for samples. Ten
+ * bytes of a tag header are known, for offsets below 2^56 and up to 65,535 tags, so samples do not
+ * pass for one. */
+MR_FN uint32_t input_fault(struct mr_bytes in, uint64_t skip)
 {
-    struct mr_bytes in = mr_input(call);
-    uint64_t skip = (uint64_t)mr_option(call, skip);
     if (in.size && in.size < skip)
-        return mr_fail_for(call, SHORTER_THAN_SKIP);
+        return SHORTER_THAN_SKIP;
     if (in.size < TAG_HEADER_BYTES || skip > TAG_HEADER_BYTES || load_few(in.data, 2) != TAG_MAGIC)
-        return MR_PASS;
+        return NO_FAULT;
     uint64_t tags = load_unaligned(in.data + 11, 8);
     if (in.data[2] < 1 || in.data[2] > 2 || in.data[10] || tags >> 16)
-        return MR_PASS;
+        return NO_FAULT;
     if (tags)
-        return mr_fail_for(call, HAS_TAGS);
-    return skip == TAG_HEADER_BYTES ? MR_PASS : mr_fail_for(call, HAS_TAG_HEADER);
+        return HAS_TAGS;
+    return skip == TAG_HEADER_BYTES ? NO_FAULT : HAS_TAG_HEADER;
+}
+
+MR_FN int stream_check(struct mr_call *call)
+{
+    uint32_t fault = input_fault(mr_input(call), (uint64_t)mr_option(call, skip));
+    return fault == NO_FAULT ? MR_PASS : mr_fail_for(call, fault);
 }
 
 /* A stub is too long only after an update has changed the format, and is then dropped. */
@@ -74,7 +79,7 @@ MR_FN struct piece stream_measure(const struct mr_call *call, struct stream stre
     uint32_t bytes = MR_ELEMENT_BYTES(mr_option(call, format));
     uint32_t size = (uint32_t)mr_input(call).size, stub_bytes = stream_stub_bytes(stream, bytes);
     uint32_t skip = (uint32_t)mr_min((uint64_t)mr_option(call, skip), size);
-    uint32_t count = (stub_bytes + size - skip) / bytes;
+    uint32_t count = (stub_bytes + size - skip) >> mr_log2(bytes);
     bool mends = stub_bytes && count;
     struct piece piece = {
         stream.samples, 0, count, mends, skip + (mends ? bytes - stub_bytes : 0), 0};

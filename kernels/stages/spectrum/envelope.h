@@ -36,6 +36,13 @@ MR_FN void envelope_keep(const struct mr_call *call, struct envelope *envelope)
     }
 }
 
+/* For a message that has only its samples. One thread. */
+MR_FN void envelope_clear(struct envelope *envelope)
+{
+    envelope->part_count = 1;
+    envelope->samples_index = 0;
+}
+
 /* Emits the parts, with `size` new bytes in place of the samples, and returns those. */
 MR_FN struct mr_buffer envelope_emit(struct mr_call *call, const struct envelope *envelope,
                                      uint64_t size)

@@ -3,12 +3,13 @@
  * Slices work out the spectra that a message completes. The frames after those belong to a later
  * message's spectrum, and slices of two messages run in no order. So the step only copies their
  * samples to a ring in the source's state. When that is full, or their spectrum is completed, it
- * forks, and many blocks sum the frames of all those messages at once. The flush emits an
- * unfinished average. */
+ * forks, and many blocks sum the frames of all those messages at once. Messages that only add
+ * to the ring are absorbed, several at a time. The flush emits an unfinished average. */
 #include "../signal/settings.h"
 
 #define MR_STAGE_HELP "turns a stream of samples into power spectra"
 #define MR_STAGE_ARGUMENT "size"
+#define MR_STAGE_ABSORB
 #define MR_STAGE_FLUSH
 #define MR_STAGE_TASKS
 #define MR_STAGE_OPTIONS(X)                                                                        \
@@ -29,6 +30,7 @@
 #define RING_SAMPLES (1U << 18)
 #define MOST_TASKS 16U
 #define LEAST_TASK_POINTS 8192U
+#define MOST_TEAMS 8U   /* which copy short messages side by side: a warp each */
 #define MERGE_BINS 512U /* in each task that merges the sums */
 #define DB_PER_DOUBLING 3.01029996F
 #define SUM_DEPTH 16U         /* sums that each thread has in flight */
@@ -56,6 +58,7 @@ struct spectrum_state {
     uint64_t discarded; /* samples, at changes of those */
     uint32_t summed;
     uint32_t pending;                  /* samples that are in no spectrum yet */
+    uint32_t room;                     /* for samples that neither complete it nor fill the ring */
     struct task_sums sums[MOST_TASKS]; /* the first is the average's, and the others pass into it */
     struct mr_complex ring[RING_SAMPLES];
     struct envelope envelope; /* of the latest message, while there are frames */
@@ -290,8 +293,7 @@ MR_FN struct backlog backlog_of(const struct mr_call *call, const struct spectru
 MR_FN void open_spectra(struct mr_call *call, uint32_t count, const float *totals, bool has_frames)
 {
     struct mr_buffer first = mr_rewrite(call, size_of(call) * sizeof *totals);
-    for (uint32_t i = 1; i < count; i++)
-        mr_rewrite(call, size_of(call) * sizeof *totals);
+    mr_rewrite_many(call, count - 1, size_of(call) * sizeof *totals);
     if (first.size && has_frames)
         samples_copy(target_make(call, (struct mr_complex *)first.data, UINT32_MAX, false), 0,
                      (const struct mr_complex *)totals, 0, UINT32_MAX, size_of(call) / 2);
@@ -311,6 +313,12 @@ MR_FN struct backlog keep_rest(const struct mr_call *call, struct target ring, s
         backlog = sum_ring(call, backlog);
         from = to;
     }
+}
+
+MR_FN uint32_t room_after(const struct mr_call *call, struct backlog backlog)
+{
+    uint32_t due = (average_of(call) - backlog.summed - 1) * hop_of(call) + size_of(call);
+    return (uint32_t)mr_min(due - 1, RING_SAMPLES) - backlog.kept;
 }
 
 MR_FN int mr_stage_step(struct mr_call *call)
@@ -349,11 +357,78 @@ MR_FN int mr_stage_step(struct mr_call *call)
         state->discarded = discarded;
         state->summed = backlog.summed;
         state->pending = pending;
+        state->room = room_after(call, backlog);
     }
     mr_set_left_over(call, discarded + pending, stub_bytes);
     if (backlog.summed || backlog.kept >= size_of(call))
         envelope_keep(call, &state->envelope);
     return spectra ? MR_PASS : MR_ABSORB;
+}
+
+/* The samples of an input that has only whole ones, or UINT32_MAX. */
+MR_FN uint32_t whole_samples(const struct mr_call *call, struct mr_bytes input)
+{
+    uint32_t bytes = MR_ELEMENT_BYTES(mr_option(call, format));
+    uint32_t size = (uint32_t)input.size, skip = (uint32_t)mr_option(call, skip);
+    return size < skip || (size - skip) & (bytes - 1) ? UINT32_MAX
+                                                      : (size - skip) >> mr_log2(bytes);
+}
+
+/* Puts the inputs in the ring from `at` on. Each team of threads copies whole ones. */
+MR_FN void keep_inputs(const struct mr_call *call, struct target ring, uint32_t at,
+                       const struct mr_bytes *inputs, uint32_t count, uint32_t longest)
+{
+    uint32_t teams = 1;
+    while (2 * teams <= mr_min(mr_width(call), MOST_TEAMS) &&
+           2 * teams * longest <= COPY_DEPTH * MR_STAGE_THREADS)
+        teams *= 2;
+    ring.width >>= mr_log2(teams);
+    ring.lane &= ring.width - 1;
+    uint32_t team = mr_lane(call) >> mr_log2(ring.width);
+    MR_ROLLED
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t samples = whole_samples(call, inputs[i]);
+        if ((i & (teams - 1)) == team)
+            samples_decode(ring, at, inputs[i].data + mr_option(call, skip),
+                           (uint32_t)mr_option(call, format), samples);
+        at += samples;
+    }
+}
+
+MR_FN uint32_t mr_stage_absorb(const struct mr_call *call, const struct mr_bytes *inputs)
+{
+    struct spectrum_state *state = (struct spectrum_state *)mr_source_state(call);
+    struct stream stream = state->input.stream;
+    uint64_t discarded = state->discarded;
+    uint32_t room = state->room, pending = state->pending, taken = 0, added = 0, longest = 0;
+    if (state->recipe != recipe_of(call) || stream.stub_bytes)
+        return 0;
+    MR_ROLLED
+    for (; inputs[taken].data; taken++) {
+        uint32_t samples = whole_samples(call, inputs[taken]);
+        if (samples > room - added)
+            break;
+        added += samples;
+        longest = (uint32_t)mr_max(longest, samples);
+    }
+    bool has_fault = false;
+    MR_ROLLED
+    for (uint32_t i = mr_lane(call); i < taken; i += mr_width(call))
+        has_fault |= input_fault(inputs[i], (uint64_t)mr_option(call, skip)) != NO_FAULT;
+    /* The barrier follows every thread's reading of the state. */
+    if (taken == 0 || mr_any(call, has_fault))
+        return 0;
+    if (mr_lane(call) == 0) {
+        state->input.stream.samples = stream.samples + added;
+        state->input.stream.kept = stream.kept + added;
+        state->pending = pending + added;
+        state->room = room - added;
+        envelope_clear(&state->envelope);
+    }
+    mr_set_left_over(call, discarded + pending + added, 0);
+    keep_inputs(call, target_make(call, state->ring, RING_SAMPLES - 1, false),
+                (uint32_t)stream.samples, inputs, taken, longest);
+    return taken;
 }
 
 MR_FN int mr_stage_run(struct mr_call *call)
