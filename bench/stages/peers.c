@@ -84,6 +84,7 @@ double peer_rate(const struct peer *peer, size_t threads)
 
 /* What the peer made of one lap. */
 struct expected {
+    const struct contest *contest;
     const void *state;
     uint32_t kept_count, kept[LAP];
 };
@@ -187,9 +188,10 @@ static double messages_per_ns(struct trial *trial, double run_ns)
     return (double)(trial->laps - laps_before) * LAP / (now_ns() - start_ns);
 }
 
-static void trial_start(struct trial *trial)
+static void trial_start(struct trial *trial, uint32_t blocks)
 {
-    struct mr_options options = crowd_options();
+    struct mr_options options = bench_options;
+    options.blocks = blocks;
     must(mr_pipeline_create(&trial->pipeline, &options));
     must(mr_stage_add(trial->pipeline, trial->contest->spec));
     for (size_t i = 0; i < trial->writers; i++) {
@@ -215,12 +217,13 @@ static void trial_end(struct trial *trial)
     mr_pipeline_destroy(trial->pipeline);
 }
 
-static double pipeline_rate(const struct contest *contest, const struct expected *expected,
-                            size_t writers)
+static double pipeline_rate(const void *subject, struct crowd crowd)
 {
-    struct trial trial = {.contest = contest, .expected = expected, .writers = writers};
+    const struct expected *expected = subject;
+    struct trial trial = {
+        .contest = expected->contest, .expected = expected, .writers = crowd.writers};
     double rates[RUNS];
-    trial_start(&trial);
+    trial_start(&trial, crowd.blocks);
     messages_per_ns(&trial, 0);
     for (int run = 0; run < RUNS; run++)
         rates[run] = messages_per_ns(&trial, RUN_NS);
@@ -245,23 +248,18 @@ static void record_for(const struct contest *contest, const char *figure, double
 
 static double best_pipeline_rate(const struct contest *contest, const struct expected *expected)
 {
-    size_t best_writers = 1;
-    double best = pipeline_rate(contest, expected, 1);
-    record_for(contest, "one_writer_mmsg_per_s", 1e3 * best);
-    for (size_t writers = 2; writers <= MOST_WRITERS && writers <= usable_cores(); writers *= 2) {
-        double rate = pipeline_rate(contest, expected, writers);
-        best_writers = rate > best ? writers : best_writers;
-        best = rate > best ? rate : best;
-    }
-    record_for(contest, "millrace_mmsg_per_s", 1e3 * best);
-    record_for(contest, "writers", (double)best_writers);
-    return best;
+    struct crowd_rates rates = crowd_find_best(contest->name, pipeline_rate, expected);
+    record_for(contest, "one_writer_mmsg_per_s", 1e3 * rates.one_writer);
+    record_for(contest, "millrace_mmsg_per_s", 1e3 * rates.best);
+    record_for(contest, "writers", (double)rates.of_best.writers);
+    return rates.best;
 }
 
 struct contest_rates contest_run(const struct contest *contest)
 {
     struct worker *model = worker_make(contest->peer);
     struct expected *expected = peers_allocate(sizeof *expected);
+    expected->contest = contest;
     expected->state = model->state;
     for (uint32_t i = 0; i < LAP; i++)
         if (model->kept[i])
@@ -280,8 +278,6 @@ struct contest_rates contest_run(const struct contest *contest)
 
 void measure_peers(void)
 {
-    if (crowd_options().blocks != MR_ALL)
-        record("peers_stage_blocks", crowd_options().blocks);
 #ifdef HAS_HYPERSCAN
     contest_match();
 #else

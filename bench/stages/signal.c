@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define MESSAGE_BYTES (1U << 20)
 #define SMALL_MESSAGE_BYTES (64U << 10)
@@ -131,9 +130,10 @@ static double samples_per_ns(struct trial *trial, double run_ns)
            (now_ns() - start_ns);
 }
 
-static void trial_start(struct trial *trial)
+static void trial_start(struct trial *trial, uint32_t blocks)
 {
-    struct mr_options options = crowd_options();
+    struct mr_options options = bench_options;
+    options.blocks = blocks;
     options.ring_bytes = RING_BYTES;
     must(mr_pipeline_create(&trial->rig.pipeline, &options));
     must(mr_stage_add(trial->rig.pipeline, trial->subject->spec));
@@ -147,12 +147,13 @@ static void trial_start(struct trial *trial)
 }
 
 /* A lap before the timed runs fills every slot, and has every value of its output checked. */
-static double median_rate(const struct subject *subject, size_t writers, size_t message_bytes,
+static double median_rate(const struct subject *subject, struct crowd crowd, size_t message_bytes,
                           bool copies)
 {
-    struct trial trial = {.subject = subject, .writers = writers, .message_bytes = message_bytes};
+    struct trial trial = {
+        .subject = subject, .writers = crowd.writers, .message_bytes = message_bytes};
     double rates[RUNS];
-    trial_start(&trial);
+    trial_start(&trial, crowd.blocks);
     trial.copies = copies;
     trial.checks_whole = true;
     samples_per_ns(&trial, 0);
@@ -161,6 +162,16 @@ static double median_rate(const struct subject *subject, size_t writers, size_t 
         rates[run] = samples_per_ns(&trial, RUN_NS);
     rig_end(trial.rig);
     return percentile(rates, RUNS, 50);
+}
+
+static double copying_rate(const void *subject, struct crowd crowd)
+{
+    return median_rate(subject, crowd, ((const struct subject *)subject)->message_bytes, true);
+}
+
+static double prefilled_rate(const struct subject *subject, size_t message_bytes)
+{
+    return median_rate(subject, (struct crowd){1, crowd_options().blocks}, message_bytes, false);
 }
 
 static void record_for(const struct subject *subject, const char *figure, double value)
@@ -173,21 +184,15 @@ static void record_for(const struct subject *subject, const char *figure, double
 /* Returns the best rate of writers that copy every byte. */
 static double measure_pipeline(const struct subject *subject)
 {
-    size_t cores = (size_t)sysconf(_SC_NPROCESSORS_ONLN), best_writers = 1;
-    double best = median_rate(subject, 1, subject->message_bytes, true);
-    record_for(subject, "one_writer_msample_per_s", 1e3 * best);
-    for (size_t writers = 2; writers <= MOST_WRITERS && writers <= cores; writers *= 2) {
-        double rate = median_rate(subject, writers, subject->message_bytes, true);
-        best_writers = rate > best ? writers : best_writers;
-        best = rate > best ? rate : best;
-    }
-    record_for(subject, "copying_msample_per_s", 1e3 * best);
-    record_for(subject, "copying_writers", (double)best_writers);
+    struct crowd_rates rates = crowd_find_best(subject->name, copying_rate, subject);
+    record_for(subject, "one_writer_msample_per_s", 1e3 * rates.one_writer);
+    record_for(subject, "copying_msample_per_s", 1e3 * rates.best);
+    record_for(subject, "copying_writers", (double)rates.of_best.writers);
     record_for(subject, "prefilled_msample_per_s",
-               1e3 * median_rate(subject, 1, subject->message_bytes, false));
+               1e3 * prefilled_rate(subject, subject->message_bytes));
     record_for(subject, "prefilled_64k_msample_per_s",
-               1e3 * median_rate(subject, 1, SMALL_MESSAGE_BYTES, false));
-    return best;
+               1e3 * prefilled_rate(subject, SMALL_MESSAGE_BYTES));
+    return rates.best;
 }
 
 static FILE *save_taps(const float *taps, size_t count)
@@ -252,8 +257,8 @@ static void measure_long_average(const struct workload *work, const float *spect
     struct subject subject = subject_make("long_average", spec, work, mean);
     subject.repeats = LONG_AVERAGE * BIN_COUNT / PERIOD;
     subject.period_values = BIN_COUNT;
-    double large = median_rate(&subject, 1, MESSAGE_BYTES, false);
-    double small = median_rate(&subject, 1, SMALL_MESSAGE_BYTES, false);
+    double large = prefilled_rate(&subject, MESSAGE_BYTES);
+    double small = prefilled_rate(&subject, SMALL_MESSAGE_BYTES);
     record_for(&subject, "prefilled_msample_per_s", 1e3 * large);
     record_for(&subject, "prefilled_64k_msample_per_s", 1e3 * small);
     headline("spectrum_small_over_large", small / large);
@@ -281,7 +286,7 @@ void measure_signal(void)
     struct workload work;
     workload_make(&work);
     if (crowd_options().blocks != MR_ALL)
-        record("signal_stage_blocks", crowd_options().blocks);
+        record("prefilled_stage_blocks", crowd_options().blocks);
     measure_fir(&work, expected);
     measure_spectrum(&work, expected);
     measure_long_average(&work, expected);
