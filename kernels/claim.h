@@ -6,7 +6,8 @@
 
 #include "batch.h"
 
-#define MR_BATCH_BYTES (64U << 10) /* unless the backlog is long */
+#define MR_BATCH_BYTES (64U << 10)         /* unless the backlog is long */
+#define MR_ABSORBED_BATCH_BYTES (1U << 20) /* where a stage takes a batch at once */
 #define MR_BACKLOG_BATCHES 32U
 #define MR_BACKLOG_GROWTH 8ULL
 #define MR_CLAIM_LOOKS 8 /* take as long as a poll */
@@ -47,14 +48,15 @@ MR_FN bool mr_queue_sample(const struct mr_worker *worker, const struct mr_queue
 
 /* How many of a backlog to take at once. One that is long enough for every worker gets longer
  * batches, in which less time goes on overhead and on waiting for the slowest message. */
-MR_FN uint64_t mr_claim_size(uint64_t backlog, uint64_t bytes, uint32_t limit)
+MR_FN uint64_t mr_claim_size(uint64_t backlog, uint64_t bytes, uint32_t limit, bool has_absorb)
 {
+    uint64_t most_bytes = has_absorb ? MR_ABSORBED_BATCH_BYTES : MR_BATCH_BYTES;
     uint64_t share = mr_max(backlog / MR_BACKLOG_BATCHES, 1);
     uint64_t longer = mr_min(share, mr_min(MR_BACKLOG_GROWTH * limit, MR_BATCH_MESSAGES));
     uint64_t count = mr_min(backlog, mr_max(limit, longer));
-    if (bytes <= MR_BATCH_BYTES)
+    if (bytes <= most_bytes)
         return count;
-    return mr_min(count, mr_max(MR_BATCH_BYTES * backlog / bytes, share));
+    return mr_min(count, mr_max(most_bytes * backlog / bytes, share));
 }
 
 /* Takes just the messages of an inline copy, and returns whether it has. The workers that poll
@@ -88,7 +90,7 @@ MR_FN struct mr_claim mr_claim_below(struct mr_queue_state *state, struct mr_que
 }
 
 /* Takes the next batch of a backlog. Where its bytes end is a guess, unless it is the last. */
-MR_FN struct mr_claim mr_claim_of_backlog(struct mr_queue_state *state,
+MR_FN struct mr_claim mr_claim_of_backlog(const struct mr_plan *plan, struct mr_queue_state *state,
                                           struct mr_queue_sample sample, uint32_t limit)
 {
     uint64_t rung = mr_doorbell_count(sample.doorbell), position = MR_HINT_POSITION(sample.hint);
@@ -97,7 +99,7 @@ MR_FN struct mr_claim mr_claim_of_backlog(struct mr_queue_state *state,
     while (sample.claimed < rung && !claim.count) {
         uint64_t backlog = rung - sample.claimed;
         uint64_t bytes = position - mr_min(position, sample.claimed_position);
-        uint64_t count = limit ? mr_claim_size(backlog, bytes, limit) : 1;
+        uint64_t count = limit ? mr_claim_size(backlog, bytes, limit, plan->has_absorb) : 1;
         claim = mr_claim_below(state, &sample, sample.claimed + count,
                                sample.claimed_position + bytes * count / backlog / 16 * 16);
     }
@@ -106,15 +108,15 @@ MR_FN struct mr_claim mr_claim_of_backlog(struct mr_queue_state *state,
 
 /* Its count is 0 if others have claimed them all. A `limit` of 0 means one message, however long
  * the backlog. One thread. */
-MR_FN struct mr_claim mr_claim(struct mr_queue_state *state, struct mr_queue_sample sample,
-                               struct mr_claim copy, uint32_t limit)
+MR_FN struct mr_claim mr_claim(const struct mr_plan *plan, struct mr_queue_state *state,
+                               struct mr_queue_sample sample, struct mr_claim copy, uint32_t limit)
 {
     uint64_t rung = mr_doorbell_count(sample.doorbell), position = MR_HINT_POSITION(sample.hint);
     if (copy.count && mr_claim_copy(state, &sample, copy))
         return copy;
     if ((rung <= sample.claimed + limit) & (position <= sample.claimed_position + MR_BATCH_BYTES))
         return mr_claim_below(state, &sample, rung, position);
-    return mr_claim_of_backlog(state, sample, limit);
+    return mr_claim_of_backlog(plan, state, sample, limit);
 }
 
 /* Counts a claim's batches as in flight. One thread. */

@@ -58,7 +58,8 @@ MR_FN struct mr_batch mr_claim_batch(const struct mr_worker *worker, const struc
     const struct mr_claim copy = found->copy;
     bool lacks_copy = found->has_hole;
     if (mr_thread_has_job(worker, 0)) {
-        struct mr_claim got = mr_claim(found->state, found->sample, copy, found->limit);
+        struct mr_claim got =
+            mr_claim(mr_plan_of(worker), found->state, found->sample, copy, found->limit);
         lacks_copy |= (got.count != copy.count) | (got.first != copy.first);
         scan->claim = got;
         mr_share_doorbell(found);
