@@ -35,6 +35,8 @@ static const struct option run_flags[] = {
 static const struct option check_flags[] = {
     {"in", required_argument, NULL, SOURCE},
     {"stage", required_argument, NULL, STAGE},
+    {"branch", required_argument, NULL, BRANCH},
+    {"tee", no_argument, NULL, TEE},
     {"cpu-width", required_argument, NULL, SETTING},
     {"blocks", required_argument, NULL, SETTING},
     {"stop-timeout", required_argument, NULL, SETTING},

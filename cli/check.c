@@ -16,6 +16,7 @@
 #define SHORT_LEASE_US 200
 #define MOST_INPUT_MIB 256
 #define MOST_INPUT_MESSAGES 1000000
+#define MOST_READERS 17 /* one for all verdicts, and one for each branch */
 #define BURST 64
 #define TEXT_BYTES 1024
 #define LEAST_PATIENCE_S 10.0
@@ -23,6 +24,7 @@
 /* As floats, the first is next to nothing and the second is huge. */
 #define FILL "checked=165"
 #define OTHER_FILL "checked=90"
+#define FOR_GPU "checked_for_gpu"
 
 /* One way to run the input. */
 struct trial {
@@ -42,12 +44,19 @@ struct check {
     atomic_bool shows_notes; /* each run would repeat them */
 };
 
+/* What a run's readers have got. The first has every verdict, and the outputs too unless there are
+ * branches. Then comes one for each branch. */
+struct results {
+    struct recording readers[MOST_READERS];
+};
+
 /* A pipeline, and what it has been given and has given so far. */
 struct session {
     struct check *check;
     mr_pipeline *pipeline;
-    mr_reader *reader;
-    struct recording *results;
+    mr_reader *readers[MOST_READERS];
+    struct recording *results; /* one for each reader */
+    unsigned reader_count;
     mr_writer *writers[MOST_SOURCES];
     unsigned writer_count, source;
     size_t next; /* of that source's messages */
@@ -82,31 +91,55 @@ static bool can_be_guarded(const char *spec)
     return is_custom(spec) && strncmp(spec + name_length(spec) - 3, ".so", 3) != 0;
 }
 
-/* `add_first` adds the first. Reports at a period would differ from run to run. */
-static int add_stages(const struct session *session, const char *option,
-                      int (*add_first)(mr_pipeline *, const char *))
+static bool begins_branch(struct spec spec)
 {
-    const struct request *request = session->check->request;
-    int (*add)(mr_pipeline *, const char *) = add_first;
-    for (const struct spec *spec = request->specs; spec < request->specs + request->spec_count;
-         spec++) {
-        if (spec->role != STAGE)
+    return spec.role == BRANCH || spec.role == TEE;
+}
+
+/* The first spec from `from` on that begins a branch, or the count of them. */
+static size_t next_branch(const struct request *request, size_t from)
+{
+    while (from < request->spec_count && !begins_branch(request->specs[from]))
+        from++;
+    return from;
+}
+
+/* Reports at a period would differ from run to run. */
+static int add_stage(const struct session *session, const char *spec, const char *option,
+                     bool is_test)
+{
+    const char *extra = can_be_guarded(spec) ? option : "";
+    if (strncmp(spec, "flows,", strlen("flows,")) == 0)
+        extra = "interval=0s";
+    char *text;
+    if (asprintf(&text, "%s%s%s", spec, *extra ? "," : "", extra) < 0) {
+        say("no memory");
+        _exit(FAILED);
+    }
+    int rc = (is_test ? mr_branch_add : mr_stage_add)(session->pipeline, text);
+    free(text);
+    return rc;
+}
+
+/* Adds the stages among these specs. While *needs_test is true, the next one begins a branch. */
+static int add_stages(const struct session *session, size_t from, size_t to, const char *option,
+                      bool *needs_test)
+{
+    const struct spec *specs = session->check->request->specs;
+    for (size_t i = from; i < to; i++) {
+        if (!is_stage(specs[i]))
             continue;
-        const char *extra = can_be_guarded(spec->text) ? option : "";
-        if (strncmp(spec->text, "flows,", strlen("flows,")) == 0)
-            extra = "interval=0s";
-        char *text;
-        if (asprintf(&text, "%s%s%s", spec->text, *extra ? "," : "", extra) < 0) {
-            say("no memory");
-            _exit(FAILED);
-        }
-        int rc = add(session->pipeline, text);
-        free(text);
+        int rc = add_stage(session, specs[i].text, option, *needs_test);
         if (rc < 0)
             return rc;
-        add = mr_stage_add;
+        *needs_test = false;
     }
     return 0;
+}
+
+static int add_reader(struct session *session, unsigned what)
+{
+    return mr_reader_open(session->pipeline, what, &session->readers[session->reader_count++]);
 }
 
 static int create(struct session *session, const struct trial *trial)
@@ -176,28 +209,41 @@ static bool is_past_limit(const struct recording *input)
     return input->bytes > (uint64_t)MOST_INPUT_MIB << 20 || input->count > MOST_INPUT_MESSAGES;
 }
 
+/* Returns the count of messages, MR_EAGAIN, or another error at the end of the stream. */
+static int record_some(struct session *session, unsigned reader, int timeout_ms)
+{
+    struct mr_message messages[BURST];
+    int count = mr_reader_borrow(session->readers[reader], messages, BURST, timeout_ms);
+    for (int i = 0; i < count; i++) {
+        if (!recording_add(&session->results[reader], &messages[i])) {
+            say("no memory for the messages");
+            _exit(FAILED);
+        }
+    }
+    if (count >= 0)
+        mr_reader_release(session->readers[reader]);
+    return count;
+}
+
 /* Feeds the writers and records the results, to the end of the stream. Says why if it fails. */
 static enum status see_through(struct session *session)
 {
-    struct mr_message messages[BURST];
     double quiet_since = cpu_seconds();
-    mr_reader_format(session->reader, &session->results->format);
-    for (;;) {
-        int count = mr_reader_borrow(session->reader, messages, BURST, feed(session) ? 0 : 10);
-        if (count == MR_EAGAIN) {
+    for (unsigned i = 0; i < session->reader_count; i++)
+        mr_reader_format(session->readers[i], &session->results[i].format);
+    for (bool has_ended = false, has_got = true; !has_ended;) {
+        int timeout_ms = feed(session) || has_got ? 0 : 10;
+        has_ended = true;
+        has_got = false;
+        for (unsigned i = 0; i < session->reader_count; i++) {
+            int count = record_some(session, i, has_ended ? timeout_ms : 0);
+            has_ended &= count < 0 && count != MR_EAGAIN;
+            has_got |= count > 0;
+        }
+        if (has_got)
+            quiet_since = cpu_seconds();
+        else if (!has_ended)
             look_for_hang(session, &quiet_since);
-            continue;
-        }
-        if (count < 0)
-            break;
-        for (int i = 0; i < count; i++) {
-            if (!recording_add(session->results, &messages[i])) {
-                say("no memory for the messages");
-                return FAILED;
-            }
-        }
-        mr_reader_release(session->reader);
-        quiet_since = cpu_seconds();
         if (session->results == &session->check->input && is_past_limit(session->results)) {
             say("the input is over the limit of %d MiB or %d messages; check a sample of it",
                 MOST_INPUT_MIB, MOST_INPUT_MESSAGES);
@@ -215,8 +261,27 @@ static enum status see_through(struct session *session)
 
 /* ---- The input ---- */
 
-/* Sources cut their bytes to suit the stages. So those are here too, in a branch that no message
- * reaches. */
+/* Sources cut their bytes to suit the stages. So each way through those is here too, as a branch
+ * that no message reaches. */
+static int add_unreached_stages(const struct session *session)
+{
+    const struct request *request = session->check->request;
+    size_t trunk_end = next_branch(request, 0), from = trunk_end;
+    do {
+        size_t to = MIN(next_branch(request, from + 1), request->spec_count);
+        bool needs_test = true;
+        int rc = add_stages(session, 0, trunk_end, from == trunk_end ? FOR_GPU : FILL, &needs_test);
+        if (rc == 0)
+            rc = add_stages(session, from, to, FOR_GPU, &needs_test);
+        if (rc == 0 && !needs_test)
+            rc = mr_sink_open(session->pipeline, "record:/dev/null");
+        if (rc < 0)
+            return rc;
+        from = to;
+    } while (from < request->spec_count);
+    return 0;
+}
+
 static int assemble_recorder(struct session *session)
 {
     const struct request *request = session->check->request;
@@ -224,11 +289,9 @@ static int assemble_recorder(struct session *session)
     if (rc == 0)
         rc = mr_branch_add(session->pipeline, "pass");
     if (rc == 0)
-        rc = mr_reader_open(session->pipeline, MR_READ_OUTPUTS, &session->reader);
+        rc = add_reader(session, MR_READ_OUTPUTS);
     if (rc == 0)
-        rc = add_stages(session, "checked_for_gpu", mr_branch_add);
-    if (rc == 0)
-        rc = mr_sink_open(session->pipeline, "record:/dev/null");
+        rc = add_unreached_stages(session);
     for (size_t i = 0; rc == 0 && i < request->spec_count; i++) {
         if (request->specs[i].role != SOURCE)
             continue;
@@ -259,14 +322,33 @@ static enum status record_input(struct check *check)
 
 /* ---- Trials ---- */
 
+static int add_stages_and_readers(struct session *session, const char *option)
+{
+    const struct request *request = session->check->request;
+    const unsigned both = MR_READ_OUTPUTS | MR_READ_VERDICTS;
+    size_t to = next_branch(request, 0);
+    bool needs_test = false;
+    int rc = add_stages(session, 0, to, option, &needs_test);
+    if (rc == 0)
+        rc = add_reader(session, to < request->spec_count ? MR_READ_VERDICTS : both);
+    for (size_t from = to; rc == 0 && from < request->spec_count; from = to) {
+        to = next_branch(request, from + 1);
+        needs_test = request->specs[from].role == BRANCH;
+        if (!needs_test)
+            rc = mr_tee_add(session->pipeline);
+        if (rc == 0)
+            rc = add_stages(session, from, to, option, &needs_test);
+        if (rc == 0)
+            rc = add_reader(session, both);
+    }
+    return rc;
+}
+
 static int assemble_trial(struct session *session, const struct trial *trial)
 {
     int rc = create(session, trial);
     if (rc == 0)
-        rc = add_stages(session, trial->option, mr_stage_add);
-    if (rc == 0)
-        rc =
-            mr_reader_open(session->pipeline, MR_READ_OUTPUTS | MR_READ_VERDICTS, &session->reader);
+        rc = add_stages_and_readers(session, trial->option);
     while (rc == 0 && session->writer_count < session->check->source_count) {
         mr_writer **writer = &session->writers[session->writer_count++];
         rc = mr_writer_open(session->pipeline, writer);
@@ -277,14 +359,14 @@ static int assemble_trial(struct session *session, const struct trial *trial)
 }
 
 static enum status run_trial(struct check *check, const struct trial *trial, bool is_first,
-                             struct recording *results)
+                             struct results *results)
 {
-    struct session session = {.check = check, .results = results};
+    struct session session = {.check = check, .results = results->readers};
     check->shows_notes = false;
     int rc = assemble_trial(&session, trial);
     check->shows_notes = is_first;
     enum status status = rc < 0 ? refuse(rc) : see_through(&session);
-    if (status == CLEAN && !recording_add_counters(results, session.pipeline)) {
+    if (status == CLEAN && !recording_add_counters(results->readers, session.pipeline)) {
         say("no memory");
         status = FAILED;
     }
@@ -292,15 +374,35 @@ static enum status run_trial(struct check *check, const struct trial *trial, boo
     return status;
 }
 
+static void free_results(struct results *results)
+{
+    for (size_t i = 0; i < MOST_READERS; i++)
+        recording_free(&results->readers[i]);
+}
+
+static enum likeness compare_readers(const struct results *first, const struct results *other,
+                                     char text[TEXT_BYTES])
+{
+    enum likeness worst = SAME;
+    for (size_t i = 0; i < MOST_READERS && worst != DIFFERENT; i++) {
+        enum likeness one =
+            compare_results(&first->readers[i], &other->readers[i], text, TEXT_BYTES);
+        if (one == DIFFERENT && i > 0)
+            snprintf(text + strlen(text), TEXT_BYTES - strlen(text), ", in branch number %zu", i);
+        worst = MAX(worst, one);
+    }
+    return worst;
+}
+
 /* Gives what it finds in *likeness, and a difference in `text`. */
 static enum status compare_trial(struct check *check, const struct trial *trial,
-                                 const struct recording *first, enum likeness *likeness,
+                                 const struct results *first, enum likeness *likeness,
                                  char text[TEXT_BYTES])
 {
-    struct recording results = {0};
+    struct results results = {0};
     enum status status = run_trial(check, trial, false, &results);
-    *likeness = status == CLEAN ? compare_results(first, &results, text, TEXT_BYTES) : SAME;
-    recording_free(&results);
+    *likeness = status == CLEAN ? compare_readers(first, &results, text) : SAME;
+    free_results(&results);
     return status;
 }
 
@@ -308,13 +410,13 @@ static enum status compare_trial(struct check *check, const struct trial *trial,
  * repeated with one message at a time. */
 static void explain_difference(struct check *check, const struct trial *trial, const char *text)
 {
-    struct recording first = {0};
+    struct results first = {0};
     char lasting[TEXT_BYTES];
     enum likeness likeness = SAME;
     check->is_one_at_a_time = true;
     if (run_trial(check, &plain, false, &first) == CLEAN)
         compare_trial(check, trial, &first, &likeness, lasting);
-    recording_free(&first);
+    free_results(&first);
     if (likeness == DIFFERENT)
         say("the results differ with %s, from those with one lane and one block:\n%s\n%s",
             trial->name, lasting, trial->remedy);
@@ -326,7 +428,15 @@ static void explain_difference(struct check *check, const struct trial *trial, c
     say("not fit for a GPU");
 }
 
-static enum status run_trials(struct check *check, const struct recording *first)
+static void note_idle_branches(const struct request *request, const struct results *results)
+{
+    size_t number = 1;
+    for (size_t at = 0; (at = next_branch(request, at)) < request->spec_count; at++, number++)
+        if (!results->readers[number].statuses[MR_PASSED])
+            say("branch number %zu passed no message, so this shows little of it", number);
+}
+
+static enum status run_trials(struct check *check, const struct results *first)
 {
     const struct mr_options *options = &check->request->options;
     uint32_t lanes = options->cpu_width ? options->cpu_width : DEFAULT_LANES;
@@ -364,10 +474,11 @@ static enum status run_trials(struct check *check, const struct recording *first
     if (assumes_floats)
         say("the outputs have no type, and were taken for floats that may differ in their last "
             "bits; a set-up can declare that in setup->output.element");
+    const uint64_t *statuses = first->readers[0].statuses;
     say("%" PRIu64 " messages: passed %" PRIu64 ", filtered %" PRIu64 ", failed %" PRIu64,
-        check->input.count, first->statuses[MR_PASSED], first->statuses[MR_FILTERED],
-        first->statuses[MR_FAILED]);
-    if (first->statuses[MR_FAILED] == check->input.count) {
+        check->input.count, statuses[MR_PASSED], statuses[MR_FILTERED], statuses[MR_FAILED]);
+    note_idle_branches(check->request, first);
+    if (statuses[MR_FAILED] == check->input.count) {
         say("every message failed, so this shows little; mend the stage, or give it other input");
         return FAILED;
     }
@@ -382,11 +493,11 @@ static enum status check_input(struct check *check)
         say("the input has no messages, so the stages were compiled and not run");
         return CLEAN;
     }
-    struct recording first = {0};
+    struct results first = {0};
     enum status status = run_trial(check, &plain, true, &first);
     if (status == CLEAN)
         status = run_trials(check, &first);
-    recording_free(&first);
+    free_results(&first);
     return status;
 }
 
@@ -395,8 +506,8 @@ enum status check_stages(const struct request *request)
     bool has_stage = false;
     for (const struct spec *spec = request->specs; spec < request->specs + request->spec_count;
          spec++) {
-        has_stage |= spec->role == STAGE;
-        if (spec->role == STAGE && is_custom(spec->text) && !can_be_guarded(spec->text))
+        has_stage |= is_stage(*spec);
+        if (is_stage(*spec) && is_custom(spec->text) && !can_be_guarded(spec->text))
             say("%.*s is compiled already, so only its results are compared; give its source to "
                 "have it guarded",
                 name_length(spec->text), spec->text);
@@ -405,6 +516,8 @@ enum status check_stages(const struct request *request)
         say("check needs a stage, as in --stage custom:FILE");
         return WRONG_CALL;
     }
+    if (!check_order(request))
+        return WRONG_CALL;
     crash_prepare();
     struct check check = {.request = request};
     enum status status = record_input(&check);

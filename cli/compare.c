@@ -153,6 +153,12 @@ static struct outcome take_outcome(const struct messages *messages, size_t *at)
     return outcome;
 }
 
+/* The number of its message. A flush comes after all of those. */
+static uint64_t number_of(struct outcome outcome)
+{
+    return outcome.verdict ? outcome.verdict->sequence : UINT64_MAX;
+}
+
 static bool outcomes_differ(const struct comparison *comparison, struct outcome first,
                             struct outcome other)
 {
@@ -160,6 +166,8 @@ static bool outcomes_differ(const struct comparison *comparison, struct outcome 
                                            [MR_FILTERED] = "filtered",
                                            [MR_FAILED] = "failed",
                                            [MR_DROPPED] = "dropped"};
+    if (number_of(first) != number_of(other))
+        return tell(comparison, "only one of the runs has a result");
     if (first.verdict && other.verdict && first.verdict->status != other.verdict->status)
         return tell(comparison, "the verdict is %s, and was %s", verdicts[other.verdict->status],
                     verdicts[first.verdict->status]);
@@ -183,13 +191,15 @@ static bool runs_differ(const struct comparison *comparison, const struct record
     *comparison->text = '\0';
     for (size_t source = 0; source < MOST_SOURCES; source++) {
         const struct messages *old = &first->sources[source], *new = &other->sources[source];
-        for (size_t number = 0, i = 0, k = 0; i < old->count || k < new->count; number++) {
-            struct outcome was = take_outcome(old, &i);
-            if (!outcomes_differ(comparison, was, take_outcome(new, &k)))
+        for (size_t i = 0, k = 0; i < old->count || k < new->count;) {
+            struct outcome was = take_outcome(old, &i), is = take_outcome(new, &k);
+            if (!outcomes_differ(comparison, was, is))
                 continue;
-            if (!was.verdict)
+            uint64_t number = MIN(number_of(was), number_of(is));
+            if (number == UINT64_MAX)
                 return tell(comparison, " for the flush of source %zu", source);
-            return tell(comparison, " for message number %zu of source %zu", number, source);
+            return tell(comparison, " for message number %" PRIu64 " of source %zu", number,
+                        source);
         }
     }
     for (size_t i = 0; i < first->counter_count; i++)

@@ -219,6 +219,34 @@ def test_built_in_stages_pass():
     check("--stage", "flows,interval=1ms", status=0)
 
 
+def test_tees_and_branches_are_checked_each_with_its_own_messages():
+    Path("ones").write_text("1\n")
+    Path("none").write_text("x\n")
+    branches = ["--stage", "pass", "--tee", "--branch", "match:none", "--branch", "match:ones"]
+    branches += ["--stage", "pass"]
+    notes = check(*branches, status=0)
+    assert "12 messages: passed 12," in notes
+    assert re.findall(r"branch number (\d) passed no message", notes) == ["2"]
+    notes = check(*branches, "--tee", "--stage", wrong("width"), status=1)
+    assert "the results differ with" in notes and "in branch number 4" in notes
+
+
+def test_a_test_that_sends_a_message_down_another_branch_differs():
+    _, stage = write_stage(
+        "if (mr_width(call) > 1 && mr_sequence(call) == 5) return MR_FILTER;",
+        "#define MR_STAGE_GROUP MR_WARP",
+    )
+    notes = check("--branch", stage, "--branch", "pass", status=1)
+    assert "has a result for message number 5 of source 0, in branch number 1" in notes
+
+
+def test_each_tee_has_its_own_type():
+    Path("taps").write_text("0.25\n0.5\n0.25\n")
+    samples = np.random.default_rng(1).normal(size=4000).astype(np.float32).tobytes()
+    tees = "--tee", "--stage", "spectrum:64", "--tee", "--stage", "fir:taps", "--tee"
+    assert "failed 0" in check(*tees, text=samples, status=0)
+
+
 def test_sums_of_floats_may_differ_in_their_last_bits():
     rng = np.random.default_rng(1)
     rng.normal(size=16 * 32 + 65, scale=0.3).astype(np.float32).tofile("weights")
