@@ -6,12 +6,14 @@
  *   INPUT, OUTPUT            the element types; OUTPUT is 0 for a stage that only filters
  *   TIMES, OVER, PLUS        the output has input * TIMES / OVER + PLUS elements
  *   SAVED_WORDS              for the variables of a loop that has paused
+ *   FILLS_OUTPUT             1 if the function sets every element of its output, and reads none
  *   MR_STAGE_GROUP           MR_WARP if the function has a prange loop */
 #define MR_STAGE_OUTPUTS (OUTPUT != 0)
 #define MR_STAGE_GROWTH (DIVIDE_UP(256ULL * TIMES * OUTPUT_BYTES, OVER * INPUT_BYTES) / 256.0)
 #define MR_STAGE_EXTRA_BYTES (PLUS * OUTPUT_BYTES)
 #define MR_STAGE_SCRATCH_BYTES (8 * SAVED_WORDS)
 #define MR_STAGE_SETUP
+#define MR_STAGE_KEEPS_BOUND
 #define MR_STAGE_OPTIONS(X)                                                                        \
     X(file, constants, "", "the function's constants, packed")                                     \
     X(int, entry, "0", "the function's address on the cpu")
@@ -29,90 +31,113 @@
 
 #include <millrace/stage.h>
 
-/* These three are as in _stage_frame.py. A function that raises leaves the outcome as it was. */
-enum outcome { RAISED, PASSED, FILTERED, PAUSED };
-enum reason { EXCEPTION, BAD_INDEX, ZERO_DIVISOR, CUT_SHORT, NOT_ALIGNED };
+/* The first three are reasons too. These, and the frame, are as in _stage_frame.py. */
+enum outcome { EXCEPTION, BAD_INDEX, ZERO_DIVISOR, PASSED, FILTERED, PAUSED };
+enum { CUT_SHORT = ZERO_DIVISOR + 1, NOT_ALIGNED };
 
+#define OUTCOME_BITS 3
+#define OUTCOME_OF(status) ((uint32_t)(status) % (1 << OUTCOME_BITS))
+
+/* A loop that has paused. Every lane has the same values in its variables. */
+struct pause {
+    uint32_t loop; /* its number, or 0 for none */
+    uint64_t variables[SAVED_WORDS + 1];
+};
+
+/* What comes out has words of its own, so that no register has to keep what went in. */
 struct frame {
     uint64_t input, input_bytes, output, output_bytes, constants;
     uint64_t lane, width;
-    uint64_t outcome, reason;
-    uint64_t site;   /* the function's number << 32 | the line */
-    uint64_t resume; /* the number of the loop that has paused, or 0 */
-    uint64_t saved[SAVED_WORDS + 1];
+    uint64_t status; /* an outcome; if it has raised, | line << 3 | the function's number << 32 */
+    uint64_t resumed_loop, paused_loop;
+    struct {
+        uint64_t restored, saved;
+    } variables[SAVED_WORDS + 1];
 };
 
 #ifdef __CUDACC__
 extern "C" __device__ int64_t millrace_python_stage(uint64_t *frame);
 #endif
 
-MR_FN void enter(const struct mr_call *call, struct frame *frame)
+/* Runs the function from one pause to the next, and returns its status. */
+MR_FN uint64_t enter(const struct mr_call *call, struct mr_bytes in, struct mr_buffer out,
+                     struct pause *pause)
 {
-    frame->outcome = RAISED;
+    struct frame frame;
+    frame.input = (uintptr_t)in.data;
+    frame.input_bytes = in.size;
+    frame.output = (uintptr_t)out.data;
+    frame.output_bytes = out.size;
+    frame.constants = (uintptr_t)mr_option(call, constants).data;
+    frame.lane = mr_lane(call);
+    frame.width = mr_width(call);
+    frame.status = EXCEPTION;
+    frame.resumed_loop = pause->loop;
+    MR_UNROLLED
+    for (int i = 0; i < SAVED_WORDS; i++)
+        frame.variables[i].restored = pause->variables[i];
 #ifdef __CUDACC__
-    millrace_python_stage(&frame->input);
+    millrace_python_stage(&frame.input);
 #else
-    ((int64_t(*)(struct frame *))(intptr_t)mr_option(call, entry))(frame);
+    ((int64_t(*)(struct frame *))(intptr_t)mr_option(call, entry))(&frame);
 #endif
+    pause->loop = (uint32_t)frame.paused_loop;
+    MR_UNROLLED
+    for (int i = 0; i < SAVED_WORDS; i++)
+        pause->variables[i] = frame.variables[i].saved;
+    return frame.status;
 }
 
 /* What the function leaves unwritten would otherwise be the bytes of an earlier message. */
 MR_FN void clear(const struct mr_call *call, struct mr_buffer buffer)
 {
     const struct mr_vector zeros = {0, 0};
-    for (uint32_t i = mr_lane(call); 16 * i < buffer.size; i += mr_width(call))
-        ((struct mr_vector *)buffer.data)[i] = zeros;
+    MR_ROLLED
+    for (uint32_t at = 16 * mr_lane(call); at < (uint32_t)buffer.size; at += 16 * mr_width(call))
+        *(struct mr_vector *)(buffer.data + at) = zeros;
     mr_sync(call);
 }
 
-/* Every lane has the same values in the variables that are saved. */
-MR_FN int pause_message(struct mr_call *call, const struct frame *frame)
+MR_FN int pause_message(struct mr_call *call, const struct pause *pause)
 {
 #if SAVED_WORDS
     for (int i = 0; i < SAVED_WORDS && mr_lane(call) == 0; i++)
-        ((uint64_t *)mr_scratch(call))[i] = frame->saved[i];
+        ((uint64_t *)mr_scratch(call))[i] = pause->variables[i];
 #endif
-    return mr_yield(call, frame->resume);
+    return mr_yield(call, pause->loop);
 }
 
-MR_FN void resume_message(const struct mr_call *call, struct frame *frame)
+MR_FN void resume_message(const struct mr_call *call, struct pause *pause)
 {
-    frame->resume = mr_progress(call);
+    pause->loop = (uint32_t)mr_progress(call);
 #if SAVED_WORDS
     for (int i = 0; i < SAVED_WORDS; i++)
-        frame->saved[i] = frame->resume ? ((const uint64_t *)mr_scratch(call))[i] : 0;
+        pause->variables[i] = pause->loop ? ((const uint64_t *)mr_scratch(call))[i] : 0;
 #endif
 }
 
-MR_FN int fail_at_first_site(struct mr_call *call, const struct frame *frame)
+MR_FN int fail_at_first_line(struct mr_call *call, uint64_t status)
 {
-    uint64_t own = frame->outcome == RAISED ? frame->site << 2 | frame->reason : UINT64_MAX;
-    uint64_t first = mr_reduce(call, MR_MIN, own);
-    return mr_fail_with(call, first & 3, (uint32_t)(first >> 2), first >> 34);
+    uint64_t first = mr_reduce(call, MR_MIN, OUTCOME_OF(status) < PASSED ? status : UINT64_MAX);
+    return mr_fail_with(call, OUTCOME_OF(first), (uint32_t)first >> OUTCOME_BITS, first >> 32);
 }
 
 MR_FN int run_function(struct mr_call *call, struct mr_bytes in, struct mr_buffer out)
 {
-    struct frame frame = {
-        (uintptr_t)in.data,
-        in.size,
-        (uintptr_t)out.data,
-        out.size,
-        (uintptr_t)mr_option(call, constants).data,
-        mr_lane(call),
-        mr_width(call),
-    };
-    resume_message(call, &frame);
+    struct pause pause;
+    resume_message(call, &pause);
     for (uint32_t looked = mr_ticks();;) {
-        enter(call, &frame);
-        if (mr_any(call, frame.outcome == RAISED))
-            return fail_at_first_site(call, &frame);
-        if (frame.outcome != PAUSED)
-            return frame.outcome == PASSED ? MR_PASS : MR_FILTER;
+        uint64_t status = enter(call, in, out, &pause);
+        if (!mr_any(call, (uint32_t)status != PASSED))
+            return MR_PASS;
+        if (mr_any(call, OUTCOME_OF(status) < PASSED))
+            return fail_at_first_line(call, status);
+        if ((uint32_t)status == FILTERED)
+            return MR_FILTER;
         if (!mr_any(call, mr_ticks() - looked > LOOK_NS))
             continue;
         if (mr_should_yield(call))
-            return pause_message(call, &frame);
+            return pause_message(call, &pause);
         looked = mr_ticks();
     }
 }
@@ -120,20 +145,22 @@ MR_FN int run_function(struct mr_call *call, struct mr_bytes in, struct mr_buffe
 MR_FN int mr_stage_run(struct mr_call *call)
 {
     struct mr_bytes in = mr_input(call);
-    if (in.size % INPUT_BYTES)
-        return mr_fail_with(call, CUT_SHORT, in.size, INPUT_BYTES);
-    if ((uintptr_t)in.data % MR_NUMBER_BYTES(INPUT))
-        return mr_fail_with(call, NOT_ALIGNED, MR_NUMBER_BYTES(INPUT), 0);
-    struct mr_buffer out = {NULL, 0};
+    bool is_whole = in.size % INPUT_BYTES == 0;
+    if (!is_whole | ((uintptr_t)in.data % MR_NUMBER_BYTES(INPUT) != 0))
+        return is_whole ? mr_fail_with(call, NOT_ALIGNED, MR_NUMBER_BYTES(INPUT), 0)
+                        : mr_fail_with(call, CUT_SHORT, in.size, INPUT_BYTES);
+    uint64_t bytes = (in.size / INPUT_BYTES * TIMES / OVER + PLUS) * OUTPUT_BYTES;
+    struct mr_buffer out = {NULL, bytes};
     if (OUTPUT != 0 && mr_progress(call)) {
-        out = mr_rewritten(call, 0);
+        out.data = mr_rewritten(call, 0).data;
     } else if (OUTPUT != 0) {
-        uint64_t bytes = (in.size / INPUT_BYTES * TIMES / OVER + PLUS) * OUTPUT_BYTES;
         out = mr_rewrite(call, bytes);
         if (out.size != bytes)
             return MR_FAIL;
-        clear(call, out);
+        if (!FILLS_OUTPUT)
+            clear(call, out);
     }
+    out.size = bytes;
     return run_function(call, in, out);
 }
 

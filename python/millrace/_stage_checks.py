@@ -19,7 +19,7 @@ import numba
 import numpy as np
 
 from ._errors import InvalidError
-from ._stage_frame import Outcome, Word
+from ._stage_frame import Outcome, Word, site
 from ._stage_source import Source, branch, endless, expression, names_written, show, statements
 
 _BUILT_IN = (abs, bool, complex, enumerate, float, int, len, max, min, range, round, zip)
@@ -131,8 +131,8 @@ class _Rewriter(ast.NodeTransformer):
     # ---- Statements ----
 
     def _mark(self, line: int) -> list[ast.stmt]:
-        self._site = self._function.number << 32 | line
-        return statements(f"_mr_frame[{Word.SITE}] = {self._site}", line)
+        self._site = site(self._function.number, line)
+        return statements(f"_mr_frame[{Word.STATUS}] = {self._site}", line)
 
     def _block(self, body: list[ast.stmt]) -> list[ast.stmt]:
         rewritten = []

@@ -11,22 +11,25 @@ class Word(enum.IntEnum):
     CONSTANTS = 4
     LANE = 5
     WIDTH = 6
-    OUTCOME = 7
-    REASON = 8
-    SITE = 9
-    RESUME = 10
-    SAVED = 11  # and all that follow
+    STATUS = 7  # a site() while it runs, to which a check adds its Outcome; then only an Outcome
+    RESUMED_LOOP = 8
+    PAUSED_LOOP = 9
+    RESTORED = 10  # and every second word from here
+    SAVED = 11  # likewise
 
 
 class Outcome(enum.IntEnum):
-    PASSED = 1
-    FILTERED = 2
-    PAUSED = 3
-
-
-class Reason(enum.IntEnum):
+    EXCEPTION = 0
     BAD_INDEX = 1
     ZERO_DIVISOR = 2
+    PASSED = 3
+    FILTERED = 4
+    PAUSED = 5
+
+
+def site(function: int, line: int) -> int:
+    """The status if that line raises an exception."""
+    return function << 32 | line << 3 | Outcome.EXCEPTION
 
 
 def constant_words(dimensions: int) -> int:

@@ -84,7 +84,7 @@ def _back_at(typing: Any, frame: Any, site: Any, result: Any) -> Any:
     """Gives a call's result, and notes that the caller's line is running again."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[1], _word(builder, values[0], Word.SITE))
+        builder.store(values[1], _word(builder, values[0], Word.STATUS))
         return values[2]
 
     return result(frame, types.int64, result), emit
@@ -149,15 +149,15 @@ def _words_in(kind: Any) -> int:
 
 
 class _Saved:
-    """Goes through the frame's saved words in order."""
+    """Goes through the frame's words for variables, from Word.SAVED or Word.RESTORED."""
 
-    def __init__(self, context: Any, builder: Any, frame: Any) -> None:
+    def __init__(self, context: Any, builder: Any, frame: Any, first: Word) -> None:
         self._context, self._builder, self._frame = context, builder, frame
-        self._next = int(Word.SAVED)
+        self._next = int(first)
 
     def _take(self) -> Any:
-        self._next += 1
-        return _word(self._builder, self._frame, self._next - 1)
+        self._next += 2
+        return _word(self._builder, self._frame, self._next - 2)
 
     def _read(self, word: Word) -> Any:
         return self._builder.load(_word(self._builder, self._frame, word))
@@ -224,7 +224,7 @@ def _restore(typing: Any, frame: Any, variables: Any) -> Any:
     _words_in(variables)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _Saved(context, builder, values[0]).get(variables)
+        return _Saved(context, builder, values[0], Word.RESTORED).get(variables)
 
     return variables(frame, variables), emit
 
@@ -237,7 +237,7 @@ def make_intrinsics(has_output: bool, on_save: Callable[[int], None]) -> dict[st
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             on_save(words)
-            _Saved(context, builder, values[0]).put(variables, values[1])
+            _Saved(context, builder, values[0], Word.SAVED).put(variables, values[1])
             return context.get_dummy_value()
 
         return types.none(frame, variables), emit

@@ -15,6 +15,7 @@ import numba
 
 from ._stage_checks import Program, checked_index
 from ._stage_frame import Outcome, Word
+from ._stage_maps import measured_array
 from ._stage_source import branch, endless, expression, names_written, show, statements
 
 Body: TypeAlias = list[ast.stmt]
@@ -87,7 +88,10 @@ class Loops:
         tree = program.functions[0].tree
         self._variables = names_written(tree.body)
         self.is_shared = self._check_prange(tree, output)
-        head = f"_mr_resume = _mr_frame[{Word.RESUME}]; _mr_turns = 0 if _mr_resume else {_TURNS}"
+
+    def rewrite(self) -> None:
+        tree = self._program.functions[0].tree
+        head = f"_mr_resume = _mr_frame[{Word.RESUMED_LOOP}]"
         parameters = {each.arg for each in tree.args.args}
         tree.body = statements(head, tree.lineno) + self._block(tree.body, parameters, [])
 
@@ -125,12 +129,7 @@ class Loops:
 
     def _check_output(self, tree: ast.FunctionDef, loop: ast.For, output: str | None) -> None:
         """Its size may be read anywhere. Its elements belong each to one turn of the loop."""
-        safe: list[ast.AST] = []
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Attribute) and node.attr in ("ndim", "shape", "size"):
-                safe.append(node.value)
-            elif isinstance(node, ast.Call) and self._program.is_call_of(node, len):
-                safe += node.args
+        safe: list[ast.AST | None] = [measured_array(self._program, n) for n in ast.walk(tree)]
         own_index = checked_index(str(output), 0, ast.unparse(loop.target))
         for node in (each for statement in loop.body for each in ast.walk(statement)):
             if isinstance(node, ast.Subscript) and ast.unparse(node.slice) == own_index:
@@ -153,8 +152,7 @@ class Loops:
             if isinstance(node, ast.If):
                 node = self._branch(node, known, rest)
             elif isinstance(node, ast.While):
-                cost = _TURNS // self._turns(node.body)
-                node = self._pausing(node.body, cost, known, rest)
+                node = self._pausing(self._some_turns(node), known, rest)
             elif isinstance(node, ast.For):
                 *setting, node = self._counted(node, known, rest)
                 done += setting
@@ -205,7 +203,25 @@ if _mr_is_left or {name}_at >= {name}_end:
         body = statements(text, line)
         assert isinstance(body[2], ast.While)
         body[2].body += loop.body
-        return [*before, self._pausing(body, _TURNS, known | names_written(before), after)]
+        return [*before, self._pausing(body, known | names_written(before), after)]
+
+    def _some_turns(self, loop: ast.While) -> Body:
+        """Its turns between two pauses."""
+        text = f"""
+_mr_turns = {self._turns(loop.body)}
+while True:
+    if _mr_turns == 0:
+        _mr_is_left = False
+        break
+    _mr_turns -= 1
+    _mr_is_left = True
+if _mr_is_left:
+    break
+"""
+        body = statements(text, loop.lineno)
+        assert isinstance(body[1], ast.While)
+        body[1].body += loop.body
+        return body
 
     def _turns(self, body: Body) -> int:
         """How many to take between pauses."""
@@ -241,8 +257,8 @@ if _mr_is_left or {name}_at >= {name}_end:
         sequence = show(node) if is_fixed else keep(show(node))
         return f"_mr_len({sequence})", f"{sequence}[_mr_turn]"
 
-    def _pausing(self, body: Body, cost: int, known: set[str], after: Body) -> ast.stmt:
-        """Each run of the body counts as `cost` turns."""
+    def _pausing(self, body: Body, known: set[str], after: Body) -> ast.stmt:
+        """Pauses after each run of the body that does not break."""
         self._count += 1
         line = body[0].lineno
         known = (known | _sets_before_next_turn(body)) & self._variables
@@ -251,12 +267,11 @@ if _mr_is_left or {name}_at >= {name}_end:
         pause = f"""
 if not _mr_resume:
     _mr_save(_mr_frame, {kept})
-    _mr_frame[{Word.RESUME}] = {self._count}
+    _mr_frame[{Word.PAUSED_LOOP}] = {self._count}
     return {Outcome.PAUSED}
 {kept} = _mr_restore(_mr_frame, {kept})
 _mr_resume = 0
-_mr_turns = {_TURNS}
 """
         # The body comes first, since Numba must meet a variable's assignment before any use.
-        work = statements(f"_mr_turns -= {cost}", line) + body
-        return endless([branch("_mr_turns > 0", work, statements(pause, line), line)], line)
+        work = branch("not _mr_resume", body, [], line)
+        return endless([work, *statements(pause, line)], line)

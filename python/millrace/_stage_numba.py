@@ -19,9 +19,10 @@ from numba import types
 
 from ._errors import InvalidError
 from ._stage_checks import Program
-from ._stage_frame import Reason, Word, constant_words
+from ._stage_frame import Outcome, Word, constant_words
 from ._stage_intrinsics import OWN_ERROR, make_intrinsics
 from ._stage_loops import Loops
+from ._stage_maps import Maps
 from ._stage_source import Source
 
 if TYPE_CHECKING:
@@ -37,13 +38,13 @@ _CHECKS = f"""
 def _mr_index(frame, length, index):
     place = _mr_unsigned(index + length if index < 0 else index)
     if place >= _mr_unsigned(length):
-        frame[{Word.REASON}] = {Reason.BAD_INDEX}
+        frame[{Word.STATUS}] |= {Outcome.BAD_INDEX}
         raise IndexError
     return place
 
 def _mr_divisor(frame, number):
     if number == 0:
-        frame[{Word.REASON}] = {Reason.ZERO_DIVISOR}
+        frame[{Word.STATUS}] |= {Outcome.ZERO_DIVISOR}
         raise ZeroDivisionError
     return number
 """
@@ -70,6 +71,7 @@ def entry(frame):
 class Compiled:
     code: Any  # LTO-IR, or a function with an `address`
     is_shared: bool  # among lanes
+    fills_output: bool
     saved_words: int
     sources: list[Source]  # by their numbers in the frame
 
@@ -104,7 +106,7 @@ def _run_text(stage: "Stage", namespace: dict[str, Any]) -> str:
     return f"""
 def _mr_run(frame):
     table = {table}
-    frame[{Word.OUTCOME}] = _mr_function_0(frame, {arguments})
+    frame[{Word.STATUS}] = _mr_function_0(frame, {arguments})
 """
 
 
@@ -166,7 +168,11 @@ def _gpu_target() -> Iterator[tuple[Any, Callable[[Any], Any], str]]:
 
 def compile_stage(stage: "Stage", backend: str) -> Compiled:
     program = Program(stage.source)
-    is_shared = Loops(program, stage.output_name).is_shared
+    loops = Loops(program, stage.output_name)
+    maps = Maps(program, stage)
+    fills_output = maps.fills_output()
+    maps.drop_needless_checks()
+    loops.rewrite()
     sources = [function.source for function in program.functions]
     saved_words = [0]
     intrinsics = make_intrinsics(bool(stage.output_name), saved_words.append)
@@ -179,7 +185,7 @@ def compile_stage(stage: "Stage", backend: str) -> Compiled:
             _define(entry, "<millrace>", namespace, finish)
         except Exception as error:
             raise _explain(error, sources) from error
-    return Compiled(namespace["entry"], is_shared, max(saved_words), sources)
+    return Compiled(namespace["entry"], loops.is_shared, fills_output, max(saved_words), sources)
 
 
 def _places(error: Exception, text: str) -> Iterator[tuple[str, int]]:

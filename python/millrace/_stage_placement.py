@@ -75,6 +75,7 @@ class Placement:
             "TIMES": stage.ratio.numerator,
             "OVER": stage.ratio.denominator,
             "PLUS": stage.length,
+            "FILLS_OUTPUT": int(compiled.fills_output),
             "SAVED_WORDS": words,
             "MR_STAGE_GROUP": "MR_WARP" if compiled.is_shared else "MR_THREAD",
         }

@@ -1,5 +1,6 @@
 """Stages in Python give what numpy and the interpreter give, and their mistakes are caught."""
 
+import ast
 import cmath
 import inspect
 import math
@@ -286,6 +287,58 @@ def test_a_message_that_is_no_array_of_the_type_fails(make, expect_note):
     expect_note("its 12 bytes are no whole number of elements of 8 bytes")
     assert not list(pipeline.map([bytes(9)]))
     expect_note("an offset that is no multiple of 8")
+
+
+# ---- What a loop over a whole array is spared ----
+
+MAPS = [  # the body, the ratio, whether it needs no clearing, and how many checks of an index stay
+    ("for i in prange(len(x)): out[i] = x[i]", 1, True, 0),
+    ("for i in range(out.size): out[i] = x[i] + len(out)", 1, True, 0),
+    ("for i in range(len(x)):\n  if x[i]: out[i] = 1\n  else: out[i] = 2", 1, True, 0),
+    ("for i in range(out.shape[0]): out[i] = x[i]", 2, True, 2),
+    ("for i in range(len(x)): out[i] = x[i]", 0.5, False, 1),
+    ("for i in range(len(x)): out[i] = x[i + 1]", 1, True, 1),
+    ("for i in range(len(x)): out[i] += x[i]", 1, False, 0),
+    ("for i in range(len(x)): out[i] = out[i]", 1, False, 0),
+    ("for i in range(len(x)):\n  if x[i]: out[i] = 1", 1, False, 0),
+    ("for i in range(len(x)):\n  if x[i]: continue\n  out[i] = 1", 1, False, 0),
+    ("for i in range(len(x)):\n  out[i] = 1\n  if x[i]: break", 1, False, 0),
+    ("for i in range(len(x)):\n  for k in range(x[i]): out[i] = 1", 1, False, 0),
+    ("for i in range(len(x)):\n  i += 1\n  out[i] = 1", 1, False, 1),
+    ("for i in range(len(x)):\n  x = x[1:]\n  out[i] = x[i]", 1, False, 2),
+    ("for i in range(1, len(x)): out[i] = 1", 1, False, 1),
+    ("for i in range(len(x) + 1): out[i] = 1", 1, False, 1),
+    ("for i in range(len(x)): pass\n out[i] = 1", 1, False, 1),
+    ("if x.size > 9: return\n for i in range(len(x)): out[i] = 1", 1, False, 0),
+    ("y = out\n for i in range(len(x)): out[i] = y[i]", 1, False, 1),
+    ("x = x[1:]\n for i in range(len(x)): out[i] = 1", 1, False, 1),
+]
+
+
+@pytest.mark.parametrize(("body", "ratio", "fills", "checks"), MAPS)
+def test_only_what_is_proved_needless_is_left_out(body, ratio, fills, checks):
+    from millrace._stage_checks import Program
+    from millrace._stage_maps import Maps
+
+    path = Path("map.py").resolve()
+    path.write_text(f"from numba import prange\ndef each(x, out):\n {body}\n")
+    stage = millrace.stage("int64", ratio=ratio)(runpy.run_path(str(path))["each"])
+    program = Program(stage.source)
+    maps = Maps(program, stage)
+    assert maps.fills_output() is fills
+    maps.drop_needless_checks()
+    calls = (node for node in ast.walk(program.functions[0].tree) if isinstance(node, ast.Call))
+    assert sum(ast.unparse(call.func) == "_mr_index" for call in calls) == checks
+
+
+def test_a_map_that_pauses_sets_every_element(make):
+    @millrace.stage("int64")
+    def negate(x, out):
+        for i in prange(len(x)):
+            out[i] = -x[i]
+
+    sent = [np.arange(count) for count in (0, 1, 33, 20_001)]
+    assert outputs(make(negate, cpu_width=2), sent) == [(-x).tolist() for x in sent]
 
 
 # ---- Mistakes before it runs ----
