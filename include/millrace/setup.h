@@ -44,6 +44,9 @@ struct mr_setup {
     bool takes_any_type;  /* it only moves bytes, so sample_type says nothing of the stream */
     bool allows_losses;   /* the user has allowed them, so its metrics of loss are only counters */
     uint32_t row_bytes;   /* it reads whole rows of this size, so sources cut only between them */
+    /* It keeps no pointer into the scratch, the input or an output across a yield, or from one hook
+     * to the next. So small messages may travel on chip, as they do when no stage has scratch. */
+    bool scratch_may_move;
     /* The element type, row and rate of what it makes. If it gives no type, a stage that only
      * filters passes on those of its input, and any other leaves them unknown. */
     struct mr_format output;

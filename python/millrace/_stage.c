@@ -169,6 +169,7 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
 {
     (void)options;
     setup->sample_type = INPUT;
+    setup->scratch_may_move = true; /* a view of the message is saved as an offset */
     if (OUTPUT == 0)
         return 0;
     struct mr_format input = setup->input(setup);

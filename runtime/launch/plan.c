@@ -172,7 +172,7 @@ static int load_consumer(const struct mr_path *path, struct mr_device_context *c
     launch->left_over = (uint64_t *)instance->left_over;
     launch->report = &instance->reports.of_devices[device - path->devices->list];
     launch->step_above_bytes = setup->step_above_bytes;
-    context->plan.may_inline &= !setup->bound.scratch_bytes;
+    context->plan.may_inline &= !setup->bound.scratch_bytes || setup->scratch_may_move;
     int rc = device->ops->load(&request, &context->programs[hop]);
     if (rc == 0)
         rc = mr_arena_upload(arena, device, NULL, setup->shared_state_bytes, &launch->shared_state);

@@ -96,6 +96,8 @@ static int check_fit(const struct mr_setup *first, const struct mr_setup *next)
         return mr_fail(MR_EINVAL, "to begin or cease to keep order takes a restart");
     if (next->allows_losses != first->allows_losses)
         return mr_fail(MR_EINVAL, "to begin or cease to allow losses takes a restart");
+    if (first->scratch_may_move && !next->scratch_may_move)
+        return mr_fail(MR_EINVAL, "to keep the scratch from moving takes a restart");
     if (next->flush_period_ns != first->flush_period_ns)
         return mr_fail(MR_EINVAL, "another period for its flushes takes a restart");
     return need ? mr_fail(MR_EINVAL, "it needs more %s than at the start, which takes a restart",
