@@ -106,7 +106,7 @@ MR_FN uint32_t mr_source_of(const struct mr_worker *worker, const struct mr_desc
 MR_FN struct mr_bound mr_own_bound(const struct mr_worker *worker)
 {
     struct mr_bound bound = MR_DECLARED_BOUND;
-    if (MR_HAS_SETUP)
+    if (MR_SETUP_DECIDES_BOUND)
         bound = mr_plan_of(worker)->chain.bounds[worker->launch.hop - 1];
     if (!MR_STAGE_WRITES)
         bound.outputs = bound.bytes_per_output = 0;

@@ -65,6 +65,13 @@ enum { mr_stage_key };       /* this hook needs MR_STAGE_KEYS */
 #define MR_HAS_SETUP false
 #endif
 
+/* The stage around a Python one has a set-up, but that leaves the bound as it is declared. */
+#if defined MR_STAGE_KEEPS_BOUND && !defined MR_CHECKED
+#define MR_SETUP_DECIDES_BOUND false
+#else
+#define MR_SETUP_DECIDES_BOUND MR_HAS_SETUP
+#endif
+
 #define MR_MAY_KEEP_ORDER (MR_MAY_STEP_IN_ORDER || MR_HAS_KEYS)
 #define MR_STAGE_WRITES (MR_STAGE_OUTPUTS || MR_STAGE_BYTES_PER_OUTPUT)
 
