@@ -178,9 +178,11 @@ MR_FN void mr_emit(struct mr_call *call)
 MR_FN struct mr_buffer mr_rewrite(struct mr_call *call, uint64_t size)
 {
     uint32_t index = call->part_count ? mr_input_index(call) : 0; /* a flush has no parts */
+    MR_ROLLED
     for (uint32_t i = 0; i < index; i++)
         mr_forward(call, i);
     struct mr_buffer buffer = mr_append(call, size);
+    MR_ROLLED
     for (uint32_t i = index + 1; i < call->part_count; i++)
         mr_forward(call, i);
     mr_emit(call);
