@@ -174,7 +174,7 @@ static int load_consumer(const struct mr_path *path, struct mr_device_context *c
     launch->left_over = (uint64_t *)instance->left_over;
     launch->report = &instance->reports.of_devices[device - path->devices->list];
     launch->step_above_bytes = setup->step_above_bytes;
-    context->plan.may_inline &= !setup->bound.scratch_bytes;
+    context->plan.may_inline &= !setup->bound.scratch_bytes || setup->scratch_may_move;
     context->plan.has_absorb |= info->has_absorb;
     int rc = device->ops->load(&request, &context->programs[hop]);
     if (rc == 0)
