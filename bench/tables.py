@@ -31,7 +31,9 @@ GOALS = [
     ("load_over_graphs_worst", "≤", 1.0),
     ("load_over_graphs_mean", "≤", 0.8),
     ("load_p99_over_graphs_mean", "≤", 1.1),
+    ("load_60m_over_graphs", "≤", 1.0),
     ("jumbo_over_graphs", "≤", 2.0),
+    ("large_over_launch", "≤", 1.2),
     ("chain_step_us", "≤", 1.5),
     ("shm_8_over_1", "≤", 2.0),
     ("rtt_over_floor", "≤", 1.5),
@@ -56,6 +58,8 @@ GOALS = [
     ("channelise_over_all_cores", "≥", 1.0),
     ("detector_frames_per_s", "≥", 2500),
     ("detector_over_all_cores", "≥", 2),
+    ("python_stage_rtt_over_c", "≤", 1.2),
+    ("first_compile_s", "≤", 1.5),
 ]
 
 MODEL_GOALS = [

@@ -156,6 +156,7 @@ static void record_headlines(const struct load *load)
     headline("load_over_graphs_worst", packets.worst_p50);
     headline("load_over_graphs_mean", packets.mean_p50);
     headline("load_p99_over_graphs_mean", packets.mean_p99);
+    headline("load_60m_over_graphs", compare(load, "64@60M").worst_p50);
     headline("jumbo_over_graphs", compare(load, JUMBO_POINTS).worst_p50);
 }
 

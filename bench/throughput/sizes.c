@@ -6,7 +6,8 @@
 #include <string.h>
 
 #define LEAST_BYTES 16
-#define MOST_BYTES (64U << 20)
+#define SIZES 12 /* each four times the one before */
+#define MOST_BYTES (LEAST_BYTES << 2 * (SIZES - 1))
 #define SLICED_FROM_BYTES 65536
 #define POOLED_FROM_BYTES (8U << 20)
 #define MOST_WATCHED_BYTES 65536 /* reading more takes longer than any flag does */
@@ -89,7 +90,8 @@ static double median_us(struct lone lone)
     return lone.p50_us;
 }
 
-static void measure_pipeline(size_t size)
+/* Returns the round trip. */
+static double measure_pipeline(size_t size)
 {
     struct flood_plan plan = {.size = size, .feeds = 1, .is_sliced = size >= SLICED_FROM_BYTES};
     struct flood *flood = flood_open(plan);
@@ -103,27 +105,34 @@ static void measure_pipeline(size_t size)
     RECORD_POINT("sizes_millrace", {"bytes", (double)size},
                  {"copied_gb_per_s", copied * (double)size / 1e9},
                  {"prefilled_gb_per_s", prefilled * (double)size / 1e9}, {"rtt_us", rtt_us});
+    return rtt_us;
 }
 
-/* The better of two ways to learn that the answer has come. */
-static void measure_baseline(const char *curve, struct technique technique)
+/* The better of two ways to learn that the answer has come. Raises `worst` to the ratio of each
+ * of our long round trips to this one. */
+static void measure_baseline(const char *curve, struct technique technique, const double *ours_us,
+                             double *worst)
 {
     struct flipper flipper = flipper_open(technique, MOST_BYTES);
-    for (size_t size = LEAST_BYTES; size <= MOST_BYTES; size *= 4) {
+    for (size_t size = LEAST_BYTES; size <= MOST_BYTES; size *= 4, ours_us++) {
         double rtt_us = median_us((struct lone){until_told, size, .flipper = flipper});
         if (size <= MOST_WATCHED_BYTES)
             rtt_us = fmin(rtt_us, median_us((struct lone){until_seen, size, .flipper = flipper}));
         RECORD_POINT(curve, {"bytes", (double)size}, {"rtt_us", rtt_us});
+        if (size >= SLICED_FROM_BYTES)
+            *worst = fmax(*worst, *ours_us / rtt_us);
     }
     flipper_close(flipper);
 }
 
 void measure_sizes(void)
 {
-    for (size_t size = LEAST_BYTES; size <= MOST_BYTES; size *= 4)
-        measure_pipeline(size);
+    double ours_us[SIZES], worst = 0;
+    for (size_t i = 0; i < SIZES; i++)
+        ours_us[i] = measure_pipeline((size_t)LEAST_BYTES << 2 * i);
     if (skips_baseline("a launch for each message"))
         return;
-    measure_baseline("sizes_launch", (struct technique){.copies = false});
-    measure_baseline("sizes_copy_launch", (struct technique){.copies = true});
+    measure_baseline("sizes_launch", (struct technique){.copies = false}, ours_us, &worst);
+    measure_baseline("sizes_copy_launch", (struct technique){.copies = true}, ours_us, &worst);
+    headline("large_over_launch", worst);
 }
