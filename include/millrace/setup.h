@@ -49,6 +49,9 @@ struct mr_setup {
     struct mr_format output;
     /* With MR_STAGE_STEP_ABOVE set to MR_BY_SETUP. At 0, every message has a step, in order. */
     uint64_t step_above_bytes;
+    /* The blocks that one of its forks can keep busy. Unless the user says how many blocks a stage
+     * gets, it may then have more than others do, within half the GPU. */
+    uint32_t useful_blocks;
 
     /* The workspace that a block, with all its groups, can count on. A device may allow more. */
     uint32_t most_workspace_bytes;

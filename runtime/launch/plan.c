@@ -30,7 +30,8 @@ static uint32_t producer_blocks(const struct mr_path *path, const struct mr_devi
 }
 
 /* For each stage. A whole launch has to fit on the device, and by default so do two. */
-static uint32_t consumer_blocks(const struct mr_path *path, const struct mr_device *device)
+static uint32_t consumer_blocks(const struct mr_path *path, const struct mr_device *device,
+                                const struct mr_setup *setup)
 {
     uint32_t asked = path->run->settings.blocks, usable = device->processors;
     if (asked && asked != MR_ALL)
@@ -40,7 +41,8 @@ static uint32_t consumer_blocks(const struct mr_path *path, const struct mr_devi
     usable /= sharers(path->devices, device);
     usable -= (uint32_t)mr_min(usable, device->producer_blocks);
     uint32_t each = (uint32_t)mr_max(usable / mr_max(path->stages->chain.count, 1), 1);
-    return asked ? each : (uint32_t)mr_min(each, device->consumer_blocks);
+    uint32_t useful = device->shares_cores ? 0 : setup->useful_blocks;
+    return asked ? each : (uint32_t)mr_min(each, mr_max(device->consumer_blocks, useful));
 }
 
 /* The most that two launches of a kernel have on the device at once. */
@@ -162,7 +164,7 @@ static int load_consumer(const struct mr_path *path, struct mr_device_context *c
     };
     describe_place(path->stages, hop - 1, launch);
     describe_branch(path, hop - 1, launch);
-    launch->blocks = consumer_blocks(path, device);
+    launch->blocks = consumer_blocks(path, device, setup);
     launch->part = instance->part;
     launch->version.options = instance->parameters->options[device - path->devices->list];
     launch->workspace_bytes = (uint32_t)mr_padded(setup->workspace_bytes);
