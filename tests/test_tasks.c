@@ -13,7 +13,7 @@ static struct words mixed(struct words words)
     for (uint32_t round = 0; round < PHASED_ROUNDS; round++) {
         struct words before = words;
         for (uint32_t i = 0; i < PHASED_WORDS; i++)
-            words.at[i] = PHASED_MIX(before.at, i, round);
+            words.at[i] = PHASED_MIX(before.at[i], before.at[PHASED_OTHER(i, round)]);
     }
     return words;
 }
@@ -25,9 +25,10 @@ static void expect(mr_reader *reader, struct words wanted)
     assert_memory_equal(message.data, &wanted, sizeof wanted);
 }
 
-static void check_stream(struct mr_options options, bool carries)
+static void check_stream(struct mr_options options, const char *stage)
 {
-    struct rig rig = rig_start(options, carries ? "phased,carry" : "phased", 0);
+    bool carries = strstr(stage, "carry");
+    struct rig rig = rig_start(options, stage, 0);
     struct words inputs[BURST], last = {{0}};
     uint64_t random = 1;
     for (int bursts = is_cuda() ? 300 : 8 / SLOWNESS; bursts--;) {
@@ -50,20 +51,29 @@ static void check_stream(struct mr_options options, bool carries)
 static void one_block_runs_every_task_itself(void **state)
 {
     (void)state;
-    check_stream((struct mr_options){.blocks = 1}, false);
+    check_stream((struct mr_options){.blocks = 1}, "phased");
 }
 
 static void several_blocks_give_the_same_results_under_short_leases(void **state)
 {
     (void)state;
-    check_stream((struct mr_options){.blocks = 3, .cpu_width = 1, .lease_us = 1000}, false);
-    check_stream((struct mr_options){.blocks = 2, .cpu_width = 4}, false);
+    check_stream((struct mr_options){.blocks = 3, .cpu_width = 1, .lease_us = 1000}, "phased");
+    check_stream((struct mr_options){.blocks = 2, .cpu_width = 4}, "phased");
 }
 
 static void a_step_that_yields_and_forks_keeps_its_turn(void **state)
 {
     (void)state;
-    check_stream((struct mr_options){.blocks = 3, .cpu_width = 2, .lease_us = 1000}, true);
+    check_stream((struct mr_options){.blocks = 3, .cpu_width = 2, .lease_us = 1000},
+                 "phased,carry");
+}
+
+static void cells_carry_values_between_phases(void **state)
+{
+    (void)state;
+    check_stream((struct mr_options){.blocks = 1}, "phased,cells");
+    check_stream((struct mr_options){.blocks = 3, .cpu_width = 2, .lease_us = 1000},
+                 "phased,cells");
 }
 
 static void an_idle_block_joins_a_fork(void **state)
@@ -115,6 +125,7 @@ int test_tasks_main(void)
         cmocka_unit_test(one_block_runs_every_task_itself),
         cmocka_unit_test(several_blocks_give_the_same_results_under_short_leases),
         cmocka_unit_test(a_step_that_yields_and_forks_keeps_its_turn),
+        cmocka_unit_test(cells_carry_values_between_phases),
         cmocka_unit_test(an_idle_block_joins_a_fork),
         cmocka_unit_test(a_reason_gives_its_numbers),
         cmocka_unit_test(an_update_cannot_change_whether_a_stage_keeps_order),

@@ -83,9 +83,11 @@ def mixed_layers():
 
 KINDS = {
     "network": lambda: network(1, 40, 530, 33, 3),
+    "wide": lambda: network(1, 40, 1030, 70, 3),  # more inputs than a task takes at once
+    "shared_places": lambda: network(1, 40, 6200, 2),  # too many values for a row to be on chip
     "layers": mixed_layers,
     "forest": lambda: forest(1, 2100, 1, 40),
-    "lstm": lambda: lstm(1, 40, 36),
+    "lstm": lambda: lstm(1, 40, 70),
 }
 
 

@@ -38,8 +38,12 @@ MR_FN void mr_stage_task(struct mr_call *call)
     uint32_t *words = (uint32_t *)mr_task_memory(call);
     if (!IS(no_barrier))
         mr_barrier(call);
+    if (IS(fork) && mr_phase(call) == 1)
+        mr_cell_read(call, 1);
     if (mr_lane(call) != 0)
         return;
+    if (mr_phase(call) == 0)
+        mr_cell_write(call, mr_task(call), 7);
     if (mr_phase(call) == 0)
         words[IS(tasks_race) ? 0 : mr_task(call)] = mr_task(call) + 1; /* tasks_race */
     else

@@ -15,6 +15,7 @@ struct host {
 struct checker {
     const uint32_t *constants;
     uint64_t constant_count, value_count;
+    bool reuses_places;
     bool *is_written;
     uint8_t *visits; /* of each word that begins a node */
 };
@@ -74,6 +75,7 @@ static void check_read(const struct checker *checker, uint64_t at, uint64_t size
 static void write_values(const struct checker *checker, uint64_t at, uint64_t size)
 {
     require(size && at + size <= checker->value_count);
+    require(checker->reuses_places || !memchr(checker->is_written + at, true, size));
     memset(checker->is_written + at, true, size);
 }
 
@@ -110,7 +112,8 @@ static void check_dense(const struct checker *checker, const struct model_op *op
     require(op->group && has_values(op->a, op->a.size) && !op->b.is_constant);
     require(op->size % op->group == 0 && op->a.size % op->group == 0 &&
             op->b.size % op->group == 0);
-    require((!op->c.size || op->c.size == op->size) && (!op->d.size || op->d.size == op->size));
+    require(!op->c.size || (op->c.size == op->size && op->c.is_constant));
+    require(!op->d.size || op->d.size == op->size);
     uint64_t panels = (op->size / op->group + MODEL_PANEL - 1) / MODEL_PANEL;
     require(op->table % MODEL_PANEL == 0);
     uint32_t in_a = op->a.size / op->group, in_b = op->b.size / op->group;
@@ -118,7 +121,7 @@ static void check_dense(const struct checker *checker, const struct model_op *op
         (in_a + MODEL_CHUNK - 1) / MODEL_CHUNK + (in_b + MODEL_CHUNK - 1) / MODEL_CHUNK;
     check_constants(checker, op->table,
                     op->is_bf16 ? panels * chunks * MODEL_BF16_BLOCK
-                                : panels * MODEL_PANEL * (in_a + in_b));
+                                : panels * chunks * MODEL_PANEL * MODEL_CHUNK + MODEL_SPARE);
 }
 
 static void check_pick(const struct checker *checker, const struct model_op *op)
@@ -200,8 +203,12 @@ static void check_model(const struct model *model)
     const struct model_program *program = &model->program;
     const struct model_op *ops = (const struct model_op *)model->ops.data;
     const struct model_state *states = (const struct model_state *)model->states.data;
-    struct checker checker = {(const uint32_t *)model->constants.data, model->constants.size / 4,
-                              program->value_count, NULL, NULL};
+    struct checker checker = {(const uint32_t *)model->constants.data,
+                              model->constants.size / 4,
+                              program->value_count,
+                              program->reuses_places,
+                              NULL,
+                              NULL};
     require(checker.value_count <= MODEL_MAX_VALUES &&
             checker.constant_count <= MODEL_MAX_CONSTANTS);
     checker.is_written = calloc(checker.value_count + 1, sizeof(bool));

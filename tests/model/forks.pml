@@ -15,8 +15,8 @@
 #define RECORD_READ_BEFORE_DRAW 8
 #define COUNTED_BEFORE_NEXT_DRAW 9
 #define COUNT_NOT_RESET 10
-#define COUNT_OMITS_FIRST_TASKS 11
-#define TASK_ENDS_WITHOUT_BARRIER 12
+#define BARRIER_AWAITS_ONE_PHASE 11
+#define LAP_COMES_ROUND 12
 #define OWNER_AWAITS_NO_HELPER 13
 #define OWNER_STOPS_DRAWING 14
 #define HELPER_STOPS_AFTER_DRAW 15
@@ -27,14 +27,17 @@ promise(run_once);
 promise(earlier_phases_seen);
 promise(all_work_seen); /* by the owner, when its fork returns */
 
-/* Fork 1 has phases of 1, 2 and 2 tasks, and fork 2 has phases of 2 and 1. */
+/* Fork 1 has phases of 2, 2 and 1 tasks, and fork 2 has phases of 1 and 2. In both, the first two
+ * phases are on offer. */
 #define total(fork) (fork == 1 -> 5 : 3)
-#define first_offered(fork) (fork == 1 -> 1 : 0)
-#define end_offered(fork) (fork == 1 -> 5 : 2)
-#define earlier(fork, task) (fork == 1 -> (task >= 3 -> 3 : task > 0) : (task >= 2 -> 2 : 0))
+#define tasks(fork, phase) (fork == 2 && phase == 0 -> 1 : 2)
+#define end_offered(fork) (tasks(fork, 0) + 2)
+#define phase_of(fork, task) (task >= end_offered(fork) -> 2 : task >= tasks(fork, 0))
+#define earlier(fork, task) \
+    (task >= end_offered(fork) -> task : (task >= tasks(fork, 0) -> tasks(fork, 0) : 0))
 
-#define RECORD 5 /* the words before it are the tasks' */
-#define FINISHED 6
+#define RECORD 4   /* the words before it are the offered tasks', which also serve as cells */
+#define FINISHED 5 /* one for each phase */
 #define DRAW 7
 #define NOTICE 8
 #define WORDS 9
@@ -45,27 +48,43 @@ promise(all_work_seen); /* by the owner, when its fork returns */
 #define is_task(draw) (next_of(draw) < (draw) >> 4)
 
 #define sees(task, count) (task >= count || load(task) == record)
-#define sees_first(count) \
-    (sees(0, count) && sees(1, count) && sees(2, count) && sees(3, count) && sees(4, count))
+#define sees_first(count) (sees(0, count) && sees(1, count) && sees(2, count) && sees(3, count))
+
+#define has_lap(task, count) (sees(task, count) || is(LAP_COMES_ROUND) && load(task))
+#define first_have_lap(count) \
+    (has_lap(0, count) && has_lap(1, count) && has_lap(2, count) && has_lap(3, count))
+
+/* mr_tasks_await */
+#define is_over(phase, count) (phase >= count || load(FINISHED + phase) >= tasks(record, phase))
+#define are_over(count) \
+    (is_over(1, count) && (is_over(0, count) || count == 2 && is(BARRIER_AWAITS_ONE_PHASE)))
 
 byte fork;    /* the one that is running */
 byte begun;   /* a bit for each of its tasks */
 byte notices; /* stands for the clock */
 
-inline run_task(task, is_shared) /* mr_task_run */
+inline run_task(task) /* mr_task_run */
 {
     d_step {
         require(right_record, record == fork && task < total(fork));
         require(run_once, !(begun & 1 << task));
         begun = begun | 1 << task;
-        post(task, record)
+        phase = phase_of(record, task)
     }
     if
-    :: d_step { /* mr_barrier, which sees the same whether the task or its end calls it */
-           !is_shared || load(FINISHED) >= earlier(record, task); /* [task] */
+    :: d_step { /* mr_barrier */
+           are_over(phase); /* [task] */
            require(earlier_phases_seen, sees_first(earlier(record, task)))
        }
-    :: is(TASK_ENDS_WITHOUT_BARRIER)
+    :: d_step { /* mr_cells_read */
+           first_have_lap(earlier(record, task));
+           require(earlier_phases_seen, sees_first(earlier(record, task)))
+       }
+    :: skip /* it needs nothing of the earlier phases */
+    fi;
+    if
+    :: phase < 2 -> post(task, record)
+    :: else
     fi
 }
 
@@ -85,8 +104,9 @@ inline take_draw()
 inline count_finished()
 {
     d_step { /* [task] */
-        fence_unless(TASK_WITHOUT_RELEASE) && poster[FINISHED] != _pid;
-        mem[FINISHED]++
+        fence_unless(TASK_WITHOUT_RELEASE) && poster[FINISHED + phase] != _pid;
+        mem[FINISHED + phase]++;
+        phase = 0
     }
 }
 
@@ -101,11 +121,11 @@ inline give_notice() /* mr_tasks_give_notice, which may pass the stores before i
     }
 }
 
-inline drain() /* mr_tasks_drain */
+inline drain() /* mr_tasks_run, as far as the end of the offer */
 {
     do
     :: is_task(draw) ->
-       run_task(next_of(draw), true);
+       run_task(next_of(draw));
        if
        :: !is(COUNTED_BEFORE_NEXT_DRAW) -> take_draw(); count_finished(); give_notice()
        :: is(COUNTED_BEFORE_NEXT_DRAW) -> count_finished(); take_draw(); give_notice()
@@ -120,11 +140,11 @@ inline drain() /* mr_tasks_drain */
 inline offer() /* mr_tasks_offer */
 {
     d_step {
-        draw = end_offered(fork) << 4 | first_offered(fork);
+        draw = end_offered(fork) << 4;
         post(RECORD, fork);
         if
         :: is(COUNT_NOT_RESET) && fork == 2
-        :: else -> post(FINISHED, (is(COUNT_OMITS_FIRST_TASKS) -> 0 : first_offered(fork)))
+        :: else -> post(FINISHED, 0); post(FINISHED + 1, 0)
         fi
     }
     d_step { fence_unless(OFFERED_WITHOUT_RELEASE); post(DRAW, draw + 1) } /* [fork] */
@@ -134,21 +154,20 @@ inline offer() /* mr_tasks_offer */
 proctype owner() /* mr_tasks_run_own */
 {
     bool is_owner = true;
-    byte record, draw, number;
+    byte record, draw, phase;
     do
-    :: d_step { fork < 2; fork++; record = fork; begun = 0; number = 0 }
-       do
-       :: number == first_offered(fork) ->
-          offer();
-          drain();
-          d_step { /* mr_tasks_await */
-              load(FINISHED) >= end_offered(fork) || is(OWNER_AWAITS_NO_HELPER);
-              require(all_work_seen, sees_first(end_offered(fork)));
-              number = end_offered(fork)
-          }
-       :: number == total(fork) -> break
-       :: else -> run_task(number, false); number++
-       od
+    :: d_step { fork < 2; fork++; record = fork; begun = 0 }
+       offer();
+       drain();
+       if
+       :: end_offered(fork) < total(fork) -> run_task(end_offered(fork))
+       :: else
+       fi;
+       d_step {
+           are_over(2) || is(OWNER_AWAITS_NO_HELPER);
+           require(all_work_seen, sees_first(end_offered(fork)));
+           phase = 0
+       }
     :: else -> break
     od
 }
@@ -156,7 +175,7 @@ proctype owner() /* mr_tasks_run_own */
 proctype helper() /* mr_tasks_help_while_idle */
 {
     bool is_owner = false;
-    byte record, draw, seen_notice;
+    byte record, draw, phase, seen_notice;
     do
     :: d_step { /* mr_tasks_find */
            load(NOTICE) != seen_notice || is(TWO_HELPERS) && next_of(mem[DRAW]) <= mem[DRAW] >> 4;

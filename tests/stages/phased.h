@@ -7,7 +7,7 @@
 #define PHASED_NEEDS_HELP 1 /* a tag: its first two tasks wait for each other */
 
 /* Each word of a round depends on words that other tasks made in the round before. */
-#define PHASED_MIX(before, i, round)                                                               \
-    ((before)[i] * 31 + (before)[((i)*7 + (round) + 1) % PHASED_WORDS])
+#define PHASED_OTHER(i, round) (((i)*7 + (round) + 1) % PHASED_WORDS)
+#define PHASED_MIX(own, other) ((own)*31 + (other))
 
 #endif

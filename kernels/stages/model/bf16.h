@@ -17,8 +17,7 @@
 /* To the nearest, and a tie to the even one. */
 MR_FN uint32_t bf16_of(float value)
 {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
+    uint32_t bits = bits_of_float(value);
     return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 

@@ -12,7 +12,11 @@ MR_FN float clipped(float x, float least, float most)
 
 MR_FN float sigmoid(float x)
 {
+#ifdef __CUDACC__
+    return __fdividef(1, 1 + expf(-x)); /* as exact, here, and with no branch */
+#else
     return 1 / (1 + expf(-x));
+#endif
 }
 
 MR_FN float softplus(float x)
@@ -47,11 +51,17 @@ MR_NOINLINE_FN float apply_any(uint32_t kind, float alpha, float beta, float x)
     }
 }
 
+/* For MODEL_IDENTITY and MODEL_RELU. */
+MR_FN float apply_plain(struct model_function function, float x)
+{
+    return function.kind == MODEL_RELU && x < 0 ? 0 : x;
+}
+
 MR_FN float apply(struct model_function function, float x)
 {
     if (function.kind > MODEL_RELU)
         return apply_any(function.kind, function.alpha, function.beta, x);
-    return function.kind == MODEL_RELU && x < 0 ? 0 : x;
+    return apply_plain(function, x);
 }
 
 MR_FN float lesser(float a, float b)

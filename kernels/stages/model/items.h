@@ -8,7 +8,7 @@
 
 MR_FN void put(struct tile tile, const struct model_op *op, uint32_t index, uint32_t row, float x)
 {
-    *tile_at(tile, op->out + index, row) = apply(op->function, x);
+    tile_put(tile, op->out + index, row, apply(op->function, x));
 }
 
 MR_FN float gate(struct tile tile, struct model_operand gates, uint32_t index, uint32_t row)
@@ -41,7 +41,7 @@ MR_FN void gru_cell(struct tile tile, const struct model_op *op, uint32_t unit, 
 MR_FN float picked(struct tile tile, const struct model_op *op, uint32_t index, uint32_t row)
 {
     uint32_t at = tile_word(tile, op->table + index);
-    return at & MODEL_CONSTANT ? tile.constants[at - MODEL_CONSTANT] : *tile_at(tile, at, row);
+    return at & MODEL_CONSTANT ? tile.constants[at - MODEL_CONSTANT] : tile_get(tile, at, row);
 }
 
 MR_FN float looked_up(struct tile tile, const struct model_op *op, uint32_t index, uint32_t row)
@@ -63,30 +63,68 @@ MR_FN uint32_t compare(float feature, float threshold)
     return feature < threshold ? MODEL_IS_LESS : MODEL_IS_GREATER;
 }
 
-MR_FN const float *find_leaf(struct tile tile, const struct model_op *op, uint32_t tree,
-                             uint32_t row)
+/* An item of trees: a run of them, for a row. */
+struct walk {
+    uint32_t run, row;
+    uint32_t at; /* a node, or a leaf */
+};
+
+/* Each step waits for a load, so a thread takes two walks side by side. One that has come to its
+ * leaf reads the other's node, which needs no branch. */
+MR_FN void find_leaves(struct tile tile, uint32_t features, struct walk walks[2])
 {
-    uint32_t at = tile_word(tile, op->table + tree);
-    while (!(at & MODEL_LEAF)) {
-        const struct model_node node = *(const struct model_node *)(tile.constants + at);
-        float feature = *tile_at(tile, op->a.at + node.test / 16, row);
-        at = node.test & compare(feature, node.threshold) ? node.next[1] : node.next[0];
+    while (!(walks[0].at & walks[1].at & MODEL_LEAF)) {
+        uint32_t either = least(walks[0].at, walks[1].at);
+        struct model_node nodes[2];
+        float got[2];
+        UNROLLED
+        for (uint32_t i = 0; i < 2; i++) {
+            uint32_t at = walks[i].at & MODEL_LEAF ? either : walks[i].at;
+            nodes[i] = *(const struct model_node *)(tile.constants + at);
+        }
+        begin_loads();
+        UNROLLED
+        for (uint32_t i = 0; i < 2; i++)
+            got[i] = *tile_at(tile, features + nodes[i].test / 16, walks[i].row);
+        begin_loads();
+        UNROLLED
+        for (uint32_t i = 0; i < 2; i++) {
+            bool is_second = nodes[i].test & compare(got[i], nodes[i].threshold);
+            if (!(walks[i].at & MODEL_LEAF))
+                walks[i].at = is_second ? nodes[i].next[1] : nodes[i].next[0];
+        }
     }
-    return tile.constants + (at - MODEL_LEAF);
 }
 
-MR_FN void walk_trees(struct tile tile, const struct model_op *op, uint32_t run, uint32_t row)
+MR_FN void add_leaf(struct tile tile, const struct model_op *op, struct walk walk, uint32_t runs,
+                    uint32_t tree)
+{
+    const float *leaf = tile.constants + (walk.at - MODEL_LEAF);
+    ROLLED
+    for (uint32_t j = 0, index = walk.run; j < op->how; j++, index += runs) {
+        float *sum = tile_at(tile, op->out + index, walk.row);
+        float total = tree ? *sum + leaf[j] : leaf[j];
+        if (tree + 1 < op->group)
+            *sum = total;
+        else
+            put(tile, op, index, walk.row, total);
+    }
+}
+
+/* The two items may be the same. */
+MR_FN void walk_trees(struct tile tile, const struct model_op *op, uint32_t first, uint32_t second)
 {
     uint32_t runs = op->size / op->how;
+    struct walk walks[] = {{first / tile.rows, first % tile.rows, 0},
+                           {second / tile.rows, second % tile.rows, 0}};
     ROLLED
     for (uint32_t tree = 0; tree < op->group; tree++) {
-        const float *leaf = find_leaf(tile, op, run * op->group + tree, row);
-        ROLLED
-        for (uint32_t j = 0; j < op->how; j++) {
-            float *sum = tile_at(tile, op->out + j * runs + run, row);
-            float total = tree ? *sum + leaf[j] : leaf[j];
-            *sum = tree + 1 < op->group ? total : apply(op->function, total);
-        }
+        walks[0].at = tile_word(tile, op->table + walks[0].run * op->group + tree);
+        walks[1].at = tile_word(tile, op->table + walks[1].run * op->group + tree);
+        find_leaves(tile, op->a.at, walks);
+        add_leaf(tile, op, walks[0], runs, tree);
+        if (second != first)
+            add_leaf(tile, op, walks[1], runs, tree);
     }
 }
 
@@ -100,13 +138,12 @@ MR_FN uint32_t item_count(const struct model_op *op)
 
 MR_FN uint32_t items_in_task(struct tile_shape shape)
 {
-    return MODEL_THREADS * (shape.is_for_throughput ? 16 : 2);
+    return MODEL_THREADS * (shape.is_for_throughput ? 32 : 2);
 }
 
 MR_FN void item_run(struct tile tile, const struct model_op *op, uint32_t index, uint32_t row)
 {
     switch (op->kind) {
-    case MODEL_TREES: walk_trees(tile, op, index, row); break;
     case MODEL_LSTM: lstm_cell(tile, op, index, row); break;
     case MODEL_GRU: gru_cell(tile, op, index, row); break;
     case MODEL_PICK: put(tile, op, index, row, picked(tile, op, index, row)); break;
@@ -120,13 +157,22 @@ MR_FN void item_run(struct tile tile, const struct model_op *op, uint32_t index,
 }
 
 MR_FN void items_task(struct mr_call *call, struct tile tile, struct tile_shape shape,
-                      const struct model_op *op)
+                      const struct model_op *shared_op)
 {
+    const struct model_op held = *shared_op, *op = &held; /* read before the wait, and once */
     uint32_t first = mr_task(call) * items_in_task(shape);
     uint32_t count = (uint32_t)mr_min(item_count(op) * tile.rows - first, items_in_task(shape));
-    mr_barrier(call);
-    FOR_EACH (call, i, count)
-        item_run(tile, op, (first + i) / tile.rows, (first + i) % tile.rows);
+    await_operands(call, tile, shared_op);
+    if (op->kind == MODEL_TREES) {
+        uint32_t half = divide_up(count, 2);
+        FOR_EACH (call, i, half)
+            walk_trees(tile, op, first + i, first + (i + half < count ? i + half : i));
+        return;
+    }
+    FOR_EACH (call, i, count) {
+        uint32_t index = tile.rows == 1 ? first + i : (first + i) / tile.rows;
+        item_run(tile, op, index, first + i - index * tile.rows);
+    }
 }
 
 #endif

@@ -86,21 +86,24 @@ MR_FN struct mma_weights load_weights(struct tile tile, const struct model_op *o
     return weights;
 }
 
-/* Inputs past `size` are zeros, and rows past the tile's last repeat it. */
-MR_FN struct mma_inputs load_inputs(struct tile tile, uint32_t first_value, uint32_t size,
-                                    uint32_t first_row, uint32_t lane)
+/* A chunk of up to MMA_ROWS rows. Further inputs are zeros, and further rows repeat the last. */
+struct mma_source {
+    const float *first;
+    uint32_t inputs, input_stride, rows, row_stride;
+};
+
+MR_FN struct mma_inputs load_inputs(struct mma_source source, uint32_t lane)
 {
     struct mma_inputs inputs;
     UNROLLED
     for (uint32_t k = 0; k < B_LANES; k++) {
         uint32_t owner = HAS_BF16_INSTRUCTIONS ? lane : lane % 4 * B_LANES + k;
-        uint32_t row = first_row + owner / 4, input = 2 * (owner % 4);
-        const float *from =
-            tile_at(tile, first_value + input, row < tile.rows ? row : tile.rows - 1);
+        uint32_t row = least(owner / 4, source.rows - 1), input = 2 * (owner % 4);
+        const float *from = source.first + (input * source.input_stride + row * source.row_stride);
         UNROLLED
-        for (uint32_t i = 0; i < 2 * MMA_STEPS; i++, input += 8, from += 8 * tile.stride) {
-            float low = input < size ? from[0] : 0;
-            float high = input + 1 < size ? from[tile.stride] : 0;
+        for (uint32_t i = 0; i < 2 * MMA_STEPS; i++, input += 8, from += 8 * source.input_stride) {
+            float low = input < source.inputs ? from[0] : 0;
+            float high = input + 1 < source.inputs ? from[source.input_stride] : 0;
             inputs.at[i / 2][k].at[i % 2] =
                 bf16_pair(low * (1 / BF16_HEADROOM), high * (1 / BF16_HEADROOM));
         }

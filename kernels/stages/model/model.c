@@ -7,7 +7,7 @@
 #define MR_STAGE_HELP "scores rows with a trained model, from an ONNX file"
 #define MR_STAGE_ARGUMENT "file"
 #define MR_STAGE_GROUP MR_BLOCK
-#define MR_STAGE_THREADS 512
+#define MR_STAGE_THREADS 256 /* so that each has 255 registers */
 #define MR_STAGE_SETUP
 #define MR_STAGE_TASKS
 #define MR_STAGE_BATCH_END
@@ -23,7 +23,7 @@
     X(flag, stateless, "", "start each row from the model's initial state")                        \
     X(table, layout, "", "")                                                                       \
     X(table, ops, "", "")                                                                          \
-    X(table, states, "", "")                                                                       \
+    X(table, carried, "", "")                                                                      \
     X(table, constants, "", "")
 
 #include <millrace/stage.h>
@@ -35,29 +35,84 @@
 
 enum { PRECISION_F32, PRECISION_BF16 };
 
-#define LEAST_LONG_ROWS 32U /* of a tile that is worth long tasks */
-
-/* The program, and how this stream's rows meet it. */
-struct layout {
-    struct model_program program;
-    uint32_t element, row_bytes, output_bytes;
-    uint32_t tile_rows;
-    uint64_t state_shape; /* a hash of the sizes of its states, never 0 */
-};
+#define LEAST_HELPERS 4U /* that make up for the greater cost of short tasks */
 
 /* An update to a model whose states have another shape starts them afresh. */
 struct source_state {
     uint64_t shape;
 };
 
-MR_FN const struct layout *layout_of(const struct mr_call *call)
+MR_FN void copy_vectors(const struct mr_call *call, void *to, const void *from, size_t bytes)
 {
-    return (const struct layout *)mr_option(call, layout).data;
+    FOR_EACH (call, i, (uint32_t)(bytes / sizeof(struct mr_vector)))
+        ((struct mr_vector *)to)[i] = ((const struct mr_vector *)from)[i];
 }
 
-MR_FN const struct model_op *op_at(const struct mr_call *call, uint32_t index)
+/* Sees that the workspace has this version of the model, with the operations of one fork. No launch
+ * outlasts a version, so an address tells them apart. */
+MR_FN const struct layout *load_model(const struct mr_call *call, uint32_t first_op)
 {
-    return (const struct model_op *)mr_option(call, ops).data + index;
+    struct workspace *workspace = workspace_of(call);
+    const void *version = &mr_option(call, layout);
+    if (workspace->version == version && workspace->first_op == first_op)
+        return &workspace->layout;
+    const struct mr_bytes ops = mr_option(call, ops);
+    size_t skipped = first_op * sizeof(struct model_op);
+    mr_sync(call);
+    copy_vectors(call, &workspace->layout, mr_option(call, layout).data, sizeof(struct layout));
+    copy_vectors(call, workspace->ops, ops.data + skipped,
+                 mr_min(ops.size - skipped, sizeof workspace->ops));
+    if (mr_lane(call) == 0) {
+        workspace->version = version;
+        workspace->first_op = first_op;
+        workspace->constants = (const float *)mr_option(call, constants).data;
+        workspace->carried = (const struct carried *)mr_option(call, carried).data;
+    }
+    mr_sync(call);
+    return &workspace->layout;
+}
+
+/* ---- State ---- */
+
+MR_FN void carry_in(const struct mr_call *call, struct tile tile)
+{
+    const struct layout *layout = &tile.workspace->layout;
+    const struct source_state *source = (const struct source_state *)mr_source_state(call);
+    const float *kept = (const float *)(source + 1);
+    FOR_EACH (call, place, divide_up(layout->carried_count, 4)) {
+        bool is_first = source->shape != layout->state_shape;
+        struct carried carried[4];
+        float last[4];
+        UNROLLED
+        for (uint32_t i = 0; i < 4; i++) {
+            carried[i] = tile.workspace->carried[one_of_four(layout->carried_count, place, i)];
+            last[i] = kept[one_of_four(layout->carried_count, place, i)];
+        }
+        UNROLLED
+        for (uint32_t i = 0; i < 4; i++)
+            tile_put(tile, carried[i].in, 0, is_first ? carried[i].first : last[i]);
+    }
+}
+
+/* It ends with a barrier. */
+MR_FN void carry_out(const struct mr_call *call, struct tile tile)
+{
+    const struct layout *layout = &tile.workspace->layout;
+    struct source_state *source = (struct source_state *)mr_source_state(call);
+    float *kept = (float *)(source + 1);
+    FOR_EACH (call, place, divide_up(layout->carried_count, 4)) {
+        uint32_t values[4];
+        UNROLLED
+        for (uint32_t i = 0; i < 4; i++)
+            values[i] = tile.workspace->carried[one_of_four(layout->carried_count, place, i)].out;
+        const struct four next = tile_get_four(tile, values);
+        UNROLLED
+        for (uint32_t i = 0; i < 4; i++)
+            kept[one_of_four(layout->carried_count, place, i)] = next.at[i];
+    }
+    if (mr_lane(call) == 0)
+        source->shape = layout->state_shape;
+    mr_sync(call);
 }
 
 /* ---- Tasks ---- */
@@ -76,139 +131,125 @@ MR_FN void mr_stage_task(struct mr_call *call)
     uint64_t argument = mr_fork_argument(call);
     struct tile_shape shape;
     memcpy(&shape, &argument, sizeof shape);
-    const struct model_op op = *op_at(call, shape.first_op + mr_phase(call));
+    load_model(call, shape.first_op);
+    const struct model_op *op = &workspace_of(call)->ops[mr_phase(call)];
     const struct tile tile = tile_of(call, shape);
-    if (op.kind == MODEL_DENSE)
-        dense_task(call, tile, shape, &op);
-    else if (op.kind == MODEL_REDUCE)
-        reduce_task(call, tile, &op);
+    if (shape.is_on_chip && tile.workspace->layout.carried_count && !mr_phase(call) &&
+        !mr_task(call)) {
+        carry_in(call, tile); /* while helpers are on their way */
+        mr_sync(call);
+    }
+    if (op->kind == MODEL_DENSE)
+        dense_task(call, tile, shape, op);
+    else if (op->kind == MODEL_REDUCE)
+        reduce_task(call, tile, op);
     else
-        items_task(call, tile, shape, &op);
+        items_task(call, tile, shape, op);
 }
 
 /* ---- Tiles ---- */
 
+MR_FN struct tile_shape shape_for(const struct mr_call *call, uint32_t rows)
+{
+    struct tile_shape shape = {0, (uint16_t)rows, false, false};
+    shape.is_for_throughput = rows > SHORT_ROWS && mr_idle_blocks(call) < LEAST_HELPERS;
+    shape.is_on_chip = rows == 1 && workspace_of(call)->layout.fits_on_chip;
+    return shape;
+}
+
+/* It begins and ends with a barrier. */
 MR_FN void run_program(const struct mr_call *call, struct tile_shape shape)
 {
-    uint32_t *tasks = workspace_of(call)->tasks, count = layout_of(call)->program.op_count;
-    ROLLED
-    for (; shape.first_op < count; shape.first_op += MR_MAX_PHASES) {
-        uint32_t phases = (uint32_t)mr_min(count - shape.first_op, MR_MAX_PHASES);
+    struct workspace *workspace = workspace_of(call);
+    uint32_t count = workspace->layout.program.op_count;
+    do {
+        uint32_t phases = least(count - shape.first_op, MR_MAX_PHASES);
         uint64_t argument;
         memcpy(&argument, &shape, sizeof argument);
-        FOR_EACH (call, phase, phases)
-            tasks[phase] = task_count(shape, op_at(call, shape.first_op + phase));
-        mr_fork(call, phases, tasks, argument);
-    }
+        load_model(call, shape.first_op);
+        FOR_EACH (call, phase, shape.is_on_chip ? 0 : phases)
+            workspace->tasks[phase] = task_count(shape, &workspace->ops[phase]);
+        mr_fork(call, phases, shape.is_on_chip ? workspace->layout.tasks : workspace->tasks,
+                argument);
+    } while ((shape.first_op += MR_MAX_PHASES) < count);
 }
 
 /* Takes the rows that the workspace lists from their inputs to their outputs. It follows a barrier,
  * and ends with one. */
-MR_FN void run_tile(const struct mr_call *call)
+MR_FN void run_tile(const struct mr_call *call, struct tile_shape shape)
 {
-    struct workspace *workspace = workspace_of(call);
-    const struct layout layout = *layout_of(call);
-    const struct model_program *program = &layout.program;
-    struct tile_shape shape = {0, (uint16_t)workspace->row_count, false};
-    shape.is_for_throughput = shape.rows >= LEAST_LONG_ROWS && mr_idle_blocks(call) < 2;
+    const struct workspace *workspace = workspace_of(call);
+    const struct model_program *program = &workspace->layout.program;
     const struct tile tile = tile_of(call, shape);
     FOR_EACH (call, i, shape.rows * program->input_size) {
-        uint32_t row = i / program->input_size, index = i % program->input_size;
-        *tile_at(tile, program->input + index, row) =
-            read_number(workspace->rows[row].input, index, layout.element);
+        uint32_t row = shape.rows == 1 ? 0 : i / program->input_size;
+        uint32_t index = i - row * program->input_size;
+        tile_put(tile, program->input + index, row,
+                 read_number(workspace->rows[row].input, index, workspace->layout.element));
     }
     run_program(call, shape);
-    mr_sync(call);
     FOR_EACH (call, i, shape.rows * program->output_size) {
-        uint32_t row = i / program->output_size, index = i % program->output_size;
+        uint32_t row = shape.rows == 1 ? 0 : i / program->output_size;
+        uint32_t index = i - row * program->output_size;
         write_number(workspace->rows[row].output, index, program->output_element,
-                     *tile_at(tile, program->output + index, row));
+                     tile_get(tile, program->output + index, row));
     }
-    if (mr_lane(call) == 0)
-        workspace->row_count = 0;
     mr_sync(call);
 }
 
-/* Lists as many of the message's rows from `first` to `end` as the tile has space for, and returns
- * how many. It ends with a barrier. */
-MR_FN uint32_t add_rows(const struct mr_call *call, uint8_t *output, uint32_t first, uint32_t end)
+/* Lists `count` of the message's rows from `first` on, after those that are `listed`. It ends with
+ * a barrier. */
+MR_FN void list_rows(const struct mr_call *call, uint8_t *output, uint32_t first, uint32_t count,
+                     uint32_t listed)
 {
     struct workspace *workspace = workspace_of(call);
-    const struct layout *layout = layout_of(call);
-    uint32_t listed = workspace->row_count;
-    uint32_t count = (uint32_t)mr_min(end - first, layout->tile_rows - listed);
+    const struct layout *layout = &workspace->layout;
     const uint8_t *input = mr_input(call).data;
     FOR_EACH (call, i, count) {
         workspace->rows[listed + i].input = input + (size_t)(first + i) * layout->row_bytes;
         workspace->rows[listed + i].output = output + (size_t)(first + i) * layout->output_bytes;
     }
     mr_sync(call);
-    if (mr_lane(call) == 0)
-        workspace->row_count = listed + count;
-    mr_sync(call);
-    return count;
 }
 
 /* ---- Messages ---- */
 
 MR_FN uint32_t row_count(const struct mr_call *call)
 {
-    return (uint32_t)mr_input(call).size / layout_of(call)->row_bytes;
+    uint32_t size = (uint32_t)mr_input(call).size, row_bytes = workspace_of(call)->layout.row_bytes;
+    return size == row_bytes ? 1 : size / row_bytes;
 }
 
 /* Returns NULL if the message fails. */
-MR_FN uint8_t *make_output(struct mr_call *call)
+MR_FN uint8_t *make_output(struct mr_call *call, uint64_t rows)
 {
-    const struct layout *layout = layout_of(call);
-    uint64_t size = mr_input(call).size, rows = row_count(call);
+    const struct layout *layout = &workspace_of(call)->layout;
+    uint64_t size = mr_input(call).size;
     if (rows && rows * layout->row_bytes == size)
         return mr_rewrite(call, rows * layout->output_bytes).data;
     mr_fail_with(call, 0, size, layout->row_bytes);
     return NULL;
 }
 
-/* Moves the source's state into the tile's one row, or the next state out of it. */
-MR_FN void carry_state(const struct mr_call *call, bool is_inward)
-{
-    const struct layout *layout = layout_of(call);
-    const struct tile_shape one_row = {0, 1, false};
-    const struct tile tile = tile_of(call, one_row);
-    struct source_state *source = (struct source_state *)mr_source_state(call);
-    float *kept = (float *)(source + 1);
-    bool is_first = is_inward && source->shape != layout->state_shape;
-    ROLLED
-    for (uint32_t k = 0; k < layout->program.state_count; k++) {
-        const struct model_state state =
-            ((const struct model_state *)mr_option(call, states).data)[k];
-        FOR_EACH (call, i, state.size) {
-            if (is_inward)
-                *tile_at(tile, state.in + i, 0) =
-                    is_first ? tile_read(tile, state.first, i, state.size, 0) : kept[i];
-            else
-                kept[i] = *tile_at(tile, state.out + i, 0);
-        }
-        kept += state.size;
-    }
-    if (!is_inward && mr_lane(call) == 0)
-        source->shape = layout->state_shape;
-    mr_sync(call);
-}
-
 MR_FN int mr_stage_step(struct mr_call *call)
 {
+    const struct layout *layout = load_model(call, 0);
     uint32_t row = (uint32_t)mr_progress(call), rows = row_count(call);
-    uint8_t *output = row ? mr_rewritten(call, 0).data : make_output(call);
+    uint8_t *output = row ? mr_rewritten(call, 0).data : make_output(call, rows);
     if (!output)
         return MR_FAIL;
-    if (!layout_of(call)->program.state_count) {
-        mr_cut(call, divide_up(rows, layout_of(call)->tile_rows));
+    if (!layout->carried_count) {
+        mr_cut(call, divide_up(rows, layout->tile_rows));
         return MR_PASS;
     }
+    const struct tile_shape shape = shape_for(call, 1);
+    mr_cut(call, 0);
     for (;;) {
-        add_rows(call, output, row, row + 1);
-        carry_state(call, true);
-        run_tile(call);
-        carry_state(call, false);
+        if (!shape.is_on_chip)
+            carry_in(call, tile_of(call, shape));
+        list_rows(call, output, row, 1, 0);
+        run_tile(call, shape);
+        carry_out(call, tile_of(call, shape));
         if (++row == rows)
             return MR_PASS;
         if (mr_should_yield(call))
@@ -218,27 +259,37 @@ MR_FN int mr_stage_step(struct mr_call *call)
 
 MR_FN int mr_stage_run(struct mr_call *call)
 {
-    const struct layout *layout = layout_of(call);
-    if (layout->program.state_count)
-        return MR_PASS;
-    uint8_t *output = mr_stepped(call) ? mr_rewritten(call, 0).data : make_output(call);
+    const struct layout *layout = load_model(call, 0);
+    uint32_t row = mr_slice(call) * layout->tile_rows, end = row_count(call);
+    uint8_t *output = mr_stepped(call) ? mr_rewritten(call, 0).data : make_output(call, end);
     if (!output)
         return MR_FAIL;
-    uint32_t row = mr_slice(call) * layout->tile_rows, end = row_count(call);
     if (mr_stepped(call))
-        end = (uint32_t)mr_min(end, row + layout->tile_rows);
+        end = least(end, row + layout->tile_rows);
+    uint32_t listed = workspace_of(call)->row_count;
     while (row < end) {
-        row += add_rows(call, output, row, end);
-        if (workspace_of(call)->row_count == layout->tile_rows)
-            run_tile(call);
+        uint32_t count = least(end - row, layout->tile_rows - listed);
+        list_rows(call, output, row, count, listed);
+        row += count;
+        listed += count;
+        if (listed == layout->tile_rows) {
+            run_tile(call, shape_for(call, listed));
+            listed = 0;
+        }
     }
+    if (mr_lane(call) == 0)
+        workspace_of(call)->row_count = listed;
     return MR_PASS;
 }
 
 MR_FN void mr_stage_batch_end(struct mr_call *call)
 {
-    if (workspace_of(call)->row_count)
-        run_tile(call);
+    uint32_t listed = workspace_of(call)->row_count;
+    if (!listed)
+        return;
+    run_tile(call, shape_for(call, listed));
+    if (mr_lane(call) == 0)
+        workspace_of(call)->row_count = 0;
 }
 
 #ifndef __CUDACC__

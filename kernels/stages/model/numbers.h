@@ -11,6 +11,13 @@ MR_FN float float_of_bits(uint32_t bits)
     return value;
 }
 
+MR_FN uint32_t bits_of_float(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
 MR_FN float float_of_half(uint32_t bits)
 {
     uint32_t sign = bits >> 15 << 31, rest = (bits & 0x7fff) << 13;

@@ -10,22 +10,23 @@
 
 /* Consecutive values of the row, or constants. One that is shorter than what it is combined with
  * has each element repeated, so its size must divide the other's. One of size 0 gives zeros. */
-struct model_operand {
+struct MR_ALIGNED(8) model_operand {
     uint32_t at;
     uint32_t size : 31;
     uint32_t is_constant : 1;
 };
 
 enum model_kind {
-    /* out = (a, b) · W + c + d, where b may be empty, and both are values. `table` is W: a panel
-     * for every MODEL_PANEL results, padded with zeros, which has a row for each input. It is
-     * aligned to MODEL_PANEL words. The operands and the results are `group` vectors each, which
-     * share W. c and d are empty or as long as the results. `how` is a model_residual.
+    /* out = (a, b) · W + c + d, where a and b are values, and b may be empty. The operands and the
+     * results are `group` vectors each, which share W. The constants c, and d, are empty or as long
+     * as the results. `how` is a model_residual.
      *
-     * With `is_bf16`, a and b are each cut into chunks of MODEL_CHUNK inputs. W then has a block
-     * for each panel of the first chunk, then of the second, and so on. A block is four matrices A
-     * of mma.h: both halves of the panel for the chunk's first 16 inputs, and then for its others.
-     */
+     * `table` is W, aligned to MODEL_PANEL words. Zeros pad a and b to chunks of MODEL_CHUNK
+     * inputs, and the results to panels of MODEL_PANEL. See model_weight_at().
+     *
+     * With `is_bf16`, W has a block for each panel of the first chunk, then of the second, and so
+     * on. A block is matrices A of mma.h: both halves of the panel for the chunk's first 16 inputs,
+     * and so on. */
     MODEL_DENSE,
     /* out[i] = how(a[i], b[i], c[i]), for a model_arithmetic */
     MODEL_ARITHMETIC,
@@ -120,13 +121,31 @@ struct model_function {
 };
 
 #define MODEL_PANEL 32U
-#define MODEL_CHUNK 32U
+#define MODEL_CHUNK 64U
+#define MODEL_QUAD (4 * MODEL_PANEL) /* words: the weights of four inputs in a panel */
+#define MODEL_SPARE MODEL_QUAD       /* words after the last panel, for loads that run ahead */
 #define MODEL_BF16_BLOCK (MODEL_PANEL * MODEL_CHUNK / 2) /* words */
 #define MODEL_CONSTANT 0x80000000U
 
 /* Within these, no index overflows 32 bits. */
 #define MODEL_MAX_VALUES (1U << 22)
 #define MODEL_MAX_CONSTANTS (1U << 29)
+
+/* A row with no more values than this fits on chip, and none of them shares a place. */
+#define MODEL_CHIP_VALUES 6144U
+
+MR_FN uint32_t model_padded(uint32_t inputs)
+{
+    return (inputs + MODEL_CHUNK - 1) / MODEL_CHUNK * MODEL_CHUNK;
+}
+
+/* A weight's place in W. `inputs` and `input` count the padding. Each panel is a run of quads, in
+ * which a column has its four weights side by side. */
+MR_FN uint32_t model_weight_at(uint32_t inputs, uint32_t input, uint32_t column)
+{
+    return (column / MODEL_PANEL * inputs + input) / 4 * MODEL_QUAD + column % MODEL_PANEL * 4 +
+           input % 4;
+}
 
 struct MR_ALIGNED(16) model_op {
     uint32_t kind, how;
@@ -161,6 +180,7 @@ struct model_program {
     uint32_t input, input_size, output, output_size;
     uint32_t output_element; /* MR_F32, or MR_I64 for labels */
     uint32_t op_count, state_count;
+    uint32_t reuses_places; /* a value may be written more than once */
 };
 
 #ifndef __CUDACC__

@@ -99,18 +99,18 @@ MR_FN void reduce_pass(const struct mr_call *call, struct tile tile, const struc
             if (pass == FIRST_PASS)
                 term = first_term(op, term);
             else
-                term = second_term(op, term, i, tile.partial[FIRST_PASS][share.slot]);
+                term = second_term(op, term, i, tile.workspace->partial[FIRST_PASS][share.slot]);
             result = i == share.first ? term : combine(how, result, term);
         }
-        tile.partial[PARTIAL_RESULTS][place] = result;
+        tile.workspace->partial[PARTIAL_RESULTS][place] = result;
     }
     mr_sync(call);
     FOR_EACH (call, slot, slots) {
-        float result = tile.partial[PARTIAL_RESULTS][slot];
+        float result = tile.workspace->partial[PARTIAL_RESULTS][slot];
         UNROLLED_BY_4
         for (uint32_t place = slot + slots; place < MODEL_THREADS; place += slots)
-            result = combine(how, result, tile.partial[PARTIAL_RESULTS][place]);
-        tile.partial[pass][slot] = result;
+            result = combine(how, result, tile.workspace->partial[PARTIAL_RESULTS][place]);
+        tile.workspace->partial[pass][slot] = result;
     }
     mr_sync(call);
 }
@@ -118,8 +118,8 @@ MR_FN void reduce_pass(const struct mr_call *call, struct tile tile, const struc
 MR_FN float normalised(struct tile tile, const struct model_op *op, struct share share, uint32_t i)
 {
     float x = element_of(tile, op, share, i), size = (float)op->group;
-    float first = tile.partial[FIRST_PASS][share.slot];
-    float second = tile.partial[SECOND_PASS][share.slot];
+    float first = tile.workspace->partial[FIRST_PASS][share.slot];
+    float second = tile.workspace->partial[SECOND_PASS][share.slot];
     if (op->how == MODEL_SOFTMAX)
         return expf(x - first) / second;
     if (op->how == MODEL_LOG_SOFTMAX)
@@ -133,20 +133,21 @@ MR_FN void reduce_finish(struct tile tile, const struct model_op *op, uint32_t i
     if (op->b.size)
         x = rounded_product(x, tile_read(tile, op->b, index, op->size, row));
     x += tile_read(tile, op->c, index, op->size, row);
-    *tile_at(tile, op->out + index, row) = apply(op->function, x);
+    tile_put(tile, op->out + index, row, apply(op->function, x));
 }
 
 MR_FN void reduce_task(struct mr_call *call, struct tile tile, const struct model_op *op)
 {
     uint32_t last_pass = op->how >= MODEL_ARGMAX ? SECOND_PASS : FIRST_PASS;
-    mr_barrier(call);
+    await_operands(call, tile, op);
     ROLLED
     for (uint32_t pass = FIRST_PASS; pass <= last_pass; pass++)
         reduce_pass(call, tile, op, pass);
     FOR_EACH (call, place, MODEL_THREADS) {
         const struct share share = share_of(call, tile, op, place);
         if (share.exists && op->how <= MODEL_ARGMAX && share.first == 0)
-            reduce_finish(tile, op, share.group, share.row, tile.partial[last_pass][share.slot]);
+            reduce_finish(tile, op, share.group, share.row,
+                          tile.workspace->partial[last_pass][share.slot]);
         if (!share.exists || op->how <= MODEL_ARGMAX)
             continue;
         ROLLED

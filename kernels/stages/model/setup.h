@@ -7,20 +7,80 @@
 #define MOST_TILE_WORK (1U << 28) /* for all its rows, since nothing interrupts a tile */
 #define MOST_GROWTH 65536U
 
+/* Several rows take up whole fours. */
 static uint32_t tile_rows_for(const struct model *model, uint64_t tile_bytes)
 {
-    uint64_t rows = mr_min(tile_bytes / sizeof(float) / model->program.value_count,
-                           mr_min(MOST_TILE_WORK / (model->work + 1), MODEL_TILE_ROWS));
-    return (uint32_t)(rows > THREAD_ROWS ? rows / THREAD_ROWS * THREAD_ROWS : mr_max(rows, 1));
+    uint64_t fours = tile_bytes / sizeof(struct four) / model->program.value_count;
+    uint64_t rows = mr_min(4 * fours, mr_min(MOST_TILE_WORK / (model->work + 1), MODEL_TILE_ROWS));
+    uint64_t whole = rows >= LONG_ROWS ? LONG_ROWS : rows >= SHORT_ROWS ? SHORT_ROWS : 1;
+    return (uint32_t)mr_max(rows / whole * whole, 1);
 }
 
-static void size_state(struct mr_setup *setup, const struct model *model, struct layout *layout)
+/* Lists the tasks of a lone row's first fork, and returns how many phases helpers have a part in.
+ * With a block for each of those tasks, all the weights are loaded while the first layer runs. */
+static uint32_t list_tasks(struct mr_setup *setup, const struct model *model, struct layout *layout)
+{
+    const struct model_op *ops = (const struct model_op *)model->ops.data;
+    const struct tile_shape one_row = {.rows = 1};
+    uint32_t shared = 0, total = 0;
+    for (uint32_t i = 0; i < least(model->program.op_count, MR_MAX_PHASES); i++) {
+        total += layout->tasks[i] = task_count(one_row, &ops[i]);
+        if (layout->tasks[i] > 1) {
+            shared = i + 1;
+            setup->useful_blocks = total;
+        }
+    }
+    return shared;
+}
+
+/* The results of the operations after those stay with the block that forks, if they are adjacent.
+ */
+static void plan_lone_row(struct mr_setup *setup, const struct model *model, struct layout *layout)
+{
+    const struct model_op *ops = (const struct model_op *)model->ops.data;
+    uint32_t count = model->program.op_count, shared = list_tasks(setup, model, layout);
+    layout->fits_on_chip = !model->program.reuses_places && count <= MR_MAX_PHASES;
+    if (!shared) {
+        layout->private_count = UINT32_MAX;
+        return;
+    }
+    for (uint32_t i = shared; i < count; i++) {
+        if (ops[i].out != layout->private_first + layout->private_count) {
+            layout->private_first = ops[i].out;
+            layout->private_count = 0;
+        }
+        layout->private_count += ops[i].size;
+    }
+}
+
+/* Returns the table of its numbers, or an empty one if there is no memory. */
+static struct mr_bytes list_state(struct mr_setup *setup, const struct model *model,
+                                  struct layout *layout)
 {
     const struct model_state *states = (const struct model_state *)model->states.data;
-    for (uint32_t i = 0; i < model->program.state_count; i++) {
-        setup->source_state_bytes += states[i].size * sizeof(float);
-        layout->state_shape = (layout->state_shape * 1000003 + states[i].size * 2ULL) | 1;
+    const struct model_state *end = states + model->program.state_count;
+    const float *constants = (const float *)model->constants.data;
+    for (const struct model_state *state = states; state < end; state++) {
+        layout->carried_count += state->size;
+        layout->state_shape = (layout->state_shape * 1000003 + state->size * 2ULL) | 1;
     }
+    struct carried *table = setup->allocate(setup, layout->carried_count * sizeof *table);
+    if (!table)
+        return (struct mr_bytes){0};
+    struct carried *next = table;
+    for (const struct model_state *state = states; state < end; state++) {
+        const struct model_operand first = state->first;
+        for (uint32_t i = 0; i < state->size; i++) {
+            float number = first.size ? constants[first.at + i / (state->size / first.size)] : 0;
+            *next++ = (struct carried){state->in + i, state->out + i, number};
+        }
+    }
+    return (struct mr_bytes){(const uint8_t *)table, layout->carried_count * sizeof *table};
+}
+
+static void size_state(struct mr_setup *setup, const struct layout *layout)
+{
+    setup->source_state_bytes += layout->carried_count * sizeof(float);
     setup->note(setup, "each row is a step, and state is carried for each source; add the option "
                        "stateless if rows are independent");
 }
@@ -103,16 +163,19 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
     options->file = options->output = options->format = (struct mr_bytes){0};
     options->layout = (struct mr_bytes){(const uint8_t *)layout, sizeof *layout};
     options->ops = model.ops;
-    options->states = model.states;
     options->constants = model.constants;
 
+    if (model.program.state_count && !(options->carried = list_state(setup, &model, layout)).size)
+        return setup->fail(setup, "no memory for the model");
+
     layout->program = model.program;
+    plan_lone_row(setup, &model, layout);
     setup->task_memory_bytes = mr_max(LEAST_TILE_BYTES, model.program.value_count * sizeof(float));
     layout->tile_rows = tile_rows_for(&model, setup->task_memory_bytes);
     choose_element(setup, &model, element);
     rc = fit_to_stream(setup, layout);
     if (model.program.state_count)
-        size_state(setup, &model, layout);
+        size_state(setup, layout);
     else
         setup->step_above_bytes = (uint64_t)layout->tile_rows * layout->row_bytes;
     return rc;

@@ -342,7 +342,7 @@ const struct tensor *mr_onnx_look_up(struct compiler *c, const struct tensor *ta
 
 /* linear.c: the W of a MODEL_DENSE. */
 struct panels {
-    uint32_t table, inputs, columns;
+    uint32_t table, inputs, columns; /* the inputs count their padding */
 };
 
 /* A block of weights, and where it goes among the panels. */

@@ -73,12 +73,12 @@ static float constant_at(const struct compiler *c, struct model_operand operand,
     return operand.size ? c->constants[operand.at + index / (size / operand.size)] : 0;
 }
 
-/* A bias may be shared, so it is replaced. Only recurrent layers share weights, and no constant
- * scales their gates. */
+/* A bias may be shared, so it is replaced. Only recurrent layers share weights or have a b, and no
+ * constant scales their gates. */
 static void fold_into_weights(struct compiler *c, struct model_op *op, uint32_t how,
                               struct model_operand other)
 {
-    uint32_t bias = mr_onnx_add_constants(c, op->size, 1), inputs = op->a.size + op->b.size;
+    uint32_t bias = mr_onnx_add_constants(c, op->size, 1);
     for (uint32_t i = 0; i < op->size; i++) {
         float old = constant_at(c, op->c, i, op->size), number = constant_at(c, other, i, op->size);
         c->constants[bias + i] = how == MODEL_ADD ? old + number : old * number;
@@ -86,12 +86,13 @@ static void fold_into_weights(struct compiler *c, struct model_op *op, uint32_t 
     op->c = (struct model_operand){bias, op->size, true};
     if (how == MODEL_ADD)
         return;
-    mr_onnx_spend(c, (uint64_t)op->size * inputs);
+    mr_onnx_spend(c, (uint64_t)op->size * op->a.size);
     float *weights = c->constants + op->table;
-    for (uint32_t first = 0; first < op->size; first += MODEL_PANEL)
-        for (uint32_t input = 0; input < inputs; input++, weights += MODEL_PANEL)
-            for (uint32_t i = first; i < op->size && i < first + MODEL_PANEL; i++)
-                weights[i - first] *= constant_at(c, other, i, op->size);
+    for (uint32_t i = 0; i < op->size; i++) {
+        float factor = constant_at(c, other, i, op->size);
+        for (uint32_t input = 0; input < op->a.size; input++)
+            weights[model_weight_at(model_padded(op->a.size), input, i)] *= factor;
+    }
 }
 
 static bool merge_into_dense(struct compiler *c, struct model_op *op, uint32_t how,

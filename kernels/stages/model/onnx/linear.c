@@ -4,7 +4,9 @@
 struct panels mr_onnx_add_panels(struct compiler *c, uint32_t inputs, uint32_t columns)
 {
     uint64_t padded = ((uint64_t)columns + MODEL_PANEL - 1) / MODEL_PANEL * MODEL_PANEL;
-    return (struct panels){mr_onnx_add_constants(c, padded * inputs, MODEL_PANEL), inputs, columns};
+    inputs = model_padded(inputs);
+    uint32_t table = mr_onnx_add_constants(c, padded * inputs + MODEL_SPARE, MODEL_PANEL);
+    return (struct panels){table, inputs, columns};
 }
 
 static float weight_at(struct compiler *c, const struct tensor *tensor, uint32_t index)
@@ -21,14 +23,14 @@ void mr_onnx_pack(struct compiler *c, struct panels panels, struct weights weigh
 {
     for (uint32_t done = 0, count; done < weights.columns; done += count) {
         uint32_t column = weights.first_column + done, within = column % MODEL_PANEL;
-        uint32_t first_row = column / MODEL_PANEL * panels.inputs + weights.first_input;
-        float *to = c->constants + panels.table + first_row * MODEL_PANEL + within;
         count = (uint32_t)mr_min(MODEL_PANEL - within, weights.columns - done);
-        for (uint32_t input = 0; input < weights.inputs; input++, to += MODEL_PANEL) {
+        for (uint32_t input = 0; input < weights.inputs; input++) {
+            float *to = c->constants + panels.table +
+                        model_weight_at(panels.inputs, weights.first_input + input, column);
             uint32_t at =
                 weights.first + input * weights.input_stride + done * weights.column_stride;
-            for (uint32_t k = 0; k < count; k++)
-                to[k] = weight_at(c, weights.tensor, at + k * weights.column_stride);
+            for (size_t k = 0; k < count; k++)
+                to[4 * k] = weight_at(c, weights.tensor, at + (uint32_t)k * weights.column_stride);
         }
     }
 }

@@ -1,7 +1,8 @@
 /* Gives the values their places, so that a tile holds many rows however deep the model is.
  *
  * Values that something reads or writes together must stay side by side, and form a range. A range
- * lives from its first use to its last, and takes the lowest gap among those that live with it. */
+ * lives from its first use to its last, and takes the lowest gap among those that live with it.
+ * If all fit on chip, they live to the end, so that each value can travel in a cell of its own. */
 #include "compiler.h"
 
 #include <stdlib.h>
@@ -125,8 +126,14 @@ void mr_onnx_place(struct compiler *c)
     visit_all(c, values, use);
     struct range *ranges = find_ranges(c, values, &count), *living = NULL;
     qsort(ranges, count, sizeof *ranges, compare_births);
+    uint32_t total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += ranges[i].size;
+    program->reuses_places = total > MODEL_CHIP_VALUES;
     program->value_count = 0;
     for (struct range *range = ranges; range < ranges + count; range++) {
+        if (!program->reuses_places)
+            range->death = UINT16_MAX;
         find_gap(&living, range);
         program->value_count = (uint32_t)mr_max(program->value_count, range->place + range->size);
         for (uint32_t i = 0; i < range->size; i++)

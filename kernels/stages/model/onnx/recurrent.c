@@ -72,7 +72,8 @@ static struct model_op pack_gates(struct compiler *c, const struct layer *layer,
 {
     uint32_t units = layer->units, features = from & FROM_INPUT ? layer->features : 0;
     uint32_t hidden = from & FROM_HIDDEN ? units : 0;
-    const struct panels panels = mr_onnx_add_panels(c, features + hidden, count * units);
+    uint32_t padded = model_padded(features);
+    const struct panels panels = mr_onnx_add_panels(c, padded + hidden, count * units);
     uint32_t bias = mr_onnx_add_constants(c, panels.columns, 1);
     for (uint32_t gate = 0; gate < count; gate++) {
         uint32_t first = order[gate] * units, column = gate * units;
@@ -81,7 +82,7 @@ static struct model_op pack_gates(struct compiler *c, const struct layer *layer,
             (struct weights){layer->w, first * features, 1, features, 0, features, column, units});
         mr_onnx_pack(
             c, panels,
-            (struct weights){layer->r, first * hidden, 1, hidden, features, hidden, column, units});
+            (struct weights){layer->r, first * hidden, 1, hidden, padded, hidden, column, units});
         for (uint32_t i = 0; layer->bias && i < units; i++) {
             float *sum = &c->constants[bias + column + i];
             if (features)
