@@ -34,8 +34,8 @@ endless loops. It runs the input with 1 and 8 lanes, 1 and 3 blocks, and short
 leases, and reports the first message whose results differ. The input is kept in
 memory, up to 256 MiB or a million messages. *--cpu-width* and *--blocks* replace
 the 8 and the 3, and *--stop-timeout* is the CPU time that a message may take. It
-also takes *--max-message*. Its status is 0 if the stages are fit, 1 if they are
-not, and 2 for a wrong call.
+also takes *--branch*, *--tee* and *--max-message*. Its status is 0 if the stages
+are fit, 1 if they are not, and 2 for a wrong call.
 
 *millrace top* watches a run that has *--metrics*. Every second it shows the
 rates, the rings and the bottleneck. It also takes a URL, and quits on *q*. With

@@ -36,7 +36,7 @@ static void sleep_through_turn(struct reading *reading, uint64_t turn)
  * spinning again by the time that their own comes. Returns false once the reading has stopped. */
 static bool await_turn(struct reading *reading, uint64_t index)
 {
-    /* [turn] All that the earlier turns wrote can be seen. */
+    /* [chunk] All that the earlier turns wrote can be seen. */
     for (uint64_t turn; (turn = reading->turn) != index;) {
         if (turn == STOPPED)
             return false;
@@ -50,7 +50,7 @@ static bool await_turn(struct reading *reading, uint64_t index)
 
 static void pass_turn(struct reading *reading, uint64_t turn)
 {
-    /* [turn] Either this thread sees a sleeper, or the sleeper sees the new turn. */
+    /* [chunk] Either this thread sees a sleeper, or the sleeper sees the new turn. */
     reading->turn = turn;
     if (!reading->sleepers)
         return;
