@@ -32,7 +32,8 @@ MR_FN struct mr_batch mr_fetch_claim(const struct mr_worker *worker, uint32_t qu
         return batch;
     bool is_small = claim.bytes <= mr_slot_space(&batch);
     bool draws = is_small & !fetched->has_ticket;
-    uint32_t bits = draws ? mr_spread_bits(claim.count, scan->spread_above) : 0;
+    uint32_t bits =
+        draws ? mr_spread_bits(mr_plan_of(worker), queue, claim.count, scan->spread_above) : 0;
     fetched->has_ticket |= is_small;
     fetched->at = claim.at;
     fetched->bytes = is_small ? claim.bytes : 0;

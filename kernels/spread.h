@@ -37,6 +37,12 @@ MR_FN struct mr_batch mr_claimed_batch(const struct mr_worker *worker, uint32_t 
     return batch;
 }
 
+MR_FN bool mr_may_inline(const struct mr_plan *plan, uint32_t queue)
+{
+    return (plan->may_inline != 0) &
+           !(plan->queues[queue].flags & (MR_READS_ON_DEVICE | MR_IS_REGISTERED));
+}
+
 /* Fills in the header from the descriptors. */
 MR_FN void mr_describe_batch(const struct mr_worker *worker, struct mr_batch *batch,
                              const struct mr_descriptor *messages, bool is_pooled)
@@ -53,7 +59,7 @@ MR_FN void mr_describe_batch(const struct mr_worker *worker, struct mr_batch *ba
     else
         batch->output_bytes +=
             mr_plain_shape_after(&plan->chain, plan->chain.writing, last.size).used;
-    bool is_inline = (plan->may_inline != 0) & !(flags & (MR_READS_ON_DEVICE | MR_IS_REGISTERED)) &
+    bool is_inline = mr_may_inline(plan, batch->queue) &
                      ((uint64_t)batch->input_bytes + batch->output_bytes <= mr_slot_space(batch));
     batch->flags = is_pooled ? MR_HAS_POOLED : is_inline ? MR_IS_INLINE : 0;
     batch->plan_version = plan->version;
@@ -79,13 +85,15 @@ MR_FN bool mr_begin_results(const struct mr_worker *worker, const struct mr_batc
 }
 
 /* A claim becomes 2 to the power of this many batches, of `above` messages at most if it can. */
-MR_FN uint32_t mr_spread_bits(uint32_t count, uint32_t above)
+MR_FN uint32_t mr_spread_bits(const struct mr_plan *plan, uint32_t queue, uint32_t count,
+                              uint32_t above)
 {
+    bool may_spread = mr_may_inline(plan, queue) & !(plan->queues[queue].flags & MR_IS_UNTRUSTED);
     uint32_t bits = 0;
     MR_UNROLLED
     for (uint32_t k = 0; k < MR_SPREAD_BITS; k++)
         bits += (count - 1) >> k >= above && count >> (k + 1);
-    return bits;
+    return may_spread ? bits : 0;
 }
 
 /* `whole` is the claim as it lies on chip. Returns whether the excerpt can go as it is. */
@@ -151,6 +159,7 @@ MR_FN bool mr_spread(const struct mr_worker *worker, struct mr_batch whole,
     for (uint32_t n = worker->lane >> shift; n < 1U << bits; n += worker->width >> shift)
         mr_excerpt_post(worker, &excerpts[n], mr_ring_drawn_slot(worker, 1, n),
                         worker->lane & ((1U << shift) - 1), 1U << shift);
+    /* A quick consumer may have counted them out by now, which at worst delays a claim. */
     if (mr_thread_has_job(worker, 0))
         mr_claim_count(worker, whole.queue, 1U << bits);
     return true;

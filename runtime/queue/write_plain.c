@@ -83,14 +83,17 @@ size_t mr_put_plain(mr_writer *writer, const struct mr_message *messages, size_t
     space.bytes = (uint32_t)mr_min(space.bytes, most_bytes);
     if (is_eager)
         space.output_bytes = (uint32_t)mr_min(space.output_bytes, writer->eager.bytes);
-    if (writer->region.memory)
-        space.entries = give_addresses(writer, messages, space.entries);
-    space = describe_plain(writer, messages, space, is_eager);
+    struct mr_space taken = describe_plain(writer, messages, space, is_eager);
     uint8_t *to = mr_next_bytes(writer->queue);
-    if (!writer->region.memory && space.bytes >= MR_NONTEMPORAL_BYTES)
-        copy_plain(to, messages, space.entries, true);
-    else if (!writer->region.memory)
-        copy_plain(to, messages, space.entries, false);
-    mr_take_space(writer, space, is_eager);
-    return space.entries;
+    if (writer->region.memory) {
+        space.entries = give_addresses(writer, messages, taken.entries);
+        if (space.entries < taken.entries)
+            taken = describe_plain(writer, messages, space, is_eager);
+    } else if (taken.bytes >= MR_NONTEMPORAL_BYTES) {
+        copy_plain(to, messages, taken.entries, true);
+    } else {
+        copy_plain(to, messages, taken.entries, false);
+    }
+    mr_take_space(writer, taken, is_eager);
+    return taken.entries;
 }
