@@ -95,7 +95,6 @@ MR_FN void add_slab(struct tile tile, const struct model_op *op, struct corner c
                 weights[i] = patch->weights[i];
                 patch->weights[i] = *(from[i] += MODEL_PANEL);
             }
-            begin_loads();
             add_quad(weights, inputs, sums);
         }
         UNROLLED

@@ -223,9 +223,12 @@ MR_FN uint32_t one_of_four(uint32_t count, uint32_t place, uint32_t i)
     return index < count ? index : place;
 }
 
+/* It ends with a barrier, since the next may overlap it. */
 MR_FN void fetch_operand(struct tile tile, const struct model_operand *operand)
 {
-    uint32_t count = operand->is_constant ? 0 : operand->size;
+    uint32_t count = operand->size;
+    if (!count || operand->is_constant)
+        return;
     FOR_EACH (tile.call, place, divide_up(count, 4)) {
         uint32_t values[4];
         UNROLLED
@@ -236,6 +239,7 @@ MR_FN void fetch_operand(struct tile tile, const struct model_operand *operand)
         for (uint32_t i = 0; i < 4; i++)
             tile.workspace->values[values[i]] = got.at[i];
     }
+    mr_sync(tile.call);
 }
 
 /* Waits until tile_at() has the operation's a, b and c. Those that come first are fetched first. */
@@ -245,10 +249,8 @@ MR_FN void await_operands(struct mr_call *call, struct tile tile, const struct m
         mr_barrier(call);
     } else if (tile.private_count != UINT32_MAX) {
         ROLLED
-        for (uint32_t k = 0; k < 3; k++) {
+        for (uint32_t k = 0; k < 3; k++)
             fetch_operand(tile, k == 0 ? &op->c : k == 1 ? &op->b : &op->a);
-            mr_sync(call); /* they may overlap */
-        }
     }
 }
 
