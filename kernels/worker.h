@@ -10,7 +10,8 @@
 #include "layout.h"
 
 #ifdef __CUDACC__
-#define MR_WORKERS (MR_KERNEL_THREADS / MR_WORKER_THREADS(MR_KERNEL_GROUP, MR_KERNEL_THREADS))
+#define MR_WORKER_WIDTH MR_WORKER_THREADS(MR_KERNEL_GROUP, MR_KERNEL_THREADS)
+#define MR_WORKERS (MR_KERNEL_THREADS / MR_WORKER_WIDTH)
 #else
 #define MR_WORKERS 1
 #endif
@@ -110,10 +111,11 @@ MR_FN bool mr_thread_has_job(const struct mr_worker *worker, uint32_t job)
 
 #ifdef __CUDACC__
 
-/* Barrier 0 is the block's. */
+/* Barrier 0 is the block's. All of a warp comes to the same barrier, so these are the aligned
+ * forms, with a constant count. The others fail in a debug build, and under compute-sanitizer. */
 MR_FN void mr_worker_sync(const struct mr_worker *worker)
 {
-    asm volatile("barrier.sync %0, %1;" : : "r"(worker->index + 1), "r"(worker->width) : "memory");
+    asm volatile("bar.sync %0, %1;" : : "r"(worker->index + 1), "n"(MR_WORKER_WIDTH) : "memory");
 }
 
 MR_FN bool mr_worker_any(const struct mr_worker *worker, bool flag)
@@ -121,10 +123,10 @@ MR_FN bool mr_worker_any(const struct mr_worker *worker, bool flag)
     uint32_t any;
     asm volatile("{ .reg .pred mine, all;\n"
                  "  setp.ne.u32 mine, %3, 0;\n"
-                 "  barrier.red.or.pred all, %1, %2, mine;\n"
+                 "  bar.red.or.pred all, %1, %2, mine;\n"
                  "  selp.u32 %0, 1, 0, all; }"
                  : "=r"(any)
-                 : "r"(worker->index + 1), "r"(worker->width), "r"((uint32_t)flag)
+                 : "r"(worker->index + 1), "n"(MR_WORKER_WIDTH), "r"((uint32_t)flag)
                  : "memory");
     return any;
 }
