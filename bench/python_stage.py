@@ -102,7 +102,7 @@ def main() -> None:
 
     print(f"{pipeline.backend}: {pipeline.backend_detail}")
     show(figures, headline)
-    gpu = pipeline.backend_detail if pipeline.backend == "cuda" else "none"
+    gpu = pipeline.backend_detail.split(",")[0] if pipeline.backend == "cuda" else "none"
     run = describe_run(millrace.__version__, gpu, {"backend": pipeline.backend})
     save(arguments.json, run, figures, headline)
 

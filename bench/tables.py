@@ -159,6 +159,20 @@ TEMPLATES = {
         signal_against_peer("spectrum"),
         signal_against_peer("channelise"),
     ],
+    "frames": [
+        "frames a second | Millrace | blocks for each stage | through its socket | one core"
+        " | all cores",
+        "`decompress`, `hits` and `profile` | {detector_frames_per_s} | {detector_stage_blocks}"
+        " | {detector_socket_frames_per_s} | {detector_one_core_frames_per_s}"
+        " | {detector_all_cores_frames_per_s}",
+    ],
+    "files": [
+        "seconds | Millrace | its start | the peer",
+        *(
+            f"`{kind}` | {{{kind}_file_s}} | {{{kind}_start_s}} | {{{kind}_file_peer_s}}"
+            for kind in ("pcap", "lines", "raw")
+        ),
+    ],
     "signal": [
         "million samples a second | `fir`, 1,024 taps | `spectrum`, 4,096 \u00d7 16"
         " | `spectrum`, 4,096 \u00d7 1,024 | `channelise`, 1,024 \u00d7 16",
@@ -183,6 +197,14 @@ TEMPLATES = {
         *for_each_model(
             *(f"{way}mrows_per_s" for way in ("", "batched_", "ort_pool_", "ort_each_", "graph_")),
             but="lstm",
+        ),
+    ],
+    "model_bf16": [
+        "`precision=bf16` | one row, µs | million rows a second | 256 rows in a message",
+        *(
+            f"{MODELS[name]} | {{{name}_bf16_rtt_us}} | {{{name}_bf16_mrows_per_s}}"
+            f" | {{{name}_bf16_batched_mrows_per_s}}"
+            for name in ("dense_512", "dense_1024", "lstm")
         ),
     ],
     "python_calls": [
