@@ -96,7 +96,7 @@ MR_FN uint32_t mr_write_back_early(const struct mr_worker *worker, const struct 
                     (view->header.count <= MR_EARLY_MESSAGES * mr_group_count(worker));
     if (!(MR_MAY_WRITE_BACK_EARLY & worker->launch.completes & is_short & !is_exported &
           mr_is_eager(descriptor, result)))
-        return (result.span.at >= MR_IN_OUTPUT) | is_exported ? MR_DONE : MR_WRITTEN_BACK;
+        return ((result.span.at >= MR_IN_OUTPUT) | is_exported) ? MR_DONE : MR_WRITTEN_BACK;
     bool has_hole = mr_copy_eagerly(copiers, view->queue->eager_bytes + 16 * descriptor->eager_at,
                                     call->output, result.span);
     return mr_group_any(call->group, has_hole) ? MR_NEEDS_FENCE : MR_WRITTEN_BACK;

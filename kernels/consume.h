@@ -51,7 +51,7 @@ MR_FN uint32_t mr_run_plain_messages(const struct mr_worker *worker,
         const struct mr_descriptor descriptor = mr_batch_descriptors(worker)[i];
         const struct mr_result result = view->results[i];
         bool has_input = (result.parts != 0) & mr_is_ours(worker, result);
-        uint32_t state = has_input | (descriptor.parts != 1) ? MR_UNTOUCHED : MR_DONE;
+        uint32_t state = (has_input | (descriptor.parts != 1)) ? MR_UNTOUCHED : MR_DONE;
         if (has_input & (descriptor.parts == 1) &
             !mr_size_needs_step(&worker->launch, result.span.size))
             state = mr_run_plain_message(worker, view, i, &descriptor, result);

@@ -156,7 +156,7 @@ MR_FN uint32_t mr_poll_land(const struct mr_worker *worker, uint32_t i, struct m
 {
     *(i < 2 ? &mr_scan_of(worker)->header[i] : &worker->memory->slot[MR_HEADER_VECTORS + i - 2]) =
         vector;
-    return (i >= 2) & mr_has_hole(vector) ? i - 2 : UINT32_MAX;
+    return ((i >= 2) & mr_has_hole(vector)) ? i - 2 : UINT32_MAX;
 }
 
 /* The messages of the inline copy that the poll brought, if any. A stale word could pass for part
@@ -169,7 +169,7 @@ MR_FN struct mr_claim mr_poll_copy(const struct mr_worker *worker, struct mr_pol
                              16U * (copy.vectors - 2U * copy.count)};
     bool is_whole = (2U + copy.vectors <= poll.vectors) & (2U * copy.count <= copy.vectors);
     bool is_fresh = (copy.first == (uint32_t)claim.first) & (poll.known + copy.age >= claim.first);
-    claim.count = is_whole & is_fresh & (copy.count <= limit) ? copy.count : 0;
+    claim.count = (is_whole & is_fresh & (copy.count <= limit)) ? copy.count : 0;
     return claim;
 }
 

@@ -59,8 +59,9 @@ MR_FN void mr_describe_batch(const struct mr_worker *worker, struct mr_batch *ba
     else
         batch->output_bytes +=
             mr_plain_shape_after(&plan->chain, plan->chain.writing, last.size).used;
-    bool is_inline = mr_may_inline(plan, batch->queue) &
-                     ((uint64_t)batch->input_bytes + batch->output_bytes <= mr_slot_space(batch));
+    bool may_inline = mr_may_inline(plan, batch->queue);
+    bool is_inline =
+        may_inline & ((uint64_t)batch->input_bytes + batch->output_bytes <= mr_slot_space(batch));
     batch->flags = is_pooled ? MR_HAS_POOLED : is_inline ? MR_IS_INLINE : 0;
     batch->plan_version = plan->version;
     if (flags & MR_IS_UNTRUSTED) /* the host knows only of the admitted */
