@@ -11,7 +11,7 @@ static inline struct mr_part only_part(const struct mr_message *message)
 {
     if (__builtin_expect(!mr_has_list(message), true))
         return (struct mr_part){message->data, message->size};
-    return message->part_count == 1 ? *message->parts : (struct mr_part){NULL, SIZE_MAX};
+    return message->part_count == 1 ? *message->parts : (struct mr_part){message->data, SIZE_MAX};
 }
 
 /* Describes them for as long as `space` lasts, and returns what they take of it. */
