@@ -35,8 +35,9 @@ static void on_signal(int number)
     if (atomic_compare_exchange_strong(&first_signal_ns, &never, now_ns)) {
         first_signal = number;
         if (pipeline) {
-            notes_announce("millrace: draining; a second signal aborts\n");
+            /* In this order, whoever reads the note knows that the sources see the stop. */
             mr_pipeline_stop(pipeline, MR_DRAIN);
+            notes_announce("millrace: draining; a second signal aborts\n");
         }
     } else if ((number != first_signal || now_ns - first_signal_ns > ECHO_NS) &&
                !atomic_exchange(&is_aborting, true)) {
