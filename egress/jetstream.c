@@ -146,10 +146,11 @@ static void put_off_resending(struct publisher *publisher)
     publisher->resend_ns = mr_clock_ns() + (SILENCE_NS << publisher->silences);
 }
 
-/* Any other failure is the connection's, after which all is sent again. */
+/* Any other failure is the connection's, after which all is sent again. libnats keeps what it is
+ * given while it reconnects, and that would overtake the earlier messages that were lost. */
 static int publish(struct publisher *publisher, natsMsg *message)
 {
-    if (!publisher->broker.is_connected ||
+    if (!mr_broker_is_unbroken(&publisher->broker) ||
         natsConnection_PublishMsg(publisher->broker.connection, message) != NATS_MAX_PAYLOAD)
         return 0;
     return mr_fail(MR_EIO, "the server has lowered its max_payload; start again to heed that");

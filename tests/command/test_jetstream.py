@@ -219,19 +219,24 @@ def test_a_message_that_kills_its_workers_takes_no_other_with_it(server, on_the_
 # ---- The server ----
 
 
-def test_a_server_that_hangs_and_then_restarts_loses_and_repeats_nothing(start, server):
+@pytest.mark.parametrize("early", [100, 3000])
+def test_a_server_that_hangs_and_then_restarts_loses_and_repeats_nothing(start, server, early):
+    sent = numbered(3000)
     millrace = start(f"--out {server.sink} {METRICS}")
     millrace.feed(join(numbered(10)))
     await_status(millrace, lambda status: status["sinks"][0]["sent"] == 10)
     freeze(server)
-    millrace.feed(join(numbered(3000)[10:]))
-    status = await_status(millrace, lambda status: status["passed"] > 2000)
+    millrace.feed(join(sent[10:early]))
+    status = await_status(millrace, lambda status: status["passed"] >= min(early, 2001))
     assert status["sinks"][0]["sent"] == 10
     server.stop(SIGKILL)
+    millrace.feed(join(sent[early:]))
     millrace.expect("the server is away")
     server.start()
     millrace.finish()
-    assert server.client.payloads("scores") == numbered(3000)
+    stored = server.client.payloads("scores")
+    sent.remove(stored.pop(10))  # the one that was being sent at the break may come first
+    assert stored == sent
 
 
 def test_an_idle_worker_is_degraded_while_the_server_is_away_and_can_be_stopped(start, server):

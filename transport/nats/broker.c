@@ -434,6 +434,21 @@ int mr_broker_run_apart(struct mr_endpoint *endpoint, const struct mr_spec *spec
 
 /* ---- Running ---- */
 
+static uint64_t count_reconnections(const struct mr_broker *broker)
+{
+    uint64_t count = broker->reconnections;
+    natsConnection_GetStats(broker->connection, broker->statistics);
+    natsStatistics_GetCounts(broker->statistics, NULL, NULL, NULL, NULL, &count);
+    return count;
+}
+
+bool mr_broker_is_unbroken(const struct mr_broker *broker)
+{
+    return broker->is_connected &&
+           natsConnection_Status(broker->connection) == NATS_CONN_STATUS_CONNECTED &&
+           count_reconnections(broker) == broker->reconnections;
+}
+
 int mr_broker_look(struct mr_endpoint *endpoint)
 {
     struct mr_broker *broker = endpoint->self;
@@ -452,9 +467,7 @@ int mr_broker_look(struct mr_endpoint *endpoint)
         mr_endpoint_set_problem(endpoint, "the server is away");
         return 0;
     }
-    uint64_t count = broker->reconnections;
-    natsConnection_GetStats(broker->connection, broker->statistics);
-    natsStatistics_GetCounts(broker->statistics, NULL, NULL, NULL, NULL, &count);
+    uint64_t count = count_reconnections(broker);
     if (count == broker->reconnections)
         return 0;
     broker->reconnections = count;

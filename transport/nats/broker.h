@@ -59,6 +59,9 @@ int mr_broker_read_subject(const struct mr_spec *spec, bool takes_wildcards,
  * on its way is gone; or 0; or a failure if the broker has refused something. */
 int mr_broker_look(struct mr_endpoint *endpoint);
 
+/* Whether the connection of the latest look is still up at this moment. */
+bool mr_broker_is_unbroken(const struct mr_broker *broker);
+
 /* The inbox's subject for the reply to request `number`, and the number of a reply, or 0. */
 void mr_broker_name_reply(const struct mr_broker *broker, uint64_t number,
                           char out[MR_NATS_REPLY_BYTES]);
