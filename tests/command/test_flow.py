@@ -80,7 +80,7 @@ def test_a_signal_drains_all_that_was_accepted(start, peer, signal):
 def test_a_second_signal_aborts_a_drain(start):
     Path("in").write_bytes(join(numbered(100_000)))
     millrace = start("--in lines:in --stop-timeout 60min", stdout=subprocess.PIPE)
-    millrace.process.stdout.peek()
+    millrace.expect("lines:-: stalled")  # before that, the pipe might hold all that was accepted
     millrace.process.send_signal(SIGINT)
     millrace.expect("draining")
     time.sleep(0.05)  # sooner, it would be taken for a duplicate of the first
