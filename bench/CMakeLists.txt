@@ -2,7 +2,8 @@ add_executable(millrace-bench main.c
                common/bench.c common/figures.c common/flood.c common/message.c common/rig.c
                latency/latency.c latency/processes.c
                load/batches.c load/chain.c load/load.c load/offer.c load/pipeline.c load/traffic.c
-               network/datagrams.c network/detector.c network/sockets.c
+               network/crowding.c network/datagrams.c network/detector.c network/routes.c
+               network/sockets.c
                resources/idleness.c resources/resources.c
                stages/crowd.c stages/packets.c stages/packets_flows.c stages/packets_registered.c
                stages/peers.c

@@ -13,7 +13,6 @@
 struct mr_options bench_options = {.struct_size = sizeof bench_options, .backend = MR_BACKEND_CUDA};
 
 #define INTERLEAVED 0 /* the group makes the runs itself, in turn with what it compares */
-#define MOST_SECONDS 60
 
 /* A group that takes no medians of its own is run several times. */
 static const struct group {
@@ -24,6 +23,7 @@ static const struct group {
     {"latency", measure_latency, RUNS},
     {"throughput", measure_throughput, 1},
     {"sockets", measure_sockets, 1},
+    {"crowding", measure_crowding, RUNS},
     {"datagrams", measure_datagrams, RUNS},
     {"detector", measure_detector, 1},
     {"idleness", measure_idleness, 1},
@@ -72,7 +72,7 @@ static _Noreturn void explain_usage(void)
           "  --only GROUP,...     measure only those groups\n"
           "  --runs N             report the median of N runs\n"
           "  --baselines WHICH    none; usual; or all, which adds launches and copies to load\n"
-          "  --seconds S          the length of one run of load, chain or processes\n"
+          "  --seconds S          the length of one run of load, chain, processes or crowding\n"
           "  --points LIST        what load sends, such as 64@300k,imix@10M,8192@flood\n"
           "  --stage WHICH        load and chain invert 16-byte vectors, or single bytes\n"
           "  Any other OPTION is one of those of millrace run, such as --lease or --blocks.\n"

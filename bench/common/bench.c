@@ -40,7 +40,7 @@ void *allocate_apart(size_t bytes)
     return memset(memory, 0, bytes);
 }
 
-static double read_ns(clockid_t clock)
+double clock_ns(clockid_t clock)
 {
     struct timespec now;
     clock_gettime(clock, &now);
@@ -49,12 +49,12 @@ static double read_ns(clockid_t clock)
 
 double now_ns(void)
 {
-    return read_ns(CLOCK_MONOTONIC);
+    return clock_ns(CLOCK_MONOTONIC);
 }
 
 double process_cpu_ns(void)
 {
-    return read_ns(CLOCK_PROCESS_CPUTIME_ID);
+    return clock_ns(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 bool has_gpu(void)

@@ -8,10 +8,12 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <time.h>
 
 #define WAIT_MS 20000
 #define RUNS 5 /* a rate is the median of this many */
 #define MOST_RUNS 99
+#define MOST_SECONDS 60 /* of a run */
 #define WRITER_CPU 4
 #define READER_CPU 2
 #define APART 128 /* bytes between what different threads write */
@@ -25,7 +27,7 @@ enum baselines { USUAL_BASELINES, NO_BASELINES, ALL_BASELINES };
 /* What else the command line asks for. Zero is the default of each. */
 extern struct settings {
     int runs;
-    double seconds;     /* of each run of load, chain and processes */
+    double seconds;     /* of each run of load, chain, processes and crowding */
     const char *points; /* of load */
     enum baselines baselines;
     bool is_bytewise; /* load and chain use custom_flip() */
@@ -38,6 +40,7 @@ _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2))
 int must(int rc);
 /* Zeroed, and aligned to APART. Free it with free(). */
 void *allocate_apart(size_t bytes);
+double clock_ns(clockid_t clock);
 double now_ns(void);
 double process_cpu_ns(void);
 double percentile(double *values, size_t count, double percent);
@@ -108,6 +111,7 @@ void measure_resources(void);
 void measure_processes(void);
 void measure_throughput(void);
 void measure_sockets(void);
+void measure_crowding(void);
 void measure_datagrams(void);
 void measure_detector(void);
 void measure_frames(void);
