@@ -58,7 +58,8 @@ static void measure_route(const struct route *route)
     double start_ns = now_ns();
     pthread_t neighbour = start_on(-1, compute, &is_ending);
     count = time_trips(route, times_us);
-    double share = cpu_ns_of(neighbour) / (now_ns() - start_ns);
+    double computed_ns = cpu_ns_of(neighbour);
+    double share = computed_ns / (now_ns() - start_ns);
     is_ending = true;
     pthread_join(neighbour, NULL);
     record_for(route, "busy_core_p50_us", percentile(times_us, count, 50));

@@ -10,6 +10,15 @@
 
 #define BUSY_ROUNDS 512
 #define SPIN_NS (100 * MR_US)
+#define SLOW_YIELD_NS (500 * MR_US)
+#define LEAST_CROWDED_NS (10 * MR_MS) /* after one slow yield, which may have been an interrupt */
+#define MOST_CROWDED_NS (2 * MR_SECOND)
+#define YIELDS_THAT_CLEAR 256 /* quick ones in a row, which show that the core is not crowded */
+
+static _Thread_local struct {
+    uint64_t until_ns, length_ns;
+    uint32_t quick_yields;
+} crowding;
 
 uint64_t mr_deadline_ns(int timeout_ms)
 {
@@ -80,6 +89,28 @@ void mr_waker_ring(struct mr_waker *waker)
     errno = saved;
 }
 
+bool mr_core_is_crowded(void)
+{
+    return crowding.length_ns && mr_clock_ns() < crowding.until_ns;
+}
+
+void mr_yield(void)
+{
+    uint64_t before = mr_clock_ns();
+    if (before < crowding.until_ns)
+        return;
+    sched_yield();
+    uint64_t after = mr_clock_ns();
+    if (after - before < SLOW_YIELD_NS) {
+        if (++crowding.quick_yields == YIELDS_THAT_CLEAR)
+            crowding.length_ns = 0;
+        return;
+    }
+    crowding.quick_yields = 0;
+    crowding.length_ns = mr_min(mr_max(8 * crowding.length_ns, LEAST_CROWDED_NS), MOST_CROWDED_NS);
+    crowding.until_ns = after + crowding.length_ns;
+}
+
 static void relax(void)
 {
 #if defined(__x86_64__)
@@ -98,8 +129,8 @@ bool mr_spin(struct mr_spin *spin)
     uint64_t now = mr_clock_ns();
     if (!spin->started_ns)
         spin->started_ns = now;
-    if (now - spin->started_ns > SPIN_NS)
+    if (now - spin->started_ns > SPIN_NS || mr_core_is_crowded())
         return false;
-    sched_yield();
+    mr_yield();
     return true;
 }

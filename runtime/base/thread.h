@@ -45,6 +45,12 @@ static inline void mr_waker_wake(struct mr_waker *waker)
         mr_waker_ring(waker);
 }
 
+/* A yield to a thread that computes gives it a whole time slice, which is milliseconds, whereas a
+ * thread that wakes from sleep gets the core back at once. So after a slow yield the caller's core
+ * counts as crowded for a while. It then does not yield, and should sleep in place of spinning. */
+void mr_yield(void);
+bool mr_core_is_crowded(void);
+
 /* The brief spin that comes before a sleep. Start it zeroed, but for shares_cores. */
 struct mr_spin {
     bool shares_cores; /* what is awaited may need this core */
@@ -52,7 +58,7 @@ struct mr_spin {
     uint64_t started_ns;
 };
 
-/* Waits a moment. Returns false once it is time to sleep. */
+/* Waits a moment. Returns false once it is time to sleep, which may be at the first call. */
 bool mr_spin(struct mr_spin *spin);
 
 #endif

@@ -8,7 +8,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#define SPIN_NS (200 * MR_US) /* it spins this long after a change, then naps ever longer */
+#define SPIN_NS (200 * MR_US)        /* it spins this long after a change, then naps ever longer */
+#define CROWDED_SPIN_NS (20 * MR_US) /* and this long on a crowded core, if a verdict is due */
 #define MAX_NAP_NS MR_MS
 #define LEAST_GRACE_NS (500 * MR_MS) /* for kernels to leave, even after the deadline */
 #define IN_FLIGHT_PATIENCE_NS MR_SECOND
@@ -108,19 +109,21 @@ static uint64_t look(struct control *control, bool *is_finished)
     if (!is_owed && (is_over || !is_ending) && (has_served_clients || !drains_clients))
         return next_ns;
     uint64_t still_ns = now - control->changed_ns;
-    return still_ns < SPIN_NS ? 0 : mr_min(next_ns, now + mr_min(still_ns / 8, MAX_NAP_NS));
+    if (still_ns < (mr_core_is_crowded() ? CROWDED_SPIN_NS : SPIN_NS))
+        return 0;
+    return mr_min(next_ns, now + mr_min(still_ns / 8, MAX_NAP_NS));
 }
 
 static void watch(struct control *control)
 {
     struct mr_waker *waker = &control->pipeline->run.control_waker;
     for (bool is_finished = false; !is_finished;) {
-        bool is_spinning = mr_clock_ns() - control->changed_ns < SPIN_NS;
+        bool is_spinning = mr_clock_ns() - control->changed_ns < SPIN_NS && !mr_core_is_crowded();
         if (!is_spinning)
             mr_waker_arm(waker);
         uint64_t next_ns = look(control, &is_finished);
         if (is_spinning || next_ns == 0 || is_finished) {
-            sched_yield();
+            mr_yield();
             continue;
         }
         mr_waker_sleep(waker, next_ns);

@@ -222,6 +222,7 @@ int mr_reader_borrow(mr_reader *reader, struct mr_message *messages, size_t capa
             break;
         arm(reader);
         mr_waker_sleep(&reader->waker, deadline_ns);
+        rc = mr_lend(reader, messages, capacity);
     }
     if (reader->has_fd && (rc == MR_EAGAIN || (rc > 0 && (size_t)rc < capacity)))
         arm(reader);

@@ -124,3 +124,10 @@ def test_registered_packets_get_the_verdicts_of_libpcap(measure):
     report = measure("--only", "registered", "--seconds", "0.001")
     assert 700 < report["figures"]["registered_packet_bytes"] < 900
     assert report["headline"]["registered_gb_per_s"] > 0
+
+
+def test_crowding_times_both_routes_beside_a_thread_that_computes(measure):
+    figures = measure("--only", "crowding", "--runs", "1", "--seconds", "0.02")["figures"]
+    for route in ("zmq", "proxy"):
+        assert 0 < figures[f"{route}_busy_core_p50_us"] <= figures[f"{route}_busy_core_p99_us"]
+        assert 0 <= figures[f"{route}_busy_core_share"] <= 1
