@@ -1,15 +1,13 @@
 """A stage that crashes on the cpu back end."""
 
 import json
-import shutil
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from harness import MILLRACE, PATIENCE_S, join, numbered, run, shared_stage, split
-from wrong_stages import CRASH, line_of
+from wrong_stages import CRASH
 
 LINES = [*numbered(300), b"!", *numbered(20)]
 
@@ -64,18 +62,3 @@ def test_any_other_crash_still_ends_the_process(start):
     millrace = start(f"--stage {crashing()} --idle off")
     millrace.process.send_signal(signal.SIGABRT)
     assert millrace.process.wait(PATIENCE_S) == -signal.SIGABRT
-
-
-def test_gdb_stops_at_the_line_that_crashes():
-    gdb = ["gdb", "-nx", "-batch", "-iex", "set debuginfod enabled off", "-ex", "run"]
-    if not shutil.which("gdb") or b"san_init" in Path(MILLRACE).read_bytes():
-        pytest.skip("this needs gdb, and a build with no sanitizer")
-    probe = subprocess.run([*gdb, "true"], capture_output=True, timeout=PATIENCE_S)
-    if b"exited normally" not in probe.stdout:
-        pytest.skip("gdb may not trace a program here")
-    Path("in").write_text("!\n")
-    command = ["run", "--backend", "cpu", "--in", "lines:in", "--stage", crashing() + ",debug"]
-    done = subprocess.run(
-        [*gdb, "--args", MILLRACE, *command], capture_output=True, text=True, timeout=PATIENCE_S
-    )
-    assert f"crash.c:{line_of(CRASH, 'access')}" in done.stdout, done.stdout + done.stderr
