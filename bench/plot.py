@@ -36,6 +36,7 @@ LOOKS = {
     "millrace": ("#0072b2", "o-"),
     "launch": ("#d55e00", "s-"),
     "graph": ("#e69f00", "^--"),
+    "flag_graph": ("#000000", "x:"),
     "copy_launch": ("#009e73", "D-"),
     "copy_graph": ("#cc79a7", "v--"),
     "prefilled": ("#56b4e9", "^--"),

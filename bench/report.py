@@ -21,6 +21,7 @@ WAYS = {
     "millrace": "Millrace",
     "launch": "launches, mapped",
     "graph": "graphs, mapped",
+    "flag_graph": "graphs, with a flag",
     "copy_launch": "launches, copies",
     "copy_graph": "graphs, copies",
 }

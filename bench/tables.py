@@ -32,6 +32,7 @@ GOALS = [
     ("load_over_graphs_mean", "≤", 0.8),
     ("load_p99_over_graphs_mean", "≤", 1.1),
     ("load_60m_over_graphs", "≤", 1.0),
+    ("flood_over_graphs", "≥", 0.8),
     ("jumbo_over_graphs", "≤", 2.0),
     ("large_over_launch", "≤", 1.2),
     ("chain_step_us", "≤", 1.5),

@@ -8,9 +8,9 @@
 
 struct flipper_gpu {
     cudaStream_t stream;
-    uint4 *staging;                      /* with copies only */
-    unsigned *finished_blocks;           /* zero between launches */
-    unsigned *flag;                      /* mapped */
+    uint4 *staging;            /* with copies only */
+    unsigned *finished_blocks; /* zero between launches */
+    bool flags;
     std::vector<cudaGraphExec_t> graphs; /* the nth takes 16 << n bytes */
 };
 
@@ -54,7 +54,7 @@ unsigned blocks_for(unsigned count)
     return std::min((count + THREADS - 1) / THREADS, MOST_BLOCKS);
 }
 
-void enqueue(flipper self, size_t bytes)
+void enqueue(flipper self, size_t bytes, bool flags)
 {
     cudaStream_t stream = self.gpu->stream;
     uint4 *staging = self.gpu->staging;
@@ -63,6 +63,9 @@ void enqueue(flipper self, size_t bytes)
         check(cudaMemcpyAsync(staging, self.input, bytes, cudaMemcpyHostToDevice, stream));
         flip<<<blocks, THREADS, 0, stream>>>(staging, staging, count);
         check(cudaMemcpyAsync(self.output, staging, bytes, cudaMemcpyDeviceToHost, stream));
+    } else if (flags) {
+        flip_and_flag<<<blocks, THREADS, 0, stream>>>((uint4 *)self.input, (uint4 *)self.output,
+                                                      count, self.gpu->finished_blocks, self.flag);
     } else {
         flip<<<blocks, THREADS, 0, stream>>>((uint4 *)self.input, (uint4 *)self.output, count);
     }
@@ -76,7 +79,7 @@ void add_graph(flipper self, size_t bytes)
     cudaGraph_t recorded;
     cudaGraphExec_t graph;
     check(cudaStreamBeginCapture(self.gpu->stream, cudaStreamCaptureModeThreadLocal));
-    enqueue(self, bytes);
+    enqueue(self, bytes, self.gpu->flags);
     check(cudaStreamEndCapture(self.gpu->stream, &recorded));
     check(cudaGraphInstantiateWithFlags(&graph, recorded, 0));
     check(cudaGraphDestroy(recorded));
@@ -88,18 +91,19 @@ void add_graph(flipper self, size_t bytes)
 
 flipper flipper_open(struct technique technique, size_t capacity)
 {
-    flipper self = {nullptr, nullptr, new flipper_gpu()};
+    flipper self = {nullptr, nullptr, nullptr, new flipper_gpu()};
     flipper_gpu &gpu = *self.gpu;
+    gpu.flags = technique.flags;
     check(cudaStreamCreateWithFlags(&gpu.stream, cudaStreamNonBlocking));
     check(cudaHostAlloc(&self.input, capacity, cudaHostAllocMapped));
     check(cudaHostAlloc(&self.output, capacity, cudaHostAllocMapped));
-    check(cudaHostAlloc(&gpu.flag, sizeof *gpu.flag, cudaHostAllocMapped));
+    check(cudaHostAlloc(&self.flag, sizeof *self.flag, cudaHostAllocMapped));
     check(cudaMalloc(&gpu.finished_blocks, sizeof *gpu.finished_blocks));
     check(cudaMemsetAsync(gpu.finished_blocks, 0, sizeof *gpu.finished_blocks, gpu.stream));
     if (technique.copies)
         check(cudaMalloc(&gpu.staging, capacity));
     memset(self.input, 0xff, capacity);
-    enqueue(self, capacity); /* loads the kernel, and zeroes the output */
+    enqueue(self, capacity, gpu.flags); /* loads the kernel, and zeroes the output */
     for (size_t bytes = sizeof(uint4); technique.graphs && bytes <= capacity; bytes *= 2)
         add_graph(self, bytes);
     spin_until_idle(gpu.stream);
@@ -114,7 +118,7 @@ void flipper_close(flipper self)
     check(cudaStreamDestroy(self.gpu->stream));
     check(cudaFree(self.gpu->staging));
     check(cudaFree(self.gpu->finished_blocks));
-    check(cudaFreeHost(self.gpu->flag));
+    check(cudaFreeHost(self.flag));
     check(cudaFreeHost(self.input));
     check(cudaFreeHost(self.output));
     delete self.gpu;
@@ -123,7 +127,7 @@ void flipper_close(flipper self)
 void flipper_submit(flipper self, size_t bytes)
 {
     if (self.gpu->graphs.empty())
-        return enqueue(self, bytes);
+        return enqueue(self, bytes, self.gpu->flags);
     size_t nth = 0;
     while (sizeof(uint4) << nth < bytes)
         nth++;
@@ -132,15 +136,11 @@ void flipper_submit(flipper self, size_t bytes)
 
 void flipper_run(flipper self, size_t bytes)
 {
-    flipper_gpu &gpu = *self.gpu;
-    if (gpu.staging) {
-        enqueue(self, bytes);
-        return spin_until_idle(gpu.stream);
+    if (self.gpu->staging) {
+        enqueue(self, bytes, false);
+        return spin_until_idle(self.gpu->stream);
     }
-    unsigned count = bytes / sizeof(uint4);
-    __atomic_store_n(gpu.flag, 0, __ATOMIC_RELEASE);
-    flip_and_flag<<<blocks_for(count), THREADS, 0, gpu.stream>>>(
-        (uint4 *)self.input, (uint4 *)self.output, count, gpu.finished_blocks, gpu.flag);
-    check(cudaPeekAtLastError());
-    spin_until([&] { return __atomic_load_n(gpu.flag, __ATOMIC_ACQUIRE) != 0; });
+    __atomic_store_n(self.flag, 0, __ATOMIC_RELEASE);
+    enqueue(self, bytes, true);
+    spin_until([&] { return __atomic_load_n(self.flag, __ATOMIC_ACQUIRE) != 0; });
 }

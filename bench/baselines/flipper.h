@@ -12,10 +12,12 @@ extern "C" {
 struct technique {
     bool copies; /* to the device and back; else the kernel works on mapped memory */
     bool graphs; /* one graph launch in place of the calls */
+    bool flags;  /* the kernel raises a flag once its output is complete; not with copies */
 };
 
 struct flipper {
     char *input, *output;
+    unsigned *flag; /* in mapped memory; the kernel sets it to 1 */
     struct flipper_gpu *gpu;
 };
 
@@ -23,8 +25,9 @@ struct flipper {
 struct flipper flipper_open(struct technique technique, size_t capacity);
 void flipper_close(struct flipper flipper);
 
-/* Starts on the first `bytes`, a multiple of 16, which a graph rounds up to a power of two. Nothing
- * announces the end: the quickest way to learn of it is to watch the output. */
+/* Starts on the first `bytes`, a multiple of 16, which a graph rounds up to a power of two. With
+ * `flags`, the caller lowers the flag first. Otherwise nothing announces the end, and the quickest
+ * way to learn of it is to watch the output. */
 void flipper_submit(struct flipper flipper, size_t bytes);
 
 /* The same, but spins until the output is complete: on a flag that the kernel raises, or after

@@ -1,15 +1,12 @@
 /* Carries messages in ordinary CUDA, a batch for each launch. It is told nothing of where messages
- * begin, it has no tags, and its reader knows the answers. All of that flatters it. */
+ * begin, and it has no tags. Unless a flag ends each batch, its reader also knows the answers, and
+ * polls for them. All of that flatters it. */
 #include "carrier.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define BATCH_BYTES (1U << 20)
-
-_Static_assert(MOST_TRAFFIC_BYTES <= sizeof message_pattern,
-               "a message is one copy of the pattern");
 
 struct slot {
     _Alignas(APART) atomic_size_t count; /* of its batch, or 0 while it is free */
@@ -18,6 +15,7 @@ struct slot {
 
 struct batched {
     struct carrier carrier;
+    bool flags;
     unsigned slot_count;
     uint32_t bytes;
     struct slot slots[MOST_SLOTS];
@@ -31,16 +29,6 @@ static void batched_begin(struct carrier *carrier, uint32_t bytes)
     struct batched *self = (struct batched *)carrier;
     self->bytes = bytes;
     self->filling = self->reading = 0;
-}
-
-/* A copy of a constant size is inlined, which counts at the highest rates. */
-static void make_message(char *data, size_t size, uint64_t number)
-{
-    if (size == 64)
-        memcpy(data, message_pattern, 64);
-    else
-        memcpy(data, message_pattern, size);
-    message_stamp(data, size, number);
 }
 
 /* Messages are made in pinned memory, so they are not copied on the host. */
@@ -61,6 +49,8 @@ static size_t batched_send(struct carrier *carrier, uint64_t first, size_t due)
         make_message(input + filled, size, first + count);
         filled += size;
     }
+    if (self->flags)
+        __atomic_store_n(slot->flipper.flag, 0, __ATOMIC_RELAXED);
     /* [batch] Before the launch, since answers can come before that call returns. */
     atomic_store_explicit(&slot->count, count, memory_order_release);
     flipper_submit(slot->flipper, (filled + 15) / 16 * 16);
@@ -75,6 +65,8 @@ static size_t batched_receive(struct carrier *carrier, uint64_t first)
     struct slot *slot = &self->slots[self->reading];
     /* [batch] This also makes each call read the output afresh. */
     size_t left = atomic_load_explicit(&slot->count, memory_order_acquire) - self->taken;
+    if (self->flags && !__atomic_load_n(slot->flipper.flag, __ATOMIC_ACQUIRE))
+        return 0;
     size_t count = 0, at = self->taken_bytes;
     for (; count < left && count < MOST_RECEIVED; count++) {
         size_t size = size_of_message(self->bytes, first + count);
@@ -105,6 +97,7 @@ struct carrier *batch_carrier(struct technique technique)
     struct batched *self = allocate_apart(sizeof *self);
     self->carrier =
         (struct carrier){batched_begin, batched_send, batched_receive, batched_close, 0};
+    self->flags = technique.flags;
     self->slot_count = MOST_SLOTS;
     for (size_t i = 0; i < MOST_SLOTS; i++)
         self->slots[i].flipper = flipper_open(technique, BATCH_BYTES);

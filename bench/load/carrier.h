@@ -9,6 +9,19 @@
 #define MOST_SLOTS 8
 #define MOST_RECEIVED 64 /* in one call */
 
+_Static_assert(MOST_TRAFFIC_BYTES <= sizeof message_pattern,
+               "a message is one copy of the pattern");
+
+/* A copy of a constant size is inlined, which counts at the highest rates. */
+static inline void make_message(char *data, size_t size, uint64_t number)
+{
+    if (size == 64)
+        memcpy(data, message_pattern, 64);
+    else
+        memcpy(data, message_pattern, size);
+    message_stamp(data, size, number);
+}
+
 /* One thread sends while another receives, and neither call waits. Messages are numbered on from
  * `next`, and no number is used twice. */
 struct carrier {
@@ -24,6 +37,9 @@ struct carrier {
 
 /* A chain of that many stages, each of which inverts every byte. */
 struct carrier *pipeline_carrier(unsigned stages);
+/* From now on its writer makes each message in the ring, or else copies it in, as it does at first.
+ */
+void pipeline_carrier_make_in_place(struct carrier *carrier, bool is_in_place);
 /* Takes its kernels off the device until its next run, lest their polls slow another carrier. */
 void pipeline_carrier_pause(struct carrier *carrier);
 

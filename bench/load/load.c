@@ -13,7 +13,7 @@
     "64@3M,64@20M,64@60M,200@3M,576@5M,1504@100k,2048@100k,4096@100k,"                             \
     "64@flood,1024@flood,imix@flood,8192@flood"
 
-enum { MILLRACE, GRAPH, LAUNCH, COPY_GRAPH, COPY_LAUNCH, WAYS };
+enum { MILLRACE, GRAPH, FLAG_GRAPH, LAUNCH, COPY_GRAPH, COPY_LAUNCH, WAYS };
 
 static const struct {
     const char *curve;
@@ -21,6 +21,7 @@ static const struct {
 } ways[WAYS] = {
     [MILLRACE] = {.curve = "load_millrace"},
     [GRAPH] = {"load_graph", {.copies = false, .graphs = true}},
+    [FLAG_GRAPH] = {"load_flag_graph", {.copies = false, .graphs = true, .flags = true}},
     [LAUNCH] = {"load_launch", {.copies = false, .graphs = false}},
     [COPY_GRAPH] = {"load_copy_graph", {.copies = true, .graphs = true}},
     [COPY_LAUNCH] = {"load_copy_launch", {.copies = true, .graphs = false}},
@@ -126,13 +127,13 @@ static const struct outcome *find_medians(const struct load *load, struct traffi
     return NULL;
 }
 
-/* Of our times to those of the graphs. The means are geometric. */
+/* Of our times to those of a baseline. The means are geometric. */
 struct ratios {
     double worst_p50, mean_p50, mean_p99;
 };
 
 /* They are NAN unless every point of the list was measured. */
-static struct ratios compare(const struct load *load, const char *list)
+static struct ratios compare(const struct load *load, size_t way, const char *list)
 {
     struct traffic points[MOST_POINTS];
     size_t count = parse_traffic(list, points);
@@ -141,8 +142,8 @@ static struct ratios compare(const struct load *load, const char *list)
         const struct outcome *medians = find_medians(load, points[i]);
         if (!medians)
             return (struct ratios){NAN, NAN, NAN};
-        double p50 = medians[MILLRACE].p50_us / medians[GRAPH].p50_us;
-        double p99 = medians[MILLRACE].p99_us / medians[GRAPH].p99_us;
+        double p50 = medians[MILLRACE].p50_us / medians[way].p50_us;
+        double p99 = medians[MILLRACE].p99_us / medians[way].p99_us;
         ratios.worst_p50 = fmax(ratios.worst_p50, p50);
         ratios.mean_p50 *= pow(p50, 1.0 / (double)count);
         ratios.mean_p99 *= pow(p99, 1.0 / (double)count);
@@ -152,12 +153,33 @@ static struct ratios compare(const struct load *load, const char *list)
 
 static void record_headlines(const struct load *load)
 {
-    struct ratios packets = compare(load, PACKET_POINTS);
+    struct ratios packets = compare(load, GRAPH, PACKET_POINTS);
     headline("load_over_graphs_worst", packets.worst_p50);
     headline("load_over_graphs_mean", packets.mean_p50);
     headline("load_p99_over_graphs_mean", packets.mean_p99);
-    headline("load_60m_over_graphs", compare(load, "64@60M").worst_p50);
-    headline("jumbo_over_graphs", compare(load, JUMBO_POINTS).worst_p50);
+    headline("load_60m_over_graphs", compare(load, GRAPH, "64@60M").worst_p50);
+    headline("jumbo_over_graphs", compare(load, GRAPH, JUMBO_POINTS).worst_p50);
+    headline("load_over_flag_graphs_mean", compare(load, FLAG_GRAPH, PACKET_POINTS).mean_p50);
+}
+
+/* The graphs make their messages in place, so here Millrace does too. */
+static void compare_floods(const struct load *load, struct traffic flood)
+{
+    struct outcome ours[MOST_RUNS], graphs[MOST_RUNS];
+    struct carrier *pipeline = load->carriers[MILLRACE];
+    size_t count = (size_t)runs_or(RUNS);
+    pipeline_carrier_make_in_place(pipeline, true);
+    for (size_t run = 0; run < count; run++) {
+        ours[run] = offer(pipeline, flood);
+        pipeline_carrier_pause(pipeline);
+        if (load->way_count > GRAPH)
+            graphs[run] = offer_to_baseline(load->carriers[GRAPH], flood);
+    }
+    pipeline_carrier_make_in_place(pipeline, false);
+    double rate = record("flood_in_place_mmsg_per_s", median_outcome(ours, count).msg_per_s / 1e6);
+    if (load->way_count > GRAPH)
+        headline("flood_over_graphs", rate / record("flood_graphs_mmsg_per_s",
+                                                    median_outcome(graphs, count).msg_per_s / 1e6));
 }
 
 /* ---- The group ---- */
@@ -166,7 +188,7 @@ static size_t count_ways(void)
 {
     if (skips_baseline("graphs over batches"))
         return MILLRACE + 1;
-    return bench_settings.baselines == ALL_BASELINES ? WAYS : GRAPH + 1;
+    return bench_settings.baselines == ALL_BASELINES ? WAYS : FLAG_GRAPH + 1;
 }
 
 void measure_load(void)
@@ -188,6 +210,9 @@ void measure_load(void)
         measure_point(&load, point);
         print_row(&load, point);
     }
+    const struct traffic flood = {.bytes = 64, .rate = FLOOD};
+    if (find_medians(&load, flood))
+        compare_floods(&load, flood);
     for (size_t way = 0; way < load.way_count; way++) {
         load.carriers[way]->close(load.carriers[way]);
         record_curve(&load, way);

@@ -1,4 +1,4 @@
-/* Carries messages through Millrace: the writer copies in all that is due, as one burst. */
+/* Carries messages through Millrace: the writer commits all that is due, as one burst. */
 #include "carrier.h"
 
 #include <stdlib.h>
@@ -49,6 +49,22 @@ static size_t piped_send(struct carrier *carrier, uint64_t first, size_t due)
     return rc == MR_EAGAIN ? 0 : (size_t)must(rc);
 }
 
+static size_t piped_send_in_place(struct carrier *carrier, uint64_t first, size_t due)
+{
+    const struct piped *self = (struct piped *)carrier;
+    uint64_t end = first + (due < BURST ? due : BURST);
+    for (uint64_t number = first; number < end; number++) {
+        size_t size = size_of_message(self->bytes, number);
+        void *data;
+        int rc = mr_writer_reserve(self->rig.writer, size, tag_of(number), &data, 0);
+        if (rc == MR_EAGAIN)
+            break;
+        must(rc);
+        make_message(data, size, number);
+    }
+    return (size_t)must(mr_writer_commit(self->rig.writer));
+}
+
 static size_t piped_receive(struct carrier *carrier, uint64_t first)
 {
     const struct piped *self = (struct piped *)carrier;
@@ -85,6 +101,11 @@ struct carrier *pipeline_carrier(unsigned stages)
     self->bodies = allocate_apart((size_t)PREPARED * MOST_TRAFFIC_BYTES);
     self->rig = rig_start_chain(stage, stages);
     return &self->carrier;
+}
+
+void pipeline_carrier_make_in_place(struct carrier *carrier, bool is_in_place)
+{
+    carrier->send = is_in_place ? piped_send_in_place : piped_send;
 }
 
 void pipeline_carrier_pause(struct carrier *carrier)

@@ -50,6 +50,11 @@ def test_load_measures_the_chosen_points_and_has_no_headline_without_graphs(meas
     assert report["options"]["points"] == points
 
 
+def test_a_flood_of_small_messages_is_also_made_in_place(measure):
+    report = measure("--only", "load", "--runs", "1", "--seconds", "0.02", "--points", "64@flood")
+    assert report["figures"].keys() == {"flood_in_place_mmsg_per_s"}
+
+
 def test_what_was_never_sent_counts_against_a_way_that_falls_behind(measure):
     report = measure("--only", "load", "--runs", "1", "--seconds", "0.02", "--points", "8192@1000M")
     (point,) = report["curves"]["load_millrace"]
@@ -70,14 +75,14 @@ def test_the_headlines_of_load_follow_from_its_curves(measure):
     if probe.returncode != 0 and not probe.stdout:  # it could not even name its device
         pytest.skip(f"the graphs need a GPU: {probe.stderr}")
     report = measure("--only", "load", "--runs", "1", backend="cuda")
-    ours, graphs = (
+    ours, graphs, flag_graphs = (
         {(point["bytes"], point["msg_per_s"]): point for point in report["curves"][curve]}
-        for curve in ("load_millrace", "load_graph")
+        for curve in ("load_millrace", "load_graph", "load_flag_graph")
     )
 
-    def ratios(time, rates):
+    def ratios(time, rates, baseline=graphs):
         points = [(size, rate) for size in rates for rate in rates[size]]
-        return [ours[at][time] / graphs[at][time] for at in points]
+        return [ours[at][time] / baseline[at][time] for at in points]
 
     packets = {
         64: [1e4, 3e5, 1e6, 1e7, 3e7],
@@ -90,6 +95,12 @@ def test_the_headlines_of_load_follow_from_its_curves(measure):
         "load_over_graphs_mean": statistics.geometric_mean(ratios("p50_us", packets)),
         "load_p99_over_graphs_mean": statistics.geometric_mean(ratios("p99_us", packets)),
         "jumbo_over_graphs": max(ratios("p50_us", {8192: [1e4, 5e5]})),
+        "load_60m_over_graphs": max(ratios("p50_us", {64: [6e7]})),
+        "load_over_flag_graphs_mean": statistics.geometric_mean(
+            ratios("p50_us", packets, flag_graphs)
+        ),
+        "flood_over_graphs": report["figures"]["flood_in_place_mmsg_per_s"]
+        / report["figures"]["flood_graphs_mmsg_per_s"],
     }
     assert report["headline"] == pytest.approx(expected, rel=1e-3)
 
