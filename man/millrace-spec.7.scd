@@ -15,9 +15,9 @@ A _SIZE_ takes a unit such as KiB or GB, and a _TIME_ one of us, ms, s and min.
 A _PATH_ of - is a standard stream. The whole spec - is *lines:-*, or *raw:-*
 where the stages take or give samples. An input file may be gzip or zstd data.
 
-A _FORMAT_ is a type of sample: f32, f64, i8, i16, i32, u8, u16 or u32, with a c
-before it for complex ones. Defaults are in brackets. *millrace help* _KIND_
-prints one kind's part of this page.
+A _FORMAT_ is a type of sample: f16, f32, f64, i8, i16, i32, i64, u8, u16, u32
+or u64, with a c before it for complex ones. Defaults are in brackets.
+*millrace help* _KIND_ prints one kind's part of this page.
 
 # SOURCES
 
@@ -28,8 +28,8 @@ prints one kind's part of this page.
 	  holds back its peers (64MiB)
 	- *pass_tags*: take GNU Radio's tag header off each message
 	- *keep_tags*: keep that header, as a part of its own
-	- *allow_gaps*: a gap in its offsets is no loss
-	- *item_size*=_N_: the bytes that one step of those offsets stands for
+	- *allow_gaps*: a gap in that header's offsets is no loss
+	- *item_size*=_N_: the bytes in each item that the header counts
 
 	Example: --in pull:tcp://127.0.0.1:5555,bind
 
@@ -40,8 +40,8 @@ prints one kind's part of this page.
 	- *queue*=_SIZE_: what it receives while the pipeline is full (64MiB)
 	- *pass_tags*: take GNU Radio's tag header off each message
 	- *keep_tags*: keep that header, as a part of its own
-	- *allow_gaps*: a gap in its offsets is no loss
-	- *item_size*=_N_: the bytes that one step of those offsets stands for
+	- *allow_gaps*: a gap in that header's offsets is no loss
+	- *item_size*=_N_: the bytes in each item that the header counts
 
 	Example: --in sub:tcp://127.0.0.1:5556,topic=logs
 
@@ -84,9 +84,9 @@ prints one kind's part of this page.
 
 	- *stream*=_NAME_, *consumer*=_NAME_: what it reads; the consumer is made
 	  if it is missing
-	- *subject*=_SUBJECT_: the subjects that a new consumer takes (all)
+	- *subject*=_SUBJECT_: what a new consumer takes; may have wildcards (all)
 	- *ack_wait*=_TIME_: how long a new consumer waits for a dead worker (30s)
-	- *max_deliver*=_N_: deliveries before a message is given up (10)
+	- *max_deliver*=_N_: deliveries before a message is given up, from 3 (10)
 	- *ahead*=_N_: the most messages that this worker holds (1024)
 	- *until_empty*: end once every message is acknowledged
 	- *allow_state*: accept a stage whose state a worker's death would lose
@@ -102,8 +102,9 @@ prints one kind's part of this page.
 	UTF-8.
 
 	- *verbatim*: take the bytes as they are, whatever they look like
-	- *threads*=_N_: that read a regular file (half the cores, up to 6)
-	- *chunk*=_SIZE_: what each of them reads at a time (512KiB)
+	- *threads*=_N_: how many read a regular file, from 1 to 16 (half the
+	  cores, up to 6)
+	- *chunk*=_SIZE_: what each reads at a time, from 64B to 64MiB (512KiB)
 
 	Example: --in lines:app.log.gz
 
@@ -114,8 +115,9 @@ prints one kind's part of this page.
 	- *offset*=_SIZE_: the bytes to pass over first
 	- *format*=_FORMAT_: the type of its samples
 	- *verbatim*: accept a file that looks like WAV, SigMF, NumPy or gzip
-	- *threads*=_N_: that read a regular file (half the cores, up to 6)
-	- *chunk*=_SIZE_: what each of them reads at a time (512KiB)
+	- *threads*=_N_: how many read a regular file, from 1 to 16 (half the
+	  cores, up to 6)
+	- *chunk*=_SIZE_: what each reads at a time, from 64B to 64MiB (512KiB)
 
 	Example: --in raw:capture.cu8,format=cu8
 
@@ -151,8 +153,9 @@ prints one kind's part of this page.
 *pcap*:_PATH_
 	The packets of a pcap or pcapng capture.
 
-	- *threads*=_N_: that read a regular file (half the cores, up to 6)
-	- *chunk*=_SIZE_: what each of them reads at a time (512KiB)
+	- *threads*=_N_: how many read a regular file, from 1 to 16 (half the
+	  cores, up to 6)
+	- *chunk*=_SIZE_: what each reads at a time, from 64B to 64MiB (512KiB)
 
 	Example: --in pcap:day.pcapng.gz
 
@@ -161,7 +164,7 @@ prints one kind's part of this page.
 
 	- *snaplen*=_SIZE_: the most bytes kept of a packet (256KiB)
 	- *promisc*: also capture what is addressed to other hosts
-	- *buffer*=_SIZE_: the kernel's buffer (32MiB)
+	- *buffer*=_SIZE_: the kernel's buffer, from 64KiB to 1GiB (32MiB)
 	- *batch*: let the kernel gather packets for a millisecond
 
 	Example: --in live:eth0,promisc
@@ -194,7 +197,7 @@ prints one kind's part of this page.
 	Counts packets and bytes for each 5-tuple, and reports them as JSON lines.
 
 	- *max*=_N_: the most flows in a report (65536)
-	- *interval*=_TIME_: report at this period too, and not only at the end
+	- *interval*=_TIME_: report at this period too, which is 1ms or more
 	- *link*=_TYPE_: of messages that are not from a capture (ethernet)
 
 	Example: --stage flows,interval=10s
@@ -215,10 +218,10 @@ prints one kind's part of this page.
 
 *channelise*:_N_
 	Splits samples into _N_ channels with a polyphase filter bank. It emits one
-	value of each channel for every _N_ samples.
+	value of each channel for every _N_ samples. _N_ is a power of two.
 
 	- *taps*=_FILE_: the filter, in place of the built-in one
-	- *taps_per_channel*=_N_: the length of the built-in one (16)
+	- *taps_per_channel*=_N_: the built-in one's taps for each channel (16)
 	- *shift*: put zero frequency in the middle
 	- *format*=_FORMAT_: the samples' type (the stream's, or else cf32)
 	- *rate*=_HZ_: their rate (the stream's)
@@ -227,7 +230,7 @@ prints one kind's part of this page.
 	Example: --stage channelise:1024,format=ci8
 
 *spectrum*:_N_
-	Turns a stream of samples into power spectra of _N_ bins.
+	Turns a stream of samples into power spectra of _N_ bins, a power of two.
 
 	- *window*=hann|rect|hamming|blackman|blackmanharris: on each frame (hann)
 	- *average*=_N_: the frames in each spectrum (1)
@@ -251,7 +254,7 @@ prints one kind's part of this page.
 
 *reorder*
 	Puts packets in order by a sequence number, strips their headers, drops
-	doubles and fills gaps. A gap is a loss.
+	duplicates and fills gaps. A gap is a loss.
 
 	- *offset*=_SIZE_: where the number starts (0)
 	- *width*=_N_: its bytes, from 1 to 8 (4)
@@ -260,11 +263,13 @@ prints one kind's part of this page.
 	- *counts*=packets|samples|bytes: what it counts (packets)
 	- *step*=_N_: how much it rises with each packet (1)
 	- *first*=_N_: the number that the stream starts with (unknown)
-	- *header*=_N_: the bytes to strip (up to the end of the number)
+	- *header*=_N_: the bytes to strip; 0 keeps them all (up to the end of the
+	  number)
 	- *format*=_FORMAT_: the type of the payload's samples (the stream's)
 	- *size*=_SIZE_: the largest payload (9000)
 	- *window*=_N_: how many later packets may overtake one (64)
-	- *gap*=_N_: the longest gap, in packets; a longer one is a restart (1024)
+	- *gap*=_N_: the longest gap, in packets; a longer one is a restart (1024,
+	  or the window if that is larger)
 	- *fill*=0|128|255|none: the byte that fills a gap (0)
 	- *lossy*: allow gaps, strays and restarts
 
@@ -331,7 +336,7 @@ prints one kind's part of this page.
 	- *queue*=_SIZE_: the most that waits to leave (128MiB)
 	- *part*=_N_: send this part alone (all)
 	- *pass_tags*: put GNU Radio's tag header before it
-	- *item_size*=_N_: the bytes that one step of that header's offset stands for
+	- *item_size*=_N_: the bytes in each item that the header counts
 
 	Example: --out push:tcp://127.0.0.1:5556,bind
 
@@ -345,7 +350,7 @@ prints one kind's part of this page.
 	- *queue*=_SIZE_: the most that waits to leave (128MiB; 1GiB if lossy)
 	- *part*=_N_: send this part alone (all)
 	- *pass_tags*: put GNU Radio's tag header before it
-	- *item_size*=_N_: the bytes that one step of that header's offset stands for
+	- *item_size*=_N_: the bytes in each item that the header counts
 
 	Example: --out pub:tcp://127.0.0.1:5556,bind,topic=alerts
 
@@ -354,7 +359,8 @@ prints one kind's part of this page.
 
 	- *lossy*: do not count an ICMP error, as from a closed port, as a loss
 	- *gso*=off: hand datagrams to the kernel singly
-	- *interface*=_NAME_, *ttl*=_N_: where and how far to send to a group
+	- *interface*=_NAME_: where to send to a group
+	- *ttl*=_N_: how many hops a group's datagrams live (1)
 	- *part*=_N_: the part to send (the last)
 
 	Example: --out udp:127.0.0.1:5000
@@ -368,14 +374,15 @@ prints one kind's part of this page.
 	- *verbatim*: do not write an inner newline as \\n
 	- *clients*=_N_: hold the first message until this many have connected
 	- *lossy*: go at the pace of the fastest, and cut off those far behind
-	- *queue*=_SIZE_: what may wait for the slowest (1MiB; 128MiB if lossy)
+	- *queue*=_SIZE_: what may wait for the slowest (1MiB; 4MiB if it drops;
+	  128MiB if lossy)
 	- *part*=_N_: the part to send (the last)
 
 	Example: --out tcp:127.0.0.1:5000,bind,clients=1
 
 *jetstream*:nats://_HOST_[:_PORT_]
 	Messages in a stream of NATS JetStream. Each has an id, by which the server
-	drops the doubles that a worker's death or a restart would make.
+	drops the duplicates that a worker's death or a restart would make.
 
 	- *subject*=_SUBJECT_: where it publishes; some stream must take it
 	- *part*=_N_: the part to send (all, with their sizes in a header)
@@ -467,7 +474,7 @@ prints one kind's part of this page.
 	Example: --serve router:tcp://127.0.0.1:5555,bind
 
 *shm*:_SOCKET_PATH_
-	Lends a queue in shared memory to each process that has *--attach*.
+	Runs the stages for other processes, which connect with *--attach*.
 
 	- *mode*=_OCTAL_: of the socket, which decides who may attach (600)
 	- *clients*=_N_: the most at once (64)

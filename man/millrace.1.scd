@@ -22,20 +22,15 @@ millrace - stream messages through GPU kernels that are already running
 sink. With no NVIDIA GPU, the same kernels run on host threads.
 
 Standard output carries data only. Standard error gets a line that starts
-"millrace: ready" once the kernels have answered and the sockets are bound, then
-notes, then the counts and any losses. A full standard error holds nothing up.
-The run ends when every source has ended. It raises its soft limit of open files
-to the hard one.
+"millrace: ready" once the run has started, then notes, and then the counts and
+any losses. The run ends when every source has ended.
 
-*millrace check* says, with no GPU, whether stages are fit for one. It compiles
-them with warnings on, and for a GPU too if NVRTC is there. It guards their
-memory, and finds races, access that is not aligned, lanes that disagree, and
-endless loops. It runs the input with 1 and 8 lanes, 1 and 3 blocks, and short
-leases, and reports the first message whose results differ. The input is kept in
-memory, up to 256 MiB or a million messages. *--cpu-width* and *--blocks* replace
-the 8 and the 3, and *--stop-timeout* is the CPU time that a message may take. It
-also takes *--branch*, *--tee* and *--max-message*. Its status is 0 if the stages
-are fit, 1 if they are not, and 2 for a wrong call.
+*millrace check* says, with no GPU, whether stages are fit for one. It finds
+races, bad accesses and endless loops, and compares the results with 1 and 8
+lanes and with 1 and 3 blocks. *--cpu-width* and *--blocks* replace the 8 and
+the 3, and *--stop-timeout* is the CPU time that a message may take. It also
+takes *--branch*, *--tee* and *--max-message*. Its status is 0 if the stages are
+fit, 1 if they are not, and 2 for a wrong call.
 
 *millrace top* watches a run that has *--metrics*. Every second it shows the
 rates, the rings and the bottleneck. It also takes a URL, and quits on *q*. With
@@ -44,9 +39,8 @@ rates, the rings and the bottleneck. It also takes a URL, and quits on *q*. With
 *millrace help* explains one kind of source, stage or sink, with an example.
 *millrace list* prints every source, stage and sink with its options.
 
-*millrace devices* prints each visible GPU's load, memory, other processes,
-compute mode, watchdog and MPS, and what would hurt latency there. With no GPU,
-it says why.
+*millrace devices* lists the GPUs, and what would hurt latency there. With no
+GPU, it says why.
 
 # THE PIPELINE
 
@@ -61,8 +55,7 @@ Each of these may be repeated. *millrace-spec*(7) describes a _SPEC_.
 
 *--branch* _SPEC_
 	Begins a branch, which has the stages and sinks that follow. A message takes
-	the first branch whose _SPEC_, a stage, passes it. A branch that no message
-	could reach is refused.
+	the first branch whose _SPEC_, a stage, passes it.
 
 *--tee*
 	Begins a branch that gets every message, and has the stages and sinks that
@@ -89,22 +82,18 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 
 *--device* _WHICH_
 	An index, a UUID or the start of one, or auto (the least busy). The default
-	is the first. A list such as 0,1, or all, shares each source's messages among
-	several and keeps their order; a stage that keeps state is then refused.
-	*CUDA_VISIBLE_DEVICES* decides which GPUs there are, and their indices.
+	is the first. A list such as 0,1, or all, shares the messages among several.
 
 *--attach* shm:_SOCKET_PATH_
 	Uses the stages and the GPU of the run that serves there, and makes no CUDA
 	call. It takes one source.
 
 *--summary* _FILE_
-	Writes the final counts and the losses as JSON. An earlier summary there is
-	replaced at the start, by one whose error says that the run has not ended.
+	Writes the final counts and the losses as JSON.
 
 *--metrics* _HOST_:_PORT_
 	Serves /metrics for Prometheus, /healthz and /status over HTTP, to anyone who
-	can connect. They show no spec's options. /healthz gives 503 during a stall,
-	and for 10 s after a loss.
+	can connect.
 
 *--lease* _TIME_|off
 	The longest life of one launch (off).
@@ -119,8 +108,8 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 	Refuses larger messages (128MiB).
 
 *--memory* _SIZE_
-	The pool for large messages (512MiB), on the host and on each device. The default
-	grows to hold the largest message. Memory is taken as it is needed.
+	The pool for large messages (512MiB), which by default grows to hold the
+	largest message.
 
 *--ring* _SIZE_
 	Each source's ring, a power of two (16MiB).
@@ -145,10 +134,6 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 	Reopens the output files, and has the stages reread their files. A custom
 	stage's code changes only at a restart.
 
-*SIGSEGV*, *SIGBUS*, *SIGFPE*, *SIGILL*, *SIGTRAP*, *SIGABRT*
-	From a stage on the cpu back end, each fails the run. The error names the stage
-	and the message, and the summary and the dead letters are written.
-
 # EXIT STATUS
 
 *0*
@@ -171,18 +156,14 @@ A _TIME_ or a _SIZE_ takes a unit, as in 10ms or 64MiB.
 
 *MILLRACE_CACHE*
 	Where compiled stages are kept. The default is $XDG_CACHE_HOME/millrace, or
-	else ~/.cache/millrace. It may be deleted at any time. A stage is compiled again
-	when anything that the compiler reads has changed, or the compiler has, or the
-	entry is damaged.
+	else ~/.cache/millrace. It may be deleted at any time.
 
 *CUDA_HOME*, *CUDA_PATH*, *VIRTUAL_ENV*, *CONDA_PREFIX*
-	Searched, after the loader's path, for an NVRTC that suits the driver and the GPU.
-	It compiles custom stages for the GPU, and may come from a toolkit or a wheel.
+	Searched for NVRTC, which compiles custom stages for the GPU.
 
 *NOTIFY_SOCKET*, *WATCHDOG_USEC*
 	Set by systemd, which is then told of readiness and stalls. The unit
-	millrace@NAME takes its flags from ARGUMENTS in /etc/millrace/NAME.conf. It gives
-	*--backend cuda* before them, which a *--backend* among them overrides.
+	millrace@NAME takes its flags from ARGUMENTS in /etc/millrace/NAME.conf.
 
 # EXAMPLES
 
