@@ -6,7 +6,8 @@
  *
  * which returns MR_PASS, MR_FILTER, MR_FAIL, MR_ABSORB or the value of mr_yield().
  * All threads of the stage's group run it together. They must make the same calls with the same
- * arguments and return the same verdict. docs/stages.md describes the settings and the hooks. */
+ * arguments and return the same verdict. docs/reference/stage-api.md describes the settings and the
+ * hooks. */
 #ifndef MILLRACE_STAGE_H
 #define MILLRACE_STAGE_H
 
