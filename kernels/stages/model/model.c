@@ -13,7 +13,6 @@
 #define MR_STAGE_BATCH_END
 #define MR_STAGE_STEP_ABOVE MR_BY_SETUP
 #define MR_STAGE_WORKSPACE_BYTES sizeof(struct workspace)
-#define MR_STAGE_SOURCE_STATE_BYTES sizeof(struct source_state)
 #define MR_STAGE_REASONS "it has %1 bytes, and the model takes one or more rows of %2 bytes"
 #define MR_STAGE_OPTIONS(X)                                                                        \
     X(file, file, "", "the model, in ONNX")                                                        \
@@ -74,10 +73,16 @@ MR_FN const struct layout *load_model(const struct mr_call *call, uint32_t first
 
 /* ---- State ---- */
 
+/* Only a model that carries state has any. The parentheses leave out the check that all have. */
+MR_FN struct source_state *state_of(const struct mr_call *call)
+{
+    return (struct source_state *)(mr_source_state)(call);
+}
+
 MR_FN void carry_in(const struct mr_call *call, struct tile tile)
 {
     const struct layout *layout = &tile.workspace->layout;
-    const struct source_state *source = (const struct source_state *)mr_source_state(call);
+    const struct source_state *source = state_of(call);
     const float *kept = (const float *)(source + 1);
     FOR_EACH (call, place, divide_up(layout->carried_count, 4)) {
         bool is_first = source->shape != layout->state_shape;
@@ -98,7 +103,7 @@ MR_FN void carry_in(const struct mr_call *call, struct tile tile)
 MR_FN void carry_out(const struct mr_call *call, struct tile tile)
 {
     const struct layout *layout = &tile.workspace->layout;
-    struct source_state *source = (struct source_state *)mr_source_state(call);
+    struct source_state *source = state_of(call);
     float *kept = (float *)(source + 1);
     FOR_EACH (call, place, divide_up(layout->carried_count, 4)) {
         uint32_t values[4];

@@ -80,7 +80,7 @@ static struct mr_bytes list_state(struct mr_setup *setup, const struct model *mo
 
 static void size_state(struct mr_setup *setup, const struct layout *layout)
 {
-    setup->source_state_bytes += layout->carried_count * sizeof(float);
+    setup->source_state_bytes = sizeof(struct source_state) + layout->carried_count * sizeof(float);
     setup->note(setup, "each row is a step, and state is carried for each source; add the option "
                        "stateless if rows are independent");
 }
