@@ -121,7 +121,9 @@ static bool is_being_written(const char *path)
 static int read_whole(const char *path, enum mr_file_wait wait, struct mr_contents *out)
 {
     *out = (struct mr_contents){0};
-    for (uint64_t deadline_ns = mr_clock_ns() + PATIENCE_NS; mr_clock_ns() < deadline_ns;) {
+    uint64_t deadline_ns = mr_clock_ns() + PATIENCE_NS;
+    for (bool is_last_look = false; !is_last_look;) {
+        is_last_look = mr_clock_ns() >= deadline_ns;
         int rc = MR_EAGAIN;
         if (wait == MR_AS_IT_IS || !is_being_written(path))
             rc = read_once(path, out);
