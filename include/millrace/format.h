@@ -64,9 +64,10 @@ struct mr_format {
      * stage has made of the pixels. */
     bool has_frames;
     uint8_t reserved[2];
-    uint8_t spectrum;     /* 0, or MR_IS_SPECTRUM and its flags */
-    uint32_t row_samples; /* of a spectrum's input, from one row to the next */
-    float input_rate;     /* of that input, in samples a second; 0: unknown */
+    uint8_t spectrum; /* 0, or MR_IS_SPECTRUM and its flags */
+    uint32_t
+        row_samples;  /* of the stream that rows were made of, from one to the next; 0: unknown */
+    float input_rate; /* of that input, in samples a second; 0: unknown */
 };
 
 #ifndef __CUDACC_RTC__ /* the rest is for the host */

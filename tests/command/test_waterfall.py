@@ -231,6 +231,15 @@ def test_a_tone_stands_over_its_frequency(start, terminal, kind):
     assert (b";2;" in terminal.text) == bool(kind)
 
 
+def test_chunks_that_overlap_do_not_stretch_time(millrace, read_png):
+    save_tone(1000, is_complex=True)
+    axes = []
+    for stages in "spectrum:64,overlap=32", "chunk:256,overlap=128 --stage spectrum:64":
+        millrace(f"--in wav:in.wav --stage {stages} --out waterfall:out.png")
+        axes.append(read_png()[1][:, :LEFT])
+    assert np.array_equal(*axes)
+
+
 def test_a_terminal_may_be_resized_and_is_left_clean(start, terminal):
     modes = termios.tcgetattr(terminal.other_end)
     live = start("--in raw:-,size=64 --out waterfall:-,format=u8", stdout=terminal.other_end)

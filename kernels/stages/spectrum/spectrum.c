@@ -495,6 +495,14 @@ static int make_weights(struct mr_setup *setup, struct mr_stage_options *options
     return 0;
 }
 
+/* Chunks that overlap repeat samples, so they move on through their stream more slowly. */
+static double new_share(struct mr_format input)
+{
+    if (input.spectrum || !input.row_samples || !input.row_elements)
+        return 1;
+    return (double)input.row_samples / input.row_elements;
+}
+
 static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *options)
 {
     int rc = check_points(setup, "size", options->size, MR_FFT_LEAST_POINTS);
@@ -522,7 +530,8 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
     setup->output.spectrum = MR_IS_SPECTRUM | (options->shift ? MR_IS_SHIFTED : 0) |
                              (options->db ? MR_IS_DECIBELS : 0) |
                              (options->format & MR_COMPLEX ? 0 : MR_IS_MIRRORED);
-    setup->output.row_samples = (uint32_t)row_samples;
+    setup->output.row_samples =
+        (uint32_t)llround((double)row_samples * new_share(setup->input(setup)));
     setup->output.input_rate = (float)options->rate;
     setup->bound.scratch_bytes = piece_scratch_bytes(size - 1);
     setup->source_state_bytes = sizeof(struct spectrum_state);
