@@ -27,7 +27,7 @@ struct router {
     struct mr_askers askers;
     uint64_t queue_limit_bytes; /* for each client */
     int64_t envelope_parts;     /* after the client's id, or UP_TO_DELIMITER */
-    bool has_status;
+    bool has_status, shares_state;
     uint64_t cuts;    /* note_departure()'s */
     uint64_t replies; /* that the socket has taken */
 
@@ -64,6 +64,8 @@ static int read_options(struct mr_endpoint *endpoint, const struct mr_spec *spec
     if (rc == 0)
         rc = mr_spec_flag(spec, "status", &router->has_status);
     if (rc == 0)
+        rc = mr_spec_flag(spec, "share_state", &router->shares_state);
+    if (rc == 0)
         rc = mr_spec_flag(spec, "lossy", &endpoint->is_lossy);
     if (rc < 0)
         return rc;
@@ -94,6 +96,18 @@ static int router_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     if (rc < 0)
         return rc;
     return mr_socket_attach(socket);
+}
+
+/* All clients are one source. */
+static int router_start(struct mr_endpoint *endpoint)
+{
+    const char *stage = mr_endpoint_find_stage_with_state(endpoint);
+    if (!stage || ((struct router *)endpoint->self)->shares_state)
+        return 0;
+    return mr_fail(MR_EINVAL,
+                   "the stage %s carries state from each request to the next, so one client's "
+                   "data would reach another; add share_state if all requests are one stream",
+                   stage);
 }
 
 /* ---- Replies ---- */
@@ -362,13 +376,14 @@ static const char *router_absence(struct mr_endpoint *endpoint)
     return socket->is_bound ? NULL : mr_peers_absence(socket->peers);
 }
 
-static const struct mr_server_ops router_ops = {router_read, router_answer, router_flush,
-                                                router_finish};
+static const struct mr_server_ops router_ops = {router_start, router_read, router_answer,
+                                                router_flush, router_finish};
 
 const struct mr_kind mr_router_server = {
     .name = "router",
     .argument = MR_SOCKET_ARGUMENT,
-    .options = (const char *const[]){MR_SOCKET_OPTIONS, "lossy", "envelope", "status", NULL},
+    .options = (const char *const[]){MR_SOCKET_OPTIONS, "lossy", "envelope", "status",
+                                     "share_state", NULL},
     .open = router_open,
     .close = router_close,
     .wait = router_wait,

@@ -470,6 +470,8 @@ or u64, with a c before it for complex ones. Defaults are in brackets.
 	  (64MiB). If it then reads nothing for a second while there are
 	  others, it loses replies and the run fails.
 	- *lossy*: drop such replies at once, as no failure
+	- *share_state*: allow stages with state for each source, through which
+	  one client's requests affect another's replies
 
 	Example: --serve router:tcp://127.0.0.1:5555,bind
 

@@ -202,11 +202,20 @@ static int start_sinks(struct mr_endpoints *all, bool is_final)
     return 0;
 }
 
+static int start_source(struct mr_endpoint *endpoint)
+{
+    const struct mr_kind *kind = endpoint->kind;
+    if (kind->server)
+        return kind->server->start(endpoint);
+    if (kind->source && kind->source->start)
+        return kind->source->start(endpoint);
+    return 0;
+}
+
 static int start_sources(struct mr_endpoints *all)
 {
     for (struct mr_endpoint *endpoint = all->first; endpoint; endpoint = endpoint->next) {
-        const struct mr_source_ops *source = endpoint->kind->source;
-        int rc = source && source->start ? source->start(endpoint) : 0;
+        int rc = start_source(endpoint);
         if (rc < 0)
             return mr_fail_in(rc, endpoint->name);
         for (struct mr_endpoint *sink = all->first; endpoint->settlement && sink; sink = sink->next)
@@ -267,6 +276,15 @@ int mr_source_require_one_use(const struct mr_endpoint *endpoint, const char *re
 bool mr_endpoint_feeds_headers(const struct mr_endpoint *endpoint)
 {
     return endpoint->path->stages->skips_headers;
+}
+
+const char *mr_endpoint_find_stage_with_state(const struct mr_endpoint *endpoint)
+{
+    const struct mr_stages *stages = endpoint->path->stages;
+    for (uint32_t i = 0; i < stages->chain.count; i++)
+        if (stages->instances[i]->first_setup.source_state_bytes)
+            return stages->instances[i]->name;
+    return NULL;
 }
 
 bool mr_sink_gets_inputs(const struct mr_endpoint *sink)

@@ -156,6 +156,8 @@ struct mr_sink_ops {
 };
 
 struct mr_server_ops {
+    /* Called at the pipeline's start, when all stages are known. */
+    int (*start)(struct mr_endpoint *endpoint);
     /* Writes the requests at hand, or refuses them unless `is_open`. Returns 1 if it did any, 0 if
      * there are none, or MR_EAGAIN if they wait for space. */
     int (*read)(struct mr_endpoint *endpoint, bool is_open);
@@ -226,6 +228,9 @@ uint32_t mr_endpoint_row_bytes(const struct mr_endpoint *endpoint);
 
 /* Whether that stage skips a header in each message, so that a source must not cut at random. */
 bool mr_endpoint_feeds_headers(const struct mr_endpoint *endpoint);
+
+/* The name of the first stage that has state for each source, or NULL. */
+const char *mr_endpoint_find_stage_with_state(const struct mr_endpoint *endpoint);
 
 /* Fails if only some branches take samples, for a source that would choose its framing by that. */
 int mr_source_require_one_use(const struct mr_endpoint *endpoint, const char *remedy);

@@ -41,7 +41,7 @@ def floats(data, width):
 def serve(start, peer):
     def serve(content, options=""):
         save(content)
-        millrace = start(f"--serve router:ipc://a,bind {STAGE}{options}")
+        millrace = start(f"--serve router:ipc://a,bind,share_state {STAGE}{options}")
         return millrace, peer(zmq.DEALER, connect="ipc://a")
 
     return serve
@@ -222,7 +222,8 @@ def test_models_can_follow_each_other(backend):
 def test_each_source_has_its_own_state(start, peer):
     content, function = lstm(1, 3, 5)
     save(content)
-    millrace = start(f"--serve router:ipc://a,bind --serve router:ipc://b,bind {STAGE} --blocks 3")
+    servers = " ".join(f"--serve router:ipc://{name},bind,share_state" for name in "ab")
+    millrace = start(f"{servers} {STAGE} --blocks 3")
     clients = [peer(zmq.DEALER, connect=f"ipc://{name}") for name in "ab"]
     sequences = ROWS.reshape(2, 25, 3)
     for step in range(25):
