@@ -202,10 +202,8 @@ static int begin_widening(struct mr_endpoint *endpoint, const struct header *hea
     reader->widener = window_open(&reader->window, &info);
     if (!reader->widener)
         return mr_fail(MR_EIO, "cannot convert its samples: %s", sf_strerror(NULL));
-    size_t count = reader->samples.block_bytes / reader->samples.frame_bytes;
-    reader->widened = malloc(count * MR_ELEMENT_BYTES(endpoint->format.element));
     reader->samples.convert = widen;
-    return reader->widened ? 0 : mr_fail(MR_ENOMEM, "no memory");
+    return 0;
 }
 
 static int lay_out(struct mr_endpoint *endpoint, const struct mr_spec *spec,
@@ -248,6 +246,18 @@ static int wav_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
                    subtype.name);
 }
 
+/* The size of a message is known only now, since the first stage may ask for whole rows. */
+static int wav_start(struct mr_endpoint *endpoint)
+{
+    struct wav_reader *reader = endpoint->self;
+    int rc = mr_samples_start(endpoint);
+    if (rc < 0 || !reader->widener)
+        return rc;
+    size_t count = reader->samples.block_bytes / reader->samples.frame_bytes;
+    reader->widened = malloc(count * MR_ELEMENT_BYTES(endpoint->format.element));
+    return reader->widened ? 0 : mr_fail(MR_ENOMEM, "no memory");
+}
+
 static void wav_close(struct mr_endpoint *endpoint)
 {
     struct wav_reader *reader = endpoint->self;
@@ -266,6 +276,7 @@ static int wav_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
                    "this build has no libsndfile; install libsndfile1-dev and build again");
 }
 
+#define wav_start mr_samples_start
 #define wav_close mr_samples_close
 
 #endif
@@ -277,5 +288,5 @@ const struct mr_kind mr_wav_source = {
     .open = wav_open,
     .close = wav_close,
     .wait = mr_input_wait,
-    .source = &mr_samples_ops,
+    .source = &(const struct mr_source_ops){mr_input_read, mr_input_interrupt, wav_start},
 };
