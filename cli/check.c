@@ -292,13 +292,20 @@ static int assemble_recorder(struct session *session)
         rc = add_reader(session, MR_READ_OUTPUTS);
     if (rc == 0)
         rc = add_unreached_stages(session);
-    for (size_t i = 0; rc == 0 && i < request->spec_count; i++) {
-        if (request->specs[i].role != SOURCE)
-            continue;
-        rc = mr_source_open(session->pipeline, request->specs[i].text);
-        session->check->source_count++;
-    }
+    for (size_t i = 0; rc == 0 && i < request->spec_count; i++)
+        if (request->specs[i].role == SOURCE)
+            rc = mr_source_open(session->pipeline, request->specs[i].text);
     return rc;
+}
+
+/* One spec may make several, as udp: does with threads=. */
+static unsigned count_sources(const mr_pipeline *pipeline)
+{
+    struct mr_source_counters source = {.struct_size = sizeof source};
+    unsigned count = 0;
+    while (mr_source_counters(pipeline, count, &source) == 0)
+        count++;
+    return count;
 }
 
 static enum status record_input(struct check *check)
@@ -307,6 +314,7 @@ static enum status record_input(struct check *check)
     check->shows_notes = true;
     int rc = assemble_recorder(&session);
     if (rc == 0) {
+        check->source_count = count_sources(session.pipeline);
         stop_begin(session.pipeline, check->request);
         rc = mr_pipeline_start(session.pipeline);
     }
