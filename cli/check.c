@@ -91,11 +91,6 @@ static bool can_be_guarded(const char *spec)
     return is_custom(spec) && strncmp(spec + name_length(spec) - 3, ".so", 3) != 0;
 }
 
-static bool begins_branch(struct spec spec)
-{
-    return spec.role == BRANCH || spec.role == TEE;
-}
-
 /* The first spec from `from` on that begins a branch, or the count of them. */
 static size_t next_branch(const struct request *request, size_t from)
 {
@@ -109,7 +104,7 @@ static int add_stage(const struct session *session, const char *spec, const char
                      bool is_test)
 {
     const char *extra = can_be_guarded(spec) ? option : "";
-    if (strncmp(spec, "flows,", strlen("flows,")) == 0)
+    if (is_of_kind(spec, "flows"))
         extra = "interval=0s";
     char *text;
     if (asprintf(&text, "%s%s%s", spec, *extra ? "," : "", extra) < 0) {

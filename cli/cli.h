@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 
 enum status { CLEAN, FAILED, WRONG_CALL };
 
@@ -21,6 +22,11 @@ static inline bool is_stage(struct spec spec)
     return spec.role == STAGE || spec.role == BRANCH;
 }
 
+static inline bool begins_branch(struct spec spec)
+{
+    return spec.role == BRANCH || spec.role == TEE;
+}
+
 static inline bool takes_messages_in(struct spec spec)
 {
     return spec.role == SOURCE || spec.role == SERVER;
@@ -29,6 +35,11 @@ static inline bool takes_messages_in(struct spec spec)
 static inline bool is_sink(struct spec spec)
 {
     return spec.role == SINK || spec.role == DEAD_LETTERS;
+}
+
+static inline bool is_of_kind(const char *spec, const char *kind)
+{
+    return strcspn(spec, ":,") == strlen(kind) && strncmp(spec, kind, strlen(kind)) == 0;
 }
 
 struct request {

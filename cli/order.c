@@ -3,11 +3,6 @@
 
 #include <string.h>
 
-static bool is_of_kind(const char *spec, const char *kind)
-{
-    return strcspn(spec, ":,") == strlen(kind) && strncmp(spec, kind, strlen(kind)) == 0;
-}
-
 static bool never_filters(const char *stage)
 {
     return is_of_kind(stage, "pass") || is_of_kind(stage, "fir") || is_of_kind(stage, "spectrum") ||
@@ -49,7 +44,7 @@ bool check_order(const struct request *request)
                              : "put --tee after it");
             return false;
         }
-        is_in_branch |= spec->role == BRANCH || spec->role == TEE;
+        is_in_branch |= begins_branch(*spec);
         if (is_stage(*spec) || spec->role == TEE) {
             has_stage = true;
             sink = NULL;

@@ -2,9 +2,11 @@
 
 import signal
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
-from harness import MILLRACE, PATIENCE_S, feed_slowly
+from harness import MILLRACE, PATIENCE_S, feed_slowly, run
+from packet_kit import UDP, frame, ip, pcap, stamp, udp
 
 
 def test_a_source_after_one_with_several_threads_is_checked_too():
@@ -20,3 +22,11 @@ def test_a_source_after_one_with_several_threads_is_checked_too():
         finally:
             check.kill()
     assert check.returncode == 0 and "1 messages: passed 1," in notes, notes
+
+
+def test_flows_makes_no_periodic_reports_however_its_interval_is_written():
+    packet = frame(ip("192.0.2.1", "192.0.2.2", UDP, udp(1, 2)))
+    Path("in").write_bytes(pcap(stamp([packet] * 3000)))
+    narrow = "--cpu-width", "1", "--blocks", "1"
+    done = run("check", "--in", "pcap:in", "--stage", "flows:max=8,interval=1ms", *narrow)
+    assert done.returncode == 0, done.stderr.decode()
