@@ -1,5 +1,6 @@
 #include "input.h"
 
+#include <runtime/base/file.h>
 #include <transport/file/chunks.h>
 
 #include <inttypes.h>
@@ -369,16 +370,29 @@ static int take_chunk(void *context, uint8_t *bytes, void *scratch)
     return rc < 0 ? rc : 1;
 }
 
+/* A container sees its own cgroup here, as "QUOTA PERIOD" or "max PERIOD". */
+static uint64_t cores_in_quota(void)
+{
+    struct mr_contents text;
+    if (mr_file_read("/sys/fs/cgroup/cpu.max", &text) < 0)
+        return UINT64_MAX;
+    char *rest;
+    uint64_t quota_us = strtoull((char *)text.data, &rest, 10);
+    uint64_t period_us = strtoull(rest, NULL, 10);
+    free(text.data);
+    return period_us ? quota_us / period_us : UINT64_MAX;
+}
+
 /* The run's files share half of the cores that this thread may use. */
 static uint32_t choose_threads(const struct mr_endpoint *endpoint)
 {
     cpu_set_t cpus;
     if (sched_getaffinity(0, sizeof cpus, &cpus) < 0)
         return 1;
-    uint64_t files = 1;
+    uint64_t cores = mr_min((uint64_t)CPU_COUNT(&cpus), cores_in_quota()), files = 1;
     for (const struct mr_endpoint *other = endpoint->all->first; other; other = other->next)
         files += other != endpoint && other->is_replayable;
-    return (uint32_t)mr_max(mr_min((uint64_t)CPU_COUNT(&cpus) / 2 / files, USEFUL_THREADS), 1);
+    return (uint32_t)mr_max(mr_min(cores / 2 / files, USEFUL_THREADS), 1);
 }
 
 /* How many whole chunks are left of what a plain, regular file had when it was opened. */
