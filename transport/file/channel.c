@@ -281,16 +281,10 @@ void mr_channel_follow_end(struct mr_channel *channel)
  * io_uring neither locks a file's position nor advances it after a write that a full disk cut
  * short. So our own files go by offset or O_APPEND, and an inherited one, as in `>log 2>&1`, by
  * plain calls. */
-static void try_ring(struct mr_channel *channel)
+static bool try_uring(struct mr_channel *channel)
 {
-    channel->has_tried_ring = true;
-    if (channel->is_regular && !channel->is_ours)
-        return;
-    channel->has_ring = io_uring_queue_init(2, &channel->ring, 0) == 0;
-    if (channel->has_ring && !(channel->ring.features & IORING_FEAT_RW_CUR_POS)) {
-        io_uring_queue_exit(&channel->ring);
-        channel->has_ring = false;
-    }
+    bool is_inherited_file = channel->is_regular && !channel->is_ours;
+    return !is_inherited_file && mr_uring_try(&channel->uring, 2, 0);
 }
 
 static bool is_ready(const struct mr_channel *channel)
@@ -313,10 +307,11 @@ static int64_t transfer_plainly(const struct mr_channel *channel, void *data, si
 static int64_t reap(struct mr_channel *channel, bool waits)
 {
     struct io_uring_cqe *completion;
-    while ((waits ? io_uring_wait_cqe : io_uring_peek_cqe)(&channel->ring, &completion) == 0) {
+    while ((waits ? io_uring_wait_cqe : io_uring_peek_cqe)(&channel->uring.ring, &completion) ==
+           0) {
         int result = completion->res;
         bool is_transfer = completion->user_data == TRANSFER;
-        io_uring_cqe_seen(&channel->ring, completion);
+        io_uring_cqe_seen(&channel->uring.ring, completion);
         if (is_transfer) {
             channel->is_submitted = false;
             return result;
@@ -327,36 +322,34 @@ static int64_t reap(struct mr_channel *channel, bool waits)
 
 static int64_t submit(struct mr_channel *channel, void *data, size_t size)
 {
-    struct io_uring_sqe *entry = io_uring_get_sqe(&channel->ring);
+    struct io_uring_sqe *entry = io_uring_get_sqe(&channel->uring.ring);
     uint64_t offset = channel->is_regular ? channel->offset : UINT64_MAX;
     if (channel->is_output)
         io_uring_prep_write(entry, channel->fd, data, (unsigned)size, offset);
     else
         io_uring_prep_read(entry, channel->fd, data, (unsigned)size, offset);
     entry->user_data = TRANSFER;
-    if (io_uring_submit(&channel->ring) == 1) {
+    if (io_uring_submit(&channel->uring.ring) == 1) {
         channel->is_submitted = true;
         return reap(channel, false);
     }
-    io_uring_queue_exit(&channel->ring);
-    channel->has_ring = false;
-    return channel->is_regular && lseek(channel->fd, (off_t)offset, SEEK_SET) < 0 ? -errno
-                                                                                  : -EAGAIN;
+    mr_uring_close(&channel->uring);
+    if (channel->is_regular && lseek(channel->fd, (off_t)offset, SEEK_SET) < 0)
+        return -errno;
+    return -EAGAIN;
 }
 
 int64_t mr_channel_transfer(struct mr_channel *channel, void *data, size_t size)
 {
     if (channel->fd < 0 && open_path(channel, 0) != 0)
         return MR_EAGAIN;
-    if (!channel->has_tried_ring)
-        try_ring(channel);
+    bool has_uring = try_uring(channel);
     size = mr_min(size, MAX_TRANSFER_BYTES);
     int64_t moved = -EAGAIN;
     if (channel->is_submitted)
         moved = reap(channel, false);
     else if (is_ready(channel)) /* a named pipe reads as ended until its writer has come */
-        moved =
-            channel->has_ring ? submit(channel, data, size) : transfer_plainly(channel, data, size);
+        moved = has_uring ? submit(channel, data, size) : transfer_plainly(channel, data, size);
     if (moved == -EAGAIN || moved == -EINTR)
         return MR_EAGAIN;
     if (moved < 0)
@@ -370,7 +363,7 @@ void mr_channel_wait(struct mr_channel *channel, int stop_fd, uint64_t deadline_
     if (channel->fd < 0)
         mr_poll_until(-1, 0, stop_fd, mr_min(deadline_ns, mr_clock_ns() + REOPEN_NS));
     else if (channel->is_submitted)
-        mr_poll_until(channel->ring.ring_fd, POLLIN, stop_fd, deadline_ns);
+        mr_poll_until(channel->uring.ring.ring_fd, POLLIN, stop_fd, deadline_ns);
     else
         mr_poll_until(channel->fd, channel->is_output ? POLLOUT : POLLIN, stop_fd, deadline_ns);
 }
@@ -379,10 +372,10 @@ size_t mr_channel_cancel(struct mr_channel *channel)
 {
     int64_t moved = 0;
     if (channel->is_submitted) {
-        struct io_uring_sqe *entry = io_uring_get_sqe(&channel->ring);
+        struct io_uring_sqe *entry = io_uring_get_sqe(&channel->uring.ring);
         io_uring_prep_cancel64(entry, TRANSFER, 0);
         entry->user_data = CANCEL;
-        io_uring_submit(&channel->ring);
+        io_uring_submit(&channel->uring.ring);
     }
     while (channel->is_submitted)
         moved = reap(channel, true);
@@ -402,8 +395,7 @@ void mr_channel_make_room(struct mr_channel *channel, size_t size)
 int mr_channel_close(struct mr_channel *channel)
 {
     mr_channel_cancel(channel);
-    if (channel->has_ring)
-        io_uring_queue_exit(&channel->ring);
+    mr_uring_close(&channel->uring);
     if (channel->is_output && mr_channel_is_named_file(channel))
         flock(channel->fd, LOCK_UN); /* a child that was forked may still hold the descriptor */
     int error = channel->is_ours && close(channel->fd) < 0 ? errno : 0;

@@ -5,8 +5,7 @@
 #define MILLRACE_TRANSPORT_CHANNEL_H
 
 #include <runtime/endpoint/endpoint.h>
-
-#include <liburing.h>
+#include <transport/net/uring.h>
 
 struct mr_channel {
     int fd; /* -1 until an output is created, or while a named pipe has no reader */
@@ -18,8 +17,7 @@ struct mr_channel {
     uint64_t start; /* where a regular file stood when it was opened */
     uint64_t total_bytes; /* what it had left then */
     uint64_t offset;      /* the bytes moved so far */
-    bool has_tried_ring, has_ring;
-    struct io_uring ring;
+    struct mr_uring uring;
     bool is_submitted;
 };
 

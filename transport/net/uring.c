@@ -13,8 +13,8 @@ bool mr_uring_try(struct mr_uring *uring, unsigned entries, unsigned flags)
     uring->is_tried = true;
     uring->is_open = io_uring_queue_init(entries, &uring->ring, flags) == 0;
     changes++;
-    /* Without fast poll, each waiting socket takes a kernel thread. A filter may let a ring be made
-     * and forbid entering it. */
+    /* Without fast poll, each waiting socket takes a kernel thread; a kernel that has it can also
+     * use a file's own position. A filter may let a ring be made and forbid entering it. */
     if (uring->is_open &&
         (!(uring->ring.features & IORING_FEAT_FAST_POLL) || io_uring_get_events(&uring->ring) < 0))
         mr_uring_close(uring);

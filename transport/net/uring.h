@@ -1,4 +1,4 @@
-/* An io_uring for sockets, where the kernel has one that will do. */
+/* An io_uring for sockets or files, where the kernel has one that will do. */
 #ifndef MILLRACE_TRANSPORT_URING_H
 #define MILLRACE_TRANSPORT_URING_H
 
