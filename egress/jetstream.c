@@ -32,7 +32,7 @@ struct publisher {
     uint64_t max_bytes, duplicate_window_ns; /* the stream's */
     unsigned twins;                          /* earlier sinks with the same subject */
     bool has_part;
-    struct mr_part_choice part;
+    int32_t part;
     struct input inputs[MR_MAX_QUEUES];
 
     natsMsg *unconfirmed[WINDOW]; /* by their numbers, from 1; NULL once confirmed */
@@ -104,7 +104,7 @@ static int publisher_open(struct mr_endpoint *endpoint, const struct mr_spec *sp
     publisher->has_part = mr_spec_value(spec, "part");
     int rc = mr_broker_read_subject(spec, false, publisher->subject);
     if (rc == 0)
-        rc = mr_spec_part(spec, &publisher->part.index);
+        rc = mr_spec_part(spec, &publisher->part);
     if (rc < 0)
         return rc;
     for (const struct mr_endpoint *other = endpoint->all->first; other; other = other->next)
@@ -355,7 +355,7 @@ static int publisher_send(struct mr_endpoint *endpoint, const struct mr_message 
         return MR_SEND_DROPPED;
     if (!publisher->has_part)
         return keep_and_publish(endpoint, message, id, message->parts, message->part_count);
-    struct mr_part part = mr_choose_part(&publisher->part, endpoint, message);
+    struct mr_part part = mr_choose_part(publisher->part, endpoint, message);
     return part.data ? keep_and_publish(endpoint, message, id, &part, 1) : 1;
 }
 

@@ -34,7 +34,7 @@ static int lines_prepare(struct mr_endpoint *endpoint)
 {
     const struct mr_output *output = endpoint->self;
     uint32_t element = endpoint->format.element;
-    if (endpoint->format.has_frames && output->part.index == 0)
+    if (endpoint->format.has_frames && output->part == 0)
         return 0;
     if (endpoint->format.has_frames && element == MR_UNTYPED && !output->is_verbatim)
         return mr_fail(MR_EINVAL, "the stream holds pixels, which lines would spoil; use raw: or "
@@ -92,7 +92,7 @@ const struct mr_kind mr_lines_sink = {
 static int raw_prepare(struct mr_endpoint *endpoint)
 {
     const struct mr_format *format = &endpoint->format;
-    endpoint->takes_images_only = ((struct mr_output *)endpoint->self)->part.index != 0;
+    endpoint->takes_images_only = ((struct mr_output *)endpoint->self)->part != 0;
     bool is_binary = format->element || (format->has_frames && endpoint->takes_images_only);
     return is_binary ? mr_output_refuse_terminal(endpoint) : 0;
 }

@@ -11,7 +11,7 @@
 
 static int read_options(struct mr_output *output, const struct mr_spec *spec)
 {
-    int rc = mr_spec_part(spec, &output->part.index);
+    int rc = mr_spec_part(spec, &output->part);
     if (rc == 0)
         rc = mr_spec_flag(spec, "append", &output->asks_to_append);
     if (rc == 0)
@@ -72,7 +72,7 @@ const char *mr_output_absence(struct mr_endpoint *endpoint)
 struct mr_part mr_output_part(struct mr_endpoint *endpoint, const struct mr_message *message)
 {
     struct mr_output *output = endpoint->self;
-    return mr_choose_part(&output->part, endpoint, message);
+    return mr_choose_part(output->part, endpoint, message);
 }
 
 int mr_output_refuse_terminal(struct mr_endpoint *endpoint)

@@ -43,7 +43,7 @@ struct mr_output {
     const struct mr_output_format *format;
     struct mr_channel channel;
     struct mr_encoder encoder;
-    struct mr_part_choice part;
+    int32_t part;
     bool asks_to_append, asks_to_overwrite, is_verbatim, is_terminal, has_failed;
 
     /* One page is filled while the other is written, in the form of `stored`. */

@@ -4,21 +4,17 @@
 
 #include <runtime/endpoint/endpoint.h>
 
-struct mr_part_choice {
-    int32_t index; /* from mr_spec_part() */
-};
-
-/* A message without that part is reported as lost, and gives NULL for the data. Then send() must
- * write nothing and return 1, so that the message is not offered and counted again. */
-static inline struct mr_part mr_choose_part(const struct mr_part_choice *choice,
-                                            struct mr_endpoint *endpoint,
+/* `choice` is from mr_spec_part(). A message without that part is reported as lost, and gives NULL
+ * for the data. Then send() must write nothing and return 1, so that the message is not offered and
+ * counted again. */
+static inline struct mr_part mr_choose_part(int32_t choice, struct mr_endpoint *endpoint,
                                             const struct mr_message *message)
 {
-    uint32_t index = (uint32_t)choice->index + (choice->index < 0 ? message->part_count : 0);
+    uint32_t index = (uint32_t)choice + (choice < 0 ? message->part_count : 0);
     if (index < message->part_count)
         return message->parts[index].size ? message->parts[index] : (struct mr_part){"", 0};
     mr_endpoint_lose(endpoint, 1, "a message of %u parts has no part %d", message->part_count,
-                     choice->index);
+                     choice);
     return (struct mr_part){NULL, 0};
 }
 

@@ -45,7 +45,7 @@ struct span {
 struct tcp_sink {
     struct mr_hub hub;
     struct mr_backlog backlog;
-    struct mr_part_choice part;
+    int32_t part;
     bool is_lossy; /* the fastest peer sets the pace, and not the slowest */
     bool is_verbatim;
     uint64_t window_bytes;
@@ -78,7 +78,7 @@ static int tcp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     sink->queue_bytes = LOSSY_QUEUE_BYTES;
     sink->window_bytes = endpoint->full == MR_FULL_BLOCK ? WINDOW_BYTES : DROPPING_WINDOW_BYTES;
     int rc = mr_hub_open(&sink->hub, endpoint, spec);
-    if (rc < 0 || (rc = mr_spec_part(spec, &sink->part.index)) < 0 ||
+    if (rc < 0 || (rc = mr_spec_part(spec, &sink->part)) < 0 ||
         (rc = mr_spec_flag(spec, "lossy", &sink->is_lossy)) < 0 ||
         (rc = mr_spec_flag(spec, "verbatim", &sink->is_verbatim)) < 0 ||
         (rc = mr_spec_size(spec, "queue", &sink->queue_bytes)) < 0 ||
@@ -90,7 +90,7 @@ static int tcp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
         sink->window_bytes = mr_max(sink->queue_bytes, 1);
     endpoint->awaits_peers = sink->clients_wanted > 0;
     endpoint->needs_idle_flush = true;
-    endpoint->takes_images_only = sink->part.index != 0;
+    endpoint->takes_images_only = sink->part != 0;
     return 0;
 }
 
@@ -388,7 +388,7 @@ static int tcp_send(struct mr_endpoint *endpoint, const struct mr_message *messa
     }
     if (is_full(sink))
         return 0;
-    struct mr_part part = mr_choose_part(&sink->part, endpoint, message);
+    struct mr_part part = mr_choose_part(sink->part, endpoint, message);
     return part.data ? add_frame(sink, part) : 1;
 }
 

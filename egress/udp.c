@@ -34,7 +34,7 @@ struct udp_sink {
     int fd;
     struct mr_address address;
     struct mr_uring uring;
-    struct mr_part_choice part;
+    int32_t part;
     size_t max_segment_bytes; /* that GSO may take; it falls when the route refuses a size */
     bool is_lossy;            /* it does not ask for errors */
     bool sends_singly;        /* until a datagram meets no error: a train may bring only one */
@@ -75,12 +75,12 @@ static int udp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     sink->fd = -1;
     struct mr_addresses addresses;
     bool wants_gso = true;
-    int rc = mr_spec_part(spec, &sink->part.index);
+    int rc = mr_spec_part(spec, &sink->part);
     if (rc < 0 || (rc = mr_spec_flag(spec, "gso", &wants_gso)) < 0 ||
         (rc = mr_spec_flag(spec, "lossy", &sink->is_lossy)) < 0 ||
         (rc = mr_address_resolve(spec->argument, false, &addresses)) < 0)
         return rc;
-    endpoint->takes_images_only = sink->part.index != 0;
+    endpoint->takes_images_only = sink->part != 0;
     sink->address = addresses.each[0];
     sink->fd = mr_address_socket(&sink->address, SOCK_DGRAM);
     if (sink->fd < 0)
@@ -261,7 +261,7 @@ static int64_t udp_flush(struct mr_endpoint *endpoint)
 static int udp_send(struct mr_endpoint *endpoint, const struct mr_message *message)
 {
     struct udp_sink *sink = endpoint->self;
-    struct mr_part part = mr_choose_part(&sink->part, endpoint, message);
+    struct mr_part part = mr_choose_part(sink->part, endpoint, message);
     if (!part.data)
         return 1;
     size_t limit = mr_address_is_v6(&sink->address) ? MAX_V6_BYTES : MAX_V4_BYTES;

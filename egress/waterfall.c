@@ -25,7 +25,7 @@ enum scale { AUTO_SCALE, LINEAR, DECIBELS };
 enum bins { AUTO_BINS, PLAIN, FFT, SHIFTED };
 
 struct options {
-    struct mr_part_choice part;
+    int32_t part;
     uint32_t element;
     int scale, bins;
     int64_t width, height, merge;
@@ -139,7 +139,7 @@ static int waterfall_open(struct mr_endpoint *endpoint, const struct mr_spec *sp
                          .least = NAN,
                          .most = NAN,
                          .period_ns = waterfall->is_terminal ? TERMINAL_PERIOD_NS : PNG_PERIOD_NS};
-    rc = mr_spec_part(spec, &options->part.index);
+    rc = mr_spec_part(spec, &options->part);
     if (rc == 0)
         rc = read_meaning(options, spec);
     if (rc == 0)
@@ -365,7 +365,7 @@ static int waterfall_send(struct mr_endpoint *endpoint, const struct mr_message 
 {
     struct waterfall *waterfall = endpoint->self;
     const struct mr_format *format = &waterfall->format;
-    struct mr_part part = mr_choose_part(&waterfall->options.part, endpoint, message);
+    struct mr_part part = mr_choose_part(waterfall->options.part, endpoint, message);
     if (!part.data)
         return 1;
     size_t bytes = MR_ELEMENT_BYTES(format->element), bins = part.size / bytes;

@@ -43,7 +43,7 @@ struct sender {
     bool is_refused;      /* by the socket, at the latest send */
     struct mr_part topic; /* sent ahead of each message, unless its data is NULL */
     bool sends_one_part;
-    struct mr_part_choice part;
+    int32_t part;
     struct framer framer;
     int64_t subscribers_wanted;
     bool keeps; /* what it would otherwise drop for want of a peer */
@@ -132,7 +132,7 @@ static int read_policy(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 static int read_framing(struct sender *sender, const struct mr_spec *spec)
 {
     struct framer *framer = &sender->framer;
-    int rc = mr_spec_part(spec, &sender->part.index);
+    int rc = mr_spec_part(spec, &sender->part);
     if (rc == 0)
         rc = mr_spec_flag(spec, "pass_tags", &framer->is_on);
     if (rc == 0)
@@ -380,7 +380,7 @@ static int sender_send(struct mr_endpoint *endpoint, const struct mr_message *me
     const struct sender *sender = endpoint->self;
     if (!sender->sends_one_part)
         return send_message(endpoint, message);
-    const struct mr_part part = mr_choose_part(&sender->part, endpoint, message);
+    const struct mr_part part = mr_choose_part(sender->part, endpoint, message);
     if (!part.data)
         return 1;
     if (sender->framer.is_on)
