@@ -162,10 +162,7 @@ static int jsonl_send(struct mr_endpoint *endpoint, const struct mr_message *mes
         mr_endpoint_lose(endpoint, 1, "a message would take over 2 GiB as JSON; use record:");
         return 1;
     }
-    uint8_t *place;
-    int rc = mr_output_reserve(endpoint, writer->size, &place);
-    if (rc > 0)
-        memcpy(place, writer->line, writer->size);
+    int rc = mr_output_write(endpoint, writer->line, writer->size);
     writer->was_full = rc == 0;
     return rc;
 }

@@ -119,11 +119,7 @@ static int raw_send(struct mr_endpoint *endpoint, const struct mr_message *messa
     struct mr_part part = mr_output_part(endpoint, message);
     if (part.size == 0 || is_kept_from_terminal(endpoint, part))
         return 1;
-    uint8_t *place;
-    int rc = mr_output_reserve(endpoint, part.size, &place);
-    if (rc > 0)
-        memcpy(place, part.data, part.size);
-    return rc;
+    return mr_output_write(endpoint, part.data, part.size);
 }
 
 const struct mr_kind mr_raw_sink = {

@@ -207,11 +207,7 @@ static int npy_send(struct mr_endpoint *endpoint, const struct mr_message *messa
         has_frames ? frame_fits(endpoint, message->tag, part.size) : fits(endpoint, part.size);
     if (!is_fit || part.size == 0)
         return 1;
-    uint8_t *place;
-    int rc = mr_output_reserve(endpoint, part.size, &place);
-    if (rc > 0)
-        memcpy(place, part.data, part.size);
-    return rc;
+    return mr_output_write(endpoint, part.data, part.size);
 }
 
 const struct mr_kind mr_npy_sink = {

@@ -83,6 +83,16 @@ int mr_output_reopen(struct mr_endpoint *endpoint);
 /* Lends space for one message, to be filled at once. Returns what send() does. */
 int mr_output_reserve(struct mr_endpoint *endpoint, size_t size, uint8_t **place);
 
+/* The same, and fills it with a copy. */
+static inline int mr_output_write(struct mr_endpoint *endpoint, const void *data, size_t size)
+{
+    uint8_t *place;
+    int rc = mr_output_reserve(endpoint, size, &place);
+    if (rc > 0)
+        memcpy(place, data, size);
+    return rc;
+}
+
 /* The part that the option names. See mr_choose_part() for one that is missing. */
 struct mr_part mr_output_part(struct mr_endpoint *endpoint, const struct mr_message *message);
 
