@@ -133,10 +133,8 @@ static int npy_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     if (rc < 0)
         return rc;
     struct array_writer *writer = endpoint->self;
-    const struct mr_channel *channel = &writer->output.channel;
-    bool is_to_be_made = channel->fd < 0 && !channel->is_pipe;
     if (writer->output.encoder.codec != MR_PLAIN ||
-        !(is_to_be_made || mr_channel_is_named_file(channel)))
+        !mr_channel_will_be_named_file(&writer->output.channel))
         return mr_fail(MR_EINVAL, "an array's header changes as it grows, so it needs the name of "
                                   "an uncompressed file; use raw: for a pipe");
     const char *name = mr_spec_value(spec, "format");

@@ -8,10 +8,10 @@
 #include "part.h"
 
 #include <transport/file/channel.h>
+#include <transport/file/compression.h>
 
 #include <math.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <unistd.h>
 
 #define LEAST_PIXELS 16
@@ -108,15 +108,12 @@ static int read_look(struct options *options, const struct mr_spec *spec)
 
 static int check_target(const struct waterfall *waterfall, const struct mr_spec *spec)
 {
-    const struct mr_channel *channel = &waterfall->channel;
     if (waterfall->is_terminal && (mr_spec_value(spec, "width") || mr_spec_value(spec, "height")))
         return mr_fail(MR_EINVAL, "width= and height= are for a PNG; a terminal has its own size");
     if (waterfall->is_terminal)
         return 0;
-    const char *suffix = strrchr(spec->argument, '.');
-    bool is_to_be_made = channel->fd < 0 && !channel->is_pipe;
-    if (!suffix || strcasecmp(suffix, ".png") != 0 ||
-        !(is_to_be_made || mr_channel_is_named_file(channel)))
+    if (!mr_has_suffix(spec->argument, ".png") ||
+        !mr_channel_will_be_named_file(&waterfall->channel))
         return mr_fail(MR_EINVAL, "it is neither a terminal nor a file whose name ends in .png; "
                                   "write waterfall:NAME.png");
     return mr_png_check(spec->argument);

@@ -41,6 +41,12 @@ static inline bool mr_channel_is_named_file(const struct mr_channel *channel)
     return channel->is_regular && channel->is_ours;
 }
 
+/* The same before mr_channel_create(), which makes such a file where there is nothing. */
+static inline bool mr_channel_will_be_named_file(const struct mr_channel *channel)
+{
+    return mr_channel_is_named_file(channel) || (channel->fd < 0 && !channel->is_pipe);
+}
+
 /* Returns 1 if the path has come to name another file, or none. */
 int mr_channel_was_replaced(const struct mr_channel *channel);
 
