@@ -270,7 +270,7 @@ static int dectris_open(struct mr_endpoint *endpoint, const struct mr_spec *spec
     if (channel && (!*channel || strlen(channel) >= MR_DECTRIS_NAME_BYTES))
         return mr_fail(MR_EINVAL, "channel: give a name, such as threshold_1");
     int rc = mr_spec_flag(spec, "allow_gaps", &allows_gaps);
-    if (rc < 0 || (rc = mr_pull_source.open(endpoint, spec)) < 0)
+    if (rc < 0 || (rc = mr_pull_open(endpoint, spec)) < 0)
         return rc;
     struct detector *detector = calloc(1, sizeof *detector);
     if (!detector)
@@ -294,38 +294,13 @@ static int dectris_open(struct mr_endpoint *endpoint, const struct mr_spec *spec
 
 #endif
 
-static void dectris_close(struct mr_endpoint *endpoint)
-{
-    mr_pull_source.close(endpoint);
-}
-
-static void dectris_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns)
-{
-    mr_pull_source.wait(endpoint, stop_fd, deadline_ns);
-}
-
-static const char *dectris_absence(struct mr_endpoint *endpoint)
-{
-    return mr_pull_source.absence(endpoint);
-}
-
-static int dectris_read(struct mr_endpoint *endpoint)
-{
-    return mr_pull_source.source->read(endpoint);
-}
-
-static void dectris_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
-{
-    mr_pull_source.source->interrupt(endpoint, was_quiet);
-}
-
 const struct mr_kind mr_dectris_source = {
     .name = "dectris",
     .argument = "ENDPOINT, such as tcp://dcu:31001",
     .options = (const char *const[]){MR_SOCKET_OPTIONS, "channel", "allow_gaps", NULL},
     .open = dectris_open,
-    .close = dectris_close,
-    .wait = dectris_wait,
-    .absence = dectris_absence,
-    .source = &(const struct mr_source_ops){dectris_read, dectris_interrupt},
+    .close = mr_pull_close,
+    .wait = mr_pull_wait,
+    .absence = mr_pull_absence,
+    .source = &(const struct mr_source_ops){mr_pull_read, mr_pull_interrupt},
 };

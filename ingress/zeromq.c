@@ -24,7 +24,7 @@ struct receiver {
     struct mr_part parts[MR_INBOX_MESSAGES][MR_GNURADIO_PARTS];
 };
 
-static void receiver_close(struct mr_endpoint *endpoint)
+void mr_pull_close(struct mr_endpoint *endpoint)
 {
     struct receiver *receiver = endpoint->self;
     if (receiver->translator)
@@ -59,7 +59,7 @@ static void judge_departure(struct mr_endpoint *endpoint, const struct mr_ending
                          "a peer left while it was held back, so what it had not yet sent is lost");
 }
 
-static int receiver_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
+int mr_pull_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     struct receiver *receiver = endpoint->self = calloc(1, sizeof *receiver);
     if (!receiver)
@@ -160,7 +160,7 @@ static int await_unread(const struct mr_endpoint *endpoint, struct mr_socket *so
     return (mr_socket_events(socket) & ZMQ_POLLIN) != 0;
 }
 
-static int receiver_read(struct mr_endpoint *endpoint)
+int mr_pull_read(struct mr_endpoint *endpoint)
 {
     struct receiver *receiver = endpoint->self;
     struct mr_inbox *inbox = &receiver->inbox;
@@ -175,21 +175,21 @@ static int receiver_read(struct mr_endpoint *endpoint)
     return 1;
 }
 
-static void receiver_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns)
+void mr_pull_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns)
 {
     struct receiver *receiver = endpoint->self;
     mr_socket_wait(&receiver->socket, ZMQ_POLLIN, &stop_fd, 1,
                    mr_min(deadline_ns, mr_inbox_next_look_ns(&receiver->inbox)));
 }
 
-static const char *receiver_absence(struct mr_endpoint *endpoint)
+const char *mr_pull_absence(struct mr_endpoint *endpoint)
 {
     return mr_peers_absence(((struct receiver *)endpoint->self)->socket.peers);
 }
 
 /* What has already been received can still be counted, though no longer accepted. An abort does
  * not wait for quiet, so there only a backlog shows that a peer had more. */
-static void receiver_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
+void mr_pull_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
 {
     struct receiver *receiver = endpoint->self;
     struct mr_inbox *inbox = &receiver->inbox;
@@ -201,19 +201,18 @@ static void receiver_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
     while (mr_inbox_fill(inbox, &receiver->socket) > 0 && mr_clock_ns() < deadline_ns);
     count += inbox->total - receiver->next;
     mr_source_count_refused(endpoint, count);
-    if (!receiver_absence(endpoint) && (count || endpoint->run->asked_phase < MR_HALTING))
+    if (!mr_pull_absence(endpoint) && (count || endpoint->run->asked_phase < MR_HALTING))
         mr_endpoint_lose(endpoint, 0,
                          "closed before it was quiet, so what its peers still had is lost");
 }
 
-static const struct mr_source_ops receiver_ops = {receiver_read, receiver_interrupt,
-                                                  receiver_start};
+static const struct mr_source_ops receiver_ops = {mr_pull_read, mr_pull_interrupt, receiver_start};
 
 #define RECEIVER(kind, ...)                                                                        \
     {                                                                                              \
         .name = (kind), .argument = MR_SOCKET_ARGUMENT,                                            \
-        .options = (const char *const[]){__VA_ARGS__, NULL}, .open = receiver_open,                \
-        .close = receiver_close, .wait = receiver_wait, .absence = receiver_absence,               \
+        .options = (const char *const[]){__VA_ARGS__, NULL}, .open = mr_pull_open,                 \
+        .close = mr_pull_close, .wait = mr_pull_wait, .absence = mr_pull_absence,                  \
         .source = &receiver_ops,                                                                   \
     }
 

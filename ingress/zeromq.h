@@ -11,8 +11,13 @@ struct mr_translator {
     void (*close)(struct mr_translator *translator);
 };
 
-/* Its operations serve such a source too. */
-extern const struct mr_kind mr_pull_source;
+/* The operations of pull: and sub:, which serve such a source too. */
+int mr_pull_open(struct mr_endpoint *endpoint, const struct mr_spec *spec);
+void mr_pull_close(struct mr_endpoint *endpoint);
+void mr_pull_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t deadline_ns);
+const char *mr_pull_absence(struct mr_endpoint *endpoint);
+int mr_pull_read(struct mr_endpoint *endpoint);
+void mr_pull_interrupt(struct mr_endpoint *endpoint, bool was_quiet);
 
 /* After its open has succeeded. The source then owns the translator. */
 void mr_pull_translate(struct mr_endpoint *endpoint, struct mr_translator *translator);
