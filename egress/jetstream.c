@@ -389,26 +389,21 @@ static uint64_t publisher_finish(struct mr_endpoint *endpoint, uint64_t deadline
     return unsent;
 }
 
-#define OPERATIONS                                                                                 \
-    .open = publisher_open, .close = publisher_close, .wait = publisher_wait,                      \
-    .absence = publisher_absence, .sink = &(const struct mr_sink_ops)                              \
-    {                                                                                              \
-        publisher_start, publisher_send, publisher_flush, publisher_finish                         \
-    }
-
-#else
-
-#define OPERATIONS                                                                                 \
-    .open = mr_nats_refuse, .sink = &(const struct mr_sink_ops)                                    \
-    {                                                                                              \
-        NULL                                                                                       \
-    }
-
 #endif
 
 const struct mr_kind mr_jetstream_sink = {
     .name = "jetstream",
     .argument = MR_NATS_ARGUMENT,
     .options = (const char *const[]){"subject", "part", MR_NATS_OPTIONS, NULL},
-    OPERATIONS,
+#ifdef MR_HAS_NATS
+    .open = publisher_open,
+    .close = publisher_close,
+    .wait = publisher_wait,
+    .absence = publisher_absence,
+    .sink = &(const struct mr_sink_ops){publisher_start, publisher_send, publisher_flush,
+                                        publisher_finish},
+#else
+    .open = mr_nats_refuse,
+    .sink = &(const struct mr_sink_ops){NULL},
+#endif
 };

@@ -539,21 +539,6 @@ static int puller_settle(struct mr_endpoint *endpoint)
                                  "may deliver those messages again");
 }
 
-#define OPERATIONS                                                                                 \
-    .open = puller_open, .close = puller_close, .wait = puller_wait,                               \
-    .source = &(const struct mr_source_ops)                                                        \
-    {                                                                                              \
-        puller_read, puller_interrupt, puller_start, puller_settle                                 \
-    }
-
-#else
-
-#define OPERATIONS                                                                                 \
-    .open = mr_nats_refuse, .source = &(const struct mr_source_ops)                                \
-    {                                                                                              \
-        NULL                                                                                       \
-    }
-
 #endif
 
 const struct mr_kind mr_jetstream_source = {
@@ -562,5 +547,14 @@ const struct mr_kind mr_jetstream_source = {
     .options =
         (const char *const[]){"stream", "consumer", "subject", "ahead", "ack_wait", "max_deliver",
                               "until_empty", "allow_state", MR_NATS_OPTIONS, NULL},
-    OPERATIONS,
+#ifdef MR_HAS_NATS
+    .open = puller_open,
+    .close = puller_close,
+    .wait = puller_wait,
+    .source =
+        &(const struct mr_source_ops){puller_read, puller_interrupt, puller_start, puller_settle},
+#else
+    .open = mr_nats_refuse,
+    .source = &(const struct mr_source_ops){NULL},
+#endif
 };
