@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
@@ -94,6 +95,15 @@ struct mr_address_text mr_address_text(const struct mr_address *address)
 bool mr_set_option(int fd, int level, int option, int value)
 {
     return setsockopt(fd, level, option, &value, sizeof value) == 0;
+}
+
+/* Both counts start again at each answer. One try alone may have only just left. */
+bool mr_tcp_is_silent(int fd, unsigned seconds)
+{
+    struct tcp_info info = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_last_ack_recv >= seconds * 1000 &&
+           (info.tcpi_retransmits > 1 || info.tcpi_probes > 1);
 }
 
 int mr_address_socket(const struct mr_address *address, int type)

@@ -51,6 +51,10 @@ int mr_address_socket(const struct mr_address *address, int type);
 /* For port 0, it stores the port that the kernel chose, and notes it. */
 int mr_address_bind(struct mr_address *address, int fd, const struct mr_endpoint *endpoint);
 
+/* Whether a TCP peer's host has gone so long without answering what was sent to it. Keep-alive does
+ * not probe such a connection. A peer that only does not read still answers. */
+bool mr_tcp_is_silent(int fd, unsigned seconds);
+
 /* setsockopt() for an int. Returns whether the kernel took it. */
 bool mr_set_option(int fd, int level, int option, int value);
 

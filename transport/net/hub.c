@@ -199,27 +199,19 @@ void *mr_hub_admit(struct mr_hub *hub, size_t bytes)
     return peer;
 }
 
-static struct tcp_info info_of(int fd)
-{
-    struct tcp_info info = {0};
-    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
-    return info;
-}
-
 /* A listener gives the length of its queue in place of its unacknowledged segments. */
 uint32_t mr_hub_waiting(const struct mr_hub *hub)
 {
     if (!hub->is_bound)
         return hub->fd >= 0;
-    return mr_max(info_of(hub->fd).tcpi_unacked, mr_poll_until(hub->fd, POLLIN, -1, 0));
+    struct tcp_info info = {0};
+    getsockopt(hub->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return mr_max(info.tcpi_unacked, mr_poll_until(hub->fd, POLLIN, -1, 0));
 }
 
-/* Both counts start again at each answer. One try alone may have only just left. */
 bool mr_peer_has_vanished(const struct mr_peer *peer)
 {
-    struct tcp_info info = info_of(peer->transfer.fd);
-    return info.tcpi_last_ack_recv >= SILENCE_S * 1000 &&
-           (info.tcpi_retransmits > 1 || info.tcpi_probes > 1);
+    return mr_tcp_is_silent(peer->transfer.fd, SILENCE_S);
 }
 
 void mr_peer_reset_at_close(const struct mr_peer *peer)

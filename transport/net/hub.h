@@ -45,8 +45,8 @@ void *mr_hub_admit(struct mr_hub *hub, size_t bytes);
 /* How many clients wait to be accepted, or 1 while a connection is being made. */
 uint32_t mr_hub_waiting(const struct mr_hub *hub);
 
-/* Whether its host has stopped answering for what was sent to it. Keep-alive does not look at such
- * a peer, and TCP_USER_TIMEOUT would also drop one that is only slow to read. */
+/* Whether its host has stopped answering for what was sent to it. TCP_USER_TIMEOUT would also drop
+ * a peer that is only slow to read. */
 bool mr_peer_has_vanished(const struct mr_peer *peer);
 
 /* Has the close tell the peer that the stream is not whole, and discard what is unsent. */

@@ -1,5 +1,7 @@
 #include "connection.h"
 
+#include <transport/net/address.h>
+
 #include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
@@ -80,8 +82,6 @@ uint64_t mr_connection_ipc_backlog(struct mr_connection *connection)
 
 void mr_connection_end_if_silent(const struct mr_connection *connection)
 {
-    const struct tcp_info info = tcp_info_of(connection);
-    if (info.tcpi_last_ack_recv >= MR_SILENCE_S * 1000 &&
-        (info.tcpi_retransmits > 1 || info.tcpi_probes > 1))
+    if (mr_tcp_is_silent(connection->copy, MR_SILENCE_S))
         shutdown(connection->copy, SHUT_RDWR);
 }

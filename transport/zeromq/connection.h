@@ -47,8 +47,7 @@ bool mr_connection_has_unread(const struct mr_connection *connection);
  * the kernel discards them before libzmq reports the end. */
 uint64_t mr_connection_ipc_backlog(struct mr_connection *connection);
 
-/* Keep-alive does not probe a connection that has bytes on their way. This ends one whose peer has
- * not answered them for as long. A peer that only does not read still answers. */
+/* Does for a connection that has bytes on their way what keep-alive does for an idle one. */
 void mr_connection_end_if_silent(const struct mr_connection *connection);
 
 #endif
