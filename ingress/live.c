@@ -142,7 +142,6 @@ static int sniffer_open(struct mr_endpoint *endpoint, const struct mr_spec *spec
         return rc;
     if (pcap_setnonblock(handle, 1, error) < 0)
         return mr_fail(MR_EINVAL, "cannot capture without blocking: %s", error);
-    endpoint->format.has_packets = true;
     sniffer->link_type = mr_link_from_dlt(pcap_datalink(handle));
     sniffer->tick_ns = pcap_get_tstamp_precision(handle) == PCAP_TSTAMP_PRECISION_NANO ? 1 : MR_US;
     endpoint->is_live = endpoint->is_live_capture = true;

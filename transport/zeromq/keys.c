@@ -89,10 +89,8 @@ static int read_file(const char *path, bool is_secret, struct mr_keys *keys)
     int rc = mr_file_read_text(path, &contents);
     if (rc < 0)
         return rc;
-    char *rest = (char *)contents.data;
-    if (strlen(rest) != contents.size)
-        rc = mr_fail(MR_EINVAL, "'%s' is not text; write keys in Z85", path);
-    for (size_t number = 1; rc == 0 && rest; number++) {
+    char *rest = (char *)contents.data; /* in which every line has its newline */
+    for (size_t number = 1; rc == 0 && *rest; number++) {
         rc = parse_line(&parser, strsep(&rest, "\n"));
         if (rc < 0)
             mr_describe_failure("line %zu of '%s': %s", number, path, mr_last_error());
