@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <time.h>
 #include <unistd.h>
 
 #define DEFAULT_LANES 8
@@ -179,24 +178,17 @@ static bool feed(struct session *session)
     return false;
 }
 
-static double cpu_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
 /* The library finds an endless loop in a checked build. This is for code that it cannot watch, such
  * as a module's. A stage that is only slow lets the pipeline pause. */
 static void look_for_hang(const struct session *session, double *quiet_since)
 {
     double timeout_s = session->check->request->options.stop_timeout_ms / 1e3;
-    if (cpu_seconds() - *quiet_since < LEAST_PATIENCE_S + 3 * timeout_s)
+    if (clock_seconds(CLOCK_PROCESS_CPUTIME_ID) - *quiet_since < LEAST_PATIENCE_S + 3 * timeout_s)
         return;
     if (mr_pipeline_pause(session->pipeline) == MR_EDEADLINE)
         mr_pipeline_stop(session->pipeline, MR_ABORT);
     mr_pipeline_resume(session->pipeline);
-    *quiet_since = cpu_seconds();
+    *quiet_since = clock_seconds(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 static bool is_past_limit(const struct recording *input)
@@ -223,7 +215,7 @@ static int record_some(struct session *session, unsigned reader, int timeout_ms)
 /* Feeds the writers and records the results, to the end of the stream. Says why if it fails. */
 static enum status see_through(struct session *session)
 {
-    double quiet_since = cpu_seconds();
+    double quiet_since = clock_seconds(CLOCK_PROCESS_CPUTIME_ID);
     for (unsigned i = 0; i < session->reader_count; i++)
         mr_reader_format(session->readers[i], &session->results[i].format);
     for (bool has_ended = false, has_got = true; !has_ended;) {
@@ -236,7 +228,7 @@ static enum status see_through(struct session *session)
             has_got |= count > 0;
         }
         if (has_got)
-            quiet_since = cpu_seconds();
+            quiet_since = clock_seconds(CLOCK_PROCESS_CPUTIME_ID);
         else if (!has_ended)
             look_for_hang(session, &quiet_since);
         if (session->results == &session->check->input && is_past_limit(session->results)) {

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 enum status { CLEAN, FAILED, WRONG_CALL };
 
@@ -71,7 +72,7 @@ enum status flush_output(void);
 void print_help(FILE *to);
 enum status print_help_on(const char *kind);
 
-double clock_seconds(void);
+double clock_seconds(clockid_t clock);
 
 /* `argv` starts at "top". */
 enum status top(int argc, char **argv);

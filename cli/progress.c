@@ -101,9 +101,9 @@ static void show(struct progress progress, double seconds)
 
 int progress_wait(mr_pipeline *pipeline)
 {
-    double start = clock_seconds();
+    double start = clock_seconds(CLOCK_MONOTONIC);
     int rc = mr_pipeline_wait(pipeline, is_wanted(pipeline) ? FIRST_MS : MR_FOREVER);
     for (; rc == MR_EAGAIN; rc = mr_pipeline_wait(pipeline, PERIOD_MS))
-        show(measure(pipeline), clock_seconds() - start);
+        show(measure(pipeline), clock_seconds(CLOCK_MONOTONIC) - start);
     return rc;
 }

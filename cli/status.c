@@ -112,9 +112,9 @@ json_t *take_status(mr_pipeline *pipeline)
 {
     struct mr_counters counts = {.struct_size = sizeof counts};
     mr_pipeline_counters(pipeline, &counts);
-    json_t *status =
-        json_pack("{s:i,s:s,s:s,s:f}", "version", STATUS_VERSION, "release", mr_version(),
-                  "backend", mr_pipeline_backend(pipeline), "clock", clock_seconds());
+    json_t *status = json_pack("{s:i,s:s,s:s,s:f}", "version", STATUS_VERSION, "release",
+                               mr_version(), "backend", mr_pipeline_backend(pipeline), "clock",
+                               clock_seconds(CLOCK_MONOTONIC));
     put_health(status, pipeline);
     put_verdicts(status, &counts);
     put_count(status, "launches", counts.launches);
