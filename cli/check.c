@@ -350,7 +350,9 @@ static int assemble_trial(struct session *session, const struct trial *trial)
         if (rc == 0)
             rc = mr_writer_set_format(*writer, &session->check->input.format);
     }
-    return rc < 0 ? rc : mr_pipeline_start(session->pipeline);
+    if (rc < 0)
+        return rc;
+    return mr_pipeline_start(session->pipeline);
 }
 
 static enum status run_trial(struct check *check, const struct trial *trial, bool is_first,

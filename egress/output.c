@@ -180,7 +180,9 @@ static int move_to(struct mr_endpoint *endpoint, struct mr_channel *next)
     output->channel = *next;
     if (rc == 0)
         rc = examine(endpoint);
-    return rc < 0 ? rc : continue_file(endpoint);
+    if (rc < 0)
+        return rc;
+    return continue_file(endpoint);
 }
 
 /* Nothing is lost by writing on in the old file while the new one cannot be opened. */

@@ -132,9 +132,9 @@ static int check_continuation(struct mr_endpoint *endpoint, const struct mr_tail
         return 0;
     if (writer->format == &mr_pcap_format)
         return adopt_header(endpoint);
-    return writer->parser.format == MR_CAPTURE_PCAPNG
-               ? 0
-               : mr_fail(MR_EINVAL, "it is pcap, not pcapng");
+    if (writer->parser.format != MR_CAPTURE_PCAPNG)
+        return mr_fail(MR_EINVAL, "it is pcap, not pcapng");
+    return 0;
 }
 
 static int resume(struct mr_endpoint *endpoint, struct mr_tail *tail)

@@ -141,7 +141,9 @@ static int waterfall_open(struct mr_endpoint *endpoint, const struct mr_spec *sp
         rc = read_meaning(options, spec);
     if (rc == 0)
         rc = read_look(options, spec);
-    return rc < 0 ? rc : check_target(waterfall, spec);
+    if (rc < 0)
+        return rc;
+    return check_target(waterfall, spec);
 }
 
 static void waterfall_close(struct mr_endpoint *endpoint)
@@ -408,7 +410,9 @@ static int draw_frame(struct waterfall *waterfall, const struct mr_picture *pict
     waterfall->frame_size = waterfall->written = 0;
     int rc = mr_screen_draw(picture, waterfall->screen, before, &waterfall->frame,
                             &waterfall->frame_size);
-    return rc < 0 ? rc : write_frame(waterfall);
+    if (rc < 0)
+        return rc;
+    return write_frame(waterfall);
 }
 
 static int draw(struct waterfall *waterfall)

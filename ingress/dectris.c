@@ -172,7 +172,9 @@ static int parse(struct detector *detector, const struct mr_message *received)
     int rc = mr_dectris_parse(received, &detector->parsed);
     detector->is_parsed = true;
     follow_series(detector, rc < 0);
-    return rc < 0 ? rc : choose_channels(detector);
+    if (rc < 0)
+        return rc;
+    return choose_channels(detector);
 }
 
 /* As frame.h asks. */

@@ -35,9 +35,9 @@ static int take_object(struct reader *reader, json_t **object)
     if (part.size > MR_DECTRIS_MOST_METADATA_BYTES)
         return mr_fail(MR_EINVAL, "its metadata is over the limit of 4 MiB");
     *object = json_loadb(part.data, part.size, 0, NULL);
-    return json_is_object(*object)
-               ? 0
-               : mr_fail(MR_EINVAL, "part %u is not the JSON of Stream V1", reader->next - 1);
+    if (!json_is_object(*object))
+        return mr_fail(MR_EINVAL, "part %u is not the JSON of Stream V1", reader->next - 1);
+    return 0;
 }
 
 /* Its fields join the metadata. */
@@ -109,7 +109,9 @@ static int take_array(struct reader *reader, struct mr_dectris_array *array)
     if (rc == 0)
         rc = read_header(header, array);
     json_decref(header);
-    return rc < 0 ? rc : take_part(reader, &array->bytes);
+    if (rc < 0)
+        return rc;
+    return take_part(reader, &array->bytes);
 }
 
 static int take_table(struct reader *reader, const char *key)
@@ -158,7 +160,9 @@ static int take_image(struct reader *reader)
     int rc = rename_field(reader->message->metadata, "frame", "image_id");
     if (rc == 0)
         rc = take_array(reader, &channel->pixels);
-    return rc == 0 && has_more(reader) ? take_fields(reader) : rc;
+    if (rc < 0 || !has_more(reader))
+        return rc;
+    return take_fields(reader);
 }
 
 /* A last part holds whatever the user has given the detector to send along. */
@@ -201,7 +205,9 @@ int mr_dectris_parse_v1(const struct mr_message *received, struct mr_dectris_mes
         rc = rename_field(out->metadata, "series", "series_id");
     if (rc == 0 && types[i].take)
         rc = types[i].take(&reader);
-    return rc == 0 && has_more(&reader) ? take_appendix(&reader) : rc;
+    if (rc < 0 || !has_more(&reader))
+        return rc;
+    return take_appendix(&reader);
 }
 
 #endif

@@ -245,7 +245,9 @@ static int take_channel(struct reader *reader, struct token name,
     channel->name[name.bytes.size] = '\0';
     struct token token;
     int rc = take(reader, &token);
-    return rc < 0 ? rc : take_array(reader, token, &channel->pixels);
+    if (rc < 0)
+        return rc;
+    return take_array(reader, token, &channel->pixels);
 }
 
 static int take_channels(struct reader *reader)
@@ -346,7 +348,9 @@ static int take_value(struct reader *reader, struct token token, int depth, json
     case TAG:
     case BYTES:
         rc = take_array(reader, token, &array);
-        return rc < 0 ? rc : mr_dectris_keep_array(reader->message, &array, out);
+        if (rc < 0)
+            return rc;
+        return mr_dectris_keep_array(reader->message, &array, out);
     default: return unexpected(reader, "a value, with any string in one piece");
     }
 }

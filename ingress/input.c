@@ -215,7 +215,9 @@ int mr_input_open(struct mr_endpoint *endpoint, const struct mr_spec *spec,
     endpoint->is_live = input->channel.is_live;
     endpoint->total_bytes = input->channel.total_bytes;
     rc = resize(input);
-    return rc < 0 ? rc : mr_input_check(endpoint);
+    if (rc < 0)
+        return rc;
+    return mr_input_check(endpoint);
 }
 
 void mr_input_close(struct mr_endpoint *endpoint)
@@ -347,13 +349,17 @@ static int take_in_place(struct mr_endpoint *endpoint, uint8_t *chunk, size_t ch
     int64_t taken = input->format->take(endpoint, bytes, size);
     input->found = NULL;
     int rc = conclude(endpoint, taken);
-    return rc < 0 ? rc : append(input, bytes + taken, size - (size_t)taken);
+    if (rc < 0)
+        return rc;
+    return append(input, bytes + taken, size - (size_t)taken);
 }
 
 static int take_in_buffer(struct mr_endpoint *endpoint, const uint8_t *chunk, size_t chunk_bytes)
 {
     int rc = append(endpoint->self, chunk, chunk_bytes);
-    return rc < 0 ? rc : take(endpoint);
+    if (rc < 0)
+        return rc;
+    return take(endpoint);
 }
 
 static int take_chunk(void *context, uint8_t *bytes, void *scratch)
@@ -519,7 +525,9 @@ static int interrupt_file(struct mr_endpoint *endpoint, size_t late_bytes)
         return 0;
     }
     int rc = input->filled ? take(endpoint) : 0;
-    return rc < 0 ? rc : take_the_rest(endpoint);
+    if (rc < 0)
+        return rc;
+    return take_the_rest(endpoint);
 }
 
 /* What has left a pipe cannot be read again, so it is delivered or counted. */

@@ -456,7 +456,9 @@ static int look_after(struct mr_endpoint *endpoint)
     if (rc >= 0)
         rc = receive(endpoint);
     renew_if_due(puller);
-    return rc < 0 ? rc : watch_pull(endpoint);
+    if (rc < 0)
+        return rc;
+    return watch_pull(endpoint);
 }
 
 static int check_for_end(struct puller *puller)

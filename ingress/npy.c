@@ -20,7 +20,9 @@ static int read_header(struct mr_endpoint *endpoint, struct mr_npy *array)
     if (size < 0)
         return size;
     rc = mr_input_read_ahead(endpoint, (size_t)size);
-    return rc < 0 ? rc : mr_npy_parse(input->buffer, input->filled, array);
+    if (rc < 0)
+        return rc;
+    return mr_npy_parse(input->buffer, input->filled, array);
 }
 
 /* Every row is spread over the whole file, as numpy.save leaves a transposed array. */
@@ -74,7 +76,9 @@ static int npy_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     rc = array.dimensions > 1 ? take_rows(endpoint, &array, (size_t)header_size) : 0;
     if (rc == 0)
         rc = mr_samples_add_span(endpoint, (uint64_t)header_size, array.data_bytes);
-    return rc < 0 ? rc : mr_samples_begin(endpoint, spec);
+    if (rc < 0)
+        return rc;
+    return mr_samples_begin(endpoint, spec);
 }
 
 const struct mr_kind mr_npy_source = {

@@ -23,7 +23,9 @@ static int64_t raw_take(struct mr_endpoint *endpoint, const uint8_t *bytes, size
 {
     const struct mr_input *input = endpoint->self;
     int rc = input->count == 0 ? raw_check(endpoint, bytes, size) : 0;
-    return rc < 0 ? rc : mr_samples_take(endpoint, bytes, size);
+    if (rc < 0)
+        return rc;
+    return mr_samples_take(endpoint, bytes, size);
 }
 
 static const struct mr_input_format checked = {"block", raw_check, raw_take, mr_samples_end};
@@ -75,7 +77,9 @@ static int raw_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
         return mr_fail(MR_EINVAL, "offset: %" PRIu64 " is past the end of its %" PRIu64 " bytes",
                        offset, input->channel.total_bytes);
     rc = mr_samples_add_span(endpoint, offset, MR_TO_THE_END);
-    return rc < 0 ? rc : mr_samples_begin(endpoint, spec);
+    if (rc < 0)
+        return rc;
+    return mr_samples_begin(endpoint, spec);
 }
 
 static int raw_start(struct mr_endpoint *endpoint)
@@ -87,7 +91,9 @@ static int raw_start(struct mr_endpoint *endpoint)
                        "size, as in %s,size=1KiB",
                        endpoint->name);
     int rc = mr_samples_start(endpoint);
-    return rc < 0 ? rc : mr_input_check(endpoint);
+    if (rc < 0)
+        return rc;
+    return mr_input_check(endpoint);
 }
 
 int mr_raw_take_over(struct mr_endpoint *endpoint)
@@ -97,7 +103,9 @@ int mr_raw_take_over(struct mr_endpoint *endpoint)
     int rc = mr_samples_add_span(endpoint, 0, MR_TO_THE_END);
     if (rc == 0)
         rc = mr_samples_begin(endpoint, &(struct mr_spec){0});
-    return rc < 0 ? rc : raw_start(endpoint);
+    if (rc < 0)
+        return rc;
+    return raw_start(endpoint);
 }
 
 const struct mr_kind mr_raw_source = {

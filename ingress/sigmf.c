@@ -120,7 +120,9 @@ static int read_global(struct mr_endpoint *endpoint, const json_t *global)
     reader->channels = (uint32_t)mr_max(channels, 1);
     if (rc == 0)
         rc = get_count(global, "core:trailing_bytes", INT_MAX, &reader->trailing_bytes);
-    return rc < 0 ? rc : read_datatype(endpoint, global);
+    if (rc < 0)
+        return rc;
+    return read_datatype(endpoint, global);
 }
 
 /* A capture may have a header of its own ahead of its samples. */
@@ -189,7 +191,9 @@ static int open_dataset(struct mr_endpoint *endpoint, const struct mr_spec *spec
     rc = read_global(endpoint, recording->global);
     if (rc == 0)
         rc = read_captures(endpoint, recording);
-    return rc < 0 ? rc : mr_samples_begin(endpoint, spec);
+    if (rc < 0)
+        return rc;
+    return mr_samples_begin(endpoint, spec);
 }
 
 static int sigmf_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)

@@ -131,7 +131,9 @@ static int open_socket(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     struct udp_source *source = endpoint->self;
     int rc = choose_address(endpoint, spec, &source->address);
-    source->fd = rc < 0 ? rc : mr_address_socket(&source->address, SOCK_DGRAM);
+    if (rc < 0)
+        return rc;
+    source->fd = mr_address_socket(&source->address, SOCK_DGRAM);
     if (source->fd < 0)
         return source->fd;
     if (endpoint->threads > 1 && !mr_set_option(source->fd, SOL_SOCKET, SO_REUSEPORT, true))
@@ -139,7 +141,9 @@ static int open_socket(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     rc = size_receive_buffer(endpoint, source->fd, spec);
     if (rc >= 0)
         rc = mr_multicast_join(source->fd, &source->address, spec);
-    return rc < 0 ? rc : mr_address_bind(&source->address, source->fd, endpoint);
+    if (rc < 0)
+        return rc;
+    return mr_address_bind(&source->address, source->fd, endpoint);
 }
 
 static int udp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)

@@ -42,7 +42,9 @@ static int take_counts(const mr_pipeline *pipeline, struct counts *out)
     out->whole.struct_size = sizeof out->whole;
     out->latency.struct_size = sizeof out->latency;
     int rc = mr_pipeline_latency(pipeline, &out->latency);
-    return rc < 0 ? rc : mr_pipeline_counters(pipeline, &out->whole);
+    if (rc < 0)
+        return rc;
+    return mr_pipeline_counters(pipeline, &out->whole);
 }
 
 static PyObject *list_sources(const struct counts *counts)

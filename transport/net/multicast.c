@@ -74,7 +74,9 @@ int mr_multicast_aim(int fd, const struct mr_address *group, const struct mr_spe
         return refuse_options(group, spec);
     int64_t ttl = 1;
     int rc = mr_spec_integer(spec, "ttl", 0, UINT8_MAX, &ttl);
-    int index = rc < 0 ? rc : find_interface(group, spec);
+    if (rc < 0)
+        return rc;
+    int index = find_interface(group, spec);
     if (index < 0)
         return index;
     if (!(mr_address_is_v6(group) ? aim_v6 : aim_v4)(fd, index, (int)ttl))

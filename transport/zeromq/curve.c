@@ -88,10 +88,12 @@ static void *guard_main(void *argument)
 static int start_guard(struct mr_guard *guard, void *context)
 {
     guard->handle = zmq_socket(context, ZMQ_REP);
-    int rc = guard->handle && zmq_bind(guard->handle, ZAP_ENDPOINT) == 0
-                 ? mr_thread_start(&guard->thread, "mr-guard", &guard->endpoint->run->settings.cpus,
-                                   guard_main, guard)
-                 : mr_socket_fail(MR_EIO, "check clients' keys");
+    int rc;
+    if (guard->handle && zmq_bind(guard->handle, ZAP_ENDPOINT) == 0)
+        rc = mr_thread_start(&guard->thread, "mr-guard", &guard->endpoint->run->settings.cpus,
+                             guard_main, guard);
+    else
+        rc = mr_socket_fail(MR_EIO, "check clients' keys");
     guard->has_thread = rc == 0;
     if (rc < 0 && guard->handle)
         zmq_close(guard->handle);
@@ -117,7 +119,9 @@ static int add_guard(struct mr_socket *socket, const struct mr_endpoint *endpoin
     int rc = mr_keys_read(path, &guard->allowed);
     if (rc >= 0)
         rc = mr_socket_set(socket, ZMQ_ZAP_DOMAIN, ZAP_DOMAIN, strlen(ZAP_DOMAIN));
-    return rc < 0 ? rc : start_guard(guard, socket->context);
+    if (rc < 0)
+        return rc;
+    return start_guard(guard, socket->context);
 }
 
 static int set_key(struct mr_socket *socket, int option, const struct mr_key *key)
@@ -136,14 +140,18 @@ static int set_own_keys(struct mr_socket *socket, const char *path)
     if (rc >= 0)
         rc = set_key(socket, ZMQ_CURVE_SECRETKEY, &secret);
     explicit_bzero(&secret, sizeof secret);
-    return rc < 0 ? rc : set_key(socket, ZMQ_CURVE_PUBLICKEY, &public);
+    if (rc < 0)
+        return rc;
+    return set_key(socket, ZMQ_CURVE_PUBLICKEY, &public);
 }
 
 static int become_client(struct mr_socket *socket, const char *server_path)
 {
     struct mr_key server;
     int rc = mr_key_read(server_path, false, &server);
-    return rc < 0 ? rc : set_key(socket, ZMQ_CURVE_SERVERKEY, &server);
+    if (rc < 0)
+        return rc;
+    return set_key(socket, ZMQ_CURVE_SERVERKEY, &server);
 }
 
 static int become_server(struct mr_socket *socket, const struct mr_endpoint *endpoint,

@@ -59,7 +59,9 @@ static int claim_ipc(struct mr_endpoint *endpoint, const char *path)
     int rc = mr_endpoint_claim_path(endpoint, path);
     if (rc == 0 && error != ENOENT)
         rc = error ? fail_to_look(path, error) : require_no_listener(path);
-    return rc < 0 ? rc : mr_endpoint_keep_claim(endpoint);
+    if (rc < 0)
+        return rc;
+    return mr_endpoint_keep_claim(endpoint);
 }
 
 struct host {
