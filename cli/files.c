@@ -94,8 +94,11 @@ static bool uses(const struct spec *spec, const char *path)
 static int check_writable(const char *path)
 {
     struct stat file;
-    if (stat(path, &file) == 0)
-        return S_ISDIR(file.st_mode) ? EISDIR : access(path, W_OK) < 0 ? errno : 0;
+    if (stat(path, &file) == 0) {
+        if (S_ISDIR(file.st_mode))
+            return EISDIR;
+        return access(path, W_OK) < 0 ? errno : 0;
+    }
     if (errno != ENOENT || !*path)
         return errno;
     struct path folder;

@@ -32,7 +32,7 @@ bool json_lacked_memory(void)
 static size_t character_size(const char *text)
 {
     unsigned char first = (unsigned char)*text;
-    size_t size = first < 0xc0 ? 1 : first < 0xe0 ? 2 : first < 0xf0 ? 3 : 4;
+    size_t size = 1U + (first >= 0xc0) + (first >= 0xe0) + (first >= 0xf0);
     json_t *character = json_stringn(text, strnlen(text, size));
     json_decref(character);
     return character ? size : 0;

@@ -31,12 +31,12 @@ static bool is_healthy(const json_t *status)
 
 static void write_health(FILE *to, const json_t *status)
 {
-    bool is_ok = is_healthy(status);
-    fprintf(to, "%s: ", is_ok ? "ok" : text_at(status, "state"));
-    write_safely(to,
-                 is_ok ? text_at(status, "state")
-                       : text_at(json_object_get(status, "bottleneck"), "text"),
-                 SIZE_MAX);
+    if (is_healthy(status)) {
+        fprintf(to, "ok: %s\n", text_at(status, "state"));
+        return;
+    }
+    fprintf(to, "%s: ", text_at(status, "state"));
+    write_safely(to, text_at(json_object_get(status, "bottleneck"), "text"), SIZE_MAX);
     fputc('\n', to);
 }
 
@@ -81,12 +81,13 @@ static enum MHD_Result reply_with_page(struct MHD_Connection *connection, const 
     if (to)
         page->write(to, status);
     bool is_ok = page->write != write_health || is_healthy(status);
+    unsigned code = is_ok ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE;
     bool is_whole = !json_lacked_memory();
-    enum MHD_Result result =
-        to && fclose(to) == 0 && text && is_whole
-            ? reply(connection, is_ok ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE, page->type,
-                    text)
-            : reply(connection, MHD_HTTP_INTERNAL_SERVER_ERROR, PLAIN_TEXT, "no memory\n");
+    enum MHD_Result result;
+    if (to && fclose(to) == 0 && text && is_whole)
+        result = reply(connection, code, page->type, text);
+    else
+        result = reply(connection, MHD_HTTP_INTERNAL_SERVER_ERROR, PLAIN_TEXT, "no memory\n");
     json_decref(status);
     free(text);
     return result;
@@ -173,9 +174,11 @@ static int port_of(int fd)
 
 bool metrics_open(const char *address)
 {
-    struct addrinfo *found = address ? resolve("--metrics", address) : NULL;
+    if (!address)
+        return true;
+    struct addrinfo *found = resolve("--metrics", address);
     if (!found)
-        return !address;
+        return false;
     int fd = -1;
     for (const struct addrinfo *each = found; each && fd < 0; each = each->ai_next)
         fd = listen_on(each);

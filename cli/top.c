@@ -39,10 +39,10 @@ static int receive(int fd, char *answer)
     ssize_t got;
     while ((got = read(fd, answer + size, MOST_BYTES - 1 - size)) > 0 || (got && errno == EINTR))
         size += got > 0 ? (size_t)got : 0;
-    int error = got < 0 ? errno : size ? 0 : ECONNRESET;
+    int error = got < 0 ? errno : 0;
     answer[size] = '\0';
     close(fd);
-    return error;
+    return error || size ? error : ECONNRESET;
 }
 
 /* jansson's parser can abort after a failed allocation, and top has nothing to save. */
@@ -81,11 +81,11 @@ static json_t *fetch(const char *name, const struct addrinfo *addresses)
     for (const struct addrinfo *each = addresses; each && fd < 0; each = each->ai_next)
         fd = ask(each);
     int error = fd < 0 ? errno : receive(fd, answer);
-    bool has_answer = fd >= 0 && !error;
-    if (!has_answer)
-        say("top: no answer from %s: %s", name,
-            strerror(error == EAGAIN || error == EINPROGRESS ? ETIMEDOUT : error));
-    return has_answer ? parse(name, answer) : NULL;
+    if (fd >= 0 && !error)
+        return parse(name, answer);
+    say("top: no answer from %s: %s", name,
+        strerror(error == EAGAIN || error == EINPROGRESS ? ETIMEDOUT : error));
+    return NULL;
 }
 
 /* Draws over the last screen. Scrolling would spoil that, so rows past the bottom are left out. */
@@ -202,9 +202,11 @@ enum status top(int argc, char **argv)
             name = argv[i];
         }
     }
-    if (!name)
+    if (!name) {
         say("top: give the HOST:PORT that the run has in --metrics");
-    struct addrinfo *addresses = name ? resolve_url(name) : NULL;
+        return WRONG_CALL;
+    }
+    struct addrinfo *addresses = resolve_url(name);
     if (!addresses)
         return WRONG_CALL;
     json_set_alloc_funcs(allocate_or_exit, free);

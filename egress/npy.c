@@ -24,16 +24,23 @@ static uint64_t step_bytes(const struct array_writer *writer)
     return mr_max(MR_ELEMENT_BYTES(writer->element), 1) * mr_max(writer->row_elements, 1);
 }
 
+static uint32_t count_dimensions(const struct array_writer *writer)
+{
+    if (writer->has_frames)
+        return 3;
+    return writer->has_rows ? 2 : 1;
+}
+
 static void describe(const struct array_writer *writer, uint8_t *to, size_t size, uint64_t steps)
 {
     struct mr_npy array = {.element = writer->element,
-                           .dimensions = writer->has_rows ? 2 : 1,
+                           .dimensions = count_dimensions(writer),
                            .shape = {steps, writer->row_elements}};
-    if (writer->has_frames)
-        array = (struct mr_npy){
-            .element = writer->element ? writer->element : MR_U16,
-            .dimensions = 3,
-            .shape = {steps, writer->row_elements / mr_max(writer->width, 1), writer->width}};
+    if (writer->has_frames) {
+        array.element = writer->element ? writer->element : MR_U16;
+        array.shape[1] /= mr_max(writer->width, 1);
+        array.shape[2] = writer->width;
+    }
     mr_npy_put_header(to, size, &array);
 }
 
@@ -61,11 +68,10 @@ static int update_header(struct mr_endpoint *endpoint)
 /* The elements in one step of the first dimension, or a failure if the stream cannot go on so. */
 static int64_t columns_of(const struct array_writer *writer, const struct mr_npy *array)
 {
-    uint32_t dimensions = writer->has_frames ? 3 : writer->has_rows ? 2 : 1;
     uint64_t columns = array->dimensions >= 2 ? array->shape[1] : 0;
     if (array->dimensions == 3)
         columns = mr_min(columns, 1ULL << 32) * mr_min(array->shape[2], 1ULL << 31);
-    if (array->dimensions != dimensions || columns > UINT32_MAX ||
+    if (array->dimensions != count_dimensions(writer) || columns > UINT32_MAX ||
         (columns && writer->row_elements && columns != writer->row_elements))
         return mr_fail(MR_EINVAL, "its shape does not suit the stream");
     return (int64_t)columns;

@@ -6,13 +6,21 @@
 
 #include <millrace/headers.h>
 
+/* A choice is its place in the option's list. */
+MR_FN int64_t choice_for(uint32_t protocol)
+{
+    switch (protocol) {
+    case MR_UDP: return 0;
+    case MR_TCP: return 1;
+    case MR_ICMP:
+    case MR_ICMPV6: return 2;
+    default: return -1;
+    }
+}
+
 MR_FN int mr_stage_run(struct mr_call *call)
 {
     uint32_t link_type = mr_link_type(call, MR_LINK_ETHERNET);
     uint32_t protocol = mr_headers_parse(mr_input(call), link_type).protocol;
-    int64_t kind = protocol == MR_UDP                             ? 0
-                   : protocol == MR_TCP                           ? 1
-                   : protocol == MR_ICMP || protocol == MR_ICMPV6 ? 2
-                                                                  : -1;
-    return kind == mr_option(call, is) ? MR_PASS : MR_FILTER;
+    return choice_for(protocol) == mr_option(call, is) ? MR_PASS : MR_FILTER;
 }

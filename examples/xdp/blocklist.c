@@ -1,7 +1,7 @@
 /* Filters out the packets that come from any address in a list.
  *
- *     millrace run --in pcap:day.pcap --stage custom:blocklist.c,list=blocked.txt --out
- * pcap:rest.pcap
+ *     millrace run --in pcap:day.pcap --stage custom:blocklist.c,list=blocked.txt \
+ *                  --out pcap:rest.pcap
  *
  * Each line is an IPv4 or IPv6 address, perhaps with a /LENGTH. A # begins a comment. */
 #define MR_STAGE_OUTPUTS 0
@@ -86,7 +86,8 @@ static bool parse_range(char *text, struct range *out)
     if (inet_pton(size == 4 ? AF_INET : AF_INET6, text, first) != 1)
         return false;
     for (uint32_t i = 0; i < size; i++) {
-        uint8_t free_bits = length >= 8 * i + 8 ? 0 : length <= 8 * i ? 255 : 255 >> length % 8;
+        uint8_t free_bits = 255 >> mr_min(length, 8);
+        length -= mr_min(length, 8);
         last[i] = first[i] | free_bits;
         first[i] &= (uint8_t)~free_bits;
     }

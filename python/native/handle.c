@@ -131,7 +131,9 @@ static PyObject *handle_state(PyObject *handle, PyObject *unused)
     (void)unused;
     static const char *const names[] = {"configuring", "started", "failed"};
     const struct core *core = ((struct handle *)handle)->core;
-    return decode(!core ? "closed" : core_is_inherited(core) ? "inherited" : names[core->life]);
+    if (!core)
+        return decode("closed");
+    return decode(core_is_inherited(core) ? "inherited" : names[core->life]);
 }
 
 static PyObject *handle_require_own(PyObject *handle, PyObject *unused)

@@ -147,14 +147,22 @@ static int64_t skip(struct mr_record_parser *parser, size_t size)
     return (int64_t)size;
 }
 
+static int64_t parse_unit(struct mr_record_parser *parser, const uint8_t *bytes, size_t size,
+                          struct mr_part *parts, struct mr_message *message)
+{
+    if (parser->skip_bytes)
+        return skip(parser, size);
+    if (parser->is_open)
+        return parse_entry(parser, bytes, size, parts, message);
+    return parse_header(parser, bytes, size);
+}
+
 int64_t mr_record_parse(struct mr_record_parser *parser, const uint8_t *bytes, size_t size,
                         struct mr_part *parts, struct mr_message *message)
 {
     *message = (struct mr_message){0};
     parser->lost_an_end = false;
-    int64_t used = parser->skip_bytes ? skip(parser, size)
-                   : parser->is_open  ? parse_entry(parser, bytes, size, parts, message)
-                                      : parse_header(parser, bytes, size);
+    int64_t used = parse_unit(parser, bytes, size, parts, message);
     if (used > 0) {
         parser->offset += (uint64_t)used;
         parser->messages += message->part_count || message->size;
