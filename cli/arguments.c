@@ -80,15 +80,15 @@ static bool take_flag(struct request *request, const struct option *flags, int c
     }
 }
 
-/* The library hides a pasted key in the spec of a port. Anywhere else, an error would show it. */
+/* The library hides a pasted key in an endpoint's spec. Anywhere else, an error would show it. */
 static bool has_stray_key(int argc, char **argv)
 {
     for (int i = 1; i < argc; i++) {
         const char *key = strstr(argv[i], "curve_key=");
         const char *flag = strncmp(argv[i], "--", 2) == 0 ? argv[i] : argv[i - 1];
-        bool is_port = !strncmp(flag, "--in", 4) || !strncmp(flag, "--out", 5) ||
-                       !strncmp(flag, "--serve", 7) || !strncmp(flag, "--dead-letter", 13);
-        if (key && (!is_port || key == argv[i] || key[-1] != ','))
+        bool is_endpoint = !strncmp(flag, "--in", 4) || !strncmp(flag, "--out", 5) ||
+                           !strncmp(flag, "--serve", 7) || !strncmp(flag, "--dead-letter", 13);
+        if (key && (!is_endpoint || key == argv[i] || key[-1] != ','))
             return true;
     }
     return false;

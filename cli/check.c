@@ -213,7 +213,7 @@ static int record_some(struct session *session, unsigned reader, int timeout_ms)
 }
 
 /* Feeds the writers and records the results, to the end of the stream. Says why if it fails. */
-static enum status see_through(struct session *session)
+static enum status run_to_end(struct session *session)
 {
     double quiet_since = clock_seconds(CLOCK_PROCESS_CPUTIME_ID);
     for (unsigned i = 0; i < session->reader_count; i++)
@@ -307,7 +307,7 @@ static enum status record_input(struct check *check)
     }
     if (rc == 0 && isatty(STDIN_FILENO))
         say("reading the input; end it with Ctrl-C");
-    enum status status = rc < 0 ? refuse(rc) : see_through(&session);
+    enum status status = rc < 0 ? refuse(rc) : run_to_end(&session);
     stop_end();
     signal(SIGINT, SIG_DFL);
     signal(SIGTERM, SIG_DFL);
@@ -362,7 +362,7 @@ static enum status run_trial(struct check *check, const struct trial *trial, boo
     check->shows_notes = false;
     int rc = assemble_trial(&session, trial);
     check->shows_notes = is_first;
-    enum status status = rc < 0 ? refuse(rc) : see_through(&session);
+    enum status status = rc < 0 ? refuse(rc) : run_to_end(&session);
     if (status == CLEAN && !recording_add_counters(results->readers, session.pipeline)) {
         say("no memory");
         status = FAILED;

@@ -35,7 +35,7 @@ static double half_value(uint16_t bits)
     return (bits >> 15 ? -value : value) / (1 << 24);
 }
 
-static double number_at(struct mr_part part, size_t offset, uint32_t bytes)
+static double float_at(struct mr_part part, size_t offset, uint32_t bytes)
 {
     union {
         uint16_t half;
@@ -49,12 +49,12 @@ static double number_at(struct mr_part part, size_t offset, uint32_t bytes)
 }
 
 /* Of the last parts of a run's outputs, taken as floats. */
-struct survey {
+struct statistics {
     double typical;
     bool is_likely; /* that they are floats: text, hashes and small integers are not */
 };
 
-static struct survey survey(const struct recording *results, uint32_t bytes)
+static struct statistics measure(const struct recording *results, uint32_t bytes)
 {
     double sum = 0, count = 0, unprintable = 0;
     bool are_likely = true;
@@ -67,7 +67,7 @@ static struct survey survey(const struct recording *results, uint32_t bytes)
             struct mr_part part = each->parts[each->part_count - 1];
             are_likely &= part.size % bytes == 0;
             for (size_t at = 0; at + bytes <= part.size; at += bytes) {
-                double size = fabs(number_at(part, at, bytes));
+                double size = fabs(float_at(part, at, bytes));
                 are_likely &=
                     size == 0 || (size > LEAST_LIKELY_NUMBER && size < GREATEST_LIKELY_NUMBER);
                 sum += isfinite(size) ? size : 0;
@@ -78,7 +78,7 @@ static struct survey survey(const struct recording *results, uint32_t bytes)
         }
     }
     bool is_text = unprintable < count * bytes / 4;
-    return (struct survey){count > 0 ? sum / count : 0, are_likely && !is_text};
+    return (struct statistics){count > 0 ? sum / count : 0, are_likely && !is_text};
 }
 
 static bool are_close(const struct comparison *comparison, double a, double b)
@@ -115,8 +115,8 @@ static bool parts_differ(const struct comparison *comparison, struct mr_part fir
             continue;
         if (!bytes || first.size % bytes)
             return tell(comparison, "byte %zu is 0x%02x, and was 0x%02x", at, is[at], was[at]);
-        double old = number_at(first, at - at % bytes, bytes);
-        double new = number_at(other, at - at % bytes, bytes);
+        double old = float_at(first, at - at % bytes, bytes);
+        double new = float_at(other, at - at % bytes, bytes);
         if (!are_close(comparison, old, new))
             return tell(comparison, "number %zu is %.9g, and was %.9g", at / bytes, new, old);
     }
@@ -216,13 +216,13 @@ enum likeness compare_results(const struct recording *first, const struct record
     struct comparison comparison = {.text = text, .size = size};
     if (first->format.element & MR_FLOATING) {
         comparison.number_bytes = MR_NUMBER_BYTES(first->format.element);
-        comparison.typical = survey(first, comparison.number_bytes).typical;
+        comparison.typical = measure(first, comparison.number_bytes).typical;
     }
     if (!runs_differ(&comparison, first, other))
         return SAME;
     for (uint32_t bytes = sizeof(float); !first->format.element && bytes <= sizeof(double);
          bytes *= 2) {
-        struct survey found = survey(first, bytes);
+        struct statistics found = measure(first, bytes);
         comparison.number_bytes = bytes;
         comparison.typical = found.typical;
         if (found.is_likely)

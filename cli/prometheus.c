@@ -89,7 +89,7 @@ static void write_value(FILE *to, const json_t *value)
         fprintf(to, " %.15g\n", json_number_value(value));
 }
 
-/* `role` is NULL for the pipeline's own. Two ports may have one spec, but not one index. */
+/* `role` is NULL for the pipeline's own. Two sinks may have one spec, but not one index. */
 static void write_series(FILE *to, const struct family *family, const json_t *owner,
                          const char *role, size_t index)
 {

@@ -44,7 +44,7 @@ static bool is_on_cpu(const mr_pipeline *pipeline)
     return strcmp(mr_pipeline_backend(pipeline), "cpu") == 0;
 }
 
-static enum status see_through(mr_pipeline *pipeline, const struct request *request)
+static enum status run_to_end(mr_pipeline *pipeline, const struct request *request)
 {
     summary_begin(pipeline, request->summary_path);
     reload_begin(pipeline, request);
@@ -85,7 +85,7 @@ static enum status run_pipeline(const struct request *request)
     stop_begin(pipeline, request);
     if (mr_pipeline_start(pipeline) < 0)
         goto refuse;
-    status = see_through(pipeline, request);
+    status = run_to_end(pipeline, request);
     goto out;
 refuse:
     say("%s", mr_last_error());

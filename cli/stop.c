@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 /* timeout(1) signals its child and then its group. That is one request, not two. */
-#define ECHO_NS 20000000
+#define REPEAT_NS 20000000
 #define DEFAULT_STOP_TIMEOUT_MS 5000
 #define SPARE_S 3 /* for the files' last writes, the summary and the notes */
 
@@ -39,7 +39,7 @@ static void on_signal(int number)
             mr_pipeline_stop(pipeline, MR_DRAIN);
             notes_announce("millrace: draining; a second signal aborts\n");
         }
-    } else if ((number != first_signal || now_ns - first_signal_ns > ECHO_NS) &&
+    } else if ((number != first_signal || now_ns - first_signal_ns > REPEAT_NS) &&
                !atomic_exchange(&is_aborting, true)) {
         /* An abort cannot interrupt a system call, such as a write to a mount that hangs. */
         signal(SIGALRM, give_up);

@@ -110,7 +110,7 @@ static int publisher_open(struct mr_endpoint *endpoint, const struct mr_spec *sp
     for (const struct mr_endpoint *other = endpoint->all->first; other; other = other->next)
         publisher->twins += other->kind == endpoint->kind &&
                             !strcmp(((struct publisher *)other->self)->subject, publisher->subject);
-    return mr_broker_run_apart(endpoint, spec, connect_and_find);
+    return mr_broker_call_on_thread(endpoint, spec, connect_and_find);
 }
 
 /* A dead worker's outputs are made again only after ack_wait, and must be known for doubles then.

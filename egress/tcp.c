@@ -25,8 +25,8 @@
 #define PROBE_NS (100 * MR_MS) /* between checks that each peer is still there */
 #define HELD_BACK_NS MR_SECOND /* no round trip leaves a peer behind for so long */
 #define ROUNDS 8               /* of sends, in one look */
-#define WASTE_BYTES (64U << 10)
-#define WASTE_READS 128 /* enough for a full receive buffer */
+#define DISCARD_BYTES (64U << 10)
+#define DISCARD_READS 128 /* enough for a full receive buffer */
 
 struct recipient {
     struct mr_peer peer;
@@ -57,7 +57,7 @@ struct tcp_sink {
     struct span lost;            /* the latest that were counted as lost */
     bool has_reported_waiting;   /* clients, in this shortage */
     uint64_t next_look_ns, next_probe_ns, progress_ns, departures;
-    uint8_t waste[WASTE_BYTES];
+    uint8_t discarded[DISCARD_BYTES];
 };
 
 static void tcp_close(struct mr_endpoint *endpoint)
@@ -121,9 +121,9 @@ static uint64_t messages_before(const struct tcp_sink *sink, uint64_t offset)
 static int discard_input(struct tcp_sink *sink, struct recipient *recipient)
 {
     int fd = recipient->peer.transfer.fd, error = 0;
-    ssize_t got = WASTE_BYTES;
-    for (int i = 0; i < WASTE_READS && got == WASTE_BYTES; i++)
-        got = recv(fd, sink->waste, WASTE_BYTES, MSG_DONTWAIT | MSG_TRUNC);
+    ssize_t got = DISCARD_BYTES;
+    for (int i = 0; i < DISCARD_READS && got == DISCARD_BYTES; i++)
+        got = recv(fd, sink->discarded, DISCARD_BYTES, MSG_DONTWAIT | MSG_TRUNC);
     if (got < 0)
         return errno == EAGAIN ? 0 : errno;
     if (got == 0 && !recipient->has_shut) {
@@ -186,7 +186,7 @@ static uint64_t count_newly_lost(struct tcp_sink *sink, struct span missed)
 
 /* A peer that closes with bytes unread sends a reset. One that has read all sends a FIN, and then a
  * write to it gives EPIPE. */
-static void see_off(struct tcp_sink *sink, struct recipient *recipient, int error)
+static void handle_disconnect(struct tcp_sink *sink, struct recipient *recipient, int error)
 {
     struct mr_endpoint *endpoint = sink->hub.endpoint;
     struct mr_address_text name = recipient->peer.name;
@@ -227,7 +227,7 @@ static void check_on(struct tcp_sink *sink, struct recipient *recipient)
     count_acknowledged(sink, recipient);
     int error = recipient->acknowledged < recipient->written ? discard_input(sink, recipient) : 0;
     if (error)
-        see_off(sink, recipient, error);
+        handle_disconnect(sink, recipient, error);
     else if (trails_too_far(sink, recipient))
         cut_off(sink, recipient, "raise queue=, or remove lossy to have all wait for it");
 }
@@ -238,7 +238,7 @@ static void probe(struct tcp_sink *sink, struct recipient *recipient)
     if (!error && mr_peer_has_vanished(&recipient->peer))
         error = ETIMEDOUT;
     if (error)
-        see_off(sink, recipient, error);
+        handle_disconnect(sink, recipient, error);
 }
 
 static void write_on(struct tcp_sink *sink, struct recipient *recipient)
@@ -256,7 +256,7 @@ static void conclude_write(struct tcp_sink *sink, struct recipient *recipient)
 {
     int result = recipient->peer.transfer.result;
     if (result < 0) {
-        see_off(sink, recipient, -result);
+        handle_disconnect(sink, recipient, -result);
         return;
     }
     recipient->written += (uint64_t)result;
@@ -269,7 +269,7 @@ static void release_if_served(struct tcp_sink *sink, struct recipient *recipient
         return;
     int error = discard_input(sink, recipient);
     if (error)
-        see_off(sink, recipient, error);
+        handle_disconnect(sink, recipient, error);
     else
         mr_hub_remove(&sink->hub, &recipient->peer);
 }
@@ -316,7 +316,7 @@ static void report_waiting(struct tcp_sink *sink, bool have_messages_left)
                      mr_hub_waiting(&sink->hub));
 }
 
-static void take_stock(struct tcp_sink *sink)
+static void update_offsets(struct tcp_sink *sink)
 {
     uint64_t slowest = UINT64_MAX, fastest = sink->left.offset, present = 0;
     sink->trail = sink->left.offset;
@@ -349,7 +349,7 @@ static void look(struct tcp_sink *sink)
         while (count--)
             conclude_write(sink, (struct recipient *)mr_loop_take(loop));
     visit_all(sink, check_on);
-    take_stock(sink);
+    update_offsets(sink);
     report_waiting(sink, sink->left.messages > left_before);
     sink->next_look_ns = 0;
 }

@@ -94,7 +94,7 @@ static int receive(struct mr_endpoint *endpoint, size_t size)
     return 0;
 }
 
-/* Raw samples can begin as gzip does, and then come to grief at once. */
+/* Raw samples can begin as gzip does, and then fail to decompress at once. */
 static int blame_codec(const struct mr_endpoint *endpoint, int rc)
 {
     const struct mr_input *input = endpoint->self;

@@ -62,7 +62,7 @@ static uint64_t count_of(const struct deliveries *deliveries)
     return deliveries->end - deliveries->first;
 }
 
-static uint64_t in_hand(const struct puller *puller)
+static uint64_t count_held(const struct puller *puller)
 {
     return count_of(&puller->waiting) + count_of(&puller->written);
 }
@@ -108,7 +108,7 @@ static int puller_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     rc = mr_settlement_open(endpoint, capacity);
     if (rc < 0)
         return rc;
-    return mr_broker_run_apart(endpoint, spec, connect_and_find);
+    return mr_broker_call_on_thread(endpoint, spec, connect_and_find);
 }
 
 static int make_consumer(struct mr_endpoint *endpoint, const struct mr_spec *spec)
@@ -126,7 +126,7 @@ static int puller_start(struct mr_endpoint *endpoint)
                        "the stage %s keeps part of what it is given, which a worker's death would "
                        "lose; add allow_state to accept that, and run one worker",
                        stage);
-    int rc = mr_broker_run_apart(endpoint, NULL, make_consumer);
+    int rc = mr_broker_call_on_thread(endpoint, NULL, make_consumer);
     struct mr_settlement *settlement = endpoint->settlement;
     snprintf(settlement->origin, sizeof settlement->origin, "%s.%s", puller->consumer.stream,
              puller->consumer.name);
@@ -208,7 +208,7 @@ static void answer_settled(struct mr_endpoint *endpoint)
 
 /* If this worker is killed, its suspect comes back ahead of the others that it held. So they do not
  * meet the same end at each delivery. */
-static void hasten_return(struct puller *puller, const struct delivery *suspect)
+static void redeliver_early(struct puller *puller, const struct delivery *suspect)
 {
     char word[64];
     snprintf(word, sizeof word, "-NAK {\"delay\":%" PRIu64 "}", puller->consumer.ack_wait_ns / 2);
@@ -219,7 +219,7 @@ static void hasten_return(struct puller *puller, const struct delivery *suspect)
 static void renew_if_due(struct puller *puller)
 {
     uint64_t now = mr_clock_ns();
-    if (!in_hand(puller))
+    if (!count_held(puller))
         puller->renewed_ns = now;
     if (now - puller->renewed_ns < puller->consumer.ack_wait_ns / 4 || !puller->broker.is_connected)
         return;
@@ -229,7 +229,7 @@ static void renew_if_due(struct puller *puller)
         for (uint64_t position = both[i]->first; position < both[i]->end; position++)
             answer(puller, at(puller, both[i], position)->message, "+WPI");
     if (lone_suspect(puller))
-        hasten_return(puller, lone_suspect(puller));
+        redeliver_early(puller, lone_suspect(puller));
 }
 
 /* ---- Pulling ---- */
@@ -243,7 +243,7 @@ static void end_pull(struct puller *puller)
 static void pull(struct puller *puller)
 {
     uint64_t most = mr_min(puller->window, AHEAD_BYTES / (puller->largest_bytes + 1) + 1);
-    uint64_t room = most - mr_min(most, in_hand(puller)), now = mr_clock_ns();
+    uint64_t room = most - mr_min(most, count_held(puller)), now = mr_clock_ns();
     if (puller->wanted || room <= most / 4 || now < puller->next_pull_ns ||
         !puller->broker.is_connected)
         return;
@@ -318,7 +318,7 @@ static int receive(struct mr_endpoint *endpoint)
 {
     struct puller *puller = endpoint->self;
     natsMsg *message;
-    while (in_hand(puller) < puller->ahead && (message = mr_broker_receive(&puller->broker))) {
+    while (count_held(puller) < puller->ahead && (message = mr_broker_receive(&puller->broker))) {
         const char *reply = natsMsg_GetReply(message);
         if (reply && *reply && take_delivery(endpoint, message))
             continue;
@@ -431,7 +431,7 @@ static int write_waiting(struct mr_endpoint *endpoint)
     }
     if (!is_suspect(first))
         return write_batch(endpoint, batch, fill_batch(puller, batch));
-    hasten_return(puller, first);
+    redeliver_early(puller, first);
     natsConnection_FlushTimeout(puller->broker.connection, CONFIRM_MS); /* and the answers so far */
     return write_batch(endpoint, batch, 1);
 }
@@ -444,7 +444,7 @@ static uint64_t progress(const struct puller *puller)
     return puller->waiting.end + puller->waiting.first + puller->written.first;
 }
 
-static int look_after(struct mr_endpoint *endpoint)
+static int service_consumer(struct mr_endpoint *endpoint)
 {
     struct puller *puller = endpoint->self;
     answer_settled(endpoint);
@@ -463,7 +463,7 @@ static int look_after(struct mr_endpoint *endpoint)
 
 static int check_for_end(struct puller *puller)
 {
-    if (!puller->ends_when_empty || !puller->has_run_dry || in_hand(puller) || puller->silences)
+    if (!puller->ends_when_empty || !puller->has_run_dry || count_held(puller) || puller->silences)
         return 0;
     puller->has_run_dry = false;
     int rc = mr_consumer_is_finished(&puller->broker, &puller->consumer);
@@ -475,7 +475,7 @@ static int puller_read(struct mr_endpoint *endpoint)
 {
     struct puller *puller = endpoint->self;
     uint64_t before = progress(puller);
-    int rc = endpoint->run->asked_phase >= MR_DRAINING ? MR_ECLOSED : look_after(endpoint);
+    int rc = endpoint->run->asked_phase >= MR_DRAINING ? MR_ECLOSED : service_consumer(endpoint);
     if (rc == 0)
         rc = write_waiting(endpoint);
     if (rc == 0)
@@ -496,7 +496,7 @@ static void puller_wait(struct mr_endpoint *endpoint, int stop_fd, uint64_t dead
     (void)stop_fd;
     uint64_t now = mr_clock_ns();
     uint64_t gap_ns = mr_min((now - puller->moved_ns) / 8, puller->consumer.ack_wait_ns / 16);
-    mr_broker_wait(&puller->broker, in_hand(puller) ? now + gap_ns : deadline_ns);
+    mr_broker_wait(&puller->broker, count_held(puller) ? now + gap_ns : deadline_ns);
 }
 
 static void puller_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
@@ -504,7 +504,7 @@ static void puller_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
     (void)endpoint, (void)was_quiet;
 }
 
-static void hand_back(struct puller *puller, struct deliveries *deliveries)
+static void nak_all(struct puller *puller, struct deliveries *deliveries)
 {
     while (count_of(deliveries))
         answer_first(puller, deliveries, MR_UNFINISHED);
@@ -520,18 +520,18 @@ static int puller_settle(struct mr_endpoint *endpoint)
     puller->pull_deadline_ns = mr_clock_ns() + patience_ns;
     for (;;) {
         bool is_last_look = mr_settlement_is_final(endpoint);
-        int rc = look_after(endpoint);
+        int rc = service_consumer(endpoint);
         if (rc < 0 && !failure)
             mr_endpoint_fail(endpoint, failure = rc);
         if (rc < 0 || !puller->broker.is_connected)
             end_pull(puller);
         if (!puller->wanted)
-            hand_back(puller, &puller->waiting);
+            nak_all(puller, &puller->waiting);
         if (!puller->wanted && (is_last_look || !count_of(&puller->written)))
             break;
         puller_wait(endpoint, -1, puller->pull_deadline_ns);
     }
-    hand_back(puller, &puller->written);
+    nak_all(puller, &puller->written);
     mr_endpoint_clear_problem(endpoint); /* what it could not read is still in the stream */
     if (failure || !puller->confirming_pull ||
         natsConnection_FlushTimeout(puller->broker.connection, (int64_t)(patience_ns / MR_MS)) ==

@@ -174,12 +174,12 @@ static int64_t take_span(struct mr_endpoint *endpoint, struct mr_sample_span *sp
     return (int64_t)used;
 }
 
-static int check_sequel(struct mr_sample_reader *reader, const uint8_t *bytes, size_t size)
+static int check_what_follows(struct mr_sample_reader *reader, const uint8_t *bytes, size_t size)
 {
     if (reader->is_past_samples || size == 0)
         return 0;
     reader->is_past_samples = true;
-    if (reader->may_follow && reader->may_follow(bytes, mr_min(size, MR_SEQUEL_BYTES)))
+    if (reader->may_follow && reader->may_follow(bytes, mr_min(size, MR_FOLLOWING_BYTES)))
         return 0;
     return mr_fail(MR_EINVAL, "more data follows the samples that its header states, and is not "
                               "read; files that were joined must be read one by one");
@@ -198,9 +198,9 @@ int64_t mr_samples_take(struct mr_endpoint *endpoint, const uint8_t *bytes, size
         if (span->gap_bytes || span->bytes)
             return (int64_t)at;
     }
-    if (size - at < MR_SEQUEL_BYTES)
+    if (size - at < MR_FOLLOWING_BYTES)
         return (int64_t)at;
-    int rc = check_sequel(reader, bytes + at, size - at);
+    int rc = check_what_follows(reader, bytes + at, size - at);
     return rc < 0 ? rc : (int64_t)size;
 }
 
@@ -220,7 +220,7 @@ int mr_samples_end(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t si
 {
     struct mr_sample_reader *reader = endpoint->self;
     if (reader->span_index == reader->span_count)
-        return check_sequel(reader, bytes, size);
+        return check_what_follows(reader, bytes, size);
     const struct mr_sample_span *span = &reader->spans[reader->span_index];
     if (span->gap_bytes)
         return mr_fail(MR_EINVAL, "it ends %" PRIu64 " bytes before its samples would begin",

@@ -6,7 +6,7 @@
 #include "input.h"
 
 #define MR_TO_THE_END UINT64_MAX
-#define MR_SEQUEL_BYTES 16
+#define MR_FOLLOWING_BYTES 16
 
 /* Bytes to pass over, and then bytes of samples. */
 struct mr_sample_span {
@@ -16,12 +16,12 @@ struct mr_sample_span {
 struct mr_sample_reader {
     struct mr_input input;
 
-    /* Set by the kind, with port->format. A frame is one element for each channel. */
+    /* Set by the kind, with endpoint->format. A frame is one element for each channel. */
     uint32_t channels;       /* 0: one */
-    uint32_t stored_bytes;   /* of an element; 0: as in port->format */
+    uint32_t stored_bytes;   /* of an element; 0: as in endpoint->format */
     bool is_swapped;         /* numbers are not in the host's byte order */
     uint64_t trailing_bytes; /* that are no samples, at the end of a span that runs to the end */
-    /* Whether what follows the last span may be ignored. It is given MR_SEQUEL_BYTES of that, or
+    /* Whether what follows the last span may be ignored. It is given MR_FOLLOWING_BYTES of that, or
      * all there is. If it is NULL, nothing may follow. */
     bool (*may_follow)(const uint8_t *bytes, size_t size);
     /* Adds `count` stored elements as a message of endpoint->format's. May be NULL. */

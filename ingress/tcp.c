@@ -8,7 +8,7 @@
 
 #define BATCH 256
 #define BUFFER_BYTES (64U << 10)
-#define PRESSED_BYTES (BUFFER_BYTES / 4) /* so large a read may come from a full window */
+#define LARGE_READ_BYTES (BUFFER_BYTES / 4) /* so large a read may come from a full window */
 #define ADMISSIONS 64 /* in one read, so that a flood of clients holds up no bytes */
 
 struct sender {
@@ -23,13 +23,13 @@ struct sender {
 struct tcp_source {
     struct mr_hub hub;
     uint64_t burden_bytes; /* of every peer's unfinished frame */
-    uint64_t troubles;
+    uint64_t disconnects;
     uint64_t heard_ns;      /* when bytes last came before a drain, or 0 */
     uint32_t element_bytes; /* of a raw stream */
     bool is_verbatim;
 };
 
-static void dismiss(struct tcp_source *source, struct sender *sender)
+static void remove_sender(struct tcp_source *source, struct sender *sender)
 {
     source->burden_bytes -= mr_framer_burden(&sender->framer);
     mr_framer_free(&sender->framer);
@@ -41,7 +41,7 @@ static void tcp_close(struct mr_endpoint *endpoint)
 {
     struct tcp_source *source = endpoint->self;
     while (source->hub.peers)
-        dismiss(source, (struct sender *)source->hub.peers);
+        remove_sender(source, (struct sender *)source->hub.peers);
     mr_hub_close(&source->hub);
     free(source);
 }
@@ -153,7 +153,7 @@ static int take(struct tcp_source *source, struct sender *sender, size_t size)
     return rc;
 }
 
-static struct sender *heaviest(const struct tcp_source *source)
+static struct sender *find_largest_holder(const struct tcp_source *source)
 {
     struct sender *found = (struct sender *)source->hub.peers;
     for (struct mr_peer *peer = source->hub.peers; peer; peer = peer->next)
@@ -167,7 +167,7 @@ static void bound_memory(struct tcp_source *source)
 {
     uint64_t limit = mr_source_memory_limit(source->hub.endpoint);
     while (source->burden_bytes > limit) {
-        struct sender *sender = heaviest(source);
+        struct sender *sender = find_largest_holder(source);
         mr_describe_failure("unfinished frames hold over %" PRIu64
                             " bytes, and it is the largest; raise the memory option",
                             limit);
@@ -185,11 +185,11 @@ static void cut_off(struct tcp_source *source, struct sender *sender, const char
         mr_describe_failure("it was cut off after %zu bytes: %s", sender->framer.held_bytes, cause);
         refuse_frame(source, sender);
     }
-    dismiss(source, sender);
+    remove_sender(source, sender);
 }
 
 /* As in a file, the last line before an orderly end needs no newline. */
-static int see_off(struct tcp_source *source, struct sender *sender, int error)
+static int handle_disconnect(struct tcp_source *source, struct sender *sender, int error)
 {
     struct mr_endpoint *endpoint = source->hub.endpoint;
     int rc = 0;
@@ -202,14 +202,14 @@ static int see_off(struct tcp_source *source, struct sender *sender, int error)
         mr_endpoint_lose(endpoint, 0,
                          "%s went while it was held back, with what it had yet to send: %s",
                          sender->peer.name.text, cause);
-    else if ((error || !source->hub.is_bound) && mr_is_worth_noting(++source->troubles))
+    else if ((error || !source->hub.is_bound) && mr_is_worth_noting(++source->disconnects))
         mr_endpoint_note(endpoint, "%s has gone: %s%s", sender->peer.name.text, cause,
                          source->hub.is_bound ? "" : "; connecting again");
     cut_off(source, sender, cause);
     return rc;
 }
 
-static void listen_to(struct tcp_source *source, struct sender *sender)
+static void begin_receive(struct tcp_source *source, struct sender *sender)
 {
     mr_loop_begin(&source->hub.loop, &sender->peer.transfer, sender->buffer, BUFFER_BYTES);
 }
@@ -254,8 +254,8 @@ static int receive_backlog(struct tcp_source *source, struct sender *sender)
     size_t size = mr_min(BUFFER_BYTES, sender->framer.limit_bytes);
     size -= size % source->element_bytes;
     int waiting = 0, rc = 1;
-    if (source->hub.framing != MR_FRAMING_RAW || size < PRESSED_BYTES || endpoint->keeps_sender ||
-        ioctl(sender->peer.transfer.fd, FIONREAD, &waiting) < 0)
+    if (source->hub.framing != MR_FRAMING_RAW || size < LARGE_READ_BYTES ||
+        endpoint->keeps_sender || ioctl(sender->peer.transfer.fd, FIONREAD, &waiting) < 0)
         return 0;
     for (size_t left = (size_t)waiting / size; left && rc > 0; left--)
         rc = receive_in_place(source, sender, size);
@@ -266,19 +266,19 @@ static int serve(struct tcp_source *source, struct sender *sender)
 {
     int result = sender->peer.transfer.result;
     if (result <= 0)
-        return see_off(source, sender, -result);
+        return handle_disconnect(source, sender, -result);
     size_t size = (size_t)result;
     int rc = take(source, sender, size);
     if (rc == 0 && size == BUFFER_BYTES)
         rc = receive_backlog(source, sender);
     bound_memory(source);
-    if (size >= PRESSED_BYTES && is_broken(sender))
+    if (size >= LARGE_READ_BYTES && is_broken(sender))
         sender->broke_while_held_back = true;
     if (source->hub.endpoint->run->asked_phase >= MR_DRAINING)
         sender->heard_ns = mr_clock_ns();
     else
         source->heard_ns = mr_clock_ns();
-    listen_to(source, sender);
+    begin_receive(source, sender);
     return rc;
 }
 
@@ -303,7 +303,7 @@ static bool admit(struct tcp_source *source)
     struct sender *sender;
     int count = 0;
     for (; count < ADMISSIONS && (sender = admit_one(source)); count++)
-        listen_to(source, sender);
+        begin_receive(source, sender);
     return count > 0;
 }
 
@@ -368,7 +368,7 @@ static int take_last(struct tcp_source *source, struct sender *sender, size_t si
 
 /* A peer has lost something if its bytes are unread, or if the drain has only just heard from it:
  * it cannot know of the stop until a write has gone astray. */
-static void part_from(struct tcp_source *source, struct sender *sender, bool may_read)
+static void close_at_stop(struct tcp_source *source, struct sender *sender, bool may_read)
 {
     struct mr_endpoint *endpoint = source->hub.endpoint;
     bool is_sending =
@@ -392,10 +392,10 @@ static void tcp_interrupt(struct mr_endpoint *endpoint, bool was_quiet)
     struct tcp_source *source = endpoint->self;
     struct mr_hub *hub = &source->hub;
     while (hub->peers)
-        part_from(source, (struct sender *)hub->peers, was_quiet);
+        close_at_stop(source, (struct sender *)hub->peers, was_quiet);
     uint32_t waiting = hub->is_bound ? mr_hub_waiting(hub) : 0;
     for (struct sender *sender; waiting && (sender = admit_one(source)); waiting--)
-        part_from(source, sender, endpoint->run->asked_phase < MR_CLOSING);
+        close_at_stop(source, sender, endpoint->run->asked_phase < MR_CLOSING);
     if (waiting)
         mr_endpoint_lose(endpoint, 0, "%" PRIu32 " clients were still waiting to be accepted",
                          waiting);

@@ -125,7 +125,7 @@ static int read_header(struct mr_endpoint *endpoint, struct header *header)
         /* With a few bytes of samples behind it, the header is sure to be whole. */
         rc = parse_header(input->buffer, input->filled, header);
         if (input->has_ended || input->filled > MAX_HEADER_BYTES ||
-            (rc == 0 && input->filled >= header->size + MR_SEQUEL_BYTES))
+            (rc == 0 && input->filled >= header->size + MR_FOLLOWING_BYTES))
             return rc;
         rc = mr_input_read_ahead(endpoint, input->filled + input->filled / 8);
         if (rc < 0)

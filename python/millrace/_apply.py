@@ -180,10 +180,10 @@ class Applier:
             self._raise_if_failed()
             raise LostError(f"row {row} has no output: rows were dropped by a cancel or an abort")
         if failed:
-            fate = "failed in a stage or was filtered" if filtered else "failed in a stage"
-            raise FailedError(f"row {row} {fate}; the logger 'millrace' has the stage's reason")
-        fate = "was filtered" if filtered else "passed with no output"
-        raise InvalidError(f"row {row} {fate}; {_USE_MAP}")
+            cause = "failed in a stage or was filtered" if filtered else "failed in a stage"
+            raise FailedError(f"row {row} {cause}; the logger 'millrace' has the stage's reason")
+        cause = "was filtered" if filtered else "passed with no output"
+        raise InvalidError(f"row {row} {cause}; {_USE_MAP}")
 
     def _raise_if_failed(self) -> None:
         """A run that fails closes its writers and drops their messages, which hides the cause."""

@@ -337,10 +337,10 @@ class Pipeline:
         It raises the run's first failure, or LostError. It waits for sinks but not for readers,
         which may collect what is left afterwards.
         """
-        excuse = "the pipeline is still running"
+        timeout_text = "the pipeline is still running"
         deadline = deadline_after(timeout)
         with draining_at_sigterm(self._run):
-            block(self._run.has_ended, (), deadline, excuse, self._run.end_is_awaited)
+            block(self._run.has_ended, (), deadline, timeout_text, self._run.end_is_awaited)
 
     async def wait_async(self) -> None:
         """wait() for asyncio."""

@@ -50,10 +50,10 @@ def block(
     attempt: Callable[[int], T | None],
     ends: tuple[End, ...],
     deadline: float,
-    excuse: str,
+    timeout_text: str,
     on_stall: Callable[[], None],
 ) -> T:
-    """Raises TimedOutError(excuse) at the deadline. With none, it calls `on_stall` now and then."""
+    """Raises TimedOutError at the deadline. With none, it calls `on_stall` now and then."""
     began = time.monotonic()
     if (result := attempt(BRIEF_MS if began < deadline else 0)) is not None:
         return result
@@ -69,7 +69,7 @@ def block(
             poller.poll(wait_ms)
         if (result := attempt(0 if ends else min(wait_ms, 100))) is not None:
             return result
-    raise TimedOutError(excuse)
+    raise TimedOutError(timeout_text)
 
 
 async def suspend(

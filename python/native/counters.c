@@ -1,14 +1,14 @@
 /* A pipeline's counters, as tuples. */
 #include "native.h"
 
-#define MAX_PORTS 64
+#define MAX_ENDPOINTS 64
 #define MAX_STAGES 16
 #define MAX_METRICS 32
 
 struct counts {
     struct mr_counters whole;
-    struct mr_source_counters sources[MAX_PORTS];
-    struct mr_sink_counters sinks[MAX_PORTS];
+    struct mr_source_counters sources[MAX_ENDPOINTS];
+    struct mr_sink_counters sinks[MAX_ENDPOINTS];
     struct mr_stage_counters stages[MAX_STAGES];
     struct mr_stage_metric metrics[MAX_STAGES][MAX_METRICS + 1]; /* ended by one with no name */
     struct mr_latency latency;
@@ -26,11 +26,11 @@ static void take_metrics(const mr_pipeline *pipeline, unsigned stage, struct mr_
 
 static int take_counts(const mr_pipeline *pipeline, struct counts *out)
 {
-    for (unsigned i = 0; i < MAX_PORTS && out->source_count == i; i++) {
+    for (unsigned i = 0; i < MAX_ENDPOINTS && out->source_count == i; i++) {
         out->sources[i].struct_size = sizeof *out->sources;
         out->source_count += mr_source_counters(pipeline, i, &out->sources[i]) == 0;
     }
-    for (unsigned i = 0; i < MAX_PORTS && out->sink_count == i; i++) {
+    for (unsigned i = 0; i < MAX_ENDPOINTS && out->sink_count == i; i++) {
         out->sinks[i].struct_size = sizeof *out->sinks;
         out->sink_count += mr_sink_counters(pipeline, i, &out->sinks[i]) == 0;
     }

@@ -37,17 +37,17 @@ static PyObject *pin(PyObject *object, struct mr_part *out)
         Py_XDECREF(view);
         return NULL;
     }
-    PyObject *keeper = NULL;
+    PyObject *owner = NULL;
     *out = (struct mr_part){buffer.buf, (size_t)buffer.len};
     if (holds_objects(buffer.format))
         PyErr_SetString(PyExc_TypeError, "an array of objects has no bytes to send; use tolist()");
     else if (PyBuffer_IsContiguous(&buffer, 'C'))
-        keeper = Py_NewRef(view);
-    else if ((keeper = PyBytes_FromObject(view)))
-        out->data = PyBytes_AsString(keeper);
+        owner = Py_NewRef(view);
+    else if ((owner = PyBytes_FromObject(view)))
+        out->data = PyBytes_AsString(owner);
     PyBuffer_Release(&buffer);
     Py_DECREF(view);
-    return keeper;
+    return owner;
 }
 
 PyObject *flatten(PyObject *module, PyObject *buffer)
@@ -60,14 +60,14 @@ PyObject *flatten(PyObject *module, PyObject *buffer)
 struct burst {
     struct mr_message messages[BURST];
     size_t count, bytes;
-    PyObject *keepers; /* a list of what the messages point into */
+    PyObject *owners; /* a list of what the messages point into */
 };
 
 static bool hold(struct burst *burst, PyObject *object, struct mr_part *out)
 {
-    PyObject *keeper = pin(object, out);
-    bool is_held = keeper && PyList_Append(burst->keepers, keeper) == 0;
-    Py_XDECREF(keeper);
+    PyObject *owner = pin(object, out);
+    bool is_held = owner && PyList_Append(burst->owners, owner) == 0;
+    Py_XDECREF(owner);
     burst->bytes += is_held ? out->size : 0;
     return is_held;
 }
@@ -80,7 +80,7 @@ static bool hold_parts(struct burst *burst, PyObject *parts, struct mr_message *
         return false;
     }
     PyObject *storage = PyByteArray_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof *out->parts);
-    bool is_held = storage && PyList_Append(burst->keepers, storage) == 0;
+    bool is_held = storage && PyList_Append(burst->owners, storage) == 0;
     struct mr_part *list = is_held ? (struct mr_part *)PyByteArray_AsString(storage) : NULL;
     Py_XDECREF(storage);
     for (Py_ssize_t i = 0; is_held && i < count; i++)
@@ -192,14 +192,14 @@ PyObject *handle_write(PyObject *handle, PyObject *arguments)
     struct burst burst;
     struct call call;
     burst.count = burst.bytes = 0;
-    burst.keepers = PyList_New(0);
-    if (burst.keepers &&
+    burst.owners = PyList_New(0);
+    if (burst.owners &&
         (PyTuple_Check(messages) ? gather_tuple : gather_rows)(&burst, messages, first, end) &&
         label(&burst, tags, times, first) && call_enter_end(&call, handle, fd)) {
         int rc = write_burst(&call, &burst, timeout_ms);
         result = call_leave(&call, rc, PyLong_FromLong(rc));
     }
-    Py_XDECREF(burst.keepers);
+    Py_XDECREF(burst.owners);
     return result;
 }
 

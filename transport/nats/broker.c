@@ -262,7 +262,7 @@ static void ignore_error(natsConnection *connection, natsSubscription *subscript
 }
 
 /* A write blocks while the server reads nothing, and so must end by a stop's deadline. */
-static natsStatus set_manners(natsOptions *options, const struct mr_run *run)
+static natsStatus set_timeouts_and_name(natsOptions *options, const struct mr_run *run)
 {
     uint64_t write_ms = mr_max(run->settings.stop_timeout_ns, 2 * MR_SECOND) / MR_MS;
     natsOptions_SetWriteDeadline(options, (int64_t)write_ms);
@@ -353,7 +353,7 @@ int mr_broker_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     if (rc == 0)
         rc = check(broker, natsOptions_Create(&options));
     if (rc == 0)
-        rc = check(broker, set_manners(options, endpoint->run));
+        rc = check(broker, set_timeouts_and_name(options, endpoint->run));
     if (rc == 0)
         rc = set_servers(broker, options, spec->argument);
     if (rc == 0)
@@ -403,7 +403,7 @@ void mr_broker_close(struct mr_broker *broker)
         close(broker->creds_fd);
 }
 
-struct errand {
+struct call {
     struct mr_endpoint *endpoint;
     const struct mr_spec *spec;
     int (*step)(struct mr_endpoint *, const struct mr_spec *);
@@ -411,25 +411,24 @@ struct errand {
     char error[MR_ERROR_BYTES];
 };
 
-static void *run_errand(void *argument)
+static void *make_call(void *argument)
 {
-    struct errand *errand = argument;
-    errand->rc = errand->step(errand->endpoint, errand->spec);
-    snprintf(errand->error, sizeof errand->error, "%s", mr_last_error());
+    struct call *call = argument;
+    call->rc = call->step(call->endpoint, call->spec);
+    snprintf(call->error, sizeof call->error, "%s", mr_last_error());
     return NULL;
 }
 
-int mr_broker_run_apart(struct mr_endpoint *endpoint, const struct mr_spec *spec,
-                        int (*step)(struct mr_endpoint *, const struct mr_spec *))
+int mr_broker_call_on_thread(struct mr_endpoint *endpoint, const struct mr_spec *spec,
+                             int (*step)(struct mr_endpoint *, const struct mr_spec *))
 {
-    struct errand errand = {endpoint, spec, step};
+    struct call call = {endpoint, spec, step};
     pthread_t thread;
-    int rc =
-        mr_thread_start(&thread, "mr-nats", &endpoint->run->settings.cpus, run_errand, &errand);
+    int rc = mr_thread_start(&thread, "mr-nats", &endpoint->run->settings.cpus, make_call, &call);
     if (rc < 0)
         return rc;
     pthread_join(thread, NULL);
-    return errand.rc < 0 ? mr_fail(errand.rc, "%s", errand.error) : 0;
+    return call.rc < 0 ? mr_fail(call.rc, "%s", call.error) : 0;
 }
 
 /* ---- Running ---- */

@@ -42,8 +42,8 @@ void mr_broker_close(struct mr_broker *broker);
 
 /* Runs a step of the set-up on a thread that takes no signals and keeps to the run's CPUs, which
  * any threads that libnats starts then inherit. */
-int mr_broker_run_apart(struct mr_endpoint *endpoint, const struct mr_spec *spec,
-                        int (*step)(struct mr_endpoint *, const struct mr_spec *));
+int mr_broker_call_on_thread(struct mr_endpoint *endpoint, const struct mr_spec *spec,
+                             int (*step)(struct mr_endpoint *, const struct mr_spec *));
 
 /* Describes the failure of a call of libnats on this thread. */
 int mr_broker_fail(const struct mr_broker *broker, natsStatus status, const char *format, ...)

@@ -1,5 +1,6 @@
-/* What the ZeroMQ ports share. Each socket has a context, and so an I/O thread, of its own: one
- * thread for both directions is what limits zmq_proxy. Only inproc uses the application's. */
+/* What the ZeroMQ sources, sinks and server share. Each socket has a context, and so an I/O thread,
+ * of its own: one thread for both directions is what limits zmq_proxy. Only inproc uses the
+ * application's. */
 #ifndef MILLRACE_TRANSPORT_SOCKET_H
 #define MILLRACE_TRANSPORT_SOCKET_H
 
