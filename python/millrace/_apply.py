@@ -1,6 +1,5 @@
 """An array in and an array out, with no Python object for each row. Only this needs numpy."""
 
-import contextlib
 import enum
 from typing import Any, NoReturn, TypeAlias
 
@@ -22,7 +21,6 @@ Array: TypeAlias = NDArray[Any]
 
 _PIECE_BYTES = 1 << 19  # of an array that has to be rearranged; it then stays in the cache
 _MOST_COLUMNS = 2**32 - 1
-_END_WAIT_MS = 1000  # for a run that has failed to end, and say why
 _USE_MAP = "apply() needs one output for each row, all of one size; map() takes any"
 
 # The element type for numpy's kind and size.
@@ -186,15 +184,9 @@ class Applier:
         raise InvalidError(f"row {row} {cause}; {_USE_MAP}")
 
     def _raise_if_failed(self) -> None:
-        """A run that fails closes its writers and drops their messages, which hides the cause."""
-        if self._watch.has_asked_for_drops or self._watch.is_stopping or self._watch.is_closing:
-            return
-        try:
-            with contextlib.suppress(LostError):
-                self._handle.wait(_END_WAIT_MS)
-        except Error as error:
-            self._watch.has_raised(error)
-            raise error from None
+        watch = self._watch
+        if not (watch.has_asked_for_drops or watch.is_stopping or watch.is_closing):
+            watch.raise_if_failed()
 
 
 def _next_piece(rows: Array) -> Array:

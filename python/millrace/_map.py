@@ -1,17 +1,14 @@
 """Writes and reads on one thread, without ever blocking on either alone."""
 
-import contextlib
 import math
 import threading
 from collections.abc import Iterator
 
-from ._errors import ClosedError, Error, FailedError, LostError, StateError
+from ._errors import ClosedError, FailedError, LostError, StateError
 from ._reader import Message, Reader, Status
 from ._waiting import block
 from ._watch import SKIP_ADVICE, Watch
 from ._writer import Burst, Writer
-
-_END_WAIT_MS = 1000  # for a run that has failed to end, and say why
 
 
 class Mapper:
@@ -44,12 +41,7 @@ class Mapper:
             self._in_use.release()
 
     def _raise_for_drop(self, index: int) -> None:
-        try:
-            with contextlib.suppress(LostError):
-                self._watch.handle.wait(_END_WAIT_MS)
-        except Error as error:
-            self._watch.has_raised(error)
-            raise
+        self._watch.raise_if_failed()
         raise LostError(f"message {index} was dropped before the stages had finished it")
 
     def _results(self, bursts: Iterator[Burst], close: bool) -> Iterator[Message]:

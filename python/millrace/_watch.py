@@ -13,6 +13,7 @@ from ._notes import NoteThread, log
 from ._waiting import STALL_S
 
 SKIP_ADVICE = 'pass errors="skip" to leave failed messages out'
+_END_WAIT_MS = 1000  # for a run that has failed to end, and say why
 _STAGES = "the stages"  # the name of the loss that failed messages are
 _UNREAD = (
     "the pipeline is full of results that nothing reads. Use Pipeline.map(), which writes and "
@@ -76,6 +77,15 @@ class Watch:
 
     def has_raised(self, error: Error) -> None:
         self.has_told_failure |= not isinstance(error, ClosedError)
+
+    def raise_if_failed(self) -> None:
+        """A run that fails closes its writers and drops their messages, which hides the cause."""
+        try:
+            with contextlib.suppress(LostError):
+                self.handle.wait(_END_WAIT_MS)
+        except Error as error:
+            self.has_raised(error)
+            raise error from None
 
     # ---- Losses ----
 
