@@ -1,6 +1,5 @@
 """Writes and reads on one thread, without ever blocking on either alone."""
 
-import math
 import threading
 from collections.abc import Iterator
 
@@ -66,7 +65,7 @@ class Mapper:
         def attempt(_: int) -> int | Message | None:
             return burst.attempt(0) or reader._attempt(0)
 
-        done = block(attempt, (self.writer._end, reader._end), math.inf, "", lambda: None)
+        done = block(attempt, (self.writer._end, reader._end))
         if isinstance(done, Message):
             yield done
         while message := reader._attempt(0):
@@ -76,8 +75,6 @@ class Mapper:
         accepted, reader = self.writer.accepted, self._reader
         while self._decided < accepted:
             try:
-                yield reader._pop() or block(
-                    reader._attempt, (reader._end,), math.inf, "", lambda: None
-                )
+                yield reader._pop() or block(reader._attempt, (reader._end,))
             except ClosedError:
                 raise ClosedError("the pipeline was closed before map() had finished") from None

@@ -345,7 +345,7 @@ class Pipeline:
     async def wait_async(self) -> None:
         """wait() for asyncio."""
         with draining_at_sigterm(self._run):
-            await suspend(self._run.has_ended, None, lambda: None)
+            await suspend(self._run.has_ended, None)
 
     def close(self, *, abort: bool = False) -> None:
         """Reads files to their ends, drains the rest into the sinks, and frees the pipeline.

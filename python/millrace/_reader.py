@@ -101,7 +101,7 @@ class Reader:
             return message
         self._waiters.append(None)
         try:
-            return await suspend(self._attempt, self._end, lambda: None)
+            return await suspend(self._attempt, self._end)
         finally:
             self._waiters.pop()
 

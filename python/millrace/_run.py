@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import enum
-import math
 import signal
 import sys
 import threading
@@ -62,12 +61,12 @@ class Run(Watch):
     def close(self, ending: Ending) -> None:
         with self._closing(ending) as must_wait:
             if must_wait:
-                block(self._has_settled, (), math.inf, "", lambda: None)
+                block(self._has_settled, ())
 
     async def close_async(self, ending: Ending) -> None:
         with self._closing(ending) as must_wait:
             if must_wait:
-                await suspend(self._has_settled, None, lambda: None)
+                await suspend(self._has_settled, None)
 
     @contextlib.contextmanager
     def _closing(self, ending: Ending) -> Iterator[bool]:

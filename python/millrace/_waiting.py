@@ -49,9 +49,9 @@ def deadline_after(timeout: float | None) -> float:
 def block(
     attempt: Callable[[int], T | None],
     ends: tuple[End, ...],
-    deadline: float,
-    timeout_text: str,
-    on_stall: Callable[[], None],
+    deadline: float = math.inf,
+    timeout_text: str = "",
+    on_stall: Callable[[], None] = lambda: None,
 ) -> T:
     """Raises TimedOutError at the deadline. With none, it calls `on_stall` now and then."""
     began = time.monotonic()
@@ -73,7 +73,7 @@ def block(
 
 
 async def suspend(
-    attempt: Callable[[int], T | None], end: End | None, on_stall: Callable[[], None]
+    attempt: Callable[[int], T | None], end: End | None, on_stall: Callable[[], None] = lambda: None
 ) -> T:
     """Nothing is awaited after an attempt that succeeds, so a cancellation cannot lose it."""
     await asyncio.sleep(0)  # a stream that never runs dry must not starve other tasks
