@@ -16,7 +16,7 @@ import numba
 from ._stage_checks import Program, checked_index
 from ._stage_frame import Outcome, Word
 from ._stage_maps import measured_array
-from ._stage_source import branch, endless, expression, names_written, show, statements
+from ._stage_source import branch, endless, expression, names_written, show, statements, walk
 
 Body: TypeAlias = list[ast.stmt]
 
@@ -131,7 +131,7 @@ class Loops:
         """Its size may be read anywhere. Its elements belong each to one turn of the loop."""
         safe: list[ast.AST | None] = [measured_array(self._program, n) for n in ast.walk(tree)]
         own_index = checked_index(str(output), 0, ast.unparse(loop.target))
-        for node in (each for statement in loop.body for each in ast.walk(statement)):
+        for node in walk(loop.body):
             if isinstance(node, ast.Subscript) and ast.unparse(node.slice) == own_index:
                 safe += ast.walk(node)
         for node in ast.walk(tree):

@@ -5,20 +5,15 @@ loop sets every element, and nothing reads one. Compilers see neither, since the
 """
 
 import ast
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numba
 
 from ._stage_checks import Program, checked_index
-from ._stage_source import expression, names_written
+from ._stage_source import expression, names_written, walk
 
 if TYPE_CHECKING:
     from ._stage import Stage
-
-
-def _walk(body: list[ast.stmt]) -> Iterator[ast.AST]:
-    return (node for statement in body for node in ast.walk(statement))
 
 
 def measured_array(program: Program, node: ast.AST) -> ast.expr | None:
@@ -60,10 +55,10 @@ class Maps:
         return set()
 
     def drop_needless_checks(self) -> None:
-        for loop in [node for node in _walk(self._tree.body) if isinstance(node, ast.For)]:
+        for loop in [node for node in walk(self._tree.body) if isinstance(node, ast.For)]:
             index = ast.unparse(loop.target)
             needless = {checked_index(name, 0, index) for name in self._covered(loop)}
-            for node in _walk(loop.body):
+            for node in walk(loop.body):
                 if isinstance(node, ast.Subscript) and ast.unparse(node.slice) in needless:
                     node.slice = expression(f"_mr_unsigned({index})", node.lineno)
 
@@ -73,13 +68,13 @@ class Maps:
         output = self._output
         if not output or not isinstance(loop, ast.For) or output not in self._covered(loop):
             return False
-        nodes = list(_walk([*before, loop]))
+        nodes = list(walk([*before, loop]))
         if any(isinstance(node, ast.Break | ast.Continue | ast.Return) for node in nodes):
             return False
         element = f"_mr_output({output})[{checked_index(output, 0, ast.unparse(loop.target))}]"
         stores = [
             node
-            for node in _walk(loop.body)
+            for node in walk(loop.body)
             if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == element
         ]
         harmless = [each for store in stores for each in ast.walk(store.targets[0])]

@@ -92,9 +92,8 @@ def _run_text(stage: "Stage", namespace: dict[str, Any]) -> str:
     if stage.output_name:
         values[stage.output_name] = message(stage.output_dtype, Word.OUTPUT, Word.OUTPUT_BYTES)
     start, word = f"frame[{Word.CONSTANTS}]", 0
-    table = view(
-        np.dtype("int64"), start, ["0"], True
-    )  # as _pack() in _stage_placement.py lays it out
+    # As _pack() in _stage_placement.py lays it out.
+    table = view(np.dtype("int64"), start, ["0"], True)
     for name, array in stage.constants.items():
         if array.ndim:
             shape = [f"table[{word + 1 + axis}]" for axis in range(array.ndim)]

@@ -2,7 +2,7 @@
 
 import ast
 import linecache
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import TypeVar
 
@@ -83,6 +83,10 @@ def show(node: ast.AST) -> str:
     return f"({ast.unparse(node)})"
 
 
+def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    return (each for node in nodes for each in ast.walk(node))
+
+
 def names_written(nodes: Iterable[ast.AST]) -> set[str]:
-    names = (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name))
+    names = (each for each in walk(nodes) if isinstance(each, ast.Name))
     return {name.id for name in names if isinstance(name.ctx, ast.Store)}
