@@ -34,7 +34,7 @@ static int lines_prepare(struct mr_endpoint *endpoint)
 {
     const struct mr_output *output = endpoint->self;
     uint32_t element = endpoint->format.element;
-    if (endpoint->format.has_frames && output->part.index == 0)
+    if (endpoint->format.has_frames && output->part == 0)
         return 0;
     if (endpoint->format.has_frames && element == MR_UNTYPED && !output->is_verbatim)
         return mr_fail(MR_EINVAL, "the stream holds pixels, which lines would spoil; use raw: or "
@@ -92,7 +92,7 @@ const struct mr_kind mr_lines_sink = {
 static int raw_prepare(struct mr_endpoint *endpoint)
 {
     const struct mr_format *format = &endpoint->format;
-    endpoint->takes_images_only = ((struct mr_output *)endpoint->self)->part.index != 0;
+    endpoint->takes_images_only = ((struct mr_output *)endpoint->self)->part != 0;
     bool is_binary = format->element || (format->has_frames && endpoint->takes_images_only);
     return is_binary ? mr_output_refuse_terminal(endpoint) : 0;
 }
@@ -119,11 +119,7 @@ static int raw_send(struct mr_endpoint *endpoint, const struct mr_message *messa
     struct mr_part part = mr_output_part(endpoint, message);
     if (part.size == 0 || is_kept_from_terminal(endpoint, part))
         return 1;
-    uint8_t *place;
-    int rc = mr_output_reserve(endpoint, part.size, &place);
-    if (rc > 0)
-        memcpy(place, part.data, part.size);
-    return rc;
+    return mr_output_write(endpoint, part.data, part.size);
 }
 
 const struct mr_kind mr_raw_sink = {

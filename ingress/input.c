@@ -1,5 +1,6 @@
 #include "input.h"
 
+#include <runtime/base/file.h>
 #include <transport/file/chunks.h>
 
 #include <inttypes.h>
@@ -93,7 +94,7 @@ static int receive(struct mr_endpoint *endpoint, size_t size)
     return 0;
 }
 
-/* Raw samples can begin as gzip does, and then come to grief at once. */
+/* Raw samples can begin as gzip does, and then fail to decompress at once. */
 static int blame_codec(const struct mr_endpoint *endpoint, int rc)
 {
     const struct mr_input *input = endpoint->self;
@@ -214,7 +215,9 @@ int mr_input_open(struct mr_endpoint *endpoint, const struct mr_spec *spec,
     endpoint->is_live = input->channel.is_live;
     endpoint->total_bytes = input->channel.total_bytes;
     rc = resize(input);
-    return rc < 0 ? rc : mr_input_check(endpoint);
+    if (rc < 0)
+        return rc;
+    return mr_input_check(endpoint);
 }
 
 void mr_input_close(struct mr_endpoint *endpoint)
@@ -346,13 +349,17 @@ static int take_in_place(struct mr_endpoint *endpoint, uint8_t *chunk, size_t ch
     int64_t taken = input->format->take(endpoint, bytes, size);
     input->found = NULL;
     int rc = conclude(endpoint, taken);
-    return rc < 0 ? rc : append(input, bytes + taken, size - (size_t)taken);
+    if (rc < 0)
+        return rc;
+    return append(input, bytes + taken, size - (size_t)taken);
 }
 
 static int take_in_buffer(struct mr_endpoint *endpoint, const uint8_t *chunk, size_t chunk_bytes)
 {
     int rc = append(endpoint->self, chunk, chunk_bytes);
-    return rc < 0 ? rc : take(endpoint);
+    if (rc < 0)
+        return rc;
+    return take(endpoint);
 }
 
 static int take_chunk(void *context, uint8_t *bytes, void *scratch)
@@ -369,16 +376,29 @@ static int take_chunk(void *context, uint8_t *bytes, void *scratch)
     return rc < 0 ? rc : 1;
 }
 
+/* A container sees its own cgroup here, as "QUOTA PERIOD" or "max PERIOD". */
+static uint64_t cores_in_quota(void)
+{
+    struct mr_contents text;
+    if (mr_file_read("/sys/fs/cgroup/cpu.max", &text) < 0)
+        return UINT64_MAX;
+    char *rest;
+    uint64_t quota_us = strtoull((char *)text.data, &rest, 10);
+    uint64_t period_us = strtoull(rest, NULL, 10);
+    free(text.data);
+    return period_us ? quota_us / period_us : UINT64_MAX;
+}
+
 /* The run's files share half of the cores that this thread may use. */
 static uint32_t choose_threads(const struct mr_endpoint *endpoint)
 {
     cpu_set_t cpus;
     if (sched_getaffinity(0, sizeof cpus, &cpus) < 0)
         return 1;
-    uint64_t files = 1;
+    uint64_t cores = mr_min((uint64_t)CPU_COUNT(&cpus), cores_in_quota()), files = 1;
     for (const struct mr_endpoint *other = endpoint->all->first; other; other = other->next)
         files += other != endpoint && other->is_replayable;
-    return (uint32_t)mr_max(mr_min((uint64_t)CPU_COUNT(&cpus) / 2 / files, USEFUL_THREADS), 1);
+    return (uint32_t)mr_max(mr_min(cores / 2 / files, USEFUL_THREADS), 1);
 }
 
 /* How many whole chunks are left of what a plain, regular file had when it was opened. */
@@ -505,7 +525,9 @@ static int interrupt_file(struct mr_endpoint *endpoint, size_t late_bytes)
         return 0;
     }
     int rc = input->filled ? take(endpoint) : 0;
-    return rc < 0 ? rc : take_the_rest(endpoint);
+    if (rc < 0)
+        return rc;
+    return take_the_rest(endpoint);
 }
 
 /* What has left a pipe cannot be read again, so it is delivered or counted. */

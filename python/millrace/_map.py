@@ -1,17 +1,13 @@
 """Writes and reads on one thread, without ever blocking on either alone."""
 
-import contextlib
-import math
 import threading
 from collections.abc import Iterator
 
-from ._errors import ClosedError, Error, FailedError, LostError, StateError
+from ._errors import ClosedError, FailedError, LostError, StateError
 from ._reader import Message, Reader, Status
 from ._waiting import block
 from ._watch import SKIP_ADVICE, Watch
 from ._writer import Burst, Writer
-
-_END_WAIT_MS = 1000  # for a run that has failed to end, and say why
 
 
 class Mapper:
@@ -44,12 +40,7 @@ class Mapper:
             self._in_use.release()
 
     def _raise_for_drop(self, index: int) -> None:
-        try:
-            with contextlib.suppress(LostError):
-                self._watch.handle.wait(_END_WAIT_MS)
-        except Error as error:
-            self._watch.has_raised(error)
-            raise
+        self._watch.raise_if_failed()
         raise LostError(f"message {index} was dropped before the stages had finished it")
 
     def _results(self, bursts: Iterator[Burst], close: bool) -> Iterator[Message]:
@@ -74,7 +65,7 @@ class Mapper:
         def attempt(_: int) -> int | Message | None:
             return burst.attempt(0) or reader._attempt(0)
 
-        done = block(attempt, (self.writer._end, reader._end), math.inf, "", lambda: None)
+        done = block(attempt, (self.writer._end, reader._end))
         if isinstance(done, Message):
             yield done
         while message := reader._attempt(0):
@@ -84,8 +75,6 @@ class Mapper:
         accepted, reader = self.writer.accepted, self._reader
         while self._decided < accepted:
             try:
-                yield reader._pop() or block(
-                    reader._attempt, (reader._end,), math.inf, "", lambda: None
-                )
+                yield reader._pop() or block(reader._attempt, (reader._end,))
             except ClosedError:
                 raise ClosedError("the pipeline was closed before map() had finished") from None

@@ -49,11 +49,11 @@ def deadline_after(timeout: float | None) -> float:
 def block(
     attempt: Callable[[int], T | None],
     ends: tuple[End, ...],
-    deadline: float,
-    excuse: str,
-    on_stall: Callable[[], None],
+    deadline: float = math.inf,
+    timeout_text: str = "",
+    on_stall: Callable[[], None] = lambda: None,
 ) -> T:
-    """Raises TimedOutError(excuse) at the deadline. With none, it calls `on_stall` now and then."""
+    """Raises TimedOutError at the deadline. With none, it calls `on_stall` now and then."""
     began = time.monotonic()
     if (result := attempt(BRIEF_MS if began < deadline else 0)) is not None:
         return result
@@ -69,11 +69,11 @@ def block(
             poller.poll(wait_ms)
         if (result := attempt(0 if ends else min(wait_ms, 100))) is not None:
             return result
-    raise TimedOutError(excuse)
+    raise TimedOutError(timeout_text)
 
 
 async def suspend(
-    attempt: Callable[[int], T | None], end: End | None, on_stall: Callable[[], None]
+    attempt: Callable[[int], T | None], end: End | None, on_stall: Callable[[], None] = lambda: None
 ) -> T:
     """Nothing is awaited after an attempt that succeeds, so a cancellation cannot lose it."""
     await asyncio.sleep(0)  # a stream that never runs dry must not starve other tasks

@@ -5,8 +5,7 @@
 #define MILLRACE_TRANSPORT_CHANNEL_H
 
 #include <runtime/endpoint/endpoint.h>
-
-#include <liburing.h>
+#include <transport/net/uring.h>
 
 struct mr_channel {
     int fd; /* -1 until an output is created, or while a named pipe has no reader */
@@ -18,8 +17,7 @@ struct mr_channel {
     uint64_t start; /* where a regular file stood when it was opened */
     uint64_t total_bytes; /* what it had left then */
     uint64_t offset;      /* the bytes moved so far */
-    bool has_tried_ring, has_ring;
-    struct io_uring ring;
+    struct mr_uring uring;
     bool is_submitted;
 };
 
@@ -41,6 +39,12 @@ int mr_channel_close(struct mr_channel *channel);
 static inline bool mr_channel_is_named_file(const struct mr_channel *channel)
 {
     return channel->is_regular && channel->is_ours;
+}
+
+/* The same before mr_channel_create(), which makes such a file where there is nothing. */
+static inline bool mr_channel_will_be_named_file(const struct mr_channel *channel)
+{
+    return mr_channel_is_named_file(channel) || (channel->fd < 0 && !channel->is_pipe);
 }
 
 /* Returns 1 if the path has come to name another file, or none. */
