@@ -7,6 +7,7 @@ import pytest
 import zmq
 
 from harness import grep, join, numbered, run
+from watching import METRICS, await_status
 
 
 def test_each_branch_gets_what_the_earlier_ones_left(start, real_logs):
@@ -67,12 +68,14 @@ def test_each_tee_gets_every_line(start, real_logs):
     assert [Path(name).read_bytes() for name in ("all", "first", "second")] == wanted
 
 
-def test_a_monitor_that_nobody_watches_does_not_hold_up_a_recording(backend):
+def test_a_monitor_that_nobody_watches_does_not_hold_up_a_recording(start):
     text = join(numbered(3000, 1000))
     monitor = "--tee --stage pass --out push:ipc://monitor,bind,full=latest"
-    flags = f"--backend {backend} --ring 64KiB --stop-timeout 1s {monitor} --tee --out lines:kept"
-    result = run("run", *flags.split(), text=text)
-    assert result.returncode == 0, result.stderr
+    millrace = start(f"--ring 64KiB --stop-timeout 1s {METRICS} {monitor} --tee --out lines:kept")
+    millrace.feed(text)
+    # The short time-out is for the monitor, so let the kernels leave before it begins.
+    await_status(millrace, lambda status: status["passed"] == 3000 and not status["resident"])
+    millrace.finish()
     assert Path("kept").read_bytes() == text
 
 

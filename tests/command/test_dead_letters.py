@@ -50,8 +50,12 @@ def test_after_an_abort_every_line_is_an_output_or_a_dead_letter(start, peer):
 
 
 def test_letters_that_nobody_takes_are_counted_and_do_not_hold_up_the_end(start):
-    millrace = start("--stage pass,part=1 --dead-letter push:ipc://dead --stop-timeout 200ms")
-    summary = millrace.finish(b"one\ntwo\n", status=1)
+    arguments = "--stage pass,part=1 --dead-letter push:ipc://dead --stop-timeout 200ms"
+    millrace = start(f"{arguments} {METRICS}")
+    millrace.feed(b"one\ntwo\n")
+    # The short time-out is for the letters, so let the kernels leave before it begins.
+    await_status(millrace, lambda status: status["failed"] == 2 and not status["resident"])
+    summary = millrace.finish(status=1)
     assert summary["dead_letters"][0]["lost"] == summary["failed"] == 2
     assert "no peer is listening" in summary["error"]
 

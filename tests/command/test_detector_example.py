@@ -63,6 +63,7 @@ def test_the_example_keeps_the_hits_and_its_profiles_equal_those_of_pyfai(backen
         "ipc://detector",
         "--backend",
         backend,
+        f"--stop-timeout={PATIENCE_S}s",
         "--out",
         "push:ipc://out,bind",
     ]

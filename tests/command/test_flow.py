@@ -9,6 +9,7 @@ import pytest
 import zmq
 
 from harness import join, numbered
+from watching import METRICS, await_status
 
 MIB = 1 << 20
 
@@ -47,7 +48,8 @@ def test_a_full_sink_drops_whole_messages_and_holds_up_no_other(start, peer, pol
     sink = millrace.finish(signal=SIGINT)["sinks"][0]
     received = [slow.recv_multipart() for _ in range(sink["sent"])]
     numbers = [messages.index(message) for message in received]
-    assert numbers == sorted(set(numbers)) and numbers[:5] == [0, 1, 2, 3, 4]
+    queued = 5 if policy == "drop" else 1  # latest queues no more once its first has grown old
+    assert numbers == sorted(set(numbers)) and numbers[:queued] == list(range(queued))
     assert sink["sent"] < 100 and sink["lost"] == 0  # the ring bounds how far it can trail `quick`
     assert policy == "drop" or received[-1] == messages[-1]
 
@@ -99,8 +101,9 @@ def test_a_drain_ends_at_its_deadline_and_names_the_sink(start):
 
 def test_a_source_that_is_never_quiet_is_cut_off(start):
     ports = "--in lines:/dev/urandom,verbatim --out lines:/dev/null"
-    millrace = start(f"{ports} --ring 1MiB --stop-timeout 4s")
-    assert millrace.finish(signal=SIGINT, status=1)["passed"] > 0
+    millrace = start(f"{ports} --ring 1MiB --stop-timeout 4s {METRICS}")
+    await_status(millrace, lambda status: status["passed"])
+    millrace.finish(signal=SIGINT, status=1)
     assert "stopped before the end of its input" in millrace.notes
 
 

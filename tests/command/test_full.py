@@ -124,6 +124,7 @@ def test_a_lossy_pub_drops_for_its_slow_subscriber_alone(start, peer):
             continue
         heard.append(slow.recv())
     assert len(heard) < 200
+    slow.close(linger=0)  # or the run would wait for it to read any further "end"
     assert millrace.finish()["sinks"][0]["dropped"] == 0
 
 

@@ -86,7 +86,9 @@ class Stream:
     def __init__(self, peer, work_listener, result_listener):
         self._peer, self._deadline = peer, time.monotonic() + PATIENCE_S
         self._sender = peer(zmq.PUSH, use_fd=work_listener, bind=f"tcp://*:{WORK_PORT}")
-        self._collector = peer(zmq.PULL, use_fd=result_listener, bind=f"tcp://*:{RESULT_PORT}")
+        self._collector = peer(  # with no mark, since nobody collects while a worker stops
+            zmq.PULL, use_fd=result_listener, bind=f"tcp://*:{RESULT_PORT}", rcvhwm=0
+        )
         self._sender.monitor("inproc://departures", zmq.EVENT_DISCONNECTED)
         self._departures = peer(zmq.PAIR, connect="inproc://departures")
         self.count, self.missing = 0, set()
@@ -217,7 +219,8 @@ def test_a_leave_in_full_flow_loses_nothing_if_the_sender_resends(farm, stream):
     check_survivors(farm, stream)
     assert set(stream.arrivals()) == set(range(stream.count))
     summary = farm.summary(1, leaver.returncode)
-    assert leaver.returncode == bool(summary["refused"] or summary["error"])
+    was_cut_off = "closed before it was quiet" in farm.workers[1].notes  # even between messages
+    assert leaver.returncode == bool(was_cut_off or summary["refused"] or summary["error"])
     if not summary["error"]:  # a busy machine may miss the short deadline
         check_delivery(stream, 1, summary)
 

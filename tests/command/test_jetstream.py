@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import select
 import shlex
 from pathlib import Path
 from signal import SIGCONT, SIGINT, SIGKILL, SIGPIPE, SIGTERM
@@ -11,7 +12,7 @@ import pytest
 import zmq
 
 import nats_kit
-from harness import PORTS, join, numbered, run, shared_stage, split
+from harness import PATIENCE_S, PORTS, join, numbered, run, shared_stage, split
 from nats_kit import SECOND_NS
 from network import freeze, wait_until
 from recordings import Message, decode, encode
@@ -116,6 +117,7 @@ def test_what_a_killed_worker_had_in_a_sinks_buffer_is_delivered_again(start, se
     stage = "--stage pass,part=1" if sink == "--dead-letter" else ""
     first = start(f"--in {server.source},ack_wait=500ms,max_deliver=1000 {stage} {sink} lines:pipe")
     assert server.client.receive().payload == b"+WPI"  # the pipe has space for one
+    assert select.select([pipe], [], [], PATIENCE_S)[0]
     first.close()
     written = os.read(pipe, 4096)
     second = start(f"--in {server.source},until_empty,max_deliver=1000")
@@ -124,10 +126,13 @@ def test_what_a_killed_worker_had_in_a_sinks_buffer_is_delivered_again(start, se
 
 
 def test_a_worker_that_is_held_back_keeps_what_it_has_and_takes_no_more(start, server, peer):
-    arguments = f"--in {server.source},ack_wait=4s --out push:ipc://out,bind"
+    arguments = f"--in {server.source},ack_wait=4s --out push:ipc://out,bind {METRICS}"
     held_back = start(arguments)
-    server.client.publish("events", numbered(20))
-    wait_until(lambda: server.client.consumer()["num_ack_pending"])
+    server.client.publish("events", numbered(1))
+    await_status(held_back, lambda status: status["accepted"])
+    # If the answer to its pull was late, it has made a second.
+    wait_until(lambda: not server.client.consumer()["num_waiting"])
+    server.client.publish("events", numbered(20)[1:])
     other = start(f"--in {server.source},until_empty")
     server.client.overhear_answers(1)
     assert [server.client.receive().payload for _ in range(5)] == [b"+WPI"] * 5

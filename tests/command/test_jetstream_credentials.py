@@ -44,13 +44,13 @@ def check_login(start, server, options):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_token_is_read_however_it_was_saved(start, serve, encoding):
-    server = serve(f"authorization {{ token: {QUOTED} }}", auth_token=SECRET)
+    server = serve(f"authorization {{ timeout: 60, token: {QUOTED} }}", auth_token=SECRET)
     Path("token").write_text(f"\r\n{SECRET} \r\n\t\r\n", encoding)
     check_login(start, server, "token_file=token")
 
 
 def test_a_password_must_be_right_and_bring_the_permissions(start, serve):
-    users = f"""authorization {{ users: [
+    users = f"""authorization {{ timeout: 60, users: [
         {{ user: ann, password: {QUOTED} }}
         {{ user: bob, password: {QUOTED}, permissions: {{ publish: {{ deny: scores }} }} }}
     ] }}"""
@@ -117,6 +117,7 @@ def test_a_creds_file_proves_its_user(start, serve):
     settings = f"""
         operator: {operator.issue(operator, type="operator")}
         system_account: {system.public}
+        authorization {{ timeout: 60 }}
         resolver: MEMORY
         resolver_preload {{
             {system.public}: {operator.issue(system, type="account")}

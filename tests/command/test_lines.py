@@ -14,6 +14,7 @@ import zmq
 from harness import feed_slowly, join, numbered
 from network import either_way
 from recordings import Message, encode
+from watching import METRICS, await_status
 
 AWKWARD = b"plain\ncr\r\n\n\r\n\0nul\0\n\xff\xfe\n" + b"long" * 1_000_000 + b"\nno final newline"
 
@@ -111,10 +112,12 @@ def test_half_a_line_is_refused_at_a_drain(start, is_writer_stopped):
 @pytest.mark.parametrize("size", [99, 100_000])
 def test_a_sink_that_drops_ends_on_a_whole_line(start, guard, size):
     lines = numbered(2_000_000 // size, size)
-    Path("in").write_bytes(join(lines))
-    arguments = "--in lines:in --out lines:-,full=drop --stop-timeout 1s"
+    arguments = f"--out lines:-,full=drop --stop-timeout 1s {METRICS}"
     millrace = start(arguments, stdout=subprocess.PIPE, preexec_fn=guard)
-    sent = millrace.wait()["sinks"][0]["sent"]
+    millrace.feed(join(lines))
+    # The short time-out is for the sink, so let the kernels leave before it begins.
+    await_status(millrace, lambda status: status["passed"] == len(lines) and not status["resident"])
+    sent = millrace.finish()["sinks"][0]["sent"]
     assert 0 < sent < len(lines) and millrace.process.stdout.read() == join(lines[:sent])
 
 

@@ -41,6 +41,7 @@ with socket.socket(type=socket.SOCK_DGRAM) as both:
     both.bind(("127.0.0.1", 0))
     for _ in range(900):
         both.sendto(b"x" * 100, both.getsockname())
+        both.recv(100)  # a busy kernel may deliver it after the call has returned
 """
 
 # The calls of `tcpdump -Uw- -i INTERFACE EXPRESSION`, which does not run in a user namespace.
@@ -209,7 +210,7 @@ def test_bpf_keeps_what_a_filter_in_the_kernel_does(start, wire, interface, expr
 
 def test_a_stop_does_not_wait_for_the_network_to_fall_quiet(start, wire):
     arguments = "--in live:near,snaplen=100 --out lines:- --stop-timeout 10min"
-    millrace = start(arguments, stdout=subprocess.PIPE, preexec_fn=wire.enter)
+    millrace = start(arguments, preexec_fn=wire.enter)
     is_over = threading.Event()
 
     def chatter():
@@ -219,7 +220,7 @@ def test_a_stop_does_not_wait_for_the_network_to_fall_quiet(start, wire):
     sender = threading.Thread(target=chatter)
     sender.start()
     try:
-        assert millrace.process.stdout.readline() == HEADER + b"chatter\n"
+        wait_until(lambda: millrace.output.startswith(HEADER + b"chatter\n"))
         assert millrace.finish(signal=SIGTERM)["refused"] == 0
     finally:
         is_over.set()

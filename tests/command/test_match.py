@@ -2,6 +2,7 @@
 
 import codecs
 import random
+import time
 from pathlib import Path
 from signal import SIGHUP, SIGINT
 
@@ -243,8 +244,11 @@ def test_a_reload_takes_no_emptied_or_half_written_file(start):
         print("token", file=file, flush=True)
         millrace.process.send_signal(SIGHUP)
         millrace.expect("still being written")
+        asked = time.monotonic()
         millrace.process.send_signal(SIGHUP)
         print("password", file=file)
+    if time.monotonic() - asked > 1:  # the reload waits for a writer, but not for one so slow
+        millrace.process.send_signal(SIGHUP)
     millrace.expect("updated")
     millrace.finish(b"password=1\ntoken=2\nfine\n")
     assert millrace.output == b"fine\n"
