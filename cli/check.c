@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <time.h>
 #include <unistd.h>
 
 #define DEFAULT_LANES 8
@@ -91,11 +90,6 @@ static bool can_be_guarded(const char *spec)
     return is_custom(spec) && strncmp(spec + name_length(spec) - 3, ".so", 3) != 0;
 }
 
-static bool begins_branch(struct spec spec)
-{
-    return spec.role == BRANCH || spec.role == TEE;
-}
-
 /* The first spec from `from` on that begins a branch, or the count of them. */
 static size_t next_branch(const struct request *request, size_t from)
 {
@@ -109,7 +103,7 @@ static int add_stage(const struct session *session, const char *spec, const char
                      bool is_test)
 {
     const char *extra = can_be_guarded(spec) ? option : "";
-    if (strncmp(spec, "flows,", strlen("flows,")) == 0)
+    if (is_of_kind(spec, "flows"))
         extra = "interval=0s";
     char *text;
     if (asprintf(&text, "%s%s%s", spec, *extra ? "," : "", extra) < 0) {
@@ -184,24 +178,17 @@ static bool feed(struct session *session)
     return false;
 }
 
-static double cpu_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
 /* The library finds an endless loop in a checked build. This is for code that it cannot watch, such
  * as a module's. A stage that is only slow lets the pipeline pause. */
 static void look_for_hang(const struct session *session, double *quiet_since)
 {
     double timeout_s = session->check->request->options.stop_timeout_ms / 1e3;
-    if (cpu_seconds() - *quiet_since < LEAST_PATIENCE_S + 3 * timeout_s)
+    if (clock_seconds(CLOCK_PROCESS_CPUTIME_ID) - *quiet_since < LEAST_PATIENCE_S + 3 * timeout_s)
         return;
     if (mr_pipeline_pause(session->pipeline) == MR_EDEADLINE)
         mr_pipeline_stop(session->pipeline, MR_ABORT);
     mr_pipeline_resume(session->pipeline);
-    *quiet_since = cpu_seconds();
+    *quiet_since = clock_seconds(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 static bool is_past_limit(const struct recording *input)
@@ -226,9 +213,9 @@ static int record_some(struct session *session, unsigned reader, int timeout_ms)
 }
 
 /* Feeds the writers and records the results, to the end of the stream. Says why if it fails. */
-static enum status see_through(struct session *session)
+static enum status run_to_end(struct session *session)
 {
-    double quiet_since = cpu_seconds();
+    double quiet_since = clock_seconds(CLOCK_PROCESS_CPUTIME_ID);
     for (unsigned i = 0; i < session->reader_count; i++)
         mr_reader_format(session->readers[i], &session->results[i].format);
     for (bool has_ended = false, has_got = true; !has_ended;) {
@@ -241,7 +228,7 @@ static enum status see_through(struct session *session)
             has_got |= count > 0;
         }
         if (has_got)
-            quiet_since = cpu_seconds();
+            quiet_since = clock_seconds(CLOCK_PROCESS_CPUTIME_ID);
         else if (!has_ended)
             look_for_hang(session, &quiet_since);
         if (session->results == &session->check->input && is_past_limit(session->results)) {
@@ -292,13 +279,20 @@ static int assemble_recorder(struct session *session)
         rc = add_reader(session, MR_READ_OUTPUTS);
     if (rc == 0)
         rc = add_unreached_stages(session);
-    for (size_t i = 0; rc == 0 && i < request->spec_count; i++) {
-        if (request->specs[i].role != SOURCE)
-            continue;
-        rc = mr_source_open(session->pipeline, request->specs[i].text);
-        session->check->source_count++;
-    }
+    for (size_t i = 0; rc == 0 && i < request->spec_count; i++)
+        if (request->specs[i].role == SOURCE)
+            rc = mr_source_open(session->pipeline, request->specs[i].text);
     return rc;
+}
+
+/* One spec may make several, as udp: does with threads=. */
+static unsigned count_sources(const mr_pipeline *pipeline)
+{
+    struct mr_source_counters source = {.struct_size = sizeof source};
+    unsigned count = 0;
+    while (mr_source_counters(pipeline, count, &source) == 0)
+        count++;
+    return count;
 }
 
 static enum status record_input(struct check *check)
@@ -307,12 +301,13 @@ static enum status record_input(struct check *check)
     check->shows_notes = true;
     int rc = assemble_recorder(&session);
     if (rc == 0) {
+        check->source_count = count_sources(session.pipeline);
         stop_begin(session.pipeline, check->request);
         rc = mr_pipeline_start(session.pipeline);
     }
     if (rc == 0 && isatty(STDIN_FILENO))
         say("reading the input; end it with Ctrl-C");
-    enum status status = rc < 0 ? refuse(rc) : see_through(&session);
+    enum status status = rc < 0 ? refuse(rc) : run_to_end(&session);
     stop_end();
     signal(SIGINT, SIG_DFL);
     signal(SIGTERM, SIG_DFL);
@@ -355,7 +350,9 @@ static int assemble_trial(struct session *session, const struct trial *trial)
         if (rc == 0)
             rc = mr_writer_set_format(*writer, &session->check->input.format);
     }
-    return rc < 0 ? rc : mr_pipeline_start(session->pipeline);
+    if (rc < 0)
+        return rc;
+    return mr_pipeline_start(session->pipeline);
 }
 
 static enum status run_trial(struct check *check, const struct trial *trial, bool is_first,
@@ -365,7 +362,7 @@ static enum status run_trial(struct check *check, const struct trial *trial, boo
     check->shows_notes = false;
     int rc = assemble_trial(&session, trial);
     check->shows_notes = is_first;
-    enum status status = rc < 0 ? refuse(rc) : see_through(&session);
+    enum status status = rc < 0 ? refuse(rc) : run_to_end(&session);
     if (status == CLEAN && !recording_add_counters(results->readers, session.pipeline)) {
         say("no memory");
         status = FAILED;

@@ -32,7 +32,7 @@ struct publisher {
     uint64_t max_bytes, duplicate_window_ns; /* the stream's */
     unsigned twins;                          /* earlier sinks with the same subject */
     bool has_part;
-    struct mr_part_choice part;
+    int32_t part;
     struct input inputs[MR_MAX_QUEUES];
 
     natsMsg *unconfirmed[WINDOW]; /* by their numbers, from 1; NULL once confirmed */
@@ -104,13 +104,13 @@ static int publisher_open(struct mr_endpoint *endpoint, const struct mr_spec *sp
     publisher->has_part = mr_spec_value(spec, "part");
     int rc = mr_broker_read_subject(spec, false, publisher->subject);
     if (rc == 0)
-        rc = mr_spec_part(spec, &publisher->part.index);
+        rc = mr_spec_part(spec, &publisher->part);
     if (rc < 0)
         return rc;
     for (const struct mr_endpoint *other = endpoint->all->first; other; other = other->next)
         publisher->twins += other->kind == endpoint->kind &&
                             !strcmp(((struct publisher *)other->self)->subject, publisher->subject);
-    return mr_broker_run_apart(endpoint, spec, connect_and_find);
+    return mr_broker_call_on_thread(endpoint, spec, connect_and_find);
 }
 
 /* A dead worker's outputs are made again only after ack_wait, and must be known for doubles then.
@@ -355,7 +355,7 @@ static int publisher_send(struct mr_endpoint *endpoint, const struct mr_message 
         return MR_SEND_DROPPED;
     if (!publisher->has_part)
         return keep_and_publish(endpoint, message, id, message->parts, message->part_count);
-    struct mr_part part = mr_choose_part(&publisher->part, endpoint, message);
+    struct mr_part part = mr_choose_part(publisher->part, endpoint, message);
     return part.data ? keep_and_publish(endpoint, message, id, &part, 1) : 1;
 }
 
@@ -389,26 +389,21 @@ static uint64_t publisher_finish(struct mr_endpoint *endpoint, uint64_t deadline
     return unsent;
 }
 
-#define OPERATIONS                                                                                 \
-    .open = publisher_open, .close = publisher_close, .wait = publisher_wait,                      \
-    .absence = publisher_absence, .sink = &(const struct mr_sink_ops)                              \
-    {                                                                                              \
-        publisher_start, publisher_send, publisher_flush, publisher_finish                         \
-    }
-
-#else
-
-#define OPERATIONS                                                                                 \
-    .open = mr_nats_refuse, .sink = &(const struct mr_sink_ops)                                    \
-    {                                                                                              \
-        NULL                                                                                       \
-    }
-
 #endif
 
 const struct mr_kind mr_jetstream_sink = {
     .name = "jetstream",
     .argument = MR_NATS_ARGUMENT,
     .options = (const char *const[]){"subject", "part", MR_NATS_OPTIONS, NULL},
-    OPERATIONS,
+#ifdef MR_HAS_NATS
+    .open = publisher_open,
+    .close = publisher_close,
+    .wait = publisher_wait,
+    .absence = publisher_absence,
+    .sink = &(const struct mr_sink_ops){publisher_start, publisher_send, publisher_flush,
+                                        publisher_finish},
+#else
+    .open = mr_nats_refuse,
+    .sink = &(const struct mr_sink_ops){NULL},
+#endif
 };

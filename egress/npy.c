@@ -24,16 +24,23 @@ static uint64_t step_bytes(const struct array_writer *writer)
     return mr_max(MR_ELEMENT_BYTES(writer->element), 1) * mr_max(writer->row_elements, 1);
 }
 
+static uint32_t count_dimensions(const struct array_writer *writer)
+{
+    if (writer->has_frames)
+        return 3;
+    return writer->has_rows ? 2 : 1;
+}
+
 static void describe(const struct array_writer *writer, uint8_t *to, size_t size, uint64_t steps)
 {
     struct mr_npy array = {.element = writer->element,
-                           .dimensions = writer->has_rows ? 2 : 1,
+                           .dimensions = count_dimensions(writer),
                            .shape = {steps, writer->row_elements}};
-    if (writer->has_frames)
-        array = (struct mr_npy){
-            .element = writer->element ? writer->element : MR_U16,
-            .dimensions = 3,
-            .shape = {steps, writer->row_elements / mr_max(writer->width, 1), writer->width}};
+    if (writer->has_frames) {
+        array.element = writer->element ? writer->element : MR_U16;
+        array.shape[1] /= mr_max(writer->width, 1);
+        array.shape[2] = writer->width;
+    }
     mr_npy_put_header(to, size, &array);
 }
 
@@ -61,11 +68,10 @@ static int update_header(struct mr_endpoint *endpoint)
 /* The elements in one step of the first dimension, or a failure if the stream cannot go on so. */
 static int64_t columns_of(const struct array_writer *writer, const struct mr_npy *array)
 {
-    uint32_t dimensions = writer->has_frames ? 3 : writer->has_rows ? 2 : 1;
     uint64_t columns = array->dimensions >= 2 ? array->shape[1] : 0;
     if (array->dimensions == 3)
         columns = mr_min(columns, 1ULL << 32) * mr_min(array->shape[2], 1ULL << 31);
-    if (array->dimensions != dimensions || columns > UINT32_MAX ||
+    if (array->dimensions != count_dimensions(writer) || columns > UINT32_MAX ||
         (columns && writer->row_elements && columns != writer->row_elements))
         return mr_fail(MR_EINVAL, "its shape does not suit the stream");
     return (int64_t)columns;
@@ -133,10 +139,8 @@ static int npy_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     if (rc < 0)
         return rc;
     struct array_writer *writer = endpoint->self;
-    const struct mr_channel *channel = &writer->output.channel;
-    bool is_to_be_made = channel->fd < 0 && !channel->is_pipe;
     if (writer->output.encoder.codec != MR_PLAIN ||
-        !(is_to_be_made || mr_channel_is_named_file(channel)))
+        !mr_channel_will_be_named_file(&writer->output.channel))
         return mr_fail(MR_EINVAL, "an array's header changes as it grows, so it needs the name of "
                                   "an uncompressed file; use raw: for a pipe");
     const char *name = mr_spec_value(spec, "format");
@@ -207,11 +211,7 @@ static int npy_send(struct mr_endpoint *endpoint, const struct mr_message *messa
         has_frames ? frame_fits(endpoint, message->tag, part.size) : fits(endpoint, part.size);
     if (!is_fit || part.size == 0)
         return 1;
-    uint8_t *place;
-    int rc = mr_output_reserve(endpoint, part.size, &place);
-    if (rc > 0)
-        memcpy(place, part.data, part.size);
-    return rc;
+    return mr_output_write(endpoint, part.data, part.size);
 }
 
 const struct mr_kind mr_npy_sink = {

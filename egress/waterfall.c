@@ -8,10 +8,10 @@
 #include "part.h"
 
 #include <transport/file/channel.h>
+#include <transport/file/compression.h>
 
 #include <math.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <unistd.h>
 
 #define LEAST_PIXELS 16
@@ -25,7 +25,7 @@ enum scale { AUTO_SCALE, LINEAR, DECIBELS };
 enum bins { AUTO_BINS, PLAIN, FFT, SHIFTED };
 
 struct options {
-    struct mr_part_choice part;
+    int32_t part;
     uint32_t element;
     int scale, bins;
     int64_t width, height, merge;
@@ -108,15 +108,12 @@ static int read_look(struct options *options, const struct mr_spec *spec)
 
 static int check_target(const struct waterfall *waterfall, const struct mr_spec *spec)
 {
-    const struct mr_channel *channel = &waterfall->channel;
     if (waterfall->is_terminal && (mr_spec_value(spec, "width") || mr_spec_value(spec, "height")))
         return mr_fail(MR_EINVAL, "width= and height= are for a PNG; a terminal has its own size");
     if (waterfall->is_terminal)
         return 0;
-    const char *suffix = strrchr(spec->argument, '.');
-    bool is_to_be_made = channel->fd < 0 && !channel->is_pipe;
-    if (!suffix || strcasecmp(suffix, ".png") != 0 ||
-        !(is_to_be_made || mr_channel_is_named_file(channel)))
+    if (!mr_has_suffix(spec->argument, ".png") ||
+        !mr_channel_will_be_named_file(&waterfall->channel))
         return mr_fail(MR_EINVAL, "it is neither a terminal nor a file whose name ends in .png; "
                                   "write waterfall:NAME.png");
     return mr_png_check(spec->argument);
@@ -139,12 +136,14 @@ static int waterfall_open(struct mr_endpoint *endpoint, const struct mr_spec *sp
                          .least = NAN,
                          .most = NAN,
                          .period_ns = waterfall->is_terminal ? TERMINAL_PERIOD_NS : PNG_PERIOD_NS};
-    rc = mr_spec_part(spec, &options->part.index);
+    rc = mr_spec_part(spec, &options->part);
     if (rc == 0)
         rc = read_meaning(options, spec);
     if (rc == 0)
         rc = read_look(options, spec);
-    return rc < 0 ? rc : check_target(waterfall, spec);
+    if (rc < 0)
+        return rc;
+    return check_target(waterfall, spec);
 }
 
 static void waterfall_close(struct mr_endpoint *endpoint)
@@ -365,7 +364,7 @@ static int waterfall_send(struct mr_endpoint *endpoint, const struct mr_message 
 {
     struct waterfall *waterfall = endpoint->self;
     const struct mr_format *format = &waterfall->format;
-    struct mr_part part = mr_choose_part(&waterfall->options.part, endpoint, message);
+    struct mr_part part = mr_choose_part(waterfall->options.part, endpoint, message);
     if (!part.data)
         return 1;
     size_t bytes = MR_ELEMENT_BYTES(format->element), bins = part.size / bytes;
@@ -411,7 +410,9 @@ static int draw_frame(struct waterfall *waterfall, const struct mr_picture *pict
     waterfall->frame_size = waterfall->written = 0;
     int rc = mr_screen_draw(picture, waterfall->screen, before, &waterfall->frame,
                             &waterfall->frame_size);
-    return rc < 0 ? rc : write_frame(waterfall);
+    if (rc < 0)
+        return rc;
+    return write_frame(waterfall);
 }
 
 static int draw(struct waterfall *waterfall)
