@@ -24,6 +24,7 @@
 #define FILL "checked=165"
 #define OTHER_FILL "checked=90"
 #define FOR_GPU "checked_for_gpu"
+#define COMPILED_NOTE ": compiles for a GPU" /* the library's, for a stage with that option */
 
 /* One way to run the input. */
 struct trial {
@@ -40,13 +41,16 @@ struct check {
     unsigned source_count;
     struct recording input;
     bool is_one_at_a_time;
-    atomic_bool shows_notes; /* each run would repeat them */
+    atomic_bool shows_notes;     /* each run would repeat them */
+    bool has_source, has_module; /* among the custom stages */
+    atomic_bool has_compiled_for_gpu;
 };
 
 /* What a run's readers have got. The first has every verdict, and the outputs too unless there are
  * branches. Then comes one for each branch. */
 struct results {
     struct recording readers[MOST_READERS];
+    char unreached[TEXT_BYTES]; /* a custom stage that has run no message, or "" */
 };
 
 /* A pipeline, and what it has been given and has given so far. */
@@ -64,7 +68,10 @@ struct session {
 
 static void on_note(void *context, const char *note)
 {
-    if (((struct check *)context)->shows_notes)
+    struct check *check = context;
+    if (strstr(note, COMPILED_NOTE))
+        check->has_compiled_for_gpu = true;
+    if (check->shows_notes)
         say("%s", note);
 }
 
@@ -355,6 +362,26 @@ static int assemble_trial(struct session *session, const struct trial *trial)
     return mr_pipeline_start(session->pipeline);
 }
 
+static bool is_branch_test(const struct request *request, const char *name)
+{
+    for (size_t i = 0; i < request->spec_count; i++) {
+        const struct spec spec = request->specs[i];
+        if (spec.role == BRANCH && strncmp(spec.text, name, strlen(spec.text)) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* A branch's test does not count the messages that it turns down, so its zeros prove nothing. */
+static void find_unreached(const struct session *session, char name[TEXT_BYTES])
+{
+    struct mr_stage_counters stage = {.struct_size = sizeof stage};
+    for (unsigned i = 0; !*name && mr_stage_counters(session->pipeline, i, &stage) == 0; i++)
+        if (is_custom(stage.name) && stage.passed + stage.filtered + stage.failed == 0 &&
+            !is_branch_test(session->check->request, stage.name))
+            snprintf(name, TEXT_BYTES, "%.*s", name_length(stage.name), stage.name);
+}
+
 static enum status run_trial(struct check *check, const struct trial *trial, bool is_first,
                              struct results *results)
 {
@@ -367,6 +394,8 @@ static enum status run_trial(struct check *check, const struct trial *trial, boo
         say("no memory");
         status = FAILED;
     }
+    if (status == CLEAN)
+        find_unreached(&session, results->unreached);
     mr_pipeline_destroy(session.pipeline);
     return status;
 }
@@ -433,6 +462,18 @@ static void note_idle_branches(const struct request *request, const struct resul
             say("branch number %zu passed no message, so this shows little of it", number);
 }
 
+static const char *conclusion(const struct check *check)
+{
+    bool lacks_nvrtc = check->has_source && !check->has_compiled_for_gpu;
+    if (lacks_nvrtc && check->has_module)
+        return "passed on the cpu, but not compiled for a GPU, and a module was not guarded";
+    if (lacks_nvrtc)
+        return "passed on the cpu, but not compiled for a GPU";
+    if (check->has_module)
+        return "passed on the cpu, but a module was neither guarded nor compiled for a GPU";
+    return "fit for a GPU";
+}
+
 static enum status run_trials(struct check *check, const struct results *first)
 {
     const struct mr_options *options = &check->request->options;
@@ -479,16 +520,22 @@ static enum status run_trials(struct check *check, const struct results *first)
         say("every message failed, so this shows little; mend the stage, or give it other input");
         return FAILED;
     }
-    say("fit for a GPU: the same results with 1 and %u lanes, 1 and %u blocks, and short leases",
-        lanes, blocks);
+    if (*first->unreached) {
+        say("no message reached %s, so it was not checked; give input that reaches it",
+            first->unreached);
+        return FAILED;
+    }
+    say("%s: the same results with 1 and %u lanes, 1 and %u blocks, and short leases",
+        conclusion(check), lanes, blocks);
     return CLEAN;
 }
 
 static enum status check_input(struct check *check)
 {
     if (!check->input.count) {
-        say("the input has no messages, so the stages were compiled and not run");
-        return CLEAN;
+        say("the input has no messages, so the stages were not run; give a sample on standard "
+            "input, or with --in");
+        return WRONG_CALL;
     }
     struct results first = {0};
     enum status status = run_trial(check, &plain, true, &first);
@@ -500,14 +547,21 @@ static enum status check_input(struct check *check)
 
 enum status check_stages(const struct request *request)
 {
+    struct check check = {.request = request};
     bool has_stage = false;
     for (const struct spec *spec = request->specs; spec < request->specs + request->spec_count;
          spec++) {
         has_stage |= is_stage(*spec);
-        if (is_stage(*spec) && is_custom(spec->text) && !can_be_guarded(spec->text))
-            say("%.*s is compiled already, so only its results are compared; give its source to "
-                "have it guarded",
-                name_length(spec->text), spec->text);
+        if (!is_stage(*spec) || !is_custom(spec->text))
+            continue;
+        if (can_be_guarded(spec->text)) {
+            check.has_source = true;
+            continue;
+        }
+        check.has_module = true;
+        say("%.*s is compiled already, so only its results are compared; give its source to "
+            "have it guarded",
+            name_length(spec->text), spec->text);
     }
     if (!has_stage) {
         say("check needs a stage, as in --stage custom:FILE");
@@ -516,7 +570,6 @@ enum status check_stages(const struct request *request)
     if (!check_order(request))
         return WRONG_CALL;
     crash_prepare();
-    struct check check = {.request = request};
     enum status status = record_input(&check);
     if (status == CLEAN)
         status = check_input(&check);

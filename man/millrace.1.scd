@@ -29,8 +29,10 @@ any losses. The run ends when every source has ended.
 races, bad accesses and endless loops, and compares the results with 1 and 8
 lanes and with 1 and 3 blocks. *--cpu-width* and *--blocks* replace the 8 and
 the 3, and *--stop-timeout* is the CPU time that a message may take. It also
-takes *--branch*, *--tee* and *--max-message*. Its status is 0 if the stages are
-fit, 1 if they are not, and 2 for a wrong call.
+takes *--branch*, *--tee* and *--max-message*. Its status is 0 if it finds no
+mistake, 1 if it finds one or no message reaches a custom stage, and 2 for a
+wrong call or an empty input. Without NVRTC it compiles nothing for a GPU, and
+its last line says so.
 
 *millrace top* watches a run that has *--metrics*. Every second it shows the
 rates, the rings and the bottleneck. It also takes a URL, and quits on *q*. With

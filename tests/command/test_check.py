@@ -135,8 +135,11 @@ def test_what_only_looks_like_a_race_passes(pattern):
 
 def test_the_whole_check_under_the_sanitizers_too():
     notes = check("--cpu-width", "2", "--stage", wrong("time"), status=0)
-    assert "12 messages: passed 12" in notes and "millrace: fit for a GPU" in notes
+    assert "12 messages: passed 12" in notes
     assert re.search("compiles for a GPU|not compiled for a GPU: .*install", notes)
+    is_compiled = "compiles for a GPU" in notes
+    end = "fit for a GPU" if is_compiled else "passed on the cpu, but not compiled for a GPU"
+    assert notes.splitlines()[-1].startswith(f"millrace: {end}: the same results")
     notes = check("--cpu-width", "4", "--stage", wrong("no_sync"), status=1)
     assert_found("no_sync", notes)
     assert notes.endswith("not fit for a GPU\n")
@@ -204,8 +207,17 @@ def test_a_wrong_call_gives_2(arguments, words):
 
 
 def test_no_input_and_too_much_are_told():
-    assert "compiled and not run" in check("--stage", "pass", text=b"", status=0)
+    notes = check("--stage", "pass", text=b"", status=2)
+    assert "were not run; give a sample" in notes and "fit" not in notes
     assert "check a sample" in check("--stage", "pass", "--in", "raw:/dev/zero", status=2)
+
+
+def test_a_stage_that_no_message_reaches_is_not_called_fit():
+    Path("none").write_text("x\n")
+    notes = check("--stage", "match:none", "--stage", wrong("none"), status=1)
+    assert "no message reached custom:" in notes and "fit for" not in notes
+    _, refusing = write_stage("if (mr_input(call).size < 1 << 20) return MR_FILTER;")
+    check("--cpu-width", "1", "--branch", refusing, "--branch", "pass", status=0)
 
 
 def test_built_in_stages_pass():
