@@ -243,6 +243,11 @@ MR_API int mr_writer_open(mr_pipeline *pipeline, mr_writer **out);
  * their tags describe packets. `format`, from format.h, is copied. */
 MR_API int mr_writer_set_format(mr_writer *writer, const struct mr_format *format);
 
+/* After the start, returns the mr_element that the writer's bytes are taken for: the stream's, or
+ * else the one that the stages read. It is MR_UNTYPED if there is none, or if branches disagree.
+ * *part is the part that holds the elements, where -1 is the last. Not during mr_stage_update(). */
+MR_API int mr_writer_element(const mr_writer *writer, int *part);
+
 /* Registers a region of the program's own memory, before the start, which pins it. The writer then
  * copies nothing: each message that it is given must be one part within the region, or is refused
  * with MR_EINVAL, and the GPU fetches it from there. Leave a message's bytes alone until its

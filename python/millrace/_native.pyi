@@ -41,6 +41,9 @@ class Handle:
         """Its descriptor names the end from then on."""
 
     def register(self, end: int, memory: memoryview, /) -> None: ...
+    def writer_element(self, end: int, /) -> tuple[str, int]:
+        """The type that its bytes are taken for, and in which part. It needs a started pipeline."""
+
     def open_reader(self, what: int, /) -> int:
         """The same, for a set of mr_read."""
 
@@ -68,6 +71,7 @@ class Handle:
         count: int,
         tags: object,
         times_ns: object,
+        check: Callable[[str, int, int], None] | None,
         timeout_ms: int,
         /,
     ) -> int:

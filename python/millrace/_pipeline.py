@@ -306,6 +306,7 @@ class Pipeline:
             self._handle.update(index)
         else:
             self._handle.update(index, os.fsencode(spec))
+            self._run.type_checks = {}  # the new spec may have another format=
 
     def cancel(self) -> None:
         """Drops the messages accepted so far that a stage has not finished, and goes on."""

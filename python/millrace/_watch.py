@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, field
 
 from ._counters import Counters, Loss, count_decided, take_counters, take_losses
+from ._elements import Check
 from ._errors import ClosedError, Error, FailedError, LostError, StateError
 from ._native import Handle
 from ._notes import NoteThread, log
@@ -50,6 +51,7 @@ class Watch:
     has_asked_for_drops: bool = False  # by a cancel or an abort
     has_told_failure: bool = False
     open_writers: set[int] = field(default_factory=set)
+    type_checks: dict[int, Check | None] = field(default_factory=dict)  # for each writer
     last_read: dict[int, float] = field(default_factory=dict)  # for each reader of either kind
     device_readers: list[int] = field(default_factory=list)
     _said: set[str] = field(default_factory=set)

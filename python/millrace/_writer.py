@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 
 from ._counters import take_counters
+from ._elements import Check, make_check
 from ._errors import ClosedError, InvalidError
 from ._native import Handle, flatten
 from ._waiting import End, block, deadline_after, suspend
@@ -34,7 +35,7 @@ _FULL = "the pipeline is full"
 class Burst:
     """Messages on their way to a writer."""
 
-    __slots__ = ("count", "done", "end", "handle", "messages", "tags", "times_ns")
+    __slots__ = ("check", "count", "done", "end", "handle", "messages", "tags", "times_ns")
 
     def __init__(
         self,
@@ -48,10 +49,18 @@ class Burst:
         self.messages, self.count, self.done = messages, count, 0
         self.tags = None if tags is None else _pack("tag", tags, count)
         self.times_ns = None if times_ns is None else _pack("time", times_ns, count)
+        self.check = writer._check() if count else None
 
     def attempt(self, wait_ms: int) -> int | None:
         accepted = self.handle.write(
-            self.end, self.messages, self.done, self.count, self.tags, self.times_ns, wait_ms
+            self.end,
+            self.messages,
+            self.done,
+            self.count,
+            self.tags,
+            self.times_ns,
+            self.check,
+            wait_ms,
         )
         self.done += accepted
         return accepted or None
@@ -95,7 +104,10 @@ def bursts(writer: "Writer", messages: Any, tags: Numbers, times_ns: Numbers) ->
     if whole := _as_whole(messages):
         _check_length("tags", tags, whole[1])
         _check_length("times", times_ns, whole[1])
-        yield Burst(writer, *whole, tags, times_ns)
+        burst = Burst(writer, *whole, tags, times_ns)
+        if burst.check and not isinstance(burst.messages, tuple):
+            burst.check(memoryview(messages).format, 0, 1)
+        yield burst
         return
     tags = None if tags is None else iter(tags)
     times_ns = None if times_ns is None else iter(times_ns)
@@ -115,7 +127,8 @@ class Writer:
     """A source that the program feeds, from Pipeline.open_writer(). Threads and tasks may share it.
 
     A message is any buffer, or a list or tuple of buffers for one of several parts. It is copied,
-    unless the writer was opened with `memory`.
+    unless the writer was opened with `memory`. An array of another type than the stages read
+    raises TypeError.
     """
 
     def __init__(self, handle: Handle, watch: Watch, end: int) -> None:
@@ -133,6 +146,12 @@ class Writer:
     def accepted(self) -> int:
         """How many messages it has accepted. This tells how far an interrupted write came."""
         return self._watch.counters().sources[self._source].accepted
+
+    def _check(self) -> Check | None:
+        checks, end = self._watch.type_checks, self._end.name
+        if end not in checks:
+            checks[end] = make_check(self._handle, end)
+        return checks[end]
 
     def _single(self, message: Input, tag: int, time_ns: int | None) -> Burst:
         tags, times_ns = (tag,) if tag else None, None if time_ns is None else (time_ns,)

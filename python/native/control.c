@@ -136,6 +136,19 @@ PyObject *handle_register(PyObject *handle, PyObject *arguments)
     return call_leave(&call, rc, none());
 }
 
+PyObject *handle_writer_element(PyObject *handle, PyObject *arguments)
+{
+    int fd, rc, part = -1;
+    struct call call;
+    if (!PyArg_ParseTuple(arguments, "i", &fd) || !call_enter_end(&call, handle, fd))
+        return NULL;
+    PyThreadState *thread = begin_control(call.core, &rc);
+    if (rc == 0)
+        rc = mr_writer_element(call.end->writer, &part);
+    end_control(call.core, thread);
+    return call_leave(&call, rc, Py_BuildValue("si", mr_element_name((uint32_t)rc), part));
+}
+
 PyObject *handle_open_reader(PyObject *handle, PyObject *arguments)
 {
     unsigned what;

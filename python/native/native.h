@@ -102,6 +102,7 @@ void end_control(struct core *core, PyThreadState *thread);
 PyObject *handle_add(PyObject *handle, PyObject *arguments);
 PyObject *handle_open_writer(PyObject *handle, PyObject *arguments);
 PyObject *handle_register(PyObject *handle, PyObject *arguments);
+PyObject *handle_writer_element(PyObject *handle, PyObject *arguments);
 PyObject *handle_open_reader(PyObject *handle, PyObject *arguments);
 PyObject *handle_open_rows(PyObject *handle, PyObject *arguments);
 PyObject *handle_reader_format(PyObject *handle, PyObject *arguments);

@@ -1,6 +1,8 @@
 /* Turns Python's buffers into bursts of messages. */
 #include "native.h"
 
+#include <string.h>
+
 /* Whether a format of the struct module has an object in it. Field names are between colons. */
 static bool holds_objects(const char *format)
 {
@@ -22,9 +24,28 @@ static PyObject *refuse(PyObject *object)
     return NULL;
 }
 
+/* Who judges the type of one part of a message. */
+struct inspection {
+    PyObject *check; /* as in _elements.py, or None */
+    Py_ssize_t part, part_count;
+};
+
+static const struct inspection unchecked = {.check = Py_None};
+
+static bool passes(const struct inspection *inspection, const char *format)
+{
+    if (inspection->check == Py_None || !format || strcmp(format, "B") == 0)
+        return true;
+    PyObject *result = PyObject_CallFunction(inspection->check, "snn", format, inspection->part,
+                                             inspection->part_count);
+    bool has_passed = result != NULL;
+    Py_XDECREF(result);
+    return has_passed;
+}
+
 /* Finds the bytes of `object` in C order, copying them if need be. Returns what keeps them in
  * place: an exporter can neither move nor free its memory under a view. */
-static PyObject *pin(PyObject *object, struct mr_part *out)
+static PyObject *pin(PyObject *object, const struct inspection *inspection, struct mr_part *out)
 {
     if (PyBytes_CheckExact(object)) {
         *out = (struct mr_part){PyBytes_AsString(object), (size_t)PyBytes_Size(object)};
@@ -41,6 +62,8 @@ static PyObject *pin(PyObject *object, struct mr_part *out)
     *out = (struct mr_part){buffer.buf, (size_t)buffer.len};
     if (holds_objects(buffer.format))
         PyErr_SetString(PyExc_TypeError, "an array of objects has no bytes to send; use tolist()");
+    else if (!passes(inspection, buffer.format))
+        owner = NULL;
     else if (PyBuffer_IsContiguous(&buffer, 'C'))
         owner = Py_NewRef(view);
     else if ((owner = PyBytes_FromObject(view)))
@@ -54,18 +77,20 @@ PyObject *flatten(PyObject *module, PyObject *buffer)
 {
     (void)module;
     struct mr_part part;
-    return pin(buffer, &part);
+    return pin(buffer, &unchecked, &part);
 }
 
 struct burst {
     struct mr_message messages[BURST];
     size_t count, bytes;
     PyObject *owners; /* a list of what the messages point into */
+    PyObject *check;
 };
 
-static bool hold(struct burst *burst, PyObject *object, struct mr_part *out)
+static bool hold(struct burst *burst, PyObject *object, const struct inspection *inspection,
+                 struct mr_part *out)
 {
-    PyObject *owner = pin(object, out);
+    PyObject *owner = pin(object, inspection, out);
     bool is_held = owner && PyList_Append(burst->owners, owner) == 0;
     Py_XDECREF(owner);
     burst->bytes += is_held ? out->size : 0;
@@ -84,7 +109,8 @@ static bool hold_parts(struct burst *burst, PyObject *parts, struct mr_message *
     struct mr_part *list = is_held ? (struct mr_part *)PyByteArray_AsString(storage) : NULL;
     Py_XDECREF(storage);
     for (Py_ssize_t i = 0; is_held && i < count; i++)
-        is_held = hold(burst, PyTuple_GetItem(parts, i), &list[i]);
+        is_held = hold(burst, PyTuple_GetItem(parts, i),
+                       &(struct inspection){burst->check, i, count}, &list[i]);
     *out = (struct mr_message){.parts = list, .part_count = (uint32_t)count};
     return is_held;
 }
@@ -98,7 +124,7 @@ static bool hold_message(struct burst *burst, PyObject *object, struct mr_messag
         return is_held;
     }
     struct mr_part part;
-    if (!hold(burst, object, &part))
+    if (!hold(burst, object, &(struct inspection){burst->check, 0, 1}, &part))
         return false;
     *out = (struct mr_message){.data = part.data, .size = part.size};
     return true;
@@ -124,11 +150,11 @@ static bool gather_tuple(struct burst *burst, PyObject *messages, Py_ssize_t fir
     return true;
 }
 
-/* `rows` is cut into `end` messages of one size. */
+/* `rows` is cut into `end` messages of one size. The Python layer has checked its type. */
 static bool gather_rows(struct burst *burst, PyObject *rows, Py_ssize_t first, Py_ssize_t end)
 {
     struct mr_part whole;
-    if (!hold(burst, rows, &whole))
+    if (!hold(burst, rows, &unchecked, &whole))
         return false;
     size_t size = whole.size / (size_t)end;
     for (burst->bytes = 0; has_room(burst, end - first); burst->count++, burst->bytes += size)
@@ -144,7 +170,7 @@ static bool find_numbers(struct burst *burst, PyObject *numbers, Py_ssize_t firs
     struct mr_part all;
     if (numbers == Py_None)
         return true;
-    if (!hold(burst, numbers, &all))
+    if (!hold(burst, numbers, &unchecked, &all))
         return false;
     if (all.size / sizeof **out < (size_t)first + burst->count) {
         raise_error(MR_EINVAL, "there are fewer tags or times than messages");
@@ -184,12 +210,12 @@ PyObject *handle_write(PyObject *handle, PyObject *arguments)
     int fd, timeout_ms;
     PyObject *messages, *tags, *times, *result = NULL;
     Py_ssize_t first, end;
-    if (!PyArg_ParseTuple(arguments, "iOnnOOi", &fd, &messages, &first, &end, &tags, &times,
-                          &timeout_ms))
+    struct burst burst;
+    if (!PyArg_ParseTuple(arguments, "iOnnOOOi", &fd, &messages, &first, &end, &tags, &times,
+                          &burst.check, &timeout_ms))
         return NULL;
     if (first < 0 || first >= end)
         return raise_error(MR_EINVAL, "there is no message left to write");
-    struct burst burst;
     struct call call;
     burst.count = burst.bytes = 0;
     burst.owners = PyList_New(0);

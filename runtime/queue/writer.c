@@ -54,6 +54,18 @@ int mr_writer_set_format(mr_writer *writer, const struct mr_format *format)
     return 0;
 }
 
+int mr_writer_element(const mr_writer *writer, int *part)
+{
+    int rc = mr_run_require_started(writer->path->run, "asking for an element type");
+    if (rc < 0)
+        return rc;
+    const struct mr_stages *stages = writer->path->stages;
+    uint32_t read = mr_stages_element(stages, part);
+    if (writer->format.element)
+        return (int)writer->format.element;
+    return (int)(stages->input_format.element ? stages->input_format.element : read);
+}
+
 /* ---- The start ---- */
 
 struct mr_queue_shape mr_writer_shape(const mr_writer *writer)

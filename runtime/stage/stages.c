@@ -281,6 +281,49 @@ int mr_stages_settle(struct mr_stages *stages, struct mr_stream sources)
     return rc;
 }
 
+/* Looks past the stages that only filter or move bytes. */
+static uint32_t element_of_branch(const struct mr_stages *stages, uint32_t branch, int *part)
+{
+    bool has_moved = false;
+    for (uint32_t i = 0; i < stages->chain.count; i++) {
+        const struct mr_instance *instance = stages->instances[i];
+        if (instance->branch && instance->branch != branch)
+            continue;
+        const struct mr_setup *setup =
+            instance->parameters ? &instance->parameters->setup : &instance->first_setup;
+        /* A server tells neither a stage's part, nor whether one that reads u8 takes any type. */
+        bool is_stand_in = !instance->spec;
+        if (is_stand_in && setup->sample_type == MR_U8)
+            break;
+        if (!has_moved)
+            *part = is_stand_in ? -1 : instance->part;
+        uint32_t element = setup->takes_any_type ? setup->output.element : setup->sample_type;
+        if (element)
+            return element;
+        if (!setup->takes_any_type && mr_bound_writes(&setup->bound))
+            break;
+        has_moved |= setup->takes_any_type;
+    }
+    return MR_UNTYPED;
+}
+
+uint32_t mr_stages_element(const struct mr_stages *stages, int *part)
+{
+    uint32_t found = MR_UNTYPED;
+    *part = -1;
+    for (uint32_t branch = 0; branch <= stages->branch_count; branch++) {
+        int its_part;
+        uint32_t element = element_of_branch(stages, branch, &its_part);
+        if (!element)
+            continue;
+        if (found && (found ^ element) & ~MR_COMPLEX)
+            return MR_UNTYPED;
+        found = element;
+        *part = its_part;
+    }
+    return found;
+}
+
 /* ---- Running ---- */
 
 void mr_stages_explain(const struct mr_stages *stages, uint32_t source, uint64_t sequence,

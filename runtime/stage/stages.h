@@ -74,6 +74,9 @@ int mr_stages_add_stand_in(struct mr_stages *stages, const struct mr_served_stag
  * stage is known, and before anything is sized from the stages' bounds. */
 int mr_stages_settle(struct mr_stages *stages, struct mr_stream sources);
 
+/* The mr_element that the settled stages take the sources' bytes for, and in which part. */
+uint32_t mr_stages_element(const struct mr_stages *stages, int *part);
+
 /* Notes why a message failed, the first time that a stage gives each reason. */
 void mr_stages_explain(const struct mr_stages *stages, uint32_t source, uint64_t sequence,
                        struct mr_result result);

@@ -1,0 +1,72 @@
+"""Refuses a typed buffer whose bytes the stages would take for numbers of another type."""
+
+import functools
+import re
+import struct
+from collections.abc import Callable
+from typing import TypeAlias
+
+from ._native import Handle
+
+# Takes a buffer's format, as in the struct module, the number of its part and the count of parts.
+Check: TypeAlias = Callable[[str, int, int], None]
+
+_FIELD = re.compile(r"([@^=<>!])|(\([\d,]+\))|:[^:]*:|T\{|(Z?)([a-zA-Z?])")
+_KINDS = {"i": "bhilqn", "u": "BHILQN?", "f": "efd"}
+_WORDS = {"i": "int", "u": "uint", "f": "float", "cf": "complex"}
+_BYTES = "Bcsx"
+_SWAPPED = "big-endian "
+
+
+def _element_of(order: str, complex_mark: str, code: str) -> str:
+    for kind, codes in _KINDS.items():
+        if code in codes:
+            size = struct.calcsize(code if order in "@^" else f"={code}")
+            swapped = _SWAPPED if order in ">!" and size > 1 else ""
+            return f"{swapped}{'c' if complex_mark else ''}{kind}{8 * size}"
+    return f"items of the format '{complex_mark}{code}'"
+
+
+@functools.lru_cache(256)
+def _misfit(buffer_format: str, element: str) -> str | None:
+    """What the buffer holds that is neither `element` nor its halves. Bytes alone fit any type."""
+    fields: list[tuple[str, str, str]] = []
+    order, is_array, ends_in_array = "@", False, False
+    for new_order, shape, complex_mark, code in _FIELD.findall(buffer_format):
+        order = new_order or order
+        is_array |= bool(shape)
+        if code:
+            fields.append((order, complex_mark, code))
+            is_array, ends_in_array = False, is_array
+    if ends_in_array:  # a record of a header and its samples
+        del fields[:-1]
+    if all(code in _BYTES for _, _, code in fields):
+        return None
+    held = (_element_of(*field) for field in fields)
+    return next((each for each in held if element not in (each, f"c{each}")), None)
+
+
+def _remedy(element: str) -> str:
+    kind = element.rstrip("0123456789")
+    bits = int(element.removeprefix(kind))
+    if kind not in _WORDS or element == "cf16":
+        return f'astype("{_WORDS[kind[1]]}{bits}") on pairs of I and Q'
+    return f'astype("{_WORDS[kind]}{bits * len(kind)}")'
+
+
+def make_check(handle: Handle, end: int) -> Check | None:
+    """Gives None if the writer's type is unknown. It starts the pipeline, which settles that."""
+    handle.start()
+    element, typed_part = handle.writer_element(end)
+    if element == "untyped":
+        return None
+
+    def check(buffer_format: str, part: int, part_count: int) -> None:
+        if typed_part in (part, part - part_count) and (held := _misfit(buffer_format, element)):
+            raise TypeError(
+                f"the array holds {held}, and its bytes would be read as {element}; convert it "
+                f"with {_remedy(element)}, give element= if the stages can read its type, or "
+                "send tobytes() if the bytes are right as they are"
+            )
+
+    return check

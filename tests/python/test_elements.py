@@ -1,0 +1,128 @@
+"""Typed buffers are refused where their bytes would be read as another type."""
+
+import array
+import asyncio
+import ctypes
+
+import numpy as np
+import pytest
+
+ROWS = np.arange(128).reshape(2, 64)
+F32 = "spectrum:64,format=f32"
+
+WAYS = {
+    "send": lambda writer, rows: writer.send(rows[0]),
+    "rows": lambda writer, rows: writer.write(rows),
+    "scattered rows": lambda writer, rows: writer.write(rows[::-1]),
+    "list": lambda writer, rows: writer.write(list(rows)),
+    "iterator": lambda writer, rows: writer.write(iter(rows)),
+    "parts": lambda writer, rows: writer.send([b"topic", rows[0]]),
+    "send_async": lambda writer, rows: asyncio.run(writer.send_async(rows[0])),
+    "write_async": lambda writer, rows: asyncio.run(writer.write_async(rows)),
+}
+
+
+def open_writer(pipeline, **options):
+    pipeline.add_sink("record:/dev/null")
+    return pipeline.open_writer(**options)
+
+
+def test_every_way_of_writing_refuses_another_type_and_takes_the_right_one(make):
+    writer = open_writer(make(F32))
+    for write in WAYS.values():
+        before = writer.accepted
+        with pytest.raises(TypeError, match=r'holds f64, .* read as f32; .*astype\("float32"\)'):
+            write(writer, ROWS.astype("f8"))
+        assert writer.accepted == before
+        write(writer, ROWS.astype("f4"))
+        assert writer.accepted > before
+
+
+def test_map_gives_the_results_before_the_array_that_it_refuses(make):
+    results = make("spectrum:64").map([np.ones(64, "c8"), np.ones(64, "c16")])
+    assert np.frombuffer(next(results).data, "f4").argmax() == 0
+    with pytest.raises(TypeError, match=r'holds cf64, .* read as cf32; .*astype\("complex64"\)'):
+        next(results)
+
+
+def test_a_stage_reads_the_type_that_is_declared(make):
+    [wide] = make("spectrum:64").map(ROWS[:1].astype("f8"), element="f64")
+    [narrow] = make(F32).map(ROWS[:1].astype("f4"))
+    assert wide.data == narrow.data
+
+
+def test_registered_memory_is_checked_too(make):
+    memory = np.zeros(256, "f8")
+    writer = open_writer(make(F32), memory=memory)
+    with pytest.raises(TypeError, match="holds f64"):
+        writer.send(memory[:32])
+    writer.send(memory.view("f4")[:64])
+    assert writer.accepted == 1
+
+
+def zeros(*types):
+    return [np.zeros(4, each) for each in types]
+
+
+@pytest.mark.parametrize(
+    ("element", "right", "wrong"),
+    [
+        (
+            "f32",
+            [*zeros("f4", "u1", "S4", "V4", "f4,f4"), array.array("f"), (ctypes.c_float * 2)()],
+            [*zeros(">f4", "f2", "i4", "c8", "?", "g", "U1", "i8,f4"), array.array("d")],
+        ),
+        ("cf32", zeros("c8", "f4"), [*zeros("c16", ">c8", "f8"), np.complex128(1)]),
+        (
+            "ci16",
+            zeros("i2", "i2,i2", [("f", ">u8"), ("d", "<i2", (4, 2))]),
+            zeros("u2", "i4", "c8", "i2,>i2", [("f", "i2"), ("d", "f8", 4)]),
+        ),
+        ("i64", [*zeros("l", "q"), (ctypes.c_long * 2)()], zeros("u8", "f8")),
+        ("u8", zeros("u1", "?"), zeros("i1", "u2")),
+    ],
+)
+def test_what_fits_a_declared_type(make, element, right, wrong):
+    writer = open_writer(make(), element=element)
+    for buffer in wrong:
+        with pytest.raises(TypeError, match=f"read as {element};"):
+            writer.send(buffer)
+    writer.write([*right, b"raw", bytearray(8)])
+    assert writer.accepted == len(right) + 2
+
+
+@pytest.mark.parametrize(
+    "stages", [("pass", F32), ("chunk:256", F32), ("chunk:256,format=f32",)], ids=str
+)
+def test_the_type_is_seen_through_stages_that_only_move_bytes(make, stages):
+    with pytest.raises(TypeError, match="read as f32"):
+        list(make(*stages).map(ROWS))
+
+
+def test_any_array_is_bytes_where_no_type_is_known(make):
+    assert [each.data for each in make("chunk:512").map(ROWS)] == [row.tobytes() for row in ROWS]
+
+
+def test_only_the_part_that_is_read_is_checked(make):
+    samples, label = np.zeros(64, "f4"), np.int64(7)
+    writer = open_writer(make(f"{F32},part=0"))
+    writer.send([samples, label])
+    with pytest.raises(TypeError, match="holds i64"):
+        writer.send([label, samples])
+
+
+def test_a_stage_in_a_tee_counts(make):
+    pipeline = make()
+    pipeline.add_tee()
+    pipeline.add_stage(F32)
+    with pytest.raises(TypeError, match="read as f32"):
+        open_writer(pipeline).write(ROWS)
+
+
+def test_an_update_may_change_the_type(make):
+    pipeline = make("spectrum:64,format=ci8")
+    assert list(pipeline.map([np.zeros(128, "i1")]))
+    pipeline.update_stage(0, "spectrum:64,format=ci16")
+    assert list(pipeline.map([np.zeros(128, "i2")]))
+    with pytest.raises(TypeError, match=r'astype\("int16"\) on pairs'):
+        list(pipeline.map([np.zeros(128, "i1")]))
