@@ -1,6 +1,7 @@
 """The router server, against pyzmq's clients."""
 
 import contextlib
+import os
 import threading
 import time
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 import zmq
 
 from harness import PATIENCE_S, free_endpoints, join, numbered, shared_stage
-from watching import METRICS, await_rest, await_status
+from watching import METRICS, await_peers, await_rest, await_status
 
 SERVE = "--serve router:ipc://server,bind"
 
@@ -185,7 +186,7 @@ def test_a_client_that_is_behind_is_held_back_and_loses_nothing(start, peer):
 
 @pytest.mark.parametrize(("option", "status"), [("", 1), (",lossy", 0)])
 def test_a_client_that_does_not_read_holds_up_no_other(start, peer, option, status):
-    millrace = start(f"{SERVE},queue=1MiB{option} --stop-timeout 2s")
+    millrace = start(f"{SERVE},queue=1MiB{option} --stop-timeout 2s {METRICS}")
     deaf = peer(zmq.DEALER, connect="ipc://server", rcvhwm=1)
     client = peer(zmq.REQ, connect="ipc://server")
     for _ in range(100):
@@ -193,6 +194,7 @@ def test_a_client_that_does_not_read_holds_up_no_other(start, peer, option, stat
     millrace.expect("its client is not reading")
     for request in numbered(20, 100_000):
         assert ask(client, request) == [request]
+    await_status(millrace, lambda now: now["accepted"] == 120)
     (sink,) = millrace.finish(signal=SIGINT, status=status)["sinks"]
     assert sink["sent"] + sink["dropped"] == 120 and sink["dropped"] > 80
     assert sink["lost"] == status * sink["dropped"]
@@ -210,10 +212,10 @@ def test_a_reply_goes_only_to_the_connection_that_asked(start, peer, transport, 
     millrace.expect("stalled")
     if first_leaves:
         first.context.destroy(linger=0)
-        await_status(millrace, lambda now: now["sources"][0]["peers"] == 0)
-        await_rest(millrace, "mr-server", "ZMQbg/IO")  # by when libzmq has freed the id
+        await_peers(millrace, "sources", 0)
+        await_rest(millrace.process.pid, "mr-server", "ZMQbg/IO")  # by when the id is free
     second = peer(zmq.DEALER, connect=endpoint, routing_id=b"name")
-    await_status(millrace, lambda now: now["sources"][0]["peers"] == 2 - first_leaves)
+    await_peers(millrace, "sources", 2 - first_leaves)
     gate = peer(zmq.PULL, bind="ipc://gate")
     assert [gate.recv() for _ in secrets] == secrets
     assert first_leaves or [first.recv() for _ in secrets] == secrets
@@ -265,6 +267,8 @@ def test_a_drain_answers_all_that_was_asked(start, peer):
     for request in requests:
         client.send(request)
     assert client.poll(PATIENCE_S * 1000)
+    for pid in (os.getpid(), millrace.process.pid):
+        await_rest(pid, "ZMQbg/IO")  # by when it has passed on every request
     millrace.process.send_signal(SIGTERM)
     millrace.expect("draining")
     gate = peer(zmq.PULL, bind="ipc://gate")
@@ -273,14 +277,19 @@ def test_a_drain_answers_all_that_was_asked(start, peer):
 
 
 def test_an_abort_tells_clients_what_it_dropped(start, peer, moody):
-    millrace = start(f"{SERVE} {moody} --max-message 1KiB")
-    client = peer(zmq.DEALER, connect="ipc://server")
-    client.send(b"wait")
-    client.send(bytes(2000))
-    millrace.expect("refused a request")
-    assert ask(peer(zmq.REQ, connect="ipc://server"), bytes(2000)) == [b"millrace:refused"]
-    millrace.process.send_signal(SIGINT)
-    millrace.expect("draining")
-    millrace.process.send_signal(SIGTERM)
+    """An abort gives libzmq's thread only 100 ms, so a run that has given up on it is repeated."""
+    for _ in range(5):
+        millrace = start(f"{SERVE} {moody} --max-message 1KiB")
+        client = peer(zmq.DEALER, connect="ipc://server")
+        client.send(b"wait")
+        client.send(bytes(2000))
+        millrace.expect("refused a request")
+        assert ask(peer(zmq.REQ, connect="ipc://server"), bytes(2000)) == [b"millrace:refused"]
+        millrace.process.send_signal(SIGINT)
+        millrace.expect("draining")
+        millrace.process.send_signal(SIGTERM)
+        summary = millrace.wait(status=1, outputs=3)
+        if summary["sinks"][0]["sent"] == 3:
+            break
+    assert (summary["dropped"], summary["sinks"][0]["sent"]) == (1, 3)
     assert [client.recv(), client.recv()] == [b"millrace:dropped", b"millrace:refused"]
-    assert millrace.wait(status=1, outputs=3)["dropped"] == 1

@@ -69,7 +69,7 @@ def assert_close(data, expected):
 
 def exchange(millrace, peer, messages, expected, status=0, last=0):
     """Sends the messages, and returns the outputs, of which the `last` come only at the end."""
-    sender = peer(zmq.PUSH, connect="ipc://in", sndhwm=0)
+    sender = peer(zmq.PUSH, connect="ipc://in", sndhwm=0, alone=True)
     receiver = peer(zmq.PULL, connect="ipc://out")
     for message in messages:
         sender.send_multipart(message)
@@ -77,6 +77,7 @@ def exchange(millrace, peer, messages, expected, status=0, last=0):
     while missing > 0:
         outputs.append(receiver.recv_multipart())
         missing -= max(map(len, outputs[-1]))
+    sender.context.destroy(linger=-1)  # no output so far shows that the last messages have left
     millrace.process.send_signal(SIGINT)
     outputs += [receiver.recv_multipart() for _ in range(last)]
     millrace.wait(status, outputs=len(outputs))

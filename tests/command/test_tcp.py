@@ -29,6 +29,7 @@ from tcp_kit import (
     reset,
     u32be,
 )
+from watching import METRICS, await_status, feed_through
 
 own = network.own
 client, server = tcp_kit.client, tcp_kit.server
@@ -248,11 +249,14 @@ def test_a_lossy_sink_cuts_off_a_client_that_never_reads(start, client, guard):
 @either_way
 def test_a_lossy_sink_does_not_wait_for_a_straggler_at_the_end(start, client, guard):
     text = large_text()
-    millrace = start(f"--out {BOUND},clients=2,lossy --stop-timeout 1s", preexec_fn=guard)
+    sink = f"{BOUND},clients=2,lossy"
+    millrace = start(f"--out {sink} --stop-timeout 1s {METRICS}", preexec_fn=guard)
     _deaf, good = client(*ports(millrace), is_narrow=True), client(*ports(millrace))
     with ThreadPoolExecutor() as pool:
         received = pool.submit(receive_all, good)
-        millrace.finish(text)
+        millrace.feed(text)
+        await_status(millrace, lambda now: now["sinks"][0]["sent"] == 1600)  # so only one straggles
+        millrace.finish()
     assert received.result() == text
     assert re.search(r"which was 15\d\d messages behind; the run has ended", millrace.notes)
 
@@ -361,8 +365,9 @@ def test_the_sink_keeps_trying_its_server_before_any_message(start, server, own)
 
 
 def test_a_missing_server_is_named_and_waited_for_until_the_deadline(start, server):
-    millrace = start(f"--out tcp:{spell(server.getsockname())} --stop-timeout 200ms")
-    sink = millrace.finish(b"a\nb\n", status=1)["sinks"][0]
+    millrace = start(f"--out tcp:{spell(server.getsockname())} --stop-timeout 200ms {METRICS}")
+    feed_through(millrace, [b"a", b"b"])
+    sink = millrace.finish(status=1)["sinks"][0]
     assert (sink["sent"], sink["lost"]) == (0, 2)
     assert "cannot connect yet: Connection refused; add ,bind" in millrace.notes
 

@@ -23,7 +23,7 @@ from tcp_kit import (
     receive_all,
     reset,
 )
-from watching import METRICS, address, await_status, get
+from watching import METRICS, address, await_status, feed_through, get
 
 own, client, server = network.own, tcp_kit.client, tcp_kit.server
 LINE = b"a whole line\n"
@@ -62,7 +62,7 @@ def test_a_drain_in_full_flow_is_a_loss_and_passes_no_half_line(start, client, g
     assert f"the run stopped while {name} was still sending" in millrace.notes
     sent = summary["sinks"][0]["sent"]
     assert millrace.output == LINE * sent
-    assert sent == summary["accepted"] or "met its deadline" in millrace.notes
+    assert sent == summary["accepted"] or "deadline" in summary["error"]
 
 
 @either_way
@@ -199,10 +199,12 @@ def test_a_client_that_is_still_behind_at_the_deadline_is_a_loss(start, client):
 @either_way
 @pytest.mark.parametrize("policy", ["drop", "latest"])
 def test_a_sink_that_drops_ends_on_a_whole_line(start, client, guard, policy):
-    millrace = start(f"--out {BOUND},full={policy},clients=1 --stop-timeout 1s", preexec_fn=guard)
+    arguments = f"--out {BOUND},full={policy},clients=1 --stop-timeout 1s {METRICS}"
+    millrace = start(arguments, preexec_fn=guard)
     deaf = client(*ports(millrace), is_narrow=True)
     lines = numbered(12, 300_001)
-    sink = millrace.finish(join(lines))["sinks"][0]
+    feed_through(millrace, lines)
+    sink = millrace.finish()["sinks"][0]
     text = receive_all(deaf)
     assert text.endswith(b"\n") and set(split(text)) <= set(lines)
     assert len(split(text)) == sink["sent"] and sink["dropped"] > 0

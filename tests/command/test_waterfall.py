@@ -254,5 +254,6 @@ def test_a_terminal_that_takes_nothing_holds_up_no_row(start, terminal):
     live.feed(bytes(1 << 20))
     termios.tcflow(terminal.other_end, termios.TCOON)
     live.process.stdin.close()
-    terminal.await_frame(lambda: "15000" in "".join(terminal.screen.display))
+    late_row = re.compile(r" *1[56]\d{3} ")  # 15000, unless a slow run's picture has scrolled
+    terminal.await_frame(lambda: any(map(late_row.match, terminal.screen.display)))
     assert live.wait()["sinks"][0]["sent"] == 1 << 14

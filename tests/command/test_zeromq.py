@@ -12,7 +12,7 @@ import pytest
 import zmq
 
 from harness import PATIENCE_S, free_endpoints, join, numbered, run
-from watching import METRICS, await_status
+from watching import METRICS, await_peers, feed_through
 
 THROUGH = "--in pull:ipc://in,bind --out push:ipc://out,bind"
 
@@ -98,8 +98,9 @@ def test_pub_waits_for_its_subscribers(start, peer):
 
 @pytest.mark.parametrize("sink", ["push:ipc://out", "push:ipc://out,bind"])
 def test_a_dead_peer_delays_the_exit_only_to_the_deadline(start, sink):
-    millrace = start(f"--out {sink} --stop-timeout 1s")
-    summary = millrace.finish(join(numbered(10)), status=1)
+    millrace = start(f"--out {sink} --stop-timeout 1s {METRICS}")
+    feed_through(millrace, numbered(10))
+    summary = millrace.finish(status=1)
     assert summary["sinks"] == [{"spec": sink, "sent": 0, "dropped": 10, "lost": 10}]
     assert "no peer" in summary["error"]
 
@@ -145,7 +146,8 @@ def test_a_stalled_sink_counts_the_short_messages_that_have_left(start, peer, hw
     Path("in").write_bytes(join(lines))
     (outlet,) = free_endpoints(1)
     receiver = peer(zmq.PULL, bind=outlet, rcvhwm=1, rcvbuf=65536)
-    millrace = start(f"--in lines:in --out push:{outlet},hwm={hwm},sndbuf=64KiB --stop-timeout 1s")
+    sources = "--in lines:in --in lines:-"  # once all had ended, the peer would have 1 s to come
+    millrace = start(f"{sources} --out push:{outlet},hwm={hwm},sndbuf=64KiB --stop-timeout 1s")
     millrace.expect("stalled: its reader is not keeping up")
     sent = millrace.finish(signal=SIGINT, status=1)["sinks"][0]["sent"]
     heard = [receiver.recv() for _ in range(sent - 8192 // 500 - 2)]
@@ -156,8 +158,9 @@ def test_a_stalled_sink_counts_the_short_messages_that_have_left(start, peer, hw
 
 def test_a_health_check_is_not_taken_for_the_peer_leaving(start, peer):
     (outlet,) = free_endpoints(1)
-    millrace = start(f"--out push:{outlet},bind,hwm=1")
+    millrace = start(f"--out push:{outlet},bind,hwm=1 {METRICS}")
     receiver = peer(zmq.PULL, connect=outlet, rcvhwm=1, rcvbuf=65536)
+    await_peers(millrace, "sinks", 1)
     millrace.feed(b"hello\n")
     assert receiver.recv() == b"hello"
     socket.create_connection(("127.0.0.1", int(outlet.rpartition(":")[2]))).close()
@@ -296,8 +299,9 @@ def test_a_sink_goes_on_when_its_peer_restarts(start, peer, sink, kind, mode):
         millrace.feed(life + b"\n")
         receiver = peer(kind, **options)
         assert receiver.recv() == life
+        await_peers(millrace, "sinks", 1)
         receiver.context.destroy(linger=0)
-        await_status(millrace, lambda now: now["sinks"][0]["peers"] == 0)
+        await_peers(millrace, "sinks", 0)
     assert millrace.finish()["sinks"][0]["sent"] == 3
 
 
@@ -317,8 +321,9 @@ def test_a_server_goes_on_when_its_client_restarts(start, peer, mode):
 @pytest.mark.parametrize(("policy", "status"), [("block", 1), ("drop", 0)])
 def test_messages_for_a_peer_of_the_wrong_type_do_not_count_as_sent(start, peer, policy, status):
     peer(zmq.SUB, bind="ipc://out")
-    millrace = start(f"--out push:ipc://out,full={policy} --stop-timeout 1s")
-    assert millrace.finish(join(numbered(10)), status=status)["sinks"][0]["sent"] == 0
+    millrace = start(f"--out push:ipc://out,full={policy} --stop-timeout 1s {METRICS}")
+    feed_through(millrace, numbered(10))
+    assert millrace.finish(status=status)["sinks"][0]["sent"] == 0
 
 
 def test_pub_puts_its_topic_ahead_of_the_parts(start, peer):

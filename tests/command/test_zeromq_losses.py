@@ -1,5 +1,6 @@
 """What the ZeroMQ sources and sinks hold, and what they say of what they could not deliver."""
 
+import socket
 import struct
 import subprocess
 import time
@@ -11,7 +12,8 @@ import zmq
 
 from harness import PATIENCE_S, free_endpoints, join, numbered
 from network import freeze, wait_until
-from watching import METRICS, await_status
+from tcp_kit import receive
+from watching import METRICS, await_peers, await_status, feed_through
 
 MIB = 1 << 20
 
@@ -22,10 +24,6 @@ GATED = "--out push:ipc://gate --ring 64KiB --max-message 2MiB --memory 8MiB"
 @pytest.fixture(params=["ipc", "tcp"])
 def endpoint(request):
     return "ipc://link" if request.param == "ipc" else free_endpoints(1)[0]
-
-
-def await_peers(millrace, side, count):
-    return await_status(millrace, lambda now: now[side][0]["peers"] == count)[side][0]
 
 
 def send_until_held(sender, size, most, stalling=None):
@@ -55,8 +53,9 @@ def test_pub_waits_for_a_subscriber_and_goes_at_the_pace_of_the_slowest(start, p
 
 
 def test_pub_fails_if_nobody_ever_subscribes(start):
-    millrace = start("--out pub:ipc://out,bind --stop-timeout 300ms")
-    (sink,) = millrace.finish(join(numbered(10)), status=1)["sinks"]
+    millrace = start(f"--out pub:ipc://out,bind --stop-timeout 300ms {METRICS}")
+    feed_through(millrace, numbered(10))
+    (sink,) = millrace.finish(status=1)["sinks"]
     assert (sink["sent"], sink["lost"]) == (0, 10)
 
 
@@ -103,7 +102,7 @@ def test_a_receiver_that_dies_before_it_has_read_the_tail_fails_the_run(start, p
     millrace = start("--out push:ipc://out")
     millrace.feed(join(numbered(100, 500)))
     millrace.process.stdin.close()
-    millrace.expect("stalled")
+    millrace.expect("stalled: its reader is not keeping up")
     receiver.context.destroy(linger=0)
     millrace.wait(status=1)
     assert "a peer has gone" in millrace.notes
@@ -133,20 +132,29 @@ def test_a_stalled_server_holds_bytes_near_memory(start, peer):
     assert millrace.finish(signal=SIGINT)["sinks"][0]["sent"] == count
 
 
-def test_a_sender_with_heartbeats_outlasts_a_stall_that_fits_the_queue(start, peer):
+def test_heartbeats_are_answered_during_a_stall_that_fits_the_queue(start, peer):
+    """It speaks ZMTP itself, since libzmq shows an answer only by a time-out that does not come."""
+
+    def frame(body, *, is_command=True):
+        return bytes([4 * is_command, len(body)]) + body
+
+    def greeting(kind):
+        ready = frame(b"\5READY\13Socket-Type\0\0\0\4" + kind)
+        return b"\xff" + bytes(8) + b"\x7f\3\1" + b"NULL".ljust(52, b"\0") + ready
+
     (endpoint,) = free_endpoints(1)
     millrace = start(f"--in pull:{endpoint},bind {GATED}")
-    sender = peer(zmq.PUSH, connect=endpoint, heartbeat_ivl=20, heartbeat_timeout=1000, sndhwm=0)
-    lines = numbered(10_000, 200)
-    with sender.get_monitor_socket(zmq.EVENT_DISCONNECTED) as departures:
-        for line in lines:
-            sender.send(line)
+    lines, pong = numbered(10_000, 200), frame(b"\4PONG")
+    with socket.create_connection(endpoint.removeprefix("tcp://").split(":"), PATIENCE_S) as sender:
+        sender.sendall(greeting(b"PUSH"))
+        assert receive(sender, len(greeting(b"PULL"))).endswith(b"PULL")
+        sender.sendall(b"".join(frame(line, is_command=False) for line in lines))
         millrace.expect("stalled")
-        assert not departures.poll(0)
-        sender.disable_monitor()
-    gate = peer(zmq.PULL, bind="ipc://gate")
-    assert [gate.recv() for _ in lines] == lines
-    millrace.finish(signal=SIGINT)
+        sender.sendall(frame(b"\4PING\0\0"))
+        assert receive(sender, len(pong)) == pong
+        gate = peer(zmq.PULL, bind="ipc://gate")
+        assert [gate.recv() for _ in lines] == lines
+        millrace.finish(signal=SIGINT)
 
 
 def test_a_sender_that_leaves_while_it_is_held_back_fails_the_run(start, peer, endpoint):

@@ -13,15 +13,12 @@ import zmq
 import zmq.auth
 
 from harness import PATIENCE_S, free_endpoints, numbered, run
-from watching import METRICS, await_status, get
+from network import wait_until
+from watching import METRICS, await_peers, await_status, get
 
 
 def port_of(endpoint):
     return int(endpoint.rpartition(":")[2])
-
-
-def await_peers(millrace, count):
-    await_status(millrace, lambda now: now["sources"][0]["peers"] == count)
 
 
 @pytest.fixture
@@ -37,9 +34,9 @@ def test_peers_are_counted_and_strangers_are_not(start, peer):
     millrace = start(f"--in pull:{inlet},bind {METRICS}")
     with socket.create_connection(("127.0.0.1", port_of(inlet))) as stranger:
         senders = [peer(zmq.PUSH, connect=inlet, alone=True) for _ in range(3)]
-        await_peers(millrace, 3)
+        await_peers(millrace, "sources", 3)
         senders[0].context.destroy(linger=0)
-        await_peers(millrace, 2)
+        await_peers(millrace, "sources", 2)
         stranger.sendall(b"\xff\0\0\0\0\0\0\0\1\x7f\3\1" + b"NONSENSE".ljust(200))
     assert "millrace_source_peers{" in get(millrace, "/metrics")[1]
     millrace.finish(signal=SIGINT)
@@ -51,7 +48,7 @@ def test_a_connection_is_probed_soon_enough_to_give_it_up_in_time(start, peer, m
     (inlet,) = free_endpoints(1)
     millrace = start(f"--in pull:{inlet}{mode} {METRICS}")
     peer(zmq.PUSH, **{"connect" if mode else "bind": inlet})
-    await_peers(millrace, 1)
+    await_peers(millrace, "sources", 1)
 
     def timer():
         for row in map(str.split, Path("/proc/net/tcp").read_text().splitlines()):
@@ -67,6 +64,7 @@ def test_a_source_that_is_turned_down_is_degraded_and_tries_again(start, peer, s
     wrong = peer(zmq.REP, bind="ipc://in", alone=True)
     millrace = start(f"--in {source}:ipc://in --out push:ipc://out {METRICS}")
     millrace.expect("the handshake with its peer failed")
+    await_status(millrace, lambda now: now["state"] == "degraded")  # which takes several failures
     code, text = get(millrace, "/healthz")
     assert code == 503 and "handshake" in text
     wrong.context.destroy(linger=0)
@@ -164,7 +162,7 @@ def crowd(start, peer, transport):
 @pytest.mark.parametrize("transport", ["ipc", "tcp"])
 def test_peers_past_the_limit_of_descriptors_wait_their_turn(start, peer, transport):
     millrace, senders, receiver = crowd(start, peer, transport)
-    assert get(millrace, "/healthz")[0] == 503
+    wait_until(lambda: get(millrace, "/healthz")[0] == 503)  # one more may just have been let in
     while senders:
         senders.pop(receiver.recv()).close()
     assert millrace.finish(signal=SIGINT)["accepted"] == 100

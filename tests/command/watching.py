@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from harness import PATIENCE_S, shared_stage
+from harness import PATIENCE_S, join, shared_stage
 from network import wait_until
 
 METRICS = "--metrics 127.0.0.1:0"
@@ -67,12 +67,27 @@ def await_status(millrace, is_as_wanted):
     return status
 
 
-def await_rest(millrace, *names):
+def await_peers(millrace, side, count):
+    """Returns the counts of the first of the `side`, which is "sources" or "sinks"."""
+    return await_status(millrace, lambda now: now[side][0]["peers"] == count)[side][0]
+
+
+def feed_through(millrace, lines):
+    """Returns once the kernels have finished them and left, so a short time-out races neither.
+
+    "passed" cannot tell, since it counts only as far as a sink has read.
+    """
+    millrace.feed(join(lines))
+    await_status(millrace, lambda now: now["accepted"] == len(lines))
+    await_status(millrace, lambda now: not now["sources"][0]["in_stages"] and not now["resident"])
+
+
+def await_rest(pid, *names):
     """Waits for a moment at which all the threads whose names begin so are asleep."""
 
     def look():
         threads = []
-        for task in Path(f"/proc/{millrace.process.pid}/task").iterdir():
+        for task in Path(f"/proc/{pid}/task").iterdir():
             with suppress(FileNotFoundError, ProcessLookupError):  # the cpu back end's come and go
                 status = (task / "status").read_text()
                 if status.split()[1].startswith(names):
