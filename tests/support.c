@@ -1,5 +1,7 @@
 #include "support.h"
 
+#include <runtime/pipeline/pipeline.h>
+
 #include <dlfcn.h>
 #include <stdio.h>
 #include <time.h>
@@ -134,13 +136,14 @@ void await_departure(const mr_pipeline *pipeline)
     AWAIT(!counters_of(pipeline).resident);
 }
 
-/* Kernels are briefly absent between launches too, but then the count of launches moves. */
+/* Kernels are absent between launches too, and for long on a crowded machine. */
 void await_parking(const mr_pipeline *pipeline)
 {
     uint64_t launches = 0;
     for (int looks = 0, still = 0; still < 20; looks++) {
         struct mr_counters counters = counters_of(pipeline);
-        still = counters.resident || counters.launches != launches ? 0 : still + 1;
+        bool is_away = pipeline->residency.is_parked && !counters.resident;
+        still = is_away && counters.launches == launches ? still + 1 : 0;
         launches = counters.launches;
         assert_true(looks < WAIT_MS);
         nap_us(1000);

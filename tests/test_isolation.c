@@ -150,8 +150,8 @@ static void a_pipeline_destroyed_beside_a_stuck_stage_says_so_and_is_freed_later
     counting.allocate = counted_allocate;
     counting.release = counted_release;
     stuck.pipeline->devices.list->ops = healthy.pipeline->devices.list->ops = &counting;
+    ok(mr_pipeline_start(healthy.pipeline)); /* first, since a start waits for others' kernels */
     ok(mr_pipeline_start(stuck.pipeline));
-    ok(mr_pipeline_start(healthy.pipeline));
 
     send_to_gate(stuck);
     round_trip(healthy, "unharmed", 1);
