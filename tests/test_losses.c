@@ -115,6 +115,27 @@ static void the_window_of_latest_follows_how_soon_its_queue_is_emptied(void **st
     assert_int_equal(admit_after(&window, -1000, 59, 0), 2);
 }
 
+/* Once all else is done, it waits a quarter of the stop's time-out for what it holds. */
+static void a_sink_that_may_drop_outwaits_the_stages(void **state)
+{
+    (void)state;
+    mr_pipeline *pipeline = pipeline_of((struct mr_options){.stop_timeout_ms = 2000}, "pass");
+    mr_writer *writer;
+    ok(mr_writer_open(pipeline, &writer));
+    ok(mr_sink_open(pipeline, "push:ipc://@millrace-test-nobody,full=drop"));
+    ok(mr_pipeline_start(pipeline));
+    ok(mr_writer_send(writer, "held", 4, WAIT_MS));
+    AWAIT(counters_of(pipeline).passed == 1);
+    ok(mr_pipeline_pause(pipeline));
+    ok(mr_writer_send(writer, "late", 4, WAIT_MS));
+    mr_writer_close(writer);
+    nap_us(1500000);
+    mr_pipeline_resume(pipeline);
+    ok(mr_pipeline_wait(pipeline, WAIT_MS));
+    assert_int_equal(counters_of(pipeline).passed, 2);
+    mr_pipeline_destroy(pipeline);
+}
+
 int test_losses_main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -123,6 +144,7 @@ int test_losses_main(void)
         cmocka_unit_test(what_a_source_refuses_is_a_loss),
         cmocka_unit_test(a_writers_format_is_checked_and_reaches_the_reader),
         cmocka_unit_test(the_window_of_latest_follows_how_soon_its_queue_is_emptied),
+        cmocka_unit_test(a_sink_that_may_drop_outwaits_the_stages),
     };
     return run_on_backend(tests);
 }

@@ -68,12 +68,21 @@ static void note_progress(struct sink *sink)
     sink->endpoint->is_stalled = false;
 }
 
-/* Once the sources have ended, only a peer that is there and is owed everything is waited for
- * without limit. Returns MR_ECLOSED if the sink's policy lets it leave the rest unsent. */
+static bool is_more_to_come(const struct mr_endpoint *endpoint)
+{
+    if (endpoint->run->open_sources)
+        return true;
+    struct mr_progress progress = mr_path_progress(endpoint->path);
+    return progress.delivered < progress.accepted && endpoint->run->phase < MR_SEALED;
+}
+
+/* Once the sources and the stages have finished, only a peer that is there and is owed everything
+ * is waited for without limit. Returns MR_ECLOSED if the sink's policy lets it leave the rest
+ * unsent. */
 static int check_patience(struct sink *sink, const char *absence, uint64_t now)
 {
     const struct mr_endpoint *endpoint = sink->endpoint;
-    if (endpoint->run->open_sources || !(absence || may_lose(endpoint))) {
+    if (!(absence || may_lose(endpoint)) || is_more_to_come(endpoint)) {
         sink->last_stall_ns = 0;
         return 0;
     }
