@@ -176,16 +176,18 @@ static void report_stuck(mr_pipeline *pipeline)
         hop--;
     struct mr_held held[MR_MAX_HOPS] = {0};
     bool is_known = await_in_flight(&pipeline->residency, held) && held[hop].count;
-    char messages[128];
-    mr_held_describe(&pipeline->path, is_known ? held[hop] : longest_waiting(pipeline), messages,
-                     sizeof messages);
+    struct mr_held culprit = is_known ? held[hop] : longest_waiting(pipeline);
+    char messages[128] = "no message";
+    if (culprit.count)
+        mr_held_describe(&pipeline->path, culprit, messages, sizeof messages);
     pthread_mutex_lock(&pipeline->run.failure_mutex);
     if (pipeline->run.failure == MR_EDEADLINE)
         pipeline->run.failure = 0; /* this is its cause */
     pthread_mutex_unlock(&pipeline->run.failure_mutex);
-    int rc = mr_fail(MR_EDEADLINE, "%s did not return by the stop's deadline; %s %s",
-                     hop ? pipeline->stages.instances[hop - 1]->name : "the producer",
-                     is_known ? "it holds" : "there is no verdict yet on", messages);
+    int rc =
+        mr_fail(MR_EDEADLINE, "%s did not return by the stop's deadline; %s %s",
+                hop ? pipeline->stages.instances[hop - 1]->name : "the producer",
+                is_known || !culprit.count ? "it holds" : "there is no verdict yet on", messages);
     mr_run_fail(&pipeline->run, rc, MR_HALTING);
 }
 
