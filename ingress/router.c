@@ -329,6 +329,8 @@ static int router_read(struct mr_endpoint *endpoint, bool is_open)
     if (rc >= 0 && !takes_batch && !unsettled(router))
         return MR_EAGAIN;
     size_t before = unsettled(router);
+    if (rc >= 0 && !before && is_open)
+        return mr_socket_await_unread(&router->socket, endpoint);
     while (rc >= 0 && unsettled(router))
         rc = is_open ? write_some(endpoint) : refuse(endpoint, "the pipeline is stopping");
     if (rc == MR_EAGAIN)

@@ -135,31 +135,6 @@ static void write_some(struct mr_endpoint *endpoint)
     receiver->next = 0;
 }
 
-/* Returns whether it is still worth waiting for a message. */
-static bool nap_in_drain(const struct mr_endpoint *endpoint, struct mr_socket *socket)
-{
-    if (endpoint->run->asked_phase != MR_DRAINING || mr_socket_events(socket) & ZMQ_POLLIN)
-        return false;
-    mr_poll_until(socket->fd, POLLIN, -1, mr_clock_ns() + MR_MS);
-    return true;
-}
-
-/* A drain must not take a socket for quiet only because libzmq's thread has yet to run. Returns 1
- * if a message has come of the bytes that were waiting, which may be mere heartbeats. */
-static int await_unread(const struct mr_endpoint *endpoint, struct mr_socket *socket)
-{
-    if (endpoint->run->asked_phase != MR_DRAINING || socket->is_inproc)
-        return 0;
-    while (mr_peers_have_unread(socket->peers) && nap_in_drain(endpoint, socket))
-        continue;
-    int rc = mr_brake_ping(socket->brake);
-    if (rc < 0)
-        return rc;
-    while (!mr_brake_is_answered(socket->brake) && nap_in_drain(endpoint, socket))
-        continue;
-    return (mr_socket_events(socket) & ZMQ_POLLIN) != 0;
-}
-
 int mr_pull_read(struct mr_endpoint *endpoint)
 {
     struct receiver *receiver = endpoint->self;
@@ -170,7 +145,7 @@ int mr_pull_read(struct mr_endpoint *endpoint)
         return rc;
     }
     if (!inbox->count)
-        return await_unread(endpoint, &receiver->socket);
+        return mr_socket_await_unread(&receiver->socket, endpoint);
     write_some(endpoint);
     return 1;
 }

@@ -278,3 +278,26 @@ void mr_socket_wait(struct mr_socket *socket, short events, const int *fds, size
     if (items[1].revents)
         eventfd_read(socket->news_fd, &(eventfd_t){0});
 }
+
+/* Returns whether it is still worth waiting for a message. */
+static bool nap_in_drain(const struct mr_endpoint *endpoint, struct mr_socket *socket)
+{
+    if (endpoint->run->asked_phase != MR_DRAINING || mr_socket_events(socket) & ZMQ_POLLIN)
+        return false;
+    mr_poll_until(socket->fd, POLLIN, -1, mr_clock_ns() + MR_MS);
+    return true;
+}
+
+int mr_socket_await_unread(struct mr_socket *socket, const struct mr_endpoint *endpoint)
+{
+    if (endpoint->run->asked_phase != MR_DRAINING || socket->is_inproc)
+        return 0;
+    while (mr_peers_have_unread(socket->peers) && nap_in_drain(endpoint, socket))
+        continue;
+    int rc = mr_brake_ping(socket->brake);
+    if (rc < 0)
+        return rc;
+    while (!mr_brake_is_answered(socket->brake) && nap_in_drain(endpoint, socket))
+        continue;
+    return (mr_socket_events(socket) & ZMQ_POLLIN) != 0;
+}

@@ -99,4 +99,8 @@ void mr_socket_close(struct mr_socket *socket, uint64_t deadline_ns);
 /* Fails with libzmq's latest error, as "cannot `what`". */
 int mr_socket_fail(int code, const char *what);
 
+/* A drain must not take a socket for quiet only because libzmq's thread has yet to run. Returns 1
+ * if a message has come of the bytes that were waiting, which may be mere heartbeats. */
+int mr_socket_await_unread(struct mr_socket *socket, const struct mr_endpoint *endpoint);
+
 #endif
