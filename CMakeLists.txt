@@ -28,6 +28,10 @@ _millrace_find_nvcc()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq>=4.3)
+# CMake moves libzmq's -isystem flag among its include folders, but does not cache the move. A second
+# run of CMake would then give other flags, and compile everything again.
+set(zmq_CFLAGS_OTHER "${zmq_CFLAGS_OTHER}" CACHE INTERNAL "")
+set(zmq_INCLUDE_DIRS "${zmq_INCLUDE_DIRS}" CACHE INTERNAL "")
 pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing>=2.3)
 pkg_check_modules(pcap REQUIRED IMPORTED_TARGET libpcap)
 pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
