@@ -159,7 +159,7 @@ static int jsonl_send(struct mr_endpoint *endpoint, const struct mr_message *mes
     if (put_line(writer, message) < 0) {
         if (!writer->is_too_long)
             return mr_fail(MR_ENOMEM, "no memory for a message as JSON");
-        mr_endpoint_lose(endpoint, 1, "a message would take over 2 GiB as JSON; use record:");
+        mr_sink_reject(endpoint, message, "a message would take over 2 GiB as JSON; use record:");
         return 1;
     }
     int rc = mr_output_write(endpoint, writer->line, writer->size);

@@ -9,12 +9,13 @@
 extern const struct mr_kind mr_lines_sink, mr_raw_sink;
 
 /* Like grep, it takes a NUL for the sign of binary data. */
-static bool is_kept_from_terminal(struct mr_endpoint *endpoint, struct mr_part part)
+static bool is_kept_from_terminal(struct mr_endpoint *endpoint, const struct mr_message *message,
+                                  struct mr_part part)
 {
     if (!((struct mr_output *)endpoint->self)->is_terminal || !memchr(part.data, 0, part.size))
         return false;
-    mr_endpoint_lose(
-        endpoint, 1,
+    mr_sink_reject(
+        endpoint, message,
         "a message is binary, and is not sent to a terminal; redirect the output, or add "
         "the option verbatim");
     return true;
@@ -66,7 +67,7 @@ static int lines_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 static int lines_send(struct mr_endpoint *endpoint, const struct mr_message *message)
 {
     struct mr_part part = mr_output_part(endpoint, message);
-    if (!part.data || is_kept_from_terminal(endpoint, part))
+    if (!part.data || is_kept_from_terminal(endpoint, message, part))
         return 1;
     struct mr_line line = mr_line_of(part, ((struct mr_output *)endpoint->self)->is_verbatim);
     uint8_t *place;
@@ -117,7 +118,7 @@ static int raw_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 static int raw_send(struct mr_endpoint *endpoint, const struct mr_message *message)
 {
     struct mr_part part = mr_output_part(endpoint, message);
-    if (part.size == 0 || is_kept_from_terminal(endpoint, part))
+    if (part.size == 0 || is_kept_from_terminal(endpoint, message, part))
         return 1;
     return mr_output_write(endpoint, part.data, part.size);
 }

@@ -253,8 +253,8 @@ static int capture_send(struct mr_endpoint *endpoint, const struct mr_message *m
         return 1;
     uint32_t size = (uint32_t)mr_min(part.size, writer->cut_bytes);
     if (size > writer->snap_bytes) {
-        mr_endpoint_lose(
-            endpoint, 1,
+        mr_sink_reject(
+            endpoint, message,
             "a packet of %zu bytes is over the file's snap length of %u; set snaplen= to "
             "hold it or to cut it",
             part.size, writer->snap_bytes);

@@ -266,10 +266,9 @@ static int udp_send(struct mr_endpoint *endpoint, const struct mr_message *messa
         return 1;
     size_t limit = mr_address_is_v6(&sink->address) ? MAX_V6_BYTES : MAX_V4_BYTES;
     if (part.size > limit) {
-        mr_endpoint_lose(endpoint, 1,
-                         "message %" PRIu64
-                         ": its %zu bytes are over the %zu that a datagram holds",
-                         message->sequence, part.size, limit);
+        mr_sink_reject(endpoint, message,
+                       "message %" PRIu64 ": its %zu bytes are over the %zu that a datagram holds",
+                       message->sequence, part.size, limit);
         return 1;
     }
     bool is_full = sink->end == PAGE_DATAGRAMS || sink->starts[sink->end] + part.size > PAGE_BYTES;

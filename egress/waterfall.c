@@ -369,13 +369,14 @@ static int waterfall_send(struct mr_endpoint *endpoint, const struct mr_message 
         return 1;
     size_t bytes = MR_ELEMENT_BYTES(format->element), bins = part.size / bytes;
     if (!bins || part.size % bytes) {
-        mr_endpoint_lose(endpoint, 1, "a message of %zu bytes is no row of %s", part.size,
-                         mr_element_name(format->element));
+        mr_sink_reject(endpoint, message, "a message of %zu bytes is no row of %s", part.size,
+                       mr_element_name(format->element));
         return 1;
     }
     if (format->row_elements && bins != format->row_elements) {
-        mr_endpoint_lose(endpoint, 1, "a message has %zu elements, and the picture's rows have %u",
-                         bins, format->row_elements);
+        mr_sink_reject(endpoint, message,
+                       "a message has %zu elements, and the picture's rows have %u", bins,
+                       format->row_elements);
         return 1;
     }
     int rc = waterfall->history.cells ? 0 : begin_history(waterfall, (uint32_t)bins);

@@ -346,13 +346,14 @@ static int send_message(struct mr_endpoint *endpoint, const struct mr_message *m
 
 /* The sizes of dropped messages are not known here. Taking them for this one's leaves a gap in the
  * offsets, which tells the receiver. */
-static int send_with_header(struct mr_endpoint *endpoint, struct mr_part samples)
+static int send_with_header(struct mr_endpoint *endpoint, const struct mr_message *message,
+                            struct mr_part samples)
 {
     struct framer *framer = &((struct sender *)endpoint->self)->framer;
     uint64_t items = samples.size / (uint64_t)framer->item_bytes, shed = endpoint->shed;
     if (samples.size % (uint64_t)framer->item_bytes) {
-        mr_endpoint_lose(endpoint, 1, "a message of %zu bytes is not whole items of %" PRId64,
-                         samples.size, framer->item_bytes);
+        mr_sink_reject(endpoint, message, "a message of %zu bytes is not whole items of %" PRId64,
+                       samples.size, framer->item_bytes);
         framer->offset += items + 1;
         return 1;
     }
@@ -384,7 +385,7 @@ static int sender_send(struct mr_endpoint *endpoint, const struct mr_message *me
     if (!part.data)
         return 1;
     if (sender->framer.is_on)
-        return send_with_header(endpoint, part);
+        return send_with_header(endpoint, message, part);
     return send_message(endpoint, &(struct mr_message){.parts = &part, .part_count = 1});
 }
 

@@ -1,4 +1,5 @@
 #include "endpoint.h"
+#include "settlement.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,16 +12,14 @@ static struct mr_loss_cause *find_cause(struct mr_endpoint_losses *losses, const
     return cause;
 }
 
-void mr_endpoint_lose(struct mr_endpoint *endpoint, uint64_t count, const char *format, ...)
+static void add_loss(struct mr_endpoint *endpoint, uint64_t count, const char *format,
+                     const char text[MR_LOSS_TEXT_BYTES])
 {
-    char text[MR_LOSS_TEXT_BYTES];
-    MR_FORMAT(text, format);
-
     pthread_mutex_lock(&endpoint->run->failure_mutex);
     struct mr_loss_cause *cause = find_cause(&endpoint->losses, format);
     if (!cause->format) {
         cause->format = format;
-        memcpy(cause->text, text, sizeof text);
+        memcpy(cause->text, text, sizeof cause->text);
     }
     cause->count += count;
     uint64_t times = ++cause->times;
@@ -32,6 +31,26 @@ void mr_endpoint_lose(struct mr_endpoint *endpoint, uint64_t count, const char *
         mr_note_always(&endpoint->run->settings, "%s: %s", endpoint->name, text);
     else if (mr_is_worth_noting(times))
         mr_endpoint_note(endpoint, "%s (%" PRIu64 " times so far)", text, times);
+}
+
+void mr_endpoint_lose(struct mr_endpoint *endpoint, uint64_t count, const char *format, ...)
+{
+    char text[MR_LOSS_TEXT_BYTES];
+    MR_FORMAT(text, format);
+    add_loss(endpoint, count, format, text);
+}
+
+void mr_sink_reject(struct mr_endpoint *sink, const struct mr_message *message, const char *format,
+                    ...)
+{
+    char reason[MR_LOSS_TEXT_BYTES];
+    MR_FORMAT(reason, format);
+    /* A flush's output has the sequence of the next input, which is not to blame. */
+    struct mr_settlement *settlement = mr_settlement_of(sink, message);
+    if (settlement && settlement->is_repeatable)
+        settlement->messages[message->sequence & settlement->mask].is_rejected = true;
+    sink->settled_losses++;
+    add_loss(sink, 1, format, reason);
 }
 
 void mr_endpoint_set_problem(struct mr_endpoint *endpoint, const char *format, ...)

@@ -112,19 +112,6 @@ struct mr_settlement *mr_settlement_of(const struct mr_endpoint *sink,
     return settlement_at(sink->path, message->source);
 }
 
-void mr_sink_reject(struct mr_endpoint *sink, const struct mr_message *message, const char *format,
-                    ...)
-{
-    char reason[MR_LOSS_TEXT_BYTES];
-    MR_FORMAT(reason, format);
-    /* A flush's output has the sequence of the next input, which is not to blame. */
-    struct mr_settlement *settlement = mr_settlement_of(sink, message);
-    if (settlement && settlement->is_repeatable)
-        settlement->messages[message->sequence & settlement->mask].is_rejected = true;
-    sink->settled_losses++;
-    mr_endpoint_lose(sink, 1, "%s", reason);
-}
-
 static struct mr_hold *hold_on(const struct mr_endpoint *sink, uint32_t source)
 {
     struct mr_settlement *settlement = settlement_at(sink->path, source);

@@ -158,11 +158,15 @@ def test_a_sink_that_fails_leaves_its_messages_in_the_stream(start, server):
     assert sorted(split(second.output)) == sorted(numbered(50))
 
 
-def test_what_a_sink_loses_is_tried_again_but_not_for_ever(start, server):
-    server.client.publish("events", [b"one part"])
-    millrace = start(f"--in {server.source},until_empty,max_deliver=4 --out lines:out,part=1")
-    assert millrace.wait(status=1)["accepted"] == 4
-    assert "gave up on message 1 of the stream events" in millrace.notes
+def test_what_a_sink_may_have_lost_is_tried_again(start, server):
+    millrace = start(f"--in {server.source} --out record:out")
+    server.client.publish("events", [b"one"])
+    server.client.await_unacknowledged(0)
+    os.truncate("out", 1)
+    server.client.publish("events", [b"two"])
+    server.client.await_unacknowledged(0)
+    assert millrace.finish(signal=SIGINT, status=1)["accepted"] == 3
+    assert "the file was truncated" in millrace.notes
 
 
 # ---- Stops ----
