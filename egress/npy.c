@@ -1,6 +1,6 @@
 /* The sink npy:PATH, which writes a NumPy array: a row for each message, an image for each of a
- * detector's frames, or one dimension for a stream of samples. Its header follows each write, so
- * the file can be loaded at any time. */
+ * detector's frames or of a stack's images, or one dimension for a stream of samples. Its header
+ * follows each write, so the file can be loaded at any time. */
 #include "output.h"
 
 #include <millrace/frame.h>
@@ -13,7 +13,7 @@ struct array_writer {
     uint32_t element;
     bool has_rows, has_rows_option;
     bool has_frames;       /* each row is an image, and the first may have to tell the element */
-    uint32_t width;        /* of those */
+    uint32_t width;        /* of images, whether frames or not */
     uint64_t row_elements; /* 0 until the first message tells */
     size_t header_size;    /* of this file */
 };
@@ -26,7 +26,7 @@ static uint64_t step_bytes(const struct array_writer *writer)
 
 static uint32_t count_dimensions(const struct array_writer *writer)
 {
-    if (writer->has_frames)
+    if (writer->has_frames || writer->width)
         return 3;
     return writer->has_rows ? 2 : 1;
 }
@@ -36,7 +36,7 @@ static void describe(const struct array_writer *writer, uint8_t *to, size_t size
     struct mr_npy array = {.element = writer->element,
                            .dimensions = count_dimensions(writer),
                            .shape = {steps, writer->row_elements}};
-    if (writer->has_frames) {
+    if (array.dimensions == 3) {
         array.element = writer->element ? writer->element : MR_U16;
         array.shape[1] /= mr_max(writer->width, 1);
         array.shape[2] = writer->width;
@@ -72,7 +72,8 @@ static int64_t columns_of(const struct array_writer *writer, const struct mr_npy
     if (array->dimensions == 3)
         columns = mr_min(columns, 1ULL << 32) * mr_min(array->shape[2], 1ULL << 31);
     if (array->dimensions != count_dimensions(writer) || columns > UINT32_MAX ||
-        (columns && writer->row_elements && columns != writer->row_elements))
+        (columns && writer->row_elements && columns != writer->row_elements) ||
+        (!writer->has_frames && writer->width && array->shape[2] != writer->width))
         return mr_fail(MR_EINVAL, "its shape does not suit the stream");
     return (int64_t)columns;
 }
@@ -100,7 +101,8 @@ static int resume(struct mr_endpoint *endpoint, struct mr_tail *tail)
     }
     writer->element = array.element;
     writer->row_elements = (uint64_t)columns;
-    writer->width = (uint32_t)array.shape[2];
+    if (writer->has_frames)
+        writer->width = (uint32_t)array.shape[2];
     tail->whole_bytes -= (tail->size - writer->header_size) % step_bytes(writer);
     return 1;
 }
@@ -126,6 +128,9 @@ static int prepare(struct mr_endpoint *endpoint)
     if (!writer->has_rows_option)
         writer->has_rows = !format->element || format->row_elements || format->has_frames;
     writer->row_elements = writer->has_rows ? format->row_elements : 0;
+    if (format->image_width && writer->row_elements &&
+        writer->row_elements % format->image_width == 0)
+        writer->width = format->image_width;
     return 0;
 }
 
@@ -152,36 +157,36 @@ static int npy_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     return mr_spec_flag(spec, "rows", &writer->has_rows);
 }
 
-static bool fits(struct mr_endpoint *endpoint, size_t size)
+static bool fits(struct mr_endpoint *endpoint, const struct mr_message *message, size_t size)
 {
     struct array_writer *writer = endpoint->self;
     uint32_t element_bytes = MR_ELEMENT_BYTES(writer->element);
     if (size % element_bytes || (writer->has_rows && size == 0)) {
-        mr_endpoint_lose(endpoint, 1, "a message of %zu bytes is no row of %s", size,
-                         mr_element_name(writer->element));
+        mr_sink_reject(endpoint, message, "a message of %zu bytes is no row of %s", size,
+                       mr_element_name(writer->element));
         return false;
     }
     if (writer->has_rows && !writer->row_elements)
         writer->row_elements = size / element_bytes;
     if (writer->has_rows && size != step_bytes(writer)) {
-        mr_endpoint_lose(endpoint, 1,
-                         "a message has %zu elements, and the array's rows have %" PRIu64
-                         "; add rows=off to write one dimension",
-                         size / element_bytes, writer->row_elements);
+        mr_sink_reject(endpoint, message,
+                       "a message has %zu elements, and the array's rows have %" PRIu64
+                       "; add rows=off to write one dimension",
+                       size / element_bytes, writer->row_elements);
         return false;
     }
     return true;
 }
 
-static bool frame_fits(struct mr_endpoint *endpoint, uint64_t tag, size_t size)
+static bool frame_fits(struct mr_endpoint *endpoint, const struct mr_message *message, size_t size)
 {
     struct array_writer *writer = endpoint->self;
+    uint64_t tag = message->tag;
     if (!MR_IS_FRAME(tag) || !MR_FRAME_IS_DECOMPRESSED(tag, size)) {
-        mr_endpoint_lose(
-            endpoint, 1,
-            "a message of %zu bytes is not a frame's pixels; add the stage decompress, "
-            "or give format= for other numbers",
-            size);
+        mr_sink_reject(endpoint, message,
+                       "a message of %zu bytes is not a frame's pixels; add the stage decompress, "
+                       "or give format= for other numbers",
+                       size);
         return false;
     }
     if (!writer->row_elements) {
@@ -192,12 +197,12 @@ static bool frame_fits(struct mr_endpoint *endpoint, uint64_t tag, size_t size)
     if (MR_FRAME_ELEMENT(tag) == writer->element && MR_FRAME_WIDTH(tag) == writer->width &&
         size == step_bytes(writer))
         return true;
-    mr_endpoint_lose(endpoint, 1,
-                     "a frame has %u rows of %u %s, and the array's have %" PRIu64
-                     " of %u %s; record: takes frames of any shape",
-                     MR_FRAME_HEIGHT(tag), MR_FRAME_WIDTH(tag),
-                     mr_element_name(MR_FRAME_ELEMENT(tag)), writer->row_elements / writer->width,
-                     writer->width, mr_element_name(writer->element));
+    mr_sink_reject(endpoint, message,
+                   "a frame has %u rows of %u %s, and the array's have %" PRIu64
+                   " of %u %s; record: takes frames of any shape",
+                   MR_FRAME_HEIGHT(tag), MR_FRAME_WIDTH(tag),
+                   mr_element_name(MR_FRAME_ELEMENT(tag)), writer->row_elements / writer->width,
+                   writer->width, mr_element_name(writer->element));
     return false;
 }
 
@@ -208,7 +213,7 @@ static int npy_send(struct mr_endpoint *endpoint, const struct mr_message *messa
         return 1;
     bool has_frames = ((struct array_writer *)endpoint->self)->has_frames;
     bool is_fit =
-        has_frames ? frame_fits(endpoint, message->tag, part.size) : fits(endpoint, part.size);
+        has_frames ? frame_fits(endpoint, message, part.size) : fits(endpoint, message, part.size);
     if (!is_fit || part.size == 0)
         return 1;
     return mr_output_write(endpoint, part.data, part.size);

@@ -59,6 +59,8 @@ static int take_rows(struct mr_endpoint *endpoint, const struct mr_npy *array, s
     if (elements == 0 && array->shape[0])
         return mr_fail(MR_EINVAL, "its rows hold nothing");
     endpoint->format.row_elements = (uint32_t)elements;
+    if (array->dimensions == 3 && array->shape[2] <= UINT16_MAX)
+        endpoint->format.image_width = (uint16_t)array->shape[2];
     return array->is_column_major && array->data_bytes ? reorder(endpoint, array, header_size) : 0;
 }
 

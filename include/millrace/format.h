@@ -63,8 +63,8 @@ struct mr_format {
     /* Messages are a detector's, as in frame.h. With an `element`, their last part holds what a
      * stage has made of the pixels. */
     bool has_frames;
-    uint8_t reserved[2];
     uint8_t spectrum;     /* 0, or MR_IS_SPECTRUM and its flags */
+    uint16_t image_width; /* where a message's row_elements are an image; 0: unknown */
     uint32_t row_samples; /* of a spectrum's input, from one row to the next */
     float input_rate;     /* of that input, in samples a second; 0: unknown */
 };

@@ -10,6 +10,8 @@ void mr_format_narrow(struct mr_format *format, const struct mr_format *other)
         format->element = MR_UNTYPED;
     if (format->row_elements != other->row_elements)
         format->row_elements = 0;
+    if (format->image_width != other->image_width)
+        format->image_width = 0;
     if (format->sample_rate != other->sample_rate)
         format->sample_rate = 0;
     if (format->spectrum != other->spectrum)
@@ -74,6 +76,7 @@ void mr_stream_pass_through(struct mr_stream *stream, const struct mr_setup *set
     }
     format->element = setup->output.element;
     format->row_elements = setup->output.row_elements;
+    format->image_width = setup->output.image_width;
     format->sample_rate = setup->output.sample_rate;
     format->spectrum = setup->output.spectrum;
     format->row_samples = setup->output.row_samples;

@@ -255,10 +255,9 @@ ARRAYS = {
 @pytest.mark.parametrize("form", ARRAYS)
 def test_a_row_of_an_array_is_a_message(millrace, form):
     array = ARRAYS[form]
-    rows = array.reshape(len(array), np.prod(array.shape[1:]))
     Path("in").write_bytes(npy(array, (2, 0) if form == "rows" else (3, 0)))
     millrace("--in npy:in --out npy:out.npy --out record:messages")
-    assert_same(np.load("out.npy"), rows)
+    assert_same(np.load("out.npy"), array)
     messages = decode(Path("messages").read_bytes())
     assert [each.parts for each in messages] == [[row.tobytes()] for row in np.load("out.npy")]
 

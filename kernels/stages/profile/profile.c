@@ -153,6 +153,12 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
     int rc = table_read(setup, options, layout);
     if (rc < 0)
         return rc;
+    uint32_t width = setup->input(setup).image_width;
+    if (width && layout->width && width != layout->width)
+        return setup->fail(setup,
+                           "the images are %u pixels wide, and the table of bins %u; is that "
+                           "transposed?",
+                           width, layout->width);
     layout->near_count =
         (uint32_t)mr_min(layout->bin_count, setup->most_workspace_bytes / (2 * sizeof(uint32_t)));
     options->layout = (struct mr_bytes){(const uint8_t *)layout, sizeof *layout};
