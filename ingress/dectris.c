@@ -1,5 +1,5 @@
 /* The source dectris:ENDPOINT. It is pull:, but turns what a detector sends into the messages that
- * frame.h describes, and checks that no image of a series is missing. */
+ * frame.h describes, and checks that no image of a series is missing or repeated. */
 #include "zeromq.h"
 
 #include <transport/zeromq/socket.h>
@@ -18,6 +18,7 @@ struct series {
     bool is_open;
     json_int_t id;
     uint64_t planned; /* images, or 0 if unknown */
+    uint64_t first;   /* all images from this one up to `next` have come */
     uint64_t next;    /* the first image that has neither come nor been given up */
     uint64_t seen;    /* a bit for that one and for each after it */
 };
@@ -54,12 +55,24 @@ static void give_up_before(struct detector *detector, uint64_t end)
                          "; add allow_gaps if other clients take some of the images",
                          (long long)series->id, series->next);
     series->seen = span < WINDOW ? series->seen >> span : 0;
-    series->next = end;
+    series->first = series->next = end;
 }
 
+static bool has_come(const struct series *series, uint64_t id)
+{
+    if (id < series->next)
+        return id >= series->first;
+    return id - series->next < WINDOW && series->seen >> (id - series->next) & 1;
+}
+
+/* A detector numbers each image once, and PUSH gives it to one client. */
 static void see_image(struct detector *detector, uint64_t id)
 {
     struct series *series = &detector->series;
+    if (has_come(series, id) && !detector->allows_gaps)
+        mr_endpoint_lose(detector->endpoint, 0,
+                         "series %lld has image %" PRIu64 " twice; add allow_gaps to accept that",
+                         (long long)series->id, id);
     if (id < series->next)
         return;
     if (id - series->next >= WINDOW)
@@ -128,7 +141,8 @@ static void follow_series(struct detector *detector, bool is_refused)
         if (!goes_on && is_refused)
             return;
         if (!goes_on)
-            begin_series(detector, (struct series){.is_open = true, .id = id, .next = image});
+            begin_series(detector,
+                         (struct series){.is_open = true, .id = id, .first = image, .next = image});
         see_image(detector, image);
     } else if (!is_image && detector->parsed.type == MR_DECTRIS_START) {
         begin_series(detector, (struct series){

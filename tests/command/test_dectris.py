@@ -154,7 +154,7 @@ def test_each_channel_is_a_frame(receive, option, kept):
 @pytest.mark.parametrize(
     ("numbers", "option", "lost"),
     [
-        ([1, 0, 3, 2, 2, *range(5, 68), 4], "", 0),
+        ([1, 0, 3, 2, *range(5, 68), 4], "", 0),
         ([1, 2, 2, 4, 1000], "", 997),
         ([0, 2, 4], ",allow_gaps", 0),
     ],
