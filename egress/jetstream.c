@@ -100,6 +100,8 @@ static int publisher_open(struct mr_endpoint *endpoint, const struct mr_spec *sp
     if (!publisher)
         return mr_fail(MR_ENOMEM, "no memory");
     endpoint->leaves_in_order = endpoint->needs_idle_flush = true;
+    publisher->broker.stream = publisher->stream;
+    publisher->broker.subject = publisher->subject;
     publisher->first = publisher->end = 1;
     publisher->has_part = mr_spec_value(spec, "part");
     int rc = mr_broker_read_subject(spec, false, publisher->subject);
@@ -372,6 +374,8 @@ static const char *publisher_absence(struct mr_endpoint *endpoint)
         return "the server is away";
     if (*publisher->refusal)
         return publisher->refusal;
+    if (publisher->broker.lacks_responder)
+        return "no stream takes the subject now; it was deleted, or has no leader";
     return publisher->silences == MAX_SILENCES ? "the stream does not answer" : NULL;
 }
 

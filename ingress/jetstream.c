@@ -117,9 +117,31 @@ static int make_consumer(struct mr_endpoint *endpoint, const struct mr_spec *spe
     return mr_consumer_make(endpoint, &((struct puller *)endpoint->self)->consumer);
 }
 
+/* The subject of a sink whose outputs would come back as inputs, or NULL. */
+static const char *find_loop(const struct mr_endpoint *endpoint)
+{
+    const struct puller *puller = endpoint->self;
+    for (const struct mr_endpoint *other = endpoint->all->first; other; other = other->next) {
+        if (!other->kind->sink || strcmp(other->kind->name, endpoint->kind->name) != 0)
+            continue;
+        const struct mr_broker *sink = other->self;
+        if (strcmp(sink->account, puller->broker.account) == 0 &&
+            strcmp(sink->stream, puller->consumer.stream) == 0 &&
+            mr_nats_matches(puller->consumer.subject, sink->subject))
+            return sink->subject;
+    }
+    return NULL;
+}
+
 static int puller_start(struct mr_endpoint *endpoint)
 {
     struct puller *puller = endpoint->self;
+    const char *subject = find_loop(endpoint);
+    if (subject)
+        return mr_fail(MR_EINVAL,
+                       "it would read what a sink writes to %s, without end; write to another "
+                       "stream, or give the source a subject= that leaves that out",
+                       subject);
     const char *stage = mr_settlement_find_holding_stage(endpoint);
     if (stage && !puller->allows_state)
         return mr_fail(MR_EINVAL,

@@ -345,9 +345,18 @@ static int prepare(struct mr_broker *broker)
     return check(broker, status);
 }
 
+static const char *value_or_empty(const struct mr_spec *spec, const char *option)
+{
+    const char *value = mr_spec_value(spec, option);
+    return value ? value : "";
+}
+
 int mr_broker_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
     struct mr_broker *broker = endpoint->self;
+    snprintf(broker->account, sizeof broker->account, "%s,%s,%s,%s", spec->argument,
+             value_or_empty(spec, "creds"), value_or_empty(spec, "user"),
+             value_or_empty(spec, "tls_cert"));
     natsOptions *options = NULL;
     int rc = start_library();
     if (rc == 0)
@@ -495,7 +504,9 @@ natsMsg *mr_broker_receive(struct mr_broker *broker)
     broker->next = NULL;
     while (!message &&
            natsSubscription_NextMsg(&message, broker->subscription, 0) == NATS_NO_RESPONDERS)
-        continue;
+        broker->lacks_responder = true;
+    if (message)
+        broker->lacks_responder = false;
     return message;
 }
 
@@ -505,10 +516,26 @@ void mr_broker_wait(struct mr_broker *broker, uint64_t deadline_ns)
     int64_t wait_ms = (int64_t)mr_min(left_ms + 1, MAX_WAIT_MS);
     if (!broker->next) {
         natsStatus status = natsSubscription_NextMsg(&broker->next, broker->subscription, wait_ms);
+        broker->lacks_responder |= status == NATS_NO_RESPONDERS;
         if (status == NATS_OK || status == NATS_TIMEOUT || status == NATS_NO_RESPONDERS)
             return;
     }
     mr_poll_until(-1, 0, -1, now + (uint64_t)wait_ms * MR_MS);
+}
+
+bool mr_nats_matches(const char *filter, const char *subject)
+{
+    while (*filter && strcmp(filter, ">") != 0) {
+        size_t wanted = strcspn(filter, "."), given = strcspn(subject, ".");
+        bool is_any = wanted == 1 && *filter == '*';
+        if (!is_any && (wanted != given || memcmp(filter, subject, given) != 0))
+            return false;
+        if (!filter[wanted] || !subject[given])
+            return filter[wanted] == subject[given];
+        filter += wanted + 1;
+        subject += given + 1;
+    }
+    return true;
 }
 
 const char *mr_nats_header(natsMsg *message, const char *name)

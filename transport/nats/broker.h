@@ -34,6 +34,11 @@ struct mr_broker {
     bool is_connected, has_creds_copy;
     int creds_fd;
     uint64_t reconnections, looked_ns;
+    bool lacks_responder; /* the server's latest word is that nothing takes a request's subject */
+
+    /* To find a sink that feeds a source: */
+    char account[1024];           /* the servers and the login, as the spec has them */
+    const char *stream, *subject; /* a sink's */
 };
 
 /* Connects with the spec's servers and credentials. Close it even after a failure. */
@@ -54,6 +59,9 @@ int mr_broker_read_name(const struct mr_spec *spec, const char *option,
                         char out[MR_NATS_NAME_BYTES]);
 int mr_broker_read_subject(const struct mr_spec *spec, bool takes_wildcards,
                            char out[MR_NATS_NAME_BYTES]);
+
+/* Whether the subject matches a filter, which may have wildcards. An empty one matches all. */
+bool mr_nats_matches(const char *filter, const char *subject);
 
 /* Sees to is_connected, now and then. Returns 1 if the connection is a new one, so that what was
  * on its way is gone; or 0; or a failure if the broker has refused something. */

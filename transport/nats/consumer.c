@@ -65,6 +65,7 @@ static int adopt(struct mr_endpoint *endpoint, struct mr_consumer *consumer,
         mr_endpoint_note(endpoint, "the consumer %s exists, and keeps its ack_wait of %g s",
                          consumer->name, (double)config->AckWait / MR_SECOND);
     consumer->exists = true;
+    snprintf(consumer->subject, sizeof consumer->subject, "%s", subject);
     consumer->ack_wait_ns = (uint64_t)config->AckWait;
     /* The server would give up on a message without telling any worker, so a worker does first. */
     consumer->max_deliver = mr_min(consumer->max_deliver, limit_of(config->MaxDeliver) - 1);
