@@ -22,10 +22,14 @@
 #define TICK 5
 #define BAR_WIDTH 16
 #define BAR_GAP 20
-#define LEFT 96
+#define LEFT 96 /* these two have space for labels of USUAL_LETTERS */
 #define RIGHT (BAR_GAP + BAR_WIDTH + 92)
 #define TOP 36
 #define BOTTOM 56
+#define DOWN_SPACING 40 /* the least between ticks */
+#define BAR_SPACING 32
+
+#define USUAL_LETTERS 8
 
 struct canvas {
     uint8_t *pixels;
@@ -166,7 +170,7 @@ static void put_axes(struct canvas canvas, const struct mr_picture *picture, str
         put_text(canvas, x, bottom + TICK + 6, AT_MIDDLE, ticks[i].label);
     }
     put_text(canvas, plot.x + plot.width / 2, bottom + 33, AT_MIDDLE, picture->across.title);
-    count = mr_axis_ticks(&picture->down, (uint32_t)plot.height, 0, 40, ticks);
+    count = mr_axis_ticks(&picture->down, (uint32_t)plot.height, 0, DOWN_SPACING, ticks);
     for (unsigned i = 0; i < count; i++) {
         int y = plot.y + (int)ticks[i].at;
         fill(canvas, (struct box){plot.x - TICK - 1, y, TICK, 1}, INK);
@@ -183,13 +187,24 @@ static void put_bar(struct canvas canvas, const struct mr_axis *levels, struct b
         fill(canvas, (struct box){bar.x, bottom - up, bar.width, 1},
              (uint8_t)((2 * up + 1) * MR_SHADES / (2 * bar.height)));
     struct mr_tick ticks[MR_MAX_TICKS];
-    unsigned count = mr_axis_ticks(levels, (uint32_t)bar.height, 0, 32, ticks);
+    unsigned count = mr_axis_ticks(levels, (uint32_t)bar.height, 0, BAR_SPACING, ticks);
     for (unsigned i = 0; i < count; i++) {
         int y = bottom - (int)ticks[i].at;
         fill(canvas, (struct box){right, y, TICK + 1, 1}, INK);
         put_text(canvas, right + TICK + 6, y - LETTER_HEIGHT / 2, AT_START, ticks[i].label);
     }
     put_text(canvas, bar.x + bar.width / 2, bar.y - 26, AT_MIDDLE, levels->title);
+}
+
+/* What a margin must grow by, for the longest label of an upright axis. */
+static int extra_width(const struct mr_axis *axis, uint32_t height, uint32_t spacing)
+{
+    struct mr_tick ticks[MR_MAX_TICKS];
+    unsigned count = mr_axis_ticks(axis, height, 0, spacing, ticks);
+    size_t letters = USUAL_LETTERS;
+    for (unsigned i = 0; i < count; i++)
+        letters = mr_max(letters, strlen(ticks[i].label));
+    return (int)(letters - USUAL_LETTERS) * LETTER_WIDTH;
 }
 
 static void draw(struct canvas canvas, const struct mr_picture *picture, struct box plot)
@@ -283,8 +298,10 @@ static int save(struct canvas canvas, const char *path)
 int mr_png_write(const struct mr_picture *picture, uint32_t width, uint32_t height,
                  const char *path)
 {
-    struct box plot = {LEFT, TOP, (int)width, (int)height};
-    struct canvas canvas = {.width = LEFT + plot.width + RIGHT,
+    int left = LEFT + extra_width(&picture->down, height, DOWN_SPACING);
+    int right = RIGHT + extra_width(&picture->levels, height, BAR_SPACING);
+    struct box plot = {left, TOP, (int)width, (int)height};
+    struct canvas canvas = {.width = left + plot.width + right,
                             .height = TOP + plot.height + BOTTOM};
     canvas.pixels = malloc((size_t)canvas.width * (size_t)canvas.height);
     if (!canvas.pixels)
