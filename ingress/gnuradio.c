@@ -4,11 +4,11 @@
 
 int mr_gnuradio_open(struct mr_gnuradio *radio, const struct mr_spec *spec)
 {
-    bool passes_tags = false;
     int64_t item_bytes = 0;
-    int rc = mr_spec_flag(spec, "pass_tags", &passes_tags);
+    int rc = mr_spec_flag(spec, "keep_tags", &radio->keeps_tags);
+    bool passes_tags = radio->keeps_tags;
     if (rc == 0)
-        rc = mr_spec_flag(spec, "keep_tags", &radio->keeps_tags);
+        rc = mr_spec_flag(spec, "pass_tags", &passes_tags);
     if (rc == 0)
         rc = mr_spec_flag(spec, "allow_gaps", &radio->allows_gaps);
     if (rc == 0)

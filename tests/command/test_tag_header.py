@@ -41,7 +41,7 @@ def test_the_header_comes_off_and_a_new_one_counts_the_outputs(relay):
 
 
 def test_keep_tags_makes_the_header_a_part_and_bad_frames_are_refused_alone(relay):
-    millrace, sender, receiver = relay(",pass_tags,keep_tags")
+    millrace, sender, receiver = relay(",keep_tags")
     header = tag_header(0, 1) + TIME_TAG
     for frame in (header[:-1], bytes(64), tag_header(0, 1) + bytes(8) + b"\77" * 9):
         sender.send(frame)
