@@ -12,9 +12,8 @@ struct record_writer {
 
 static size_t put_header(struct mr_endpoint *endpoint, uint8_t *to, bool is_empty)
 {
-    (void)endpoint, (void)is_empty;
-    mr_record_put_header(to);
-    return MR_RECORD_HEADER_BYTES;
+    (void)is_empty;
+    return mr_record_put_header(to, &endpoint->format);
 }
 
 static size_t put_trailer(uint8_t *to, uint64_t count)
@@ -31,16 +30,32 @@ static int64_t parse(void *endpoint, const uint8_t *bytes, size_t size)
     return mr_record_parse(&writer->parser, bytes, size, writer->parts, &message);
 }
 
-static bool is_whole(const struct mr_tail *tail)
+/* Returns whether the file begins with a whole header. */
+static bool read_header(const struct mr_tail *tail, struct mr_format *format)
 {
-    uint8_t header[MR_RECORD_HEADER_BYTES];
-    mr_record_put_header(header);
-    return memcmp(tail->first, header, sizeof header) == 0 && mr_record_is_end(tail->last);
+    struct mr_record_parser parser = {0};
+    struct mr_message message;
+    int64_t used = mr_record_parse(&parser, tail->first, tail->first_size, NULL, &message);
+    *format = parser.format;
+    return used > 0;
 }
 
-/* The old recording is ended, and a new one follows it. */
+static bool is_whole(const struct mr_tail *tail)
+{
+    struct mr_format format;
+    return read_header(tail, &format) && mr_record_is_end(tail->last);
+}
+
+/* The old recording is ended, and a new one follows it. One that has no format may be of the same
+ * stream, from a version that saved none. */
 static int resume(struct mr_endpoint *endpoint, struct mr_tail *tail)
 {
+    struct mr_format saved;
+    if (read_header(tail, &saved) && mr_record_has_format(&saved) &&
+        !mr_record_is_same_format(&saved, &endpoint->format))
+        return mr_fail(MR_EINVAL,
+                       "it holds %s samples, and the stream has another type, shape or rate",
+                       mr_element_name(saved.element));
     struct mr_record_parser *parser = &((struct record_writer *)endpoint->self)->parser;
     if (parser->is_open)
         tail->patch_size = put_trailer(tail->patch, parser->messages - parser->earlier_messages);

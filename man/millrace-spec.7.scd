@@ -27,7 +27,7 @@ or u64, with a c before it for complex ones. Defaults are in brackets.
 	- *queue*=_SIZE_: what it receives while the pipeline is full, before it
 	  holds back its peers (64MiB)
 	- *pass_tags*: take GNU Radio's tag header off each message
-	- *keep_tags*: keep that header, as a part of its own
+	- *keep_tags*: the same, but keep that header as a part of its own
 	- *allow_gaps*: a gap in that header's offsets is no loss
 	- *item_size*=_N_: the bytes in each item that the header counts
 
@@ -39,7 +39,7 @@ or u64, with a c before it for complex ones. Defaults are in brackets.
 	- *topic*=_PREFIX_: what to subscribe to; may be repeated (everything)
 	- *queue*=_SIZE_: what it receives while the pipeline is full (64MiB)
 	- *pass_tags*: take GNU Radio's tag header off each message
-	- *keep_tags*: keep that header, as a part of its own
+	- *keep_tags*: the same, but keep that header as a part of its own
 	- *allow_gaps*: a gap in that header's offsets is no loss
 	- *item_size*=_N_: the bytes in each item that the header counts
 
@@ -50,7 +50,7 @@ or u64, with a c before it for complex ones. Defaults are in brackets.
 	metadata as JSON, and its pixels.
 
 	- *channel*=_NAME_: keep only this channel, such as threshold_1
-	- *allow_gaps*: missing images are no loss
+	- *allow_gaps*: missing or repeated images are no loss
 	- *queue*=_SIZE_: what it receives while the pipeline is full (64MiB)
 
 	Example: --in dectris:tcp://dcu:31001
@@ -146,7 +146,10 @@ or u64, with a c before it for complex ones. Defaults are in brackets.
 	Example: --in npy:rows.npy
 
 *record*:_PATH_
-	What the sink of this name saved.
+	What the sink of this name saved, with the type of its samples.
+
+	- *wait_for_format*: on a pipe, learn that type before the run starts
+	- *ignore_format*: replay the messages as bytes of no known type
 
 	Example: --in record:day.rec
 
@@ -426,7 +429,7 @@ or u64, with a c before it for complex ones. Defaults are in brackets.
 	Example: --out npy:spectra.npy
 
 *record*:_PATH_
-	Whole messages, with their times and tags.
+	Whole messages, with their times and tags, and the type of any samples.
 
 	Example: --out record:day.rec
 

@@ -140,7 +140,7 @@ def test_a_message_over_the_limit_is_named_and_the_rest_go_on(start):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (header(version=2), "format version 2, and only 1 can be read"),
+        (header(version=3), "format version 3, and only 1 and 2 can be read"),
         (header()[:-1] + b"?", "the header fails its checksum"),
         (sealed(b"a line of text\n"), "not a recording: it looks like text"),
         (b"\xd4\xc3\xb2\xa1" + bytes(20), "a packet capture, which pcap: reads"),

@@ -28,6 +28,12 @@ static int64_t parse(const uint8_t *bytes, size_t size)
     static struct mr_part parts[MR_MAX_PARTS];
     struct mr_message message;
     int64_t used = mr_record_parse(&parser, bytes, size, parts, &message);
+    if (used > 0 && parser.has_begun) {
+        uint8_t header[MR_RECORD_TYPED_HEADER_BYTES];
+        require(mr_record_put_header(header, &parser.format) == (size_t)used);
+        require(memcmp(header, bytes, (size_t)used) == 0);
+        tell(bytes, (size_t)used);
+    }
     if (used > 0 && message.size)
         tell_number(message.size);
     if (used > 0 && message.part_count) {
@@ -55,7 +61,10 @@ static void mend(uint8_t *bytes, const uint8_t *end)
     while (end - bytes >= MR_RECORD_HEAD_BYTES) {
         if (memcmp(bytes, MR_RECORD_MAGIC, strlen(MR_RECORD_MAGIC)) == 0) {
             put_checksum(bytes + 12, bytes, 12);
-            bytes += MR_RECORD_HEADER_BYTES;
+            bool is_typed = bytes[8] == 2 && end - bytes >= MR_RECORD_TYPED_HEADER_BYTES;
+            if (is_typed)
+                put_checksum(bytes + 44, bytes, 44);
+            bytes += is_typed ? MR_RECORD_TYPED_HEADER_BYTES : MR_RECORD_HEADER_BYTES;
             continue;
         }
         uint8_t *body = bytes + MR_RECORD_HEAD_BYTES;

@@ -7,9 +7,11 @@
 #include <runtime/base/error.h>
 
 #include <inttypes.h>
+#include <math.h>
 #include <zlib.h>
 
-#define VERSION 1
+#define PLAIN_VERSION 1
+#define TYPED_VERSION 2
 #define ORDER MR_LITTLE_ENDIAN
 #define MAGIC_BYTES (sizeof MR_RECORD_MAGIC - 1)
 #define WORD_BYTES sizeof(uint32_t)
@@ -59,6 +61,36 @@ static int check_magic(const struct mr_record_parser *parser, const uint8_t *byt
                           : mr_magic_refuse("a recording", bytes, size);
 }
 
+static struct mr_format get_format(const uint8_t *bytes)
+{
+    struct mr_format format = {.element = mr_get32(ORDER, bytes + 16),
+                               .row_elements = mr_get32(ORDER, bytes + 20),
+                               .sample_rate = mr_bits_double(mr_get64(ORDER, bytes + 24)),
+                               .row_samples = mr_get32(ORDER, bytes + 32),
+                               .image_width = mr_get16(ORDER, bytes + 40),
+                               .spectrum = bytes[42],
+                               .has_frames = bytes[43] != 0};
+    uint32_t input_rate = mr_get32(ORDER, bytes + 36);
+    memcpy(&format.input_rate, &input_rate, sizeof input_rate);
+    return format;
+}
+
+/* A format is valid if it would be written so. */
+static int64_t parse_format(const struct mr_record_parser *parser, const uint8_t *bytes,
+                            size_t size, struct mr_format *format)
+{
+    uint8_t again[MR_RECORD_TYPED_HEADER_BYTES];
+    if (size < sizeof again)
+        return 0;
+    if (!is_sealed(bytes, sizeof again))
+        return damage(parser, "the header fails its checksum");
+    *format = get_format(bytes);
+    if (mr_record_put_header(again, format) != sizeof again ||
+        memcmp(again, bytes, sizeof again) != 0)
+        return damage(parser, "the header describes no possible stream");
+    return sizeof again;
+}
+
 static int64_t parse_header(struct mr_record_parser *parser, const uint8_t *bytes, size_t size)
 {
     if (size < MR_RECORD_HEADER_BYTES)
@@ -67,14 +99,22 @@ static int64_t parse_header(struct mr_record_parser *parser, const uint8_t *byte
     if (rc < 0)
         return rc;
     uint32_t version = mr_get32(ORDER, bytes + MAGIC_BYTES);
-    if (version != VERSION)
-        return mr_fail(MR_EINVAL, "the recording has format version %u, and only %d can be read",
-                       version, VERSION);
+    if (version != PLAIN_VERSION && version != TYPED_VERSION)
+        return mr_fail(MR_EINVAL,
+                       "the recording has format version %u, and only %d and %d can be read",
+                       version, PLAIN_VERSION, TYPED_VERSION);
     if (!is_sealed(bytes, MR_RECORD_HEADER_BYTES))
         return damage(parser, "the header fails its checksum");
-    parser->is_open = true;
+    struct mr_format format = {0};
+    int64_t used = MR_RECORD_HEADER_BYTES;
+    if (version == TYPED_VERSION)
+        used = parse_format(parser, bytes, size, &format);
+    if (used <= 0)
+        return used;
+    parser->format = format;
+    parser->is_open = parser->has_begun = true;
     parser->earlier_messages = parser->messages;
-    return MR_RECORD_HEADER_BYTES;
+    return used;
 }
 
 static int64_t parse_last_entry(struct mr_record_parser *parser, const struct head *head)
@@ -161,7 +201,7 @@ int64_t mr_record_parse(struct mr_record_parser *parser, const uint8_t *bytes, s
                         struct mr_part *parts, struct mr_message *message)
 {
     *message = (struct mr_message){0};
-    parser->lost_an_end = false;
+    parser->lost_an_end = parser->has_begun = false;
     int64_t used = parse_unit(parser, bytes, size, parts, message);
     if (used > 0) {
         parser->offset += (uint64_t)used;
@@ -195,10 +235,42 @@ int mr_record_end(const struct mr_record_parser *parser, const uint8_t *bytes, s
 
 /* ---- Writing ---- */
 
-void mr_record_put_header(uint8_t *to)
+static double rate_or_zero(double rate)
 {
-    mr_put32(ORDER, mempcpy(to, MR_RECORD_MAGIC, MAGIC_BYTES), VERSION);
+    return isfinite(rate) && rate > 0 ? rate : 0;
+}
+
+/* A stage may declare anything. What means nothing is saved as unknown. */
+size_t mr_record_put_header(uint8_t *to, const struct mr_format *format)
+{
+    uint32_t element = mr_element_parse(mr_element_name(format->element));
+    double sample_rate = rate_or_zero(format->sample_rate);
+    float input_rate = (float)rate_or_zero(format->input_rate);
+    bool is_typed = element || format->row_elements || sample_rate > 0;
+    mr_put32(ORDER, mempcpy(to, MR_RECORD_MAGIC, MAGIC_BYTES),
+             is_typed ? TYPED_VERSION : PLAIN_VERSION);
     seal(to, MR_RECORD_HEADER_BYTES);
+    if (!is_typed)
+        return MR_RECORD_HEADER_BYTES;
+    uint32_t input_rate_bits;
+    memcpy(&input_rate_bits, &input_rate, sizeof input_rate);
+    uint8_t *at = mr_put32(ORDER, to + MR_RECORD_HEADER_BYTES, element);
+    at = mr_put32(ORDER, at, format->row_elements);
+    at = mr_put64(ORDER, at, mr_double_bits(sample_rate));
+    at = mr_put32(ORDER, at, format->row_samples);
+    at = mr_put32(ORDER, at, input_rate_bits);
+    at = mr_put16(ORDER, at, format->image_width);
+    at[0] = format->spectrum;
+    at[1] = format->has_frames;
+    seal(to, MR_RECORD_TYPED_HEADER_BYTES);
+    return MR_RECORD_TYPED_HEADER_BYTES;
+}
+
+bool mr_record_is_same_format(const struct mr_format *one, const struct mr_format *other)
+{
+    uint8_t first[MR_RECORD_TYPED_HEADER_BYTES], second[MR_RECORD_TYPED_HEADER_BYTES];
+    size_t size = mr_record_put_header(first, one);
+    return mr_record_put_header(second, other) == size && memcmp(first, second, size) == 0;
 }
 
 static void put_head(uint8_t *start, const struct head *head)

@@ -3,14 +3,25 @@
 #ifndef MILLRACE_TRANSPORT_RECORD_H
 #define MILLRACE_TRANSPORT_RECORD_H
 
+#include <millrace/format.h>
 #include <millrace/millrace.h>
 
 #include <stdbool.h>
 
 #define MR_RECORD_MAGIC "\x89MRREC\r\n"
 #define MR_RECORD_MAX_PARTS 65536
-#define MR_RECORD_HEADER_BYTES 16
-#define MR_RECORD_HEAD_BYTES 32 /* of each entry, and all of the last */
+#define MR_RECORD_HEADER_BYTES 16       /* in version 1 */
+#define MR_RECORD_TYPED_HEADER_BYTES 48 /* in version 2, which adds the stream's format */
+#define MR_RECORD_HEAD_BYTES 32         /* of each entry, and all of the last */
+
+/* Whether a header would save the same of both formats. */
+bool mr_record_is_same_format(const struct mr_format *one, const struct mr_format *other);
+
+/* Whether a header would save anything of it. */
+static inline bool mr_record_has_format(const struct mr_format *format)
+{
+    return !mr_record_is_same_format(format, &(struct mr_format){0});
+}
 
 /* ---- Reading ---- */
 
@@ -21,6 +32,8 @@ struct mr_record_parser {
     bool is_open;              /* between a header and its last entry */
     uint64_t earlier_messages; /* of the recordings that this one is joined to */
     bool lost_an_end;          /* the latest unit is a header that came in place of a last entry */
+    bool has_begun;            /* the latest unit is a header */
+    struct mr_format format;   /* as the latest header has it */
     uint64_t skip_bytes;       /* still to be passed over */
 };
 
@@ -41,7 +54,8 @@ int mr_record_end(const struct mr_record_parser *parser, const uint8_t *bytes, s
 
 /* ---- Writing ---- */
 
-void mr_record_put_header(uint8_t *to);
+/* Returns its size. It is of version 1 unless there is a format to save. */
+size_t mr_record_put_header(uint8_t *to, const struct mr_format *format);
 
 /* These take a message as a reader lends it. */
 size_t mr_record_message_bytes(const struct mr_message *message);

@@ -186,6 +186,11 @@ static bool must_repack(const struct mr_tail *tail)
     return tail->is_in_member || tail->whole_bytes < tail->size;
 }
 
+static bool needs_parsing(const struct mr_tail *tail, const struct mr_tail_parser *parser)
+{
+    return parser->parse && !(parser->is_whole && parser->is_whole(tail));
+}
+
 int mr_tail_read(struct mr_tail *tail, const struct mr_channel *channel, enum mr_codec codec,
                  const struct mr_tail_parser *parser, void *context)
 {
@@ -199,8 +204,7 @@ int mr_tail_read(struct mr_tail *tail, const struct mr_channel *channel, enum mr
     rc = scan_open(&scan, channel->path, codec, 0);
     if (rc == 0)
         rc = read_ends(tail, &scan, codec);
-    bool is_known = !parser->parse || (parser->is_whole && parser->is_whole(tail));
-    if (rc == 0 && (codec != MR_PLAIN || !is_known))
+    if (rc == 0 && (codec != MR_PLAIN || needs_parsing(tail, parser)))
         rc = read_through(tail, &scan, parser, context);
     scan_close(&scan);
     if (rc < 0 || codec == MR_PLAIN || !must_repack(tail))
