@@ -63,11 +63,10 @@ struct mr_format {
     /* Messages are a detector's, as in frame.h. With an `element`, their last part holds what a
      * stage has made of the pixels. */
     bool has_frames;
-    uint8_t reserved[2];
-    uint8_t spectrum; /* 0, or MR_IS_SPECTRUM and its flags */
-    uint32_t
-        row_samples;  /* of the stream that rows were made of, from one to the next; 0: unknown */
-    float input_rate; /* of that input, in samples a second; 0: unknown */
+    uint8_t spectrum;     /* 0, or MR_IS_SPECTRUM and its flags */
+    uint16_t image_width; /* where a message's row_elements are an image; 0: unknown */
+    uint32_t row_samples; /* of the input to rows, from one row to the next; 0: unknown */
+    float input_rate;     /* of a spectrum's input, in samples a second; 0: unknown */
 };
 
 #ifndef __CUDACC_RTC__ /* the rest is for the host */
