@@ -174,12 +174,13 @@ static void answer(struct puller *puller, natsMsg *message, const char *word)
     natsConnection_PublishString(puller->broker.connection, natsMsg_GetReply(message), word);
 }
 
-static void answer_first(struct puller *puller, struct deliveries *deliveries, enum mr_fate fate)
+static void answer_first(struct puller *puller, struct deliveries *deliveries,
+                         enum mr_disposition disposition)
 {
     static const char *const words[] = {
         [MR_FINISHED] = "+ACK", [MR_REJECTED] = "+TERM", [MR_UNFINISHED] = "-NAK"};
     natsMsg *message = at(puller, deliveries, deliveries->first++)->message;
-    answer(puller, message, words[fate]);
+    answer(puller, message, words[disposition]);
     puller->confirming_pull = puller->pulls + 1;
     natsMsg_Destroy(message);
 }
@@ -217,14 +218,14 @@ static void answer_settled(struct mr_endpoint *endpoint)
     struct puller *puller = endpoint->self;
     struct deliveries *written = &puller->written;
     for (uint64_t end = mr_settlement_end(endpoint); written->first < end;) {
-        enum mr_fate fate = mr_settlement_judge(endpoint, written->first);
+        enum mr_disposition disposition = mr_settlement_judge(endpoint, written->first);
         if (has_crashed_a_stage(endpoint)) {
             report_giving_up(endpoint, lone_suspect(puller), "which crashed a stage by itself");
-            fate = MR_REJECTED;
+            disposition = MR_REJECTED;
         }
         if (!lone_suspect(puller) && puller->window < puller->ahead)
             puller->window++;
-        answer_first(puller, written, fate);
+        answer_first(puller, written, disposition);
     }
 }
 

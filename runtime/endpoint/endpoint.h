@@ -144,7 +144,8 @@ struct mr_sink_ops {
      * first for what may fail, and when no sink has failed, for what destroys. May be NULL. */
     int (*start)(struct mr_endpoint *endpoint, bool is_final);
     /* Returns 1 if it took the message, or 0 if it is full. One that it cannot send is taken too,
-     * and reported with mr_endpoint_lose(). A lossy sink may return MR_SEND_DROPPED. */
+     * and reported with mr_sink_reject(), or with mr_endpoint_lose() if a second try might succeed.
+     * A lossy sink may return MR_SEND_DROPPED. */
     int (*send)(struct mr_endpoint *endpoint, const struct mr_message *message);
     /* Pushes on what it has taken, and returns how many of those messages have not left. */
     int64_t (*flush)(struct mr_endpoint *endpoint);

@@ -57,7 +57,7 @@ static enum mr_status verdict_of(const mr_writer *writer, uint64_t sequence)
     return (enum mr_status)completion.status;
 }
 
-enum mr_fate mr_settlement_judge(const struct mr_endpoint *source, uint64_t sequence)
+enum mr_disposition mr_settlement_judge(const struct mr_endpoint *source, uint64_t sequence)
 {
     const struct mr_settlement *settlement = source->settlement;
     enum mr_status verdict = verdict_of(source->writer, sequence);

@@ -9,7 +9,7 @@
 
 #include "endpoint.h"
 
-enum mr_fate {
+enum mr_disposition {
     MR_FINISHED,   /* it has passed or been filtered, and all its outputs have left */
     MR_REJECTED,   /* it has failed, or a sink can never send one of its outputs */
     MR_UNFINISHED, /* it was dropped, or a sink may have lost something of it */
@@ -55,7 +55,7 @@ void mr_settlement_begin(struct mr_endpoint *source, uint64_t sequence, uint64_t
 uint64_t mr_settlement_end(const struct mr_endpoint *source);
 
 /* Of a settled message. */
-enum mr_fate mr_settlement_judge(const struct mr_endpoint *source, uint64_t sequence);
+enum mr_disposition mr_settlement_judge(const struct mr_endpoint *source, uint64_t sequence);
 
 /* Whether the end will move no more. */
 bool mr_settlement_is_final(const struct mr_endpoint *source);
