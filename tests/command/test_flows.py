@@ -59,6 +59,9 @@ def tshark_packets(capture):
     numbers, firsts = {"tcp": TCP, "udp": UDP, "icmpv6": kit.ICMPV6}, {}
     for row in kit.tshark(capture, fields.split(), *options):
         layers = row["frame.protocols"].split(":")
+        for name in "ip", "ipv6":  # tshark 4.4 does not list these behind MPLS
+            if "mpls" in layers and row[f"{name}.src"] and name not in layers:
+                layers.insert(layers.index("mpls") + 1, name)
         network = next((name for name in layers if name in ("ip", "ipv6")), None)
         if not network:
             continue

@@ -177,9 +177,10 @@ def test_a_reader_raises_for_a_failed_message_and_can_go_on(make, is_on_device):
         writer.send(b"bad")
         with pytest.raises(millrace.FailedError, match="lost 1"):
             reader.read(PATIENCE_S)
-        writer.write(MESSAGES[1:])
-        writer.close()
+        writer.send(b"c")
         reader.read(PATIENCE_S)
+        writer.send(b"bad")
+        writer.close()
         with pytest.raises(millrace.FailedError, match="lost 2"):
             next(reader)
         assert list(reader) == []
