@@ -35,9 +35,9 @@ static int record_check(struct mr_endpoint *endpoint, const uint8_t *bytes, size
 }
 
 /* The run was set up for the header that was read before the start, if any. */
-static int check_format(const struct mr_endpoint *endpoint, uint64_t offset)
+static int check_format(struct mr_endpoint *endpoint, uint64_t offset)
 {
-    const struct record_reader *reader = endpoint->self;
+    struct record_reader *reader = endpoint->self;
     const struct mr_format *saved = &reader->parser.format;
     const struct mr_stages *stages = endpoint->path->stages;
     if (reader->ignores_format || mr_record_is_same_format(saved, &endpoint->format))
@@ -46,6 +46,12 @@ static int check_format(const struct mr_endpoint *endpoint, uint64_t offset)
         saved->element && saved->element == stages->sample_type && !stages->only_some_take_samples;
     if (is_read_rightly && !mr_record_has_format(&endpoint->format))
         return 0;
+    if (offset == 0 && !stages->sample_type && !stages->only_some_take_samples) {
+        mr_endpoint_note(endpoint, "the run began before the recording's format was known, so it "
+                                   "is replayed as plain bytes; add wait_for_format to keep it");
+        reader->ignores_format = true;
+        return 0;
+    }
     if (offset == 0)
         return mr_fail(MR_EINVAL,
                        "the recording holds %s samples, and the run began before that was known; "

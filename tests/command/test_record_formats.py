@@ -86,6 +86,11 @@ def test_a_pipe_is_waited_for_or_must_agree_with_the_first_stage(millrace):
         assert len(np.load("out.npy")) == 10
 
 
+def test_a_pipe_needs_no_option_if_no_stage_reads_samples(millrace):
+    assert "as plain bytes" in millrace("--in record:- --out record:out", 0, encode(ONE, F32) * 2)
+    assert read("out") == encode(ONE * 2)
+
+
 @pytest.mark.parametrize("forms", [(F32, I16), (F32, None), (None, F32)])
 def test_a_replay_ends_where_the_format_changes(millrace, forms):
     first, second = (encode(ONE, form) for form in forms)
