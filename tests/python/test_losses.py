@@ -177,7 +177,7 @@ def test_a_reader_raises_for_a_failed_message_and_can_go_on(make, is_on_device):
         writer.send(b"bad")
         with pytest.raises(millrace.FailedError, match="lost 1"):
             reader.read(PATIENCE_S)
-        writer.send(b"c")
+        writer.send(MESSAGES[2])
         reader.read(PATIENCE_S)
         writer.send(b"bad")
         writer.close()
