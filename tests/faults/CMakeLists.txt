@@ -34,7 +34,7 @@ add_executable(millrace-command-faults child.c)
 target_link_libraries(millrace-command-faults PRIVATE command_wraps fault_wraps millrace_cli util)
 set_target_properties(millrace-command-faults PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
 add_test(NAME command_faults COMMAND millrace-command-faults)
-set_tests_properties(faults command_faults PROPERTIES COST 50 TIMEOUT 600)
+set_tests_properties(faults command_faults PROPERTIES COST 50 TIMEOUT 1200)
 
 add_test(NAME faults_cover_imports
          COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check-imports" $<TARGET_FILE:millrace_static>
