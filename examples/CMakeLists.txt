@@ -23,7 +23,7 @@ add_test(NAME example_search
          WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
 add_test(NAME example_demo
          COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/demo/run" $<TARGET_FILE_DIR:millrace_command>)
-set_tests_properties(example_embed example_epoll example_search example_demo PROPERTIES TIMEOUT 120)
+set_tests_properties(example_embed example_epoll example_search example_demo PROPERTIES TIMEOUT 600)
 
 if(MILLRACE_NVCC)
   _millrace_gpu_codes(codes)

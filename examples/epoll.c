@@ -57,7 +57,9 @@ static void start(struct service *service)
     service->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC);
     service->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 
-    check(mr_pipeline_create(&service->pipeline, NULL));
+    /* The writer keeps the ring full, and a drain has to finish all that is in it. */
+    const struct mr_options options = {.struct_size = sizeof options, .stop_timeout_ms = 120000};
+    check(mr_pipeline_create(&service->pipeline, &options));
     check(mr_writer_open(service->pipeline, &service->writer));
     check(mr_reader_open(service->pipeline, MR_READ_OUTPUTS, &service->reader));
     check(mr_pipeline_start(service->pipeline));
