@@ -34,6 +34,16 @@ static int record_check(struct mr_endpoint *endpoint, const uint8_t *bytes, size
     return 0;
 }
 
+/* A stage could misread the samples, and so could whatever replays a new recording of them. */
+static bool needs_format(const struct mr_endpoint *endpoint)
+{
+    for (const struct mr_endpoint *each = endpoint->all->first; each; each = each->next)
+        if (each->kind->sink && strcmp(each->kind->name, "record") == 0)
+            return true;
+    const struct mr_stages *stages = endpoint->path->stages;
+    return stages->sample_type || stages->only_some_take_samples;
+}
+
 /* The run was set up for the header that was read before the start, if any. */
 static int check_format(struct mr_endpoint *endpoint, uint64_t offset)
 {
@@ -46,7 +56,7 @@ static int check_format(struct mr_endpoint *endpoint, uint64_t offset)
         saved->element && saved->element == stages->sample_type && !stages->only_some_take_samples;
     if (is_read_rightly && !mr_record_has_format(&endpoint->format))
         return 0;
-    if (offset == 0 && !stages->sample_type && !stages->only_some_take_samples) {
+    if (offset == 0 && !needs_format(endpoint)) {
         mr_endpoint_note(endpoint, "the run began before the recording's format was known, so it "
                                    "is replayed as plain bytes; add wait_for_format to keep it");
         reader->ignores_format = true;

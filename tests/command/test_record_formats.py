@@ -86,9 +86,15 @@ def test_a_pipe_is_waited_for_or_must_agree_with_the_first_stage(millrace):
         assert len(np.load("out.npy")) == 10
 
 
-def test_a_pipe_needs_no_option_if_no_stage_reads_samples(millrace):
-    assert "as plain bytes" in millrace("--in record:- --out record:out", 0, encode(ONE, F32) * 2)
-    assert read("out") == encode(ONE * 2)
+def test_a_pipe_needs_no_option_if_nothing_needs_its_format(millrace):
+    assert "as plain bytes" in millrace("--in record:- --out raw:out", 0, encode(ONE, F32) * 2)
+    assert read("out") == b"".join(message.parts[-1] for message in ONE * 2)
+
+
+def test_a_new_recording_does_not_shed_the_format_of_a_pipe(millrace):
+    assert "wait_for_format" in millrace("--in record:- --out record:out", 1, encode(ONE, F32))
+    millrace("--in record:-,wait_for_format --out record:out", 0, encode(ONE, F32))
+    assert read("out") == encode(ONE, F32)
 
 
 @pytest.mark.parametrize("forms", [(F32, I16), (F32, None), (None, F32)])
