@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import frame_kit as kit
+import model_kit
 import recordings
 from frame_kit import frame, picture, series
 from harness import PATIENCE_S, run
@@ -144,6 +145,21 @@ def test_profile_gives_the_exact_mean_of_the_valid_pixels(start, count, options)
     assert profiles.dtype == np.float32
     assert np.array_equal(profiles, [kit.profile(each, bins) for each in pictures])
     assert Path("out.json").read_text().count("image") == 5
+
+
+@pytest.mark.parametrize("make", [model_kit.network, model_kit.lstm])
+def test_a_model_scores_profiles_and_passes_the_start_and_the_end(start, make):
+    bins = np.arange(12 * 20).reshape(12, 20) % 6
+    np.save("bins.npy", bins)
+    pictures = [picture(seed, bins.shape, np.uint8) % 3 for seed in range(4)]
+    kit.save(series(map(frame, pictures)))
+    content, function = make(1, 6, 3)
+    Path("model.onnx").write_bytes(content)
+    stages = "--stage profile:bins.npy --stage model:model.onnx"
+    start(f"--in record:in.rec {stages} --out npy:out.npy --out record:out.rec").wait(0, [4, 6])
+    profiles = np.array([kit.profile(each, bins) for each in pictures])
+    model_kit.assert_close(np.load("out.npy"), function(profiles))
+    assert kit.load()[::5] == series([])
 
 
 def test_signed_pixels_are_invalid_where_a_pilatus_marks_them(start):

@@ -25,6 +25,7 @@
     X(table, carried, "", "")                                                                      \
     X(table, constants, "", "")
 
+#include <millrace/frame.h>
 #include <millrace/stage.h>
 
 #include "dense.h"
@@ -225,15 +226,22 @@ MR_FN uint32_t row_count(const struct mr_call *call)
     return size == row_bytes ? 1 : size / row_bytes;
 }
 
-/* Returns NULL if the message fails. */
+/* Returns NULL if the message is not a whole number of rows, or there is no space. */
 MR_FN uint8_t *make_output(struct mr_call *call, uint64_t rows)
 {
     const struct layout *layout = &workspace_of(call)->layout;
     uint64_t size = mr_input(call).size;
     if (rows && rows * layout->row_bytes == size)
         return mr_rewrite(call, rows * layout->output_bytes).data;
-    mr_fail_with(call, 0, size, layout->row_bytes);
+    if (!MR_IS_START_OR_END(mr_tag(call)))
+        mr_fail_with(call, 0, size, layout->row_bytes);
     return NULL;
+}
+
+/* The start and the end of a detector's series have no rows, and go on to the sinks. */
+MR_FN int verdict_without_output(const struct mr_call *call)
+{
+    return MR_IS_START_OR_END(mr_tag(call)) ? MR_PASS : MR_FAIL;
 }
 
 MR_FN int mr_stage_step(struct mr_call *call)
@@ -242,7 +250,7 @@ MR_FN int mr_stage_step(struct mr_call *call)
     uint32_t row = (uint32_t)mr_progress(call), rows = row_count(call);
     uint8_t *output = row ? mr_rewritten(call, 0).data : make_output(call, rows);
     if (!output)
-        return MR_FAIL;
+        return verdict_without_output(call);
     if (!layout->carried_count) {
         mr_cut(call, divide_up(rows, layout->tile_rows));
         return MR_PASS;
@@ -268,7 +276,7 @@ MR_FN int mr_stage_run(struct mr_call *call)
     uint32_t row = mr_slice(call) * layout->tile_rows, end = row_count(call);
     uint8_t *output = mr_stepped(call) ? mr_rewritten(call, 0).data : make_output(call, end);
     if (!output)
-        return MR_FAIL;
+        return verdict_without_output(call);
     if (mr_stepped(call))
         end = least(end, row + layout->tile_rows);
     uint32_t listed = workspace_of(call)->row_count;
