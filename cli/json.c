@@ -2,6 +2,7 @@
 
 #include "cli.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
@@ -55,6 +56,27 @@ json_t *json_text(const char *text)
 void put_count(json_t *object, const char *key, uint64_t count)
 {
     json_object_set_new(object, key, json_integer((json_int_t)count));
+}
+
+/* In indented text a number is the last word of its line, and any string there ends in a quote. */
+static int put_line(FILE *to, const char *line)
+{
+    const char *word = strrchr(line, ' ');
+    char *rest;
+    long long integer = word ? strtoll(word, &rest, 10) : 0;
+    if (integer >= 0 || (*rest && strcmp(rest, ",") != 0))
+        return fprintf(to, "%s\n", line);
+    return fprintf(to, "%.*s %" PRIu64 "%s\n", (int)(word - line), line, (uint64_t)integer, rest);
+}
+
+bool dump_json(FILE *to, const json_t *object, size_t flags)
+{
+    char *text = json_dumps(object, JSON_INDENT(2) | flags);
+    bool is_written = text && !has_lacked_memory; /* it may leave out a key, and go on */
+    for (char *rest = text; rest && is_written;)
+        is_written = put_line(to, strsep(&rest, "\n")) >= 0;
+    free(text);
+    return is_written;
 }
 
 static json_t *object_at(json_t *parent, const char *key)

@@ -13,7 +13,12 @@ void watch_json_memory(void);
 bool json_lacked_memory(void);
 
 json_t *json_text(const char *text);
+
+/* jansson's integers are signed, so it holds a count of 2^63 or more as a negative one. */
 void put_count(json_t *object, const char *key, uint64_t count);
+
+/* Writes the object and a newline, with every integer as unsigned. `flags` are json_dumps()'s. */
+bool dump_json(FILE *to, const json_t *object, size_t flags);
 
 /* Puts what was accepted, and how many got each verdict. */
 void put_verdicts(json_t *object, const struct mr_counters *counts);

@@ -42,8 +42,7 @@ static void write_health(FILE *to, const json_t *status)
 
 static void write_status(FILE *to, const json_t *status)
 {
-    json_dumpf(status, to, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-    fputc('\n', to);
+    dump_json(to, status, JSON_REAL_PRECISION(15));
 }
 
 static const struct page {

@@ -1,6 +1,7 @@
 /* Prometheus' text format, version 0.0.4. */
 #include "status.h"
 
+#include <inttypes.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -84,7 +85,7 @@ static void write_value(FILE *to, const json_t *value)
     if (json_is_null(value))
         fputs(" NaN\n", to);
     else if (json_is_integer(value))
-        fprintf(to, " %" JSON_INTEGER_FORMAT "\n", json_integer_value(value));
+        fprintf(to, " %" PRIu64 "\n", (uint64_t)json_integer_value(value));
     else
         fprintf(to, " %.15g\n", json_number_value(value));
 }

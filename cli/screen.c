@@ -87,7 +87,7 @@ static bool is_bottleneck(const json_t *status, const char *role, size_t index)
     const json_t *bottleneck = json_object_get(status, "bottleneck");
     const json_t *blamed = json_object_get(bottleneck, "index");
     return strcmp(text_at(bottleneck, "at"), role) == 0 &&
-           (json_is_null(blamed) || (size_t)json_integer_value(blamed) == index);
+           (json_is_null(blamed) || (size_t)json_number_value(blamed) == index);
 }
 
 static void write_metric(FILE *to, const json_t *stage, const char *name, const char *value,

@@ -84,8 +84,7 @@ static bool is_a_standard_stream(const char *path)
 static bool write_json(const json_t *summary, const char *path)
 {
     FILE *file = fopen(path, is_a_standard_stream(path) ? "ae" : "we");
-    bool is_written =
-        file && json_dumpf(summary, file, JSON_INDENT(2)) == 0 && fputc('\n', file) != EOF;
+    bool is_written = file && dump_json(file, summary, 0);
     if (file && fclose(file) != 0)
         is_written = false;
     if (!is_written)

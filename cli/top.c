@@ -58,7 +58,7 @@ static void *allocate_or_exit(size_t size)
 static json_t *parse(const char *name, const char *answer)
 {
     const char *body = strstr(answer, "\r\n\r\n");
-    json_t *status = body ? json_loads(body, 0, NULL) : NULL;
+    json_t *status = body ? json_loads(body, JSON_DECODE_INT_AS_REAL, NULL) : NULL;
     bool is_ours = json_is_array(json_object_get(status, "latency_buckets"));
     if (is_ours && number_at(status, "version") == STATUS_VERSION)
         return status;

@@ -40,6 +40,7 @@ MR_FN void on_text(struct mr_call *call, struct mr_bytes in)
         mr_log(call, "plain");
         break;
     case 'b': mr_append(call, in.size); mr_append(call, 1); break;
+    case 'h': mr_count(call, bytes, 1ULL << 63); break;
     case 'm': mr_rewrite_many(call, 1000, 0); break;
     case 'o': mr_forward(call, 0); mr_emit(call); mr_forward(call, 0); break;
     case 'p': mr_forward(call, 0); mr_forward(call, 0); break;
@@ -133,6 +134,17 @@ def test_metrics_are_in_the_summary_the_pages_and_top(start, stage):
     (entry,) = millrace.finish(b"\n")["stages"]
     assert (entry["counters"], entry["gauges"]) == ({"bytes": 500}, {"ratio": None, "never": 0})
     assert "api.c: bytes 500\n" in millrace.notes and "api.c: ratio inf\n" in millrace.notes
+
+
+def test_a_counter_keeps_all_of_its_64_bits(start, stage):
+    millrace = start(f"{METRICS} --cpu-width 2 --lease off --idle off --stage {stage},job=text")
+    millrace.feed(b"huge\nsum\n")
+    count = 2**63 + 7
+    await_status(millrace, lambda status: status["stages"][0]["counters"] == {"bytes": count})
+    assert f'name="bytes"}} {count}\n' in get(millrace, "/metrics")[1]
+    screen = run("top", address(millrace), "--once").stdout.decode()
+    assert "9223.4P bytes:" in " ".join(screen.split())
+    assert millrace.finish()["stages"][0]["counters"] == {"bytes": count}
 
 
 def test_a_counter_is_exact_over_blocks_and_launches(start, stage):
