@@ -310,3 +310,23 @@ def test_packets_and_lines_are_not_taken_for_each_other(backend, arguments, word
     done = command(backend, *arguments.split(), input=b"", stdout=subprocess.PIPE)
     assert done.returncode == 2 and words in done.stderr and not Path("out").exists()
     assert command(backend, "--in", "pcap:in", stdout=subprocess.DEVNULL).returncode == 0
+
+
+@pytest.mark.parametrize("source", ["record:saved", "record:-"])
+def test_replayed_packets_are_not_written_as_lines(backend, source):
+    Path("saved").write_bytes(saved := encode([Message([FRAME], 1, packet_tag(999, ETHERNET))]))
+
+    def replay(*rest):
+        return run("run", "--backend", backend, "--in", source, *rest, text=saved)
+
+    done = replay()
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert b"a message is a packet, which lines would spoil" in done.stderr
+    assert replay("--out", "lines:-,verbatim").stdout == FRAME + b"\n"
+    assert replay("--out", "lines:/dev/null").returncode == 0
+
+
+def test_text_that_a_stage_made_of_packets_is_replayed_as_lines(backend):
+    Path("saved").write_bytes(encode([Message([b"udp"], 1, packet_tag(3, ETHERNET))]))
+    done = run("run", "--backend", backend, "--in", "record:saved")
+    assert (done.returncode, done.stdout) == (0, b"udp\n")
