@@ -45,6 +45,7 @@ struct wav_reader {
     struct mr_sample_reader samples;
     struct header header;
     struct trailer trailer;
+    size_t searched_bytes; /* of the untaken bytes, if no size is stated: the end is not in them */
     struct window window;
     SNDFILE *widener; /* reads the window as bare numbers */
     void *widened;
@@ -219,11 +220,9 @@ static uint64_t metadata_bytes(const struct header *header, const uint8_t *bytes
 }
 
 /* Samples can look like the name of a chunk, so the sizes must lead to the end of the file. */
-static int64_t pass_metadata(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size,
-                             bool is_end)
+static int64_t follow_metadata(const struct header *header, struct trailer *trailer,
+                               const uint8_t *bytes, size_t size, bool is_end)
 {
-    struct wav_reader *reader = endpoint->self;
-    struct trailer *trailer = &reader->trailer;
     for (size_t at = 0;;) {
         size_t passed = mr_min(trailer->left_bytes, size - at);
         trailer->left_bytes -= passed;
@@ -232,7 +231,7 @@ static int64_t pass_metadata(struct mr_endpoint *endpoint, const uint8_t *bytes,
             return -1;
         if (size - at <= (is_end ? MAX_STRAY_BYTES : LONGEST_HEAD_BYTES))
             return (int64_t)at;
-        uint64_t next_bytes = metadata_bytes(&reader->header, bytes + at, size - at);
+        uint64_t next_bytes = metadata_bytes(header, bytes + at, size - at);
         if (next_bytes)
             *trailer = (struct trailer){next_bytes, UINT64_MAX, next_bytes % 2};
         else if (trailer->is_odd || (bytes[at] == 0 && trailer->padding_bytes))
@@ -240,6 +239,13 @@ static int64_t pass_metadata(struct mr_endpoint *endpoint, const uint8_t *bytes,
         else
             return -1;
     }
+}
+
+static int64_t pass_metadata(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size,
+                             bool is_end)
+{
+    struct wav_reader *reader = endpoint->self;
+    return follow_metadata(&reader->header, &reader->trailer, bytes, size, is_end);
 }
 
 /* For a header that states no samples. Returns 1 if another WAV file or a whole chunk follows. */
@@ -255,6 +261,75 @@ static int is_truly_empty(struct mr_endpoint *endpoint, const struct header *hea
         return 0;
     int rc = mr_input_read_ahead(endpoint, header->size + next_bytes);
     return rc < 0 ? rc : input->filled >= header->size + next_bytes;
+}
+
+/* ---- The end of samples whose size is not stated ---- */
+
+/* Whether the bytes, so far as they go, begin like a tag, a usual chunk or a WAV file. */
+static bool has_known_name(const uint8_t *bytes, size_t size)
+{
+    static const char *const names[] = {"LIST", "cue ", "id3 ", "ID3",  "TAG",  "APET", "smpl",
+                                        "inst", "acid", "bext", "cart", "iXML", "axml", "_PMX",
+                                        "PEAK", "JUNK", "RIFF", "RIFX", "RF64", "riff"};
+    /* A quick way out for most samples: each name begins with two bytes from 0x40 to 0x7f. */
+    if (size >= 2 && (mr_get16(MR_LITTLE_ENDIAN, bytes) & 0xc0c0) != 0x4040)
+        return false;
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (*bytes == (uint8_t)*names[i] &&
+            memcmp(bytes, names[i], mr_min(size, strlen(names[i]))) == 0)
+            return true;
+    return false;
+}
+
+/* Whether the bytes are another WAV file or all metadata, or may yet prove to be. */
+static bool may_follow_samples(const struct header *header, const uint8_t *bytes, size_t size,
+                               bool is_end)
+{
+    if (!has_known_name(bytes, size) || (is_end && size < CHUNK_HEAD_BYTES))
+        return false;
+    if (is_wav(bytes, size))
+        return true;
+    struct trailer trailer = {0};
+    return follow_metadata(header, &trailer, bytes, size, is_end) >= 0 &&
+           size + trailer.left_bytes <= MAX_HEADER_BYTES;
+}
+
+/* Returns how many of the bytes are sure to come before the end. */
+static size_t find_end(struct wav_reader *reader, const uint8_t *bytes, size_t size, bool is_end)
+{
+    size_t at = reader->searched_bytes, frame_bytes = reader->samples.frame_bytes;
+    size_t step = frame_bytes % 2 ? 1 : frame_bytes; /* an odd size may be followed by padding */
+    while (at < size && !may_follow_samples(&reader->header, bytes + at, size - at, is_end))
+        at += step;
+    reader->searched_bytes = at;
+    return mr_min(at, size);
+}
+
+static int64_t unsized_take(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
+{
+    struct wav_reader *reader = endpoint->self;
+    size_t end = find_end(reader, bytes, size, false);
+    if (size - end > LONGEST_HEAD_BYTES && is_wav(bytes + end, size - end)) {
+        struct mr_sample_span *span = reader->samples.spans;
+        span->bytes = end - span->gap_bytes;
+        return mr_samples_take(endpoint, bytes, size); /* which fails after the samples */
+    }
+    int64_t used = mr_samples_take(endpoint, bytes, end);
+    if (used > 0)
+        reader->searched_bytes -= (size_t)used;
+    return used;
+}
+
+static int unsized_end(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size)
+{
+    struct wav_reader *reader = endpoint->self;
+    size_t end = find_end(reader, bytes, size, true), frame_bytes = reader->samples.frame_bytes;
+    int64_t used = mr_samples_take(endpoint, bytes, end);
+    if (used < 0)
+        return (int)used;
+    size_t left = end - (size_t)used;
+    bool is_padded = end < size && frame_bytes % 2 && left % frame_bytes == 1;
+    return mr_samples_end(endpoint, bytes + used, left - is_padded);
 }
 
 /* ---- Samples ---- */
@@ -291,6 +366,10 @@ static int add_samples(struct mr_endpoint *endpoint, const struct header *header
             return rc;
         bytes = rc ? 0 : MR_TO_THE_END;
     }
+    static const struct mr_input_format unsized = {"block", NULL, unsized_take, unsized_end};
+    if (bytes == MR_TO_THE_END)
+        reader->samples.input.format = &unsized;
+    reader->searched_bytes = header->size;
     reader->header = *header;
     reader->trailer = (struct trailer){0, MAX_PADDING_BYTES, bytes % 2};
     reader->samples.pass_metadata = pass_metadata;

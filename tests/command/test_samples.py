@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from scipy.io import wavfile
 
-from harness import run
+from harness import Run, feed_slowly, run
 from recordings import decode
 from test_outputs import await_true
 
@@ -166,6 +166,39 @@ def test_an_unfinished_wav_is_read_though_it_begins_like_a_chunk(load, start):
     assert_same(load("wav:-", with_size(riff(data), 0)), np.frombuffer(data, "i2"))
 
 
+TRAILERS = {
+    "list": LIST,
+    "chunks": chunk(b"cue ", bytes(28)) + ODD + chunk(b"id3 ", b"x" * 1_500_000) + LIST,
+    "id3": ID3,
+    "ape": APE,
+    "id3v1": b"TAG" + b"x" * 125,
+}
+
+
+@pytest.mark.parametrize("form", TRAILERS)
+def test_metadata_ends_a_wav_that_states_no_size(load, form):
+    for size, count in [(0, 40_001), (0x7FFF0000, 32_767), (0xFFFFFFFF, 32_768)]:
+        content = with_size(wav(TONE[:count]), size) + TRAILERS[form]
+        Path("in").write_bytes(content)
+        assert_same(load("wav:in"), TONE[:count])
+        assert_same(load("wav:-,size=2KiB", content), TONE[:count])
+
+
+def test_metadata_is_found_after_padding_and_however_it_is_cut(backend, request):
+    millrace = Run(backend, "--in wav:-,size=4 --out raw:-")  # it is ready only after the header
+    request.addfinalizer(millrace.close)
+    content = riff(b"\1\2\3" * 11, bits=24, after=LIST + ODD + LIST)
+    feed_slowly(millrace, with_size(content, 0x7FFF0000))
+    millrace.finish()
+    assert millrace.output == b"\0\1\2\3" * 11
+
+
+@pytest.mark.parametrize("middle", [LIST, b"LIST\0\0\x10\0", b"LIST\0\0\0\x70", b"TAGx"])
+def test_samples_that_only_begin_like_metadata_are_read(load, middle):
+    data = TONE.tobytes() + middle + TONE.tobytes() + b"LI"
+    assert_same(load("wav:-", with_size(riff(data), 0)), np.frombuffer(data, "i2"))
+
+
 @pytest.mark.parametrize("bits", [16, 24])
 def test_a_wav_whose_samples_could_lie_in_several_ways_is_refused(millrace, bits):
     content = with_align(riff((TONE.astype("<i4") << 8).tobytes(), bits=bits), 4)
@@ -189,8 +222,9 @@ def test_one_of_many_channels_must_be_chosen(millrace, load):
         (wave64(b"") + wave64(TONE.tobytes()), 0, "more data follows"),
         (wav(TONE) + b"ROMJHGED" * 100, 40_001, "more data follows"),
         (wav(TONE) + bytes(100), 40_001, "more data follows"),
+        (with_size(wav(TONE), 0xFFFFFFFF) * 2, 40_001, "more data follows"),
     ],
-    ids=["cut", "stale", "joined", "joined after a chunk", "joined to none", "text", "silence"],
+    ids=["cut", "stale", "joined", "after a chunk", "after none", "text", "silence", "unsized"],
 )
 def test_a_wav_that_belies_its_header_is_an_error_after_its_samples(
     millrace, content, count, words
