@@ -113,6 +113,8 @@ static int prepare(struct mr_endpoint *endpoint)
     struct array_writer *writer = endpoint->self;
     const struct mr_format *format = &endpoint->format;
     int rc = mr_sink_require_one_type(endpoint);
+    if (rc == 0 && !writer->element)
+        rc = mr_sink_require_typed_sources(endpoint);
     if (rc < 0)
         return rc;
     endpoint->takes_images_only = true;

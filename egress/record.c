@@ -13,6 +13,8 @@ struct record_writer {
 static int prepare(struct mr_endpoint *endpoint)
 {
     int rc = mr_sink_require_one_type(endpoint);
+    if (rc == 0)
+        rc = mr_sink_require_typed_sources(endpoint);
     return rc < 0 ? rc : mr_output_refuse_terminal(endpoint);
 }
 

@@ -238,6 +238,8 @@ static int waterfall_start(struct mr_endpoint *endpoint, bool is_final)
         return 0;
     waterfall->format = endpoint->format;
     int rc = settle_element(&waterfall->format, waterfall->options.element);
+    if (rc == 0 && !waterfall->options.element)
+        rc = mr_sink_require_typed_sources(endpoint);
     if (rc == 0)
         rc = settle_bins(&waterfall->format, &waterfall->options);
     if (rc < 0)

@@ -248,6 +248,10 @@ const char *mr_sink_find_last_rewriter(const struct mr_endpoint *sink);
 int mr_sink_require_one_type(const struct mr_endpoint *sink);
 int mr_sink_require_one_stream(const struct mr_endpoint *sink);
 
+/* For one that goes by the stream's type, and has no format=. Fails if that is the type of only
+ * some sources. */
+int mr_sink_require_typed_sources(const struct mr_endpoint *sink);
+
 /* The threads wait at the run's gate. The second call then runs each kind's start(), the sinks'
  * last. */
 int mr_endpoints_start_threads(struct mr_endpoints *all);

@@ -93,6 +93,14 @@ int mr_sink_require_one_type(const struct mr_endpoint *sink)
         mr_element_name(rivals[0]), mr_element_name(rivals[1]));
 }
 
+int mr_sink_require_typed_sources(const struct mr_endpoint *sink)
+{
+    if (mr_sink_takes_dead_letters(sink) || !mr_sink_gets_inputs(sink) ||
+        mr_endpoint_feeds_samples(sink))
+        return 0;
+    return mr_stream_check_untyped(&sink->path->stages->instances[0]->input, MR_UNTYPED);
+}
+
 static bool is_continuous(const struct mr_format *format)
 {
     return format->element && !format->row_elements && !format->has_frames;
@@ -102,8 +110,12 @@ int mr_sink_require_one_stream(const struct mr_endpoint *sink)
 {
     const struct mr_path *path = sink->path;
     uint32_t streams = 0;
-    for (uint32_t i = 0; i < path->writer_count; i++)
-        streams += is_continuous(mr_writer_format(path->writers[i]));
+    for (uint32_t i = 0; i < path->source_count; i++) {
+        struct mr_format format = *mr_writer_format(path->writers[i]);
+        if (!format.element)
+            format.element = path->stages->input_format.element;
+        streams += is_continuous(&format);
+    }
     if (streams < 2 || !is_continuous(&sink->format) || mr_sink_takes_dead_letters(sink))
         return mr_sink_require_one_type(sink);
     return mr_fail(MR_EINVAL,

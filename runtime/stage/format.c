@@ -23,7 +23,7 @@ void mr_format_narrow(struct mr_format *format, const struct mr_format *other)
     format->has_frames &= other->has_frames;
 }
 
-/* A source that does not know its type is taken to have that of the others. */
+/* The stream has the type of those sources that know theirs. */
 void mr_stream_add_source(struct mr_stream *stream, const struct mr_format *source, bool is_first)
 {
     struct mr_format *format = &stream->format;
@@ -35,12 +35,24 @@ void mr_stream_add_source(struct mr_stream *stream, const struct mr_format *sour
         format->has_link_type = true;
         format->link_type = source->link_type;
     }
+    stream->has_untyped_source |= !source->element;
     uint32_t *rivals = stream->rival_elements;
     if (!rivals[0])
         rivals[0] = source->element;
     else if (source->element && source->element != rivals[0])
         rivals[1] = source->element;
     format->element = rivals[1] ? MR_UNTYPED : rivals[0];
+}
+
+int mr_stream_check_untyped(const struct mr_stream *stream, uint32_t own_element)
+{
+    uint32_t element = stream->format.element;
+    if (!stream->has_untyped_source || !element || element == own_element)
+        return 0;
+    return mr_fail(MR_EINVAL,
+                   "one source holds %s, and another does not say what it holds; if that is the "
+                   "same, give format=%s, and otherwise give each source its own run",
+                   mr_element_name(element), mr_element_name(element));
 }
 
 int mr_stream_check(const struct mr_stream *stream, const struct mr_setup *setup)
@@ -75,6 +87,8 @@ void mr_stream_pass_through(struct mr_stream *stream, const struct mr_setup *set
     if (setup->sample_type && !setup->takes_any_type)
         element = setup->sample_type;
     bool writes = mr_bound_writes(&setup->bound);
+    if (writes || setup->sample_type || setup->output.element)
+        stream->has_untyped_source = false;
     if (!writes && !setup->output.element) {
         format->element = element;
         return;

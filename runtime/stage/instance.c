@@ -40,8 +40,11 @@ int mr_instance_set_up(struct mr_instance *instance, const struct mr_spec *spec,
     return rc;
 }
 
+/* Until it is settled, a stage is set up for a stream of which nothing is known. */
 int mr_instance_settle(struct mr_instance *instance, const struct mr_stream *input)
 {
+    const struct mr_setup *setup = &instance->first_setup;
+    uint32_t own_element = setup->takes_any_type ? setup->output.element : setup->sample_type;
     instance->input = *input;
     if (instance->parameters) {
         int rc = mr_parameters_settle(instance->parameters, &instance->input.format);
@@ -51,7 +54,10 @@ int mr_instance_settle(struct mr_instance *instance, const struct mr_stream *inp
             return rc;
         instance->first_setup = instance->parameters->setup;
     }
-    return mr_stream_check(input, &instance->first_setup);
+    int rc = mr_stream_check(input, setup);
+    if (rc < 0 || !setup->sample_type)
+        return rc;
+    return mr_stream_check_untyped(input, own_element);
 }
 
 void mr_instance_free(struct mr_instance *instance)

@@ -420,8 +420,43 @@ def test_streams_of_samples_are_not_interleaved(millrace):
     both = "--in wav:in --in wav:in"
     for rest in ("--out raw:out", "--out npy:out", "--stage fir:taps"):
         assert "would be interleaved" in millrace(f"{both} {rest}", status=2)
+    Path("bare").write_bytes(TONE.tobytes())
+    assert "would be interleaved" in millrace("--in wav:in --in raw:bare", status=2)
     millrace(f"{both} --out record:out --out npy:out.npy,rows --out raw:/dev/null")
     assert len(millrace(f"{both} --stage spectrum:64")) == 2 * 64 * 4
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "--stage spectrum:64",
+        "--stage pass --stage chunk:128 --stage spectrum:64",
+        "--out npy:out,rows",
+        "--out record:out",
+        "--out waterfall:out.png",
+    ],
+)
+def test_an_untyped_source_does_not_take_the_type_of_another(millrace, rest):
+    np.save("a.npy", TONE[:64].reshape(1, 64))
+    Path("b").write_bytes(np.ones(64, "c8").tobytes())
+    notes = millrace(f"--in raw:b --in npy:a.npy {rest}", status=2)
+    assert "one source holds i16, and another does not say what it holds" in notes
+
+
+def test_an_untyped_source_is_read_beside_a_typed_one_as_it_is_alone(millrace):
+    ones = np.ones(64, "c8")
+    for samples, source, stage in [
+        (ones, "", ""),
+        (ones.real / 2, ",format=f32", ""),
+        (ones.real / 2, "", ",format=f32"),
+    ]:
+        np.save("a.npy", samples)
+        Path("b").write_bytes(samples.tobytes())
+        output = millrace(f"--in npy:a.npy --in raw:b{source} --stage spectrum:64{stage}")
+        assert np.allclose(np.frombuffer(output, "f4")[::64], [abs(samples[0]) ** 2] * 2)
+    np.save("a.npy", samples.reshape(1, 64))
+    millrace("--in npy:a.npy --in raw:b --out npy:out.npy,format=f32,rows")
+    assert_same(np.load("out.npy"), np.stack([samples] * 2))
 
 
 REFUSALS = {
