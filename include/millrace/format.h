@@ -55,6 +55,7 @@ enum mr_element {
 #define MR_IS_MIRRORED 4 /* the samples were real, so negative frequencies repeat the others */
 #define MR_IS_DECIBELS 8
 #define MR_HAS_CHANNELS 16 /* complex channels alternate, but have been cut into other rows */
+#define MR_HAS_OVERLAP 32  /* samples are repeated, and row_samples does not say how many */
 
 /* All zeros says nothing. */
 struct mr_format {

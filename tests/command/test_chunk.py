@@ -172,3 +172,19 @@ def test_a_stream_that_ends_inside_a_sample_is_a_loss(millrace):
 def test_wrong_options_are_refused(millrace, spec, words):
     Path("in.taps").write_text("0.5\n0.5\n")
     assert words in millrace(f"--in wav:in.wav --stage {spec}", status=2).stderr.decode()
+
+
+@pytest.mark.parametrize("form", ["", ",format=cf32"])
+@pytest.mark.parametrize("between", ["", "--stage chunk:128"])
+def test_a_filter_refuses_chunks_that_overlap_whatever_is_known_of_them(millrace, form, between):
+    Path("in").write_bytes(data := np.arange(64, dtype="c8").tobytes())
+    Path("taps").write_text("1\n")
+    chunks = f"--in raw:in{form} --stage chunk:64,overlap=32 {between}"
+    millrace(f"{chunks} --out record:saved")
+    for source in (chunks, "--in record:saved"):
+        for stage in ("fir:taps", "channelise:8"):
+            done = millrace(f"{source} --stage {stage}", status=2)
+            assert b"the chunks before it overlap" in done.stderr
+    assert len(millrace(f"{chunks} --stage spectrum:64 --out raw:-").stdout) == 64 * 4
+    output = millrace(f"--in raw:in{form} --stage chunk:64 {between} --stage fir:taps").stdout
+    assert np.allclose(np.frombuffer(output, "c8"), np.frombuffer(data, "c8"), atol=1e-3)

@@ -246,7 +246,7 @@ size_t mr_record_put_header(uint8_t *to, const struct mr_format *format)
     uint32_t element = mr_element_parse(mr_element_name(format->element));
     double sample_rate = rate_or_zero(format->sample_rate);
     float input_rate = (float)rate_or_zero(format->input_rate);
-    bool is_typed = element || format->row_elements || sample_rate > 0;
+    bool is_typed = element || format->row_elements || sample_rate > 0 || format->spectrum;
     mr_put32(ORDER, mempcpy(to, MR_RECORD_MAGIC, MAGIC_BYTES),
              is_typed ? TYPED_VERSION : PLAIN_VERSION);
     seal(to, MR_RECORD_HEADER_BYTES);

@@ -233,6 +233,8 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
         setup->sample_type = element; /* so a format= that the stream contradicts is refused */
         setup->output.row_elements = size / MR_ELEMENT_BYTES(element);
         setup->output.row_samples = hop / MR_ELEMENT_BYTES(element);
+    } else if (options->overlap) {
+        setup->output.spectrum |= MR_HAS_OVERLAP;
     }
     setup->bound.growth_256 = (uint32_t)((256ULL * size + hop - 1) / hop);
     setup->bound.extra_bytes = size;

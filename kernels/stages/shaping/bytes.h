@@ -95,8 +95,11 @@ static inline int keep_format(struct mr_setup *setup, struct mr_stage_options *o
     setup->output.element = *element;
     if (!input.element || *element == input.element)
         setup->output.sample_rate = input.sample_rate;
-    if (input.spectrum && input.element & MR_COMPLEX)
+    if (input.spectrum & (MR_IS_SPECTRUM | MR_HAS_CHANNELS) && input.element & MR_COMPLEX)
         setup->output.spectrum = MR_HAS_CHANNELS;
+    bool rows_overlap = input.row_samples && input.row_samples < input.row_elements;
+    if (input.spectrum & MR_HAS_OVERLAP || (rows_overlap && !input.spectrum))
+        setup->output.spectrum |= MR_HAS_OVERLAP;
     return 0;
 }
 

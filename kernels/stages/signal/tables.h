@@ -63,7 +63,7 @@ static inline int choose_format(struct mr_setup *setup, struct mr_stage_options 
     if (rc)
         return rc;
     uint32_t given = format_at(options->format), known = setup->input(setup).element;
-    if (setup->input(setup).spectrum && known & MR_COMPLEX)
+    if (setup->input(setup).spectrum & (MR_IS_SPECTRUM | MR_HAS_CHANNELS) && known & MR_COMPLEX)
         return setup->fail(setup, "the stream holds several channels in turn, as from channelise; "
                                   "take one channel with fir's shift= and decimate= instead");
     bool is_readable = known == MR_UNTYPED;
@@ -81,9 +81,12 @@ static inline int choose_format(struct mr_setup *setup, struct mr_stage_options 
     return 0;
 }
 
-/* Chunks that overlap repeat samples, so they move on through their stream more slowly. */
+/* Chunks that overlap repeat samples, so they move on through their stream more slowly. It is 0
+ * if nothing says by how much. */
 static inline double new_share(struct mr_format input)
 {
+    if (input.spectrum & MR_HAS_OVERLAP)
+        return 0;
     if (input.spectrum || !input.row_samples || !input.row_elements)
         return 1;
     return (double)input.row_samples / input.row_elements;
