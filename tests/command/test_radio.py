@@ -212,6 +212,15 @@ def test_channels_are_not_taken_for_one_stream_of_samples(between):
     assert done.returncode == 2 and b"holds several channels in turn" in done.stderr
 
 
+def test_a_recording_of_channels_is_not_taken_for_one_stream_of_samples():
+    saved = run(
+        "run", "--backend=cpu", "--stage=channelise:4", "--out=record:saved", text=bytes(64)
+    )
+    assert saved.returncode == 0
+    done = run("run", "--backend=cpu", "--in=record:saved", "--stage=spectrum:64")
+    assert done.returncode == 2 and b"holds several channels in turn" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("stage", "words"),
     [
