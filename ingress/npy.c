@@ -9,6 +9,11 @@
 
 #define MAX_COLUMN_MAJOR_BYTES (1U << 30)
 
+struct array_reader {
+    struct mr_sample_reader samples;
+    struct mr_npy array;
+};
+
 /* Returns its size. */
 static int read_header(struct mr_endpoint *endpoint, struct mr_npy *array)
 {
@@ -25,7 +30,7 @@ static int read_header(struct mr_endpoint *endpoint, struct mr_npy *array)
     return mr_npy_parse(input->buffer, input->filled, array);
 }
 
-/* Every row is spread over the whole file, as numpy.save leaves a transposed array. */
+/* Every row is spread over the whole file, as numpy.save leaves a transposed array-> */
 static int reorder(struct mr_endpoint *endpoint, const struct mr_npy *array, size_t header_size)
 {
     const struct mr_input *input = endpoint->self;
@@ -66,21 +71,31 @@ static int take_rows(struct mr_endpoint *endpoint, const struct mr_npy *array, s
 
 static int npy_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
 {
-    int rc = mr_input_open(endpoint, spec, &mr_samples_format, sizeof(struct mr_sample_reader));
+    int rc = mr_input_open(endpoint, spec, &mr_samples_format, sizeof(struct array_reader));
     if (rc < 0)
         return rc;
-    struct mr_npy array;
-    int header_size = read_header(endpoint, &array);
+    struct array_reader *reader = endpoint->self;
+    struct mr_npy *array = &reader->array;
+    int header_size = read_header(endpoint, array);
     if (header_size < 0)
         return header_size;
-    endpoint->format.element = array.element;
-    ((struct mr_sample_reader *)endpoint->self)->is_swapped = array.is_swapped;
-    rc = array.dimensions > 1 ? take_rows(endpoint, &array, (size_t)header_size) : 0;
+    endpoint->format.element = array->element;
+    reader->samples.is_swapped = array->is_swapped;
+    rc = array->dimensions > 1 ? take_rows(endpoint, array, (size_t)header_size) : 0;
     if (rc == 0)
-        rc = mr_samples_add_span(endpoint, (uint64_t)header_size, array.data_bytes);
+        rc = mr_samples_add_span(endpoint, (uint64_t)header_size, array->data_bytes);
     if (rc < 0)
         return rc;
     return mr_samples_begin(endpoint, spec);
+}
+
+static int npy_start(struct mr_endpoint *endpoint)
+{
+    const struct mr_npy *array = &((struct array_reader *)endpoint->self)->array;
+    int rc = mr_samples_start(endpoint);
+    if (rc < 0 || array->dimensions < 3)
+        return rc;
+    return mr_source_check_shape(endpoint, array->shape + 1, array->dimensions - 1);
 }
 
 const struct mr_kind mr_npy_source = {
@@ -90,5 +105,5 @@ const struct mr_kind mr_npy_source = {
     .open = npy_open,
     .close = mr_samples_close,
     .wait = mr_input_wait,
-    .source = &mr_samples_ops,
+    .source = &(const struct mr_source_ops){mr_input_read, mr_input_interrupt, npy_start},
 };

@@ -37,7 +37,8 @@ Rereading a stage's files, and reopening the output files
 
 Writing messages
 	*mr_writer_open*(), *mr_writer_set_format*(), *mr_writer_element*(),
-	*mr_writer_element_is_guess*(), *mr_writer_register*(),
+	*mr_writer_element_is_guess*(), *mr_writer_check_shape*(),
+	*mr_writer_register*(),
 	*mr_writer_send*(), *mr_writer_write*(), *mr_writer_reserve*(),
 	*mr_writer_commit*(), *mr_writer_commit_filled*(), *mr_writer_fd*(),
 	*mr_writer_close*()

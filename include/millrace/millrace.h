@@ -253,6 +253,10 @@ MR_API int mr_writer_element(const mr_writer *writer, int *part);
  * and otherwise 0. It may be called when mr_writer_element() may. */
 MR_API int mr_writer_element_is_guess(const mr_writer *writer);
 
+/* Fails if a stage would misread a message that is an array of those elements with these axes, in C
+ * order, as a model for NCHW would one in NHWC. It may be called when mr_writer_element() may. */
+MR_API int mr_writer_check_shape(const mr_writer *writer, const uint64_t *shape, size_t axis_count);
+
 /* Registers a region of the program's own memory, before the start, which pins it. The writer then
  * copies nothing: each message that it is given must be one part within the region, or is refused
  * with MR_EINVAL, and the GPU fetches it from there. Leave a message's bytes alone until its

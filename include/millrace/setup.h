@@ -7,6 +7,7 @@
 
 #define MR_REQUIRED "\001"     /* in place of an option's default, or ahead of its choices */
 #define MR_BY_SETUP UINT64_MAX /* for MR_STAGE_STEP_ABOVE */
+#define MR_MAX_ROW_AXES 8
 
 /* Bytes to read: an input part, a text option or a table. */
 struct mr_bytes {
@@ -58,6 +59,9 @@ struct mr_setup {
     /* The blocks that one of its forks can keep busy. Unless the user says how many blocks a stage
      * gets, it may then have more than others do, within half the GPU. */
     uint32_t useful_blocks;
+    /* With row_bytes: the sizes of a row's axes, and then zeros. An array whose axes are in another
+     * order is refused. */
+    uint32_t row_shape[MR_MAX_ROW_AXES];
 
     /* The workspace that a block, with all its groups, can count on. A device may allow more. */
     uint32_t most_workspace_bytes;

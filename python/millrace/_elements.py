@@ -1,15 +1,17 @@
-"""Refuses a typed buffer whose bytes the stages would take for numbers of another type."""
+"""Refuses a typed buffer whose bytes the stages would take for other numbers than it holds."""
 
 import functools
 import re
 import struct
+from array import array
 from collections.abc import Callable
 from typing import TypeAlias
 
 from ._native import Handle
 
-# Takes a buffer's format, as in the struct module, the number of its part and the count of parts.
-Check: TypeAlias = Callable[[str, int, int], None]
+# Takes a buffer, the first of its axes that lie within a message, the number of its part and the
+# count of parts.
+Check: TypeAlias = Callable[[memoryview, int, int, int], None]
 
 _FIELD = re.compile(r"([@^=<>!])|(\([\d,]+\))|:[^:]*:|T\{|(Z?)([a-zA-Z?])")
 _KINDS = {"i": "bhilqn", "u": "BHILQN?", "f": "efd"}
@@ -67,11 +69,19 @@ def make_check(handle: Handle, end: int) -> Check | None:
     if element == "untyped":
         return None
 
-    def check(buffer_format: str, part: int, part_count: int) -> None:
+    @functools.lru_cache(256)
+    def check_shape(buffer_format: str, shape: tuple[int, ...]) -> None:
+        if buffer_format.startswith("T") or (buffer_format[-1] in _BYTES and element != "u8"):
+            return  # its axes do not count elements
+        handle.check_shape(end, array("Q", shape).tobytes())
+
+    def check(buffer: memoryview, first_axis: int, part: int, part_count: int) -> None:
         if typed_part not in (part, part - part_count):
             return
-        held = _misfit(buffer_format, element, is_guess)
+        held = _misfit(buffer.format, element, is_guess)
         if held is None:
+            if buffer.ndim - first_axis > 1 and buffer.shape:
+                check_shape(buffer.format, buffer.shape[first_axis:])
             return
         if element == f"c{held}":
             raise TypeError(

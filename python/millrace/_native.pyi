@@ -41,6 +41,9 @@ class Handle:
         """Its descriptor names the end from then on."""
 
     def register(self, end: int, memory: memoryview, /) -> None: ...
+    def check_shape(self, end: int, shape: bytes, /) -> None:
+        """After the start: raises if a stage would misread such an array. A size is a uint64."""
+
     def writer_element(self, end: int, /) -> tuple[str, int, bool]:
         """After the start: the type that its bytes are read as, the part, and if it is a guess."""
 
@@ -71,7 +74,7 @@ class Handle:
         count: int,
         tags: object,
         times_ns: object,
-        check: Callable[[str, int, int], None] | None,
+        check: Callable[[memoryview, int, int, int], None] | None,
         timeout_ms: int,
         /,
     ) -> int:

@@ -106,7 +106,7 @@ def bursts(writer: "Writer", messages: Any, tags: Numbers, times_ns: Numbers) ->
         _check_length("times", times_ns, whole[1])
         burst = Burst(writer, *whole, tags, times_ns)
         if burst.check and not isinstance(burst.messages, tuple):
-            burst.check(memoryview(messages).format, 0, 1)
+            burst.check(memoryview(messages), 1, 0, 1)
         yield burst
         return
     tags = None if tags is None else iter(tags)

@@ -152,6 +152,27 @@ PyObject *handle_writer_element(PyObject *handle, PyObject *arguments)
         Py_BuildValue("siN", mr_element_name((uint32_t)rc), part, PyBool_FromLong(is_guess)));
 }
 
+PyObject *handle_check_shape(PyObject *handle, PyObject *arguments)
+{
+    int fd, rc;
+    const char *bytes;
+    Py_ssize_t size;
+    struct call call;
+    uint64_t shape[PyBUF_MAX_NDIM];
+    if (!PyArg_ParseTuple(arguments, "iy#", &fd, &bytes, &size))
+        return NULL;
+    if ((size_t)size > sizeof shape)
+        return raise_error(MR_EINVAL, "the shape has more axes than any buffer");
+    memcpy(shape, bytes, (size_t)size);
+    if (!call_enter_end(&call, handle, fd))
+        return NULL;
+    PyThreadState *thread = begin_control(call.core, &rc);
+    if (rc == 0)
+        rc = mr_writer_check_shape(call.end->writer, shape, (size_t)size / sizeof *shape);
+    end_control(call.core, thread);
+    return call_leave(&call, rc, none());
+}
+
 PyObject *handle_open_reader(PyObject *handle, PyObject *arguments)
 {
     unsigned what;

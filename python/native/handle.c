@@ -180,6 +180,7 @@ static PyMethodDef methods[] = {
     {"update", handle_update, METH_VARARGS, NULL},
     {"wait", handle_wait, METH_VARARGS, NULL},
     {"write", handle_write, METH_VARARGS, NULL},
+    {"check_shape", handle_check_shape, METH_VARARGS, NULL},
     {"writer_element", handle_writer_element, METH_VARARGS, NULL},
     {0},
 };

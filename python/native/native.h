@@ -103,6 +103,7 @@ PyObject *handle_add(PyObject *handle, PyObject *arguments);
 PyObject *handle_open_writer(PyObject *handle, PyObject *arguments);
 PyObject *handle_register(PyObject *handle, PyObject *arguments);
 PyObject *handle_writer_element(PyObject *handle, PyObject *arguments);
+PyObject *handle_check_shape(PyObject *handle, PyObject *arguments);
 PyObject *handle_open_reader(PyObject *handle, PyObject *arguments);
 PyObject *handle_open_rows(PyObject *handle, PyObject *arguments);
 PyObject *handle_reader_format(PyObject *handle, PyObject *arguments);

@@ -32,11 +32,12 @@ struct inspection {
 
 static const struct inspection unchecked = {.check = Py_None};
 
-static bool passes(const struct inspection *inspection, const char *format)
+static bool passes(const struct inspection *inspection, PyObject *view, const Py_buffer *buffer)
 {
-    if (inspection->check == Py_None || !format || strcmp(format, "B") == 0)
+    bool is_bytes = !buffer->format || strcmp(buffer->format, "B") == 0;
+    if (inspection->check == Py_None || (is_bytes && buffer->ndim < 2))
         return true;
-    PyObject *result = PyObject_CallFunction(inspection->check, "snn", format, inspection->part,
+    PyObject *result = PyObject_CallFunction(inspection->check, "Oinn", view, 0, inspection->part,
                                              inspection->part_count);
     bool has_passed = result != NULL;
     Py_XDECREF(result);
@@ -66,7 +67,7 @@ static PyObject *pin(PyObject *object, const struct inspection *inspection, stru
     else if (holds(buffer.format, "uw"))
         PyErr_SetString(PyExc_TypeError, "the array holds text as UTF-32; encode each string, or "
                                          "send tobytes() if the bytes are right as they are");
-    else if (!passes(inspection, buffer.format))
+    else if (!passes(inspection, view, &buffer))
         owner = NULL;
     else if (PyBuffer_IsContiguous(&buffer, 'C'))
         owner = Py_NewRef(view);

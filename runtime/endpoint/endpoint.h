@@ -227,6 +227,10 @@ uint32_t mr_endpoint_sample_bytes(const struct mr_endpoint *endpoint);
 /* The size of the rows that that stage reads whole, or 0. */
 uint32_t mr_endpoint_row_bytes(const struct mr_endpoint *endpoint);
 
+/* Fails if a stage would misread messages that are arrays of this shape. */
+int mr_source_check_shape(const struct mr_endpoint *source, const uint64_t *shape,
+                          size_t axis_count);
+
 /* Whether that stage skips a header in each message, so that a source must not cut at random. */
 bool mr_endpoint_feeds_headers(const struct mr_endpoint *endpoint);
 

@@ -133,3 +133,9 @@ uint32_t mr_endpoint_row_bytes(const struct mr_endpoint *endpoint)
 {
     return endpoint->path->stages->row_bytes;
 }
+
+int mr_source_check_shape(const struct mr_endpoint *source, const uint64_t *shape,
+                          size_t axis_count)
+{
+    return mr_stages_check_shape(source->path->stages, shape, axis_count);
+}

@@ -1,4 +1,4 @@
-/* The calls that put a pipeline together, before its start. */
+/* The calls that put a pipeline together, before its start, and one that asks what suits it. */
 #include "pipeline.h"
 
 #include <runtime/endpoint/kinds.h>
@@ -55,6 +55,14 @@ int mr_writer_open(mr_pipeline *pipeline, mr_writer **out)
     if (rc < 0)
         return rc;
     return mr_writer_make(&pipeline->path, out);
+}
+
+int mr_writer_check_shape(const mr_writer *writer, const uint64_t *shape, size_t axis_count)
+{
+    int rc = mr_run_require_started(writer->path->run, "checking a shape");
+    if (rc < 0)
+        return rc;
+    return mr_stages_check_shape(writer->path->stages, shape, axis_count);
 }
 
 int mr_reader_open(mr_pipeline *pipeline, unsigned what, mr_reader **out)

@@ -83,6 +83,9 @@ int mr_stages_settle(struct mr_stages *stages, struct mr_stream sources);
 /* What the settled stages take the sources' bytes for. */
 struct mr_reading mr_stages_reading(const struct mr_stages *stages);
 
+/* Fails if a settled stage would misread a source's message that is an array of this shape. */
+int mr_stages_check_shape(const struct mr_stages *stages, const uint64_t *shape, size_t axis_count);
+
 /* Whether the settled stages ahead of that branch's readers only filter or move bytes. */
 bool mr_stages_keep_bytes(const struct mr_stages *stages, uint32_t branch);
 

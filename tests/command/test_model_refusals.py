@@ -87,6 +87,33 @@ def test_an_array_whose_axes_are_swapped_is_refused(backend):
     assert_close(score(backend, flat, rows), rows.clip(0).reshape(25, 6))
 
 
+@pytest.mark.parametrize(
+    ("shape", "order"),
+    [((3, 4, 5), (0, 2, 3, 1)), ((4, 8, 8), (0, 2, 3, 1)), ((3, 4, 5), (0, 2, 1, 3))],
+)
+def test_images_whose_axes_are_swapped_are_refused(backend, shape, order):
+    content, images = model([node("Relu", "x", "y")], ["n", *shape]), normal(3, 2, *shape)
+    swapped = images.transpose(order)
+    said = refusal(backend, content, swapped)
+    assert f"has the shape {swapped.shape[1:]}, and the stage takes rows of {shape}" in said
+    assert_close(score(backend, content, images), images.clip(0).reshape(2, -1))
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ((60,), (3, 4, 5)),
+        ((3, 20), (3, 4, 5)),
+        ((4, 5), (3, 4, 5)),
+        ((1, 4, 5), (4, 5, 1)),
+        ((3, 4, 5), (12, 1, 5)),
+    ],
+)
+def test_axes_may_be_joined_or_split_since_that_keeps_the_order(backend, row, message):
+    content, images = model([node("Relu", "x", "y")], ["n", *row]), normal(3, 2, *message)
+    assert_close(score(backend, content, images), images.clip(0).reshape(2, -1))
+
+
 def test_an_unknown_output_is_refused_with_the_names(backend):
     assert "no 'z'; its outputs are y" in refusal(backend, SMALL, ROWS, ",output=z")
 

@@ -3,9 +3,12 @@
 import array
 import asyncio
 import ctypes
+from pathlib import Path
 
 import numpy as np
 import pytest
+
+import millrace
 
 ROWS = np.arange(128).reshape(2, 64)
 F32 = "spectrum:64,format=f32"
@@ -154,3 +157,43 @@ def test_an_update_may_change_the_type(make):
     assert list(pipeline.map([np.zeros(128, "i2")]))
     with pytest.raises(TypeError, match=r'astype\("int16"\) on pairs'):
         list(pipeline.map([np.zeros(128, "i1")]))
+
+
+def save_relu(*shape):
+    """Gives the spec of an ONNX model whose input is float32 of [n, *shape]."""
+
+    def field(number, *contents):
+        content = b"".join(contents)
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    axes = [field(1, field(2, b"n"))] + [field(1, bytes([8, size])) for size in shape]
+    tensor = field(2, field(1, b"\x08\x01", field(2, *axes)))
+    node = field(1, field(1, b"x"), field(2, b"y"), field(4, b"Relu"))
+    graph = field(7, node, field(11, field(1, b"x"), tensor), field(12, field(1, b"y"), tensor))
+    Path("relu.onnx").write_bytes(b"\x08\x08" + field(8, b"\x10\x11") + graph)
+    return "model:relu.onnx"
+
+
+def test_every_way_of_writing_refuses_swapped_axes(make):
+    writer = open_writer(make(save_relu(3, 4, 5)))
+    images = np.ones((2, 3, 4, 5), "f4")
+    for write in WAYS.values():
+        before = writer.accepted
+        with pytest.raises(millrace.InvalidError, match=r"shape \(4, 5, 3\), .* of \(3, 4, 5\)"):
+            write(writer, images.transpose(0, 2, 3, 1))
+        assert writer.accepted == before
+        write(writer, images)
+        assert writer.accepted > before
+
+
+@pytest.mark.parametrize(("dtype", "element"), [("f4", None), ("u1", "u8")])
+@pytest.mark.parametrize("row", [(2, 3), (3,)])
+def test_map_refuses_swapped_axes(make, row, dtype, element):
+    pipeline, arrays = make(save_relu(*row)), np.arange(24, dtype=dtype).reshape(4, 2, 3)
+    for swapped in (arrays.swapaxes(1, 2), list(arrays.swapaxes(1, 2))):
+        with pytest.raises(millrace.InvalidError, match=r"has the shape \(3, 2\)"):
+            list(pipeline.map(swapped, element=element))
+    as_bytes = arrays.view("u1").reshape(4, -1, 1)
+    for fitting in (arrays, arrays.reshape(4, 6), [arrays], as_bytes):
+        output = b"".join(each.data for each in pipeline.map(fitting))
+        assert output == arrays.astype("f4").tobytes()

@@ -191,8 +191,9 @@ struct model {
     struct mr_bytes ops, states, constants;
     uint32_t input_element; /* as the file declares it */
     uint32_t last_axis;     /* the size of the input's, if it has others that are fixed; or 0 */
-    bool takes_steps;       /* a row is a step of a sequence, even if the state is not kept */
-    uint64_t work;          /* about how many numbers a row reads */
+    uint32_t row_shape[MR_MAX_ROW_AXES]; /* as in mr_setup */
+    bool takes_steps; /* a row is a step of a sequence, even if the state is not kept */
+    uint64_t work;    /* about how many numbers a row reads */
 };
 
 struct model_request {

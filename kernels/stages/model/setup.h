@@ -196,6 +196,7 @@ static int mr_stage_setup(struct mr_setup *setup, struct mr_stage_options *optio
     setup->task_memory_bytes = mr_max(LEAST_TILE_BYTES, model.program.value_count * sizeof(float));
     layout->tile_rows = tile_rows_for(&model, setup->task_memory_bytes);
     choose_element(setup, &model, element);
+    memcpy(setup->row_shape, model.row_shape, sizeof setup->row_shape);
     rc = check_axes(setup, &model);
     if (rc != 0)
         return rc;

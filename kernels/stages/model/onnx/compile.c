@@ -201,6 +201,7 @@ static void define_inputs(struct compiler *c)
     const struct shape *shape = &row->shape;
     mr_onnx_symbol(c, first->name)->tensor = row;
     draft->program.input_size = row->count;
+    draft->row_shape = *shape;
     if (shape->rank > 2 || (shape->rank && !open_axes(shape)))
         draft->step_size = shape->dims[shape->rank - 1];
 
@@ -372,6 +373,11 @@ static void compile(struct compiler *c, struct model *model)
     if (!rows || !tries_fixed_batch(c, output, rows))
         make_draft(c, output, 0);
     model->last_axis = c->draft.step_size < c->draft.program.input_size ? c->draft.step_size : 0;
+    const struct shape *row = &c->draft.row_shape;
+    _Static_assert(MAX_RANK <= MR_MAX_ROW_AXES, "any row has a shape");
+    for (uint32_t axis = 0, count = 0; axis < row->rank; axis++)
+        if (!row->open[axis])
+            model->row_shape[count++] = row->dims[axis];
     model->takes_steps = c->draft.program.state_count > 0;
     if (c->request->is_stateless)
         forget_states(c);
@@ -396,6 +402,7 @@ int mr_model_compile(struct mr_setup *setup, const struct model_request *request
     jmp_buf escape;
     struct compiler c = {
         .setup = setup, .request = request, .escape = &escape, .budget_bytes = LEAST_BUDGET_BYTES};
+    *model = (struct model){0};
     int rc = try_to_compile(&c, model);
     mr_onnx_release_all(&c);
     free(c.constants);

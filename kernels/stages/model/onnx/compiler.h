@@ -93,6 +93,7 @@ struct draft {
 
     uint32_t fixed_rows;        /* the length of the open axis, if the file fixes it; or 0 */
     uint32_t state_input_count; /* the values after the row's, which further inputs give */
+    struct shape row_shape;     /* of the first input */
     uint32_t step_size;         /* the input's last axis, if its others may be a batch and time */
 
     /* The open axes that have been used so: */
