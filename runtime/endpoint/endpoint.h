@@ -227,6 +227,10 @@ uint32_t mr_endpoint_sample_bytes(const struct mr_endpoint *endpoint);
 /* The size of the rows that that stage reads whole, or 0. */
 uint32_t mr_endpoint_row_bytes(const struct mr_endpoint *endpoint);
 
+/* Fails if a stage would misread messages that are arrays of this shape. */
+int mr_source_check_shape(const struct mr_endpoint *source, const uint64_t *shape,
+                          size_t axis_count);
+
 /* Whether that stage skips a header in each message, so that a source must not cut at random. */
 bool mr_endpoint_feeds_headers(const struct mr_endpoint *endpoint);
 
@@ -247,6 +251,10 @@ const char *mr_sink_find_last_rewriter(const struct mr_endpoint *sink);
  * get the blocks of several streams of samples. Dead letters are never refused. */
 int mr_sink_require_one_type(const struct mr_endpoint *sink);
 int mr_sink_require_one_stream(const struct mr_endpoint *sink);
+
+/* For one that goes by the stream's type, and has no format=. Fails if that is the type of only
+ * some sources. */
+int mr_sink_require_typed_sources(const struct mr_endpoint *sink);
 
 /* The threads wait at the run's gate. The second call then runs each kind's start(), the sinks'
  * last. */

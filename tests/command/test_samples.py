@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from scipy.io import wavfile
 
-from harness import run
+from harness import Run, feed_slowly, run
 from recordings import decode
 from test_outputs import await_true
 
@@ -166,6 +166,39 @@ def test_an_unfinished_wav_is_read_though_it_begins_like_a_chunk(load, start):
     assert_same(load("wav:-", with_size(riff(data), 0)), np.frombuffer(data, "i2"))
 
 
+TRAILERS = {
+    "list": LIST,
+    "chunks": chunk(b"cue ", bytes(28)) + ODD + chunk(b"id3 ", b"x" * 1_500_000) + LIST,
+    "id3": ID3,
+    "ape": APE,
+    "id3v1": b"TAG" + b"x" * 125,
+}
+
+
+@pytest.mark.parametrize("form", TRAILERS)
+def test_metadata_ends_a_wav_that_states_no_size(load, form):
+    for size, count in [(0, 40_001), (0x7FFF0000, 32_767), (0xFFFFFFFF, 32_768)]:
+        content = with_size(wav(TONE[:count]), size) + TRAILERS[form]
+        Path("in").write_bytes(content)
+        assert_same(load("wav:in"), TONE[:count])
+        assert_same(load("wav:-,size=2KiB", content), TONE[:count])
+
+
+def test_metadata_is_found_after_padding_and_however_it_is_cut(backend, request):
+    millrace = Run(backend, "--in wav:-,size=4 --out raw:-")  # it is ready only after the header
+    request.addfinalizer(millrace.close)
+    content = riff(b"\1\2\3" * 11, bits=24, after=LIST + ODD + LIST)
+    feed_slowly(millrace, with_size(content, 0x7FFF0000))
+    millrace.finish()
+    assert millrace.output == b"\0\1\2\3" * 11
+
+
+@pytest.mark.parametrize("middle", [LIST, b"LIST\0\0\x10\0", b"LIST\0\0\0\x70", b"TAGx"])
+def test_samples_that_only_begin_like_metadata_are_read(load, middle):
+    data = TONE.tobytes() + middle + TONE.tobytes() + b"LI"
+    assert_same(load("wav:-", with_size(riff(data), 0)), np.frombuffer(data, "i2"))
+
+
 @pytest.mark.parametrize("bits", [16, 24])
 def test_a_wav_whose_samples_could_lie_in_several_ways_is_refused(millrace, bits):
     content = with_align(riff((TONE.astype("<i4") << 8).tobytes(), bits=bits), 4)
@@ -189,8 +222,9 @@ def test_one_of_many_channels_must_be_chosen(millrace, load):
         (wave64(b"") + wave64(TONE.tobytes()), 0, "more data follows"),
         (wav(TONE) + b"ROMJHGED" * 100, 40_001, "more data follows"),
         (wav(TONE) + bytes(100), 40_001, "more data follows"),
+        (with_size(wav(TONE), 0xFFFFFFFF) * 2, 40_001, "more data follows"),
     ],
-    ids=["cut", "stale", "joined", "joined after a chunk", "joined to none", "text", "silence"],
+    ids=["cut", "stale", "joined", "after a chunk", "after none", "text", "silence", "unsized"],
 )
 def test_a_wav_that_belies_its_header_is_an_error_after_its_samples(
     millrace, content, count, words
@@ -386,8 +420,43 @@ def test_streams_of_samples_are_not_interleaved(millrace):
     both = "--in wav:in --in wav:in"
     for rest in ("--out raw:out", "--out npy:out", "--stage fir:taps"):
         assert "would be interleaved" in millrace(f"{both} {rest}", status=2)
+    Path("bare").write_bytes(TONE.tobytes())
+    assert "would be interleaved" in millrace("--in wav:in --in raw:bare", status=2)
     millrace(f"{both} --out record:out --out npy:out.npy,rows --out raw:/dev/null")
     assert len(millrace(f"{both} --stage spectrum:64")) == 2 * 64 * 4
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "--stage spectrum:64",
+        "--stage pass --stage chunk:128 --stage spectrum:64",
+        "--out npy:out,rows",
+        "--out record:out",
+        "--out waterfall:out.png",
+    ],
+)
+def test_an_untyped_source_does_not_take_the_type_of_another(millrace, rest):
+    np.save("a.npy", TONE[:64].reshape(1, 64))
+    Path("b").write_bytes(np.ones(64, "c8").tobytes())
+    notes = millrace(f"--in raw:b --in npy:a.npy {rest}", status=2)
+    assert "one source holds i16, and another does not say what it holds" in notes
+
+
+def test_an_untyped_source_is_read_beside_a_typed_one_as_it_is_alone(millrace):
+    ones = np.ones(64, "c8")
+    for samples, source, stage in [
+        (ones, "", ""),
+        (ones.real / 2, ",format=f32", ""),
+        (ones.real / 2, "", ",format=f32"),
+    ]:
+        np.save("a.npy", samples)
+        Path("b").write_bytes(samples.tobytes())
+        output = millrace(f"--in npy:a.npy --in raw:b{source} --stage spectrum:64{stage}")
+        assert np.allclose(np.frombuffer(output, "f4")[::64], [abs(samples[0]) ** 2] * 2)
+    np.save("a.npy", samples.reshape(1, 64))
+    millrace("--in npy:a.npy --in raw:b --out npy:out.npy,format=f32,rows")
+    assert_same(np.load("out.npy"), np.stack([samples] * 2))
 
 
 REFUSALS = {
