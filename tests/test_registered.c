@@ -66,11 +66,11 @@ static void check_stream(struct mr_options options, const char *stages, int add)
 static void messages_of_any_size_and_alignment_reach_the_stages(void **state)
 {
     (void)state;
-    check_stream((struct mr_options){0}, "scramble", 1);
+    check_stream((struct mr_options){0}, "sliced", 1);
     check_stream(
         (struct mr_options){.ring_bytes = 65536, .cpu_width = 16 / SLOWNESS, .lease_us = 2000},
-        "scramble", 1);
-    check_stream((struct mr_options){.device = is_cuda() ? "0,0" : "0,1"}, "scramble", 1);
+        "sliced", 1);
+    check_stream((struct mr_options){.device = is_cuda() ? "0,0" : "0,1"}, "sliced", 1);
 }
 
 static void what_no_stage_rewrites_is_lent_from_the_region(void **state)
