@@ -12,7 +12,7 @@
 #include <millrace/detail/queue.h>
 
 /* Raise this with any change to kernels/ or include/millrace/detail/ that a compiled stage sees. */
-#define MR_LAYOUT_VERSION 11
+#define MR_LAYOUT_VERSION 12
 
 #define MR_MAX_QUEUES 64
 #define MR_MAX_STAGES 16
@@ -222,6 +222,7 @@ MR_FN const uint8_t **mr_queue_addresses(const struct mr_queue_view *queue)
 /* Launch n uses side n % 2 of everything that two overlapping launches cannot share. */
 struct MR_ALIGNED(128) mr_block_counts {
     uint64_t arrivals, departures; /* blocks */
+    uint64_t opened;               /* the latest launch whose first block has let the others in */
 };
 
 /* One kernel's state in device memory, which outlives its launches. */
@@ -236,11 +237,6 @@ struct mr_hop {
     uint64_t notice MR_ALIGNED(128);      /* of the latest fork that has tasks for idle blocks */
     struct mr_block_counts block_counts[2];
     struct mr_report_state report;
-};
-
-struct mr_device_state {
-    uint64_t batches MR_ALIGNED(128); /* in flight */
-    struct mr_hop hops[MR_MAX_HOPS];
 };
 
 /* ---- Control, in mapped memory ---- */
@@ -282,6 +278,12 @@ struct MR_ALIGNED(16) mr_plan {
     uint8_t open[MR_MAX_QUEUES]; /* the queues to poll */
     struct mr_chain chain;
     struct mr_queue_view queues[MR_MAX_QUEUES];
+};
+
+struct mr_device_state {
+    uint64_t batches MR_ALIGNED(128); /* in flight */
+    struct mr_hop hops[MR_MAX_HOPS];
+    struct mr_plan plans[MR_MAX_HOPS][2]; /* each kernel's copy, for each side */
 };
 
 /* One version of a stage's options. The older ones are in device memory. */

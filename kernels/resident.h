@@ -8,32 +8,76 @@
 
 MR_FN void mr_work(struct mr_worker *worker);
 
+MR_FN struct mr_block_counts *mr_own_counts(const struct mr_worker *worker)
+{
+    return &mr_own_hop(worker)->block_counts[worker->launch.number % 2];
+}
+
+MR_FN uint8_t *mr_plan_on_device(const struct mr_launch *launch)
+{
+    return (uint8_t *)&launch->device->plans[launch->hop][launch->number % 2];
+}
+
+/* The first block reads the plan and the control flag for all. Reads of one line of host memory
+ * cross the link one after another, and meanwhile they hold up the kernels that are running. */
+MR_FN void mr_launch_open(const struct mr_worker *worker)
+{
+    const struct mr_launch *launch = &worker->launch;
+    const struct mr_group block = worker->block;
+    uint8_t *plan = (uint8_t *)&worker->shared->plan;
+    mr_copy_from_host(block.lane, block.width, plan, (const uint8_t *)launch->plan,
+                      launch->plan_bytes);
+    mr_group_sync(block);
+    mr_copy(block.lane, block.width, mr_plan_on_device(launch), plan, launch->plan_bytes);
+    mr_group_sync(block);
+    if (block.lane != 0)
+        return;
+    mr_store_fence_sys(&mr_own_presence(worker)->entered, launch->number);
+    mr_post_max(&mr_own_hop(worker)->ended,
+                mr_load_relaxed_sys(&mr_plan_of(worker)->control->retire));
+    /* [open] Publishes the plan and the flag. */
+    mr_store_release(&mr_own_counts(worker)->opened, launch->number);
+}
+
+/* The first block is on the device already, so this wait is short. */
+MR_FN void mr_launch_join(const struct mr_worker *worker)
+{
+    const struct mr_launch *launch = &worker->launch;
+    const struct mr_group block = worker->block;
+    const uint64_t *opened = &mr_own_counts(worker)->opened;
+    /* [open] */
+    for (uint32_t spins = 0; block.lane == 0 && mr_load_acquire(opened) != launch->number; spins++)
+        mr_pause(spins);
+    mr_group_sync(block);
+    mr_copy(block.lane, block.width, (uint8_t *)&worker->shared->plan, mr_plan_on_device(launch),
+            launch->plan_bytes);
+}
+
+/* One thread. Returns whether the block is the first of its launch. */
+MR_FN bool mr_block_arrive(const struct mr_worker *worker)
+{
+    worker->shared->arrival = (uint32_t)mr_fetch_add(&mr_own_counts(worker)->arrivals, 1);
+    mr_post_add(&mr_own_hop(worker)->resident, 1);
+    return worker->shared->arrival == 0;
+}
+
 /* One thread. Returns false if the launch is over already. */
 MR_FN bool mr_block_enter(const struct mr_worker *worker)
 {
-    struct mr_block_memory *shared = worker->shared;
-    struct mr_hop *hop = mr_own_hop(worker);
     const struct mr_launch *launch = &worker->launch;
     uint64_t now = mr_clock_ns();
-    shared->deadline_ns = launch->lease_ns ? now + launch->lease_ns : UINT64_MAX;
+    worker->shared->deadline_ns = launch->lease_ns ? now + launch->lease_ns : UINT64_MAX;
     worker->memory->all_resident_ns = now;
     worker->memory->looked_ns = worker->memory->heartbeat_ns = 0;
-    shared->arrival = (uint32_t)mr_fetch_add(&hop->block_counts[launch->number % 2].arrivals, 1);
-    mr_post_add(&hop->resident, 1);
-    if (shared->arrival == 0)
-        mr_store_fence_sys(&mr_own_presence(worker)->entered, launch->number);
     /* The hand-over: both launches take from the same rings, so the old one can simply go. */
-    uint64_t retire = mr_load_relaxed_sys(&shared->plan.control->retire);
-    uint64_t ended = mr_max(retire, launch->number - 1);
-    return mr_max(mr_fetch_max(&hop->ended, ended), ended) < launch->number;
+    return mr_fetch_max(&mr_own_hop(worker)->ended, launch->number - 1) < launch->number;
 }
 
 /* One thread. */
 MR_FN void mr_block_leave(const struct mr_worker *worker)
 {
-    struct mr_hop *hop = mr_own_hop(worker);
-    struct mr_block_counts *counts = &hop->block_counts[worker->launch.number % 2];
-    mr_post_decrement(&hop->resident);
+    struct mr_block_counts *counts = mr_own_counts(worker);
+    mr_post_decrement(&mr_own_hop(worker)->resident);
     if (mr_atomic_arrive(&counts->departures) + 1 != worker->launch.blocks)
         return;
     mr_store_relaxed(&counts->arrivals, 0);
@@ -52,8 +96,10 @@ MR_FN void mr_block_live(const struct mr_launch *launch, struct mr_group block,
     uint32_t width = block.width / MR_WORKERS, index = block.lane / width;
     struct mr_worker worker = {block.lane % width,      width,     index, 0, block, *launch, shared,
                                &shared->workers[index], workspace, NULL,  0};
-    mr_copy_from_host(block.lane, block.width, (uint8_t *)&shared->plan,
-                      (const uint8_t *)launch->plan, launch->plan_bytes);
+    if (mr_group_any(block, block.lane == 0 && mr_block_arrive(&worker)))
+        mr_launch_open(&worker);
+    else
+        mr_launch_join(&worker);
     mr_group_sync(block);
     if (mr_group_any(block, block.lane == 0 && mr_block_enter(&worker)))
         mr_work(&worker);
