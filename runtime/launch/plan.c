@@ -201,8 +201,8 @@ static int load_kernels(const struct mr_path *path, struct mr_device_context *co
         .device = device,
     };
     for (uint32_t hop = 0; hop < context->plan.hop_count; hop++)
-        context->launches[hop] =
-            (struct mr_launch){.hop = hop, .lease_ns = lease_for(path, device)};
+        context->launches[hop] = (struct mr_launch){.hop = hop};
+    context->lease_ns = lease_for(path, device);
     context->launches[0].blocks = producer_blocks(path, device);
     int rc = device->ops->load(&producer, &context->programs[0]);
     for (uint32_t hop = 1; rc == 0 && hop < context->plan.hop_count; hop++)

@@ -134,6 +134,9 @@ static void launch(struct mr_residency *residency, struct mr_device_context *con
     uint64_t number = ++context->number; /* [relaunch] */
     struct mr_plan *plan = &context->plans[number % 2];
     uint32_t plan_bytes = mr_plan_publish(residency, context, plan);
+    uint64_t lease_ns = context->lease_ns;
+    if (!lease_ns && residency->pinner.is_started)
+        lease_ns = MR_DEFAULT_LEASE_NS;
     residency->launches++;
     context->has_new_plan = context->launched_version != plan->version;
     context->launched_version = plan->version;
@@ -143,6 +146,7 @@ static void launch(struct mr_residency *residency, struct mr_device_context *con
         next->plan = plan;
         next->plan_bytes = plan_bytes;
         next->number = number;
+        next->lease_ns = lease_ns;
         next->patience_ns = context->is_serial ? SERIAL_PATIENCE_NS : PATIENCE_NS;
         int rc = context->device->ops->launch(context->programs[hop], next);
         context->running[number % 2] |= 1U << hop;
@@ -219,6 +223,10 @@ static void serve_pool(struct mr_residency *residency, bool may_pin)
     if (pinner->is_started || !may_pin || !mr_pool_must_grow(pool) ||
         residency->run->asked_phase >= MR_HALTING)
         return;
+    /* CUDA may make the pinning wait for running kernels, so none stays that has no lease. */
+    for (uint32_t i = 0; i < residency->context_count; i++)
+        if (!residency->contexts[i].launches[0].lease_ns)
+            request_exit(&residency->contexts[i], residency->contexts[i].number);
     int rc = mr_thread_start(&pinner->thread, "mr-pinner", &residency->run->settings.cpus,
                              pinner_main, residency);
     pinner->is_started = rc == 0;

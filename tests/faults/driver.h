@@ -15,6 +15,7 @@ struct mock_driver {
     const char *_Atomic waited_in; /* the latest that had to wait for a kernel, or NULL */
     atomic_bool stalls_pinning;    /* until the test clears it */
     atomic_bool has_stalled;
+    atomic_bool pins_after_kernels; /* as under compute-sanitizer */
 };
 
 extern struct mock_driver mock_driver;

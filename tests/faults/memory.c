@@ -153,7 +153,7 @@ CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned flags)
         mock_driver.has_stalled = true;
         mr_pause(spins);
     }
-    if (admit(__func__))
+    if (mock_driver.pins_after_kernels ? admit_after_kernels(__func__) : admit(__func__))
         return CUDA_ERROR_OUT_OF_MEMORY;
     note_block((CUdeviceptr)memory, bytes, NULL);
     return count_in(CUDA_SUCCESS);

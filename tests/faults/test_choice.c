@@ -194,8 +194,8 @@ static void each_gpu_gets_one_context_and_its_own_memory(void **state)
     mr_in_flight_ask(residency);
     for (int looks = 0; !residency->in_flight.answered; looks++) /* the monitor may take it */
         assert_true(looks < WAIT_MS && usleep(1000) == 0);
-    assert_int_equal(residency->contexts[0].launches->lease_ns, MR_DEFAULT_LEASE_NS);
-    assert_int_equal(residency->contexts[1].launches->lease_ns, 0);
+    assert_int_equal(residency->contexts[0].lease_ns, MR_DEFAULT_LEASE_NS);
+    assert_int_equal(residency->contexts[1].lease_ns, 0);
     mr_pipeline_destroy(several.pipeline);
     send_and_borrow(single, 100);
     struct CUstream_st stream = {.context = &GPU(2)};

@@ -83,6 +83,17 @@ static void slow_pinning_holds_up_no_writer_and_no_other_pipeline(void **state)
     assert_int_equal(mock_driver.resources, 0);
 }
 
+static void pinning_that_waits_for_kernels_ends_although_the_lease_is_off(void **state)
+{
+    (void)state;
+    struct ends ends = start();
+    send_and_borrow(ends, 1);
+    mock_driver.pins_after_kernels = true;
+    send_and_borrow(ends, 100000);
+    mock_driver.pins_after_kernels = false;
+    mr_pipeline_destroy(ends.pipeline);
+}
+
 static void a_loan_waits_for_an_event_that_no_graph_has_captured(void **state)
 {
     (void)state;
@@ -119,6 +130,7 @@ int test_manners(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_call_waits_for_a_kernel_or_changes_the_callers_context),
         cmocka_unit_test(slow_pinning_holds_up_no_writer_and_no_other_pipeline),
+        cmocka_unit_test(pinning_that_waits_for_kernels_ends_although_the_lease_is_off),
         cmocka_unit_test(a_loan_waits_for_an_event_that_no_graph_has_captured),
         cmocka_unit_test(a_forked_child_is_told_why_it_has_no_gpu),
     };
