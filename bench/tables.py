@@ -91,6 +91,10 @@ def all_signals(figure: str) -> str:
     return " | ".join(f"{{{stage}_{figure}_msample_per_s}}" for stage in stages)
 
 
+def crowded(way: str) -> str:
+    return f"{{{way}_core_p50_us}} / {{{way}_core_p99_us}}"
+
+
 def used(state: str) -> str:
     return f"{{used_{state}_sms}} | {{used_{state}_pinned_mib}} | {{used_{state}_cores}}"
 
@@ -150,6 +154,12 @@ TEMPLATES = {
         "frames a second | Millrace | a bare PULL",
         "4 parts and 1 MiB, unchanged, into a reader | {detector_unchanged_frames_per_s}"
         " | {detector_bare_pull_frames_per_s}",
+    ],
+    "crowding": [
+        "on one core, p50 / p99, µs | Millrace | `zmq_proxy`",
+        f"alone | {crowded('zmq_one')} | {crowded('proxy_one')}",
+        f"beside a thread that computes | {crowded('zmq_busy')} | {crowded('proxy_busy')}",
+        "that thread's share of the core | {zmq_busy_core_share} | {proxy_busy_core_share}",
     ],
     "stages": [
         "stage | millions a second of | writers | Millrace | one core | all cores | the peer is",
