@@ -2,7 +2,7 @@
 #ifndef MILLRACE_EGRESS_LINE_H
 #define MILLRACE_EGRESS_LINE_H
 
-#include <millrace/millrace.h>
+#include <runtime/endpoint/settlement.h>
 
 #include <stdbool.h>
 #include <string.h>
@@ -48,5 +48,13 @@ static inline void mr_line_write(struct mr_line line, uint8_t *to)
     to = mempcpy(to, at, (size_t)(end - at));
     *to = '\n';
 }
+
+/* Fails if the sink is known to get packets. `remedy` says what the user can do instead. */
+int mr_lines_refuse_packets(const struct mr_endpoint *sink, const char *remedy);
+
+/* The same for one message, since a recording or a writer does not say beforehand what it holds.
+ * Returns whether it has rejected the message. */
+bool mr_lines_reject_packet(struct mr_endpoint *sink, const struct mr_message *message,
+                            struct mr_part part, const char *remedy);
 
 #endif

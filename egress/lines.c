@@ -31,24 +31,7 @@ static int check_kind(const struct mr_endpoint *endpoint, const struct mr_tail *
 
 /* ---- lines ---- */
 
-#define SPOILS_PACKETS                                                                             \
-    "which lines would spoil; use pcap:, as in --out pcap:-, or add the option verbatim"
-
-static bool gets_inputs(const struct mr_endpoint *endpoint)
-{
-    return !mr_sink_takes_dead_letters(endpoint) && mr_sink_gets_inputs(endpoint);
-}
-
-/* A capture in a pipe has no link type yet. */
-static bool gets_packets(const struct mr_endpoint *endpoint)
-{
-    if (!gets_inputs(endpoint))
-        return false;
-    for (const struct mr_endpoint *each = endpoint->all->first; each; each = each->next)
-        if (each->kind->source && strcmp(each->kind->name, "pcap") == 0)
-            return true;
-    return endpoint->format.has_link_type;
-}
+#define FOR_PACKETS "use pcap:, as in --out pcap:-"
 
 static int lines_prepare(struct mr_endpoint *endpoint)
 {
@@ -65,10 +48,8 @@ static int lines_prepare(struct mr_endpoint *endpoint)
                        mr_element_name(element));
     if (output->is_verbatim || output->channel.is_null)
         return 0;
-    if (gets_packets(endpoint))
-        return mr_fail(MR_EINVAL, "the stream holds packets, " SPOILS_PACKETS);
-    int rc = mr_sink_require_one_type(endpoint);
-    if (rc < 0)
+    int rc = mr_lines_refuse_packets(endpoint, FOR_PACKETS);
+    if (rc < 0 || (rc = mr_sink_require_one_type(endpoint)) < 0)
         return rc;
     return endpoint->format.has_link_type ? mr_output_refuse_terminal(endpoint) : 0;
 }
@@ -90,26 +71,16 @@ static int lines_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     return mr_output_open(endpoint, spec, &lines_format, sizeof(struct mr_output));
 }
 
-/* A recording or a writer does not say beforehand that it holds packets. The tag alone does not say
- * so either, since the text that a stage makes of a packet keeps its tag. */
-static bool is_kept_from_lines(struct mr_endpoint *endpoint, const struct mr_message *message,
-                               struct mr_part part)
-{
-    const struct mr_output *output = endpoint->self;
-    if (!mr_endpoint_has_packet_tag(endpoint, message) || output->is_verbatim ||
-        output->channel.is_null || !gets_inputs(endpoint) || !memchr(part.data, 0, part.size))
-        return false;
-    mr_sink_reject(endpoint, message, "a message is a packet, " SPOILS_PACKETS);
-    return true;
-}
-
 static int lines_send(struct mr_endpoint *endpoint, const struct mr_message *message)
 {
+    const struct mr_output *output = endpoint->self;
     struct mr_part part = mr_output_part(endpoint, message);
-    if (!part.data || is_kept_from_lines(endpoint, message, part) ||
+    bool takes_anything = output->is_verbatim || output->channel.is_null;
+    if (!part.data ||
+        (!takes_anything && mr_lines_reject_packet(endpoint, message, part, FOR_PACKETS)) ||
         is_kept_from_terminal(endpoint, message, part))
         return 1;
-    struct mr_line line = mr_line_of(part, ((struct mr_output *)endpoint->self)->is_verbatim);
+    struct mr_line line = mr_line_of(part, output->is_verbatim);
     uint8_t *place;
     int rc = mr_output_reserve(endpoint, mr_line_bytes(line), &place);
     if (rc > 0)

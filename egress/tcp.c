@@ -27,6 +27,7 @@
 #define ROUNDS 8               /* of sends, in one look */
 #define DISCARD_BYTES (64U << 10)
 #define DISCARD_READS 128 /* enough for a full receive buffer */
+#define FOR_PACKETS "use frame=u32be"
 
 struct recipient {
     struct mr_peer peer;
@@ -94,14 +95,21 @@ static int tcp_open(struct mr_endpoint *endpoint, const struct mr_spec *spec)
     return 0;
 }
 
+static bool escapes_newlines(const struct tcp_sink *sink)
+{
+    return sink->hub.framing == MR_FRAMING_LINES && !sink->is_verbatim;
+}
+
 static int tcp_start(struct mr_endpoint *endpoint, bool is_final)
 {
     (void)is_final;
     struct tcp_sink *sink = endpoint->self;
-    if (sink->hub.framing != MR_FRAMING_UNCHOSEN)
-        return 0;
-    sink->hub.framing = endpoint->format.element == MR_UNTYPED ? MR_FRAMING_LINES : MR_FRAMING_RAW;
-    return mr_sink_require_one_stream(endpoint);
+    int rc = 0;
+    if (sink->hub.framing == MR_FRAMING_UNCHOSEN) {
+        sink->hub.framing = endpoint->format.element ? MR_FRAMING_RAW : MR_FRAMING_LINES;
+        rc = mr_sink_require_one_stream(endpoint);
+    }
+    return rc == 0 && escapes_newlines(sink) ? mr_lines_refuse_packets(endpoint, FOR_PACKETS) : rc;
 }
 
 static bool may_lose(const struct tcp_sink *sink)
@@ -365,7 +373,7 @@ static int add_frame(struct tcp_sink *sink, struct mr_part part)
 {
     enum mr_framing framing = sink->hub.framing;
     bool is_line = framing == MR_FRAMING_LINES;
-    struct mr_line line = mr_line_of(part, sink->is_verbatim || !is_line);
+    struct mr_line line = mr_line_of(part, !escapes_newlines(sink));
     size_t bytes = is_line ? mr_line_bytes(line) : mr_frame_bytes(framing, part.size);
     if (!bytes)
         return 1;
@@ -389,7 +397,10 @@ static int tcp_send(struct mr_endpoint *endpoint, const struct mr_message *messa
     if (is_full(sink))
         return 0;
     struct mr_part part = mr_choose_part(sink->part, endpoint, message);
-    return part.data ? add_frame(sink, part) : 1;
+    if (!part.data ||
+        (escapes_newlines(sink) && mr_lines_reject_packet(endpoint, message, part, FOR_PACKETS)))
+        return 1;
+    return add_frame(sink, part);
 }
 
 /* A message is sent once every peer has it or, if the sink is lossy, once one has. */

@@ -330,3 +330,25 @@ def test_text_that_a_stage_made_of_packets_is_replayed_as_lines(backend):
     Path("saved").write_bytes(encode([Message([b"udp"], 1, packet_tag(3, ETHERNET))]))
     done = run("run", "--backend", backend, "--in", "record:saved")
     assert (done.returncode, done.stdout) == (0, b"udp\n")
+
+
+@pytest.mark.parametrize(
+    ("source", "option", "status", "sent"),
+    [
+        ("pcap:in", "", 2, b""),
+        ("record:saved", "", 1, b""),
+        ("record:saved", ",verbatim", 0, FRAME + b"\n"),
+        ("record:saved", ",frame=u32be", 0, len(FRAME).to_bytes(4, "big") + FRAME),
+    ],
+)
+def test_packets_are_not_sent_as_lines(backend, source, option, status, sent):
+    Path("in").write_bytes(pcap([]))
+    Path("saved").write_bytes(encode([Message([FRAME], 1, packet_tag(999, ETHERNET))]))
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        out = f"tcp:127.0.0.1:{server.getsockname()[1]}{option}"
+        done = run("run", "--backend", backend, "--in", source, "--out", out)
+        assert done.returncode == status, done.stderr
+        assert (b"which lines would spoil; use frame=u32be" in done.stderr) == (status != 0)
+        if sent:
+            with server.accept()[0] as peer:
+                assert peer.makefile("rb").read() == sent
