@@ -105,7 +105,7 @@ static void a_watchdog_bounds_the_lease(void **state)
     struct rig rig = rig_make(for_ever, "endless", 0);
     rig.pipeline->devices.list->has_watchdog = true;
     ok(mr_pipeline_start(rig.pipeline));
-    assert_int_equal(rig.pipeline->residency.contexts->launches[0].lease_ns, MR_DEFAULT_LEASE_NS);
+    assert_int_equal(rig.pipeline->residency.contexts->lease_ns, MR_DEFAULT_LEASE_NS);
     ok(mr_writer_write(rig.writer, &(struct mr_message){.tag = 1}, 1, WAIT_MS));
     await_launches(rig.pipeline, 5);
     mr_pipeline_destroy(rig.pipeline);

@@ -129,14 +129,20 @@ static void reap(struct mr_residency *residency, struct mr_device_context *conte
     }
 }
 
+/* CUDA may make the pinning of the pool wait for running kernels, so those must then end. */
+static uint64_t next_lease_ns(const struct mr_residency *residency,
+                              const struct mr_device_context *context)
+{
+    bool is_growing = residency->pinner.is_started || mr_pool_must_grow(&residency->path->pool);
+    return !context->lease_ns && is_growing ? MR_DEFAULT_LEASE_NS : context->lease_ns;
+}
+
 static void launch(struct mr_residency *residency, struct mr_device_context *context)
 {
     uint64_t number = ++context->number; /* [relaunch] */
     struct mr_plan *plan = &context->plans[number % 2];
     uint32_t plan_bytes = mr_plan_publish(residency, context, plan);
-    uint64_t lease_ns = context->lease_ns;
-    if (!lease_ns && residency->pinner.is_started)
-        lease_ns = MR_DEFAULT_LEASE_NS;
+    uint64_t lease_ns = next_lease_ns(residency, context);
     residency->launches++;
     context->has_new_plan = context->launched_version != plan->version;
     context->launched_version = plan->version;
@@ -180,7 +186,7 @@ static uint64_t keep_resident(struct mr_residency *residency, struct mr_device_c
     if (has_predecessor && context->has_new_plan && now - context->launched_ns > PATIENCE_NS)
         request_exit(context, number - 1);
     bool is_current = context->running[number % 2] == (1U << residency->hop_count) - 1 &&
-                      retired < number &&
+                      retired < number && (lease_ns || !next_lease_ns(residency, context)) &&
                       mr_plan_refresh(residency, context) == context->launched_version;
     if (is_current && now < due_ns)
         return mr_min(due_ns, now + LOOK_NS);
@@ -211,6 +217,20 @@ static void *pinner_main(void *argument)
     return NULL;
 }
 
+/* Returns false if a launch with no lease has yet to get its successor. */
+static bool retire_launches_with_no_lease(struct mr_residency *residency)
+{
+    for (uint32_t i = 0; i < residency->context_count; i++) {
+        struct mr_device_context *context = &residency->contexts[i];
+        if (context->lease_ns || !is_running(context))
+            continue;
+        if (!context->launches[0].lease_ns)
+            return false;
+        request_exit(context, context->number - 1);
+    }
+    return true;
+}
+
 static void serve_pool(struct mr_residency *residency, bool may_pin)
 {
     struct mr_pinner *pinner = &residency->pinner;
@@ -221,12 +241,8 @@ static void serve_pool(struct mr_residency *residency, bool may_pin)
         pinner->is_done = false;
     }
     if (pinner->is_started || !may_pin || !mr_pool_must_grow(pool) ||
-        residency->run->asked_phase >= MR_HALTING)
+        residency->run->asked_phase >= MR_HALTING || !retire_launches_with_no_lease(residency))
         return;
-    /* CUDA may make the pinning wait for running kernels, so none stays that has no lease. */
-    for (uint32_t i = 0; i < residency->context_count; i++)
-        if (!residency->contexts[i].launches[0].lease_ns)
-            request_exit(&residency->contexts[i], residency->contexts[i].number);
     int rc = mr_thread_start(&pinner->thread, "mr-pinner", &residency->run->settings.cpus,
                              pinner_main, residency);
     pinner->is_started = rc == 0;
@@ -295,13 +311,13 @@ uint64_t mr_residency_serve(struct mr_residency *residency, bool is_quiesced)
     bool is_paused =
         pauses % 2 && (asked < MR_DRAINING || asked >= MR_HALTING); /* a drain resumes */
     bool must_rest = is_paused || mr_load_relaxed(&contexts->control->retire) == UINT64_MAX;
-    serve_pool(residency, !is_quiesced);
     for (uint32_t i = 0; i < residency->context_count; i++)
         reap(residency, &contexts[i]);
     bool wanted = !is_quiesced && !must_rest && settle_parking(residency, now);
     for (uint32_t i = 0; i < residency->context_count; i++)
         next_ns = mr_min(next_ns, wanted ? keep_resident(residency, &contexts[i], now)
                                          : keep_away(&contexts[i], now));
+    serve_pool(residency, !is_quiesced);
     if (must_rest && !has_launch(residency))
         residency->rested_at = pauses;
     return next_ns;

@@ -124,7 +124,7 @@ inline leave() /* mr_block_leave */
 proctype kernel(bit side; bit hop)
 {
 end:
-    atomic { /* mr_block_enter */
+    atomic { /* mr_launch_open and mr_block_enter */
         queued & me && !(is_one_at_a_time && present);
         present = present | me;
         ended[hop] = max(max(ended[hop], retire), number - 1);
