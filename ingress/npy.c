@@ -30,7 +30,7 @@ static int read_header(struct mr_endpoint *endpoint, struct mr_npy *array)
     return mr_npy_parse(input->buffer, input->filled, array);
 }
 
-/* Every row is spread over the whole file, as numpy.save leaves a transposed array-> */
+/* Every row is spread over the whole file, as numpy.save leaves a transposed array. */
 static int reorder(struct mr_endpoint *endpoint, const struct mr_npy *array, size_t header_size)
 {
     const struct mr_input *input = endpoint->self;

@@ -68,13 +68,21 @@ struct mr_format {
     /* Messages are a detector's, as in frame.h. With an `element`, their last part holds what a
      * stage has made of the pixels. */
     bool has_frames;
-    uint8_t spectrum;     /* 0, or MR_IS_SPECTRUM and its flags */
+    uint8_t spectrum;     /* MR_IS_SPECTRUM and the other flags above */
     uint16_t image_width; /* where a message's row_elements are an image; 0: unknown */
     uint32_t row_samples; /* of the input to rows, from one row to the next; 0: unknown */
     float input_rate;     /* of a spectrum's input, in samples a second; 0: unknown */
 };
 
 #ifndef __CUDACC_RTC__ /* the rest is for the host */
+
+/* Whether messages repeat samples of those before. */
+static inline bool mr_format_overlaps(const struct mr_format *format)
+{
+    if (format->spectrum)
+        return format->spectrum & MR_HAS_OVERLAP;
+    return format->row_samples && format->row_samples < format->row_elements;
+}
 
 #define MR_ELEMENT_NAMES                                                                           \
     "i8|i16|i32|i64|u8|u16|u32|u64|f16|f32|f64|ci8|ci16|ci32|ci64|cu8|cu16|cu32|cu64|cf16|cf32|"   \

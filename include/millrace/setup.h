@@ -59,8 +59,8 @@ struct mr_setup {
     /* The blocks that one of its forks can keep busy. Unless the user says how many blocks a stage
      * gets, it may then have more than others do, within half the GPU. */
     uint32_t useful_blocks;
-    /* With row_bytes: the sizes of a row's axes, and then zeros. An array whose axes are in another
-     * order is refused. */
+    /* The sizes of a row's axes, and then zeros. An array whose axes are in another order is
+     * refused. */
     uint32_t row_shape[MR_MAX_ROW_AXES];
 
     /* The workspace that a block, with all its groups, can count on. A device may allow more. */

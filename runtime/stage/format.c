@@ -6,6 +6,7 @@
 
 void mr_format_narrow(struct mr_format *format, const struct mr_format *other)
 {
+    bool overlaps = mr_format_overlaps(format) || mr_format_overlaps(other);
     if (format->element != other->element)
         format->element = MR_UNTYPED;
     if (format->row_elements != other->row_elements)
@@ -21,6 +22,8 @@ void mr_format_narrow(struct mr_format *format, const struct mr_format *other)
     if (format->input_rate != other->input_rate)
         format->input_rate = 0;
     format->has_frames &= other->has_frames;
+    if (overlaps && !mr_format_overlaps(format))
+        format->spectrum |= MR_HAS_OVERLAP;
 }
 
 /* The stream has the type of those sources that know theirs. */
@@ -50,8 +53,9 @@ int mr_stream_check_untyped(const struct mr_stream *stream, uint32_t own_element
     if (!stream->has_untyped_source || !element || element == own_element)
         return 0;
     return mr_fail(MR_EINVAL,
-                   "one source holds %s, and another does not say what it holds; if that is the "
-                   "same, give format=%s, and otherwise give each source its own run",
+                   "one source holds %s, and another does not say what it holds; give each source "
+                   "its own run, or if they hold the same, give format=%s to a raw source, or to a "
+                   "stage or sink that has that option",
                    mr_element_name(element), mr_element_name(element));
 }
 

@@ -181,7 +181,7 @@ def test_a_filter_refuses_chunks_that_overlap_whatever_is_known_of_them(millrace
     Path("taps").write_text("1\n")
     chunks = f"--in raw:in{form} --stage chunk:64,overlap=32 {between}"
     millrace(f"{chunks} --out record:saved")
-    for source in (chunks, "--in record:saved"):
+    for source in (chunks, "--in record:saved", f"--in record:saved --in raw:in{form}"):
         for stage in ("fir:taps", "channelise:8"):
             done = millrace(f"{source} --stage {stage}", status=2)
             assert b"the chunks before it overlap" in done.stderr

@@ -97,8 +97,7 @@ static inline int keep_format(struct mr_setup *setup, struct mr_stage_options *o
         setup->output.sample_rate = input.sample_rate;
     if (input.spectrum & (MR_IS_SPECTRUM | MR_HAS_CHANNELS) && input.element & MR_COMPLEX)
         setup->output.spectrum = MR_HAS_CHANNELS;
-    bool rows_overlap = input.row_samples && input.row_samples < input.row_elements;
-    if (input.spectrum & MR_HAS_OVERLAP || (rows_overlap && !input.spectrum))
+    if (mr_format_overlaps(&input))
         setup->output.spectrum |= MR_HAS_OVERLAP;
     return 0;
 }
