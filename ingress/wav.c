@@ -6,20 +6,16 @@
 
 #ifdef MR_HAS_SNDFILE
 
-#include <transport/file/bytes.h>
+#include "wav_metadata.h"
+
 #include <transport/file/magic.h>
 
 #include <sndfile.h>
 #include <stdlib.h>
 
-#define MAX_HEADER_BYTES (16U << 20)
 #define ENDLESS_BYTES (INT64_C(1) << 60) /* else libsndfile would trim what the header states */
-#define CHUNK_HEAD_BYTES 8
-#define WAVE64_CHUNK_HEAD_BYTES 24
 #define FMT_BYTES 16
-#define LONGEST_HEAD_BYTES WAVE64_CHUNK_HEAD_BYTES /* of any chunk or tag */
 #define MAX_PADDING_BYTES 7 /* after the samples; more zeros there are silence */
-#define MAX_STRAY_BYTES 3   /* at the end of the file, such as a newline */
 
 /* The bytes that libsndfile sees. Past them it meets the end of the file. */
 struct window {
@@ -30,21 +26,14 @@ struct window {
 struct header {
     SF_INFO info;
     size_t size;
-    bool is_swapped, is_wave64;
-    enum mr_order order;
-};
-
-/* How far the metadata after the samples has been read. */
-struct trailer {
-    uint64_t left_bytes;    /* of this chunk or tag */
-    uint64_t padding_bytes; /* the zeros that may still come */
-    bool is_odd;            /* a byte of padding is due, which may be anything or be missing */
+    bool is_swapped;
+    struct mr_wav_variant variant;
 };
 
 struct wav_reader {
     struct mr_sample_reader samples;
     struct header header;
-    struct trailer trailer;
+    struct mr_wav_trailer trailer;
     size_t searched_bytes; /* of the untaken bytes, if no size is stated: the end is not in them */
     struct window window;
     SNDFILE *widener; /* reads the window as bare numbers */
@@ -117,15 +106,10 @@ static int parse_header(const uint8_t *bytes, size_t size, struct header *header
     sf_seek(file, 0, SEEK_SET);
     header->size = (size_t)window.at;
     header->is_swapped = sf_command(file, SFC_RAW_DATA_NEEDS_ENDSWAP, NULL, 0) == SF_TRUE;
-    header->is_wave64 = (header->info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_W64;
-    header->order = memcmp(bytes, "RIFX", 4) == 0 ? MR_BIG_ENDIAN : MR_LITTLE_ENDIAN;
+    header->variant.is_wave64 = (header->info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_W64;
+    header->variant.order = memcmp(bytes, "RIFX", 4) == 0 ? MR_BIG_ENDIAN : MR_LITTLE_ENDIAN;
     sf_close(file);
     return window.at <= window.size ? 0 : mr_fail(MR_EINVAL, "it is cut short in its header");
-}
-
-static bool is_wav(const uint8_t *bytes, size_t size)
-{
-    return mr_magic_describe(bytes, size, MR_HOLDS_SAMPLES) && (*bytes == 'R' || *bytes == 'r');
 }
 
 static int read_header(struct mr_endpoint *endpoint, struct header *header)
@@ -134,13 +118,13 @@ static int read_header(struct mr_endpoint *endpoint, struct header *header)
     int rc = mr_input_read_ahead(endpoint, MR_MAGIC_BYTES);
     if (rc < 0)
         return rc;
-    if (!is_wav(input->buffer, input->filled))
+    if (!mr_is_wav(input->buffer, input->filled))
         return mr_magic_refuse("a WAV file", input->buffer, input->filled);
     for (;;) {
         /* With a few bytes of samples behind it, the header is sure to be whole. */
         rc = parse_header(input->buffer, input->filled, header);
-        if (input->has_ended || input->filled > MAX_HEADER_BYTES ||
-            (rc == 0 && input->filled >= header->size + LONGEST_HEAD_BYTES))
+        if (input->has_ended || input->filled > MR_WAV_MAX_METADATA_BYTES ||
+            (rc == 0 && input->filled >= header->size + MR_WAV_LONGEST_HEAD_BYTES))
             return rc;
         rc = mr_input_read_ahead(endpoint, input->filled + input->filled / 8);
         if (rc < 0)
@@ -151,12 +135,13 @@ static int read_header(struct mr_endpoint *endpoint, struct header *header)
 /* Gives the fields of the chunk "fmt ", which are known by what libsndfile has read there. */
 static const uint8_t *find_fmt(const uint8_t *bytes, const struct header *header)
 {
-    size_t head_bytes = header->is_wave64 ? WAVE64_CHUNK_HEAD_BYTES : CHUNK_HEAD_BYTES;
+    size_t head_bytes =
+        header->variant.is_wave64 ? MR_WAVE64_CHUNK_HEAD_BYTES : MR_WAV_CHUNK_HEAD_BYTES;
     for (size_t at = 0; at + head_bytes + FMT_BYTES <= header->size; at++) {
         const uint8_t *fields = bytes + at + head_bytes;
         if (memcmp(bytes + at, "fmt ", 4) == 0 &&
-            mr_get16(header->order, fields + 2) == header->info.channels &&
-            mr_get32(header->order, fields + 4) == (uint32_t)header->info.samplerate)
+            mr_get16(header->variant.order, fields + 2) == header->info.channels &&
+            mr_get32(header->variant.order, fields + 4) == (uint32_t)header->info.samplerate)
             return fields;
     }
     return NULL;
@@ -170,8 +155,8 @@ static int check_packing(const struct mr_input *input, const struct header *head
     const uint8_t *fields = find_fmt(input->buffer, header);
     if (!fields)
         return mr_fail(MR_EINVAL, "its header has no fmt chunk ahead of the samples");
-    uint32_t align = mr_get16(header->order, fields + 12),
-             bits = mr_get16(header->order, fields + 14);
+    uint32_t align = mr_get16(header->variant.order, fields + 12),
+             bits = mr_get16(header->variant.order, fields + 14);
     if (align <= stored_bytes * (uint32_t)header->info.channels &&
         (stored_bytes == 1 || stored_bytes == (bits + 7) / 8))
         return 0;
@@ -183,69 +168,11 @@ static int check_packing(const struct mr_input *input, const struct header *head
 
 /* ---- What follows the samples ---- */
 
-/* The size of the ID3 or APE tag that the bytes begin with, or 0. */
-static uint64_t tag_bytes(const uint8_t *bytes, size_t size)
-{
-    if (size >= 4 && memcmp(bytes, "TAG", 3) == 0)
-        return bytes[3] == '+' ? 227 : 128;
-    if (size >= 16 && memcmp(bytes, "APETAGEX", 8) == 0)
-        return 32 + (uint64_t)mr_get32(MR_LITTLE_ENDIAN, bytes + 12);
-    if (size < 10 || memcmp(bytes, "ID3", 3) != 0 || bytes[3] > 4)
-        return 0;
-    uint64_t body_bytes = 0;
-    for (size_t i = 6; i < 10; i++)
-        body_bytes = body_bytes << 7 | bytes[i];
-    bool has_footer = bytes[5] & 0x10;
-    return body_bytes + (has_footer ? 20 : 10);
-}
-
-/* The same for a tag or a chunk of metadata. */
-static uint64_t metadata_bytes(const struct header *header, const uint8_t *bytes, size_t size)
-{
-    uint64_t tagged = tag_bytes(bytes, size);
-    if (tagged)
-        return tagged;
-    if (size < (header->is_wave64 ? WAVE64_CHUNK_HEAD_BYTES : CHUNK_HEAD_BYTES) || bytes[0] == ' ')
-        return 0;
-    for (size_t i = 0; i < 4; i++)
-        if (bytes[i] < ' ' || bytes[i] > '~')
-            return 0;
-    static const char *const with_samples[] = {"RIFF", "RIFX", "RF64", "riff", "data"};
-    for (size_t i = 0; i < sizeof with_samples / sizeof *with_samples; i++)
-        if (memcmp(bytes, with_samples[i], 4) == 0)
-            return 0;
-    if (header->is_wave64)
-        return mr_get64(MR_LITTLE_ENDIAN, bytes + 16);
-    return CHUNK_HEAD_BYTES + (uint64_t)mr_get32(header->order, bytes + 4);
-}
-
-/* Samples can look like the name of a chunk, so the sizes must lead to the end of the file. */
-static int64_t follow_metadata(const struct header *header, struct trailer *trailer,
-                               const uint8_t *bytes, size_t size, bool is_end)
-{
-    for (size_t at = 0;;) {
-        size_t passed = mr_min(trailer->left_bytes, size - at);
-        trailer->left_bytes -= passed;
-        at += passed;
-        if (is_end && trailer->left_bytes)
-            return -1;
-        if (size - at <= (is_end ? MAX_STRAY_BYTES : LONGEST_HEAD_BYTES))
-            return (int64_t)at;
-        uint64_t next_bytes = metadata_bytes(header, bytes + at, size - at);
-        if (next_bytes)
-            *trailer = (struct trailer){next_bytes, UINT64_MAX, next_bytes % 2};
-        else if (trailer->is_odd || (bytes[at] == 0 && trailer->padding_bytes))
-            *trailer = (struct trailer){1, trailer->padding_bytes - 1, false};
-        else
-            return -1;
-    }
-}
-
 static int64_t pass_metadata(struct mr_endpoint *endpoint, const uint8_t *bytes, size_t size,
                              bool is_end)
 {
     struct wav_reader *reader = endpoint->self;
-    return follow_metadata(&reader->header, &reader->trailer, bytes, size, is_end);
+    return mr_wav_follow_metadata(reader->header.variant, &reader->trailer, bytes, size, is_end);
 }
 
 /* For a header that states no samples. Returns 1 if another WAV file or a whole chunk follows. */
@@ -254,10 +181,10 @@ static int is_truly_empty(struct mr_endpoint *endpoint, const struct header *hea
     const struct mr_input *input = endpoint->self;
     const uint8_t *bytes = input->buffer + header->size;
     size_t size = input->filled - header->size;
-    if (is_wav(bytes, size))
+    if (mr_is_wav(bytes, size))
         return 1;
-    uint64_t next_bytes = metadata_bytes(header, bytes, size);
-    if (next_bytes == 0 || next_bytes > MAX_HEADER_BYTES)
+    uint64_t next_bytes = mr_wav_metadata_bytes(header->variant, bytes, size);
+    if (next_bytes == 0 || next_bytes > MR_WAV_MAX_METADATA_BYTES)
         return 0;
     int rc = mr_input_read_ahead(endpoint, header->size + next_bytes);
     return rc < 0 ? rc : input->filled >= header->size + next_bytes;
@@ -265,41 +192,13 @@ static int is_truly_empty(struct mr_endpoint *endpoint, const struct header *hea
 
 /* ---- The end of samples whose size is not stated ---- */
 
-/* Whether the bytes, so far as they go, begin like a tag, a usual chunk or a WAV file. */
-static bool has_known_name(const uint8_t *bytes, size_t size)
-{
-    static const char *const names[] = {"LIST", "cue ", "id3 ", "ID3",  "TAG",  "APET", "smpl",
-                                        "inst", "acid", "bext", "cart", "iXML", "axml", "_PMX",
-                                        "PEAK", "JUNK", "RIFF", "RIFX", "RF64", "riff"};
-    /* A quick way out for most samples: each name begins with two bytes from 0x40 to 0x7f. */
-    if (size >= 2 && (mr_get16(MR_LITTLE_ENDIAN, bytes) & 0xc0c0) != 0x4040)
-        return false;
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-        if (*bytes == (uint8_t)*names[i] &&
-            memcmp(bytes, names[i], mr_min(size, strlen(names[i]))) == 0)
-            return true;
-    return false;
-}
-
-/* Whether the bytes are another WAV file or all metadata, or may yet prove to be. */
-static bool may_follow_samples(const struct header *header, const uint8_t *bytes, size_t size,
-                               bool is_end)
-{
-    if (!has_known_name(bytes, size) || (is_end && size < CHUNK_HEAD_BYTES))
-        return false;
-    if (is_wav(bytes, size))
-        return true;
-    struct trailer trailer = {0};
-    return follow_metadata(header, &trailer, bytes, size, is_end) >= 0 &&
-           size + trailer.left_bytes <= MAX_HEADER_BYTES;
-}
-
 /* Returns how many of the bytes are sure to come before the end. */
 static size_t find_end(struct wav_reader *reader, const uint8_t *bytes, size_t size, bool is_end)
 {
     size_t at = reader->searched_bytes, frame_bytes = reader->samples.frame_bytes;
     size_t step = frame_bytes % 2 ? 1 : frame_bytes; /* an odd size may be followed by padding */
-    while (at < size && !may_follow_samples(&reader->header, bytes + at, size - at, is_end))
+    while (at < size &&
+           !mr_wav_may_follow_samples(reader->header.variant, bytes + at, size - at, is_end))
         at += step;
     reader->searched_bytes = at;
     return mr_min(at, size);
@@ -309,7 +208,7 @@ static int64_t unsized_take(struct mr_endpoint *endpoint, const uint8_t *bytes, 
 {
     struct wav_reader *reader = endpoint->self;
     size_t end = find_end(reader, bytes, size, false);
-    if (size - end > LONGEST_HEAD_BYTES && is_wav(bytes + end, size - end)) {
+    if (size - end > MR_WAV_LONGEST_HEAD_BYTES && mr_is_wav(bytes + end, size - end)) {
         struct mr_sample_span *span = reader->samples.spans;
         span->bytes = end - span->gap_bytes;
         return mr_samples_take(endpoint, bytes, size); /* which fails after the samples */
@@ -342,9 +241,9 @@ static uint64_t stated_bytes(const struct mr_input *input, const struct header *
     static const uint32_t unknown[] = {0x7fff0000, 0x7ffff000, 0x7fffffff, 0x80000000, 0xffffffff};
     uint64_t frames = (uint64_t)header->info.frames;
     /* libsndfile takes what follows the samples of a Wave64 file for more of them. */
-    if (header->is_wave64) {
+    if (header->variant.is_wave64) {
         uint64_t size = mr_get64(MR_LITTLE_ENDIAN, input->buffer + header->size - sizeof size);
-        frames = (size - mr_min(size, WAVE64_CHUNK_HEAD_BYTES)) / frame_bytes;
+        frames = (size - mr_min(size, MR_WAVE64_CHUNK_HEAD_BYTES)) / frame_bytes;
     }
     for (size_t i = 0; i < sizeof unknown / sizeof *unknown; i++)
         if (frames == unknown[i] / frame_bytes ||
@@ -371,7 +270,7 @@ static int add_samples(struct mr_endpoint *endpoint, const struct header *header
         reader->samples.input.format = &unsized;
     reader->searched_bytes = header->size;
     reader->header = *header;
-    reader->trailer = (struct trailer){0, MAX_PADDING_BYTES, bytes % 2};
+    reader->trailer = (struct mr_wav_trailer){0, MAX_PADDING_BYTES, bytes % 2};
     reader->samples.pass_metadata = pass_metadata;
     return mr_samples_add_span(endpoint, header->size, bytes);
 }
