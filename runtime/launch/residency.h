@@ -20,7 +20,7 @@ struct mr_device_context {
     uint32_t running[2];     /* for each side, a bit for each hop */
     uint32_t launched_version;
     uint64_t launched_ns;
-    uint64_t lease_ns; /* 0 if it is off */
+    uint64_t lease_ns; /* as configured, or 0; launches have one anyway while the pool grows */
     bool has_new_plan; /* the latest launch has one, and the one before may be keeping it out */
     bool is_serial;    /* the latest launch's kernels could not overlap */
     struct mr_in_flight_table in_flight;
